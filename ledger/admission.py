@@ -6,7 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import Literal
+from itertools import count, repeat
+from operator import attrgetter
+from typing import Literal, NamedTuple
 
 from sourcekeep.ledger.compact_table import CompactTable
 from sourcekeep.ledger.core import Transaction
@@ -20,8 +22,20 @@ DELETED = "it was deleted or has expired, and what is gone stays gone"
 _MAYBE_DELETED = "it cannot be told from what was deleted or has expired; give new events an id, or a later time"
 _MOST_SCANS = 16
 _MARKS = struct.Struct(">qqI")
+_ID, _CORRECTS = attrgetter("id"), attrgetter("corrects")
 
 Place = tuple[Segment, int]
+
+
+class Fresh(NamedTuple):
+    """Records that are all new to their history, and so need not be judged one by one."""
+
+    records: list[Record]
+    ids: list[str]
+    tags: list[bytes]
+
+    def part(self, start: int, end: int) -> "Fresh":
+        return Fresh(self.records[start:end], self.ids[start:end], self.tags[start:end])
 
 
 @dataclass
@@ -115,6 +129,17 @@ class History:
             return Skip(record.where, _MAYBE_DELETED, by_policy=True)
         return None
 
+    def all_new(self, records: list[Record], tags: list[bytes | None], unmatched: Unmatched | None) -> Fresh | None:
+        """The records with their ids, if it is plain that judge() would admit each, and that none corrects another."""
+        if self.erased_at >= 0 or set(map(_CORRECTS, records)) != {None}:
+            return None
+        ids, own_tags = list(filter(None, map(_ID, records))), list(filter(None, tags))
+        if not own_tags and self._gone_through < 0 and not (unmatched and unmatched.contents):
+            ids = [f"auto-{number}" for number in range(self.count + 1, self.count + 1 + len(records))]
+            self.seek(own_tags := list(map(self.tag, ids)))
+        distinct = len(set(own_tags)) == len(ids) == len(records) and self._places.keys().isdisjoint(own_tags)
+        return Fresh(records, ids, own_tags) if distinct else None
+
     def has(self, tag: bytes) -> bool:
         return self.place(tag) is not None or tag in self.previewed
 
@@ -166,6 +191,12 @@ class History:
         if not segment.never_retained:
             self._added[tag] = record
 
+    def add_fresh(self, fresh: Fresh, segment: Segment) -> None:
+        """As add() for each. They go to the end of a segment that stores them."""
+        self.count += len(fresh.tags)
+        self._places.update(zip(fresh.tags, zip(repeat(segment), count(segment.events)), strict=False))
+        self._added.update(zip(fresh.tags, fresh.records, strict=True))
+
     def refresh(self, unmatched: Unmatched) -> None:
         """Count the events that this import did not write itself and has not yet seen."""
         fresh = ((s, s.retained(self._tx.now)) for s in self.segments if s.changed > unmatched.version)
@@ -190,6 +221,14 @@ class History:
         if stored is None:
             return Skip(record.where, f"the stored event '{record.id}' does not open; run: sourcekeep verify")
         return _repeated(record, stored.content == record.content)
+
+
+def by_history(histories: list[History]) -> dict[History, list[int]]:
+    """Where each stands in the list."""
+    places = defaultdict(list)
+    for at, history in enumerate(histories):
+        places[history].append(at)
+    return places
 
 
 def tags_of(records: list[Record], histories: list[History]) -> list[bytes | None]:

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from dataclasses import astuple
 from hashlib import sha256
-from itertools import repeat
+from itertools import count, repeat
 
 import orjson
 
 from sourcekeep.ledger import database, events, segments
-from sourcekeep.ledger.admission import History
+from sourcekeep.ledger.admission import Fresh, History
 from sourcekeep.ledger.core import Transaction, canonical
 from sourcekeep.ledger.events import Record
 from sourcekeep.ledger.keystore import KeyId
@@ -91,6 +91,45 @@ class Batch:
             segment.latest_claim = claim
         self._grown[segment.id] = segment
 
+    def add_fresh(self, history: History, fresh: Fresh, retention: str) -> bool:
+        """As add() for each, but a segment at a time. If any would be refused, it does nothing."""
+        times = [self._tx.now if record.time is None else record.time for record in fresh.records]
+        if self.refusal(fresh.records[times.index(min(times))], retention):
+            return False
+        at = 0
+        while at < len(times):
+            self.add(history, fresh.records[at], fresh.ids[at], fresh.tags[at], retention, False)
+            segment = self._open[history.key, False]
+            start, at = at + 1, at + 1 + segments.MAX_EVENTS - segment.events
+            rest = fresh.part(start, at)
+            if rest.records and not self._extend(history, segment, rest, times[start:at]):
+                for record, event_id, tag in zip(*rest, strict=True):
+                    self.add(history, record, event_id, tag, retention, False)
+        return True
+
+    def _extend(self, history: History, segment: Segment, fresh: Fresh, times: list[float]) -> bool:
+        """Add all of the records to the segment or, if one might not fit, none."""
+        terms, _ = self._terms[segment.retention]
+        first, last = int(min(self._second, *times)), int(min(self._second, latest := max(times)))
+        texts = [record.text for record in fresh.records]
+        size = sum(map(len, texts)) if all(map(str.isascii, texts)) else len("".join(texts).encode())
+        fit = self._fits(segment, terms, first) and self._fits(segment, terms, last) and last - first <= _DAY
+        if not fit or segment.size + size >= segments.MAX_BYTES:
+            return False
+        self._unsealed += zip(repeat(segment.id), count(segment.events), fresh.records, fresh.ids)
+        history.add_fresh(fresh, segment)
+        segment.events += len(times)
+        segment.size += size
+        segment.tags += b"".join(fresh.tags)
+        segment.first_time, segment.last_time = min(first, segment.first_time), max(last, segment.last_time)
+        segment.latest_claim = max(segment.latest_claim, latest)
+        return True
+
+    def keep_order(self, records: list[Record]) -> None:
+        """These were the last to be taken in. Log them in this order, though they were added history by history."""
+        places = dict(zip(map(id, records), count()))
+        self._unsealed.sort(key=lambda unsealed: places.get(id(unsealed[2]), -1))
+
     def _when(self, record: Record) -> int:
         return self._second if record.time is None or record.time > self._second else int(record.time)
 
@@ -171,6 +210,9 @@ class Preview(Batch):
     def add(self, history: History, record: Record, event_id: str, tag: bytes, retention: str, refused: bool) -> None:
         if not refused:
             history.previewed[tag] = hash(record.content)
+
+    def add_fresh(self, history: History, fresh: Fresh, retention: str) -> bool:
+        return False
 
     def write(self) -> None:
         pass

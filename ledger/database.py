@@ -151,6 +151,19 @@ def upsert(db: Connection, model: type[SQLModel], values: Sequence[Mapping[str, 
         db.execute(_upsert(model, is_sqlite(db)), values)
 
 
+def upsert_plain(db: Connection, model: type[SQLModel], values: Sequence[Sequence[Any]]) -> None:
+    """Values that need no conversion, in the order of the columns. SQLite takes them in a third of the time."""
+    if not is_sqlite(db):
+        upsert(db, model, [dict(zip(table(model).columns.keys(), row, strict=True)) for row in values])
+    elif values:
+        db.exec_driver_sql(_upsert_text(model), list(map(tuple, values)))
+
+
+@cache
+def _upsert_text(model: type[SQLModel]) -> str:
+    return str(_upsert(model, True).compile(dialect=sqlite.dialect()))
+
+
 @cache
 def _upsert(model: type[SQLModel], in_sqlite: bool) -> Any:
     insert: Any = sqlite.insert if in_sqlite else import_module("sqlalchemy.dialects.postgresql").insert

@@ -6,15 +6,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from sourcekeep.ledger import generated_names
-from sourcekeep.ledger.admission import DELETED, History, Unmatched, UnmatchedOfFile, tags_of
+from sourcekeep.ledger.admission import DELETED, History, Unmatched, UnmatchedOfFile, by_history, tags_of
 from sourcekeep.ledger.compact_table import CompactTable
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
 from sourcekeep.ledger.events import Record, Skip
+from sourcekeep.ledger.prefetch import Prefetch
 from sourcekeep.ledger.recording import Name, Previewed, Recording
 
 DEFAULT_CLASS = "standard"
 _BATCH_EVENTS = 10_000
 _BATCH_BYTES = 16 << 20
+_FEWEST_AT_ONCE = 6  # events of one history; fewer are quicker one by one
 _MOST_SKIPS_LISTED = 1000
 
 
@@ -48,22 +50,32 @@ class Ingest:
         self._previewed: Previewed = {}
         self._policy_skips: dict[tuple[Name, str], int] = {}
 
-    def add(self, source: Iterable[Record | Skip], progress: Callable[[], None] = lambda: None) -> None:
-        """Record one file or request. Repeats within it are kept."""
-        chats, unmatched = generated_names.Chats(self._caller.tenant, self._previewed), UnmatchedOfFile()
-        batches = self._batches(source)
-        while self._add_next(batches, chats, unmatched):
-            progress()
+    def add(
+        self, source: Iterable[Record | Skip], progress: Callable[[], None] = lambda: None, *, ahead: bool = False
+    ) -> None:
+        """Record one file or request. Repeats within it are kept.
 
-    def _add_next(self, batches: Iterator[list[Record]], chats: generated_names.Chats, file: UnmatchedOfFile) -> bool:
+        With `ahead`, a thread reads the next batch while a commit waits for the disk. It cannot be interrupted, so
+        that is not for a pipe.
+        """
+        chats, unmatched = generated_names.Chats(self._caller.tenant, self._previewed), UnmatchedOfFile()
+        with Prefetch(self._batches(source)) as batches:
+            while self._add_next(batches, chats, unmatched, ahead):
+                progress()
+
+    def _add_next(
+        self, batches: Prefetch[list[Record]], chats: generated_names.Chats, file: UnmatchedOfFile, ahead: bool
+    ) -> bool:
         with _no_collections():
-            if (records := next(batches, None)) is None:
+            if (records := batches.take()) is None:
                 return False
             self.authorize(records)
             with self._ledger.read() if self.report.dry_run else self._ledger.write() as tx:
                 recorded = self._write(tx, records, chats, file)
+                records.clear()
+                if ahead:
+                    batches.begin()
             self.report.events += recorded
-            records.clear()
         return True
 
     def authorize(self, records: list[Record], default: str | None = None) -> None:
@@ -120,9 +132,22 @@ class Ingest:
         unmatched: Mapping[History, Unmatched],
         deleted_earlier: Container[tuple[str, str, str | None]],
     ) -> int:
-        classes = {history: self._class_of(history) for history in set(histories)}
-        batch, recorded, accepted = recording.batch, 0, []
-        for record, history, tag in zip(records, histories, tags_of(records, histories), strict=True):
+        arrivals, tags = by_history(histories), tags_of(records, histories)
+        classes = {history: self._class_of(history) for history in arrivals}
+        batch, recorded, accepted = recording.batch, 0, list[Record]()
+        untried = {} if deleted_earlier else {h: at for h, at in arrivals.items() if len(at) >= _FEWEST_AT_ONCE}
+        taken: set[History] = set()
+        for record, history, tag in zip(records, histories, tags, strict=True):
+            if history in taken:
+                continue
+            if (places := untried.pop(history, None)) and self._retention in (None, classes[history]):
+                own, own_tags = [records[at] for at in places], [tags[at] for at in places]
+                fresh = history.all_new(own, own_tags, unmatched.get(history))
+                if fresh and batch.add_fresh(history, fresh, classes[history]):
+                    taken.add(history)
+                    accepted += own
+                    recorded += len(own)
+                    continue
             retention, state = classes[history], unmatched.get(history) if tag is None else None
             outcome = history.judge(record, tag, state)
             if outcome is None and record.generated and (record.subject, record.history, record.id) in deleted_earlier:
@@ -139,6 +164,8 @@ class Ingest:
             else:
                 accepted.append(record)
                 recorded += outcome is None
+        if any(arrivals[history][-1] - arrivals[history][0] >= len(arrivals[history]) for history in taken):
+            batch.keep_order(records)
         recording.share(accepted)
         for history in classes:
             self._read.put(history.key)
@@ -191,8 +218,11 @@ def _no_collections() -> Iterator[None]:
 
 def only_subject(records: list[Record], default: str | None = None) -> str | None:
     """Whom policy is asked about: nobody, if the records are about several."""
-    subjects = {record.subject for record in records}.union(*(r.also_about for r in records if r.also_about))
-    return next(iter(subjects), default) if len(subjects) <= 1 else None
+    if not records:
+        return default
+    first = records[0].subject
+    others = (r.subject != first or (r.also_about and set(r.also_about) != {first}) for r in records)
+    return None if any(others) else first
 
 
 def _new_id(history: History, refused_from: Unmatched | None) -> tuple[str, bytes]:

@@ -141,7 +141,8 @@ class Segment:
 
 _COLUMNS = [field.name for field in fields(Segment)]
 _MASKS = ("erased", "restricted", "replaced")
-_VALUES = attrgetter(*_COLUMNS)
+_STORED_ORDER = table(SegmentRow).columns.keys()
+_VALUES, _MASK_PLACES = attrgetter(*_STORED_ORDER), [_STORED_ORDER.index(name) for name in _MASKS]
 _SELECT = select(*(table(SegmentRow).c[name] for name in _COLUMNS)).order_by(col(SegmentRow.id))
 
 
@@ -215,6 +216,7 @@ def save(tx: Transaction, changed: Iterable[Segment]) -> None:
     rows = []
     for segment in changed:
         segment.changed, segment.shared = tx.version, bool(segment.also_about)
-        masks = {name: f"{getattr(segment, name):x}" for name in _MASKS}
-        rows.append(dict(zip(_COLUMNS, _VALUES(segment), strict=True)) | masks)
-    database.upsert(tx.db, SegmentRow, rows)
+        rows.append(row := list(_VALUES(segment)))
+        for at in _MASK_PLACES:
+            row[at] = f"{row[at]:x}"
+    database.upsert_plain(tx.db, SegmentRow, rows)

@@ -54,9 +54,8 @@ class SegmentRow(SQLModel, table=True):
     """Read and written as segments.Segment, which explains the columns."""
 
     __tablename__ = "segments"
-    __table_args__ = (
-        Index("ix_segments_shared", "tenant", sqlite_where=text("shared"), postgresql_where=text("shared")),
-    )
+    # The migration makes it partial in PostgreSQL too. To say so here would import that dialect at every start.
+    __table_args__ = (Index("ix_segments_shared", "tenant", sqlite_where=text("shared")),)
     id: int = _big_key()
     tenant: str
     subject: bytes = Field(index=True)

@@ -94,7 +94,7 @@ def _ingest_path(call: Invocation, job: "Ingest", path: Path, options: "Options"
     size = 0 if piped else sum(file.stat().st_size for file in (files_in(path, []) if path.is_dir() else [path]))
     with call.progress(f"Reading {path.name}") as update:
         for source in reader.of_stream(sys.stdin.buffer, "stdin") if piped else reader.of_path(path):
-            job.add(source, lambda: update(min(reader.bytes_read, size), size or None))
+            job.add(source, lambda: update(min(reader.bytes_read, size), size or None), ahead=size > 0)
     if before == (job.report.seen, len(job.report.warnings)):
         options.warn(f"{path} holds no events.")
     if others := reader.passed_over:

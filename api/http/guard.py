@@ -38,7 +38,7 @@ _bearers: Gathering[str, tokens.Bearer] = Gathering(tokens.authenticate_all, pat
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_NAME_LENGTH)]
 Slug = Annotated[str, StringConstraints(pattern=SLUG)]
 StoreName = Annotated[str, Path(pattern=SLUG)]
-Id = Annotated[str, Path(pattern=r"^\w{1,64}$")]
+Id = Annotated[str, Path(pattern=r"^\w+$", max_length=64)]
 Count = Annotated[int, Query(ge=0, le=2**53)]
 
 

@@ -35,7 +35,7 @@ def _ours(bench: Bench, file: Path, count: int) -> float:
         initialise(place := Place(folder / "home", folder / "keys"))
         with closing(Service(place)) as service:
             job = Ingest(service.ledger, CALLER)
-            taken = seconds(lambda: job.add(read_file(lines, file.name, None)))
+            taken = seconds(lambda: job.add(read_file(lines, file.name, None), ahead=True))
     assert job.report.events == count
     return count / taken
 

@@ -19,7 +19,7 @@ _SPELLINGS = {
     "system": "system developer",
     "tool": "tool function observation ipython tool_result tool_response function_response",
 }
-_ROLES = {spelling: role for role, spellings in _SPELLINGS.items() for spelling in spellings.split()}
+ROLES = {spelling: role for role, spellings in _SPELLINGS.items() for spelling in spellings.split()}
 
 
 def name_of(value: Any, field: str) -> str | None:
@@ -38,7 +38,7 @@ def name_of(value: Any, field: str) -> str | None:
 def known_role(value: Any) -> str | None:
     if not isinstance(value, str):
         return None
-    return _ROLES.get(value) or _ROLES.get("_".join(re.findall(r"\w+", normalize("NFKC", value[:50]).lower())))
+    return ROLES.get(value) or ROLES.get("_".join(re.findall(r"\w+", normalize("NFKC", value[:50]).lower())))
 
 
 def role_of(value: Any) -> str:
@@ -49,20 +49,16 @@ def role_of(value: Any) -> str:
 
 
 def time_of(value: Any, order: DateOrder | None = None) -> float | None:
+    if type(value) is str and len(value) >= 20:
+        try:  # ISO 8601 with a zone is the commonest spelling, and is read here in a third of the time
+            moment = datetime.fromisoformat(value)
+            if moment.tzinfo and 0 <= (seconds := moment.timestamp()) <= FOREVER:
+                return seconds
+        except (ValueError, OverflowError):
+            pass
     if value is None or value == "":
         return None
-    if type(value) is str and value[-1] == "Z" and (seconds := _utc(value)) is not None:
-        return seconds
     return parse_time(float(value) if isinstance(value, Decimal) else value, order)
-
-
-def _utc(text: str) -> float | None:
-    """The commonest spelling, read in a third of the time."""
-    try:
-        seconds = datetime.fromisoformat(text).timestamp()
-    except (ValueError, OverflowError):
-        return None
-    return seconds if len(text) >= 20 and 0 <= seconds <= FOREVER else None
 
 
 def first_of(data: Mapping[str, Any], *keys: str) -> Any:

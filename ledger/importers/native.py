@@ -5,12 +5,22 @@ from hashlib import sha256
 from typing import Any
 
 from sourcekeep.ledger.events import Record, Skip
-from sourcekeep.ledger.importers.fields import NO_SUBJECT, folded, name_of, role_of, subjects_of, time_of
+from sourcekeep.ledger.importers.fields import (
+    MAX_NAME_LENGTH,
+    NO_SUBJECT,
+    ROLES,
+    folded,
+    name_of,
+    role_of,
+    subjects_of,
+    time_of,
+)
 from sourcekeep.ledger.importers.json_values import MAX_DEPTH, TOO_DEEP, Value, to_json, too_deep
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.ledger.spelled_dates import AmbiguousDate, DateOrder
 
-_FIELDS = frozenset({"subject", "history", "id", "role", "name", "text", "time", "also_about", "corrects"})
+_USUAL_FIELDS = frozenset({"subject", "history", "id", "role", "text", "time"})
+_FIELDS = _USUAL_FIELDS | {"name", "also_about", "corrects"}
 
 
 def recognises(data: Any) -> bool:
@@ -27,8 +37,10 @@ def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skip]:
     unnamed = Unnamed()
     subject, field, order = options.subject, options.subject_field, options.date_order
     for value in values:
-        plain = type(value.data) is dict and "text" in value.data
-        for number, event in ((1, value.data),) if plain else enumerate(_events(value.data), 1):
+        if not field and (record := _usual(value)):
+            yield record
+            continue
+        for number, event in enumerate(_events(value.data), 1):
             whole = event is value.data
             where = value.where if whole else f"{value.where}, event {number}"
             try:
@@ -43,6 +55,24 @@ def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skip]:
             if field and subject:
                 record.subject = subject
             yield record if record.history else unnamed.place(record)
+
+
+def _usual(value: Value) -> Record | None:
+    """What to_record gives for the commonest kind of line, in half the time. None for any other."""
+    data, raw = value.data, value.raw
+    if raw is None or type(data) is not dict or not _USUAL_FIELDS.issuperset(data):
+        return None
+    try:
+        subject, history, text = data["subject"], data["history"], data["text"]
+        if len(subject) + len(history) > MAX_NAME_LENGTH or type(text) is not str:
+            return None
+        subject, history, event_id = subject.strip(), history.strip(), name_of(data.get("id"), "id")
+        role, time = ROLES[data.get("role", "user")], time_of(data.get("time"))
+    except (KeyError, TypeError, AttributeError, ValueError):
+        return None
+    if subject and history:
+        return Record(value.where, subject, history, event_id, role, text, raw, "native", "text", None, time)
+    return None
 
 
 class Unnamed:

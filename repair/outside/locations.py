@@ -31,7 +31,8 @@ class Location(BaseModel):
     url_env: str | None = None
     api_key_env: str | None = None
     table: str | None = Field(default=None, pattern=r"^[^.\x00]{1,63}(\.[^.\x00]{1,63})?$")
-    collection: str | None = Field(default=None, pattern=r"^[\w.-]{1,200}$")
+    # As a counted repeat of \w, this pattern would take a tenth of a second to compile, at every start.
+    collection: str | None = Field(default=None, pattern=r"^[\w.-]+$", max_length=200)
 
     @model_validator(mode="after")
     def _check_place(self) -> Self:

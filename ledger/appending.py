@@ -190,8 +190,8 @@ class Batch:
             source, memory, label = new_key(), new_key(), orjson.dumps((record.subject, record.history))
             self._new_keys |= {segment.source_key: source, segment.memory_key: memory}
             self._keys[segment.id] = SourceKey(source)
-            segment.label, _ = self._keys[segment.id].seal(label, segment.identity)
-            segment.memory_label = seal(memory, label, segment.identity)
+            segment.label, _ = self._keys[segment.id].seal(label, identity := segment.identity)
+            segment.memory_label = seal(memory, label, identity)
         history.segments.append(segment)
         self._open[history.key, never_retained] = segment
         return segment

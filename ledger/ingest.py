@@ -92,7 +92,7 @@ class Ingest:
         for record in source:
             if isinstance(record, Skip):
                 self._skip(record)
-            elif len(record.original) > limit:
+            elif (length := len(record.original)) > limit:
                 self._skip(Skip(record.where, f"the event is over {limit:,} bytes (limits.max_event_bytes)"))
             else:
                 if record.generated:
@@ -105,7 +105,7 @@ class Ingest:
                     yield records
                     records, size = [], 0
                 records.append(record)
-                size += len(record.original)
+                size += length
         if records:
             yield records
 

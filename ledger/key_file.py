@@ -10,6 +10,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from sourcekeep.errors import KeyMissing, StorageFailure
 from sourcekeep.ledger import files
@@ -57,15 +58,16 @@ class KeyFile:
             db.executemany("INSERT INTO keys VALUES (?, ?, ?, ?, ?)", rows)
 
     def get(self, key_ids: Iterable[KeyId]) -> dict[KeyId, bytes]:
-        wanted = set(key_ids)
+        wanted: dict[tuple[Any, ...], KeyId] = {key_id: key_id for key_id in key_ids}
         with self._open(write=False) as db:
-            rows = [row for row in self._rows(db, {key_id.segment for key_id in wanted}) if row.id in wanted]
+            rows = _rows(db, {key_id.segment for key_id in wanted.values()})
             roots = self._roots()  # inside the transaction, so that a rotation cannot come between
-        return {row.id: key for row in rows if (key := unwrap(row, roots)) is not None}
+        found = (WrappedKey(key_id, row[3], row[4]) for row in rows if (key_id := wanted.get(row[:3])))
+        return {row.id: key for row in found if (key := unwrap(row, roots)) is not None}
 
     def ids(self, segments: Iterable[int]) -> dict[KeyId, bool]:
         with self._open(write=False) as db:
-            return {row.id: row.root != _DESTROYED for row in self._rows(db, set(segments))}
+            return {KeyId(*row[:3]): row[3] != _DESTROYED for row in _rows(db, set(segments))}
 
     def destroy(self, key_ids: Iterable[KeyId]) -> None:
         with self._open(write=True) as db:
@@ -161,11 +163,6 @@ class KeyFile:
                 raise KeyMissing(f"The key store {self._database} is unreadable: {error}.", RESTORE_KEYS) from error
             raise StorageFailure(f"The key store failed: {error}.", "check the disk, then try again") from error
 
-    @staticmethod
-    def _rows(db: sqlite3.Connection, segments: set[int]) -> list[WrappedKey]:
-        query = "SELECT * FROM keys WHERE segment IN (SELECT value FROM json_each(?))"
-        return [_wrapped(row) for row in db.execute(query, (json.dumps(list(segments)),))]
-
     def _roots(self) -> dict[bytes, bytes]:
         """Root keys by id, the newest first. There is more than one only during a rotation."""
         try:
@@ -180,6 +177,11 @@ class KeyFile:
         for leftover in self.folder.glob(".root.key.*"):  # of a write that was killed; it holds root keys
             leftover.unlink()
         files.write_private(self._root_file, "".join(f"{key.hex()}\n" for key in dict.fromkeys(keys)).encode())
+
+
+def _rows(db: sqlite3.Connection, segments: set[int]) -> list[Any]:
+    query = "SELECT * FROM keys WHERE segment IN (SELECT value FROM json_each(?))"
+    return db.execute(query, (json.dumps(list(segments)),)).fetchall()
 
 
 def _roots_in_use(db: sqlite3.Connection) -> set[bytes]:

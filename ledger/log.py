@@ -4,8 +4,9 @@ A leaf is a kind (E for an event, A for an act), a segment, a position and a sal
 """
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from sqlalchemy import Connection, func, select
 from sqlmodel import col
@@ -20,8 +21,7 @@ _LEAVES_A_ROW = 1024  # so that reading one leaf never loads a whole import batc
 _ADD_LEAVES, _ADD_NODES = table(Leaves).insert(), table(Node).insert()
 
 
-def event_leaf(segment: int, position: int, commitment: bytes) -> bytes:
-    return LEAF.pack(b"E", segment, position, commitment)
+event_leaf: Callable[[int, int, bytes], bytes] = partial(LEAF.pack, b"E")  # of a segment, position and commitment
 
 
 def act_leaf(commitment: bytes) -> bytes:

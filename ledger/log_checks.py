@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import func, select
 from sqlmodel import col
 
-from sourcekeep.ledger import database, events, merkle
+from sourcekeep.ledger import database, events, merkle, segments
 from sourcekeep.ledger.audit import open_act
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.database import RESTORE_LEDGER
@@ -53,11 +53,13 @@ def check_acts(tx: Transaction, findings: Findings) -> None:
         findings.add("act_dropped", "An entry of the audit trail is missing.", RESTORE_LEDGER, dropped)
 
 
-def check_events(tx: Transaction, found: dict[int, Segment], findings: Findings) -> dict[int, int]:
-    """Gives, for each segment whose key opens, the stored events that do not."""
+def check_events(tx: Transaction, findings: Findings) -> dict[int, int]:
+    """Gives the stored events that do not open, for each segment whose key does and that is or was damaged."""
     opened: dict[int, int] = defaultdict(int)
     for leaves, rows in _windows(tx, EventRow):
-        keys = _source_keys(tx, [found[each] for each in {row.segment for row in rows} if each in found])
+        homes = {row.segment for row in rows if type(row.segment) is int}
+        found = {segment.id: segment for segment in segments.by_id(tx, homes)}
+        keys = _source_keys(tx, list(found.values()))
         for seq, segment_id, position, sealed in rows:
             findings.checked["events"] += 1
             if (
@@ -74,20 +76,23 @@ def check_events(tx: Transaction, found: dict[int, Segment], findings: Findings)
                 opened[segment_id] |= 1 << position
                 if leaves.get(seq) != event_leaf(segment_id, position, key.commitment(sealed, plain)):
                     findings.add("commitment", "An event does not match its commitment in the log.", RESTORE_LEDGER)
-    damage = {}
-    for batch in database.batches(segment for segment in found.values() if segment.stored):
-        keys = _source_keys(tx, batch)
-        for segment in batch:
+    return _damage(tx, opened, findings)
+
+
+def _damage(tx: Transaction, opened: dict[int, int], findings: Findings) -> dict[int, int]:
+    damage, known = {}, events.known_damage(tx)
+    for page in segments.pages(tx):
+        keys = _source_keys(tx, stored := [segment for segment in page.values() if segment.stored])
+        for segment in stored:
             if segment.id not in keys:
-                findings.add(
-                    "key_missing", "An event's key is not in the key store.", RESTORE_KEYS, segment.stored.bit_count()
-                )
+                lacking = segment.stored.bit_count()
+                findings.add("key_missing", "An event's key is not in the key store.", RESTORE_KEYS, lacking)
                 continue
             labelled = events.open_label(segment, keys[segment.id], None)
-            damage[segment.id] = segment.stored & ~opened[segment.id] if labelled else segment.stored
-            findings.add(
-                "corrupt", "An event was changed, moved or dropped.", _MEND_SOURCE, damage[segment.id].bit_count()
-            )
+            damaged = segment.stored & ~opened.get(segment.id, 0) if labelled else segment.stored
+            findings.add("corrupt", "An event was changed, moved or dropped.", _MEND_SOURCE, damaged.bit_count())
+            if damaged or segment.id in known:
+                damage[segment.id] = damaged
     return damage
 
 

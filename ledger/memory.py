@@ -40,6 +40,9 @@ class Header(NamedTuple):
         return self.has_key(segment) and alive and not withdrawn
 
 
+_HEADERS = select(*(table(Memory).c[name] for name in Header._fields))
+
+
 @dataclass(frozen=True)
 class Derived:
     header: Header
@@ -49,8 +52,8 @@ class Derived:
 
 
 def headers(tx: Transaction, *where: Any) -> list[Header]:
-    query = select(*(table(Memory).c[name] for name in Header._fields)).where(*where)
-    return [Header(*row[:4], _mask(row[4]), *row[5:]) for row in tx.db.execute(query)]  # type: ignore[call-arg]
+    query = _HEADERS.where(*where)
+    return [Header(*row[:4], _mask(row[4]), *row[5:]) for row in tx.db.execute(query).all()]  # type: ignore[call-arg]
 
 
 def of_segments(tx: Transaction, segment_ids: Iterable[int], generation: int | None = None) -> list[Header]:

@@ -31,7 +31,7 @@ def extend(
             row.insert(0, older.pop())
         if len(row) % 2:
             newer.append(row.pop())
-        row = list(map(node_hash, row[::2], row[1::2]))
+        row = [sha256(b"\x01" + left + right).digest() for left, right in zip(row[::2], row[1::2], strict=True)]
         start, level = start // 2, level + 1
     return older + newer[::-1], nodes
 

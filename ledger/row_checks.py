@@ -1,20 +1,26 @@
 """Verify governance rows against the journal, and stores against their seals and manifests."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from hashlib import sha256
 from typing import Any
 
 import orjson
-from sqlalchemy import select
-from sqlmodel import SQLModel
+from sqlalchemy import exists, select
+from sqlmodel import SQLModel, col
 
-from sourcekeep.ledger import catalogue, database, events, memory, shredding
+from sourcekeep.ledger import catalogue, database, events, memory, segments, shredding
 from sourcekeep.ledger.core import Ledger, Transaction
 from sourcekeep.ledger.findings import Findings
 from sourcekeep.ledger.journal import Journal, row_key
 from sourcekeep.ledger.segments import Segment
-from sourcekeep.ledger.tables import Generation, Migration, Run, SegmentRow, StoreRow, table
+from sourcekeep.ledger.tables import Generation, Memory, Migration, Run, SegmentRow, StoreRow, table
+
+_ITEM_FAULTS = {
+    "items_missing": "the items of a segment are missing.",
+    "items_added": "a row of items belongs to nothing that the ledger holds.",
+    "items_corrupt": "the items of a segment do not open.",
+}
 
 
 def journaled_digests(journal: Journal, model: type[SQLModel]) -> dict[str, bytes]:
@@ -52,13 +58,13 @@ def note_altered_segments(ledger: Ledger) -> None:
                 events.record_damage(tx, {events.SEGMENTS_ALTERED: int(not known)})
 
 
-def check_destroyed(tx: Transaction, found: dict[int, Segment], findings: Findings) -> None:
-    condemned = [key for some in database.batches(found.values()) for key in shredding.condemned_keys(tx.ledger, some)]
+def check_destroyed(tx: Transaction, findings: Findings) -> None:
+    condemned = [key for page in segments.pages(tx) for key in shredding.condemned_keys(tx.ledger, [*page.values()])]
     mend = tx.ledger.config.restore_in_place
     findings.add("key_not_destroyed", "A key exists that the ledger says was destroyed.", mend, len(condemned))
 
 
-def check_stores(tx: Transaction, found: dict[int, Segment], findings: Findings) -> None:
+def check_stores(tx: Transaction, findings: Findings) -> None:
     stores = {store.id: store for store in database.rows(tx.db, StoreRow)}
     generations = {generation.id: generation for generation in database.rows(tx.db, Generation)}
     runs = Counter(run.store for run in database.rows(tx.db, Run) if catalogue.authentic(tx.ledger, run))
@@ -86,29 +92,40 @@ def check_stores(tx: Transaction, found: dict[int, Segment], findings: Findings)
     findings.add("migration_changed", "A migration's record was changed.", database.RESTORE_LEDGER, altered)
     for store_id in (runs + forged).keys() - stores.keys():
         damaged(store_id, "", "")
-    headers = memory.headers(tx)
-    present = {header[:2] for header in headers}
-    for generation in generations.values():
-        if not catalogue.authentic(tx.ledger, generation) or generation.store not in stores:
-            damaged(generation.store, "generation_changed", "a generation's record was changed.")
-        else:
-            missing = sum((generation.id, each) not in present for each in expected_segments(generation, found, tx.now))
-            damaged(generation.store, "items_missing", "the items of a segment are missing.", missing)
-    homed = [h for h in headers if h.generation in generations and h.segment in found and h.has_key(found[h.segment])]
-    for header in set(headers) - set(homed):
-        damaged(header.store, "items_added", "a row of items belongs to nothing that the ledger holds.")
-    for row in memory.read(tx, ((header, found[header.segment]) for header in homed)):
-        findings.checked["items"] += row.header.items if row.body is not None else 0
-        if row.body is None:
-            damaged(generations[row.header.generation].store, "items_corrupt", "the items of a segment do not open.")
+    sound = [each for each in generations.values() if catalogue.authentic(tx.ledger, each) and each.store in stores]
+    for each in generations.keys() - {generation.id for generation in sound}:
+        damaged(generations[each].store, "generation_changed", "a generation's record was changed.")
+    for store_id, code, count in _faults_of_items(tx, generations, sound, findings):
+        damaged(store_id, code, _ITEM_FAULTS[code], count)
+
+
+def _faults_of_items(
+    tx: Transaction, generations: dict[int, Generation], sound: list[Generation], findings: Findings
+) -> Iterator[tuple[str, str, int]]:
+    """The store, the code and how many."""
+    for header in memory.headers(tx, ~exists().where(col(SegmentRow.id) == Memory.segment)):
+        yield header.store, "items_added", 1
+    for page in segments.pages(tx):
+        headers = memory.of_segments(tx, page)
+        present = {header[:2] for header in headers}
+        for generation in sound:
+            expected = expected_segments(generation, page, tx.now)
+            yield generation.store, "items_missing", sum((generation.id, each) not in present for each in expected)
+        homed = [h for h in headers if h.generation in generations and h.has_key(page[h.segment])]
+        yield from ((header.store, "items_added", 1) for header in set(headers) - set(homed))
+        for row in memory.read(tx, ((header, page[header.segment]) for header in homed)):
+            if row.body is None:
+                yield generations[row.header.generation].store, "items_corrupt", 1
+            else:
+                findings.checked["items"] += row.header.items
 
 
 def expected_segments(generation: Generation, found: dict[int, Segment], now: float) -> set[int]:
-    """The segments for which the generation must still have a row."""
-    needs_source = generation.recipe.get("kind") == "embeddings"
+    """Those of the segments for which the generation must still have a row."""
+    needs_source, manifest = generation.recipe.get("kind") == "embeddings", generation.manifest
     return {
-        segment.id
-        for segment_id, (revision, _) in generation.manifest.items()
-        if (segment := found.get(int(segment_id))) and segment.revision == revision and segment.remembers(now)
+        each
+        for each, segment in found.items()
+        if (listed := manifest.get(str(each))) and segment.revision == listed[0] and segment.remembers(now)
         if not needs_source or (segment.source_kept and now < segment.source_deadline)
     }

@@ -10,9 +10,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from itertools import count
 from operator import attrgetter
+from sys import intern
 from typing import Any
 
-from sqlalchemy import select, text
+from sqlalchemy import Executable, select, text
 from sqlmodel import col
 
 from sourcekeep.ledger import database
@@ -28,6 +29,7 @@ CORRECTION = struct.Struct(">HQH")  # the correcting position; the corrected seg
 TAG_BYTES = 8
 HASH_BYTES = 16
 _IDS_CHECKED_AT_ONCE = 128
+_PAGE = 500
 
 
 @dataclass(slots=True)
@@ -168,11 +170,25 @@ def new_ids(tx: Transaction) -> Iterator[int]:
 
 
 def load(tx: Transaction, *where: Any) -> list[Segment]:
-    found = [Segment(*row) for row in tx.db.execute(_SELECT.where(*where))]
+    return _read(tx, _SELECT.where(*where))
+
+
+def pages(tx: Transaction) -> Iterator[dict[int, Segment]]:
+    """Every segment of the ledger, without holding them all."""
+    page = _read(tx, _SELECT.limit(_PAGE))
+    while page:
+        yield {segment.id: segment for segment in page}
+        page = _read(tx, _SELECT.where(col(SegmentRow.id) > page[-1].id).limit(_PAGE))
+
+
+def _read(tx: Transaction, query: Executable) -> list[Segment]:
+    found = [Segment(*row) for rows in tx.db.execute(query).partitions(_PAGE) for row in rows]
     try:
-        for segment in found:  # masks are stored as hexadecimal text
-            for name in _MASKS:
-                setattr(segment, name, int(getattr(segment, name), 16))
+        for each in found:
+            # Masks are stored as hexadecimal text, and most segments have the same few names.
+            texts: tuple[Any, ...] = each.erased, each.restricted, each.replaced
+            each.erased, each.restricted, each.replaced = int(texts[0], 16), int(texts[1], 16), int(texts[2], 16)
+            each.tenant, each.retention, each.terms = intern(each.tenant), intern(each.retention), intern(each.terms)
     except (TypeError, ValueError):
         raise Damaged("A segment") from None
     return found

@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from sourcekeep.errors import IntegrityFailure, KeyMissing, OutOfStep, SourcekeepError
-from sourcekeep.ledger import database, events, log_checks, receipts, row_checks, segments, shredding
+from sourcekeep.ledger import database, events, log_checks, receipts, row_checks, shredding
 from sourcekeep.ledger.checkpoints import Checkpoint, Verifier
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
 from sourcekeep.ledger.database import RESTORE_LEDGER
@@ -98,12 +98,11 @@ def _finish_deletions(ledger: Ledger) -> None:
 def _check(tx: Transaction, checkpoint: str | None, findings: Findings) -> dict[int, int]:
     if not database.is_sound(tx.db):
         findings.add("database", "SQLite finds the database's structure damaged.", RESTORE_LEDGER)
-    found = {segment.id: segment for segment in segments.load(tx)}
     log_checks.check_tree(tx, findings)
     log_checks.check_acts(tx, findings)
-    damage = log_checks.check_events(tx, found, findings)
-    row_checks.check_destroyed(tx, found, findings)
-    row_checks.check_stores(tx, found, findings)
+    damage = log_checks.check_events(tx, findings)
+    row_checks.check_destroyed(tx, findings)
+    row_checks.check_stores(tx, findings)
     if checkpoint is not None:
         _check_checkpoint(tx, checkpoint, findings)
     return damage

@@ -122,16 +122,26 @@ def _prune(tx: Transaction, store: Store, previous: int | None, found: Evidence)
 
 def _whole(tx: Transaction, generation: Generation, found: Evidence) -> bool:
     rows = memory.headers(tx, Memory.generation == generation.id)
+    present = expected_segments(generation, found.segments, tx.now) <= {row.segment for row in rows}
+    return present and all(_open(tx, some) for some in database.batches(rows))
+
+
+def _open(tx: Transaction, rows: list[Header]) -> bool:
     homes = {segment.id: segment for segment in segments.by_id(tx, {row.segment for row in rows})}
     if any(row.segment not in homes or not row.has_key(homes[row.segment]) for row in rows):
         return False
-    present = expected_segments(generation, found.segments, tx.now) <= homes.keys()
-    return present and all(row.body is not None for row in memory.read(tx, ((row, homes[row.segment]) for row in rows)))
+    return all(row.body is not None for row in memory.read(tx, ((row, homes[row.segment]) for row in rows)))
 
 
 def readable_rows(tx: Transaction, generation: Generation | None, found: Evidence, now: float) -> dict[int, Header]:
-    rows = memory.of_segments(tx, found.segments, generation.id) if generation else []
-    return {row.segment: row for row in rows if row.readable(found.segments[row.segment], now)}
+    if generation is None:
+        return {}
+    homes = found.segments
+    if 0 < len(generation.manifest) < 2 * len(homes):  # to name most of its segments would only be slower
+        rows = memory.headers(tx, Memory.generation == generation.id)
+    else:
+        rows = memory.of_segments(tx, homes, generation.id)
+    return {row.segment: row for row in rows if row.segment in homes and row.readable(homes[row.segment], now)}
 
 
 def wanted(found: Evidence) -> dict[int, int]:

@@ -42,18 +42,19 @@ class Sample:
 
     def __init__(self, store: Store, found: Evidence, wanted: dict[int, int], first: set[bytes]):
         """The subjects in `first` are taken before others, which are taken at random."""
-        self._store, self._found, self._chance = store, found, random.Random(len(wanted))
+        self._store, self._chance = store, random.Random(len(wanted))
         sizes = Counter(found.segments[each].subject for each in wanted)
         self._subjects: set[bytes] = set()
         for subject in sorted(self._chance.sample(list(sizes), len(sizes)), key=lambda subject: subject not in first):
             if sum(sizes[each] for each in self._subjects) >= _SEGMENTS:
                 break
             self._subjects.add(subject)
-        self._wanted = generations.wanted(found).keys()
+        self._segments = {each: s for each, s in found.segments.items() if s.subject in self._subjects}
+        self._wanted = generations.wanted(found).keys() & self._segments.keys()
         self._kept: dict[int, Built] = {}
 
     def takes(self, segment_id: int) -> bool:
-        return self._found.segments[segment_id].subject in self._subjects
+        return segment_id in self._segments
 
     def keep(self, ready: list[Built]) -> None:
         self._kept |= {
@@ -107,5 +108,5 @@ class Sample:
     def _own_probes(self, tx: Transaction, current: list[Segment]) -> list[Probe]:
         """Those of the subjects that were built in full: another's answer may lie in a history that was not."""
         unbuilt = self._wanted - {segment.id for segment in current}
-        whole = {segment.subject for segment in current} - {self._found.segments[each].subject for each in unbuilt}
-        return list(probes.of_store(tx, self._store, [s for s in self._found.segments.values() if s.subject in whole]))
+        whole = {segment.subject for segment in current} - {self._segments[each].subject for each in unbuilt}
+        return list(probes.of_store(tx, self._store, [s for s in self._segments.values() if s.subject in whole]))

@@ -10,6 +10,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 
 from sqlmodel import col
 
@@ -162,7 +163,10 @@ class _Repair:
                 refused = self._refuses(tx, found)  # 1
             if not refused:
                 builder, space = building.prepare(self._store, attempt.budget)
-                self._build(builder, self._stage(space), found)  # 2
+                staged = self._stage(space)  # 2
+                sample, wanted = self._divide(builder, found)
+                del found  # it is surveyed again at the end, and is most of a large repair's memory
+                self._build(builder, staged, sample, wanted)
         if not self._finished:
             with self._ledger.write() as tx:
                 self._record(tx, 0)
@@ -174,28 +178,32 @@ class _Repair:
         report.coverage = gates.coverage(build.tally) if build.tally["facts"] else None
         return report
 
-    def _build(self, builder: Builder, staged: Generation, found: Evidence) -> None:
+    def _divide(self, builder: Builder, found: Evidence) -> tuple[Sample, dict[int, int]]:
+        """The sample to grade, and what is left to build once any other workers have done their shares."""
         attempt, wanted = self._attempt, generations.wanted(found)
         with self._ledger.read() as tx:
             stale = {found.segments[each].subject for each in unbuilt(tx, generations.active(tx, self._store), found)}
             sample = Sample(
                 self._store, found, wanted, stale & probes.subjects_probed(tx, self._store, found.segments) or stale
             )
-
-        def hand_on(ready: list[Built]) -> None:
-            self._staging.write(ready)
-            sample.keep(ready)
-
         if self._job:
             made = sharing.lead(self._job, attempt, builder, self._staging, found, self._watch.progress)
             sampled = {each: wanted[each] for each in made if sample.takes(each)}
             Build(self._store, attempt.budget, lambda done, total: None).run(
-                builder, sampled, self._staging.recall, hand_on
+                builder, sampled, self._staging.recall, partial(self._hand_on, sample)
             )
             wanted = {each: mask for each, mask in wanted.items() if each not in made}
+        return sample, wanted
+
+    def _hand_on(self, sample: Sample, ready: list[Built]) -> None:
+        self._staging.write(ready)
+        sample.keep(ready)
+
+    def _build(self, builder: Builder, staged: Generation, sample: Sample, wanted: dict[int, int]) -> None:
+        attempt = self._attempt
         grade: Grade | None = None
         for passes_left in reversed(range(_PASSES)):
-            attempt.build.run(builder, wanted, self._staging.recall, hand_on)  # 3
+            attempt.build.run(builder, wanted, self._staging.recall, partial(self._hand_on, sample))  # 3
             self._check_space(staged)
             grade = grade or sample.grade(attempt.build, thorough=False)  # 4
             attempt.budget.check_spend()

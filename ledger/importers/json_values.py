@@ -102,11 +102,11 @@ def _lines(stream: IO[bytes], name: str) -> Iterator[Value | Skip]:
                 line = stream.readline(HEAD_BYTES)
             yield Skip(f"{name}:{number}", f"the line is over {MAX_VALUE_BYTES >> 20} MiB")
         elif line := line.strip():
-            value = parse_value(line, f"{name}:{number}")
-            if type(value) is Value:
-                yield value
-            else:
-                yield from _run_together(line, value)
+            try:
+                yield Value(f"{name}:{number}", orjson.loads(line), line)
+            except orjson.JSONDecodeError:
+                value = parse_value(line, f"{name}:{number}")
+                yield from [value] if isinstance(value, Value) else _run_together(line, value)
 
 
 def _run_together(line: bytes, failure: Value | Skip) -> Iterator[Value | Skip]:

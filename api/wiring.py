@@ -71,7 +71,7 @@ class Service:
     """An open ledger with its settings. Opening it finishes any deletion that was interrupted."""
 
     def __init__(self, place: Place):
-        self.place = place
+        self.place, self._settings_file = place, place.home / settings_file.FILE_NAME
         self._read_at = self._modified()
         self.settings = settings_file.load(place.home)
         self.ledger = Ledger(place.config(self.settings))
@@ -110,7 +110,7 @@ class Service:
 
     def _modified(self) -> tuple[int, int] | None:
         with suppress(OSError):
-            status = (self.place.home / settings_file.FILE_NAME).stat()
+            status = self._settings_file.stat()
             return status.st_mtime_ns, status.st_size
         return None
 

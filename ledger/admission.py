@@ -21,6 +21,7 @@ _ERASED = "it was erased, and what is gone stays gone"
 DELETED = "it was deleted or has expired, and what is gone stays gone"
 _MAYBE_DELETED = "it cannot be told from what was deleted or has expired; give new events an id, or a later time"
 _MOST_SCANS = 16
+_FEW_TAGS = 4  # a search for each is then quicker than one pass for all
 _MARKS = struct.Struct(">qqI")
 _ID, _CORRECTS = attrgetter("id"), attrgetter("corrects")
 
@@ -161,9 +162,15 @@ class History:
             return
         self._scans += 1
         numbers, whole = set(memoryview(b"".join(wanted)).cast("Q")), self._scans > _MOST_SCANS
+
+        def may_hold(stored: bytes) -> bool:
+            if len(wanted) <= _FEW_TAGS:
+                return any(map(stored.__contains__, wanted))
+            return not numbers.isdisjoint(memoryview(stored)[: len(stored) // TAG_BYTES * TAG_BYTES].cast("Q"))
+
         found: dict[bytes, Place] = {}
         for segment, stored in self._unlisted:
-            if whole or not numbers.isdisjoint(memoryview(stored)[: len(stored) // TAG_BYTES * TAG_BYTES].cast("Q")):
+            if whole or may_hold(stored):
                 listed = enumerate(split(stored, TAG_BYTES))
                 found |= {tag: (segment, at) for at, tag in listed if whole or tag in wanted}
         self._places = found | self._places

@@ -6,15 +6,12 @@ test a guess at their text.
 
 from collections import defaultdict
 
-from sqlmodel import col
-
-from sourcekeep.ledger import database, segments
+from sourcekeep.ledger import segments
 from sourcekeep.ledger.admission import History
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.events import Record
 from sourcekeep.ledger.keyring import Keyring
 from sourcekeep.ledger.segments import Segment
-from sourcekeep.ledger.tables import SegmentRow
 
 
 def keyed(keys: Keyring, tenant: str, offered: str) -> str:
@@ -54,11 +51,7 @@ class Chats:
             name = keyed(keys, self._tenant, record.name_so_far or "")
             chats[record.subject, record.history].append(record)
             versions[record.subject, record.history][keys.history(self._tenant, record.subject, name)] = name
-        stored = segments.by_history(
-            segment
-            for batch in database.batches({key for names in versions.values() for key in names})
-            for segment in segments.load(tx, col(SegmentRow.history).in_(batch))
-        )
+        stored = segments.of_histories(tx, {key for names in versions.values() for key in names})
         for chat, names in versions.items():
             known = {key: stored[key] for key in reversed(names) if stored.get(key) or self._previewed.get(key)}
             if deleted := {key: tags for key, found in known.items() if (tags := _deleted_tags(found, tx.now))}:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import select
+from sqlalchemy import bindparam, exists, select
 from sqlmodel import col
 
 from sourcekeep.ledger import database, events, segments
@@ -14,7 +14,7 @@ from sourcekeep.ledger.events import Label
 from sourcekeep.ledger.keystore import KeyId
 from sourcekeep.ledger.sealing import Damaged, context, keyed_hash, new_key, seal, unseal
 from sourcekeep.ledger.segments import Segment
-from sourcekeep.ledger.tables import Memory, table
+from sourcekeep.ledger.tables import Memory, SegmentRow, table
 
 
 class Header(NamedTuple):
@@ -40,7 +40,13 @@ class Header(NamedTuple):
         return self.has_key(segment) and alive and not withdrawn
 
 
+_KEYS_AT_ONCE, _ROWS_AT_ONCE = 1024, 64
 _HEADERS = select(*(table(Memory).c[name] for name in Header._fields))
+_AT_HOME = exists().where(col(SegmentRow.id) == Memory.segment)
+_SEALED = select(col(Memory.generation), col(Memory.segment), col(Memory.sealed)).where(
+    col(Memory.segment).in_(bindparam("segments", expanding=True)),
+    col(Memory.generation).in_(bindparam("generations", expanding=True)),
+)
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,16 @@ def headers(tx: Transaction, *where: Any) -> list[Header]:
     return [Header(*row[:4], _mask(row[4]), *row[5:]) for row in tx.db.execute(query).all()]  # type: ignore[call-arg]
 
 
+def homeless(tx: Transaction, *where: Any) -> list[Header]:
+    """The rows of segments that do not exist."""
+    return headers(tx, ~_AT_HOME, *where)
+
+
+def homes(tx: Transaction, *where: Any) -> set[int]:
+    """The segments that have a row."""
+    return set(tx.db.execute(select(col(Memory.segment)).where(_AT_HOME, *where)).scalars())
+
+
 def of_segments(tx: Transaction, segment_ids: Iterable[int], generation: int | None = None) -> list[Header]:
     where = [] if generation is None else [Memory.generation == generation]
     return [h for batch in database.batches(segment_ids) for h in headers(tx, col(Memory.segment).in_(batch), *where)]
@@ -63,23 +79,18 @@ def of_segments(tx: Transaction, segment_ids: Iterable[int], generation: int | N
 
 def read(tx: Transaction, wanted: Iterable[tuple[Header, Segment]]) -> Iterator[Derived]:
     """Decrypt rows. The caller has asked the policy, and has checked that they are readable."""
-    query = select(col(Memory.generation), col(Memory.segment), col(Memory.sealed))
-    for batch in database.batches(wanted, 64):
-        keys = _keys(tx, [segment for _, segment in batch])
-        where = (
-            col(Memory.segment).in_({h.segment for h, _ in batch}),
-            col(Memory.generation).in_({h.generation for h, _ in batch}),
-        )
-        sealed = {
-            (generation, segment_id): value for generation, segment_id, value in tx.db.execute(query.where(*where))
-        }
-        for header, segment in batch:
-            label = events.open_label(segment, None, keys.get(segment.memory_key))
-            try:
-                body = unseal(_key(header, segment, keys), sealed[header[:2]], context("memory", *header))
-            except (KeyError, Damaged):
-                body = None
-            yield Derived(header, segment, label, body if label else None)
+    for many in database.batches(wanted, _KEYS_AT_ONCE):
+        keys = _keys_of(tx, many)
+        for batch in database.batches(many, _ROWS_AT_ONCE):
+            asked = {"segments": [*{h.segment for h, _ in batch}], "generations": [*{h.generation for h, _ in batch}]}
+            sealed = {(generation, each): value for generation, each, value in tx.db.execute(_SEALED, asked).all()}
+            for header, segment in batch:
+                label = events.open_label(segment, None, keys.get(segment.memory_key))
+                try:
+                    body = unseal(_key(header, segment, keys), sealed[header[:2]], context("memory", *header))
+                except (KeyError, Damaged):
+                    body = None
+                yield Derived(header, segment, label, body if label else None)
 
 
 def write(tx: Transaction, rows: list[tuple[Header, bytes]], *, carried: bool = False) -> None:
@@ -92,7 +103,7 @@ def write(tx: Transaction, rows: list[tuple[Header, bytes]], *, carried: bool = 
     rows = [(h, body) for h, body in rows if carried or h.readable(current[h.segment], tx.now)]
     wanted = list({header.segment: current[header.segment] for header, _ in rows}.values())
     _renew_memory_keys(tx, wanted)
-    keys = _keys(tx, wanted)
+    keys = _keys_of(tx, [(header, current[header.segment]) for header, _ in rows])
     values = []
     for header, body in rows:
         try:
@@ -141,7 +152,7 @@ def _renew_memory_keys(tx: Transaction, found: list[Segment]) -> None:
     labels = events.labels(tx, lacking)
     lacking = [segment for segment in lacking if segment.id in labels]
     tx.ledger.keystore.put({segment.memory_key: new_key() for segment in lacking if segment.memory_key not in known})
-    keys = _keys(tx, lacking)
+    keys = tx.ledger.keystore.get(segment.memory_key for segment in lacking)
     for segment in lacking:
         if segment.memory_key in keys:
             segment.memory_label = seal(
@@ -150,8 +161,9 @@ def _renew_memory_keys(tx: Transaction, found: list[Segment]) -> None:
     segments.save(tx, lacking)
 
 
-def _keys(tx: Transaction, found: list[Segment]) -> dict[KeyId, bytes]:
-    return tx.ledger.keystore.get(key for segment in found for key in (segment.source_key, segment.memory_key))
+def _keys_of(tx: Transaction, rows: list[tuple[Header, Segment]]) -> dict[KeyId, bytes]:
+    source_keys = [segment.source_key for header, segment in rows if header.needs_source]
+    return tx.ledger.keystore.get([*(segment.memory_key for _, segment in rows), *source_keys])
 
 
 def _key(header: Header, segment: Segment, keys: dict[KeyId, bytes]) -> bytes:

@@ -34,11 +34,7 @@ class Recording:
         hashes = {name: keys.history(tenant, *name) for name in dict.fromkeys(map(_NAME, records))}
         subjects = {subject for subject, _ in hashes}.union(*filter(None, map(_ALSO_ABOUT, records)))
         self._subjects = {subject: keys.subject(tenant, subject) for subject in subjects}
-        stored = segments.by_history(
-            segment
-            for batch in database.batches(hashes.values())
-            for segment in segments.load(tx, col(SegmentRow.history).in_(batch))
-        )
+        stored = segments.of_histories(tx, hashes.values())
         self._tombstones = {
             name: (time, changed)
             for batch in database.batches([*hashes.values(), *self._subjects.values()])

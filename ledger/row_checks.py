@@ -6,15 +6,15 @@ from hashlib import sha256
 from typing import Any
 
 import orjson
-from sqlalchemy import exists, select
-from sqlmodel import SQLModel, col
+from sqlalchemy import select
+from sqlmodel import SQLModel
 
 from sourcekeep.ledger import catalogue, database, events, memory, segments, shredding
 from sourcekeep.ledger.core import Ledger, Transaction
 from sourcekeep.ledger.findings import Findings
 from sourcekeep.ledger.journal import Journal, row_key
 from sourcekeep.ledger.segments import Segment
-from sourcekeep.ledger.tables import Generation, Memory, Migration, Run, SegmentRow, StoreRow, table
+from sourcekeep.ledger.tables import Generation, Migration, Run, SegmentRow, StoreRow, table
 
 _ITEM_FAULTS = {
     "items_missing": "the items of a segment are missing.",
@@ -103,7 +103,7 @@ def _faults_of_items(
     tx: Transaction, generations: dict[int, Generation], sound: list[Generation], findings: Findings
 ) -> Iterator[tuple[str, str, int]]:
     """The store, the code and how many."""
-    for header in memory.headers(tx, ~exists().where(col(SegmentRow.id) == Memory.segment)):
+    for header in memory.homeless(tx):
         yield header.store, "items_added", 1
     for page in segments.pages(tx):
         headers = memory.of_segments(tx, page)

@@ -13,7 +13,7 @@ from operator import attrgetter
 from sys import intern
 from typing import Any
 
-from sqlalchemy import Executable, select, text
+from sqlalchemy import Executable, bindparam, select, text
 from sqlmodel import col
 
 from sourcekeep.ledger import database
@@ -146,6 +146,8 @@ _MASKS = ("erased", "restricted", "replaced")
 _STORED_ORDER = table(SegmentRow).columns.keys()
 _VALUES, _MASK_PLACES = attrgetter(*_STORED_ORDER), [_STORED_ORDER.index(name) for name in _MASKS]
 _SELECT = select(*(table(SegmentRow).c[name] for name in _COLUMNS)).order_by(col(SegmentRow.id))
+_BY_ID = _SELECT.where(col(SegmentRow.id).in_(bindparam("among", expanding=True)))
+_BY_HISTORY = _SELECT.where(col(SegmentRow.history).in_(bindparam("among", expanding=True)))
 
 
 def positions(mask: int) -> Iterator[int]:
@@ -181,8 +183,8 @@ def pages(tx: Transaction) -> Iterator[dict[int, Segment]]:
         page = _read(tx, _SELECT.where(col(SegmentRow.id) > page[-1].id).limit(_PAGE))
 
 
-def _read(tx: Transaction, query: Executable) -> list[Segment]:
-    found = [Segment(*row) for rows in tx.db.execute(query).partitions(_PAGE) for row in rows]
+def _read(tx: Transaction, query: Executable, **values: Any) -> list[Segment]:
+    found = [Segment(*row) for rows in tx.db.execute(query, values).partitions(_PAGE) for row in rows]
     try:
         for each in found:
             # Masks are stored as hexadecimal text, and most segments have the same few names.
@@ -195,7 +197,12 @@ def _read(tx: Transaction, query: Executable) -> list[Segment]:
 
 
 def by_id(tx: Transaction, ids: Iterable[int]) -> list[Segment]:
-    return [segment for batch in database.batches(ids) for segment in load(tx, col(SegmentRow.id).in_(batch))]
+    return [segment for batch in database.batches(ids) for segment in _read(tx, _BY_ID, among=batch)]
+
+
+def of_histories(tx: Transaction, keys: Iterable[bytes]) -> dict[bytes, list[Segment]]:
+    """A history that has none gives an empty list."""
+    return by_history(each for batch in database.batches(keys) for each in _read(tx, _BY_HISTORY, among=batch))
 
 
 def in_scope(

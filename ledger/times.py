@@ -4,7 +4,6 @@ import math
 import re
 import time
 from datetime import UTC, datetime
-from pathlib import Path
 
 from sourcekeep.errors import UsageError
 from sourcekeep.ledger import spelled_dates
@@ -23,10 +22,15 @@ class Clock:
     def uptime(self) -> tuple[str, float]:
         """The boot's id and the seconds since, which setting the clock cannot move; ("", 0) where unknown."""
         try:
-            boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-            return boot, float(Path("/proc/uptime").read_text().split()[0])
-        except (OSError, ValueError):
+            return _first_word("/proc/sys/kernel/random/boot_id"), float(_first_word("/proc/uptime"))
+        except (OSError, ValueError, IndexError):
             return "", 0.0
+
+
+def _first_word(path: str) -> str:
+    """Every transaction asks, and a text file takes four times as long to open."""
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        return file.read(100).decode().split()[0]
 
 
 def parse_duration(text: str) -> int:

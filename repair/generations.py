@@ -1,5 +1,6 @@
 """Generations: one is built beside the active one, then switched to in a single transaction."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,8 +88,10 @@ def discard(tx: Transaction, generation: Generation) -> None:
     database.remove(tx.db, Generation, Generation.id == generation.id)
 
 
-def activate(tx: Transaction, store: Store, generation: Generation, rows: list[Header], found: Evidence) -> None:
-    """`rows` are the generation's rows that are to stay."""
+def activate(
+    tx: Transaction, store: Store, generation: Generation, rows: list[Header], suspect: Container[int] = ()
+) -> None:
+    """`rows` are the generation's rows that are to stay. `suspect` is what suspects() gave."""
     last = newest(tx, store)
     generation.number, generation.created = (last.number or 0) + 1 if last else 1, tx.now
     generation.owner = ""
@@ -101,16 +104,17 @@ def activate(tx: Transaction, store: Store, generation: Generation, rows: list[H
     catalogue.save(tx, generation)
     previous, store.row.active = store.row.active, generation.id
     catalogue.save(tx, store.row)
-    _prune(tx, store, previous, found)
+    _prune(tx, store, previous, suspect)
 
 
-def _prune(tx: Transaction, store: Store, previous: int | None, found: Evidence) -> None:
+def _prune(tx: Transaction, store: Store, previous: int | None, suspect: Container[int]) -> None:
     """Drop the items of old generations, and of any that is damaged, which could not be rolled back to."""
     known = all_of(tx, store)
     built = [generation for generation in known if generation.number and not generation.pruned]
     kept = {previous, *(generation.id for generation in built[-_WITH_ITEMS:]), *(g.id for g in built if g.owner)}
+    kept -= _damaged(tx, [generation for generation in built if generation.id in suspect])
     for generation in built[:-1]:
-        if generation.id not in kept or not _whole(tx, generation, found):
+        if generation.id not in kept:
             generation.pruned, generation.manifest = True, {}
             catalogue.save(tx, generation)
     holding = [generation.id for generation in known if not generation.pruned]
@@ -120,17 +124,31 @@ def _prune(tx: Transaction, store: Store, previous: int | None, found: Evidence)
     )
 
 
-def _whole(tx: Transaction, generation: Generation, found: Evidence) -> bool:
-    rows = memory.headers(tx, Memory.generation == generation.id)
-    present = expected_segments(generation, found.segments, tx.now) <= {row.segment for row in rows}
-    return present and all(_open(tx, some) for some in database.batches(rows))
+def suspects(tx: Transaction, store: Store) -> set[int]:
+    """The ids of those that the next activation would keep, but that seem damaged.
+
+    It reads every item, so it is asked while writers go on. A deletion meanwhile can make a sound one seem damaged.
+    """
+    built = [generation for generation in all_of(tx, store) if generation.number and not generation.pruned]
+    return _damaged(tx, [g for g in built if g.owner or g.id == store.row.active or g in built[1 - _WITH_ITEMS :]])
 
 
-def _open(tx: Transaction, rows: list[Header]) -> bool:
-    homes = {segment.id: segment for segment in segments.by_id(tx, {row.segment for row in rows})}
-    if any(row.segment not in homes or not row.has_key(homes[row.segment]) for row in rows):
-        return False
-    return all(row.body is not None for row in memory.read(tx, ((row, homes[row.segment]) for row in rows)))
+def _damaged(tx: Transaction, among: list[Generation]) -> set[int]:
+    """The ids of those whose items are missing or do not open."""
+    if not among:
+        return set()
+    ours = col(Memory.generation).in_([generation.id for generation in among])
+    found = {row.generation for row in memory.homeless(tx, ours)}
+    listed = {int(each) for generation in among for each in generation.manifest}
+    for ids in database.batches(sorted(listed | memory.homes(tx, ours))):
+        homes = {segment.id: segment for segment in segments.by_id(tx, ids)}
+        rows = memory.headers(tx, ours, col(Memory.segment).in_(homes))
+        present = {row[:2] for row in rows}
+        found |= {g.id for g in among for each in expected_segments(g, homes, tx.now) if (g.id, each) not in present}
+        found |= {row.generation for row in rows if not row.has_key(homes[row.segment])}
+        opened = memory.read(tx, ((row, homes[row.segment]) for row in rows if row.generation not in found))
+        found |= {row.header.generation for row in opened if row.body is None}
+    return found
 
 
 def readable_rows(tx: Transaction, generation: Generation | None, found: Evidence, now: float) -> dict[int, Header]:

@@ -126,7 +126,8 @@ class _Repair:
         self._attempt = Attempt(store, "migration" if side else "repair", watch, side.limits if side else None)
         self._report = RepairReport(store.name, store.model_name, store.limits, None, dry_run=request.dry_run)
         self._watch, self._job = watch, watch.account.job if watch.account and not side else None
-        self._staging = Staging(store, [])
+        self._staging, self._activates = Staging(store, []), side is None or side.switch is not None
+        self._suspects: set[int] | None = None
 
     def preview(self) -> RepairReport:
         attempt = self._attempt
@@ -210,6 +211,9 @@ class _Repair:
             attempt.budget.check_time()
             self._report.gates, self._report.did_not_fit = grade.gates, grade.did_not_fit
             attempt.reasons += map(attempt.reason, gates.failures(grade.gates))
+            if self._activates and not attempt.reasons and self._suspects is None:
+                with self._ledger.read() as tx:
+                    self._suspects = generations.suspects(tx, self._store)
             with self._ledger.write() as tx:  # 5
                 staged = self._staging.staged(tx)
                 if attempt.reasons:
@@ -299,7 +303,7 @@ class _Repair:
         report, build = self._report, self._attempt.build
         payer = staged.recipe.pop(_ONLY_BY, None)
         paid_for_all = payer == self._job if self._job else not build.reused
-        if self._side is None or self._side.switch:
+        if self._activates:
             self._activate(tx, staged, found)
         report.from_scratch = paid_for_all and bool(found.retained)
         size = found.size(build.effort.keys() & found.segments.keys())
@@ -327,7 +331,7 @@ class _Repair:
         )
         if accepted := evidence.totals(evidence.less(staged.losses, earlier)):
             tx.record(self._caller, "loss.accept", store=store.row.id, events=accepted)
-        generations.activate(tx, store, staged, kept, found)
+        generations.activate(tx, store, staged, kept, self._suspects or ())
         report.activated, report.generation, report.items = True, staged.number, sum(row.items for row in kept)
         report.accepted_losses = recoverability.accepted_losses(store, staged, found)
 

@@ -1,5 +1,6 @@
 """Words and their stems, for keyword search and for checking a note against its source."""
 
+import re
 import threading
 from functools import lru_cache
 
@@ -9,6 +10,7 @@ import Stemmer
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 LETTER = rf"[\w--[{_UNSPACED}]]"
 _WORD = regex.compile(rf"(?V1)[{_UNSPACED}]|[{LETTER}--_]+")
+_ASCII_WORD = re.compile("[a-z0-9]+")  # the same words, in half the time
 STOP_WORDS = frozenset(
     """a about above after again all also am an and any are aren as at be because been before being below
     between both but by can could couldn d did didn do does doesn doing don down during each few for from
@@ -21,8 +23,15 @@ STOP_WORDS = frozenset(
 _stemmers = threading.local()  # a stemmer must not be shared between threads
 
 
+def is_long(text: str) -> bool:
+    """Whether other threads should run during a match. Among dozens, handing over costs more than a short match."""
+    return len(text) > 4096
+
+
 def words(text: str) -> list[str]:
-    return _WORD.findall(text.casefold())
+    if text.isascii() and not is_long(text):
+        return _ASCII_WORD.findall(text.lower())
+    return _WORD.findall(text.casefold(), concurrent=is_long(text))
 
 
 def stems(text: str, leaving_out: frozenset[str] = STOP_WORDS) -> list[str]:

@@ -24,6 +24,7 @@ from sourcekeep.ledger.importers.options import Options
 from sourcekeep.ledger.sealing import keyed_hash
 from sourcekeep.ledger.times import parse_time
 from sourcekeep.policy.decisions import owner
+from sourcekeep.repair import words
 from support.keep import event
 from support.outside import ROOT
 
@@ -210,3 +211,8 @@ def test_the_benchmarks_give_ratios(tmp_path):
         [(ours, baseline)] = figure["pairs"]
         assert figure["ratio"] == ours / baseline
         assert f"{figure['ratio']:.2f}" in printed
+
+
+@given(st.text(st.characters(max_codepoint=127)))
+def test_the_short_cut_for_words_agrees_with_the_long_way(text):
+    assert words.words(text) == words.words(f"{text} é")[:-1]

@@ -7,11 +7,10 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, StringConstraints
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -31,6 +30,7 @@ from sourcekeep.names import SLUG
 from sourcekeep.repair.runtime import Runtime
 
 log = logging.getLogger("sourcekeep")
+_SCHEME = "HTTPBearer"
 _BURST_SECONDS = 2
 _PARSED_IN_PLACE = 4096  # bytes; handing a smaller body to a thread takes longer than parsing it
 _bearers: Gathering[str, tokens.Bearer] = Gathering(tokens.authenticate_all, patience=0.005)
@@ -141,6 +141,9 @@ def _parse(body: bytes) -> Any:
 
 
 class GuardedRoute(APIRoute):
+    def __init__(self, *arguments: Any, openapi_extra: dict[str, Any] | None = None, **options: Any):
+        super().__init__(*arguments, openapi_extra={"security": [{_SCHEME: []}], **(openapi_extra or {})}, **options)
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
@@ -184,7 +187,16 @@ async def _admit(request: Request) -> Request:
 
 
 def router(tag: str, prefix: str = "/v1") -> APIRouter:
-    bearer = Depends(HTTPBearer(auto_error=False))  # for OpenAPI; the route class checks the token
-    return APIRouter(
-        prefix=prefix, tags=[tag], route_class=GuardedRoute, dependencies=[bearer], responses=problems.RESPONSES
-    )
+    return APIRouter(prefix=prefix, tags=[tag], route_class=GuardedRoute, responses=problems.RESPONSES)
+
+
+def describe_token(app: FastAPI) -> None:
+    """Complete the OpenAPI document. A dependency would say the same, but would also run for every request."""
+    without = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        document = without()
+        document["components"]["securitySchemes"] = {_SCHEME: {"type": "http", "scheme": "bearer"}}
+        return document
+
+    app.openapi = openapi  # type: ignore[method-assign]

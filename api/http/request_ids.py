@@ -48,4 +48,7 @@ def _log(scope: Scope, status: int, seconds: float) -> None:
     if log.isEnabledFor(level):
         principal = bearer.principal.id if (bearer := scope.get("state", {}).get("bearer")) else None
         fields = {"method": scope["method"], "route": route, "status": status, "principal": principal}
-        log.log(level, "request", extra={"fields": {**fields, "ms": round(seconds * 1000, 1)}})
+        extra = {"fields": {**fields, "ms": round(seconds * 1000, 1)}}
+        log.handle(
+            log.makeRecord(log.name, level, "", 0, "request", (), None, extra=extra)
+        )  # with no walk of the stack

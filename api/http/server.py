@@ -26,7 +26,7 @@ from sourcekeep.api.http import (
     rebuilding,
     stores,
 )
-from sourcekeep.api.http.guard import Rates
+from sourcekeep.api.http.guard import Rates, describe_token
 from sourcekeep.api.http.request_ids import RequestIds
 from sourcekeep.api.jobs import Jobs
 from sourcekeep.api.scheduler import Scheduler
@@ -45,6 +45,7 @@ def create_app(service: Service, jobs: Jobs) -> FastAPI:
     )
     app.state.service, app.state.jobs, app.state.rates = service, jobs, Rates()
     problems.install(app)
+    describe_token(app)
     app.add_middleware(RequestIds)
     for routes in (
         histories.routes,

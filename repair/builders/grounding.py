@@ -8,7 +8,7 @@ import regex
 
 from sourcekeep.repair.builders.passages import Passage
 from sourcekeep.repair.builders.values import COURTESIES, Contents, Value
-from sourcekeep.repair.words import STOP_WORDS, stem, stems, words
+from sourcekeep.repair.words import STOP_WORDS, is_long, stem, stems, words
 
 CHANGE = regex.compile(
     r"(?i)\b(?:now|new|changed?|updated?|moved|switched|instead|actually|correction|no longer|replaced)\b"
@@ -62,7 +62,7 @@ class Text:
 
     @cached_property
     def values(self) -> list[Value]:
-        matches = [*_STATED.finditer(self.text), *_OPENER.finditer(self.text)]
+        matches = [m for each in (_STATED, _OPENER) for m in each.finditer(self.text, concurrent=is_long(self.text))]
         stated = [Value("stated", " ".join(words(match["value"])), *match.span("value")) for match in matches]
         found = self.contents.values
         plain = [value for value in stated if not any(o.start < value.end and value.start < o.end for o in found)]

@@ -18,6 +18,7 @@ _DRESSING = regex.compile(r"(?i)^\s*(?:(?:[-*•]|\d{1,2}[.)])\s+)?(?:(?:note|fa
 _DANGLING = regex.compile(r"(?i)(?:it|this|that) ")
 _SERVICE = regex.compile(r"(?i)\b(?:please|let me|I|feel free)\b")
 _THINKING = regex.compile(r"(?s)^\s*<think>.*?</think>")
+_WORDY = regex.compile(r"\w")
 _ROLE_WEIGHTS = {"user": 0.2, "assistant": 0.1}
 _REDUNDANT = 0.5  # the weight of a note that a quote says better
 
@@ -103,7 +104,7 @@ def _render(passage: Passage) -> str:
 
 def note_lines(reply: str) -> list[str]:
     lines = (_DRESSING.sub("", line).strip() for line in _THINKING.sub("", reply).splitlines())
-    return [line for line in lines if regex.search(r"\w", line)]
+    return list(filter(_WORDY.search, lines))
 
 
 def _cited(sources: Sequence[Source]) -> list[Cited]:

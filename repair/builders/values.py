@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import regex
 
-from sourcekeep.repair.words import LETTER, STOP_WORDS, words
+from sourcekeep.repair.words import LETTER, STOP_WORDS, is_long, words
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = (
@@ -68,6 +68,7 @@ _SENTENCE_START = regex.compile(r"(?:^|[.!?:\n])[\s*_#>\"“(\[-]*$")
 _LABEL = regex.compile(r"(?: ID)?\**:")  # "Flight Date:" names a field, not a person
 _BEFORE_LABEL = regex.compile(r"(?<=(?:^|\n|- )\**)")
 _DATE_WORDS = regex.compile(rf"{_MONTH}|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day")
+_THOUSANDS = regex.compile(r",(?=\d{3}(?!\d))")
 COURTESIES = frozenset(
     """hi hello hey dear thanks thank please sorry sure ok okay yes yeah yep oh ah well great good fine cheers
     bye goodbye lol haha hmm btw fyi wow anyway actually really right alright certainly unfortunately however
@@ -85,7 +86,7 @@ class Value(NamedTuple):
 
 def find_values(text: str) -> list[Value]:
     found = []
-    for match in _VALUE.finditer(text):
+    for match in _VALUE.finditer(text, concurrent=is_long(text)):
         kind = str(match.lastgroup).removeprefix("is_")
         start, end = match.span()
         if kind == "name":
@@ -162,7 +163,7 @@ def _key(kind: str, match: "regex.Match[str]", text: str) -> str:
 
 
 def _plain_number(text: str) -> str:
-    digits = regex.sub(r",(?=\d{3}(?!\d))", "", text).replace(",", ".")
+    digits = _THOUSANDS.sub("", text).replace(",", ".") if "," in text else text
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 

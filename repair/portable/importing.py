@@ -11,7 +11,6 @@ from sourcekeep.ledger.memory import Header
 from sourcekeep.ledger.selection import Selector
 from sourcekeep.ledger.tables import StoreRow
 from sourcekeep.repair import generations, items, registry, stores
-from sourcekeep.repair.evidence import Evidence
 from sourcekeep.repair.items import IMPORTED, Cited, Imported, Item, Part
 from sourcekeep.repair.options import Kind
 from sourcekeep.repair.portable import formats
@@ -136,7 +135,7 @@ def _first_generation(tx: Transaction, store: Store, homes: list[Home]) -> None:
     headers = [Header(generation.id, h.segment.id, store.row.id, 0, 0, len(h.records), False, True) for h in homes]
     for batch in database.batches(zip(headers, homes, strict=True), 64):
         memory.write(tx, [(header, _body(home, tx.now)) for header, home in batch])
-    generations.activate(tx, store, generation, headers, Evidence({h.segment.id: h.segment for h in homes}, {}, {}))
+    generations.activate(tx, store, generation, headers)
 
 
 def _body(home: Home, now: float) -> bytes:

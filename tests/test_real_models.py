@@ -55,9 +55,10 @@ def test_a_small_writer_builds_a_store(keep, kind):
     assert "QX-7F3K" in str(keep.items(kind))
 
 
-def test_batches_on_a_shared_prefix_write_what_generate_writes():
+def test_batches_on_a_shared_prefix_write_what_generate_writes(monkeypatch):
     import torch
 
+    monkeypatch.setattr("sourcekeep.repair.models.roomy_cache._SPARE_TOKENS", 2)  # so that it runs out of room
     writer = catalogue.writer(BUILT_IN["smollm2-135m"])
     texts = ["Hi", "What is the capital of France? Answer in a word.", "Count to nine, slowly."]
     requests = [

@@ -2,6 +2,8 @@ import shlex
 
 import pytest
 
+from sourcekeep.ledger import segments
+from sourcekeep.repair import generations
 from support.keep import event
 
 TAMPERING = {
@@ -125,3 +127,50 @@ def test_the_audit_trail_names_who_and_why(built):
     assert built("audit", "--since", built.time(5))["entries"] == built("audit", "--tenant", "other")["entries"] == []
     built("audit", "--action", "denied", "--out", built.folder / "audit")
     assert (built.folder / "audit").read_text().count("marketing") == 1
+
+
+def _with_items(keep):
+    return [number for (number,) in keep.sql("SELECT number FROM generations WHERE NOT pruned ORDER BY number")]
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE memory SET sealed = substr(sealed, 2)",
+        "UPDATE memory SET revision = 3",
+        "UPDATE memory SET segment = 5",
+        "DELETE FROM memory",
+    ],
+)
+def test_a_repair_drops_an_older_generation_that_is_damaged(built, damage):
+    built("repair", "notes", "--full")
+    built.sql(f"{damage} WHERE rowid = (SELECT min(rowid) FROM memory)")
+    built("repair", "notes")
+    assert _with_items(built) == [2, 3]
+    built("verify")
+
+
+def test_an_erasure_during_the_check_of_older_generations_costs_none_of_them(built, monkeypatch):
+    suspects, found = generations.suspects, []
+
+    def with_an_erasure(tx, store):
+        built("erase", "--subject", "bobby-s", "--yes")
+        found.append(suspects(tx, store))
+        return found[-1]
+
+    monkeypatch.setattr(generations, "suspects", with_an_erasure)
+    built("repair", "notes", "--accept-loss")
+    assert any(found)
+    assert _with_items(built) == [1, 2]
+
+
+@pytest.mark.sqlite_only
+def test_verify_finds_the_same_however_the_segments_are_paged(built, monkeypatch):
+    built.sql("UPDATE events SET sealed = substr(sealed, 2) WHERE seq IN (0, 4)")
+    built.sql("DELETE FROM memory WHERE segment = (SELECT max(id) FROM segments)")
+    whole = built("verify", exit=7)
+    monkeypatch.setattr(segments, "_PAGE", 1)
+    paged = built("verify", exit=7)
+    assert [(each["code"], each["count"]) for each in paged["findings"]] == [("corrupt", 2), ("items_missing", 1)]
+    assert (paged["findings"], paged["checked"]["items"]) == (whole["findings"], whole["checked"]["items"])

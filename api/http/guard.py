@@ -33,7 +33,7 @@ log = logging.getLogger("sourcekeep")
 _SCHEME = "HTTPBearer"
 _BURST_SECONDS = 2
 _PARSED_IN_PLACE = 4096  # bytes; handing a smaller body to a thread takes longer than parsing it
-_bearers: Gathering[str, tokens.Bearer] = Gathering(tokens.authenticate_all, patience=0.005)
+_bearers: Gathering[str, tokens.Bearer] = Gathering(tokens.authenticate_all, patience=0.01)
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_NAME_LENGTH)]
 Slug = Annotated[str, StringConstraints(pattern=SLUG)]

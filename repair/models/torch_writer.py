@@ -12,11 +12,12 @@ import llguidance
 import llguidance.hf
 import llguidance.numpy
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from sourcekeep.repair.models import hub
 from sourcekeep.repair.models.batching import Batcher, Call
 from sourcekeep.repair.models.protocols import Message, Reply, Request, SecondsLeft, Usage
+from sourcekeep.repair.models.roomy_cache import roomy_cache
 from sourcekeep.repair.models.specs import ModelSpec
 
 _PREFIXES_KEPT = 4
@@ -29,6 +30,8 @@ class TorchWriter:
         if not self._tokenizer.chat_template:
             raise ValueError("it has no chat template; use an instruction-tuned model")
         self._model = hub.torch_model(AutoModelForCausalLM, spec)
+        if self._model.device.type == "cpu":
+            _store_by_column(self._model)
         limits = [spec.context_tokens, getattr(self._model.config, "max_position_embeddings", None)]
         self.context_tokens: int = min(filter(None, limits), default=2048)
         ends = self._model.generation_config.eos_token_id
@@ -101,7 +104,7 @@ class TorchWriter:
         if prefix not in self._prefixes:
             if len(self._prefixes) == _PREFIXES_KEPT:
                 del self._prefixes[next(iter(self._prefixes))]
-            cache = DynamicCache(config=self._model.config)
+            cache = roomy_cache(self._model.config)
             self._model(self._tensor([prefix]), use_cache=True, logits_to_keep=1, **{self._cache_name: cache})
             self._prefixes[prefix] = cache
         return self._prefixes[prefix]
@@ -135,3 +138,11 @@ class TorchWriter:
         forced = [] if matcher.is_stopped() else matcher.compute_ff_tokens()
         matcher.consume_tokens(forced)
         return [token, *forced]
+
+
+def _store_by_column(model: Any) -> None:
+    """The same weights, laid out so that a CPU multiplies a batch of 8 or 16 rows by them a quarter faster."""
+    embeddings = model.get_input_embeddings().weight  # the last layer may share them, and they are read by row
+    for layer in model.modules():
+        if type(layer) is torch.nn.Linear and layer.weight is not embeddings:
+            layer.weight.data = layer.weight.data.t().contiguous().t()

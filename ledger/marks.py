@@ -35,7 +35,7 @@ def refused_classes(tx: Transaction, sink: Sink, tenant: str, names: Iterable[st
 
 def deadlines(tx: Transaction, sink: Sink, tenant: str, held: Sequence[Held]) -> dict[str, int]:
     """By id, until when each item may stay. A time that has passed condemns it."""
-    by_mark, others = _deadlines_of(tx, sink, tenant, {m for item in held for m in item.marks}), _Others(tx, tenant)
+    by_mark, others = _deadlines_of(tx, sink, tenant, held), _Others(tx, tenant)
 
     def until(item: Held) -> int:
         own = others.until(item) if item.edited or not item.marks else FOREVER
@@ -44,9 +44,16 @@ def deadlines(tx: Transaction, sink: Sink, tenant: str, held: Sequence[Held]) ->
     return {item.id: until(item) for item in held}
 
 
-def _deadlines_of(tx: Transaction, sink: Sink, tenant: str, marks: set[str]) -> dict[str, int]:
-    parsed = {match[0]: match for each in marks if (match := _MARK.fullmatch(each))}
-    found = {s.id: s for s in segments.by_id(tx, {int(match[1], 16) for match in parsed.values()})}
+def homes(tx: Transaction, held: Sequence[Held]) -> list[Segment]:
+    """The segments that the items came from, as they are now."""
+    matches = (_MARK.fullmatch(each) for item in held for each in item.marks)
+    return segments.by_id(tx, {int(match[1], 16) for match in matches if match})
+
+
+def _deadlines_of(tx: Transaction, sink: Sink, tenant: str, held: Sequence[Held]) -> dict[str, int]:
+    """By mark."""
+    parsed = {each: _MARK.fullmatch(each) for item in held for each in item.marks}
+    found = {segment.id: segment for segment in homes(tx, held)}
     refused = set[str]()
     with suppress(PolicyUnavailable):  # a deletion that has begun does not wait for the policy
         refused = refused_classes(tx, sink, tenant, {segment.retention for segment in found.values()})
@@ -59,7 +66,7 @@ def _deadlines_of(tx: Transaction, sink: Sink, tenant: str, marks: set[str]) -> 
             return 0
         return segment.source_deadline * segment.source_kept if match[4] else segment.memory_deadline
 
-    return {each: deadline(parsed[each]) if each in parsed else 0 for each in marks}
+    return {each: deadline(match) if match else 0 for each, match in parsed.items()}
 
 
 class _Others:

@@ -8,6 +8,7 @@ import numpy as np
 
 from sourcekeep.errors import Denied
 from sourcekeep.ledger import database, deletions, marks
+from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.sinks import Held
 from sourcekeep.ledger.tables import Generation, SinkRow
 from sourcekeep.repair import calls, evidence, spaces, workers
@@ -72,9 +73,10 @@ class SinkVectors:
         return [replace(row, vector=vectors.get(row.item.id)) for row in rows]
 
     def _alive(self, items: list[Held]) -> list[str]:
-        """Text that was read before an erasure, or its deadline, goes to no model after it."""
+        """Text that was read before an erasure, its deadline or a change of class goes to no model after it."""
         ledger = self._store.runtime.ledger
         with ledger.read() as tx:
+            self._check_classes(tx, {segment.retention for segment in marks.homes(tx, items) if segment.memory_kept})
             until = marks.deadlines(tx, ledger.config.sinks[self._sink], self._store.row.tenant, items)
         return list(dict.fromkeys(item.text for item in items if until[item.id] > tx.now))
 
@@ -103,7 +105,10 @@ class SinkVectors:
         if store.limits.max_usd is not None:
             spec.require_price("embedder")
         with store.runtime.ledger.write() as tx:
-            if denied := evidence.denied_classes(tx, classes, spec):
-                raise Denied(f"Policy does not let '{spec.name}' see the retention class '{min(denied)}'.")
+            self._check_classes(tx, classes)
             if spec.remote:
                 deletions.note_disclosure(tx, store.row.tenant, spec.name)
+
+    def _check_classes(self, tx: Transaction, classes: set[str]) -> None:
+        if denied := evidence.denied_classes(tx, classes, self._store.runtime.model(self.name, "embedder")):
+            raise Denied(f"Policy does not let '{self.name}' see the retention class '{min(denied)}'.")

@@ -8,6 +8,7 @@ import pytest
 
 from sourcekeep.api.jobs import Jobs
 from sourcekeep.api.scheduler import Scheduler
+from sourcekeep.ledger.core import Ledger
 from sourcekeep.repair.migration import intervals
 from sourcekeep.repair.migration.outcomes import locate_loss
 from sourcekeep.repair.probes import Probe
@@ -187,6 +188,39 @@ def test_an_erasure_during_the_reading_ends_the_run(keep, models, client):
 
     models[1].read = erase_then_read
     assert codes(keep("migrate", "run", "m", exit=4)) == ["erased"]
+
+
+def test_a_change_of_class_during_the_reading_ends_the_run(keep, models, client):
+    keep.configure('[retention.private]\nsource = "365d"\nremote_models = false')
+    plan(keep)
+    http, read, once = client("privacy", "operator"), models[0].read, threading.Lock()
+
+    def move_then_read(material):
+        if once.acquire(blocking=False):
+            moved = {"subject": "s19", "retention": "private", "confirm": True}
+            http.patch("/v1/histories", json=moved).raise_for_status()
+            models[1].seen.clear()
+        return read(material)
+
+    models[0].read = move_then_read
+    assert codes(keep("migrate", "run", "m", exit=6)) == ["evidence_lost"]
+    assert not any(code in str(models[1].seen) for subject, _, code in FACTS if subject == "s19")
+
+
+@pytest.mark.parametrize("options", [(), ("--at-once",)])
+def test_a_rollback_lets_go_of_its_generations_as_it_switches(cut_over, monkeypatch, options):
+    write = Ledger.write
+
+    def unless_switched(ledger):
+        if cut_over.sql("SELECT state FROM migration_plans") == [("rolled_back",)]:
+            raise OSError("killed")
+        return write(ledger)
+
+    with monkeypatch.context() as killed:
+        killed.setattr(Ledger, "write", unless_switched)
+        cut_over("migrate", "rollback", "m", *options, exit=1)
+    assert system(cut_over)[0] == "old"
+    assert cut_over.sql("SELECT id FROM generations WHERE owner != ''") == []
 
 
 @pytest.mark.parametrize("change", ["reader", "limits", "record"])

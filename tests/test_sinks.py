@@ -447,3 +447,16 @@ def test_text_that_is_erased_during_a_publication_goes_to_no_embedder(request, b
     with patch.object(SinkVectors, "check_space", erasing), patch("sourcekeep.repair.publishing._PASSES", 1):
         sink.publish()
     assert "BB-20931" in str(server.seen) and "QX-7F3K" not in str(server.seen) + sink.text()
+
+
+def test_a_class_that_is_tightened_during_a_publication_goes_to_no_embedder(request, built, server):
+    built.configure('[retention.private]\nsource = "365d"\nremote_models = false')
+    sink, check = Outside(request, "qdrant", 'classes = ["standard", "private"]'), SinkVectors.check_space
+
+    def moving(*arguments, **options):
+        built("histories", "set", "--subject", "alice-s", "--retention", "private", "--yes")
+        check(*arguments, **options)
+
+    with patch.object(SinkVectors, "check_space", moving):
+        assert "'private'" in sink.publish(exit=5)["error"]["message"]
+    assert "QX-7F3K" not in str(server.seen)

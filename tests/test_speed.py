@@ -198,6 +198,7 @@ def test_an_import_keeps_little_for_each_history(service, monkeypatch, again):
 def test_the_help_lists_commands_as_if_all_were_built(keep):
     whole = typer.main.get_command(app)
     assert keep.run("--help")[1].strip() == whole.get_help(whole.make_context("sourcekeep", [])).strip()
+    assert "..." not in keep.run("--help")[1].partition("Commands:")[2]
     assert "Did you mean 'ingest'" in keep.run("ingets")[2]
 
 

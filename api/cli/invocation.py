@@ -10,6 +10,7 @@ from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from sourcekeep.errors import UsageError
 from sourcekeep.names import SLUG
@@ -175,8 +176,15 @@ def optional(options: dict[str, tuple[Any, str]]) -> Callable[[Callable[..., Non
     return spell_out
 
 
+class _Group(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """Each command's first sentence is wrapped, where Typer would cut it off."""
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, each.get_short_help_str(1000)) for name, each in self.commands.items()])
+
+
 def group(parent: typer.Typer, name: str, meaning: str) -> typer.Typer:
-    child = typer.Typer(help=meaning, rich_markup_mode=None)
+    child = typer.Typer(cls=_Group, help=meaning, rich_markup_mode=None)
     parent.add_typer(child, name=name)
     return child
 
@@ -199,6 +207,7 @@ def warn(text: str) -> None:
 
 app = typer.Typer(
     name="sourcekeep",
+    cls=_Group,
     help="Keep agents' raw history under policy, rebuild their memory from it, and know when you no longer can.",
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -48,7 +48,7 @@ class Examination:
             subjects = dict.fromkeys(probe.subject for probe in probes)
             found = {subject: views.subject_segments(tx, self._store, subject) for subject in subjects}
             self._segments = [segment for group in found.values() for segment in group]
-            self._shown = {segment.id: segment.retained(tx.now) for segment in self._segments}
+            self._shown = {segment.id: (segment, segment.retained(tx.now)) for segment in self._segments}
             self.probes, self._events = _with_events(tx, probes, found)
             self._arranged = {
                 name: views.arrange(store, entries.load(tx, generation, self._segments).entries)
@@ -132,10 +132,11 @@ class Examination:
         return {name: loaded[spec.name] for name, spec in specs.items()}
 
     def _check_evidence(self) -> None:
-        """Text that was read before an erasure, or its deadline, goes to no model after it."""
+        """Text that was read before an erasure, its deadline or a change of class goes to no model after it."""
         with self._store.runtime.ledger.read() as tx:
-            if not all(each.retains(self._shown[each.id], tx.now) for each in segments.by_id(tx, self._shown)):
-                self._budget.refuse(lost := Stopped("evidence_lost", "Evidence was deleted while it was being read."))
+            if not all(each.still_as(*self._shown[each.id], tx.now) for each in segments.by_id(tx, self._shown)):
+                message = "Evidence was deleted, or moved to another retention class, while it was being read."
+                self._budget.refuse(lost := Stopped("evidence_lost", message))
                 raise lost
 
 

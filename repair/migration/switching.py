@@ -105,6 +105,10 @@ def reverse(
         current.save(tx, "rolled_back", reversed_for=breach or [])
         tx.record(caller, "migration.rollback", migration=current.row.id, store=current.store.row.id, breach=breach)
 
+    def switched(tx: Transaction, summary: MigrationReport) -> None:
+        records.release(tx, record.again(tx).row, "rolled_back")
+        watch.switched(tx, summary)
+
     with alone(record.store, "repair", wait=record.store.limits.max_seconds):
         with ledger.read() as tx:
             record = record.again(tx)
@@ -117,15 +121,13 @@ def reverse(
             with ledger.write() as tx:
                 switch(tx)
                 _point_at(tx, record.again(tx), record.row.work["old_generation"])
-                watch.switched(tx, _summed_up(tx, record, report))
+                switched(tx, _summed_up(tx, record, report))
         else:
             side = Side(record.owner("old"), record.row.work["old_generation"], switch=switch, despite_loss=True)
-            built = repairs.build_side(record.side("old"), caller, side, _reporting(watch, record, report))
+            releasing = _reporting(replace(watch, switched=switched), record, report)
+            built = repairs.build_side(record.side("old"), caller, side, releasing)
             step = f"mend that and try again, or: {record.command('rollback', '--at-once')}"
             report.reasons, report.spent = [replace(reason, next_step=step) for reason in built.reasons], built.spent
-        if not report.reasons:
-            with ledger.write() as tx:
-                records.release(tx, record.again(tx).row, "rolled_back")
     return _concluded(record, caller, "migration.rollback", report)
 
 

@@ -16,7 +16,7 @@ from typing import Any
 import orjson
 
 from sourcekeep.api.settings import LogTable
-from sourcekeep.errors import SourcekeepError
+from sourcekeep.errors import SourcekeepError, StorageFailure
 
 log = logging.getLogger("sourcekeep")
 FIELDS: ContextVar[Mapping[str, str | None]] = ContextVar("fields")
@@ -61,6 +61,15 @@ def described(error: Exception, doing: str) -> dict[str, Any]:
         "message": f"An unexpected {type(error).__name__}; the server's log has its place.",
         "next_step": None,
     }
+
+
+def unexpected(error: Exception, doing: str) -> SourcekeepError:
+    """What a request is told of an error that is not one of ours."""
+    if isinstance(error, OSError):
+        return StorageFailure(f"The disk failed: {error.strerror}.")
+    failure = SourcekeepError(described(error, doing)["message"])
+    failure.code, failure.http_status = "internal", 500
+    return failure
 
 
 class _Handler(logging.Handler):

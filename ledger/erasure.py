@@ -9,12 +9,12 @@ from sqlalchemy import or_
 from sqlmodel import col
 
 from sourcekeep.errors import Denied, NotFound
-from sourcekeep.ledger import database, purging, segments, shredding
+from sourcekeep.ledger import database, purging, segments, shredding, tombstones
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
 from sourcekeep.ledger.deletions import Plan, finished_receipts
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.selection import Selector
-from sourcekeep.ledger.tables import Deletion, SegmentRow, SinkRow, Tombstone
+from sourcekeep.ledger.tables import Deletion, SegmentRow, SinkRow
 from sourcekeep.ledger.times import iso
 from sourcekeep.policy.decisions import Target
 
@@ -189,4 +189,4 @@ def _leave_tombstones(tx: Transaction, tenant: str, selector: Selector) -> None:
     names = {segment.history for segment, _ in _targets(tx, tenant, selector)}
     if selector.subject and not selector.history:
         names.add(tx.ledger.keys.subject(tenant, selector.subject))
-    database.upsert(tx.db, Tombstone, [{"name": name, "time": tx.now, "changed": tx.version} for name in names])
+    tombstones.leave(tx, names)

@@ -9,7 +9,7 @@ from typing import Any
 from sqlmodel import col
 
 from sourcekeep.errors import Conflict, NotFound, UsageError
-from sourcekeep.ledger import database, events, segments
+from sourcekeep.ledger import database, events, segments, tombstones
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
 from sourcekeep.ledger.deletions import Plan, finished_receipts
 from sourcekeep.ledger.erasure import refuse_if_held_in_sinks
@@ -17,7 +17,7 @@ from sourcekeep.ledger.reading import read_content
 from sourcekeep.ledger.sealing import new_id
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.selection import Selector
-from sourcekeep.ledger.tables import Deletion, ErasureRequest, Tombstone
+from sourcekeep.ledger.tables import Deletion, ErasureRequest
 from sourcekeep.ledger.times import iso_second
 
 DECLINED = "declined"
@@ -139,7 +139,7 @@ def selector_of(tx: Transaction, request: ErasureRequest, subject: str | None) -
 def erase_nothing(ledger: Ledger, caller: Caller, request: ErasureRequest) -> dict[str, Any]:
     """For a request about which nothing is held: a receipt, and tombstones for what may yet arrive from a spool."""
     with ledger.write() as tx:
-        database.save(tx.db, Tombstone(name=request.history or request.subject, time=tx.now, changed=tx.version))
+        tombstones.leave(tx, [request.history or request.subject])
         plan = Plan.start(tx, request.tenant)
         refuse_if_held_in_sinks(plan, {request.subject})
         receipt_id = plan.commit(caller, "erasure", request.subject.hex(), selector=_scope(request))

@@ -1,16 +1,12 @@
 """Place events that were captured some time ago: an erasure may have come since, or what they correct not yet."""
 
-import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from sqlmodel import col
-
-from sourcekeep.ledger import database, events, segments
+from sourcekeep.ledger import events, segments, tombstones
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.events import Record
 from sourcekeep.ledger.segments import Segment
-from sourcekeep.ledger.tables import Tombstone
 
 Standing = Literal["placed", "gone", "early", "ambiguous"]
 
@@ -64,8 +60,7 @@ class Latecomers:
         subjects = (self._keys.subject(self._tenant, each) for each in (record.subject, *record.also_about))
         names = (*histories, *subjects)
         if names not in self._erased_at:
-            found = database.rows(self._tx.db, Tombstone, col(Tombstone.name).in_(names))
-            self._erased_at[names] = max((row.time for row in found), default=-math.inf)
+            self._erased_at[names] = tombstones.latest(self._tx, names)
         return self._erased_at[names]
 
 

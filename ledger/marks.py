@@ -10,13 +10,12 @@ from contextlib import suppress
 from functools import cache
 
 from sourcekeep.errors import PolicyUnavailable
-from sourcekeep.ledger import database, segments
+from sourcekeep.ledger import segments, tombstones
 from sourcekeep.ledger.citations import Citations
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.holds import Holds
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.sinks import Held, Sink
-from sourcekeep.ledger.tables import Tombstone
 from sourcekeep.policy.decisions import FOREVER
 
 # The segment, its key revision, the events that were restricted already, and whether it goes with the source.
@@ -78,7 +77,7 @@ class _Others:
     def __init__(self, tx: Transaction, tenant: str):
         self._tx, self._tenant, self._holds = tx, tenant, Holds(tx, tenant, with_journal=True)
         self._citations: dict[bytes, Citations] = {}
-        self._erased_at = cache(self._look_up)
+        self._erased_at = cache(lambda name: tombstones.latest(tx, [name]))
 
     def until(self, item: Held) -> int:
         return 0 if item.subject and self._gone(item, item.subject) else FOREVER
@@ -103,15 +102,11 @@ class _Others:
     def _erased(self, item: Held, name: bytes, found: list[Segment]) -> bool:
         """What is dated after the erasure is a returning person's. What is undated is, once they have events again."""
         erased_at = self._erased_at(name)
-        if erased_at is None or any(segment.doomed for segment in found):
+        if erased_at == tombstones.NEVER or any(segment.doomed for segment in found):
             return False
         if item.time is None or item.time > self._tx.now + _CLOCKS_APART:
             return not any(segment.kept for segment in found)
         return item.time <= erased_at
-
-    def _look_up(self, name: bytes) -> float | None:
-        tombstone = database.first(self._tx.db, Tombstone, Tombstone.name == name)
-        return tombstone.time if tombstone else None
 
 
 def _destroyed(segment: Segment, position: int) -> bool:

@@ -4,24 +4,18 @@ import math
 from collections.abc import Iterator
 from operator import attrgetter
 
-from sqlalchemy import bindparam, select
-from sqlmodel import col
-
-from sourcekeep.ledger import database, segments
+from sourcekeep.ledger import segments, tombstones
 from sourcekeep.ledger.admission import History
 from sourcekeep.ledger.appending import Batch, Preview
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.events import Record
 from sourcekeep.ledger.segments import Segment
-from sourcekeep.ledger.tables import SegmentRow, Tombstone
+from sourcekeep.ledger.tables import SegmentRow
 
 Name = tuple[str, str]
 Previewed = dict[bytes, dict[bytes, int]]  # what a dry run would have stored: content hashes, by history and tag
 
 _NAME, _ALSO_ABOUT = attrgetter("subject", "history"), attrgetter("also_about")
-_TOMBSTONES = select(col(Tombstone.name), col(Tombstone.time), col(Tombstone.changed)).where(
-    col(Tombstone.name).in_(bindparam("names", expanding=True))
-)
 
 
 class Recording:
@@ -35,11 +29,7 @@ class Recording:
         subjects = {subject for subject, _ in hashes}.union(*filter(None, map(_ALSO_ABOUT, records)))
         self._subjects = {subject: keys.subject(tenant, subject) for subject in subjects}
         stored = segments.of_histories(tx, hashes.values())
-        self._tombstones = {
-            name: (time, changed)
-            for batch in database.batches([*hashes.values(), *self._subjects.values()])
-            for name, time, changed in tx.db.execute(_TOMBSTONES, {"names": batch})
-        }
+        self._tombstones = tombstones.find(tx, [*hashes.values(), *self._subjects.values()])
         self._histories = {
             name: History(tx, key, stored[key], -1.0, live, {} if previewed is None else previewed.setdefault(key, {}))
             for name, key in hashes.items()

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from sourcekeep.errors import UsageError
-from sourcekeep.ledger import database, events
+from sourcekeep.ledger import events, tombstones
 from sourcekeep.ledger.core import Caller, Transaction
 from sourcekeep.ledger.reading import read_content
-from sourcekeep.ledger.tables import Tombstone
 from sourcekeep.repair import adoptions, linking, stores
 from sourcekeep.repair.entries import SourceRef
 from sourcekeep.repair.linking import How, Link
@@ -47,11 +46,7 @@ def list_links(
 
 def _views(tx: Transaction, links: list[Link]) -> list[AdoptedItem]:
     labels = events.labels(tx, [segment for link in links for segment, _ in link.cited])
-    erased = {
-        subject
-        for subject in {link.subject for link in links}
-        if database.first(tx.db, Tombstone, Tombstone.name == subject)
-    }
+    erased = tombstones.find(tx, {link.subject for link in links})
     return [
         AdoptedItem(
             link.item.id,

@@ -14,7 +14,6 @@ from functools import partial
 
 from sqlmodel import col
 
-from sourcekeep.errors import Stopped
 from sourcekeep.ledger import catalogue, events, memory, segments
 from sourcekeep.ledger.core import Caller, Transaction
 from sourcekeep.ledger.memory import Header
@@ -164,10 +163,10 @@ class _Repair:
                 refused = self._refuses(tx, found)  # 1
             if not refused:
                 builder, space = building.prepare(self._store, attempt.budget)
-                staged = self._stage(space)  # 2
+                self._stage(space)  # 2
                 sample, wanted = self._divide(builder, found)
                 del found  # it is surveyed again at the end, and is most of a large repair's memory
-                self._build(builder, staged, sample, wanted)
+                self._build(builder, sample, wanted)
         if not self._finished:
             with self._ledger.write() as tx:
                 self._record(tx, 0)
@@ -200,12 +199,12 @@ class _Repair:
         self._staging.write(ready)
         sample.keep(ready)
 
-    def _build(self, builder: Builder, staged: Generation, sample: Sample, wanted: dict[int, int]) -> None:
+    def _build(self, builder: Builder, sample: Sample, wanted: dict[int, int]) -> None:
         attempt = self._attempt
         grade: Grade | None = None
         for passes_left in reversed(range(_PASSES)):
             attempt.build.run(builder, wanted, self._staging.recall, partial(self._hand_on, sample))  # 3
-            self._check_space(staged)
+            self._staging.check_space(attempt.budget)
             grade = grade or sample.grade(attempt.build, thorough=False)  # 4
             attempt.budget.check_spend()
             attempt.budget.check_time()
@@ -225,17 +224,6 @@ class _Repair:
                 if not wanted or not passes_left:
                     return self._finish(tx, staged, found)
         return None
-
-    def _check_space(self, staged: Generation) -> None:
-        try:
-            building.check_space(
-                self._store, staged.recipe["space"] and Space(**staged.recipe["space"]), self._attempt.budget
-            )
-        except Stopped as error:
-            if error.code == "space_changed":
-                with self._ledger.write() as tx:
-                    generations.discard(tx, staged)
-            raise
 
     def _survey(self, tx: Transaction) -> Evidence:
         """The store's row is read again, but its options stay as they were when the repair began."""
@@ -269,7 +257,7 @@ class _Repair:
             return staged if staged and staged.recipe["full"] else None, None
         return staged, generations.active(tx, self._store)
 
-    def _stage(self, space: Space | None) -> Generation:
+    def _stage(self, space: Space | None) -> None:
         attempt = self._attempt
 
         def alike(generation: Generation) -> bool:
@@ -289,7 +277,6 @@ class _Repair:
             self._note_payer(tx, staged, active)
         self._staging = Staging(self._store, [staged, *filter(None, [active])])
         self._report.space = staged.recipe["space"] and staged.recipe["space"]["fingerprint"]
-        return staged
 
     def _note_payer(self, tx: Transaction, staged: Generation, active: Generation | None) -> None:
         payer = staged.recipe.pop(_ONLY_BY, None)

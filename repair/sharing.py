@@ -103,13 +103,7 @@ def _assist(attempt: Attempt, offer: Offer, go_on: Callable[[], bool]) -> None:
         raise Stopped("recipe_changed", "This worker's settings give another recipe or space than the repair's.")
     staging = Staging(store, reusable)
     _Shares(offer.job, staging, budget, found, go_on, lambda done: None).build(builder)
-    try:
-        building.check_space(store, space, budget)
-    except Stopped as error:
-        if error.code == "space_changed":
-            with store.runtime.ledger.write() as tx:
-                generations.discard(tx, staging.staged(tx))
-        raise
+    staging.check_space(budget)
 
 
 class _Shares(Build):

@@ -8,9 +8,11 @@ from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.memory import Header
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.tables import Generation, Memory
-from sourcekeep.repair import generations, items, stores
+from sourcekeep.repair import building, generations, items, stores
+from sourcekeep.repair.budget import Budget
 from sourcekeep.repair.building import Built, Earlier
 from sourcekeep.repair.evidence import Evidence
+from sourcekeep.repair.spaces import Space
 from sourcekeep.repair.stores import Store
 
 
@@ -58,6 +60,17 @@ class Staging:
                 self.staged(tx)
                 memory.write(tx, rows)
                 also(tx)
+
+    def check_space(self, budget: Budget) -> None:
+        """If the embedder has changed during the build, nothing that was built may be used again."""
+        described = self.reusable[0].recipe["space"]
+        try:
+            building.check_space(self.store, described and Space(**described), budget)
+        except Stopped as error:
+            if error.code == "space_changed":
+                with self.store.runtime.ledger.write() as tx:
+                    generations.discard(tx, self.staged(tx))
+            raise
 
     def unfinished(self, tx: Transaction, found: Evidence) -> dict[int, int]:
         """Also the segments that a straggling helper has written since, which must be read back to be kept."""

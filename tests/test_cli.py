@@ -108,7 +108,13 @@ def test_an_option_before_a_subcommand_is_refused_rather_than_ignored(built):
 
 
 def test_no_output_replaces_the_ledger_or_its_keys(built):
-    for path in (built.database, built.key_folder / "root.key"):
+    for path in (built.database, built.key_folder / "root.key", built.key_folder / "keys.db-journal"):
         built("export", "--subject", "alice-s", "--out", path, exit=2)
         built("erase", "--subject", "alice-s", "--yes", "--receipt", path, exit=2)
     assert len(built.texts()) == 5
+
+
+def test_another_programs_root_key_does_not_close_its_folder(built, tmp_path):
+    (tmp_path / "root.key").write_text("of a certificate authority")
+    built("export", "--subject", "alice-s", "--out", tmp_path / "alice.json")
+    assert "QX-7F3K" in (tmp_path / "alice.json").read_text()

@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from sourcekeep.errors import BadInput, NotFound, UsageError
+
+_LEDGER_ID = "[0-9a-f]{16}"
 
 
 def existing(path: Path) -> Path:
@@ -25,7 +28,9 @@ def writable(path: Path) -> Path:
         raise UsageError(f"{path} cannot be written.", "give a file in a folder that exists")
     resolved, home = path.resolve(), Place.from_environment().home.resolve()
     of_ledger = resolved.parent == home and resolved.name.startswith(("ledger.", "sourcekeep.toml"))
-    if of_ledger or any(resolved.with_name(name).exists() for name in ("root.key", "keys.db", "journal.db")):
+    of_keys = [name for name in ("root.key", "keys.db", "journal.db") if resolved.with_name(name).exists()]
+    # Other programs have files of these names too. A ledger's folders of keys and of journals bear its id.
+    if of_ledger or resolved.name in of_keys or (of_keys and re.fullmatch(_LEDGER_ID, resolved.parent.name)):
         raise UsageError(f"{path} belongs to the ledger or its keys.", "choose another file")
     if path.exists() and (not path.is_file() or path.absolute().parent == Path("/dev")):
         raise UsageError(f"{path} is not an ordinary file, so nothing can take its place.", "choose another file")

@@ -18,8 +18,8 @@ from sourcekeep.api import pages
 from sourcekeep.api.console import sessions
 from sourcekeep.api.console.sessions import Session
 from sourcekeep.api.http.guard import Asked, authenticate, body_within
-from sourcekeep.api.logs import described
-from sourcekeep.errors import Denied, SourcekeepError, StorageFailure, TooLarge, Unauthenticated, UsageError
+from sourcekeep.api.logs import unexpected
+from sourcekeep.errors import Denied, SourcekeepError, TooLarge, Unauthenticated, UsageError
 from sourcekeep.ledger.core import Caller
 from sourcekeep.policy.decisions import Policy
 
@@ -161,11 +161,8 @@ class _PageRoute(APIRoute):
                 failure: SourcekeepError = UsageError("That address is not valid.")
             except SourcekeepError as error:
                 failure = error
-            except OSError as error:
-                failure = StorageFailure(f"The disk failed: {error.strerror}.")
             except Exception as error:
-                failure = SourcekeepError(described(error, self.path)["message"])
-                failure.http_status = 500
+                failure = unexpected(error, self.path)
             return await run_in_threadpool(_failure, request, failure)
 
         async def with_headers(request: Request) -> Response:

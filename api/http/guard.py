@@ -18,9 +18,9 @@ from starlette.requests import ClientDisconnect
 from sourcekeep.api.http import problems
 from sourcekeep.api.http.gathering import Gathering
 from sourcekeep.api.jobs import Jobs
-from sourcekeep.api.logs import described
+from sourcekeep.api.logs import unexpected
 from sourcekeep.api.wiring import Service
-from sourcekeep.errors import BadInput, RateLimited, SourcekeepError, StorageFailure, TooLarge
+from sourcekeep.errors import BadInput, RateLimited, SourcekeepError, TooLarge
 from sourcekeep.ledger import tokens
 from sourcekeep.ledger.core import Caller, Ledger
 from sourcekeep.ledger.events import Skip
@@ -158,10 +158,8 @@ class GuardedRoute(APIRoute):
                 response = problems.problem(error.status_code, "bad_request", str(error.detail))
             except ClientDisconnect:
                 response = Response(status_code=400)
-            except OSError as error:
-                response = problems.from_error(StorageFailure(f"The disk failed: {error.strerror}."))
             except Exception as error:
-                response = problems.problem(500, "internal", described(error, self.path)["message"])
+                response = problems.from_error(unexpected(error, self.path))
             response.headers["Cache-Control"] = "no-store"
             log.debug("%s %s %d", request.method, self.path, response.status_code)  # not the URL, which names subjects
             return response

@@ -5,15 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sqlmodel import col
-
-from sourcekeep.ledger import database, memory, segments
+from sourcekeep.ledger import memory, segments, tombstones
 from sourcekeep.ledger.admission import DELETED
 from sourcekeep.ledger.appending import set_deadlines, terms_fingerprint
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.events import Label
 from sourcekeep.ledger.segments import Segment
-from sourcekeep.ledger.tables import Tombstone
 from sourcekeep.policy.decisions import RetentionClass
 from sourcekeep.repair.portable.records import Record
 
@@ -87,9 +84,8 @@ class Admission:
                 self._subjects[label.subject] = segments.by_history(segments.in_scope(tx, self._tenant, subject))
             names = self._keys.history(self._tenant, *label), self._import_key(label)
             recorded, imported = (self._subjects[label.subject].get(name, []) for name in names)
-            tombstones = database.rows(tx.db, Tombstone, col(Tombstone.name).in_([subject, *names]))
             self._pasts[label] = _Past(
-                max((row.time for row in tombstones), default=-1.0),
+                tombstones.latest(tx, [subject, *names]),
                 {tag: _event_gone(s, at, tx.now) for s in recorded for at, tag in enumerate(s.tag_list())},
                 sorted(segment.latest_claim for segment in imported if not segment.remembers(tx.now)),
                 {other for segment in recorded if segment.kept for other in segment.subjects()[1:]},

@@ -38,6 +38,13 @@ Model = TypeVar("Model", bound=SQLModel)
 Value = TypeVar("Value")
 
 
+class Unsound(IntegrityFailure):
+    """The database cannot give what it holds, so nobody knows how much of the source is left."""
+
+    def __init__(self, cause: str):
+        super().__init__(f"The ledger's database is damaged: {cause}.", RESTORE_LEDGER)
+
+
 def open_engine(place: Path | str) -> Engine:
     """A SQLite file, or the URL of a PostgreSQL database."""
     if isinstance(place, str):
@@ -73,7 +80,7 @@ def begin(engine: Engine, *, write: bool) -> Iterator[Connection]:
                 postgres.begin(db, write=write)
             yield db
     except DBAPIError as error:
-        raise (explain if is_sqlite(engine) else postgres.explain)(error.orig or error) from error
+        raise (explain if is_sqlite(engine) else _explain_postgres)(error.orig or error) from error
 
 
 def at_once(engine: Engine, statement: Executable) -> Sequence[RowMapping]:
@@ -82,7 +89,7 @@ def at_once(engine: Engine, statement: Executable) -> Sequence[RowMapping]:
         with engine.begin() as db:
             return db.execute(statement).mappings().all()
     except DBAPIError as error:
-        raise (explain if is_sqlite(engine) else postgres.explain)(error.orig or error) from error
+        raise (explain if is_sqlite(engine) else _explain_postgres)(error.orig or error) from error
 
 
 def is_sqlite(db: Connection | Engine) -> bool:
@@ -100,8 +107,12 @@ def is_sound(db: Connection) -> bool:
 
 def explain(error: BaseException) -> SourcekeepError:
     if files.means_damage(error):
-        return IntegrityFailure(f"The ledger's database is damaged: {error}.", RESTORE_LEDGER)
+        return Unsound(str(error))
     return StorageFailure(f"The ledger's database failed: {error}.", "check the disk, then try again")
+
+
+def _explain_postgres(error: BaseException) -> SourcekeepError:
+    return Unsound(type(error).__name__) if postgres.means_damage(error) else postgres.explain(error)
 
 
 def upgrade(engine: Engine, *, new: bool = False) -> None:

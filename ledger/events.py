@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,13 +10,15 @@ import orjson
 from sqlalchemy import select
 from sqlmodel import col
 
+from sourcekeep.errors import SourcekeepError
 from sourcekeep.ledger import database
-from sourcekeep.ledger.core import Transaction
+from sourcekeep.ledger.core import Ledger, Transaction
 from sourcekeep.ledger.sealing import Damaged, SourceKey, unseal
 from sourcekeep.ledger.segments import Segment, mask_of
 from sourcekeep.ledger.tables import Damage, EventRow, table
 
 SEGMENTS_ALTERED = 0  # as a segment id among the damage: the rows of segments themselves differ from the journal
+DATABASE_UNSOUND = -1  # and this one: the events could not all be read, and no verification has read them since
 _IDENTITY = struct.Struct(">5sQQH")
 
 Content = tuple[str, str | None, str, float | None, str | None]
@@ -190,3 +193,14 @@ def record_damage(tx: Transaction, checked: dict[int, int]) -> None:
         database.remove(tx.db, Damage, Damage.segment == healed)
     rows = [{"segment": segment_id, "positions": f"{mask:x}"} for segment_id, mask in checked.items() if mask]
     database.upsert(tx.db, Damage, rows)
+
+
+@contextmanager
+def noting_unsoundness(ledger: Ledger) -> Iterator[None]:
+    """Work that the database's damage stops has found no event corrupt, and must fail every verdict all the same."""
+    try:
+        yield
+    except database.Unsound:
+        with suppress(SourcekeepError), ledger.write() as tx:
+            record_damage(tx, {DATABASE_UNSOUND: 1})
+        raise

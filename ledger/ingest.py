@@ -1,6 +1,7 @@
 """Record a stream of events, in durable batches. Running it again adds nothing."""
 
 import gc
+import threading
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -55,13 +56,17 @@ class Ingest:
     ) -> None:
         """Record one file or request. Repeats within it are kept.
 
-        With `ahead`, a thread reads the next batch while a commit waits for the disk. It cannot be interrupted, so
-        that is not for a pipe.
+        With `ahead`, a thread reads the next batch while a commit waits for the disk. A read cannot be interrupted,
+        so that is not for a pipe.
         """
         chats, unmatched = generated_names.Chats(self._caller.tenant, self._previewed), UnmatchedOfFile()
-        with Prefetch(self._batches(source)) as batches:
-            while self._add_next(batches, chats, unmatched, ahead):
-                progress()
+        ended = threading.Event()
+        with Prefetch(self._batches(source, ended)) as batches:
+            try:
+                while self._add_next(batches, chats, unmatched, ahead):
+                    progress()
+            finally:
+                ended.set()
 
     def _add_next(
         self, batches: Prefetch[list[Record]], chats: generated_names.Chats, file: UnmatchedOfFile, ahead: bool
@@ -85,12 +90,14 @@ class Ingest:
         """Take in live records that are authorized, and within the limits. The report holds if the commit does."""
         self.report.events += self._admit(recording, records, recording.histories(records, received), {}, ())
 
-    def _batches(self, source: Iterable[Record | Skip]) -> Iterator[list[Record]]:
+    def _batches(self, source: Iterable[Record | Skip], ended: threading.Event) -> Iterator[list[Record]]:
         limit = self._ledger.config.max_event_bytes
         records: list[Record] = []
         size = 0
         for record in source:
             if isinstance(record, Skip):
+                if ended.is_set():  # skips fill no batch, so reading ahead could go on to the end of the file
+                    return
                 self._skip(record)
             elif (length := len(record.original)) > limit:
                 self._skip(Skip(record.where, f"the event is over {limit:,} bytes (limits.max_event_bytes)"))

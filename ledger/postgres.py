@@ -16,6 +16,7 @@ _KEY = "hashtextextended(current_schema() || %s, 0)"
 _SESSION = """SET synchronous_commit = on; SET statement_timeout = 0; SET idle_session_timeout = 0;
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4"""
 _LOCK_NOT_AVAILABLE = "55P03"
+_DAMAGE = ("XX001", "XX002", "58P01", "42P01", "42703")  # corrupt data or index; a missing file, table or column
 
 
 def open_engine(url: str) -> Engine:
@@ -74,6 +75,11 @@ def copy_in(db: Connection, table: Table, rows: Iterable[Sequence[Any]]) -> None
                 copy.write_row(row)
     except psycopg.Error as error:
         raise explain(error) from error
+
+
+def means_damage(error: BaseException) -> bool:
+    """Whether an error comes from what is stored, rather than from the server's state or the way to it."""
+    return getattr(error, "sqlstate", None) in _DAMAGE
 
 
 def explain(error: BaseException) -> SourcekeepError:

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from itertools import count
 from operator import attrgetter
-from sys import intern
 from typing import Any
 
 from sqlalchemy import Executable, bindparam, select, text
@@ -183,14 +182,21 @@ def pages(tx: Transaction) -> Iterator[dict[int, Segment]]:
         page = _read(tx, _SELECT.where(col(SegmentRow.id) > page[-1].id).limit(_PAGE))
 
 
+class _SharedNames(dict[str, str]):
+    """Most segments have the same few, so one copy of each will do."""
+
+    def __missing__(self, name: str) -> str:
+        return self.setdefault(name, name)
+
+
 def _read(tx: Transaction, query: Executable, **values: Any) -> list[Segment]:
     found = [Segment(*row) for rows in tx.db.execute(query, values).partitions(_PAGE) for row in rows]
+    one = _SharedNames().__getitem__
     try:
-        for each in found:
-            # Masks are stored as hexadecimal text, and most segments have the same few names.
+        for each in found:  # masks are stored as hexadecimal text
             texts: tuple[Any, ...] = each.erased, each.restricted, each.replaced
             each.erased, each.restricted, each.replaced = int(texts[0], 16), int(texts[1], 16), int(texts[2], 16)
-            each.tenant, each.retention, each.terms = intern(each.tenant), intern(each.retention), intern(each.terms)
+            each.tenant, each.retention, each.terms = one(each.tenant), one(each.retention), one(each.terms)
     except (TypeError, ValueError):
         raise Damaged("A segment") from None
     return found

@@ -1,9 +1,11 @@
 """Check every sealed value, commitment and checkpoint of a ledger."""
 
-from contextlib import ExitStack, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import orjson
+from sqlmodel import SQLModel
 
 from sourcekeep.errors import IntegrityFailure, KeyMissing, OutOfStep, SourcekeepError
 from sourcekeep.ledger import database, events, log_checks, receipts, row_checks, shredding
@@ -23,7 +25,8 @@ def verify(
         ledger.authorize(caller, "verify")
         Keyring.load(ledger.keystore)
         attempts = (_attempt(ledger, caller, checkpoint, Findings(only_tenant), alone=alone) for alone in (False, True))
-        return next(filter(None, attempts))
+        with events.noting_unsoundness(ledger):
+            return next(filter(None, attempts))
     except (IntegrityFailure, KeyMissing) as error:
         return failure(error)
 
@@ -50,10 +53,13 @@ def _within(text: str, *keys: str) -> Any:
 
 
 def failure(error: SourcekeepError) -> Verification:
-    findings = Findings()
+    _note(error, findings := Findings())
+    return findings.report()
+
+
+def _note(error: SourcekeepError, findings: Findings) -> None:
     mend = error.next_step if error.next_step not in (None, "sourcekeep verify") else None
     findings.add(error.code, error.message, mend or RESTORE_LEDGER)
-    return findings.report()
 
 
 def _attempt(
@@ -67,19 +73,14 @@ def _attempt(
                 ledger.update_journals()
                 journaled = [(m, row_checks.journaled_digests(j, m)) for j in ledger.journals for m in JOURNALED]
             deleted_through = tx.state.shred_through
-            try:
-                for model, rows in journaled:
-                    row_checks.check_governance(tx, model, rows, findings)
-                damage = _check(tx, checkpoint, findings)
-            except (TypeError, ValueError, AttributeError, KeyError):  # SQLite lets a column hold any value
-                findings.add("malformed", "A row holds a value of the wrong kind.", RESTORE_LEDGER)
-                damage = {}
+            damage = _check(tx, journaled, checkpoint, findings)
         report = findings.report()
         with ledger.write() as tx:
             if tx.state.shred_through != deleted_through:
                 return None
             altered = any(finding.code.startswith(("segments_", "malformed")) for finding in report.findings)
-            events.record_damage(tx, damage | {events.SEGMENTS_ALTERED: int(altered)})
+            whole = {events.SEGMENTS_ALTERED: int(altered), events.DATABASE_UNSOUND: int(damage is None)}
+            events.record_damage(tx, (damage or {}) | whole)
             tx.state.verified = tx.now
             if not any(finding.code.startswith(("log_", "act_")) for finding in report.findings):
                 tx.record(caller, "verify", ok=report.ok, findings=[finding.code for finding in report.findings])
@@ -95,17 +96,42 @@ def _finish_deletions(ledger: Ledger) -> None:
         return  # the checks will say what stands in its way
 
 
-def _check(tx: Transaction, checkpoint: str | None, findings: Findings) -> dict[int, int]:
+def _check(
+    tx: Transaction,
+    journaled: list[tuple[type[SQLModel], dict[str, bytes]]],
+    checkpoint: str | None,
+    findings: Findings,
+) -> dict[int, int] | None:
+    """Gives the damage to events, or None if they could not all be checked."""
+    damage = None
+    for model, rows in journaled:
+        with _noting_failure(findings):
+            row_checks.check_governance(tx, model, rows, findings)
     if not database.is_sound(tx.db):
         findings.add("database", "SQLite finds the database's structure damaged.", RESTORE_LEDGER)
-    log_checks.check_tree(tx, findings)
-    log_checks.check_acts(tx, findings)
-    damage = log_checks.check_events(tx, findings)
-    row_checks.check_destroyed(tx, findings)
-    row_checks.check_stores(tx, findings)
+    for check in (log_checks.check_tree, log_checks.check_acts):
+        with _noting_failure(findings):
+            check(tx, findings)
+    with _noting_failure(findings):
+        damage = log_checks.check_events(tx, findings)
+    for check in (row_checks.check_destroyed, row_checks.check_stores):
+        with _noting_failure(findings):
+            check(tx, findings)
     if checkpoint is not None:
-        _check_checkpoint(tx, checkpoint, findings)
+        with _noting_failure(findings):
+            _check_checkpoint(tx, checkpoint, findings)
     return damage
+
+
+@contextmanager
+def _noting_failure(findings: Findings) -> Iterator[None]:
+    """A check that cannot finish must not cost what the others find, on which verdicts rest."""
+    try:
+        yield
+    except (TypeError, ValueError, AttributeError, KeyError):  # SQLite lets a column hold any value
+        findings.add("malformed", "A row holds a value of the wrong kind.", RESTORE_LEDGER)
+    except IntegrityFailure as error:
+        _note(error, findings)
 
 
 def _check_checkpoint(tx: Transaction, note: str, findings: Findings) -> None:

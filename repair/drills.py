@@ -75,7 +75,7 @@ def drill(
     runtime.ledger.authorize(caller, "drill")
     with runtime.ledger.read() as tx:
         store = stores.find(runtime, tx, caller.tenant, name)
-    with alone(store, "drill"):
+    with alone(store, "drill"), events.noting_unsoundness(runtime.ledger):
         adoptions.refresh(store)
         report = _Drill(store, caller, watch or Watch()).run(sample)
     report = afterwards(report)

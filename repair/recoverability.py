@@ -175,15 +175,28 @@ def adopted_live(adopted: Adopted) -> Live:
 def evidence_facts(tx: Transaction, store: Store, generation: Generation | None, found: Evidence, now: float) -> Facts:
     missing = evidence.less(found.losses, store.row.baseline, generation.losses if generation else {})
     written_off = evidence.totals(evidence.less(found.losses, missing))
-    fault = None
-    if events.SEGMENTS_ALTERED in events.known_damage(tx):
-        mend = tx.ledger.config.restore_in_place
-        fault = Reason("corrupt", "The ledger's record of its segments was changed outside Sourcekeep.", mend)
     notes = _notes(tx, found, missing)
     unsourced = sum(each.startswith(adoptions.ITEM) for each in missing)
     return Facts(
-        now, found.retained, store.limits, evidence.totals(missing), written_off, notes, unsourced, fault=fault
+        now,
+        found.retained,
+        store.limits,
+        evidence.totals(missing),
+        written_off,
+        notes,
+        unsourced,
+        fault=_ledger_fault(tx),
     )
+
+
+def _ledger_fault(tx: Transaction) -> Reason | None:
+    damage = events.known_damage(tx)
+    if events.SEGMENTS_ALTERED in damage:
+        mend = tx.ledger.config.restore_in_place
+        return Reason("corrupt", "The ledger's record of its segments was changed outside Sourcekeep.", mend)
+    if events.DATABASE_UNSOUND in damage:
+        return Reason("corrupt", "The ledger's database was found damaged, and could not be read.", "sourcekeep verify")
+    return None
 
 
 def accepted_losses(store: Store, generation: Generation | None, found: Evidence) -> list[AcceptedLoss]:

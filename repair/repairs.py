@@ -109,13 +109,14 @@ def repair(
     job = _Repair(store, caller, request, watch or Watch())
     if request.dry_run:
         return job.preview()
-    with alone(store, "repair"):
+    with alone(store, "repair"), events.noting_unsoundness(runtime.ledger):
         return job.run()
 
 
 def build_side(store: Store, caller: Caller, side: Side, watch: Watch) -> RepairReport:
     """The caller has asked the policy. If the side is to be activated, it also holds the store's repair lock."""
-    return _Repair(store, caller, RepairRequest(), watch, side).run()
+    with events.noting_unsoundness(store.runtime.ledger):
+        return _Repair(store, caller, RepairRequest(), watch, side).run()
 
 
 class _Repair:

@@ -5,7 +5,7 @@ import random
 import subprocess
 import sys
 import tracemalloc
-from itertools import count
+from itertools import chain, count, repeat
 from operator import itemgetter
 from unittest.mock import patch
 
@@ -18,6 +18,7 @@ from sourcekeep.api.cli.invocation import app
 from sourcekeep.ledger import admission, ingest, segments
 from sourcekeep.ledger.compact_table import CompactTable
 from sourcekeep.ledger.core import Caller
+from sourcekeep.ledger.events import Skip
 from sourcekeep.ledger.importers import fields, native
 from sourcekeep.ledger.importers.json_values import parse_value
 from sourcekeep.ledger.importers.options import Options
@@ -61,7 +62,7 @@ def test_the_short_cut_for_times_agrees_with_the_long_way(text):
 
 
 _FIELD_VALUES = st.sampled_from(["a", " b ", "", " ", "x" * 1025, "User", "bot", 7, 2.0, 1.8e9, None, True, ["a"], {}])
-_TIMES = st.sampled_from(["2026-01-05T10:00:00Z", "1/2/2026", "13/2/2026"]) | _FIELD_VALUES
+_TIMES = st.sampled_from(["2026-01-05T10:00:00Z", "1/2/2026", "13/2/2026", "2/13/2026"]) | _FIELD_VALUES
 
 
 @settings(max_examples=300)
@@ -148,6 +149,19 @@ def test_reading_ahead_keeps_the_batches_before_a_failure(keep, service, monkeyp
         (first := job(service)).add(failing(), ahead=True)
     assert first.report.events == 4
     assert keep.texts() == [f"Line {number}." for number in range(4)]
+
+
+def test_an_interruption_does_not_wait_for_the_rest_of_a_file_to_be_skipped(service, monkeypatch):
+    monkeypatch.setattr(ingest, "_BATCH_EVENTS", 2)
+    skips = repeat(Skip("line", "it is unreadable"), 20_000_000)
+
+    def interrupt():
+        raise KeyboardInterrupt
+
+    said = records(event("ann", "h", str(number), "Hi.") for number in range(3))
+    with pytest.raises(KeyboardInterrupt):
+        job(service).add(chain(said, skips), interrupt, ahead=True)
+    assert next(skips, None)
 
 
 @pytest.mark.parametrize("scans", [0, 1, 1000])

@@ -4,7 +4,7 @@ import pytest
 
 from sourcekeep.ledger import segments
 from sourcekeep.repair import generations
-from support.keep import event
+from support.keep import codes, event
 
 TAMPERING = {
     "cut value": (
@@ -174,3 +174,56 @@ def test_verify_finds_the_same_however_the_segments_are_paged(built, monkeypatch
     paged = built("verify", exit=7)
     assert [(each["code"], each["count"]) for each in paged["findings"]] == [("corrupt", 2), ("items_missing", 1)]
     assert (paged["findings"], paged["checked"]["items"]) == (whole["findings"], whole["checked"]["items"])
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize(
+    "damage",
+    [
+        ["UPDATE segments SET tenant = CAST(tenant AS BLOB) WHERE id = (SELECT max(id) FROM segments)"],
+        ["UPDATE segments SET retention = CAST(retention AS BLOB) WHERE id = (SELECT max(id) FROM segments)"],
+        ["UPDATE segments SET tenant = 'x', erased = 'zz' WHERE id = (SELECT max(id) FROM segments)"],
+        ["DELETE FROM events WHERE seq = 0", "INSERT INTO generations SELECT * FROM other"],
+    ],
+)
+def test_what_verify_found_fails_the_verdict_though_a_later_check_could_not_finish(built, damage):
+    built.sql("CREATE TABLE other AS SELECT * FROM generations")
+    built.sql("UPDATE other SET id = 999, store = 'gone', recipe = 'not JSON'")
+    for statement in damage:
+        built.sql(statement)
+    built("verify", exit=7)
+    assert "corrupt" in codes(built("recoverable", "notes", exit=4))
+
+
+def _zero_the_page_of_events(keep):
+    keep.sql("PRAGMA wal_checkpoint(TRUNCATE)")
+    [(page,)], [(size,)] = (
+        keep.sql("SELECT rootpage FROM sqlite_master WHERE name = 'events'"),
+        keep.sql("PRAGMA page_size"),
+    )
+    with keep.database.open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(bytes(size))
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("finder", ["verify", "drill notes", "repair notes --full"])
+def test_a_damaged_page_fails_the_verdict_until_a_backup_is_restored(built, tmp_path, finder):
+    built("backup", tmp_path / "backup")
+    _zero_the_page_of_events(built)
+    built(*finder.split(), exit=7)
+    assert built.verdict() == ("unavailable", "corrupt")
+    built("verify", exit=7)
+    assert built.verdict() == ("unavailable", "corrupt")
+    built("restore", tmp_path / "backup", "--yes")
+    assert built.verdict() == ("recoverable",)
+
+
+@pytest.mark.parametrize("finder", ["verify", "drill notes"])
+def test_a_missing_table_fails_the_verdict_until_verify_has_read_it(built, finder):
+    built.sql("ALTER TABLE events RENAME TO elsewhere")
+    built(*finder.split(), exit=7)
+    built.sql("ALTER TABLE elsewhere RENAME TO events")
+    assert built.verdict() == ("unavailable", "corrupt")
+    built("verify")
+    assert built.verdict() == ("recoverable",)

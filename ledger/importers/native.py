@@ -37,7 +37,7 @@ def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skip]:
     unnamed = Unnamed()
     subject, field, order = options.subject, options.subject_field, options.date_order
     for value in values:
-        if not field and (record := _usual(value)):
+        if not field and (record := _usual(value, order)):
             yield record
             continue
         for number, event in enumerate(_events(value.data), 1):
@@ -57,7 +57,7 @@ def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skip]:
             yield record if record.history else unnamed.place(record)
 
 
-def _usual(value: Value) -> Record | None:
+def _usual(value: Value, order: DateOrder | None) -> Record | None:
     """What to_record gives for the commonest kind of line, in half the time. None for any other."""
     data, raw = value.data, value.raw
     if raw is None or type(data) is not dict or not _USUAL_FIELDS.issuperset(data):
@@ -67,7 +67,7 @@ def _usual(value: Value) -> Record | None:
         if len(subject) + len(history) > MAX_NAME_LENGTH or type(text) is not str:
             return None
         subject, history, event_id = subject.strip(), history.strip(), name_of(data.get("id"), "id")
-        role, time = ROLES[data.get("role", "user")], time_of(data.get("time"))
+        role, time = ROLES[data.get("role", "user")], time_of(data.get("time"), order)
     except (KeyError, TypeError, AttributeError, ValueError):
         return None
     if subject and history:

@@ -7,10 +7,10 @@ so that no merge can bring it back.
 
 import json
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from sourcekeep.errors import KeyMissing, StorageFailure
 from sourcekeep.ledger import files
@@ -26,6 +26,8 @@ _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS marks (name TEXT PRIMARY KEY, value INTEGER NOT NULL)",
 )
 _ONE_KEY = "segment = ? AND kind = ? AND revision = ?"
+_AMONG = "segment IN (SELECT value FROM json_each(?))"
+_OF_A_KIND = f"SELECT segment, root, wrapped FROM keys WHERE {_AMONG} AND kind = ? AND revision = ?"
 
 
 class KeyFile:
@@ -58,16 +60,22 @@ class KeyFile:
             db.executemany("INSERT INTO keys VALUES (?, ?, ?, ?, ?)", rows)
 
     def get(self, key_ids: Iterable[KeyId]) -> dict[KeyId, bytes]:
-        wanted: dict[tuple[Any, ...], KeyId] = {key_id: key_id for key_id in key_ids}
+        alike: dict[tuple[str, int], dict[int, KeyId]] = defaultdict(dict)
+        for key_id in key_ids:
+            alike[key_id[1:]][key_id.segment] = key_id
         with self._open(write=False) as db:
-            rows = _rows(db, {key_id.segment for key_id in wanted.values()})
+            rows = [
+                WrappedKey(wanted[segment], root, wrapped)
+                for (kind, revision), wanted in alike.items()
+                for segment, root, wrapped in db.execute(_OF_A_KIND, (json.dumps(list(wanted)), kind, revision))
+            ]
             roots = self._roots()  # inside the transaction, so that a rotation cannot come between
-        found = (WrappedKey(key_id, row[3], row[4]) for row in rows if (key_id := wanted.get(row[:3])))
-        return {row.id: key for row in found if (key := unwrap(row, roots)) is not None}
+        return {row.id: key for row in rows if (key := unwrap(row, roots)) is not None}
 
     def ids(self, segments: Iterable[int]) -> dict[KeyId, bool]:
+        query = f"SELECT segment, kind, revision, root FROM keys WHERE {_AMONG}"
         with self._open(write=False) as db:
-            return {KeyId(*row[:3]): row[3] != _DESTROYED for row in _rows(db, set(segments))}
+            return {KeyId(*row[:3]): row[3] != _DESTROYED for row in db.execute(query, (json.dumps(list(segments)),))}
 
     def destroy(self, key_ids: Iterable[KeyId]) -> None:
         with self._open(write=True) as db:
@@ -177,11 +185,6 @@ class KeyFile:
         for leftover in self.folder.glob(".root.key.*"):  # of a write that was killed; it holds root keys
             leftover.unlink()
         files.write_private(self._root_file, "".join(f"{key.hex()}\n" for key in dict.fromkeys(keys)).encode())
-
-
-def _rows(db: sqlite3.Connection, segments: set[int]) -> list[Any]:
-    query = "SELECT * FROM keys WHERE segment IN (SELECT value FROM json_each(?))"
-    return db.execute(query, (json.dumps(list(segments)),)).fetchall()
 
 
 def _roots_in_use(db: sqlite3.Connection) -> set[bytes]:

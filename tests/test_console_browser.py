@@ -99,7 +99,17 @@ def test_a_job_shows_its_progress_and_can_be_cancelled(real, server):
         tab_to(page, "Drill")
         tab_to(page, "Cancel")
         expect(page.locator(".rows li").first).to_contain_text("Drill cancelled")
-        turns.release(10)
+
+        def slowly(route):
+            """The job ends while a link still waits for its page, which a reload would abort."""
+            turns.release(20)
+            page.wait_for_timeout(3000)
+            route.continue_()
+
+        page.route("**/subjects", slowly)
+        tab_to(page, "Drill")
+        tab_to(page, "Subjects")
+        expect(page.locator("h1")).to_have_text("Subjects")
 
 
 def test_stored_markup_stays_text_and_a_subject_is_erased_by_keyboard(real):

@@ -1,13 +1,18 @@
 // Every page works without this. It follows a running job, and fills in the token of the demo's link.
 "use strict";
 
+// A reload would abort the link or form that the visitor is waiting on.
+let leaving = false;
+addEventListener("beforeunload", () => (leaving = true));
+addEventListener("pageshow", () => (leaving = false));
+
 async function follow(bar) {
   try {
     const reply = await fetch(bar.dataset.follow, { redirect: "manual" });
-    if (reply.type === "opaqueredirect") return location.reload(); // signed out
+    if (reply.type === "opaqueredirect" && !leaving) return location.reload(); // signed out
     if (reply.ok) {
       const job = await reply.json();
-      if (!job.open) return location.reload();
+      if (!job.open && !leaving) return location.reload();
       const badge = bar.closest("li").querySelector(".badge");
       badge.textContent = job.state;
       if (job.total) {

@@ -13,6 +13,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing, contextmanager
 from itertools import count
+from tempfile import TemporaryFile
 from urllib.parse import urlsplit
 
 import httpx2 as httpx
@@ -98,7 +99,10 @@ async def _socket(url: str, token: str) -> AsyncIterator[Send]:
 @contextmanager
 def _serving(place: dict[str, str]) -> Iterator[str]:
     command = [SOURCEKEEP, "serve", "--host", "127.0.0.1", "--port", "0"]
-    with subprocess.Popen(command, env=environment(place), stdout=subprocess.PIPE, text=True) as server:
+    with (
+        TemporaryFile() as log,  # a line for each request
+        subprocess.Popen(command, env=environment(place), stdout=subprocess.PIPE, stderr=log, text=True) as server,
+    ):
         try:
             yield server.stdout.readline().split()[-1]
         finally:

@@ -47,6 +47,21 @@ def create_app(service: Service, jobs: Jobs) -> FastAPI:
     problems.install(app)
     describe_token(app)
     app.add_middleware(RequestIds)
+
+    @app.get("/healthz", tags=["health"])
+    async def alive() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/readyz", tags=["health"], responses={503: problems.RESPONSES["503"]})
+    def ready(exclude: Literal["temporal"] | None = None) -> Response:
+        """Whether the database, keys, journal, policy engine and Temporal answer. Only jobs need Temporal."""
+        checks = readiness.check(service.ledger, jobs, [exclude] if exclude else [])
+        for code in checks.values():
+            if code != "ok":
+                return problems.problem(503, code, "Not ready; 'sourcekeep doctor' says why.", checks=checks)
+        return JSONResponse({"status": "ready", "checks": checks})
+
+    # Routes are tried in order, and passing them all takes longer than a probe does.
     for routes in (
         histories.routes,
         stores.routes,
@@ -62,20 +77,6 @@ def create_app(service: Service, jobs: Jobs) -> FastAPI:
         *site.ROUTERS,
     ):
         app.include_router(routes)
-
-    @app.get("/healthz", tags=["health"])
-    async def alive() -> dict[str, str]:
-        return {"status": "ok"}
-
-    @app.get("/readyz", tags=["health"], responses={503: problems.RESPONSES["503"]})
-    def ready(exclude: Literal["temporal"] | None = None) -> Response:
-        """Whether the database, keys, journal, policy engine and Temporal answer. Only jobs need Temporal."""
-        checks = readiness.check(service.ledger, jobs, [exclude] if exclude else [])
-        for code in checks.values():
-            if code != "ok":
-                return problems.problem(503, code, "Not ready; 'sourcekeep doctor' says why.", checks=checks)
-        return JSONResponse({"status": "ready", "checks": checks})
-
     return app
 
 

@@ -1,5 +1,8 @@
 """Appends of one event each from 32 clients, against /healthz on the same server.
 
+Both routes are among the first that the router tries. An empty route at the end of its list takes twice as long, and
+would flatter the ratio.
+
 The clients share the machine with the server, so what they cost counts on both sides. Hence two kinds: an ordinary
 HTTP library, and bare sockets, which leave the server nearly alone and so give the hardest ratio.
 """

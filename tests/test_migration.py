@@ -197,9 +197,9 @@ def test_a_change_of_class_during_the_reading_ends_the_run(keep, models, client)
 
     def move_then_read(material):
         if once.acquire(blocking=False):
+            models[1].seen.clear()  # first, since the run may end before the move is answered
             moved = {"subject": "s19", "retention": "private", "confirm": True}
             http.patch("/v1/histories", json=moved).raise_for_status()
-            models[1].seen.clear()
         return read(material)
 
     models[0].read = move_then_read

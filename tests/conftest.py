@@ -142,10 +142,10 @@ def real(tmp_path):
         "SOURCEKEEP_PASSPHRASE": "only for tests",
     }
 
-    def start(*arguments):
+    def start(*arguments, **variables):
         return subprocess.Popen(
             [SOURCEKEEP, *map(str, arguments)],
-            env=environment,
+            env=environment | {name: str(value) for name, value in variables.items()},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,

@@ -1,11 +1,14 @@
 """Small real models, downloaded on first use."""
 
+import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from huggingface_hub.constants import HF_HUB_CACHE
 
 from sourcekeep.repair.context import estimate_tokens
 from sourcekeep.repair.models import catalogue
@@ -100,3 +103,21 @@ def test_a_live_transformers_server(keep, tmp_path):
             process.kill()
     assert reply["coverage"]["by_model"] == 1
     assert reply["spent"]["tokens"] < 1000  # its own count, not the reservation
+
+
+def test_half_a_download_is_finished_before_use_and_refused_with_no_network(real, tmp_path):
+    spec = BUILT_IN["smollm2-135m"]
+    catalogue.writer(spec)
+    name = "models--" + spec.model.replace("/", "--")
+    shutil.copytree(Path(HF_HUB_CACHE, name), tmp_path / "hub" / name, symlinks=True, copy_function=os.symlink)
+    missing = tmp_path / "hub" / name / "snapshots" / spec.revision / "tokenizer.json"
+    for each in (missing, missing.with_name("vocab.json"), missing.with_name("merges.txt")):
+        each.unlink()
+    real.ingest([PEOPLE[0]])
+    real("store", "add", "notes", "--kind", "notes", "--writer", spec.name)
+
+    offline = real.start("repair", "notes", HF_HUB_CACHE=tmp_path / "hub", HF_HUB_OFFLINE=1)
+    assert "could not be loaded" in offline.communicate()[0]
+    online = real.start("repair", "notes", HF_HUB_CACHE=tmp_path / "hub")
+    assert "is active" in online.communicate()[0]
+    assert missing.exists()

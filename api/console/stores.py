@@ -31,6 +31,8 @@ def _worst_first(store: StoreCondition) -> tuple[object, ...]:
 
 @routes.get("/stores/{name}")
 def store_page(visit: Visitor, name: StoreName) -> Response:
+    # The jobs are read first. Otherwise one could end in between, and be shown beside the verdict from before it.
+    jobs = visit.jobs.recent(visit.caller, name)[:5] if visit.may("jobs") else []
     verdict = recoverability.recoverable(visit.runtime, visit.caller, name)
     ahead = outlook.outlook(visit.runtime, visit.caller, name)
     return visit.page(
@@ -40,7 +42,7 @@ def store_page(visit: Visitor, name: StoreName) -> Response:
         evidence=charts.evidence(ahead),
         drills=ahead.drills,
         measures=charts.drills(ahead.drills),
-        jobs=visit.jobs.recent(visit.caller, name)[:5] if visit.may("jobs") else [],
+        jobs=jobs,
         unfinished=job_rows.OPEN,
     )
 

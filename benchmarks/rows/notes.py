@@ -22,7 +22,8 @@ def measure(bench: Bench) -> Iterator[Figure]:
         raise NotMeasured("it needs: pip install '.[transformers]'")
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    tokenizer, model = hub.pretrained(AutoTokenizer, _WRITER), hub.torch_model(AutoModelForCausalLM, _WRITER)
+    folder = hub.whole_model(_WRITER)
+    tokenizer, model = AutoTokenizer.from_pretrained(folder), hub.torch_model(AutoModelForCausalLM, folder)
     writer, events = catalogue.writer(_WRITER), workload.turns(bench.size(32, least=2), a_history=4, most_sentences=1)
     requests: list[Request] = []
 

@@ -81,7 +81,7 @@ class TorchEmbedder(_LocalEmbedder):
         from transformers import AutoModel
 
         super().__init__(spec)
-        self._model, self._lock = hub.torch_model(AutoModel, spec), threading.Lock()
+        self._model, self._lock = hub.torch_model(AutoModel, hub.whole_model(spec)), threading.Lock()
 
     def _states(self, ids: Any, mask: Any) -> Any:
         import torch
@@ -96,8 +96,9 @@ class TorchReranker:
         from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
         self.spec, self._lock = spec, threading.Lock()
-        self._tokenizer = hub.pretrained(AutoTokenizer, spec)
-        self._model = hub.torch_model(AutoModelForSequenceClassification, spec)
+        folder = hub.whole_model(spec)
+        self._tokenizer = AutoTokenizer.from_pretrained(folder)
+        self._model = hub.torch_model(AutoModelForSequenceClassification, folder)
 
     def scores(self, query: str, texts: Sequence[str]) -> list[float]:
         import torch

@@ -5,6 +5,10 @@ from typing import Any
 
 from sourcekeep.repair.models.specs import ModelSpec
 
+_SETTINGS = ["*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken"]
+_WEIGHTS, _OLDER_WEIGHTS = "*model*.safetensors", "pytorch_model*.bin"
+_OTHER_BUILDS = ["onnx/*", "openvino/*", "original/*", "runs/*"]
+
 
 def model_file(spec: ModelSpec, name: str) -> Path:
     if Path(spec.model).is_dir():
@@ -14,21 +18,37 @@ def model_file(spec: ModelSpec, name: str) -> Path:
     return Path(hf_hub_download(spec.model, name, revision=spec.revision))
 
 
-def pretrained(loader: Any, spec: ModelSpec, **options: Any) -> Any:
-    """A transformers tokenizer or model. A pinned revision that is cached needs no network."""
-    if spec.revision:
-        try:
-            return loader.from_pretrained(spec.model, revision=spec.revision, local_files_only=True, **options)
-        except (OSError, ValueError):
-            pass
-    return loader.from_pretrained(spec.model, revision=spec.revision, **options)
+def whole_model(spec: ModelSpec) -> Path:
+    """Return a folder that holds all of a transformers model, downloading whatever the cache lacks.
+
+    transformers takes a file that is absent for one that the model does not have, so half a download can load and
+    then write nonsense. The hub's client checks the cache against the model's list of files, also with no network.
+    """
+    if Path(spec.model).is_dir():
+        return Path(spec.model)
+    folder = _download(spec, _WEIGHTS)
+    if any(folder.glob(_WEIGHTS)):
+        return folder
+    return _download(spec, _OLDER_WEIGHTS)
 
 
-def torch_model(loader: Any, spec: ModelSpec) -> Any:
+def torch_model(loader: Any, folder: Path) -> Any:
     import torch
     import transformers
 
     transformers.logging.disable_progress_bar()
     if torch.cuda.is_available():
-        return pretrained(loader, spec, dtype="auto").to("cuda").eval()
-    return pretrained(loader, spec, dtype=torch.float32).eval()  # bfloat16 reads prompts five times slower on a CPU
+        return loader.from_pretrained(folder, dtype="auto").to("cuda").eval()
+    # bfloat16 reads prompts five times slower on a CPU.
+    return loader.from_pretrained(folder, dtype=torch.float32).eval()
+
+
+def _download(spec: ModelSpec, weights: str) -> Path:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    with disable_progress_bars():
+        folder = snapshot_download(
+            spec.model, revision=spec.revision, allow_patterns=[*_SETTINGS, weights], ignore_patterns=_OTHER_BUILDS
+        )
+    return Path(folder)

@@ -26,10 +26,11 @@ _PREFIXES_KEPT = 4
 class TorchWriter:
     def __init__(self, spec: ModelSpec):
         self.spec = spec
-        self._tokenizer, self._tokenizing = hub.pretrained(AutoTokenizer, spec), threading.Lock()
+        folder = hub.whole_model(spec)
+        self._tokenizer, self._tokenizing = AutoTokenizer.from_pretrained(folder), threading.Lock()
         if not self._tokenizer.chat_template:
             raise ValueError("it has no chat template; use an instruction-tuned model")
-        self._model = hub.torch_model(AutoModelForCausalLM, spec)
+        self._model = hub.torch_model(AutoModelForCausalLM, folder)
         if self._model.device.type == "cpu":
             _store_by_column(self._model)
         limits = [spec.context_tokens, getattr(self._model.config, "max_position_embeddings", None)]

@@ -3,6 +3,7 @@
 from vllm import LLM, SamplingParams
 from vllm.sampling_params import StructuredOutputsParams
 
+from sourcekeep.repair.models import hub
 from sourcekeep.repair.models.batching import Batcher, Call
 from sourcekeep.repair.models.protocols import Reply, Request, SecondsLeft, Usage
 from sourcekeep.repair.models.specs import ModelSpec
@@ -11,8 +12,9 @@ from sourcekeep.repair.models.specs import ModelSpec
 class VllmWriter:
     def __init__(self, spec: ModelSpec):
         self.spec = spec
+        folder = hub.whole_model(spec)
         limit = {"max_model_len": spec.context_tokens} if spec.context_tokens else {}
-        self._llm = LLM(spec.model, revision=spec.revision, enable_prefix_caching=True, **limit, **spec.engine_options)
+        self._llm = LLM(str(folder), enable_prefix_caching=True, **limit, **spec.engine_options)
         self._tokenizer = self._llm.get_tokenizer()
         self.context_tokens: int = self._llm.model_config.max_model_len
         self._batcher = Batcher(spec, self._generate)

@@ -114,7 +114,8 @@ def _authorize_token(ledger: Ledger, caller: Caller) -> None:
 class _Intake:
     def __init__(self, service: Service, caller: Caller, report: BatchReport, sent: float | None):
         self._service, self._ledger, self._caller, self.report = service, service.ledger, caller, report
-        self._now = self._ledger.config.clock.now()
+        with self._ledger.unchecked() as tx:
+            self._now = tx.clock.own
         # A client's clock that runs fast must not carry an event past an erasure.
         self._ahead = max(0.0, (sent or 0) - self._now)
         self.denial: Denied | None = None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sourcekeep.api.wiring import Service
 from sourcekeep.errors import IntegrityFailure, KeyMissing
-from sourcekeep.ledger import catalogue, database, erasure_requests, expiry, purging
+from sourcekeep.ledger import erasure_requests, expiry, guarded, purging
 from sourcekeep.ledger.core import Caller
 from sourcekeep.ledger.tables import SinkRow, StoreRow
 from sourcekeep.ledger.times import parse_time
@@ -33,12 +33,13 @@ class Conditions:
     unpurged_sinks: list[str]  # they did not answer, and may hold what was deleted
     open_requests: list[str]  # the ids of erasure requests, oldest first
     oldest_request_seconds: float
+    clock_jump_seconds: float  # how far a doubted system clock is ahead of the ledger's time, or else 0
 
 
 def observe(service: Service, caller: Caller, *, reread: bool = False) -> Conditions:
     """Without `reread`, adopted stores are taken as they were last read."""
     with service.ledger.unchecked() as tx:
-        rows, now = database.rows(tx.db, StoreRow, StoreRow.tenant == caller.tenant, order=StoreRow.name), tx.now
+        rows, now = guarded.rows(tx, StoreRow, StoreRow.tenant == caller.tenant, order=StoreRow.name), tx.now
         unpurged = [row.name for row in purging.listed(tx, SinkRow.tenant == caller.tenant) if row.fault]
         requests = erasure_requests.still_open(tx, caller.tenant)
     return Conditions(
@@ -47,6 +48,7 @@ def observe(service: Service, caller: Caller, *, reread: bool = False) -> Condit
         unpurged,
         [request.id for request in requests],
         now - requests[0].created if requests else 0.0,
+        tx.clock.jump,
     )
 
 
@@ -61,7 +63,7 @@ def _store(service: Service, caller: Caller, row: StoreRow, now: float, reread: 
         and parse_time(verdict.valid_until) - now <= service.settings.alerts.expiry_warning
     )
     return StoreCondition(
-        row.id, catalogue.public_name(row), row.kind, verdict, bool(drill and not drill.passed), overdue, expiring
+        row.id, row.public_name, row.kind, verdict, bool(drill and not drill.passed), overdue, expiring
     )
 
 

@@ -7,16 +7,20 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Literal
 
+from sqlmodel import col
+
 from sourcekeep.api import conditions, policies
 from sourcekeep.api.temporal import Temporal
 from sourcekeep.api.wiring import Service
 from sourcekeep.errors import MissingExtra, SourcekeepError
-from sourcekeep.ledger import key_backups, retention, segments
+from sourcekeep.ledger import guarded, key_backups, key_copies, missing_keys, retention, segments
 from sourcekeep.ledger.core import Caller
-from sourcekeep.ledger.expiry import ClockDoubted
 from sourcekeep.ledger.key_file import KeyFile
 from sourcekeep.ledger.keyring import Keyring
 from sourcekeep.ledger.sinks import Unanswered
+from sourcekeep.ledger.tables import Run
+from sourcekeep.ledger.timekeeping import STEP, ClockDoubted
+from sourcekeep.ledger.times import iso_second
 from sourcekeep.repair import sink_list, stores
 
 _MODULES = {"transformers": ("torch", "transformers", "llguidance"), "vllm": ("vllm",)}
@@ -42,6 +46,7 @@ def diagnose(service: Service, caller: Caller) -> Diagnosis:
     areas: dict[str, Callable[[Service, Caller], Warnings]] = {
         "keys": _keys,
         "database": _database,
+        "clock": _clock,
         "policy": _policy,
         "models": _models,
         "schedules": _schedules,
@@ -66,22 +71,33 @@ def _keys(service: Service, caller: Caller) -> Warnings:
         yield "Other users can read the keys.", f"chmod -R go-rwx {folder}"
     if folder and place.home.resolve() in place.keys.resolve().parents:
         yield "The keys are inside the ledger's folder, so a copy of it would undo erasures.", "move SOURCEKEEP_KEYS"
-    for path in keystore.set_aside() if isinstance(keystore, KeyFile) else ():
-        yield f"No erasure reaches the damaged copy of the keys in {path}.", "delete it, once `verify` passes"
+    for path in key_copies.set_aside(service.ledger):
+        yield f"No erasure is complete while the damaged copy {path} exists.", "delete it, once `verify` passes"
     if keystore.rotating():
         yield "A rotation of the root key is unfinished.", "sourcekeep keys rotate"
     with service.ledger.unchecked() as tx:
+        missing_keys.require_newest(tx)
+        if key_copies.BACKUP in key_copies.awaited(tx):
+            yield f"A deletion is incomplete. {key_copies.advice(service.ledger, key_copies.BACKUP)}", None
         if count := key_backups.segments_not_backed_up(tx):
             yield f"{count:,} segments are newer than the last key backup.", "sourcekeep keys backup FILE"
 
 
 def _database(service: Service, caller: Caller) -> Warnings:
-    ledger = service.ledger
-    with ledger.read() as tx:
-        if tx.clock_jump > ledger.config.clock_tolerance:
-            doubt = ClockDoubted(tx.clock_jump)
-            yield doubt.message, doubt.next_step
-    ledger.update_journals()
+    with service.ledger.read() as tx:
+        segments.require_whole(tx, caller.tenant)
+    service.ledger.update_journals()
+    yield from ()
+
+
+def _clock(service: Service, caller: Caller) -> Warnings:
+    with service.ledger.unchecked() as tx:
+        last_run = guarded.first(tx, Run, order=col(Run.finished).desc())
+    if tx.clock.doubted:
+        doubt = ClockDoubted(tx.clock.jump)
+        yield doubt.message, doubt.next_step
+    if last_run and last_run.finished > tx.now + STEP:
+        yield f"A {last_run.kind} is dated {iso_second(last_run.finished)}, so it proves nothing.", "drill again"
 
 
 def _policy(service: Service, caller: Caller) -> Warnings:

@@ -5,8 +5,10 @@ from contextlib import suppress
 from sourcekeep.api import governance
 from sourcekeep.api.wiring import Service
 from sourcekeep.errors import Conflict, Denied, PolicyUnavailable
-from sourcekeep.ledger import deletions, erasure_requests
+from sourcekeep.ledger import erasure_requests, outages
 from sourcekeep.ledger.core import Caller
+
+_NOTHING_HELD = "0"  # the confirmation of such a preview, which no erasure of anything matches
 
 
 def carry_out(
@@ -16,24 +18,32 @@ def carry_out(
     subject: str | None = None,
     *,
     defer: bool = False,
+    exact: bool = False,
     dry_run: bool = False,
-    previewed: list[int] | None = None,
+    confirmation: str | None = None,
 ) -> governance.Erasure:
-    """The request is closed last, so that after a crash it is still open, and never falsely done."""
+    """The request is closed last, so that it is never falsely done.
+
+    It stays open after a crash, and while data is held under another spelling of its subject.
+    """
     ledger = service.ledger
     ledger.authorize(caller, "erasure.review", subject)
     with ledger.locks.hold("requests"):  # not the ledger's lock: sinks can be slow
         with ledger.read() as tx:
             request = erasure_requests.find_open(tx, caller.tenant, request_id)
             selector = erasure_requests.selector_of(tx, request, subject)
+            similar = [] if exact or selector else erasure_requests.similar_subjects(tx, request)
         if selector:
-            report = governance.erase(service, caller, selector, defer=defer, dry_run=dry_run, previewed=previewed)
+            report = governance.erase(
+                service, caller, selector, defer=defer, exact=exact, dry_run=dry_run, confirmation=confirmation
+            )
         else:
             ledger.authorize(caller, "erase", subject)
-            receipt = None if dry_run else erasure_requests.erase_nothing(ledger, caller, request)
-            report = governance.Erasure(dry_run, 0, 0, 0, [], [], receipt, deletions.unpurged_sinks(receipt))
-        if report.receipt:
-            with ledger.write() as tx:
+            report = governance.Erasure(dry_run=True, similar_subjects=similar, confirmation=_NOTHING_HELD)
+            if not dry_run:
+                report = report.done(ledger, erasure_requests.erase_nothing(ledger, caller, request, exact=exact))
+        if report.receipt and not report.similar_subjects:
+            with outages.after(outages.of_deletions([report.receipt["id"]])), ledger.write() as tx:
                 erasure_requests.close(tx, caller, request_id, report.receipt["id"])
     return report
 

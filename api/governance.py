@@ -5,9 +5,11 @@ from typing import Any
 
 from sourcekeep.api.policies import custom_files
 from sourcekeep.api.wiring import Service
-from sourcekeep.errors import BadSetting, Conflict
-from sourcekeep.ledger import deletions, erasure, expiry, holds, purging, retention, segments
-from sourcekeep.ledger.core import Caller, Transaction
+from sourcekeep.errors import BadSetting
+from sourcekeep.ledger import audit, deletions, erasure, expiry, holds, outages, purging, retention, segments
+from sourcekeep.ledger.confirmations import require_confirmed
+from sourcekeep.ledger.core import Caller, Ledger, Transaction, canonical
+from sourcekeep.ledger.deletions import Plan
 from sourcekeep.ledger.retention import Move
 from sourcekeep.ledger.selection import Selector
 from sourcekeep.policy import bundle, conformance
@@ -19,18 +21,32 @@ from sourcekeep.repair.recoverability import VerdictChange
 @dataclass(frozen=True)
 class Erasure:
     dry_run: bool
-    events: int
-    items: int
-    deferred: int  # events that are restricted, and will be erased once nothing blocks it
-    holds: list[str]
-    stores: list[VerdictChange]
-    receipt: dict[str, Any] | None
-    unpurged_sinks: list[str] = field(default_factory=list)  # while there are any, it is incomplete
+    events: int = 0
+    items: int = 0
+    deferred: int = 0  # events that are restricted, and will be erased once nothing blocks it
+    holds: list[str] = field(default_factory=list)
+    stores: list[VerdictChange] = field(default_factory=list)
+    receipt: dict[str, Any] | None = None
+    unpurged_sinks: list[str] = field(default_factory=list)
     waiting: bool = False  # whether anything is restricted, which may be memory without events
+    others_histories: int = 0  # how many of its histories are other people's, and are only also about the subject
+    similar_subjects: list[str] = field(default_factory=list)  # other spellings of the subject, which it leaves
+    incomplete: list[str] = field(default_factory=list)  # why its receipt is incomplete, if it is
+    confirmation: str | None = None  # of a preview: an erasure that is given this reaches no further, or refuses
 
-    @property
-    def extent(self) -> list[int]:
-        return [self.events, self.items, self.deferred]
+    def done(self, ledger: Ledger, receipt: dict[str, Any]) -> "Erasure":
+        """This preview, as it was carried out."""
+        return replace(
+            self,
+            dry_run=False,
+            events=receipt["events"],
+            items=receipt["items"],
+            deferred=receipt["events_deferred"],
+            receipt=receipt,
+            unpurged_sinks=deletions.unpurged_sinks(receipt),
+            incomplete=deletions.shortfalls(ledger, receipt),
+            confirmation=None,
+        )
 
 
 @dataclass(frozen=True)
@@ -43,6 +59,7 @@ class Moved:
     extended: int
     minimum_cut: int
     stores: list[VerdictChange]
+    confirmation: str  # a move that is given this does what this one shows, or refuses
     policy_changed: bool = False
 
 
@@ -50,6 +67,7 @@ class Moved:
 class Released:
     id: str
     erasures: list[dict[str, Any]]  # receipts of the deferred erasures that this finished
+    incomplete: list[str]  # why any of them is incomplete
 
 
 def erase(
@@ -58,51 +76,70 @@ def erase(
     selector: Selector,
     *,
     defer: bool = False,
+    exact: bool = False,
     dry_run: bool = False,
-    previewed: list[int] | None = None,
+    confirmation: str | None = None,
 ) -> Erasure:
-    """`previewed` is the extent that was shown to whoever confirms it."""
     selector.require_some()
     ledger = service.ledger
     ledger.authorize(caller, "erase", selector.subject)
     with ledger.exclusive():
         with erasure.refusals_recorded(ledger, caller, selector), ledger.read() as tx:
-            plan = erasure.plan_erasure(tx, caller.tenant, selector, defer=defer)
-            changes, items = recoverability.changes(service.runtime, tx, plan.after), plan.items().total()
-        holding = sorted(plan.blocking_holds)
-        preview = Erasure(True, plan.events, items, plan.deferred, holding, changes, None, waiting=plan.waiting)
+            plan = erasure.plan_erasure(tx, caller.tenant, selector, defer=defer, exact=exact)
+            preview = _preview(service, plan, selector, defer)
         if dry_run:
             return preview
-        if previewed not in (None, preview.extent):
-            raise Conflict(
-                "What is held has changed since the preview, so nothing more was erased.", "preview it again"
-            )
-        receipt_id = erasure.commit_erasure(ledger, caller, selector, defer=defer)
+        require_confirmed(confirmation, preview.confirmation)
+        receipt_id = erasure.commit_erasure(ledger, caller, selector, defer=defer, exact=exact)
     (receipt,) = deletions.finished_receipts(ledger, caller.tenant, [receipt_id])
-    counts = {"events": receipt["events"], "items": receipt["items"], "deferred": receipt["events_deferred"]}
-    return replace(preview, dry_run=False, receipt=receipt, unpurged_sinks=deletions.unpurged_sinks(receipt), **counts)
+    return preview.done(ledger, receipt)
+
+
+def _preview(service: Service, plan: Plan, selector: Selector, defer: bool) -> Erasure:
+    """What the subject adds to their own histories meanwhile is erased too, so it is no part of the confirmation."""
+    keys = service.ledger.keys
+    own = keys.subject(plan.tenant, selector.subject) if selector.subject else None
+    others = {segment.history for segment in plan.after.values() if own and segment.subject != own}
+    asked = canonical([plan.tenant, vars(selector), defer])
+    return Erasure(
+        dry_run=True,
+        events=plan.events,
+        items=plan.items().total(),
+        deferred=plan.deferred,
+        holds=sorted(plan.blocking_holds),
+        stores=recoverability.changes(service.runtime, plan.tx, plan.after),
+        waiting=plan.waiting,
+        others_histories=len(others),
+        similar_subjects=plan.similar_subjects,
+        confirmation=keys.hash("erasure", asked, *erasure.others_reached(plan, selector)).hex(),
+    )
 
 
 def release_hold(service: Service, caller: Caller, hold_id: str) -> Released:
     holds.release(service.ledger, caller, hold_id)
-    return Released(hold_id, erasure.finish_deferred(service.ledger, caller))
+    with outages.after(outages.Effect(f"The release of {hold_id}", "sourcekeep sweep")):
+        receipts = erasure.finish_deferred(service.ledger, caller)
+    return Released(hold_id, receipts, deletions.shortfalls(service.ledger, *receipts))
 
 
-def set_retention(service: Service, caller: Caller, selector: Selector, name: str, *, dry_run: bool) -> Moved:
+def set_retention(
+    service: Service, caller: Caller, selector: Selector, name: str, *, dry_run: bool, confirmation: str | None = None
+) -> Moved:
     selector.require_some()
     ledger = service.ledger
     ledger.config.retention(name)
     ledger.authorize(caller, "histories.set", selector.subject)
     with ledger.read() if dry_run else ledger.write() as tx:
         move = retention.plan_move(tx, selector.find_some(tx, caller.tenant), ledger.policy(tx), name)
-        moved = _moved(service, tx, move, dry_run)
+        moved = _moved(service, tx, move, dry_run, [name, audit.subjects_of(move.after.values())])
         if not dry_run:
+            require_confirmed(confirmation, moved.confirmation)
             retention.commit_move(tx, caller, "histories.set", move, retention=name)
     _sweep_after(service, caller, move, dry_run)
     return moved
 
 
-def apply_policy(service: Service, caller: Caller, *, dry_run: bool) -> Moved:
+def apply_policy(service: Service, caller: Caller, *, dry_run: bool, confirmation: str | None = None) -> Moved:
     """For every tenant, since the settings are the whole ledger's."""
     ledger = service.ledger
     ledger.authorize(caller, "policy.apply")
@@ -114,16 +151,20 @@ def apply_policy(service: Service, caller: Caller, *, dry_run: bool) -> Moved:
     policy = Policy(ledger.config.start_engine(bundle.assemble(files)))
     with ledger.read() if dry_run else ledger.write() as tx:
         move = retention.plan_move(tx, segments.load(tx), policy)
-        moved = _moved(service, tx, move, dry_run, policy_changed=files != retention.applied_files(tx))
+        moved = _moved(service, tx, move, dry_run, [policy.hash])
+        moved = replace(moved, policy_changed=files != retention.applied_files(tx))
         if not dry_run:
+            require_confirmed(confirmation, moved.confirmation)
             retention.put_in_force(tx, files)
             retention.commit_move(tx, caller, "policy.apply", move, policy=policy.hash)
     _sweep_after(service, caller, move, dry_run)
     return moved
 
 
-def _moved(service: Service, tx: Transaction, move: Move, dry_run: bool, policy_changed: bool = False) -> Moved:
-    changes = recoverability.changes(service.runtime, tx, move.after)
+def _moved(service: Service, tx: Transaction, move: Move, dry_run: bool, asked: list[Any]) -> Moved:
+    """The confirmation is of what was asked, the classes, whose data goes at once, and which ways deadlines move."""
+    ways = [bool(move.shortened), bool(move.extended), bool(move.minimum_cut)]
+    shown = canonical([asked, dict(service.ledger.config.classes), sorted(move.losing), ways])
     return Moved(
         dry_run,
         move.histories,
@@ -132,8 +173,8 @@ def _moved(service: Service, tx: Transaction, move: Move, dry_run: bool, policy_
         move.shortened,
         move.extended,
         move.minimum_cut,
-        changes,
-        policy_changed,
+        recoverability.changes(service.runtime, tx, move.after),
+        service.ledger.keys.hash("move", shown).hex(),
     )
 
 
@@ -143,4 +184,4 @@ def _sweep_after(service: Service, caller: Caller, move: Move, dry_run: bool) ->
             principal = Principal(caller.principal.id, tenant, caller.principal.roles)
             expiry.sweep(service.ledger, Caller(principal, tenant, caller.purpose))
         else:
-            purging.purge_sinks(service.ledger, tenant)  # a sink may not be allowed the new class
+            purging.purge_copies(service.ledger, tenant)  # a sink may not be allowed the new class

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from sourcekeep.errors import Conflict, Unauthenticated
-from sourcekeep.ledger import database
+from sourcekeep.ledger import guarded
 from sourcekeep.ledger.core import Caller, Transaction, canonical
 from sourcekeep.ledger.tables import Job, Token
 from sourcekeep.policy.decisions import Principal
@@ -58,7 +58,7 @@ def as_job(tx: Transaction, order: Order, job_id: str, schedule: str, request_id
         store=order.store,
         kind=order.kind,
         state="queued",
-        created=tx.now,
+        created=tx.clock.own,
         request={"order": asdict(order), "request_id": request_id},
         schedule=schedule,
         progress={},
@@ -73,7 +73,7 @@ def of_job(tx: Transaction, job: Job) -> Order:
         raise Conflict("The job dates from before a restore, or was changed outside Sourcekeep.", "start it again")
     order = job.request["order"]
     who = order["caller"]["principal"]
-    token = database.first(tx.db, Token, Token.id == who["id"])
+    token = guarded.first(tx, Token, Token.id == who["id"])
     if token and (token.revoked or token.expires <= tx.now):
         raise Unauthenticated("The token that started the job has expired or was revoked.", "start it again")
     caller = Caller(**order["caller"] | {"principal": Principal(**who | {"roles": tuple(who["roles"])})})

@@ -30,6 +30,7 @@ def exposition(service: Service, caller: Caller) -> bytes:
 
     for name, meaning, amount in (
         ("sweep_overdue_seconds", "How long keys have outlived their deadline.", seen.sweep_overdue_seconds),
+        ("clock_jump_seconds", "How far a doubted system clock is ahead of the ledger.", seen.clock_jump_seconds),
         ("sinks_unpurged", "Sinks that did not answer, and may hold what was deleted.", len(seen.unpurged_sinks)),
         ("erasure_requests_open", "Erasure requests that await a decision.", len(seen.open_requests)),
         ("erasure_request_oldest_seconds", "How long the oldest of them has waited.", seen.oldest_request_seconds),

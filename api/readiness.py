@@ -1,9 +1,11 @@
 """Whether each thing that a server depends on answers."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 
 from sourcekeep.api.jobs import Jobs
-from sourcekeep.errors import SourcekeepError
+from sourcekeep.errors import SourcekeepError, StorageFailure
+from sourcekeep.ledger import missing_keys
 from sourcekeep.ledger.core import Ledger
 from sourcekeep.ledger.keyring import Keyring
 from sourcekeep.policy.decisions import owner
@@ -15,7 +17,7 @@ def check(ledger: Ledger, jobs: Jobs, excluded: Collection[str] = ()) -> dict[st
     """For each dependency: `ok`, an error's code, or `unknown` where it is reached through one that failed."""
     checks: dict[str, Callable[[], object]] = {
         "database": lambda: _database(ledger),
-        "keys": lambda: Keyring.load(ledger.keystore),
+        "keys": lambda: _keys(ledger),
         "journal": lambda: _journal(ledger),
         "policy": lambda: _policy(ledger),
     }
@@ -38,6 +40,12 @@ def _outcome(check: Callable[[], object]) -> str:
 def _database(ledger: Ledger) -> None:
     with ledger.unchecked():
         pass
+
+
+def _keys(ledger: Ledger) -> None:
+    Keyring.load(ledger.keystore)
+    with suppress(StorageFailure), ledger.unchecked() as tx:  # the database has a check of its own
+        missing_keys.require_newest(tx)
 
 
 def _journal(ledger: Ledger) -> None:

@@ -6,12 +6,10 @@ each tick is started once.
 """
 
 import logging
-import os
+import threading
 from collections.abc import Callable
-from datetime import UTC, datetime
 from functools import partial
 
-from apscheduler.schedulers.background import BackgroundScheduler
 from sqlalchemy import select
 from sqlmodel import col
 
@@ -20,20 +18,20 @@ from sourcekeep.api.job_orders import Order
 from sourcekeep.api.job_running import OUTAGES
 from sourcekeep.api.jobs import Jobs
 from sourcekeep.api.logs import described
+from sourcekeep.api.settings import PASSPHRASE_VARIABLE
 from sourcekeep.api.ticks import NextJob
 from sourcekeep.api.wiring import Service
 from sourcekeep.errors import BadSetting, Conflict, SourcekeepError
-from sourcekeep.ledger import expiry, key_backups, shredding
+from sourcekeep.ledger import expiry, key_backups, segments, shredding
 from sourcekeep.ledger.core import Caller, Transaction
 from sourcekeep.ledger.tables import Run, StoreRow
 from sourcekeep.ledger.times import parse_duration
 from sourcekeep.policy.decisions import owner
-from sourcekeep.repair import evidence, generations, recipes, runs, schedules, sink_list, stores
+from sourcekeep.repair import evidence, generations, recipes, runs, sink_list, stores
 from sourcekeep.repair.migration import observation, records, switching
 from sourcekeep.repair.stores import Store
 
 log = logging.getLogger("sourcekeep")
-PASSPHRASE_VARIABLE = "SOURCEKEEP_PASSPHRASE"
 _ATTEND_SECONDS = 5
 
 
@@ -45,23 +43,26 @@ class Scheduler:
         settings = service.settings
         for webhook in settings.webhooks:
             webhooks.secret_of(webhook)
-        if settings.keys.backup_file and not os.environ.get(PASSPHRASE_VARIABLE):
+        if settings.keys.backup_file and not service.ledger.config.passphrase:
             raise BadSetting(f"keys.backup_file is set, but {PASSPHRASE_VARIABLE} is not.", "set it, for the server")
-        logging.getLogger("apscheduler").setLevel(logging.ERROR)
-        self._clock = BackgroundScheduler(timezone=UTC, job_defaults={"coalesce": True, "misfire_grace_time": None})
+        self._stopping, self._threads = threading.Event(), list[threading.Thread]()
         self._every(1, self.start_due)
         self._every(_ATTEND_SECONDS, jobs.attend)
         self._every(settings.sweep.every, self.sweep, once=True)
         if settings.keys.backup_file:
             self._every(settings.keys.backup_every, self.back_up_keys, once=True)
         self._every(settings.alerts.every, self.alert, once=True)
+        # For what fell due while it was down.
+        self._threads.append(threading.Thread(target=self._guarded, args=["The task sweep", self.sweep], daemon=True))
 
     def start(self) -> None:
-        self._clock.add_job(self._guarded, args=["The task sweep", self.sweep])  # for what fell due while it was down
-        self._clock.start()
+        for thread in self._threads:
+            thread.start()
 
     def stop(self) -> None:
-        self._clock.shutdown()
+        self._stopping.set()
+        for thread in self._threads:
+            thread.join()
 
     def start_due(self) -> None:
         self._service.follow_settings()
@@ -75,14 +76,14 @@ class Scheduler:
 
     def sweep(self) -> None:
         with self._service.ledger.read() as tx:
-            tenants = expiry.tenants(tx)
+            tenants = segments.tenants(tx)
         for tenant in tenants:
             self._guarded(f"The sweep of {tenant}", expiry.sweep, self._service.ledger, _caller(tenant))
 
     def back_up_keys(self) -> None:
-        if path := self._service.settings.keys.backup_file:
-            passphrase = os.environ.get(PASSPHRASE_VARIABLE, "")
-            key_backups.back_up(self._service.ledger, _caller("default"), self._service.place.path(path), passphrase)
+        ledger = self._service.ledger
+        if ledger.config.key_backup:
+            key_backups.back_up(ledger, _caller("default"), ledger.config.key_backup, ledger.config.passphrase)
 
     def alert(self) -> None:
         for tenant in self._tenants() if self._service.settings.webhooks else ():
@@ -97,26 +98,26 @@ class Scheduler:
             observed, drill, refresh = records.observing(tx, store), self._drill_due(tx, store), None
             if options.refresh_every:
                 refresh = self._refresh_due(tx, store, parse_duration(options.refresh_every))
-        if observed and records.state(observed.row, tx.now) == "complete":
+        if observed and records.state(observed.row, tx.clock.own) == "complete":
             with ledger.write() as tx:
                 switching.settle(tx, store)
         if refresh:
-            self._start(refresh, Order(caller, "repair", store.name), tx.now)
+            self._start(refresh, Order(caller, "repair", store.name), tx.clock.own)
         if drill:
-            self._start(drill, Order(caller, "drill", store.name, {"sample": options.drill_sample}), tx.now)
+            self._start(drill, Order(caller, "drill", store.name, {"sample": options.drill_sample}), tx.clock.own)
 
     def _drill_due(self, tx: Transaction, store: Store) -> NextJob | None:
         job = self._next(tx, store, "drill")
-        times = schedules.next_drill(store.options, job.last), observation.next_drill(tx, store, job.last)
-        return job if any(each is not None and each <= tx.now for each in times) else None
+        times = runs.next_drill(tx, store, job.last), observation.next_drill(tx, store, job.last)
+        return job if any(each is not None and each <= tx.clock.own for each in times) else None
 
     def _refresh_due(self, tx: Transaction, store: Store, every: int) -> NextJob | None:
         job = self._next(tx, store, "repair")
-        if job.last + every > tx.now:
+        if job.last + every > tx.clock.own:
             return None
         if _behind(tx, store):
             return job
-        self._skipped[job.schedule] = tx.now
+        self._skipped[job.schedule] = tx.clock.own
         return None
 
     def _publish_due(self, tenant: str) -> None:
@@ -128,14 +129,17 @@ class Scheduler:
                 if sink.behind and sink.name in runtime.sinks and runtime.sinks[sink.name].follow
             ]
         for sink, job in following:
-            rested = tx.now - max(job.last, self._skipped.get(job.schedule, 0)) >= self._service.settings.sweep.every
+            rested = (
+                tx.clock.own - max(job.last, ticks.if_past(tx, self._skipped.get(job.schedule, 0)))
+                >= self._service.settings.sweep.every
+            )
             if sink.store and rested:
-                self._start(job, Order(_caller(tenant), "publication", sink.store, {"sink": sink.name}), tx.now)
+                self._start(job, Order(_caller(tenant), "publication", sink.store, {"sink": sink.name}), tx.clock.own)
 
     def _next(self, tx: Transaction, store: Store, kind: str) -> NextJob:
         run = runs.latest(tx, store, Run.kind == kind)
         job = ticks.next_job(tx, f"{store.row.id}/{kind}", run.finished if run else store.row.created)
-        return job._replace(last=max(job.last, self._skipped.get(job.schedule, 0)))
+        return job._replace(last=max(job.last, ticks.if_past(tx, self._skipped.get(job.schedule, 0))))
 
     def _start(self, job: NextJob, order: Order, now: float) -> None:
         """A tick that meets an outage is tried again. One that is refused is skipped."""
@@ -150,13 +154,18 @@ class Scheduler:
 
     def _tenants(self) -> list[str]:
         with self._service.ledger.unchecked() as tx:
-            return sorted({*tx.db.execute(select(col(StoreRow.tenant))).scalars(), *expiry.tenants(tx)})
+            return sorted({*tx.db.execute(select(col(StoreRow.tenant))).scalars(), *segments.tenants(tx)})
 
     def _every(self, seconds: int, task: Callable[[], None], *, once: bool = False) -> None:
-        """With `once`, one replica does it for all."""
+        """With `once`, one replica does it for all. No jump of the system clock bears on the pauses."""
         run = partial(ticks.once, self._service.ledger, task.__name__, seconds, task) if once else task
-        arguments = [f"The task {task.__name__}", run]
-        self._clock.add_job(self._guarded, "interval", arguments, seconds=seconds, next_run_time=datetime.now(UTC))
+
+        def repeat() -> None:
+            self._guarded(f"The task {task.__name__}", run)
+            while not self._stopping.wait(seconds):
+                self._guarded(f"The task {task.__name__}", run)
+
+        self._threads.append(threading.Thread(target=repeat, daemon=True))
 
     def _guarded(self, doing: str, task: Callable[..., object], *arguments: object) -> None:
         """One tenant's or store's trouble stops no other's work. The same trouble is logged once."""
@@ -181,5 +190,7 @@ def _behind(tx: Transaction, store: Store) -> bool:
     active, found = generations.active(tx, store), evidence.survey(tx, store.segments(tx), store.spec)
     if active is None or active.fingerprint != recipes.fingerprint(recipes.recipe(store)):
         return bool(found.retained)
+    if not generations.by_todays_model(tx, store, active):
+        return True
     live = generations.live(tx, active, found, tx.now)
     return bool(live.stale or live.missing or evidence.less(found.losses, store.row.baseline, active.losses))

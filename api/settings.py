@@ -30,6 +30,7 @@ from sourcekeep.repair.options import describe
 from sourcekeep.repair.outside.locations import Location, SinkSpec
 
 FILE_NAME = "sourcekeep.toml"
+PASSPHRASE_VARIABLE = "SOURCEKEEP_PASSPHRASE"
 _DAY = 86400
 
 
@@ -114,7 +115,7 @@ class JournalTable(_Table):
 
 class SweepTable(_Table):
     every: Interval = 60
-    clock_tolerance: Duration = 3 * _DAY
+    clock_tolerance: Duration | None = None
 
 
 class KeysTable(_Table):
@@ -224,6 +225,11 @@ def keys_folder() -> Path:
         .expanduser()
         .absolute()
     )
+
+
+def passphrase() -> bytes:
+    """Of key backups, exactly as the environment has it. It is empty if there is none."""
+    return os.fsencode(os.environ.get(PASSPHRASE_VARIABLE, ""))
 
 
 def template() -> bytes:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from sqlalchemy import func, select
 from sqlmodel import col
 
 from sourcekeep.ledger import database
@@ -22,18 +23,24 @@ class NextJob(NamedTuple):
 
 def next_job(tx: Transaction, schedule: str, last_run: float) -> NextJob:
     """A job that left no run counts as the last, so that it is not started in a loop; unless it was interrupted."""
-    found = database.rows(tx.db, Job, Job.schedule == schedule, order=col(Job.created).desc(), limit=8)
-    job = found[0] if found else None
-    name = tx.ledger.keys.hash("tick", schedule, repr(last_run), *sorted(each.id for each in found))
-    last = max(last_run, job.created) if job and job.state != "interrupted" else last_run
-    return NextJob(f"jb_{name.hex()[:16]}", schedule, last)
+    ours, past = Job.schedule == schedule, col(Job.created) <= tx.clock.own + _SKEW_SECONDS
+    recent = database.rows(tx.db, Job, ours, past, order=col(Job.created).desc(), limit=8)
+    misdated = tx.db.execute(select(func.count()).where(col(Job.schedule) == schedule, ~past)).scalar_one()
+    name = tx.ledger.keys.hash("tick", schedule, repr(last_run), misdated, *sorted(each.id for each in recent))
+    started = recent[0].created if recent and recent[0].state != "interrupted" else 0
+    return NextJob(f"jb_{name.hex()[:16]}", schedule, max(if_past(tx, last_run), started))
+
+
+def if_past(tx: Transaction, time: float) -> float:
+    """A time in the future was written under a wrong clock, and must not stop a schedule until then."""
+    return time if time <= tx.clock.own + _SKEW_SECONDS else 0
 
 
 def once(ledger: Ledger, name: str, every: int, task: Callable[[], None]) -> None:
     """Run the task unless a replica is running it, or has run it in this period."""
     with suppress(Busy), ledger.locks.hold(f"tick.{name}", 0):
-        period = ledger.config.clock.now() // every * every
         with ledger.unchecked() as tx:
+            period = tx.clock.own // every * every
             last = database.first(tx.db, Tick, Tick.task == name)
         # A period far ahead was written under a wrong clock, and must not stop the task until then.
         if last is None or not period <= last.period <= period + every + _SKEW_SECONDS:

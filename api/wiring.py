@@ -9,8 +9,8 @@ from pathlib import Path
 
 from sourcekeep.api import settings as settings_file
 from sourcekeep.api.settings import Settings
-from sourcekeep.errors import BadSetting, IntegrityFailure, KeyMissing, SourcekeepError, StorageFailure
-from sourcekeep.ledger import files, purging, shredding
+from sourcekeep.errors import BadSetting, IntegrityFailure, KeyMissing, OutOfStep, SourcekeepError, StorageFailure
+from sourcekeep.ledger import files, purging, shredding, upgrading
 from sourcekeep.ledger.core import Config, Ledger
 from sourcekeep.ledger.creation import create_ledger
 from sourcekeep.ledger.times import Clock
@@ -41,6 +41,7 @@ class Place:
     def config(self, settings: Settings | None = None) -> Config:
         settings = settings or settings_file.load(self.home)
         policy, mirror = settings.policy, settings.journal.mirror
+        key_backup = settings.keys.backup_file
         token = os.environ.get(policy.opa_token_env) if policy.opa_token_env else None
         return Config(
             self.home,
@@ -54,6 +55,8 @@ class Place:
             {name: spec.within(self.home).sink(name) for name, spec in settings.sinks.items()},
             settings.database.address(),
             VaultPlace(**settings.vault.model_dump()) if settings.vault else None,
+            key_backup and self.path(key_backup),
+            settings_file.passphrase(),
         )
 
 
@@ -75,6 +78,12 @@ class Service:
         self._read_at = self._modified()
         self.settings = settings_file.load(place.home)
         self.ledger = Ledger(place.config(self.settings))
+        try:
+            with suppress(KeyMissing, OutOfStep):  # it waits until they are mended
+                upgrading.finish(self.ledger)
+        except BaseException:
+            self.close()
+            raise
         # Whatever needs the keys, the journal or the disk will report their state, each in its own way.
         with suppress(KeyMissing, IntegrityFailure, StorageFailure):
             shredding.finish_deletions(self.ledger)

@@ -18,6 +18,7 @@ from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.tables import EventRow
 from sourcekeep.policy.decisions import Policy, RetentionClass, Terms
 
+UNDER_DOUBT = "?"  # ends the `terms` of a segment that was begun while the system clock was doubted
 _DAY = 86400
 _SEALED_AT_ONCE = 1024  # few enough to stay in the processor's cache until they are inserted
 
@@ -160,7 +161,8 @@ class Batch:
 
     def _ask_terms(self, name: str) -> tuple[Terms, str]:
         retention = self._tx.ledger.config.retention(name)
-        self._terms[name] = self._policy.terms(retention, self._tx.now), terms_fingerprint(self._policy, retention)
+        fingerprint = terms_fingerprint(self._policy, retention) + (UNDER_DOUBT if self._tx.clock.doubted else "")
+        self._terms[name] = self._policy.terms(retention, self._tx.now), fingerprint
         return self._terms[name]
 
     def _fits(self, segment: Segment, terms: Terms, when: int) -> bool:
@@ -187,6 +189,7 @@ class Batch:
         if never_retained:
             segment.never_retained, segment.source_kept, segment.memory_kept = True, False, False
         else:
+            segment.folded = keys.folded(self._tenant, record.subject)
             source, memory, label = new_key(), new_key(), orjson.dumps((record.subject, record.history))
             self._new_keys |= {segment.source_key: source, segment.memory_key: memory}
             self._keys[segment.id] = SourceKey(source)

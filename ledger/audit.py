@@ -1,5 +1,6 @@
 """Read the audit trail: the acts that the log commits to."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,11 @@ from sqlmodel import col
 from sourcekeep.ledger import database
 from sourcekeep.ledger.core import SALT_BYTES, Caller, Ledger
 from sourcekeep.ledger.sealing import context, unseal
+from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.tables import Act, table
 from sourcekeep.ledger.times import iso_second, parse_time
+
+EVERYONE = "*"  # among an act's `subjects`, it stands for the whole tenant
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,11 @@ class LastVerification:
     entry: AuditEntry | None
     # A later one whose result is not in this trail: it was run in another tenant, or found the log itself damaged.
     later: str | None
+
+
+def subjects_of(found: Iterable[Segment]) -> list[str]:
+    """For an act's `subjects`: everyone whom these segments are about."""
+    return sorted({subject.hex() for segment in found for subject in segment.subjects()})
 
 
 def open_act(ledger: Ledger, seq: int, tenant: str, action: str, sealed: bytes) -> bytes:
@@ -91,7 +100,13 @@ def last_verification(ledger: Ledger, caller: Caller) -> LastVerification:
 def _matches(entry: AuditEntry, wanted: AuditFilter, subject: str | None) -> bool:
     return (
         wanted.principal in (None, entry.principal)
-        and subject in (None, entry.details.get("subject"))
+        and (subject is None or _concerns(entry, subject))
         and (wanted.since is None or parse_time(entry.time) >= int(wanted.since))
         and (wanted.until is None or parse_time(entry.time) <= wanted.until)
     )
+
+
+def _concerns(entry: AuditEntry, subject: str) -> bool:
+    """`subject` is whom the caller named, and `subjects` are all whom the act reached."""
+    reached = entry.details.get("subjects", ())
+    return subject == entry.details.get("subject") or subject in reached or EVERYONE in reached

@@ -9,22 +9,18 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from sqlalchemy import func, select
-from sqlmodel import SQLModel, col
 
 from sourcekeep.errors import BadInput, Conflict, IntegrityFailure, NotFound, OutOfStep, UsageError
-from sourcekeep.ledger import copies, database, events, files, log_checks, shredding
+from sourcekeep.ledger import copies, database, files, log_checks, missing_keys, replaying, shredding
 from sourcekeep.ledger.config import IN_POSTGRESQL
-from sourcekeep.ledger.core import Caller, Config, Ledger, Transaction, refuse_unmoved, stored_id
-from sourcekeep.ledger.creation import new_origin
+from sourcekeep.ledger.confirmations import require_confirmed
+from sourcekeep.ledger.core import Caller, Config, Ledger, refuse_unmoved, stored_id
 from sourcekeep.ledger.findings import Findings
-from sourcekeep.ledger.journal import Journal, row_key
+from sourcekeep.ledger.journal import Journal
+from sourcekeep.ledger.keyring import FORMAT, FORMAT_MARK
 from sourcekeep.ledger.keystore import SHREDDED
 from sourcekeep.ledger.postgres import AdvisoryLocks
 from sourcekeep.ledger.sealing import new_id
-from sourcekeep.ledger.tables import JOURNALED, Damage, EventRow, SegmentRow, Tenant, table
 
 PARTIAL_JOURNAL_MARK = "journal_partial"
 
@@ -42,9 +38,10 @@ class RestoreReport:
     replayed: dict[str, int]  # rows that the journal brought up to date, by table
     without_journal: bool
     previous: str | None  # where the replaced database was kept
+    confirmation: str  # a restore that is given this loses what this one shows, or refuses
 
 
-def check_target(config: Config, path: Path, magic: bytes) -> None:
+def check_target(config: Config, path: Path, *beginnings: bytes) -> None:
     """A backup replaces an earlier backup, and nothing else."""
     if path.resolve() == config.database.resolve() or config.keys.resolve() in path.resolve().parents:
         raise UsageError("A backup must be kept apart from the ledger and its keys.", "choose another file")
@@ -52,7 +49,7 @@ def check_target(config: Config, path: Path, magic: bytes) -> None:
         raise NotFound(f"The folder {path.parent} does not exist.", "create it, or choose another file")
     if path.exists():
         with path.open("rb") as stream:
-            if stream.read(len(magic)) not in (magic, b""):
+            if (first := stream.read(max(map(len, beginnings)))) and not first.startswith(beginnings):
                 raise Conflict(f"{path} exists, and is not a backup of this kind.", "choose another file")
 
 
@@ -69,7 +66,13 @@ def back_up(ledger: Ledger, caller: Caller, path: Path) -> BackupReport:
 
 
 def restore(
-    config: Config, caller: Caller, path: Path, *, without_journal: bool = False, dry_run: bool = False
+    config: Config,
+    caller: Caller,
+    path: Path,
+    *,
+    without_journal: bool = False,
+    dry_run: bool = False,
+    confirmation: str | None = None,
 ) -> RestoreReport:
     refuse_unmoved(config)
     in_place = path == IN_POSTGRESQL if config.database_url else path.resolve() == config.database.resolve()
@@ -88,20 +91,28 @@ def restore(
             _check_backup(draft, path)  # 1
             journal, unvouched = _surviving_journal(draft, without_journal)
             with draft.unchecked(write=True) as tx:
-                replayed, lost = _replay(tx, journal)  # 2
+                replayed = replaying.replay(tx, journal)  # 2
+                if unvouched:
+                    replaying.void_proofs(tx)
                 allowed = draft.policy(tx).access(caller.principal, caller.tenant, "restore", caller.purpose, None)
                 allowed.require("restore")
-                tx.record(caller, "restore", lost=lost, without_journal=unvouched)
+                shown = draft.keys.hash("restore", replayed.lost, unvouched).hex()
+                if not dry_run:
+                    require_confirmed(confirmation, shown)
+                    replaying.survey_damage(tx)
+                missing_keys.settle(tx, dry_run=dry_run)
+                tx.record(caller, "restore", lost=replayed.lost, without_journal=unvouched)
                 tx.save_state()
             if dry_run:
-                return RestoreReport(True, lost, replayed, unvouched, None)
+                return RestoreReport(True, replayed.lost, replayed.rows, unvouched, None, shown)
+            draft.keystore.set_mark(FORMAT_MARK, FORMAT)
             draft.keystore.set_mark(SHREDDED, 0)
             previous = _install(config, scratch, in_place)  # 3
             draft.keystore.set_mark(PARTIAL_JOURNAL_MARK, 0)
     with closing(Ledger(config)) as ledger:
         ledger.update_journals()
         shredding.finish_deletions(ledger)  # 4
-    return RestoreReport(False, lost, replayed, unvouched, str(previous) if previous else None)
+    return RestoreReport(False, replayed.lost, replayed.rows, unvouched, str(previous) if previous else None, shown)
 
 
 def ledger_id(path: Path) -> str | None:
@@ -155,54 +166,6 @@ def no_journal() -> OutOfStep:
         "No journal survives, so erasures, holds and revocations made since the backups cannot be replayed.",
         "put the journal or its mirror back; or add --without-journal, which is logged, and repeat those by hand",
     )
-
-
-def _replay(tx: Transaction, journal: Journal | None) -> tuple[dict[str, int], int]:
-    state, head = tx.state, journal.head() if journal else None
-    newer_than = head.version if head and state.version > head.version else None
-    state.version = state.shred_through = max(state.version, head.version if head else 0) + 1
-    state.origin = new_origin(state.ledger)
-    if head and newer_than is None:
-        state.clock, state.boot, state.uptime = head.clock, head.boot, head.uptime
-        tx.read_clock()
-    replayed = {str(model.__tablename__): _replay_table(tx, journal, model, newer_than) for model in JOURNALED}
-    database.remove(tx.db, Damage, Damage.segment == events.SEGMENTS_ALTERED)
-    for tenant in database.rows(tx.db, Tenant):
-        tx.raise_epoch(tenant.name)
-    lost = select(func.sum(SegmentRow.lost)).where(col(SegmentRow.source_kept))
-    return {name: count for name, count in replayed.items() if count}, int(tx.db.execute(lost).scalar() or 0)
-
-
-def _replay_table(tx: Transaction, journal: Journal | None, model: type[SQLModel], newer_than: int | None) -> int:
-    """The journal's row wins, unless the backup is newer than the journal and changed the row since."""
-    held = {row_key(model, row): dict(row) for row in tx.db.execute(select(table(model))).mappings()}
-    journaled = {row_key(model, row): row for row in (journal.rows(model) if journal else ())}
-    rows_held = _rows_held(tx) if model is SegmentRow else {}
-    changed = [row for key, row in held.items() if key not in journaled]
-    replayed = 0
-    for key, row in journaled.items():
-        if key in held and newer_than is not None and held[key]["changed"] > newer_than:
-            continue
-        if model is SegmentRow and row["source_kept"]:
-            lost = row["events"] - rows_held.get(row["id"], 0)
-            row = row | {"lost": max(0, lost - _erased_at_the_end(row, lost))}
-            row["closed"] |= row["lost"] > 0  # so that no position is used twice
-        if row != held.get(key) or row != journaled[key]:
-            changed.append(row)
-            replayed += 1
-    database.upsert(tx.db, model, [row | {"changed": tx.version} for row in changed])
-    return replayed
-
-
-def _rows_held(tx: Transaction) -> dict[int, int]:
-    query = select(col(EventRow.segment), func.max(EventRow.position) + 1).group_by(col(EventRow.segment))
-    return {segment: count for segment, count in tx.db.execute(query)}  # noqa: C416
-
-
-def _erased_at_the_end(row: dict[str, Any], absent: int) -> int:
-    """Of the absent last events, how many of the first are absent only because they were erased."""
-    erased: int = int(row["erased"], 16) >> row["events"] - max(0, absent)
-    return (~erased & erased + 1).bit_length() - 1
 
 
 def _install(config: Config, scratch: Path, in_place: bool) -> Path | None:

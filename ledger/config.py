@@ -28,12 +28,14 @@ class Config:
     classes: Mapping[str, RetentionClass]
     start_engine: Callable[[Bundle], Engine] = EmbeddedEngine
     journal_mirror: Path | None = None
-    clock_tolerance: int = 3 * 86400
+    clock_tolerance: int | None = None  # None leaves it to timekeeping.py
     max_event_bytes: int = 32 << 20
     clock: Clock = field(default_factory=Clock)
     sinks: Mapping[str, Sink] = field(default_factory=dict)
     database_url: str | None = field(default=None, repr=False)  # of PostgreSQL; otherwise it is the SQLite file
     vault: VaultPlace | None = None  # otherwise the keys and the journal are in `keys`
+    key_backup: Path | None = None  # the one that Sourcekeep keeps up itself
+    passphrase: bytes = field(default=b"", repr=False)  # of that; empty if this process was not given it
 
     @property
     def database(self) -> Path:

@@ -43,6 +43,7 @@ def of_ledger(config: Config, target: Path, journal_mode: str) -> None:
         return between_files(config.database, target, journal_mode)
     target.write_bytes(b"")
     with _opened(config.database_url) as source, new_file(target) as engine:
+        database.upgrade(source)
         _copy(source, engine)
     with closing(files.connect(target)) as db:
         db.execute(f"PRAGMA journal_mode={journal_mode}")

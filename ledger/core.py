@@ -14,16 +14,16 @@ import orjson
 from sqlalchemy import Connection, Engine, select
 from sqlmodel import col
 
-from sourcekeep.errors import Conflict, IntegrityFailure, KeyMissing, NotFound, OutOfStep
-from sourcekeep.ledger import database
+from sourcekeep.errors import Conflict, IntegrityFailure, KeyMissing, NotFound, OutOfStep, StorageFailure
+from sourcekeep.ledger import database, guarded, missing_keys, outages, row_macs, timekeeping
 from sourcekeep.ledger.checkpoints import Signer
 from sourcekeep.ledger.config import Config as Config
 from sourcekeep.ledger.journal import Journal
-from sourcekeep.ledger.keyring import Keyring
+from sourcekeep.ledger.keyring import FORMAT, Keyring
 from sourcekeep.ledger.locks import FileLocks, Locks
 from sourcekeep.ledger.log import Log, act_leaf
 from sourcekeep.ledger.postgres import AdvisoryLocks
-from sourcekeep.ledger.sealing import Damaged, context, seal
+from sourcekeep.ledger.sealing import context, seal
 from sourcekeep.ledger.tables import Act, AppliedPolicy, State, Tenant, table
 from sourcekeep.ledger.times import iso_second
 from sourcekeep.policy.bundle import assemble
@@ -45,40 +45,44 @@ class Caller:
 class Transaction:
     """A view of the ledger at one version and one time."""
 
-    def __init__(self, ledger: "Ledger", db: Connection):
+    def __init__(self, ledger: "Ledger", db: Connection, *, writes: bool = False):
         if (row := db.execute(_STATE).first()) is None:
             raise IntegrityFailure("The ledger's database has lost its state.", database.RESTORE_LEDGER)
         state = State(**row._asdict())
         self.ledger, self.db, self.state, self.log = ledger, db, state, Log(db, state)
+        self.checked = False  # whether it is known to be in step with the journal, and authenticates what it reads
+        self.effect: outages.Effect | None = None  # set by a write whose caller must be told that it took effect
+        self._writes = writes
         self.read_clock()
 
     def read_clock(self) -> None:
-        state, clock = self.state, self.ledger.config.clock
-        self._wall = clock.now()
-        self._boot, self._uptime = clock.uptime()
-        # Time never runs backwards, so what has expired stays expired.
-        self.now = max(self._wall, state.clock)
-        known_to_have_passed = self._uptime - state.uptime if self._boot == state.boot else 0
-        self.clock_jump = max(0.0, self._wall - state.clock - max(0.0, known_to_have_passed))
+        config = self.ledger.config
+        self.clock = timekeeping.read(self.state, config.clock, config.clock_tolerance)
+
+    @property
+    def now(self) -> float:
+        """While the system clock is doubted, a write goes by the ledger's own time, and a read by the later one."""
+        return self.clock.own if self._writes else self.clock.latest
 
     @property
     def version(self) -> int:
         return self.state.version
 
-    @property
-    def sure_time(self) -> float:
-        """Now, less any jump of the clock that nobody has confirmed."""
-        return self.now - (self.clock_jump if self.clock_jump > self.ledger.config.clock_tolerance else 0)
+    @cached_property
+    def journal(self) -> Journal:
+        """The journal or, if only that survives, its mirror."""
+        return self.ledger.surviving_journals()[0]
+
+    def tenant(self, name: str) -> Tenant:
+        return guarded.first(self, Tenant, Tenant.name == name) or Tenant(name=name)
 
     def epoch(self, tenant: str) -> int:
-        row = database.first(self.db, Tenant, Tenant.name == tenant)
-        return row.epoch if row else 0
+        return self.tenant(tenant).epoch
 
     def raise_epoch(self, tenant: str) -> None:
-        database.save(self.db, Tenant(name=tenant, epoch=self.version, changed=self.version))
-
-    def trust_clock(self) -> None:
-        self.now, self.clock_jump = self._wall, 0.0
+        row = self.tenant(tenant)
+        row.epoch = self.version
+        guarded.save(self, row)
 
     def record(self, caller: Caller, action: str, **details: Any) -> tuple[int, bytes]:
         """Put an act in the audit trail and the log. Gives its index and salt."""
@@ -94,8 +98,7 @@ class Transaction:
         return seq, salted[:SALT_BYTES]
 
     def save_state(self) -> None:
-        if self.clock_jump <= self.ledger.config.clock_tolerance:
-            self.state.clock, self.state.boot, self.state.uptime = self.now, self._boot, self._uptime
+        timekeeping.keep(self.state, self.clock)
         database.save(self.db, self.state)
 
 
@@ -141,7 +144,11 @@ class Ledger:
     @cached_property
     def journals(self) -> list[Journal]:
         """The journal, then its mirror if there is one."""
-        return [Journal(shelf, self.keys.records) for shelf in self.config.shelves(self.id)]
+        return [Journal(shelf, self.keys) for shelf in self.config.shelves(self.id)]
+
+    def surviving_journals(self) -> list[Journal]:
+        """If none survives, it gives the journal all the same, which then says that it is missing."""
+        return [journal for journal in self.journals if journal.exists()] or self.journals[:1]
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -157,52 +164,65 @@ class Ledger:
     def unchecked(self, *, write: bool = False) -> Iterator[Transaction]:
         """A transaction that needs neither keys nor journal, for explaining or mending their loss."""
         with database.begin(self.engine, write=write) as db:
-            yield Transaction(self, db)
+            yield Transaction(self, db, writes=write)
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
-        with self._in_step(write=False) as tx:
+        with self.in_step(write=False) as tx:
+            _require_upgraded(tx)
             yield tx
 
     @contextmanager
     def write(self) -> Iterator[Transaction]:
         """On return the work is durable in the database and in the journal."""
         with self.exclusive():
-            with self._in_step(write=True) as tx:
-                tx.state.version += 1
-                yield tx
-                tx.save_state()
-            self.update_journals()
+            committing: outages.Effect | None = None
+            try:
+                with self.in_step(write=True) as tx:
+                    _require_upgraded(tx)
+                    missing_keys.require_newest(tx)
+                    tx.state.version += 1
+                    yield tx
+                    tx.save_state()
+                    committing = tx.effect
+            except StorageFailure as error:
+                if committing and not database.is_sqlite(self.engine):  # a server can commit, and fail to say so
+                    raise outages.in_doubt(committing, error) from error
+                raise
+            with outages.after(tx.effect):
+                self.update_journals()
 
     def update_journals(self) -> None:
         with self.exclusive(), self.unchecked() as tx:
+            _require_upgraded(tx)
             for journal in self.journals:
                 if not journal.exists():
                     journal.shelf.create()
                 journal.catch_up(tx.log)
 
     @contextmanager
-    def _in_step(self, *, write: bool) -> Iterator[Transaction]:
+    def in_step(self, *, write: bool) -> Iterator[Transaction]:
+        """A transaction on a database that is known not to be older than its journal."""
         # Heads are read first: a healthy database can only have moved on since.
-        surviving = [journal for journal in self.journals if journal.exists()] or self.journals[:1]
-        heads = [journal.head() for journal in surviving]
+        heads = [journal.head() for journal in self.surviving_journals()]
         with self.unchecked(write=write) as tx:
             if not any(heads) or not all(head.reached_by(tx.log) for head in heads if head):
                 raise OutOfStep(
                     "The ledger's database is older than its journal, so it may lack events, holds and erasures.",
                     f"{self.config.restore_in_place}; or put the newest database back",
                 )
+            tx.checked = True
             yield tx
 
     def policy(self, tx: Transaction, *, authenticated: bool = True) -> Policy:
         """The policy in force."""
         try:
-            applied = tx.db.execute(_APPLIED).first()
+            applied = tx.db.execute(_APPLIED).mappings().first()
         except (TypeError, ValueError):  # SQLite lets a column hold any value
-            raise Damaged("The policy in force") from None
-        custom = applied.files if applied else {}
-        if applied and authenticated and applied.digest != self.keys.hash("policy", canonical(custom)):
-            raise Damaged("The policy in force")
+            raise guarded.Altered(tx, AppliedPolicy) from None
+        if applied and authenticated and not row_macs.authentic(self.keys.rows, AppliedPolicy, applied):
+            raise guarded.Altered(tx, AppliedPolicy)
+        custom = applied["files"] if applied else {}
         name = canonical(custom)
         policies = self._policies
         if name not in policies:
@@ -242,6 +262,12 @@ class Ledger:
                 tx.record(own, "denied", denied=action, **details)
         except (KeyMissing, OutOfStep):
             return  # nothing can be written, and the denial stands all the same
+
+
+def _require_upgraded(tx: Transaction) -> None:
+    """Opening a ledger upgrades it, unless its keys were missing at the time."""
+    if tx.state.format != FORMAT:
+        raise OutOfStep("The ledger's upgrade to this release is unfinished.", "sourcekeep doctor, which finishes it")
 
 
 def stored_id(config: Config) -> str | None:

@@ -4,9 +4,9 @@ import secrets
 from contextlib import closing
 from pathlib import Path
 
-from sourcekeep.ledger import copies, database, files
+from sourcekeep.ledger import copies, database, files, timekeeping
 from sourcekeep.ledger.core import Config, Ledger, refuse_unmoved, stored_id
-from sourcekeep.ledger.keyring import Keyring
+from sourcekeep.ledger.keyring import FORMAT, Keyring
 from sourcekeep.ledger.locks import FileLocks
 from sourcekeep.ledger.postgres import AdvisoryLocks
 from sourcekeep.ledger.tables import State
@@ -61,8 +61,7 @@ def _draft(config: Config, scratch: Path) -> None:
 
 
 def _first_state(config: Config, ledger_id: str) -> State:
-    boot, uptime = config.clock.uptime()
-    return State(
+    state = State(
         ledger=ledger_id,
         version=0,
         origin=new_origin(ledger_id),
@@ -70,7 +69,10 @@ def _first_state(config: Config, ledger_id: str) -> State:
         frontier=b"",
         shred_through=0,
         clock=config.clock.now(),
-        boot=boot,
-        uptime=uptime,
+        clock_version=0,
+        boots={},
         verified=0.0,
+        format=FORMAT,
     )
+    timekeeping.keep(state, timekeeping.read(state, config.clock, None))
+    return state

@@ -2,10 +2,11 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from itertools import chain, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,7 +32,7 @@ from sourcekeep.ledger import files, postgres
 from sourcekeep.ledger.keyring import NewerFormat
 from sourcekeep.ledger.tables import table
 
-REVISION = "0001"  # the head of migrations/versions/, so that an ordinary start need not import Alembic
+REVISION = "0002"  # the head of migrations/versions/, so that an ordinary start need not import Alembic
 RESTORE_LEDGER = "sourcekeep restore BACKUP --yes"
 _ROWS_A_STATEMENT = 128
 Model = TypeVar("Model", bound=SQLModel)
@@ -144,6 +145,20 @@ def first(db: Connection, model: type[Model], *where: Any, order: Any = None) ->
     return next(iter(rows(db, model, *where, order=order, limit=1)), None)
 
 
+def readable_rows(db: Connection, model: type[SQLModel]) -> Iterator[dict[str, Any]]:
+    """All of a table's rows, but for those with a value that cannot be decoded: SQLite lets a column hold any."""
+    found = db.execute(select(table(model))).mappings()
+    while True:
+        with suppress(TypeError, ValueError):
+            if (row := found.fetchone()) is None:
+                return
+            yield dict(row)
+
+
+def count(db: Connection, model: type[SQLModel]) -> int:
+    return db.execute(select(func.count()).select_from(table(model))).scalar_one()
+
+
 def paged(column: Any, after: int, descending: bool) -> tuple[Any, Any]:
     """The order, and the condition for what follows a cursor in it. Before the first page, the cursor is -1."""
     return column.desc() if descending else column, column < after if descending and after >= 0 else column > after
@@ -162,12 +177,13 @@ def upsert(db: Connection, model: type[SQLModel], values: Sequence[Mapping[str, 
         db.execute(_upsert(model, is_sqlite(db)), values)
 
 
-def upsert_plain(db: Connection, model: type[SQLModel], values: Sequence[Sequence[Any]]) -> None:
-    """Values that need no conversion, in the order of the columns. SQLite takes them in a third of the time."""
+def upsert_plain(db: Connection, model: type[SQLModel], columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """Values that need no conversion, for all of the columns. SQLite takes them in a third of the time."""
     if not is_sqlite(db):
-        upsert(db, model, [dict(zip(table(model).columns.keys(), row, strict=True)) for row in values])
-    elif values:
-        db.exec_driver_sql(_upsert_text(model), list(map(tuple, values)))
+        upsert(db, model, [dict(zip(columns, row, strict=True)) for row in rows])
+    elif rows:
+        in_order = itemgetter(*map(columns.index, table(model).columns.keys()))
+        db.exec_driver_sql(_upsert_text(model), list(map(in_order, rows)))
 
 
 @cache

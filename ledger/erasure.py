@@ -9,9 +9,9 @@ from sqlalchemy import or_
 from sqlmodel import col
 
 from sourcekeep.errors import Denied, NotFound
-from sourcekeep.ledger import database, purging, segments, shredding, tombstones
+from sourcekeep.ledger import guarded, purging, segments, shredding, spellings, tenants, tombstones
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
-from sourcekeep.ledger.deletions import Plan, finished_receipts
+from sourcekeep.ledger.deletions import Plan, destroy_keys, finished_receipts
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.selection import Selector
 from sourcekeep.ledger.tables import Deletion, SegmentRow, SinkRow
@@ -38,8 +38,12 @@ class Blocked(Denied):
         )
 
 
-def plan_erasure(tx: Transaction, tenant: str, selector: Selector, *, defer: bool) -> Plan:
+def plan_erasure(tx: Transaction, tenant: str, selector: Selector, *, defer: bool, exact: bool) -> Plan:
+    """`exact` is the caller's word that other spellings of the subject are other people."""
+    tenants.require(tx, tenant)
     plan = Plan.start(tx, tenant)
+    if selector.subject and not selector.event and not exact:
+        plan.similar_subjects = spellings.similar_to(tx, tenant, selector.subject, selector.history)
     named = _targets(tx, tenant, selector)
     targets = [(segment, mask) for segment, mask in named if segment.kept]
     if not targets:
@@ -58,6 +62,13 @@ def plan_erasure(tx: Transaction, tenant: str, selector: Selector, *, defer: boo
     return plan
 
 
+def others_reached(plan: Plan, selector: Selector) -> list[bytes]:
+    """The keyed hashes of the other people that an erasure concerns, and of the histories that it takes from them."""
+    own = plan.tx.ledger.keys.subject(plan.tenant, selector.subject) if selector.subject else None
+    people = {subject for segment in plan.after.values() for subject in segment.subjects() if subject != own}
+    return sorted(people | {segment.history for segment in plan.after.values() if segment.subject != own})
+
+
 def refuse_if_held_in_sinks(plan: Plan, subjects: set[bytes]) -> None:
     """A hold also keeps what the agent wrote to a sink. With no segment to mark, its erasure cannot be deferred."""
     held = tuple(hold for subject in sorted(subjects) for hold in plan.holds.on_all_of(subject))
@@ -69,17 +80,17 @@ def refuse_if_held_in_sinks(plan: Plan, subjects: set[bytes]) -> None:
         raise Blocked(plan, "only a sink can hold anything of theirs; erase again once the hold is released")
 
 
-def commit_erasure(ledger: Ledger, caller: Caller, selector: Selector, *, defer: bool) -> str:
+def commit_erasure(ledger: Ledger, caller: Caller, selector: Selector, *, defer: bool, exact: bool) -> str:
     """All but the sinks. Gives the id of the receipt."""
     selector.require_some()
     ledger.authorize(caller, "erase", selector.subject)
     with ledger.exclusive():
         shredding.finish_deletions(ledger)
         with refusals_recorded(ledger, caller, selector), ledger.write() as tx:
-            plan = plan_erasure(tx, caller.tenant, selector, defer=defer)
+            plan = plan_erasure(tx, caller.tenant, selector, defer=defer, exact=exact)
             _leave_tombstones(tx, caller.tenant, selector)
             receipt_id = plan.commit(caller, "erasure", ledger.hashed(caller, selector.subject), selector=selector.kind)
-        shredding.finish_deletions(ledger)
+        destroy_keys(ledger, receipt_id)
         return receipt_id
 
 
@@ -108,7 +119,7 @@ def plan_deferred(tx: Transaction, tenant: str) -> dict[str, Plan]:
                 plan.waiting = True
         if plan.after:
             # A later request may have taken over some of this one's segments.
-            asked = database.first(tx.db, Deletion, Deletion.id == request)
+            asked = guarded.first(tx, Deletion, Deletion.id == request)
             taken_over = {segment.id for segment in waiting if segment.deletion != request}
             plan.waiting |= bool(asked and taken_over.intersection(asked.segments["deferred"]))
             plans[request] = plan
@@ -129,11 +140,12 @@ def commit_deferred(ledger: Ledger, caller: Caller) -> list[str]:
                     return receipts
             with ledger.write() as tx:
                 request, plan = plan_deferred(tx, caller.tenant).popitem()
-                original = database.first(tx.db, Deletion, Deletion.id == request)
+                original = guarded.first(tx, Deletion, Deletion.id == request)
                 asked = original.statement if original else {}
                 asker = replace(caller, principal=replace(caller.principal, id=asked.get("principal", "unknown")))
-                receipts.append(plan.commit(asker, "erasure", selector=asked.get("selector"), completes=request))
-            shredding.finish_deletions(ledger)
+                as_asked = {"selector": asked.get("selector"), "similar_subjects": asked.get("similar_subjects", 0)}
+                receipts.append(plan.commit(asker, "erasure", completes=request, **as_asked))
+            destroy_keys(ledger, receipts[-1])
 
 
 def _targets(tx: Transaction, tenant: str, selector: Selector) -> list[tuple[Segment, int]]:
@@ -156,7 +168,7 @@ def _targets(tx: Transaction, tenant: str, selector: Selector) -> list[tuple[Seg
 
 def _erase(plan: Plan, segment: Segment, mask: int) -> None:
     segment = plan.edit(segment)
-    in_date = segment.source_kept and plan.tx.sure_time < segment.source_deadline
+    in_date = segment.source_kept and plan.tx.clock.earliest < segment.source_deadline
     mask |= segment.everything if segment.doomed else segment.restricted
     survivors = segment.stored & ~mask if in_date else 0
     if survivors:
@@ -175,7 +187,7 @@ def _erase(plan: Plan, segment: Segment, mask: int) -> None:
 
 def _restrict(plan: Plan, segment: Segment, mask: int) -> None:
     segment = plan.edit(segment)
-    retained = segment.retained(plan.tx.sure_time)
+    retained = segment.retained(plan.tx.clock.earliest)
     plan.deferred += (mask & segment.stored).bit_count()
     plan.waiting = True
     segment.restricted |= mask & retained

@@ -9,7 +9,7 @@ from typing import Any
 from sqlmodel import col
 
 from sourcekeep.errors import Conflict, NotFound, UsageError
-from sourcekeep.ledger import database, events, segments, tombstones
+from sourcekeep.ledger import events, guarded, segments, spellings, tenants, tombstones
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
 from sourcekeep.ledger.deletions import Plan, finished_receipts
 from sourcekeep.ledger.erasure import refuse_if_held_in_sinks
@@ -49,7 +49,8 @@ def file(ledger: Ledger, caller: Caller, subject: str, history: str | None, key:
     keys, tenant = ledger.keys, caller.tenant
     request_id = "rq_" + keys.hash("request", tenant, subject, history or "", key or new_id("")).hex()[:20]
     with ledger.write() as tx:
-        request = database.first(tx.db, ErasureRequest, ErasureRequest.id == request_id)
+        tenants.require(tx, tenant)
+        request = guarded.first(tx, ErasureRequest, ErasureRequest.id == request_id)
         if request is None:
             request = ErasureRequest(
                 id=request_id,
@@ -57,13 +58,13 @@ def file(ledger: Ledger, caller: Caller, subject: str, history: str | None, key:
                 subject=keys.subject(tenant, subject),
                 name=keys.name(tenant, history) if history else b"",
                 history=keys.history(tenant, subject, history) if history else b"",
+                folded=keys.folded(tenant, subject),
                 principal=caller.principal.id,
                 created=tx.now,
                 closed=0.0,
                 outcome="",
-                changed=tx.version,
             )
-            database.save(tx.db, request)
+            guarded.save(tx, request)
             tx.record(caller, "erasure.request", request=request_id, subject=request.subject.hex())
         return replace(_bare_view(tx, request), subject=subject, history=history)
 
@@ -91,7 +92,10 @@ def list_requests(
         cursor = str(page[-1][0]) if len(page) < len(wanted) else None
         return RequestPage([view(tx, request, subject) for _, request in page], cursor)
 
-    return read_content(ledger, caller, "erasure.review", subject, read)
+    def reached(tx: Transaction) -> list[str]:
+        return sorted({request.subject.hex() for request in _rows(tx, caller.tenant) if closed or not request.closed})
+
+    return read_content(ledger, caller, "erasure.review", subject, read, reached=None if subject else reached)
 
 
 def find_open(tx: Transaction, tenant: str, request_id: str) -> ErasureRequest:
@@ -112,8 +116,8 @@ def decline(ledger: Ledger, caller: Caller, request_id: str) -> RequestView:
 
 def close(tx: Transaction, caller: Caller, request_id: str, outcome: str) -> ErasureRequest:
     request = find_open(tx, caller.tenant, request_id)
-    request.closed, request.outcome, request.changed = tx.now, outcome, tx.version
-    database.save(tx.db, request)
+    request.closed, request.outcome = tx.now, outcome
+    guarded.save(tx, request)
     action, details = ("erasure.decline", {}) if outcome == DECLINED else ("erasure.carry_out", {"receipt": outcome})
     tx.record(caller, action, request=request.id, subject=request.subject.hex(), **details)
     return request
@@ -136,11 +140,16 @@ def selector_of(tx: Transaction, request: ErasureRequest, subject: str | None) -
     return None
 
 
-def erase_nothing(ledger: Ledger, caller: Caller, request: ErasureRequest) -> dict[str, Any]:
+def similar_subjects(tx: Transaction, request: ErasureRequest) -> list[str]:
+    return spellings.similar(tx, request.tenant, request.subject, request.folded, request.name)
+
+
+def erase_nothing(ledger: Ledger, caller: Caller, request: ErasureRequest, *, exact: bool) -> dict[str, Any]:
     """For a request about which nothing is held: a receipt, and tombstones for what may yet arrive from a spool."""
     with ledger.write() as tx:
         tombstones.leave(tx, [request.history or request.subject])
         plan = Plan.start(tx, request.tenant)
+        plan.similar_subjects = [] if exact else similar_subjects(tx, request)
         refuse_if_held_in_sinks(plan, {request.subject})
         receipt_id = plan.commit(caller, "erasure", request.subject.hex(), selector=_scope(request))
     return finished_receipts(ledger, request.tenant, [receipt_id])[0]
@@ -159,7 +168,7 @@ def view(tx: Transaction, request: ErasureRequest, subject: str | None = None) -
 
 
 def _bare_view(tx: Transaction, request: ErasureRequest) -> RequestView:
-    deletion = database.first(tx.db, Deletion, Deletion.id == request.outcome) if request.closed else None
+    deletion = guarded.first(tx, Deletion, Deletion.id == request.outcome) if request.closed else None
     state = _state(tx, deletion) if deletion else DECLINED if request.outcome == DECLINED else "open"
     times = iso_second(request.created), iso_second(request.closed) if request.closed else None
     receipt = deletion.id if deletion else None
@@ -169,7 +178,7 @@ def _bare_view(tx: Transaction, request: ErasureRequest) -> RequestView:
 def _state(tx: Transaction, deletion: Deletion) -> str:
     """What was deferred has since been erased, if at all, under other receipts."""
     deferred = segments.by_id(tx, deletion.segments["deferred"])
-    later = database.rows(tx.db, Deletion, col(Deletion.id).in_({segment.deletion for segment in deferred}))
+    later = guarded.rows(tx, Deletion, col(Deletion.id).in_({segment.deletion for segment in deferred}))
     if any(each.receipt.get("status", "incomplete") == "incomplete" for each in (deletion, *later)):
         return "incomplete"
     return "deferred" if any(segment.awaits_erasure for segment in deferred) else "erased"
@@ -187,5 +196,5 @@ def _held(tx: Transaction, request: ErasureRequest) -> list[Segment]:
 
 
 def _rows(tx: Transaction, tenant: str, *where: Any) -> list[ErasureRequest]:
-    found = database.rows(tx.db, ErasureRequest, col(ErasureRequest.tenant) == tenant, *where)
+    found = guarded.rows(tx, ErasureRequest, col(ErasureRequest.tenant) == tenant, *where)
     return sorted(found, key=lambda request: (request.created, request.id))

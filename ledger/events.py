@@ -11,13 +11,13 @@ from sqlalchemy import select
 from sqlmodel import col
 
 from sourcekeep.errors import SourcekeepError
-from sourcekeep.ledger import database
+from sourcekeep.ledger import database, guarded, recalled
 from sourcekeep.ledger.core import Ledger, Transaction
 from sourcekeep.ledger.sealing import Damaged, SourceKey, unseal
 from sourcekeep.ledger.segments import Segment, mask_of
 from sourcekeep.ledger.tables import Damage, EventRow, table
 
-SEGMENTS_ALTERED = 0  # as a segment id among the damage: the rows of segments themselves differ from the journal
+ROWS_ALTERED = 0  # as a segment id among the damage: guarded rows were found to differ from the journal
 DATABASE_UNSOUND = -1  # and this one: the events could not all be read, and no verification has read them since
 _IDENTITY = struct.Struct(">5sQQH")
 
@@ -85,7 +85,8 @@ class Event:
 
     @property
     def content(self) -> Content:
-        return self.role, self.name, self.text, self.claimed_time, self.corrects
+        """As it would be recorded today, so that importing it again finds it."""
+        return self.role, self.name, recalled.left_of(self.text), self.claimed_time, self.corrects
 
 
 class Label(NamedTuple):
@@ -184,15 +185,20 @@ def labels(tx: Transaction, found: list[Segment]) -> dict[int, Label]:
 
 
 def known_damage(tx: Transaction) -> dict[int, int]:
-    return {row.segment: int(row.positions, 16) for row in database.rows(tx.db, Damage)}
+    masks = {row.segment: int(row.positions, 16) for row in guarded.rows(tx, Damage)}
+    return {segment_id: mask for segment_id, mask in masks.items() if mask}
+
+
+def damaged_segments(tx: Transaction) -> set[int]:
+    """The ids of those with damage on record. It authenticates nothing, so that it works while rows are altered."""
+    return set(tx.db.execute(select(col(Damage.segment)).where(col(Damage.positions) != "0")).scalars())
 
 
 def record_damage(tx: Transaction, checked: dict[int, int]) -> None:
     """Note, for each segment that was read in full, the events that did not open."""
-    for healed in known_damage(tx).keys() & checked.keys():
-        database.remove(tx.db, Damage, Damage.segment == healed)
-    rows = [{"segment": segment_id, "positions": f"{mask:x}"} for segment_id, mask in checked.items() if mask]
-    database.upsert(tx.db, Damage, rows)
+    on_record = damaged_segments(tx)
+    news = {segment_id: mask for segment_id, mask in checked.items() if mask or segment_id in on_record}
+    guarded.overwrite(tx, Damage, [{"segment": each, "positions": f"{mask:x}"} for each, mask in news.items()])
 
 
 @contextmanager

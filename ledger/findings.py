@@ -31,6 +31,10 @@ class Findings:
         if count:
             self._counts[code, message, mend] += count
 
+    def has(self, mend: str | None) -> bool:
+        """Whether any finding is mended by this command."""
+        return any(mend == each for _, _, each in self._counts)
+
     def report(self) -> Verification:
         found = [Finding(code, message, count, mend) for (code, message, mend), count in self._counts.items()]
         return Verification(not found, found, {} if self.only_tenant else dict(self.checked))

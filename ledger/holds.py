@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import orjson
 
-from sourcekeep.errors import NotFound, UsageError
-from sourcekeep.ledger import database
+from sourcekeep.errors import Conflict, NotFound, UsageError
+from sourcekeep.ledger import guarded, spellings, tenants
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
+from sourcekeep.ledger.outages import Effect
 from sourcekeep.ledger.sealing import context, new_id, seal, unseal
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.tables import Hold
@@ -28,10 +29,11 @@ class Holds:
 
     def __init__(self, tx: Transaction, tenant: str, *, with_journal: bool = False):
         """Before a deletion the journal is asked too, so that a hold removed by hand still holds."""
-        found = {hold.id: hold for hold in database.rows(tx.db, Hold, Hold.tenant == tenant, Hold.released == 0)}
+        found = {hold.id: hold for hold in guarded.rows(tx, Hold, Hold.tenant == tenant, Hold.released == 0)}
         for journal in tx.ledger.journals if with_journal else ():
-            rows = journal.rows(Hold) if journal.exists() else ()
-            found |= {row["id"]: Hold(**row) for row in rows if row["tenant"] == tenant and not row["released"]}
+            for hold_id, row in journal.rows(Hold) if journal.exists() else ():
+                if row and row["tenant"] == tenant and not row["released"]:
+                    found[hold_id] = Hold(**row)
         self.count = len(found)
         self._by_subject = defaultdict(list)
         for hold in found.values():
@@ -45,12 +47,18 @@ class Holds:
         return sorted(hold.id for hold in self._by_subject.get(subject, ()) if not hold.name)
 
 
-def add(ledger: Ledger, caller: Caller, subject: str, history: str | None, reason: str) -> HoldView:
+def add(
+    ledger: Ledger, caller: Caller, subject: str, history: str | None, reason: str, *, exact: bool = False
+) -> HoldView:
+    """`exact` is the caller's word that other spellings of the subject are other people."""
     if not reason.strip():
         raise UsageError("A hold needs a reason.", "pass --reason")
     ledger.authorize(caller, "holds.manage", subject)
     keys, hold_id = ledger.keys, new_id("ho")
     with ledger.write() as tx:
+        tenants.require(tx, caller.tenant)
+        if not exact:
+            _refuse_if_spelled_otherwise(tx, caller.tenant, subject, history)
         hold = Hold(
             id=hold_id,
             tenant=caller.tenant,
@@ -59,31 +67,44 @@ def add(ledger: Ledger, caller: Caller, subject: str, history: str | None, reaso
             sealed=seal(keys.records, orjson.dumps([subject, history, reason]), context("hold", hold_id)),
             created=tx.now,
             released=0.0,
-            changed=tx.version,
         )
-        database.save(tx.db, hold)
+        guarded.save(tx, hold)
         tx.record(caller, "hold.add", hold=hold_id, subject=hold.subject.hex())
+        tx.effect = Effect(f"The hold {hold_id}", "sourcekeep hold list")
     return _view(ledger, hold)
+
+
+def _refuse_if_spelled_otherwise(tx: Transaction, tenant: str, subject: str, history: str | None) -> None:
+    if similar := spellings.similar_to(tx, tenant, subject, history):
+        raise Conflict(
+            f"No hold was placed. Data is also kept under {', '.join(similar)}, which this hold would not cover.",
+            "add --exact to hold this spelling alone; if they are one person, hold each spelling that way",
+            details={"similar_subjects": similar},
+        )
 
 
 def release(ledger: Ledger, caller: Caller, hold_id: str) -> None:
     ledger.authorize(caller, "holds.manage")
     with ledger.write() as tx:
-        hold = database.first(tx.db, Hold, Hold.id == hold_id, Hold.tenant == caller.tenant)
+        hold = guarded.first(tx, Hold, Hold.id == hold_id, Hold.tenant == caller.tenant)
         if hold is None:
             raise NotFound("There is no hold with that id.", "sourcekeep hold list")
         if not hold.released:
-            hold.released, hold.sealed, hold.changed = tx.now, b"", tx.version
-            database.save(tx.db, hold)
+            hold.released, hold.sealed = tx.now, b""
+            guarded.save(tx, hold)
             tx.raise_epoch(caller.tenant)  # a sink may hold erased items that only this kept
             tx.record(caller, "hold.release", hold=hold_id, subject=hold.subject.hex())
+            tx.effect = Effect(f"The release of {hold_id}", "sourcekeep hold list")
 
 
 def in_force(ledger: Ledger, caller: Caller, subject: str | None = None) -> list[HoldView]:
     ledger.authorize(caller, "holds.list", subject)
-    with ledger.read() as tx:
-        found = database.rows(tx.db, Hold, Hold.tenant == caller.tenant, Hold.released == 0, order=Hold.created)
-    return [view for hold in found if (view := _view(ledger, hold)).subject == subject or subject is None]
+    whose = [Hold.subject == ledger.keys.subject(caller.tenant, subject)] if subject else []
+    with ledger.write() as tx:  # names and reasons are personal data, so the read goes on record first
+        found = guarded.rows(tx, Hold, Hold.tenant == caller.tenant, Hold.released == 0, *whose, order=Hold.created)
+        reached = sorted({hold.subject.hex() for hold in found})
+        tx.record(caller, "holds.list", subject=ledger.hashed(caller, subject), subjects=reached)
+    return [_view(ledger, hold) for hold in found]
 
 
 def _view(ledger: Ledger, hold: Hold) -> HoldView:

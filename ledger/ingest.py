@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from sourcekeep.ledger import generated_names
+from sourcekeep.ledger import generated_names, recalled, tenants
 from sourcekeep.ledger.admission import DELETED, History, Unmatched, UnmatchedOfFile, by_history, tags_of
 from sourcekeep.ledger.compact_table import CompactTable
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
@@ -31,6 +31,7 @@ class IngestReport:
     skipped: list[Skip] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     dry_run: bool = False
+    new_tenant: str | None = None  # its name, if this import started it
 
     @property
     def seen(self) -> int:
@@ -88,6 +89,8 @@ class Ingest:
 
     def add_within(self, recording: Recording, records: list[Record], received: int) -> None:
         """Take in live records that are authorized, and within the limits. The report holds if the commit does."""
+        for record in records:
+            recalled.take_out(record)
         self.report.events += self._admit(recording, records, recording.histories(records, received), {}, ())
 
     def _batches(self, source: Iterable[Record | Skip], ended: threading.Event) -> Iterator[list[Record]]:
@@ -102,6 +105,7 @@ class Ingest:
             elif (length := len(record.original)) > limit:
                 self._skip(Skip(record.where, f"the event is over {limit:,} bytes (limits.max_event_bytes)"))
             else:
+                recalled.take_out(record)
                 if record.generated:
                     record.history = generated_names.keyed(self._ledger.keys, self._caller.tenant, record.history)
                 if record.recurs and record.id:
@@ -119,6 +123,8 @@ class Ingest:
     def _write(
         self, tx: Transaction, records: list[Record], chats: generated_names.Chats, file: UnmatchedOfFile
     ) -> int:
+        if not tenants.exists(tx, self._caller.tenant):
+            self.report.new_tenant = self._caller.tenant
         deleted_earlier, previewed = chats.trace(tx, records), self._previewed if self.report.dry_run else None
         recording = Recording(tx, self._caller.tenant, records, self._live, previewed)
         histories = recording.histories(records)

@@ -1,34 +1,22 @@
-"""Rotate the root key, and back up and restore the keys and the journal under a passphrase.
+"""Rotate the root key, back up and restore the keys, and go on without keys that are lost."""
 
-A key backup is a line of magic, a line of JSON (ledger, salt), and one AES-256-GCM value whose key is
-scrypt(passphrase) and whose associated data is those two lines.
-"""
-
-import os
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import orjson
-from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 from sqlalchemy import func, select
 from sqlmodel import col
 
-from sourcekeep.errors import BadInput, Conflict, NotFound, OutOfStep, UsageError
-from sourcekeep.ledger import backups, files, shredding
+from sourcekeep.errors import Conflict, OutOfStep, UsageError
+from sourcekeep.ledger import backups, files, key_backup_file, key_copies, missing_keys, segments, shredding, upgrading
 from sourcekeep.ledger.core import Caller, Config, Ledger, Transaction
-from sourcekeep.ledger.deletions import KEY_BACKUP_MARK
-from sourcekeep.ledger.journal import Entry
 from sourcekeep.ledger.key_file import KeyFile
-from sourcekeep.ledger.keyring import Keyring
-from sourcekeep.ledger.keystore import KeyId, WrappedKey
-from sourcekeep.ledger.sealing import KEY_BYTES, Damaged, seal, unseal
+from sourcekeep.ledger.keyring import FORMAT, FORMAT_MARK, Keyring
 from sourcekeep.ledger.tables import SegmentRow
 
-_MAGIC = b"sourcekeep key backup 1\n"
 _SHORTEST_PASSPHRASE = 8
 _ROTATION = "rotation"  # the lock of whoever may retire a root key; it is taken before the ledger's
-NEWEST_SEGMENT_MARK = "backed_up_segment"
 
 
 @dataclass(frozen=True)
@@ -48,7 +36,14 @@ class KeyRestoreReport:
     keys: int  # added, before deletions were replayed
     without_journal: bool
     next_step: str | None
-    set_aside: list[str]  # damaged copies of the keys, which no erasure reaches
+    set_aside: list[str]  # damaged copies of the keys; no receipt is complete until they are deleted
+    events_without_keys: int = 0  # since the backup is older than the ledger
+
+
+@dataclass(frozen=True)
+class LostKeys:
+    dry_run: bool
+    events: int
 
 
 def rotate(ledger: Ledger, caller: Caller) -> Rotation:
@@ -64,39 +59,32 @@ def rotate(ledger: Ledger, caller: Caller) -> Rotation:
         return Rotation(ledger.keystore.finish_rotation(), resumed)
 
 
-def back_up(ledger: Ledger, caller: Caller, path: Path, passphrase: str) -> KeyBackupReport:
+def back_up(ledger: Ledger, caller: Caller, path: Path, passphrase: bytes) -> KeyBackupReport:
     if len(passphrase) < _SHORTEST_PASSPHRASE:
         raise UsageError(f"The passphrase must have at least {_SHORTEST_PASSPHRASE} characters.")
     ledger.authorize(caller, "keys.manage")
-    backups.check_target(ledger.config, path, _MAGIC + orjson.dumps({"ledger": ledger.id})[:-1])
-    salt = os.urandom(16)
-    header = _MAGIC + orjson.dumps({"ledger": ledger.id, "salt": salt.hex()}) + b"\n"
-    key = _derive(passphrase, salt)
-    with ledger.exclusive():  # so that the backup holds no key of a deletion that finished before it
-        shredding.finish_deletions(ledger)
-        with ledger.write() as tx:
-            tx.record(caller, "keys.backup")
-            newest = tx.db.execute(select(func.max(SegmentRow.id))).scalar() or 0
-        roots, keys = ledger.keystore.dump()
-        rows = [[*row.id, row.root, row.wrapped] for row in keys]
-        body = {"roots": roots, "keys": rows, "journal": list(map(list, ledger.journals[0].shelf.entries()))}
-        files.write_private(path, header + seal(key, orjson.dumps(body, default=bytes.hex), header))
-        ledger.keystore.set_mark(KEY_BACKUP_MARK, int(tx.now))
-        ledger.keystore.set_mark(NEWEST_SEGMENT_MARK, newest)
-    return KeyBackupReport(str(path), len(keys))
+    ours = orjson.dumps({"ledger": ledger.id})[:-1]
+    backups.check_target(ledger.config, path, key_backup_file.MAGIC + ours, key_backup_file.MAGIC_1 + ours)
+    with ledger.write() as tx:
+        tx.record(caller, "keys.backup")
+    written = key_backup_file.write(ledger, path, passphrase)
+    if ledger.config.key_backup and path.resolve() == ledger.config.key_backup.resolve():
+        key_copies.answer(ledger, key_copies.BACKUP, written.version)
+    return KeyBackupReport(str(path), written.keys)
 
 
 def segments_not_backed_up(tx: Transaction) -> int:
     keystore = tx.ledger.keystore
-    newer = col(SegmentRow.id) > keystore.mark(NEWEST_SEGMENT_MARK)
+    newer = col(SegmentRow.id) > keystore.mark(key_backup_file.NEWEST_SEGMENT_MARK)
     return tx.db.execute(select(func.count()).where(col(SegmentRow.source_kept), newer)).scalar_one()
 
 
 def restore(
-    config: Config, caller: Caller, path: Path, passphrase: str, *, without_journal: bool = False
+    config: Config, caller: Caller, path: Path, passphrase: bytes, *, without_journal: bool = False
 ) -> KeyRestoreReport:
     """Merge a backup in. No key or journal entry is removed, other than by replaying deletions."""
-    ledger_id, roots, keys, entries = _open(path, passphrase)
+    backup = key_backup_file.read(path, passphrase)
+    ledger_id = backup.ledger
     present = backups.live_id(config)
     if present not in (None, ledger_id):
         raise Conflict(f"{path} holds the keys of another ledger.", "check SOURCEKEEP_HOME")
@@ -112,44 +100,50 @@ def restore(
         if not config.vault:
             files.private_folder(config.keys)
         keystore = config.keystore(ledger_id)
-        added = keystore.merge(roots, keys)
+        added = keystore.merge(backup.roots, backup.keys)
         if unvouched:
             keystore.set_mark(backups.PARTIAL_JOURNAL_MARK, 1)
         Keyring.load(keystore)
+        keystore.set_mark(FORMAT_MARK, FORMAT)
+        missing_keys.expect_loss(keystore)
         if not shelves[0].exists():
             shelves[0].create()
-        shelves[0].merge(entries)
+        shelves[0].merge(backup.journal)
         keystore.finish_rotation()
     aside = list(map(str, keystore.set_aside())) if isinstance(keystore, KeyFile) else []
     if present is None:
         return KeyRestoreReport(added, unvouched, "sourcekeep restore BACKUP --yes", aside)
     with closing(Ledger(config)) as ledger:
         try:
+            upgrading.finish(ledger)
             shredding.finish_deletions(ledger)
         except OutOfStep as error:
             return KeyRestoreReport(added, unvouched, error.next_step, aside)
         with ledger.write() as tx:
-            tx.record(caller, "keys.restore", keys=added, without_journal=unvouched)
+            missing_keys.settle(tx)
+            keyless = _events_without_keys(tx)
+            tx.record(caller, "keys.restore", keys=added, without_journal=unvouched, events_without_keys=keyless)
         keystore.set_mark(backups.PARTIAL_JOURNAL_MARK, 0)
-    return KeyRestoreReport(added, unvouched, None, aside)
+    return KeyRestoreReport(added, unvouched, None, aside, keyless)
 
 
-def _derive(passphrase: str, salt: bytes) -> bytes:
-    return Scrypt(salt, KEY_BYTES, n=2**17, r=8, p=1).derive(passphrase.encode("utf-8", "surrogateescape"))
+def accept_loss(ledger: Ledger, caller: Caller, *, dry_run: bool) -> LostKeys:
+    """Go on with a key store that is older than the ledger. Verdicts report what it lacks as `key_missing`."""
+    ledger.authorize(caller, "keys.manage")
+    with ledger.exclusive():
+        with ledger.read() as tx:
+            keyless = _events_without_keys(tx)
+        if not dry_run:
+            missing_keys.expect_loss(ledger.keystore)
+            with ledger.write() as tx:
+                missing_keys.settle(tx)
+                tx.record(caller, "keys.accept_loss", events_without_keys=keyless)
+    return LostKeys(dry_run, keyless)
 
 
-def _open(path: Path, passphrase: str) -> tuple[str, list[bytes], list[WrappedKey], list[Entry]]:
-    if not path.is_file():
-        raise NotFound(f"There is no file {path}.", "give a file that 'sourcekeep keys backup' wrote")
-    data = path.read_bytes()
-    if not data.startswith(_MAGIC):
-        raise BadInput(f"{path} is not a key backup.", "give a file that 'sourcekeep keys backup' wrote")
-    line, _, sealed = data.removeprefix(_MAGIC).partition(b"\n")
-    try:
-        header = orjson.loads(line)
-        body = orjson.loads(unseal(_derive(passphrase, bytes.fromhex(header["salt"])), sealed, _MAGIC + line + b"\n"))
-    except (Damaged, KeyError, TypeError, ValueError):
-        raise BadInput(f"The passphrase is wrong, or {path} is damaged. Nothing was changed.") from None
-    keys = [WrappedKey(KeyId(*row[:3]), bytes.fromhex(row[3]), bytes.fromhex(row[4])) for row in body["keys"]]
-    entries = [Entry(kind, key, version, bytes.fromhex(value)) for kind, key, version, value in body["journal"]]
-    return header["ledger"], list(map(bytes.fromhex, body["roots"])), keys, entries
+def _events_without_keys(tx: Transaction) -> int:
+    count = 0
+    for page in segments.pages(tx):
+        with_keys = {key_id.segment for key_id in tx.ledger.keystore.ids(page)}
+        count += sum(segment.stored.bit_count() for each, segment in page.items() if each not in with_keys)
+    return count

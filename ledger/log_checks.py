@@ -80,7 +80,7 @@ def check_events(tx: Transaction, findings: Findings) -> dict[int, int]:
 
 
 def _damage(tx: Transaction, opened: dict[int, int], findings: Findings) -> dict[int, int]:
-    damage, known = {}, events.known_damage(tx)
+    damage, known = {}, events.damaged_segments(tx)
     for page in segments.pages(tx):
         keys = _source_keys(tx, stored := [segment for segment in page.values() if segment.stored])
         for segment in stored:

@@ -136,7 +136,7 @@ def save_sourceless(tx: Transaction, homes: list[tuple[Segment, Label]]) -> None
     """Give each new segment its id and its one key. The caller has set the deadlines."""
     keys = {}
     for (segment, label), segment_id in zip(homes, segments.new_ids(tx), strict=False):
-        segment.id = segment_id
+        segment.id, segment.folded = segment_id, tx.ledger.keys.folded(segment.tenant, label.subject)
         keys[segment.memory_key] = key = new_key()
         segment.memory_label = seal(key, orjson.dumps(tuple(label)), segment.identity)
     tx.ledger.keystore.put(keys)  # a key is durable before its rows

@@ -8,11 +8,21 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from sourcekeep.errors import Conflict, IntegrityFailure, UsageError
-from sourcekeep.ledger import backups, copies, database, files, key_backups, log_checks, shredding
+from sourcekeep.ledger import (
+    backups,
+    copies,
+    database,
+    files,
+    key_backup_file,
+    log_checks,
+    shredding,
+    upgrading,
+)
 from sourcekeep.ledger.core import Caller, Config, Ledger, Transaction, stored_id
-from sourcekeep.ledger.deletions import KEY_BACKUP_MARK
 from sourcekeep.ledger.findings import Findings
+from sourcekeep.ledger.keyring import FORMAT_MARK
 from sourcekeep.ledger.keystore import root_id, unwrap
+from sourcekeep.ledger.missing_keys import LOST_MARK
 from sourcekeep.ledger.sealing import new_id
 from sourcekeep.ledger.tables import State
 
@@ -38,6 +48,7 @@ def move(config: Config, caller: Caller) -> Moved:
         config, database_url=None if in_file else config.database_url, vault=None if to_vault else config.vault
     )
     with closing(Ledger(source)) as ledger, ledger.exclusive():
+        upgrading.finish(ledger)
         ledger.authorize(caller, "restore")
         if to_postgresql and stored_id(config) not in (None, ledger.id):
             raise Conflict("The PostgreSQL database holds another ledger.", "name an empty database under [database]")
@@ -52,7 +63,7 @@ def move(config: Config, caller: Caller) -> Moved:
 def _move_keys(ledger: Ledger, config: Config) -> int:
     vault, (roots, rows) = config.keystore(ledger.id), ledger.keystore.dump()
     vault.merge(roots, rows)
-    for name in (KEY_BACKUP_MARK, key_backups.NEWEST_SEGMENT_MARK):
+    for name in (FORMAT_MARK, LOST_MARK, key_backup_file.TIME_MARK, key_backup_file.NEWEST_SEGMENT_MARK):
         vault.set_mark(name, ledger.keystore.mark(name))
     shelf, entries = config.shelves(ledger.id)[0], set(ledger.journals[0].shelf.entries())
     shelf.merge(entries)

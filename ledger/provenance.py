@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlmodel import col
 
-from sourcekeep.ledger import database, events, reading, segments
+from sourcekeep.ledger import database, events, guarded, reading, segments
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
 from sourcekeep.ledger.reading import EventView
 from sourcekeep.ledger.segments import Segment
@@ -80,5 +80,5 @@ def _receipts(tx: Transaction, tenant: str, found: Collection[Segment]) -> list[
     query = select(col(Deletion.id), col(Deletion.segments)).where(col(Deletion.tenant) == tenant)
     with database.stream(tx.db, query.order_by(col(Deletion.version))) as rows:
         named = [each for each, touched in rows if each in last or not ids.isdisjoint(touched["ids"])]
-    statements = (database.rows(tx.db, Deletion, Deletion.id == each)[0].statement for each in named)
+    statements = (guarded.rows(tx, Deletion, Deletion.id == each)[0].statement for each in named)
     return [ReceiptRef(each["id"], each["kind"], each["requested"]) for each in statements]

@@ -10,7 +10,7 @@ from typing import Any
 from sqlmodel import col
 
 from sourcekeep.errors import SourcekeepError
-from sourcekeep.ledger import database, marks, shredding
+from sourcekeep.ledger import guarded, key_copies, marks, shredding
 from sourcekeep.ledger.core import Ledger, Transaction
 from sourcekeep.ledger.locks import Busy
 from sourcekeep.ledger.sinks import Contents, Sink, Unanswered
@@ -22,17 +22,18 @@ _LOCK_SECONDS = 60
 
 def listed(tx: Transaction, *where: Any) -> list[SinkRow]:
     """The sinks that may hold something."""
-    return database.rows(tx.db, SinkRow, SinkRow.closed == "", *where, order=SinkRow.name)
+    return guarded.rows(tx, SinkRow, SinkRow.closed == "", *where, order=SinkRow.name)
 
 
 def due(tx: Transaction, row: SinkRow) -> bool:
     sink = tx.ledger.config.sinks.get(row.name)
     narrowed = sink is not None and not set(row.classes) <= set(_allowed(sink, row))
-    return narrowed or row.purged_through < tx.epoch(row.tenant) or row.valid_until <= tx.now
+    return narrowed or row.purged_through < tx.epoch(row.tenant) or row.valid_until <= tx.clock.earliest
 
 
-def purge_sinks(ledger: Ledger, tenant: str) -> None:
-    """A sink that fails is noted on its row and its receipts, and is tried again by the next call."""
+def purge_copies(ledger: Ledger, tenant: str) -> None:
+    """Purge the copies of the keys, and the sinks. One that fails is noted, and is tried again by the next call."""
+    key_copies.purge(ledger)
     with ledger.read() as tx:
         rows = [row for row in listed(tx, SinkRow.tenant == tenant) if due(tx, row)]
     for row in rows:
@@ -50,7 +51,7 @@ def finish_interrupted(ledger: Ledger) -> None:
         untried = {row.tenant for row in listed(tx) if row.tried_through < tx.epoch(row.tenant)}
         untried |= {row.tenant for row in _awaiting(tx) if _behind(row)}
     for tenant in untried:
-        purge_sinks(ledger, tenant)
+        purge_copies(ledger, tenant)
 
 
 def purge(ledger: Ledger, row: SinkRow, contents: Contents, *, everything: bool = False) -> int:
@@ -58,7 +59,7 @@ def purge(ledger: Ledger, row: SinkRow, contents: Contents, *, everything: bool 
     held = list(contents.held())
     with ledger.read() as tx:
         epoch, until = tx.epoch(row.tenant), marks.deadlines(tx, find(ledger, row), row.tenant, held)
-    condemned = {item.id for item in held if until[item.id] <= tx.now or (everything and item.marks)}
+    condemned = {item.id for item in held if until[item.id] <= tx.clock.earliest or (everything and item.marks)}
     if condemned:
         contents.remove(condemned)
         if left := sum(item.id in condemned for item in contents.held()):
@@ -75,14 +76,12 @@ def purge(ledger: Ledger, row: SinkRow, contents: Contents, *, everything: bool 
 
 def answer(tx: Transaction, row: SinkRow, through: int, **result: Any) -> None:
     """Save the sink's row, and give its result to the deletions up to a version."""
-    row.changed = tx.version
-    database.save(tx.db, row)
+    guarded.save(tx, row)
     for deletion in _awaiting(tx, Deletion.tenant == row.tenant, col(Deletion.version) <= through):
         for entry in deletion.statement["sinks"]:
             if (entry["id"], entry["status"]) == (row.id, "pending"):
                 entry.update(result)
-                deletion.changed = tx.version
-                database.save(tx.db, deletion)
+                guarded.save(tx, deletion)
 
 
 def sign_receipts(ledger: Ledger, tenant: str) -> None:
@@ -125,17 +124,18 @@ def _allowed(sink: Sink, row: SinkRow) -> list[str]:
 def _note_fault(ledger: Ledger, row: SinkRow, error: SourcekeepError) -> None:
     with ledger.write() as tx:
         row = _again(tx, row)
-        row.tried_through, row.fault, row.changed = tx.epoch(row.tenant), error.message, tx.version
-        database.save(tx.db, row)
+        row.tried_through, row.fault = tx.epoch(row.tenant), error.message
+        guarded.save(tx, row)
 
 
 def _again(tx: Transaction, row: SinkRow) -> SinkRow:
-    return database.first(tx.db, SinkRow, SinkRow.id == row.id) or row
+    return guarded.first(tx, SinkRow, SinkRow.id == row.id) or row
 
 
 def _awaiting(tx: Transaction, *where: Any) -> list[Deletion]:
-    return database.rows(tx.db, Deletion, col(Deletion.awaiting), *where, order=Deletion.version)
+    return guarded.rows(tx, Deletion, col(Deletion.awaiting), *where, order=Deletion.version)
 
 
 def _behind(deletion: Deletion) -> bool:
-    return bool(deletion.receipt.get("sinks") != deletion.statement["sinks"])
+    """Whether it has had an answer since its receipt was signed."""
+    return any(deletion.receipt.get(name) != deletion.statement.get(name) for name in ("sinks", "key_copies"))

@@ -10,7 +10,7 @@ from sqlalchemy import select
 from sqlmodel import col
 
 from sourcekeep.errors import KeyMissing
-from sourcekeep.ledger import database, events, segments
+from sourcekeep.ledger import audit, database, events, segments, tenants
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
 from sourcekeep.ledger.events import Event, Label
 from sourcekeep.ledger.holds import Holds
@@ -78,11 +78,18 @@ def read_content(
     action: str,
     subject: str | None,
     read: Callable[[Transaction, bool], Result],
+    *,
+    reached: Callable[[Transaction], list[str]] | None = None,
     **details: Any,
 ) -> Result:
-    """Ask the policy, record the read, then run it. `read` is told whether it may see what only a hold keeps."""
+    """Ask the policy, record the read, then run it. `read` is told whether it may see what only a hold keeps.
+
+    `reached` tells whose data is read. By default that is the subject's or, if none is named, everyone's.
+    """
     access = ledger.authorize(caller, action, subject)
     with ledger.write() as tx:
+        if reached or subject is None:
+            details["subjects"] = reached(tx) if reached else [audit.EVERYONE]
         tx.record(caller, action, subject=ledger.hashed(caller, subject), **details)
     while True:
         with ledger.read() as tx:
@@ -105,7 +112,16 @@ def list_events(
         found = selector.find(tx, caller.tenant)
         return event_page(tx, caller.tenant, found, sees_held, original=original, after=after, limit=limit)
 
-    return read_content(ledger, caller, "events.read", selector.subject, read, selector=selector.kind)
+    return _read_selected(ledger, caller, "events.read", selector, read)
+
+
+def _read_selected(
+    ledger: Ledger, caller: Caller, action: str, selector: Selector, read: Callable[[Transaction, bool], Result]
+) -> Result:
+    def reached(tx: Transaction) -> list[str]:
+        return [audit.EVERYONE] if selector.kind == "tenant" else audit.subjects_of(selector.find(tx, caller.tenant))
+
+    return read_content(ledger, caller, action, selector.subject, read, reached=reached, selector=selector.kind)
 
 
 def readable(tx: Transaction, tenant: str, found: list[Segment], sees_held: bool) -> dict[int, int]:
@@ -178,17 +194,32 @@ def event_view(label: Label, event: Event, corrected: int, original: bool) -> Ev
 def list_histories(
     ledger: Ledger, caller: Caller, selector: Selector, *, after: int = -1, limit: int | None = None
 ) -> HistoryPage:
-    ledger.authorize(caller, "histories.list", selector.subject)
-    with ledger.read() as tx:
+    def read(tx: Transaction, sees_held: bool) -> HistoryPage:
         return history_page(tx, caller.tenant, selector.find(tx, caller.tenant), after=after, limit=limit)
+
+    return _read_selected(ledger, caller, "histories.list", selector, read)
 
 
 def histories_about(ledger: Ledger, caller: Caller, subject: str, *, limit: int | None = None) -> HistoryPage:
     """With other people's histories that are also about the subject: all that their erasure would take."""
-    ledger.authorize(caller, "histories.list", subject)
-    with ledger.read() as tx:
+
+    def read(tx: Transaction, sees_held: bool) -> HistoryPage:
         found = segments.about(tx, caller.tenant, ledger.keys.subject(caller.tenant, subject))
         return history_page(tx, caller.tenant, found, limit=limit)
+
+    return read_about(ledger, caller, "histories.list", subject, read)
+
+
+def read_about(
+    ledger: Ledger, caller: Caller, action: str, subject: str, read: Callable[[Transaction, bool], Result]
+) -> Result:
+    """As read_content(), for a read of all that is about a subject, which takes in other people's histories."""
+
+    def reached(tx: Transaction) -> list[str]:
+        tenants.require(tx, caller.tenant)  # or it would say that nothing is held
+        return audit.subjects_of(segments.about(tx, caller.tenant, ledger.keys.subject(caller.tenant, subject)))
+
+    return read_content(ledger, caller, action, subject, read, reached=reached)
 
 
 def history_page(

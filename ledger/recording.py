@@ -25,9 +25,12 @@ class Recording:
         self, tx: Transaction, tenant: str, records: list[Record], live: bool, previewed: Previewed | None = None
     ):
         self.tx, self._tenant, self._dry_run, keys = tx, tenant, previewed is not None, tx.ledger.keys
+        self._live = live
         hashes = {name: keys.history(tenant, *name) for name in dict.fromkeys(map(_NAME, records))}
-        subjects = {subject for subject, _ in hashes}.union(*filter(None, map(_ALSO_ABOUT, records)))
+        mentioned = set[str]().union(*filter(None, map(_ALSO_ABOUT, records)))
+        subjects = {subject for subject, _ in hashes} | mentioned
         self._subjects = {subject: keys.subject(tenant, subject) for subject in subjects}
+        self._folded = {self._subjects[subject]: keys.folded(tenant, subject) for subject in mentioned}
         stored = segments.of_histories(tx, hashes.values())
         self._tombstones = tombstones.find(tx, [*hashes.values(), *self._subjects.values()])
         self._histories = {
@@ -48,8 +51,14 @@ class Recording:
                 history = self._histories[name]
                 names = history.key, self._subjects[name[0]], *others.get(name, ())
                 found = filter(None, map(self._tombstones.get, names))
-                history.erased_at = max((math.inf if at > received else time for time, at in found), default=-1.0)
+                history.erased_at = max((self._covers_until(each, received) for each in found), default=-1.0)
         return list(map(self._histories.__getitem__, map(_NAME, records)))
+
+    def _covers_until(self, erased: tombstones.Erased, received: float) -> float:
+        """Where the erasure's time is in doubt, a file can be imported again later. A live event would be lost."""
+        if erased.version > received:
+            return math.inf
+        return erased.time if self._live else erased.latest_time
 
     def share(self, accepted: list[Record]) -> None:
         """Note whom else these records' histories are about."""
@@ -62,7 +71,7 @@ class Recording:
             others = self._other_subjects(self._accepted)
             names = others.keys() | {n for n, h in self._histories.items() if any(s.also_about for s in h.segments)}
             accepted = names.intersection(map(_NAME, self._accepted)) if names else names
-            shared = (_share(self._histories[name].segments, others.get(name, set())) for name in accepted)
+            shared = (self._share(self._histories[name].segments, others.get(name, set())) for name in accepted)
             segments.save(self.tx, [segment for changed in shared for segment in changed])
             segments.save(self.tx, [each for name in others for each in self._share_imports(name, others[name])])
 
@@ -71,7 +80,7 @@ class Recording:
         subject, hashed = self._subjects[name[0]], self.tx.ledger.keys.name(self._tenant, name[1])
         where = SegmentRow.tenant == self._tenant, SegmentRow.subject == subject, SegmentRow.name == hashed
         for segment in segments.load(self.tx, *where, SegmentRow.events == 0):
-            yield from _share([segment], others)
+            yield from self._share([segment], others)
 
     def _other_subjects(self, records: list[Record]) -> dict[Name, set[bytes]]:
         others: dict[Name, set[bytes]] = {}
@@ -80,12 +89,12 @@ class Recording:
             others.setdefault(_NAME(record), set()).update(hashes)
         return others
 
-
-def _share(found: list[Segment], others: set[bytes]) -> Iterator[Segment]:
-    """Make every held segment name all the other subjects that any of them names."""
-    held = [segment for segment in found if segment.kept and not segment.doomed]
-    joined = b"".join(sorted(others.union(*(segment.subjects()[1:] for segment in held))))
-    for segment in held:
-        if segment.also_about != joined:
-            segment.also_about = joined
-            yield segment
+    def _share(self, found: list[Segment], others: set[bytes]) -> Iterator[Segment]:
+        """Make every held segment name all the other subjects that any of them names."""
+        held = [segment for segment in found if segment.kept and not segment.doomed]
+        also_about = segments.joined(others, *(segment.subjects()[1:] for segment in held))
+        folded = segments.joined(map(self._folded.__getitem__, others), *(each.folded_others() for each in held))
+        for segment in held:
+            if (segment.also_about, segment.others_folded) != (also_about, folded):
+                segment.also_about, segment.others_folded = also_about, folded
+                yield segment

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from sqlmodel import col
 
-from sourcekeep.ledger import database, expiry, segments
+from sourcekeep.ledger import audit, expiry, guarded, segments
 from sourcekeep.ledger.appending import set_deadlines, terms_fingerprint
-from sourcekeep.ledger.core import Caller, Transaction, canonical
+from sourcekeep.ledger.core import Caller, Transaction
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.tables import AppliedPolicy
 from sourcekeep.policy.decisions import Policy
@@ -25,6 +25,7 @@ class Move:
     minimum_cut: int = 0  # events that could be erased sooner
     events: int = 0  # destroyed at once
     items: int = 0
+    losing: list[str] = field(default_factory=list)  # the keyed hashes of those whose data is destroyed at once
 
 
 def plan_move(tx: Transaction, found: list[Segment], policy: Policy, retention: str | None = None) -> Move:
@@ -58,19 +59,19 @@ def commit_move(tx: Transaction, caller: Caller, action: str, move: Move, **deta
     segments.save(tx, move.after.values())
     for tenant in {caller.tenant, *(segment.tenant for segment in move.after.values())}:
         tx.raise_epoch(tenant)
-        moved = sum(segment.tenant == tenant for segment in move.after.values())
-        tx.record(replace(caller, tenant=tenant), action, segments=moved, **details)
+        moved = [segment for segment in move.after.values() if segment.tenant == tenant]
+        reached = audit.subjects_of(moved)
+        tx.record(replace(caller, tenant=tenant), action, segments=len(moved), subjects=reached, **details)
 
 
 def applied_files(tx: Transaction) -> dict[str, str]:
-    applied = database.first(tx.db, AppliedPolicy, order=col(AppliedPolicy.id).desc())
+    applied = guarded.first(tx, AppliedPolicy, order=col(AppliedPolicy.id).desc())
     return applied.files if applied else {}
 
 
 def put_in_force(tx: Transaction, files: Mapping[str, str]) -> None:
     if files != applied_files(tx):
-        digest = tx.ledger.keys.hash("policy", canonical(files))
-        database.save(tx.db, AppliedPolicy(id=tx.version, files=dict(files), digest=digest, changed=tx.version))
+        guarded.save(tx, AppliedPolicy(id=tx.version, files=dict(files)))
 
 
 def _count(move: Move, old: Segment, new: Segment) -> None:
@@ -84,8 +85,8 @@ def _count(move: Move, old: Segment, new: Segment) -> None:
 
 def _count_destruction(tx: Transaction, move: Move) -> None:
     for tenant in {segment.tenant for segment in move.after.values()}:
-        # `changed` differs from the journal's, because these deadlines are meant to.
-        found = [replace(segment, changed=-1) for segment in move.after.values() if segment.tenant == tenant]
+        found = [segment for segment in move.after.values() if segment.tenant == tenant]
         plan = expiry.plan_expiry(tx, tenant, found)
+        move.losing += audit.subjects_of(plan.after.values())
         move.events += plan.events
         move.items += plan.items().total()

@@ -1,20 +1,13 @@
-"""Verify governance rows against the journal, and stores against their seals and manifests."""
+"""Verify guarded rows against the journal, and the items of stores against their manifests."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from hashlib import sha256
-from typing import Any
+from collections.abc import Iterator
 
-import orjson
-from sqlalchemy import select
-from sqlmodel import SQLModel
-
-from sourcekeep.ledger import catalogue, database, events, memory, segments, shredding
+from sourcekeep.ledger import database, events, guarded, memory, segments, shredding
 from sourcekeep.ledger.core import Ledger, Transaction
 from sourcekeep.ledger.findings import Findings
-from sourcekeep.ledger.journal import Journal, row_key
 from sourcekeep.ledger.segments import Segment
-from sourcekeep.ledger.tables import Generation, Migration, Run, SegmentRow, StoreRow, table
+from sourcekeep.ledger.tables import GUARDED, Generation, Guarded, Removal, SegmentRow, StoreRow
 
 _ITEM_FAULTS = {
     "items_missing": "the items of a segment are missing.",
@@ -23,39 +16,36 @@ _ITEM_FAULTS = {
 }
 
 
-def journaled_digests(journal: Journal, model: type[SQLModel]) -> dict[str, bytes]:
-    """By key. Digests take a twentieth of the memory of the rows."""
-    return {row_key(model, row): _digest(row) for row in journal.rows(model)}
+_DIFFERENCES = {
+    "changed": "A row of '{}' was changed outside Sourcekeep.",
+    "added": "A row of '{}' was added outside Sourcekeep.",
+    "dropped": "A row of '{}' that the journal records is missing.",
+}
 
 
-def _digest(row: Mapping[Any, Any]) -> bytes:
-    options = orjson.OPT_SORT_KEYS | orjson.OPT_NON_STR_KEYS
-    return sha256(orjson.dumps(dict(row), default=lambda value: {"bytes": value.hex()}, option=options)).digest()
-
-
-def check_governance(tx: Transaction, model: type[SQLModel], journaled: dict[str, bytes], findings: Findings) -> None:
-    name, mend = str(model.__tablename__), tx.ledger.config.restore_in_place
-    for row in database.stream(tx.db, select(table(model))).mappings():
-        findings.checked[name] += 1
-        expected = journaled.pop(row_key(model, row), None)
-        if expected != _digest(row):
-            what = "changed" if expected else "added"
-            findings.add(f"{name}_{what}", f"A row of '{name}' was {what} outside Sourcekeep.", mend)
-    findings.add(f"{name}_dropped", f"A row of '{name}' that the journal records is missing.", mend, len(journaled))
+def check_guarded(tx: Transaction, findings: Findings) -> bool:
+    """Compare every guarded row with the journal and its mirror. Gives whether all are as they should be."""
+    whole, mend = True, tx.ledger.config.restore_in_place
+    models: tuple[type[Guarded], ...] = (*GUARDED, Removal)
+    for model in models:
+        name, found = str(model.__tablename__), Counter[guarded.Difference]()
+        for journal in tx.ledger.surviving_journals():
+            found |= guarded.differences(tx, journal, model)
+        for difference, count in found.items():
+            findings.add(f"{name}_{difference}", _DIFFERENCES[difference].format(name), mend, count)
+        if count := database.count(tx.db, model):
+            findings.checked[name] = count
+        whole = whole and not found
+    return whole
 
 
 def note_altered_segments(ledger: Ledger) -> None:
-    """Evidence is counted from these rows, so one that was dropped or edited must fail every verdict."""
-    with ledger.exclusive():
-        findings = Findings()
-        with ledger.read() as tx:
-            ledger.update_journals()
-            journaled = journaled_digests(ledger.journals[0], SegmentRow)
-            check_governance(tx, SegmentRow, journaled, findings)
-            known = events.SEGMENTS_ALTERED in events.known_damage(tx)
-        if known == findings.report().ok:
-            with ledger.write() as tx:
-                events.record_damage(tx, {events.SEGMENTS_ALTERED: int(not known)})
+    """An edit can move a segment out of a store's scope, where its verdicts would not look at it."""
+    with ledger.read() as tx:
+        altered = guarded.differences(tx, tx.journal, SegmentRow)
+    if altered:
+        with ledger.write() as tx:
+            events.record_damage(tx, {events.ROWS_ALTERED: 1})
 
 
 def check_destroyed(tx: Transaction, findings: Findings) -> None:
@@ -64,43 +54,22 @@ def check_destroyed(tx: Transaction, findings: Findings) -> None:
     findings.add("key_not_destroyed", "A key exists that the ledger says was destroyed.", mend, len(condemned))
 
 
-def check_stores(tx: Transaction, findings: Findings) -> None:
-    stores = {store.id: store for store in database.rows(tx.db, StoreRow)}
-    generations = {generation.id: generation for generation in database.rows(tx.db, Generation)}
-    runs = Counter(run.store for run in database.rows(tx.db, Run) if catalogue.authentic(tx.ledger, run))
-    forged = Counter(run.store for run in database.rows(tx.db, Run)) - runs
-
-    def damaged(store_id: str, code: str, what: str, count: int = 1, verb: str = "repair") -> None:
+def check_items(tx: Transaction, findings: Findings) -> None:
+    stores = {store.id: store for store in guarded.rows(tx, StoreRow)}
+    generations = {generation.id: generation for generation in guarded.rows(tx, Generation)}
+    for store_id, code, count in _faults_of_items(tx, generations, findings):
         store = stores.get(store_id)
         if store is None:
             findings.add("store_dropped", "Rows belong to a store that does not exist.", database.RESTORE_LEDGER, count)
         elif findings.only_tenant in (None, store.tenant):
-            mend = f"sourcekeep {verb} {store.name}" + (
-                f" --tenant {store.tenant}" if store.tenant != "default" else ""
-            )
-            findings.add(code, f"{store.name}: {what}", mend, count)
+            tenant = "" if store.tenant == "default" else f" --tenant {store.tenant}"
+            findings.add(code, f"{store.name}: {_ITEM_FAULTS[code]}", f"sourcekeep repair {store.name}{tenant}", count)
         else:
-            findings.add(code, f"A store of another tenant: {what}", "sourcekeep verify", count)
-
-    for store in stores.values():
-        if not catalogue.authentic(tx.ledger, store) or runs[store.id] != store.runs or forged[store.id]:
-            what = "its options or its record of drills were changed; restore a backup, or remove it and add it again."
-            damaged(store.id, "store_changed", what, verb="store remove")
-        if store.active is not None and store.active not in generations:
-            damaged(store.id, "generation_dropped", "its active generation is missing.")
-    altered = sum(not catalogue.authentic(tx.ledger, row) for row in database.rows(tx.db, Migration))
-    findings.add("migration_changed", "A migration's record was changed.", database.RESTORE_LEDGER, altered)
-    for store_id in (runs + forged).keys() - stores.keys():
-        damaged(store_id, "", "")
-    sound = [each for each in generations.values() if catalogue.authentic(tx.ledger, each) and each.store in stores]
-    for each in generations.keys() - {generation.id for generation in sound}:
-        damaged(generations[each].store, "generation_changed", "a generation's record was changed.")
-    for store_id, code, count in _faults_of_items(tx, generations, sound, findings):
-        damaged(store_id, code, _ITEM_FAULTS[code], count)
+            findings.add(code, f"A store of another tenant: {_ITEM_FAULTS[code]}", "sourcekeep verify", count)
 
 
 def _faults_of_items(
-    tx: Transaction, generations: dict[int, Generation], sound: list[Generation], findings: Findings
+    tx: Transaction, generations: dict[int, Generation], findings: Findings
 ) -> Iterator[tuple[str, str, int]]:
     """The store, the code and how many."""
     for header in memory.homeless(tx):
@@ -108,7 +77,7 @@ def _faults_of_items(
     for page in segments.pages(tx):
         headers = memory.of_segments(tx, page)
         present = {header[:2] for header in headers}
-        for generation in sound:
+        for generation in generations.values():
             expected = expected_segments(generation, page, tx.now)
             yield generation.store, "items_missing", sum((generation.id, each) not in present for each in expected)
         homed = [h for h in headers if h.generation in generations and h.has_key(page[h.segment])]

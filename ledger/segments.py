@@ -5,22 +5,22 @@ A set of a segment's events is an integer, with one bit for each position.
 
 import struct
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from itertools import count
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
-from sqlalchemy import Executable, bindparam, select, text
+from sqlalchemy import Executable, bindparam, func, select, text
 from sqlmodel import col
 
-from sourcekeep.ledger import database
+from sourcekeep.ledger import database, guarded, row_macs
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.keystore import KeyId
 from sourcekeep.ledger.log import split
-from sourcekeep.ledger.sealing import Damaged, context
-from sourcekeep.ledger.tables import SegmentRow, table
+from sourcekeep.ledger.sealing import context
+from sourcekeep.ledger.tables import SegmentRow, Tenant, table
 
 MAX_EVENTS = 256
 MAX_BYTES = 256 << 10
@@ -67,6 +67,8 @@ class Segment:
     replaced: int = 0  # events that were lost or never retained, and have since been recorded in a later segment
     revision: int = 0  # of its keys; erasing single events raises it
     deletion: str = ""  # the id of the last erasure or sweep that touched it
+    folded: bytes = b""  # the keyed hash that all spellings of its subject share; emptied with its last key
+    others_folded: bytes = b""  # the same of the other subjects, joined
     changed: int = 0
 
     @property
@@ -133,6 +135,9 @@ class Segment:
     def subjects(self) -> list[bytes]:
         return [self.subject, *split(self.also_about, HASH_BYTES)]
 
+    def folded_others(self) -> list[bytes]:
+        return split(self.others_folded, HASH_BYTES)
+
     def tag_list(self) -> list[bytes]:
         return split(self.tags, TAG_BYTES)
 
@@ -140,17 +145,25 @@ class Segment:
         return mask_of(position for position, each in enumerate(self.tag_list()) if each == tag)
 
 
-_COLUMNS = [field.name for field in fields(Segment)]
-_MASKS = ("erased", "restricted", "replaced")
-_STORED_ORDER = table(SegmentRow).columns.keys()
-_VALUES, _MASK_PLACES = attrgetter(*_STORED_ORDER), [_STORED_ORDER.index(name) for name in _MASKS]
-_SELECT = select(*(table(SegmentRow).c[name] for name in _COLUMNS)).order_by(col(SegmentRow.id))
+_COLUMNS = row_macs.columns(SegmentRow)
+_VALUES = attrgetter(*_COLUMNS)
+_FIELDS = itemgetter(*(_COLUMNS.index(field.name) for field in fields(Segment)))
+_MASK_PLACES = [_COLUMNS.index(name) for name in ("erased", "restricted", "replaced")]
+_SELECT = select(*(table(SegmentRow).c[name] for name in (*_COLUMNS, "mac"))).order_by(col(SegmentRow.id))
 _BY_ID = _SELECT.where(col(SegmentRow.id).in_(bindparam("among", expanding=True)))
 _BY_HISTORY = _SELECT.where(col(SegmentRow.history).in_(bindparam("among", expanding=True)))
+_VERSIONS = select(col(SegmentRow.id), col(SegmentRow.changed)).where(
+    col(SegmentRow.id).in_(bindparam("among", expanding=True))
+)
 
 
 def positions(mask: int) -> Iterator[int]:
     return (position for position in range(mask.bit_length()) if mask >> position & 1)
+
+
+def joined(*hashes: Iterable[bytes]) -> bytes:
+    """Several sets of keyed hashes, as a segment stores their union."""
+    return b"".join(sorted(set[bytes]().union(*hashes)))
 
 
 def mask_of(members: Iterable[int]) -> int:
@@ -190,7 +203,12 @@ class _SharedNames(dict[str, str]):
 
 
 def _read(tx: Transaction, query: Executable, **values: Any) -> list[Segment]:
-    found = [Segment(*row) for rows in tx.db.execute(query, values).partitions(_PAGE) for row in rows]
+    found = []
+    for rows in tx.db.execute(query, values).partitions(_PAGE):
+        for row in rows:
+            if tx.checked and row[-1] != row_macs.mac(tx.ledger.keys.rows, SegmentRow, row[:-1]):
+                raise guarded.Altered(tx, SegmentRow)
+            found.append(Segment(*_FIELDS(row)))
     one = _SharedNames().__getitem__
     try:
         for each in found:  # masks are stored as hexadecimal text
@@ -198,7 +216,7 @@ def _read(tx: Transaction, query: Executable, **values: Any) -> list[Segment]:
             each.erased, each.restricted, each.replaced = int(texts[0], 16), int(texts[1], 16), int(texts[2], 16)
             each.tenant, each.retention, each.terms = one(each.tenant), one(each.retention), one(each.terms)
     except (TypeError, ValueError):
-        raise Damaged("A segment") from None
+        raise guarded.Altered(tx, SegmentRow) from None
     return found
 
 
@@ -242,10 +260,57 @@ def corrected(found: Iterable[Segment]) -> dict[int, int]:
 
 
 def save(tx: Transaction, changed: Iterable[Segment]) -> None:
-    rows = []
-    for segment in changed:
+    """As guarded.save(), but for many at once. It also keeps each tenant's sum of versions."""
+    saved = {segment.id: segment for segment in changed}
+    before = _stored_versions(tx, saved)
+    guarded.require_latest(tx, SegmentRow, [each for each, version in before.items() if version != tx.version])
+
+    rows, growth = [], Counter[str]()
+    for segment in saved.values():
+        growth[segment.tenant] += tx.version - before.get(segment.id, 0)
         segment.changed, segment.shared = tx.version, bool(segment.also_about)
-        rows.append(row := list(_VALUES(segment)))
+        segment.latest_claim = float(segment.latest_claim)
+        row = list(_VALUES(segment))
         for at in _MASK_PLACES:
             row[at] = f"{row[at]:x}"
-    database.upsert_plain(tx.db, SegmentRow, rows)
+        rows.append([*row, row_macs.mac(tx.ledger.keys.rows, SegmentRow, row)])
+    database.upsert_plain(tx.db, SegmentRow, (*_COLUMNS, "mac"), rows)
+
+    for name, more in (+growth).items():
+        tenant = tx.tenant(name)
+        tenant.segment_versions += more
+        guarded.save(tx, tenant)
+
+
+def require_whole(tx: Transaction, tenant: str) -> None:
+    """Raise if any of the tenant's segments was dropped, or put back to an earlier state.
+
+    A version only rises and no segment is ever removed, so one sum shows that without a look at the journal's rows.
+    """
+    guarded.require_latest(tx, Tenant, [tenant])
+    if _sum_of_versions(tx, tenant) != tx.tenant(tenant).segment_versions:
+        raise guarded.Altered(tx, SegmentRow)
+
+
+def tenants(tx: Transaction) -> list[str]:
+    """Those that have any segment."""
+    return list(tx.db.execute(select(col(SegmentRow.tenant)).distinct()).scalars())
+
+
+def recount(tx: Transaction) -> None:
+    """Set every tenant's sum of versions afresh. The caller has made sure that the segments are whole."""
+    for name in tenants(tx):
+        tenant = tx.tenant(name)
+        tenant.segment_versions = _sum_of_versions(tx, name)
+        guarded.save(tx, tenant)
+
+
+def _sum_of_versions(tx: Transaction, tenant: str) -> int:
+    query = select(func.sum(SegmentRow.changed)).where(col(SegmentRow.tenant) == tenant)
+    return int(tx.db.execute(query).scalar() or 0)
+
+
+def _stored_versions(tx: Transaction, saved: dict[int, Segment]) -> dict[int, int]:
+    stored = (segment.id for segment in saved.values() if segment.changed)
+    rows = (row for batch in database.batches(stored) for row in tx.db.execute(_VERSIONS, {"among": batch}))
+    return {row.id: row.changed for row in rows}

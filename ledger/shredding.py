@@ -6,7 +6,7 @@ so it is safe to repeat and never asks the policy again:
 2. write the journal;
 3. destroy the keys;
 4. remove the rows;
-5. purge the sinks, if there are any (purging.py, which then takes the last step);
+5. purge the sinks and our copies of the keys, if there are any (purging.py, which then takes the last step);
 6. read back what is left, and sign the receipt.
 """
 
@@ -17,7 +17,7 @@ from sqlalchemy import func, or_, select
 from sqlmodel import col
 
 from sourcekeep.errors import IntegrityFailure
-from sourcekeep.ledger import database, events, memory, proofs, segments
+from sourcekeep.ledger import database, events, guarded, memory, proofs, segments
 from sourcekeep.ledger.core import Ledger, Transaction
 from sourcekeep.ledger.keyring import Keyring
 from sourcekeep.ledger.keystore import SHREDDED, KeyId
@@ -37,14 +37,14 @@ def finish_deletions(ledger: Ledger) -> None:
             mark, through = ledger.keystore.mark(SHREDDED), tx.state.shred_through
             since = mark if mark <= through else 0
             ledger.update_journals()  # 2
-            marked = _as_journaled(tx, _marked(tx, since))
+            marked = _marked(tx, since)
             for batch in database.batches(marked, 5000):
                 _keep_survivors(tx, batch)  # 3
-                ledger.keystore.destroy(condemned_keys(ledger, batch))
+                ledger.keystore.destroy(_keys_to_destroy(ledger, batch))
         with ledger.write() as tx:
             for segment in marked:
                 _remove_rows(tx, segment)  # 4
-            recent = database.rows(tx.db, Deletion, col(Deletion.version) > since, ~col(Deletion.awaiting))
+            recent = guarded.rows(tx, Deletion, col(Deletion.version) > since, ~col(Deletion.awaiting))
         for deletion in recent:
             if not deletion.receipt:
                 sign_receipt(ledger, deletion)  # 6
@@ -54,28 +54,30 @@ def finish_deletions(ledger: Ledger) -> None:
 def condemned_keys(ledger: Ledger, found: list[Segment]) -> list[KeyId]:
     """The keys that exist although the segments' marks say that they must not."""
     by_id = {segment.id: segment for segment in found}
+    return [key for key, exists in ledger.keystore.ids(by_id).items() if exists and _condemned(by_id[key.segment], key)]
 
-    def condemned(key: KeyId) -> bool:
-        segment = by_id[key.segment]
-        return key.revision < segment.revision or not (
-            segment.source_kept if key.kind == "source" else segment.memory_kept
-        )
 
-    return [key for key, exists in ledger.keystore.ids(by_id).items() if exists and condemned(key)]
+def _keys_to_destroy(ledger: Ledger, found: list[Segment]) -> list[KeyId]:
+    """Also those that the key store does not list, since its answer may be older than the key."""
+    by_id = {segment.id: segment for segment in found}
+    possible = [
+        KeyId(segment.id, kind, revision)
+        for segment in found
+        for kind in ("source", "memory")
+        for revision in range(segment.revision + 1)
+    ]
+    keys = dict.fromkeys(possible, True) | ledger.keystore.ids(by_id)
+    return [key for key, may_exist in keys.items() if may_exist and _condemned(by_id[key.segment], key)]
+
+
+def _condemned(segment: Segment, key: KeyId) -> bool:
+    kept = segment.source_kept if key.kind == "source" else segment.memory_kept
+    return key.revision < segment.revision or not kept
 
 
 def _marked(tx: Transaction, since: int) -> list[Segment]:
     touched = or_(col(SegmentRow.revision) > 0, ~col(SegmentRow.source_kept), ~col(SegmentRow.memory_kept))
     return segments.load(tx, col(SegmentRow.changed) > since, touched, ~col(SegmentRow.never_retained))
-
-
-def _as_journaled(tx: Transaction, marked: list[Segment]) -> list[Segment]:
-    """A mark that the journal does not confirm was made by hand, and must not cost a key."""
-    rows = tx.ledger.journals[0].rows(SegmentRow, [str(segment.id) for segment in marked])
-    confirmed = {
-        (row["id"], row["source_kept"], row["memory_kept"], row["revision"], int(row["erased"], 16)) for row in rows
-    }
-    return [s for s in marked if (s.id, s.source_kept, s.memory_kept, s.revision, s.erased) in confirmed]
 
 
 def _keep_survivors(tx: Transaction, found: list[Segment]) -> None:
@@ -109,10 +111,7 @@ def _remove_rows(tx: Transaction, segment: Segment) -> None:
 
 
 def sign_receipt(ledger: Ledger, deletion: Deletion) -> None:
-    """Until every sink has been read back, the receipt says that it is incomplete."""
-    ledger.update_journals()
-    if [row["statement"] for row in ledger.journals[0].rows(Deletion, [deletion.id])] != [deletion.statement]:
-        return  # it was edited by hand, which `verify` reports
+    """Until every sink and every copy of the keys has been purged, the receipt says that it is incomplete."""
     with ledger.read() as tx:
         found = {segment.id: segment for segment in segments.by_id(tx, deletion.segments["ids"])}
         count = select(func.count()).select_from(table(EventRow))
@@ -121,7 +120,7 @@ def sign_receipt(ledger: Ledger, deletion: Deletion) -> None:
         for header in memory.of_segments(tx, found):
             items_left[header.store] += 0 if header.has_key(found[header.segment]) else header.items
         keys_left = len(condemned_keys(ledger, list(found.values())))
-        completed = iso_second(tx.now)
+        completed = iso_second(tx.clock.own)
     if events_left or keys_left or items_left.total():
         raise IntegrityFailure(
             f"The deletion {deletion.id} left data behind, so it has no receipt.", "sourcekeep verify"
@@ -131,12 +130,12 @@ def sign_receipt(ledger: Ledger, deletion: Deletion) -> None:
         for store_id, store in zip(deletion.segments["stores"], deletion.statement["stores"], strict=True)
     ]
     read_back = {"stores": stores, "events_remaining": events_left, "keys_remaining": keys_left}
-    answers = {entry["status"] for entry in deletion.statement["sinks"]}
-    status = "incomplete" if answers - {"purged"} else deletion.statement["status"]
+    statement = deletion.statement
+    answers = {entry["status"] for entry in (*statement["sinks"], *statement.get("key_copies", ()))}
+    status = "incomplete" if answers - {"purged"} or statement.get("similar_subjects") else statement["status"]
     deletion.awaiting = "pending" in answers
     deletion.receipt = proofs.attest(
         ledger, {**deletion.statement, **read_back, "status": status, "action": "receipt", "time": completed}
     )
     with ledger.write() as tx:
-        deletion.changed = tx.version
-        database.save(tx.db, deletion)
+        guarded.save(tx, deletion)

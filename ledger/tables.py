@@ -1,7 +1,7 @@
 """Every table of the ledger's database. A change here needs a migration in migrations/versions/.
 
-Subjects and histories appear only as keyed hashes. Tables with a `changed` column, which holds the
-version of the transaction that last wrote the row, are copied to the journal.
+Subjects and histories appear only as keyed hashes. Whatever a verdict, a hold, a deadline or a deletion rests on is in
+a guarded table, which is read and written through guarded.py.
 """
 
 from typing import Any
@@ -27,6 +27,13 @@ def _json(**options: Any) -> Any:
     return Field(sa_type=JSON, **options)
 
 
+class Guarded(SQLModel):
+    """The two columns that every guarded table has."""
+
+    changed: int = _big(default=0, index=True)  # the version of the transaction that last wrote the row
+    mac: bytes = b""  # a keyed hash of all the other columns
+
+
 class State(SQLModel, table=True):
     """The one row that every write transaction updates."""
 
@@ -37,20 +44,28 @@ class State(SQLModel, table=True):
     log_size: int = _big()
     frontier: bytes  # the hashes of the log's complete subtrees, largest first
     shred_through: int = _big()  # the version of the last transaction that called for keys to be destroyed
-    clock: float = _time()  # the latest time that is trusted, with the boot and uptime at which it was read
-    boot: str
-    uptime: float = _time()
+    clock: float = _time()  # the latest time that was trusted
+    clock_version: int = _big()  # the version of the last transaction that trusted the system clock
+    boots: dict[str, Any] = _json()  # by id, the machines' boots that have written lately; see timekeeping.py
     verified: float = _time()
+    format: int  # 1 until upgrading.py has finished what the Alembic migration began
 
 
-class Tenant(SQLModel, table=True):
+class Removal(Guarded, table=True):
+    """The word that a guarded row was removed on purpose."""
+
+    __tablename__ = "removals"
+    id: str = Field(primary_key=True)  # the table's name, a slash, and the row's key
+
+
+class Tenant(Guarded, table=True):
     __tablename__ = "tenants"
     name: str = Field(primary_key=True)
-    epoch: int = _big()
-    changed: int = _big()
+    epoch: int = _big(default=0)
+    segment_versions: int = _big(default=0)  # the sum of its segments' `changed`, which only a loss of rows lowers
 
 
-class SegmentRow(SQLModel, table=True):
+class SegmentRow(Guarded, table=True):
     """Read and written as segments.Segment, which explains the columns."""
 
     __tablename__ = "segments"
@@ -90,7 +105,8 @@ class SegmentRow(SQLModel, table=True):
     replaced: str
     revision: int
     deletion: str
-    changed: int = _big(index=True)
+    folded: bytes = Field(default=b"", index=True)
+    others_folded: bytes = b""
 
 
 class EventRow(SQLModel, table=True):
@@ -102,12 +118,12 @@ class EventRow(SQLModel, table=True):
     sealed: bytes
 
 
-class Damage(SQLModel, table=True):
+class Damage(Guarded, table=True):
     """Events that did not open at the last drill, repair or verification."""
 
     __tablename__ = "damage"
     segment: int = _big_key()
-    positions: str
+    positions: str  # a mask in hexadecimal, which is 0 once they have been mended
 
 
 class Leaves(SQLModel, table=True):
@@ -131,14 +147,13 @@ class Act(SQLModel, table=True):
     sealed: bytes
 
 
-class Tombstone(SQLModel, table=True):
+class Tombstone(Guarded, table=True):
     __tablename__ = "tombstones"
     name: bytes = Field(primary_key=True)
     time: float = _time()
-    changed: int = _big(index=True)
 
 
-class Hold(SQLModel, table=True):
+class Hold(Guarded, table=True):
     __tablename__ = "holds"
     id: str = Field(primary_key=True)
     tenant: str
@@ -147,10 +162,9 @@ class Hold(SQLModel, table=True):
     sealed: bytes  # the names and the reason; emptied on release
     created: float = _time()
     released: float = _time()
-    changed: int = _big(index=True)
 
 
-class Deletion(SQLModel, table=True):
+class Deletion(Guarded, table=True):
     __tablename__ = "deletions"
     id: str = Field(primary_key=True)
     tenant: str
@@ -159,10 +173,9 @@ class Deletion(SQLModel, table=True):
     segments: dict[str, Any] = _json()
     receipt: dict[str, Any] = _json()  # empty until the keys are destroyed and the sinks have been tried
     awaiting: bool = Field(default=False, index=True)  # whether a sink has yet to answer
-    changed: int = _big(index=True)
 
 
-class ErasureRequest(SQLModel, table=True):
+class ErasureRequest(Guarded, table=True):
     """An agent's word that a person asked to be forgotten, for the privacy role to act on."""
 
     __tablename__ = "erasure_requests"
@@ -171,14 +184,14 @@ class ErasureRequest(SQLModel, table=True):
     subject: bytes
     name: bytes  # empty for all of the subject's histories
     history: bytes  # of the subject and the name together, for its tombstone
+    folded: bytes = b""  # of the subject without case or spaces, to find other spellings
     principal: str
     created: float = _time()
     closed: float = _time()  # 0 while it is open
     outcome: str  # the id of a receipt, or "declined"
-    changed: int = _big(index=True)
 
 
-class SinkRow(SQLModel, table=True):
+class SinkRow(Guarded, table=True):
     """A place outside the ledger that may hold a store's items in plain text."""
 
     __tablename__ = "sinks"
@@ -198,10 +211,9 @@ class SinkRow(SQLModel, table=True):
     valid_until: int = _big()  # the first deadline of what it holds
     fault: str  # why the last purge failed
     closed: str  # empty while it may hold anything; then "emptied" or "abandoned"
-    changed: int = _big(index=True)
 
 
-class Token(SQLModel, table=True):
+class Token(Guarded, table=True):
     __tablename__ = "tokens"
     id: str = Field(primary_key=True)
     tenant: str
@@ -211,18 +223,15 @@ class Token(SQLModel, table=True):
     created: float = _time()
     expires: int = _big()
     revoked: float = _time()
-    changed: int = _big(index=True)
 
 
-class AppliedPolicy(SQLModel, table=True):
+class AppliedPolicy(Guarded, table=True):
     __tablename__ = "policies"
     id: int = _big_key()
     files: dict[str, str] = _json()
-    digest: bytes
-    changed: int = _big()
 
 
-class Disclosure(SQLModel, table=True):
+class Disclosure(Guarded, table=True):
     """When a remote model was last shown any of a tenant's text."""
 
     __tablename__ = "disclosures"
@@ -230,7 +239,6 @@ class Disclosure(SQLModel, table=True):
     tenant: str
     model: str
     time: float = _time()
-    changed: int = _big()
 
 
 class Memory(SQLModel, table=True):
@@ -248,7 +256,7 @@ class Memory(SQLModel, table=True):
     sealed: bytes
 
 
-class StoreRow(SQLModel, table=True):
+class StoreRow(Guarded, table=True):
     __tablename__ = "stores"
     __table_args__ = (UniqueConstraint("tenant", "name", name="uq_stores_name"),)
     id: str = Field(primary_key=True)
@@ -260,13 +268,17 @@ class StoreRow(SQLModel, table=True):
     baseline: dict[str, Any] = _json()  # what was gone before the store was added
     adopted: str = ""  # the format, if someone else built it
     active: int | None = _big(default=None)
-    runs: int = 0
+    runs: dict[str, float] = _json()  # the id of each run on record, and the time after which it proves nothing
     probes: int = _big(default=0)  # the version at which its probes last changed
     created: float = _time()
-    digest: bytes = b""
+
+    @property
+    def public_name(self) -> str:
+        """For receipts and metrics: a store for one subject may well be named after them."""
+        return self.id if self.subject else self.name
 
 
-class Adoption(SQLModel, table=True):
+class Adoption(Guarded, table=True):
     """A store that someone else built: where it is, and how its items were linked when it was last read."""
 
     __tablename__ = "adoptions"
@@ -274,7 +286,7 @@ class Adoption(SQLModel, table=True):
     sealed: bytes
 
 
-class Generation(SQLModel, table=True):
+class Generation(Guarded, table=True):
     __tablename__ = "generations"
     id: int = _big_key()
     store: str = Field(index=True)
@@ -285,11 +297,12 @@ class Generation(SQLModel, table=True):
     manifest: dict[str, list[int]] = _json()  # by segment, the key revision and the number of items
     owner: str = ""  # the migration that is testing it, or keeping it for a rollback
     pruned: bool = False  # whether its items were dropped to make room
+    rejected: bool = False  # whether a rollback left it, so that no later one may return to it
+    dropped_orphans: bool = False  # whether the orphans of the generations before it were dropped for good
     created: float = _time()
-    digest: bytes = b""
 
 
-class Run(SQLModel, table=True):
+class Run(Guarded, table=True):
     """A finished drill or repair."""
 
     __tablename__ = "runs"
@@ -303,10 +316,9 @@ class Run(SQLModel, table=True):
     size: int = _big()
     finished: float = _time()
     report: dict[str, Any] = _json()
-    digest: bytes = b""
 
 
-class Migration(SQLModel, table=True):
+class Migration(Guarded, table=True):
     """One plan, with its runs. A changed plan is a new row, with the next revision."""
 
     __tablename__ = "migration_plans"
@@ -321,7 +333,6 @@ class Migration(SQLModel, table=True):
     runs: list[dict[str, Any]] = _json()  # signed reports, oldest first
     work: dict[str, Any] = _json()  # what a later step needs of an earlier one
     created: float = _time()
-    digest: bytes = b""
 
 
 class Job(SQLModel, table=True):
@@ -387,7 +398,7 @@ def table(model: type[SQLModel]) -> Table:
     return SQLModel.metadata.tables[str(model.__tablename__)]
 
 
-JOURNALED: tuple[type[SQLModel], ...] = (
+GUARDED: tuple[type[Guarded], ...] = (
     Tenant,
     SegmentRow,
     Tombstone,
@@ -398,4 +409,10 @@ JOURNALED: tuple[type[SQLModel], ...] = (
     Token,
     AppliedPolicy,
     Disclosure,
+    StoreRow,
+    Adoption,
+    Generation,
+    Run,
+    Migration,
+    Damage,
 )

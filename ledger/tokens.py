@@ -12,8 +12,9 @@ from sqlalchemy import bindparam, select
 from sqlmodel import col
 
 from sourcekeep.errors import NotFound, SourcekeepError, Unauthenticated, UsageError
-from sourcekeep.ledger import database
+from sourcekeep.ledger import guarded
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
+from sourcekeep.ledger.outages import Effect
 from sourcekeep.ledger.sealing import Damaged, new_id
 from sourcekeep.ledger.tables import Token, table
 from sourcekeep.ledger.times import iso_deadline, iso_second, parse_duration
@@ -65,10 +66,9 @@ def create(ledger: Ledger, caller: Caller, roles: Sequence[str], subject: str | 
             created=tx.now,
             expires=min(FOREVER, math.ceil(tx.now) + lifetime),
             revoked=0.0,
-            changed=tx.version,
         )
         token.digest = _digest(ledger, token, secret)
-        database.save(tx.db, token)
+        guarded.save(tx, token)
         tx.record(caller, "token.create", token=token.id, roles=token.roles)
     return NewToken(**vars(_view(token)), token=f"{token.id}_{secret}")
 
@@ -76,12 +76,12 @@ def create(ledger: Ledger, caller: Caller, roles: Sequence[str], subject: str | 
 def list_tokens(ledger: Ledger, caller: Caller) -> list[TokenView]:
     ledger.authorize(caller, "tokens.manage")
     with ledger.read() as tx:
-        return list(map(_view, database.rows(tx.db, Token, Token.tenant == caller.tenant, order=Token.created)))
+        return list(map(_view, guarded.rows(tx, Token, Token.tenant == caller.tenant, order=Token.created)))
 
 
 def revoke(ledger: Ledger, caller: Caller, token_id: str) -> TokenView:
     with ledger.read() as tx:
-        token = database.first(tx.db, Token, Token.id == token_id)
+        token = guarded.first(tx, Token, Token.id == token_id)
     caller = Caller(caller.principal, token.tenant if token else caller.tenant, caller.purpose)
     ledger.authorize(caller, "tokens.manage")
     if token is None:
@@ -89,9 +89,10 @@ def revoke(ledger: Ledger, caller: Caller, token_id: str) -> TokenView:
     if not token.revoked:
         with ledger.write() as tx:
             # Without its digest the token stays dead even if the revocation is undone by hand.
-            token.revoked, token.digest, token.changed = tx.now, b"", tx.version
-            database.save(tx.db, token)
+            token.revoked, token.digest = tx.now, b""
+            guarded.save(tx, token)
             tx.record(caller, "token.revoke", token=token.id)
+            tx.effect = Effect(f"The revocation of {token.id}", "sourcekeep token list")
     return _view(token)
 
 

@@ -4,34 +4,41 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, select
 from sqlmodel import col
 
-from sourcekeep.ledger import database
+from sourcekeep.ledger import database, guarded
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.tables import Tombstone
 
 NEVER = -math.inf
-_NAMED = select(col(Tombstone.name), col(Tombstone.time), col(Tombstone.changed)).where(
-    col(Tombstone.name).in_(bindparam("names", expanding=True))
-)
 
 
 class Erased(NamedTuple):
     time: float
     version: int  # of the ledger
+    latest_time: float  # later than `time` only while the clock that disagreed with the ledger then is still doubted
 
 
 def leave(tx: Transaction, names: Iterable[bytes]) -> None:
-    database.upsert(tx.db, Tombstone, [{"name": name, "time": tx.now, "changed": tx.version} for name in names])
+    guarded.overwrite(tx, Tombstone, [{"name": name, "time": tx.now} for name in names])
 
 
 def find(tx: Transaction, names: Iterable[bytes]) -> dict[bytes, Erased]:
     """Of those that have one."""
-    rows = (row for batch in database.batches(names) for row in tx.db.execute(_NAMED, {"names": batch}))
-    return {name: Erased(time, version) for name, time, version in rows}
+    found = {}
+    for batch in database.batches(names):
+        for row in guarded.rows(tx, Tombstone, col(Tombstone.name).in_(batch)):
+            ahead = max(0.0, tx.clock.jump) if row.changed > tx.state.clock_version else 0.0
+            found[row.name] = Erased(row.time, row.changed, row.time + ahead)
+    return found
 
 
 def latest(tx: Transaction, names: Iterable[bytes]) -> float:
     """The time of the last erasure of any of them, or NEVER."""
     return max((erased.time for erased in find(tx, names).values()), default=NEVER)
+
+
+def bring_back_from_the_future(tx: Transaction) -> None:
+    """One that is dated after now would skip its person's new events until then."""
+    future = guarded.rows(tx, Tombstone, col(Tombstone.time) > tx.clock.latest)
+    leave(tx, [row.name for row in future])

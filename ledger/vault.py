@@ -1,6 +1,7 @@
 """One ledger's part of a Vault: documents in a KV version 2 mount, and a root key in a transit mount."""
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ Value = TypeVar("Value")
 Result = TypeVar("Result")
 _AT_ONCE = 8
 _ATTEMPTS = 20
+_PAUSE = 0.01  # seconds, times the attempts so far, for a replica to catch up
 
 
 @dataclass(frozen=True)
@@ -46,28 +48,36 @@ class Vault:
     def names(self, folder: str) -> list[str]:
         return list(self._get(self._kv("metadata", folder), list=True).get("keys", ()))
 
-    def update(self, path: str, change: Callable[[Document], Document]) -> None:
-        """Check and set, so that a change made meanwhile is never overwritten."""
+    def update(self, path: str, change: Callable[[Document], Document]) -> int:
+        """Check and set, so that no change made meanwhile is overwritten. Gives the version that has this one."""
         for _ in range(_ATTEMPTS):
             old, version = self._read(path)
             if (new := change(dict(old))) == old:
-                return
+                return version
             with self._answering():
                 try:
                     self._client.write_data(self._kv("data", path), data={"data": new, "options": {"cas": version}})
-                    return
+                    return version + 1
                 except self._errors.InvalidRequest as error:
                     if "check-and-set" not in str(error):
                         raise
         raise StorageFailure(f"{self.name} is changing faster than it can be written to.", "try again")
 
-    def forget_history(self, path: str) -> None:
-        """Vault keeps earlier versions of a document, and destroys only those that are named."""
-        if not (found := self._get(self._kv("metadata", path))):
-            raise self._unexpected()
-        if older := [int(each) for each in found["versions"] if int(each) < found["current_version"]]:
+    def forget_before(self, path: str, version: int) -> None:
+        """Destroy a document's versions before one that was written, and read back that they are gone.
+
+        Vault destroys only the versions that are named. A read may be stale, so it never says which the last is.
+        """
+        for attempt in range(_ATTEMPTS):
+            found = self._get(self._kv("metadata", path))  # empty, if a stale read is from before the first version
+            described, oldest = found.get("versions", {}), found.get("oldest_version") or 1
+            left = [each for each in range(oldest, version) if not described.get(str(each), {}).get("destroyed")]
+            if not left:
+                return
             with self._answering():
-                self._client.write_data(self._kv("destroy", path), data={"versions": older})
+                self._client.write_data(self._kv("destroy", path), data={"versions": left})
+            time.sleep(_PAUSE * attempt)
+        raise StorageFailure(f"{self.name} did not confirm that it destroyed a key's earlier versions.", "check it")
 
     def root(self) -> Document | None:
         return self._get(self._transit("keys", "")) or None

@@ -15,6 +15,8 @@ _HEAD = "journal/head/0"
 _LARGEST_INLINE, _PART = 16 << 10, 400 << 10
 _RUN_BITS = 5
 # Hex digits of a hash; 3 for other kinds. Every deletion reads all of the holds, so they have fewer documents.
+# A hold's release removes its names and its reason. A generation is large until it is pruned.
+_FORGETFUL = ("holds", "generations")
 _SPREAD = {"head": 0, "holds": 2, "deletions": 4}
 
 
@@ -39,9 +41,9 @@ class VaultJournal:
             def merged(held: Document) -> Document:
                 return held | {key: value for key, value in new.items() if key not in held or value[0] >= held[key][0]}
 
-            self._vault.update(path, merged)
-            if groups[path][0].kind == "holds":  # a release removes the names and the reason
-                self._forget_earlier("holds", path, new)
+            version = self._vault.update(path, merged)
+            if (kind := groups[path][0].kind) in _FORGETFUL:
+                self._forget_earlier(kind, path, version, new)
 
         self._vault.each(update, groups.keys() - {_HEAD})
         self._vault.each(update, groups.keys() & {_HEAD})
@@ -72,14 +74,14 @@ class VaultJournal:
         self._vault.update(f"{folder}/{name}", lambda _: {"part": part})
         return name
 
-    def _forget_earlier(self, kind: str, path: str, keys: Iterable[str]) -> None:
+    def _forget_earlier(self, kind: str, path: str, version: int, keys: Iterable[str]) -> None:
         """Safe to repeat, as it is after an interruption, since the head is written later."""
-        self._vault.forget_history(path)
+        self._vault.forget_before(path, version)
         held = self._vault.read(path)
         for folder in (_parts(kind, key) for key in keys if isinstance(held[key][1], str)):
             for name in self._vault.names(folder):
-                self._vault.update(f"{folder}/{name}", lambda _: {})
-                self._vault.forget_history(f"{folder}/{name}")
+                emptied = self._vault.update(f"{folder}/{name}", lambda _: {})
+                self._vault.forget_before(f"{folder}/{name}", emptied)
 
     def _entry(self, kind: str, key: str, stored: list[Any]) -> Entry:
         version, value = stored

@@ -50,8 +50,8 @@ class VaultKeys:
 
     def destroy(self, key_ids: Iterable[KeyId]) -> None:
         wanted = set(key_ids)
-        self._change(wanted, lambda key_id, held: _DESTROYED if held == _DESTROYED else _CONDEMNED)
-        self._vault.each(self._vault.forget_history, _paths(wanted))
+        written = self._change(wanted, lambda key_id, held: _DESTROYED if held == _DESTROYED else _CONDEMNED)
+        self._vault.each(lambda path: self._vault.forget_before(path, written[path]), written)
         self._change(wanted, lambda key_id, held: _DESTROYED)
 
     def mark(self, name: str) -> int:
@@ -157,7 +157,8 @@ class VaultKeys:
         """One that has changed since it was read, as by its destruction, is left as it is."""
         self._change(new, lambda key_id, held: new[key_id] if held in (None, old.get(key_id)) else str(held))
 
-    def _change(self, key_ids: Iterable[KeyId], change: Callable[[KeyId, str | None], str]) -> None:
+    def _change(self, key_ids: Iterable[KeyId], change: Callable[[KeyId, str | None], str]) -> dict[str, int]:
+        """Gives, by path, the version of each document that has the change."""
         groups = defaultdict(list)
         notes: dict[str, Document] = defaultdict(dict)
         for key_id in key_ids:
@@ -165,14 +166,14 @@ class VaultKeys:
             if key_id.revision:
                 notes[_run_path(key_id.segment)][str(key_id.segment)] = _REVISED
 
-        def update(path: str) -> None:
+        def update(path: str) -> int:
             def changed(held: Document) -> Document:
                 return held | {_name(key_id): change(key_id, held.get(_name(key_id))) for key_id in groups[path]}
 
-            self._vault.update(path, changed)
+            return self._vault.update(path, changed)
 
         self._vault.each(lambda path: self._vault.update(path, lambda held: held | notes[path]), notes)
-        self._vault.each(update, groups)
+        return dict(zip(groups, self._vault.each(update, groups), strict=True))
 
     def _all_paths(self) -> list[str]:
         paths = [f"keys/{name}" for name in self._vault.names("keys")]

@@ -1,20 +1,18 @@
 """Check every sealed value, commitment and checkpoint of a ledger."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import orjson
-from sqlmodel import SQLModel
 
 from sourcekeep.errors import IntegrityFailure, KeyMissing, OutOfStep, SourcekeepError
-from sourcekeep.ledger import database, events, log_checks, receipts, row_checks, shredding
+from sourcekeep.ledger import database, events, guarded, log_checks, receipts, row_checks, shredding
 from sourcekeep.ledger.checkpoints import Checkpoint, Verifier
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
 from sourcekeep.ledger.database import RESTORE_LEDGER
 from sourcekeep.ledger.findings import Findings, Verification
 from sourcekeep.ledger.keyring import Keyring
-from sourcekeep.ledger.tables import JOURNALED
 
 
 def verify(
@@ -66,21 +64,16 @@ def _attempt(
     ledger: Ledger, caller: Caller, checkpoint: str | None, findings: Findings, *, alone: bool
 ) -> Verification | None:
     with ledger.exclusive() if alone else nullcontext():
-        with ExitStack() as stack:
-            with ledger.exclusive():  # so that the journal and the snapshot are of one moment
-                _finish_deletions(ledger)
-                tx = stack.enter_context(ledger.read())
-                ledger.update_journals()
-                journaled = [(m, row_checks.journaled_digests(j, m)) for j in ledger.journals for m in JOURNALED]
+        _finish_deletions(ledger)
+        with ledger.read() as tx:
+            ledger.update_journals()
             deleted_through = tx.state.shred_through
-            damage = _check(tx, journaled, checkpoint, findings)
+            damage = _check(tx, checkpoint, findings)
         report = findings.report()
         with ledger.write() as tx:
             if tx.state.shred_through != deleted_through:
                 return None
-            altered = any(finding.code.startswith(("segments_", "malformed")) for finding in report.findings)
-            whole = {events.SEGMENTS_ALTERED: int(altered), events.DATABASE_UNSOUND: int(damage is None)}
-            events.record_damage(tx, (damage or {}) | whole)
+            events.record_damage(tx, damage)
             tx.state.verified = tx.now
             if not any(finding.code.startswith(("log_", "act_")) for finding in report.findings):
                 tx.record(caller, "verify", ok=report.ok, findings=[finding.code for finding in report.findings])
@@ -96,25 +89,19 @@ def _finish_deletions(ledger: Ledger) -> None:
         return  # the checks will say what stands in its way
 
 
-def _check(
-    tx: Transaction,
-    journaled: list[tuple[type[SQLModel], dict[str, bytes]]],
-    checkpoint: str | None,
-    findings: Findings,
-) -> dict[int, int] | None:
-    """Gives the damage to events, or None if they could not all be checked."""
-    damage = None
-    for model, rows in journaled:
-        with _noting_failure(findings):
-            row_checks.check_governance(tx, model, rows, findings)
+def _check(tx: Transaction, checkpoint: str | None, findings: Findings) -> dict[int, int]:
+    """Gives the damage that is to go on record. A check that does not finish counts as failed."""
+    damage = {events.ROWS_ALTERED: 1, events.DATABASE_UNSOUND: 1}
+    with _noting_failure(findings):
+        damage[events.ROWS_ALTERED] = int(not row_checks.check_guarded(tx, findings))
     if not database.is_sound(tx.db):
         findings.add("database", "SQLite finds the database's structure damaged.", RESTORE_LEDGER)
     for check in (log_checks.check_tree, log_checks.check_acts):
         with _noting_failure(findings):
             check(tx, findings)
     with _noting_failure(findings):
-        damage = log_checks.check_events(tx, findings)
-    for check in (row_checks.check_destroyed, row_checks.check_stores):
+        damage |= log_checks.check_events(tx, findings) | {events.DATABASE_UNSOUND: 0}
+    for check in (row_checks.check_destroyed, row_checks.check_items):
         with _noting_failure(findings):
             check(tx, findings)
     if checkpoint is not None:
@@ -130,6 +117,9 @@ def _noting_failure(findings: Findings) -> Iterator[None]:
         yield
     except (TypeError, ValueError, AttributeError, KeyError):  # SQLite lets a column hold any value
         findings.add("malformed", "A row holds a value of the wrong kind.", RESTORE_LEDGER)
+    except guarded.Altered as error:
+        if not findings.has(error.next_step):  # otherwise the comparison with the journal has said which row it is
+            _note(error, findings)
     except IntegrityFailure as error:
         _note(error, findings)
 

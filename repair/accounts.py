@@ -37,7 +37,9 @@ class Account:
         """A job's first step answers for all that earlier attempts spent. A later step answers only for itself."""
         with self._ledger.unchecked() as tx:
             row = database.first(tx.db, JobAccount, JobAccount.job == self.job)
-        so_far = Spend(**{name: getattr(row, name) for name in _AMOUNTS if row}, seconds=max(0, tx.now - self._started))
+        so_far = Spend(
+            **{name: getattr(row, name) for name in _AMOUNTS if row}, seconds=max(0, tx.clock.own - self._started)
+        )
         self._steps += 1
         if self._steps > 1:
             return SharedBudget(self, limits, cancel, so_far, None, priced=priced)

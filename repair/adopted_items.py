@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from sourcekeep.errors import UsageError
 from sourcekeep.ledger import events, tombstones
 from sourcekeep.ledger.core import Caller, Transaction
-from sourcekeep.ledger.reading import read_content
 from sourcekeep.repair import adoptions, linking, stores
 from sourcekeep.repair.entries import SourceRef
 from sourcekeep.repair.linking import How, Link
@@ -41,7 +40,7 @@ def list_links(
         page = links[:limit]
         return AdoptedItems(name, _views(tx, page), str(after + len(page)) if len(page) < len(links) else None)
 
-    return read_content(runtime.ledger, caller, "items.read", subject, read, store=name[:64])
+    return stores.read_items(runtime, caller, "items.read", name, subject, read)
 
 
 def _views(tx: Transaction, links: list[Link]) -> list[AdoptedItem]:

@@ -9,15 +9,16 @@ from dataclasses import asdict, dataclass, field, replace
 
 import orjson
 
-from sourcekeep.errors import IntegrityFailure, MissingExtra
-from sourcekeep.ledger import database
+from sourcekeep.errors import MissingExtra
+from sourcekeep.ledger import guarded
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.sealing import context, seal, unseal
 from sourcekeep.ledger.sinks import Held, Unanswered
 from sourcekeep.ledger.tables import Adoption
 from sourcekeep.ledger.times import iso_second
-from sourcekeep.repair import evidence, linking, stores
+from sourcekeep.repair import evidence, generations, linking, stores
 from sourcekeep.repair.evidence import Evidence
+from sourcekeep.repair.linking import Link
 from sourcekeep.repair.models.specs import ModelSpec
 from sourcekeep.repair.outside.locations import Location
 from sourcekeep.repair.stores import Store
@@ -53,10 +54,10 @@ def begin(tx: Transaction, store: Store, location: Location, held: list[Held]) -
     _save(tx, store, _linked(tx, store, _Record(location, Adopted(location.kind)), held))
 
 
-def refresh(store: Store) -> None:
-    """Read it again, since its agent goes on writing to it."""
+def refresh(store: Store) -> list[Held]:
+    """Read it again, since its agent goes on writing to it. Gives its items, or none if it could not be read."""
     if not store.row.adopted:
-        return
+        return []
     ledger, held, fault = store.runtime.ledger, [], "The adopted store is empty."
     with ledger.read() as tx:
         place = location(tx, store)
@@ -65,12 +66,22 @@ def refresh(store: Store) -> None:
     except (Unanswered, MissingExtra) as error:
         fault = error.message
     with ledger.read() as tx:
+        guarded.require_latest(tx, Adoption, [store.row.id])
         old = _load(tx, store)
         new = _linked(tx, store, old, held) if held else replace(old, summary=replace(old.summary, fault=fault))
-    if replace(new, summary=replace(new.summary, read_at=old.summary.read_at)) != old or _is_old(old, tx.now):
+    if replace(new, summary=replace(new.summary, read_at=old.summary.read_at)) != old or _is_old(old, tx.clock.own):
         with ledger.write() as tx:
             stores.find_again(tx, store)
             _save(tx, store, new)
+    return held
+
+
+def to_give_back(tx: Transaction, store: Store, held: list[Held]) -> list[Link]:
+    """The items that a rebuild should give back: all but those whose source was deleted, or accepted as lost."""
+    newest = generations.newest(tx, store)
+    accepted = newest.losses if newest else {}
+    links = (link for link in linking.link(tx, store, held) if link.how != "deleted")
+    return [link for link in links if link.how != "none" or ITEM + _tag(tx, store, link) not in accepted]
 
 
 def location(tx: Transaction, store: Store) -> Location:
@@ -102,13 +113,17 @@ def _linked(tx: Transaction, store: Store, old: _Record, held: list[Held]) -> _R
     unsourced, counts = dict(old.unsourced), Counter[str]()
     for link in linking.link(tx, store, held):
         counts[link.how] += 1
-        tag = tx.ledger.keys.hash("adopted", store.row.id, link.item.id)[:8].hex()
+        tag = _tag(tx, store, link)
         if link.how == "none":
             unsourced[tag] = link.subject.hex()
         else:
             unsourced.pop(tag, None)
     found = counts.total(), counts["id"], counts["scope"], counts["deleted"], counts["none"]
-    return _Record(old.location, Adopted(old.summary.format, *found, iso_second(tx.now)), unsourced)
+    return _Record(old.location, Adopted(old.summary.format, *found, iso_second(tx.clock.own)), unsourced)
+
+
+def _tag(tx: Transaction, store: Store, link: Link) -> str:
+    return tx.ledger.keys.hash("adopted", store.row.id, link.item.id)[:8].hex()
 
 
 def _is_old(record: _Record, now: float) -> bool:
@@ -118,12 +133,12 @@ def _is_old(record: _Record, now: float) -> bool:
 def _save(tx: Transaction, store: Store, record: _Record) -> None:
     plain = orjson.dumps([record.location.model_dump(mode="json"), asdict(record.summary), record.unsourced])
     sealed = seal(tx.ledger.keys.records, plain, context("adoption", store.row.id))
-    database.save(tx.db, Adoption(store=store.row.id, sealed=sealed))
+    guarded.save(tx, Adoption(store=store.row.id, sealed=sealed))
 
 
 def _load(tx: Transaction, store: Store) -> _Record:
-    row = database.first(tx.db, Adoption, Adoption.store == store.row.id)
+    row = guarded.first(tx, Adoption, Adoption.store == store.row.id)
     if row is None:
-        raise IntegrityFailure(f"The record of {store.name}'s adoption is missing.", store.command("store remove"))
+        raise guarded.Altered(tx, Adoption)
     place, counts, unsourced = orjson.loads(unseal(tx.ledger.keys.records, row.sealed, context("adoption", row.store)))
     return _Record(Location(**place), Adopted(**counts), unsourced)

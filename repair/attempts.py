@@ -66,6 +66,9 @@ class Attempt:
             "forecast": self.build.forecast.tokens,
             "margin": margin,
             "sampled": False,
+            "segments_built": len(self.build.effort),
+            "resumed": self.budget.inherited is not None,
+            "answered_by": self.budget.answerers.by_name(),
             **report,
         }
         conditions = recipes.conditions(self.store)

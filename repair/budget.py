@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from sourcekeep.errors import Stopped
+from sourcekeep.repair.answerers import Answerers
 from sourcekeep.repair.models.protocols import Usage
 from sourcekeep.repair.models.specs import ModelSpec
 
@@ -76,6 +77,7 @@ class Budget:
         self._usd = 0.0
         self._others = Spend()  # of other workers on the same job
         self.inherited: Spend | None = None  # from earlier attempts at the same job
+        self.answerers = Answerers()
         self._thread = threading.local()
         self._refusal: Stopped | None = None
 

@@ -33,6 +33,7 @@ class Built:
     parts: Parts
     order: list[str] = field(default_factory=list)  # the keys of all its units
     withdrawn: bool = False
+    answered_by: str | None = None  # for the parts that were made now
 
     @property
     def complete(self) -> bool:
@@ -193,6 +194,7 @@ class Build:
     def _add(self, task: Task, part: Part, effort: float) -> None:
         built = task.built
         built.parts[task.unit.key] = part
+        built.answered_by = self.budget.answerers.first(self.store.model_name)
         self.forecast = self.forecast.plus(task.forecast)
         self.fresh.update(part.tally)
         self.effort[built.segment.id] += effort

@@ -26,6 +26,8 @@ def complete(writer: Writer, request: Request, budget: Budget) -> Reply:
 
     worst = Usage(writer.prompt_tokens(request, budget.seconds_left), request.max_tokens)
     reply = _metered(writer.spec, worst, call, budget)
+    if reply.answered_by:
+        budget.answerers.note(writer.spec.name, reply.answered_by)
     if not reply.finished:
         budget.check_time()
     return reply

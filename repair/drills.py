@@ -2,20 +2,28 @@
 
 import random
 import statistics
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
-from sourcekeep.ledger import catalogue, events, proofs
+from sourcekeep.ledger import events, proofs
 from sourcekeep.ledger.core import Caller, Transaction
+from sourcekeep.ledger.sinks import Held
 from sourcekeep.ledger.times import iso_second
-from sourcekeep.repair import adoptions, building, gates, generations, probes, recoverability, runs, stores
+from sourcekeep.repair import adoptions, building, entries, gates, generations, probes, recoverability, runs, stores
 from sourcekeep.repair.attempts import Attempt, Watch, alone
 from sourcekeep.repair.budget import Limits, Spend
+from sourcekeep.repair.building import Built
 from sourcekeep.repair.evidence import Evidence
+from sourcekeep.repair.fidelity import ANYONE, Comparison
 from sourcekeep.repair.gates import Coverage, Gate
 from sourcekeep.repair.generations import Live
 from sourcekeep.repair.grading import Grade, Sample
+from sourcekeep.repair.linking import Link
+from sourcekeep.repair.proving import OF_SPEND
+from sourcekeep.repair.recipes import ANSWERED_BY
 from sourcekeep.repair.recoverability import EvidenceCount
 from sourcekeep.repair.runtime import Runtime
 from sourcekeep.repair.spaces import Space
@@ -26,7 +34,6 @@ from sourcekeep.repair.verdict import Reason, Status, evidence_reasons
 _T = {1: 6.31, 2: 2.92, 3: 2.35, 4: 2.13, 5: 2.02, 7: 1.89, 10: 1.81, 20: 1.72}
 _LEAST_MARGIN = 1.1
 _MARGIN_OF_ONE = 2.0
-_OF_SPEND = {"max_tokens", "max_usd", "max_seconds", "gate_tokens", "gate_usd", "gate_seconds"}
 _INTERRUPTED = Reason(
     "interrupted",
     "It was interrupted, and too little of its limits was left to begin again. That proves nothing, either way.",
@@ -76,18 +83,17 @@ def drill(
     with runtime.ledger.read() as tx:
         store = stores.find(runtime, tx, caller.tenant, name)
     with alone(store, "drill"), events.noting_unsoundness(runtime.ledger):
-        adoptions.refresh(store)
-        report = _Drill(store, caller, watch or Watch()).run(sample)
+        report = _Drill(store, caller, watch or Watch()).run(sample, adoptions.refresh(store))
     report = afterwards(report)
     with runtime.ledger.read() as tx:
         who = {
             "tenant": caller.tenant,
             "principal": caller.principal.id,
             "purpose": caller.purpose,
-            "time": iso_second(tx.now),
+            "time": iso_second(tx.clock.own),
         }
     statement = {key: value for key, value in asdict(report).items() if key != "report"}
-    statement |= {"store": catalogue.public_name(store.row), "reasons": [reason.code for reason in report.reasons]}
+    statement |= {"store": store.row.public_name, "reasons": [reason.code for reason in report.reasons]}
     return replace(report, report=proofs.attest(runtime.ledger, {**statement, **who, "action": "drill"}))
 
 
@@ -98,24 +104,42 @@ class _Drill:
         self._grade = Grade()
         self._space: Space | None = None
 
-    def run(self, histories: int | None) -> DrillReport:
+    def run(self, histories: int | None, adopted_items: list[Held]) -> DrillReport:
         store, attempt = self._store, self._attempt
         with self._ledger.write() as tx:
             tx.record(self._caller, "drill.start", store=store.row.id, model=store.model_name)
             found = self._survey(tx)
             damaged, probed = set(events.known_damage(tx)), probes.subjects_probed(tx, store, found.segments)
-        wanted, size = _choose(found, histories)
+        with self._ledger.read() as tx:
+            links = adoptions.to_give_back(tx, store, adopted_items) if adopted_items else []
+        wanted, size = _choose(found, histories, {link.subject for link in links})
+        comparison = _comparison(found, wanted, links) if adopted_items else None
+
         with attempt.running():
             attempt.build.check_source((damaged & found.segments.keys()) | (found.usable.keys() - wanted.keys()))
             if wanted:
                 sample = Sample(store, found, wanted, probed)
                 builder, self._space = building.prepare(store, attempt.budget)
-                attempt.build.run(builder, wanted, lambda tx, found: {}, sample.keep)
+                attempt.build.run(builder, wanted, lambda tx, found: {}, partial(self._take_in, sample, comparison))
                 building.check_space(store, self._space, attempt.budget)
                 self._grade = sample.grade(attempt.build, thorough=True)
+                if comparison:
+                    self._grade.gates.append(comparison.gate(store.min_fidelity))
                 attempt.budget.check_spend()
                 attempt.budget.check_time()
         return self._conclude(found, size)
+
+    def _take_in(self, sample: Sample, comparison: Comparison | None, ready: list[Built]) -> None:
+        sample.keep(ready)
+        if comparison is None:
+            return
+        whole = [built for built in ready if built.complete]
+        with self._ledger.read() as tx:
+            labels = events.labels(tx, [built.segment for built in whole])
+            for built in whole:
+                if label := labels.get(built.segment.id):
+                    rebuilt = entries.from_parts(tx, [(built.segment, label, built.in_order())], {})
+                    comparison.add(built.segment.subject, rebuilt)
 
     def _survey(self, tx: Transaction) -> Evidence:
         return adoptions.survey(tx, self._store, self._store.spec)
@@ -133,7 +157,7 @@ class _Drill:
             )
             self._grade.gates += gates.cost_gates(whole or spent, store.limits)
         attempt.reasons += map(attempt.reason, gates.failures(self._grade.gates))
-        if attempt.budget.inherited and attempt.reasons and all(each.code in _OF_SPEND for each in attempt.reasons):
+        if attempt.budget.inherited and attempt.reasons and all(each.code in OF_SPEND for each in attempt.reasons):
             attempt.reasons[:] = [attempt.reason(_INTERRUPTED)]
         with self._ledger.read() as tx:
             store = replace(store, row=stores.find_again(tx, store))
@@ -150,7 +174,7 @@ class _Drill:
                 more = {"sampled": bool(sample), "live": asdict(live), "gates": list(map(asdict, measured.values()))}
                 runs.record(tx, store, attempt.run(built, from_scratch=True, margin=margin, **more))
             now = stores.find(store.runtime, tx, store.row.tenant, store.name)
-            verdict = recoverability.judge(tx, now, generations.active(tx, now))
+            verdict = recoverability.judge(tx, now, generations.active(tx, now), self._survey(tx), tx.now)
         coverage = gates.coverage(build.tally) if build.tally["facts"] else None
         return DrillReport(
             store.name, store.model_name, not attempt.reasons, attempt.reasons, spent, store.limits, self._grade.gates,
@@ -163,21 +187,44 @@ class _Drill:
         if active is None and (adopted := adoptions.summary(tx, store)):
             return recoverability.adopted_live(adopted)
         live = generations.live(tx, active, found, tx.now, open_rows=True)
-        same_recipe = active is not None and active.fingerprint == self._attempt.fingerprint
+        answerer = self._attempt.budget.answerers.first(store.model_name)
+        same_model = active is not None and (not answerer or active.recipe.get(ANSWERED_BY) in (None, answerer))
+        same_recipe = active is not None and active.fingerprint == self._attempt.fingerprint and same_model
         if active and same_recipe and (self._space is None or self._space.same_as(Space(**active.recipe["space"]))):
             return live
         return replace(live, stale=found.retained)
 
 
-def _choose(found: Evidence, count: int | None) -> tuple[dict[int, int], SampleSize | None]:
+def _choose(found: Evidence, count: int | None, compared: set[bytes]) -> tuple[dict[int, int], SampleSize | None]:
+    """What to rebuild. `compared` are the subjects of an adopted store's items."""
     wanted = generations.wanted(found)
-    histories = sorted({found.segments[each].history for each in wanted})
-    if count is None or count >= len(histories):
+    subjects = {found.segments[each].history: found.segments[each].subject for each in wanted}  # by history
+    if count is None or count >= len(subjects) or ANYONE in compared:
         return wanted, None
-    chosen = set(random.sample(histories, count))
-    return {each: mask for each, mask in wanted.items() if found.segments[each].history in chosen}, SampleSize(
-        count, len(histories)
-    )
+    chosen = _whole_subjects(subjects, count, compared) if compared else set(random.sample(sorted(subjects), count))
+    if len(chosen) == len(subjects):
+        return wanted, None
+    sampled = {each: mask for each, mask in wanted.items() if found.segments[each].history in chosen}
+    return sampled, SampleSize(len(chosen), len(subjects))
+
+
+def _whole_subjects(subjects: dict[bytes, bytes], count: int, compared: set[bytes]) -> set[bytes]:
+    """At least `count` histories. An item may rest on any of its subject's, so each subject is taken whole."""
+    histories = defaultdict(list)
+    for history, subject in subjects.items():
+        histories[subject].append(history)
+    shuffled = random.sample(list(histories), len(histories))
+    chosen: set[bytes] = set()
+    for subject in sorted(shuffled, key=lambda subject: subject not in compared):
+        if len(chosen) < count:
+            chosen.update(histories[subject])
+    return chosen
+
+
+def _comparison(found: Evidence, wanted: dict[int, int], links: list[Link]) -> Comparison:
+    """For the items of all subjects but those that a sample leaves out."""
+    left_out = {found.segments[each].subject for each in generations.wanted(found).keys() - wanted.keys()}
+    return Comparison((link.subject, link.item.text) for link in links if link.subject not in left_out)
 
 
 def _margin(found: Evidence, effort: dict[int, float]) -> float:

@@ -67,6 +67,20 @@ def survey(tx: Transaction, found: list[Segment], model: ModelSpec | None, at: f
     return Evidence({segment.id: segment for segment in found}, usable, losses)
 
 
+def oldest_and_newest(found: Evidence) -> set[int]:
+    return {min(found.usable), max(found.usable)} if found.usable else set()
+
+
+def damage(tx: Transaction, found: Evidence, among: Iterable[int]) -> dict[int, int]:
+    """Open these segments. Gives all the unreadable events of each in which one that counts as usable is unreadable."""
+    wanted = ((found.segments[each], found.segments[each].retained(tx.now)) for each in among)
+    return {
+        opened.segment.id: opened.unreadable
+        for opened in events.open_segments(tx, wanted)
+        if opened.has_key and opened.unreadable & found.usable[opened.segment.id]
+    }
+
+
 def denied_classes(tx: Transaction, names: set[str], model: ModelSpec | None) -> set[str]:
     """A class that the settings no longer have may have limited its models, so none may see it."""
     if model is None:

@@ -52,7 +52,7 @@ def export_subject(runtime: Runtime, caller: Caller, subject: str) -> SubjectExp
             page.unreadable + sum(damaged for _, damaged in derived),
         )
 
-    return reading.read_content(runtime.ledger, caller, "export", subject, read)
+    return reading.read_about(runtime.ledger, caller, "export", subject, read)
 
 
 def _derived(tx: Transaction, store: Store, found: list[Segment], sees_held: bool) -> list[tuple[Derived, int]]:

@@ -83,6 +83,11 @@ def failures(gates: list[Gate]) -> list[Reason]:
 def _failure(gate: Gate) -> tuple[str, str | None]:
     if gate.name == "writer":
         return "The writer yielded nothing valid.", "choose another with: sourcekeep store set STORE --writer MODEL"
+    if gate.name == "fidelity":
+        return (
+            f"The rebuild gives back {gate.value:.0%} of the adopted store's items, and needs {gate.threshold:.0%}.",
+            "ingest the histories that they came from, or: sourcekeep store set STORE --writer MODEL",
+        )
     if gate.value is None:
         return f"The {gate.name} gate had nothing to measure.", "sourcekeep store probes STORE FILE"
     return f"The {gate.name} gate failed: {gate.value:g}, against {gate.threshold:g}.", None

@@ -7,12 +7,14 @@ from typing import Any
 from sqlmodel import col
 
 from sourcekeep.errors import NotFound
-from sourcekeep.ledger import catalogue, database, memory, segments
+from sourcekeep.ledger import database, dropped_orphans, guarded, memory, segments
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.memory import Header
 from sourcekeep.ledger.row_checks import expected_segments
 from sourcekeep.ledger.tables import Generation, Memory
+from sourcekeep.repair import proving, runs, stores
 from sourcekeep.repair.evidence import Evidence
+from sourcekeep.repair.recipes import ANSWERED_BY
 from sourcekeep.repair.stores import Store
 
 PROBES = "probes"  # the fingerprint of the unnumbered generation that holds a user's probes
@@ -32,20 +34,15 @@ class Live:
 
 
 def all_of(tx: Transaction, store: Store) -> list[Generation]:
-    """In the order of their activation, which a migration's need not share with their ids; then those staged.
-
-    One whose record was changed by hand is as good as absent.
-    """
-    found = database.rows(tx.db, Generation, Generation.store == store.row.id, order=Generation.id)
-    found.sort(key=lambda generation: (generation.number is None, generation.number or 0))
-    return [generation for generation in found if catalogue.authentic(tx.ledger, generation)]
+    """In the order of their activation, which a migration's need not share with their ids; then those staged."""
+    found = guarded.rows(tx, Generation, Generation.store == store.row.id, order=Generation.id)
+    return sorted(found, key=lambda generation: (generation.number is None, generation.number or 0))
 
 
 def one(tx: Transaction, store: Store, *where: Any) -> Generation | None:
     """The last to have been activated, of those that match."""
     last = col(Generation.number).desc().nulls_last()
-    found = database.first(tx.db, Generation, Generation.store == store.row.id, *where, order=last)
-    return found if found and catalogue.authentic(tx.ledger, found) else None
+    return guarded.first(tx, Generation, Generation.store == store.row.id, *where, order=last)
 
 
 def active(tx: Transaction, store: Store) -> Generation | None:
@@ -58,6 +55,15 @@ def newest(tx: Transaction, store: Store) -> Generation | None:
 
 def staged(tx: Transaction, store: Store, owner: str = "") -> Generation | None:
     return one(tx, store, col(Generation.number).is_(None), Generation.fingerprint != PROBES, Generation.owner == owner)
+
+
+def by_todays_model(tx: Transaction, store: Store, generation: Generation) -> bool:
+    """False if another model has answered under its writer's name since it was built."""
+    built_by = generation.recipe.get(ANSWERED_BY)
+    if built_by is None:
+        return True
+    past = runs.of_store(tx, stores.find_again(tx, store))
+    return proving.last_answerer(past, generation.fingerprint, store.model_name) in (None, built_by)
 
 
 def numbered(tx: Transaction, store: Store, number: int) -> Generation:
@@ -79,13 +85,20 @@ def stage(tx: Transaction, store: Store, fingerprint: str, recipe: dict[str, Any
         owner=owner,
         created=tx.now,
     )
-    catalogue.save(tx, generation)
+    guarded.save(tx, generation)
     return generation
+
+
+def reject_active(tx: Transaction, store: Store) -> None:
+    """A rollback is about to leave it, so no later rollback may return to it."""
+    if generation := active(tx, store):
+        generation.rejected = True
+        guarded.save(tx, generation)
 
 
 def discard(tx: Transaction, generation: Generation) -> None:
     database.remove(tx.db, Memory, Memory.generation == generation.id)
-    database.remove(tx.db, Generation, Generation.id == generation.id)
+    guarded.remove(tx, Generation, Generation.id == generation.id)
 
 
 def activate(
@@ -101,9 +114,11 @@ def activate(
     }
     for batch in database.batches(unwanted):
         database.remove(tx.db, Memory, Memory.generation == generation.id, col(Memory.segment).in_(batch))
-    catalogue.save(tx, generation)
+    guarded.save(tx, generation)
     previous, store.row.active = store.row.active, generation.id
-    catalogue.save(tx, store.row)
+    guarded.save(tx, store.row)
+    if generation.dropped_orphans:
+        dropped_orphans.remove_before(tx, generation)
     _prune(tx, store, previous, suspect)
 
 
@@ -116,12 +131,9 @@ def _prune(tx: Transaction, store: Store, previous: int | None, suspect: Contain
     for generation in built[:-1]:
         if generation.id not in kept:
             generation.pruned, generation.manifest = True, {}
-            catalogue.save(tx, generation)
+            guarded.save(tx, generation)
     holding = [generation.id for generation in known if not generation.pruned]
     database.remove(tx.db, Memory, Memory.store == store.row.id, col(Memory.generation).not_in(holding))
-    database.remove(
-        tx.db, Generation, Generation.store == store.row.id, col(Generation.id).not_in([g.id for g in known])
-    )
 
 
 def suspects(tx: Transaction, store: Store) -> set[int]:
@@ -160,6 +172,15 @@ def readable_rows(tx: Transaction, generation: Generation | None, found: Evidenc
     else:
         rows = memory.of_segments(tx, homes, generation.id)
     return {row.segment: row for row in rows if row.segment in homes and row.readable(homes[row.segment], now)}
+
+
+def orphans_listed(generation: Generation | None, found: Evidence, now: float) -> dict[int, int]:
+    """By segment, how many of its items have outlived their source. A row that has gone missing still counts."""
+    if generation is None:
+        return {}
+    overdue = {each: s for each, s in found.segments.items() if now >= s.source_deadline and not s.restricted}
+    counts = {each: generation.manifest[str(each)][1] for each in expected_segments(generation, overdue, now)}
+    return {each: count for each, count in counts.items() if count}
 
 
 def wanted(found: Evidence) -> dict[int, int]:

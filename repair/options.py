@@ -2,14 +2,15 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from sourcekeep.ledger.times import parse_duration
 from sourcekeep.policy.decisions import FOREVER
 from sourcekeep.repair.kg_schema import Schema
 
 Kind = Literal["notes", "kg", "embeddings"]
-Loss = Literal["erased", "expired", "never_retained", "lost", "restricted", "policy_denied", "key_missing", "corrupt"]
+Loss = Literal["erased", "expired", "never_retained", "restricted", "policy_denied"]  # those that policy causes
+_FAULTS = ("corrupt", "key_missing", "lost")
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -51,7 +52,16 @@ class StoreOptions(BaseModel):
     min_coverage: Share | None = None
     min_retrieval: Share | None = None
     min_answers: Share | None = None
+    min_fidelity: Share | None = None  # of an adopted store, where None stands for a default
     max_latency_ms: float | None = Field(default=None, gt=0, le=1e9)
+
+    @field_validator("accept", mode="before")
+    @classmethod
+    def _refuse_faults(cls, losses: Any) -> Any:
+        for fault in _FAULTS:
+            if isinstance(losses, list) and fault in losses:
+                raise ValueError(f"{fault} is a fault, which only a person may accept, with repair --accept-loss")
+        return losses
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

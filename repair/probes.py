@@ -15,7 +15,7 @@ from typing import Any, Self
 
 import orjson
 
-from sourcekeep.ledger import catalogue, events, memory, segments
+from sourcekeep.ledger import events, guarded, memory, segments
 from sourcekeep.ledger.core import Caller, Transaction
 from sourcekeep.ledger.events import Opened, Skip
 from sourcekeep.ledger.importers.fields import name_of
@@ -100,7 +100,7 @@ def add(
         report = keep(tx, store, probes)
         if report.added or replace:
             store.row.probes = tx.version
-            catalogue.save(tx, store.row)
+            guarded.save(tx, store.row)
         tx.record(caller, "probes.add", store=store.row.id, probes=report.added)
     return report
 

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 from sourcekeep.errors import Conflict, Denied, NotFound
-from sourcekeep.ledger import database, marks, purging
+from sourcekeep.ledger import guarded, marks, purging
 from sourcekeep.ledger.core import Caller, Transaction
 from sourcekeep.ledger.reading import read_content
 from sourcekeep.ledger.sealing import new_id
@@ -159,7 +159,7 @@ class _Publication:
                 listed = self._list(tx)
                 listed.generation, listed.space = read.generation.number, asdict(space) if space else {}
                 listed.published, listed.published_at = tx.now, read.epoch
-                database.save(tx.db, listed)
+                guarded.save(tx, listed)
                 tx.record(self._caller, "sink.publish", store=listed.store, sink=listed.name, items=len(alive))
             purging.purge(ledger, listed, target)
             return list(target.held())
@@ -172,8 +172,8 @@ class _Publication:
             place=purging.place_of(self._ledger, self._sink), store=self._store.row.id, published=0.0, space={},
             published_at=0, purged_through=-1, tried_through=-1, classes=[], fault="", closed="",
         )  # fmt: skip
-        row.valid_until, row.changed = 0, tx.version
-        database.save(tx.db, row)
+        row.valid_until = 0
+        guarded.save(tx, row)
         return row
 
     def _listed(self, tx: Transaction) -> SinkRow | None:

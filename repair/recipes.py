@@ -11,6 +11,7 @@ from sourcekeep.repair.stores import Store
 
 # Raise this whenever a builder would cut or word the same events differently.
 BUILDERS_VERSION = 1
+ANSWERED_BY = "answered_by"  # in a generation's recipe: what really answered for its writer
 _GATES = {"min_coverage", "min_retrieval", "min_answers", "max_latency_ms", "reader", "retention"}
 
 
@@ -42,6 +43,6 @@ def conditions(store: Store) -> str:
     probes = store.row.probes if options.min_coverage or options.min_retrieval or options.min_answers else None
     reader = store.reader and store.reader.identity()
     served = [(spec.url, spec.concurrency) for spec, _ in store.models()]
-    return fingerprint(
-        [limits, store.options.model_dump(include=_GATES), cap, probes, reader, store.row.subject.hex(), served]
-    )
+    fidelity = [store.min_fidelity] if store.row.adopted else []
+    gates = store.options.model_dump(include=_GATES)
+    return fingerprint([limits, gates, cap, probes, reader, store.row.subject.hex(), served, *fidelity])

@@ -1,24 +1,25 @@
 """Gather the facts for a verdict, and report it."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from sqlalchemy import or_
+from pydantic import ValidationError
 from sqlmodel import col
 
-from sourcekeep.errors import IntegrityFailure, KeyMissing, NotFound, OutOfStep, UsageError
-from sourcekeep.ledger import database, events
-from sourcekeep.ledger.core import Caller, Transaction
+from sourcekeep.errors import IntegrityFailure, KeyMissing, NotFound, OutOfStep, SourcekeepError, UsageError
+from sourcekeep.ledger import database, events, guarded, missing_keys, segments
+from sourcekeep.ledger.core import Caller, Transaction, canonical
 from sourcekeep.ledger.keyring import Keyring
 from sourcekeep.ledger.segments import Segment
-from sourcekeep.ledger.tables import Deletion, Generation, Run, StoreRow
+from sourcekeep.ledger.tables import Adoption, AppliedPolicy, Damage, Deletion, Generation, Run, StoreRow
+from sourcekeep.ledger.timekeeping import ClockDoubted
 from sourcekeep.ledger.times import iso, iso_deadline, iso_second
-from sourcekeep.repair import adoptions, evidence, generations, recipes, runs, schedules, stores
+from sourcekeep.repair import adoptions, evidence, generations, proving, recipes, runs, stores
 from sourcekeep.repair.adoptions import Adopted
 from sourcekeep.repair.budget import Limits, Spend
 from sourcekeep.repair.evidence import Evidence
 from sourcekeep.repair.generations import Live
-from sourcekeep.repair.options import StoreOptions
 from sourcekeep.repair.runs import RunSummary
 from sourcekeep.repair.runtime import Runtime
 from sourcekeep.repair.stores import Store
@@ -54,6 +55,7 @@ class Verdict:
     as_of: str
     next_step: str | None
     adopted: Adopted | None = None
+    confirmation: str | None = None  # a repair that is given this accepts these losses and orphans, or refuses
 
 
 @dataclass(frozen=True)
@@ -83,33 +85,50 @@ def recoverable(
         with ledger.read() as tx:
             if at is not None and at < tx.now - 60:
                 raise UsageError("A verdict can be forecast, but not given for the past.", "give a later time")
+            missing_keys.require_newest(tx)
             store = stores.find(runtime, tx, caller.tenant, name)
         if reread:
             adoptions.refresh(store)
+        hashed = ledger.keys.subject(caller.tenant, subject) if subject else None
+        with events.noting_unsoundness(ledger):
+            return _checked_verdict(store, generation, hashed, at or 0)
+    except (KeyMissing, OutOfStep, guarded.Altered, database.Unsound) as error:
+        return _unvouched(runtime, caller, name, error)
+
+
+def _checked_verdict(store: Store, number: int | None, subject: bytes | None, at: float) -> Verdict:
+    """If the oldest or the newest segment does not open, the others are read too, so that the counts are true."""
+    ledger, damage_is_known = store.runtime.ledger, False
+    while True:
         with ledger.read() as tx:
-            store = stores.find(runtime, tx, caller.tenant, name)
-            hashed = ledger.keys.subject(caller.tenant, subject) if subject else None
-            chosen = (
-                generations.active(tx, store) if generation is None else generations.numbered(tx, store, generation)
-            )
-            return judge(tx, store, chosen, hashed, max(tx.now, at or 0))
-    except (KeyMissing, OutOfStep) as error:
-        return _without_keys(runtime, caller, name, error)
+            store = replace(store, row=stores.find_again(tx, store))
+            generation = generations.active(tx, store) if number is None else generations.numbered(tx, store, number)
+            now = max(tx.now, at)
+            found = adoptions.survey(tx, store, store.spec_if_known, now, subject)
+            if damage_is_known or not evidence.damage(tx, found, evidence.oldest_and_newest(found)):
+                return judge(tx, store, generation, found, now, subject)
+            damage = evidence.damage(tx, found, found.usable)
+        with ledger.write() as tx:
+            events.record_damage(tx, damage)
+        damage_is_known = True
 
 
 def judge(
-    tx: Transaction, store: Store, generation: Generation | None, subject: bytes | None = None, at: float | None = None
+    tx: Transaction,
+    store: Store,
+    generation: Generation | None,
+    found: Evidence,
+    now: float,
+    subject: bytes | None = None,
 ) -> Verdict:
-    now, spec = tx.now if at is None else at, store.spec_if_known
-    found = adoptions.survey(tx, store, spec, now, subject)
+    """`found` is the evidence as of `now`: of the subject, if one is given."""
+    spec, past = store.spec_if_known, runs.of_store(tx, store.row)
     live = generations.live(tx, generation, found, now)
     size = (evidence.survey(tx, store.segments(tx), spec, now) if subject else found).size()
-    facts = _facts(tx, store, generation, found, size, now)
+    facts = _facts(tx, store, generation, past, found, size, now)
     status, reasons = decide(facts)
-    drill, checked = (
-        runs.latest(tx, store, Run.kind == "drill"),
-        runs.latest(tx, store, col(Run.passed), col(Run.from_scratch)),
-    )
+    drill = next((run for run in past if run.kind == "drill"), None)
+    checked = next((run for run in past if run.passed and run.from_scratch), None)
     if drill and drill.report["live"]["generation"] == live.generation and not subject:
         live = replace(live, corrupt=drill.report["live"]["corrupt"])
     adopted = adoptions.summary(tx, store)
@@ -131,29 +150,40 @@ def judge(
         iso_second(now),
         next_step(store, reasons, live, old=bool(generation and generation.id != store.row.active)),
         adopted,
+        confirmation(tx, store, generation, found) if (facts.missing or facts.orphans) and not subject else None,
     )
 
 
 def _facts(
-    tx: Transaction, store: Store, generation: Generation | None, found: Evidence, size: int, now: float
+    tx: Transaction,
+    store: Store,
+    generation: Generation | None,
+    past: list[Run],
+    found: Evidence,
+    size: int,
+    now: float,
 ) -> Facts:
     try:
         recipe, conditions = recipes.fingerprint(recipes.recipe(store)), recipes.conditions(store)
         refusal = _reader_refused(tx, store, found)
     except (NotFound, UsageError):  # a model has left the settings, so nothing is proven
         recipe, conditions, refusal = "", "", None
-    proving = or_(col(Run.kind) == "drill", col(Run.passed) & col(Run.from_scratch))
-    proof = runs.latest(tx, store, proving, Run.recipe == recipe, Run.limits == conditions)
-    measured = runs.latest(tx, store, col(Run.passed), col(Run.from_scratch), Run.recipe == recipe)
-    overdue = {each: segment for each, segment in found.segments.items() if now >= segment.source_deadline}
-    orphans = generations.readable_rows(tx, generation, Evidence(overdue, {}, {}), now)
+    proof = proving.deciding_run(past, recipe, conditions)
+    rebuilds = [run for run in past if run.passed and run.from_scratch]
+    measured = next((run for run in rebuilds if run.recipe == recipe), None)
+    doubt = ClockDoubted(tx.clock.jump) if tx.clock.doubted else None
+
     facts = evidence_facts(tx, store, generation, found, now)
     return replace(
         facts,
         fault=facts.fault or refusal,
-        orphans=sum(row.items for row in orphans.values()),
+        orphans=sum(generations.orphans_listed(generation, found, now).values()),
         proof=_proof(store, proof) if proof else None,
-        proven_otherwise=runs.latest(tx, store, col(Run.passed), col(Run.from_scratch)) is not None,
+        proven_otherwise=bool(rebuilds),
+        changed_model=proving.changed_model(past, proof) if proof else None,
+        adopted=bool(store.row.adopted),
+        comparison=_comparison(tx, store, proving.last_comparison(past, recipe, conditions)),
+        doubted_clock=Reason(doubt.code, doubt.message, doubt.next_step) if doubt else None,
         estimate=runs.scaled(store, measured, size) if measured else None,
     )
 
@@ -172,8 +202,20 @@ def adopted_live(adopted: Adopted) -> Live:
     return Live(None, missing=adopted.items) if adopted.fault else Live(None, adopted.items)
 
 
+def unaccepted(store: Store, generation: Generation | None, found: Evidence) -> evidence.Losses:
+    """The losses that count against a generation."""
+    return evidence.less(found.losses, store.row.baseline, generation.losses if generation else {})
+
+
+def confirmation(tx: Transaction, store: Store, generation: Generation | None, found: Evidence) -> str:
+    """A digest of all that accepting the loss and dropping the orphans would give up."""
+    orphans = sorted(generations.orphans_listed(generation, found, tx.now))
+    return tx.ledger.keys.hash("losses", store.row.id, canonical([unaccepted(store, generation, found), orphans])).hex()
+
+
 def evidence_facts(tx: Transaction, store: Store, generation: Generation | None, found: Evidence, now: float) -> Facts:
-    missing = evidence.less(found.losses, store.row.baseline, generation.losses if generation else {})
+    _require_latest(tx, store)
+    missing = unaccepted(store, generation, found)
     written_off = evidence.totals(evidence.less(found.losses, missing))
     notes = _notes(tx, found, missing)
     unsourced = sum(each.startswith(adoptions.ITEM) for each in missing)
@@ -189,11 +231,21 @@ def evidence_facts(tx: Transaction, store: Store, generation: Generation | None,
     )
 
 
+def _require_latest(tx: Transaction, store: Store) -> None:
+    """Each row was authenticated as it was read. This finds one that is missing, or is an earlier one put back."""
+    segments.require_whole(tx, store.row.tenant)
+    guarded.require_latest(tx, StoreRow, [store.row.id])
+    guarded.require_latest(tx, Generation, [store.row.active] if store.row.active else [])
+    guarded.require_latest(tx, Adoption, [store.row.id] if store.row.adopted else [])
+    guarded.require_latest(tx, Damage)
+    guarded.require_latest(tx, AppliedPolicy)
+
+
 def _ledger_fault(tx: Transaction) -> Reason | None:
     damage = events.known_damage(tx)
-    if events.SEGMENTS_ALTERED in damage:
+    if events.ROWS_ALTERED in damage:
         mend = tx.ledger.config.restore_in_place
-        return Reason("corrupt", "The ledger's record of its segments was changed outside Sourcekeep.", mend)
+        return Reason("corrupt", "Rows of the ledger were changed outside Sourcekeep.", mend)
     if events.DATABASE_UNSOUND in damage:
         return Reason("corrupt", "The ledger's database was found damaged, and could not be read.", "sourcekeep verify")
     return None
@@ -209,9 +261,9 @@ def changes(runtime: Runtime, tx: Transaction, changed: dict[int, Segment]) -> l
     """The verdicts that would change, in status or in reasons, if the segments became these."""
     tenants, found = {segment.tenant for segment in changed.values()}, []
     surveys: dict[object, Evidence] = {}  # stores mostly share their scope, and what their models may see
-    for row in database.rows(tx.db, StoreRow, col(StoreRow.tenant).in_(tenants), order=StoreRow.name):
-        with suppress(IntegrityFailure):  # a store whose record is damaged has no verdict, and must not stop an erasure
-            store = stores.checked(runtime, row)
+    for row in guarded.rows(tx, StoreRow, col(StoreRow.tenant).in_(tenants), order=StoreRow.name):
+        with suppress(IntegrityFailure):  # a store whose runs are damaged has no verdict, and must not stop an erasure
+            store = stores.of_row(runtime, row)
             spec, generation = store.spec_if_known, generations.active(tx, store)
             denied = spec and frozenset(evidence.denied_classes(tx, set(tx.ledger.config.classes), spec))
             if (
@@ -221,8 +273,10 @@ def changes(runtime: Runtime, tx: Transaction, changed: dict[int, Segment]) -> l
             later = surveys[alike].amended(
                 changed, evidence.survey(tx, list(filter(store.takes_in, changed.values())), spec)
             )
+            past = runs.of_store(tx, row)
             before, after = (
-                decide(_facts(tx, store, generation, each, each.size(), tx.now)) for each in (surveys[alike], later)
+                decide(_facts(tx, store, generation, past, each, each.size(), tx.now))
+                for each in (surveys[alike], later)
             )
             codes = [reason.code for reason in after[1]]
             if (before[0], [reason.code for reason in before[1]]) != (after[0], codes):
@@ -258,7 +312,17 @@ def next_step(store: Store, reasons: list[Reason], live: Live, *, old: bool = Fa
 
 def _proof(store: Store, run: Run) -> Proof:
     failure = " ".join(reason["message"] for reason in run.report["reasons"])
-    return Proof(run.passed, iso_second(run.finished), schedules.fresh_until(store.options, run.finished), failure)
+    return Proof(run.kind, run.passed, run.finished, runs.fresh_until(store, run), failure)
+
+
+def _comparison(tx: Transaction, store: Store, run: Run | None) -> Proof | None:
+    """Once the adopted store is lost nothing newer can be had, and its last comparison is the one that matters."""
+    if run is None:
+        return None
+    passed = all(gate["passed"] for gate in run.report["gates"] if gate["name"] == "fidelity")
+    comparison = replace(_proof(store, run), passed=passed)
+    adopted = adoptions.summary(tx, store)
+    return replace(comparison, fresh_until=math.inf) if adopted and adopted.fault else comparison
 
 
 def _notes(tx: Transaction, found: Evidence, missing: evidence.Losses) -> dict[str, str]:
@@ -271,36 +335,34 @@ def _notes(tx: Transaction, found: Evidence, missing: evidence.Losses) -> dict[s
         )
     receipts = {found.segments[int(each)].deletion for each, reasons in missing.items() if "erased" in reasons}
     erasures = [each for each in receipts if each.startswith("er_")][:500]
-    if last := database.first(tx.db, Deletion, col(Deletion.id).in_(erasures), order=col(Deletion.version).desc()):
+    if last := guarded.first(tx, Deletion, col(Deletion.id).in_(erasures), order=col(Deletion.version).desc()):
         notes["erased"] = (
             f"{', the last' if len(receipts) > 1 else ''} on {last.statement['requested'][:10]} (receipt {last.id})"
         )
     return notes
 
 
-def _without_keys(runtime: Runtime, caller: Caller, name: str, error: KeyMissing | OutOfStep) -> Verdict:
-    """Nothing can be authenticated, so nothing counts as retained."""
+def _unvouched(runtime: Runtime, caller: Caller, name: str, error: SourcekeepError) -> Verdict:
+    """The keys, the journal or the rows cannot be relied on, so nothing counts as retained."""
     runtime.ledger.authorize_without_keys(caller, "verdict.read")
-    with runtime.ledger.unchecked() as tx:
-        row = stores.find_row(tx, caller.tenant, name)
-        store = Store(runtime, row, StoreOptions(**row.options))
-        required = sum(segment.retained(tx.now).bit_count() for segment in store.segments(tx))
-    fault = Reason("key_missing" if isinstance(error, KeyMissing) else "lost", error.message, error.next_step)
-    status, reasons = decide(Facts(tx.now, 0, store.limits, fault=fault))
-    count, now = EvidenceCount(required, 0), iso_second(tx.now)
+    limits, required = runtime.limits, 0
+    with runtime.ledger.unchecked() as tx, suppress(guarded.Altered, ValidationError, TypeError):
+        store = stores.find(runtime, tx, caller.tenant, name)
+        limits, required = store.limits, sum(segment.retained(tx.now).bit_count() for segment in store.segments(tx))
+    code = {"key_missing": "key_missing", "out_of_step": "lost"}.get(error.code, "corrupt")
     return Verdict(
-        name,
-        None,
-        status,
-        reasons[:1],
-        count,
-        [],
-        None,
-        store.limits,
-        None,
-        None,
-        Live(None),
-        None,
-        now,
-        error.next_step,
+        store=name,
+        generation=None,
+        status="unavailable",
+        reasons=[Reason(code, error.message, error.next_step)],
+        evidence=EvidenceCount(required, 0),
+        accepted_losses=[],
+        estimate=None,
+        limits=limits,
+        last_drill=None,
+        checked_at=None,
+        live=Live(None),
+        valid_until=None,
+        as_of=iso_second(tx.now),
+        next_step=error.next_step,
     )

@@ -1,27 +1,26 @@
-"""Add, change, describe, roll back and remove stores."""
+"""Add, change, describe and remove stores."""
 
 import re
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationError
-from sqlmodel import col
 
 from sourcekeep.errors import Conflict, NotFound, UsageError
-from sourcekeep.ledger import catalogue, database, purging, segments
+from sourcekeep.ledger import database, guarded, purging, segments
 from sourcekeep.ledger.core import Caller, Transaction
 from sourcekeep.ledger.sealing import new_id
 from sourcekeep.ledger.selection import Selector
 from sourcekeep.ledger.tables import Adoption, Generation, Memory, Migration, Run, SinkRow, StoreRow
 from sourcekeep.ledger.times import iso_second
 from sourcekeep.names import SLUG
-from sourcekeep.repair import adoptions, evidence, generations, orphans, runs, schedules, stores
+from sourcekeep.repair import adoptions, evidence, generations, orphans, runs, stores
 from sourcekeep.repair.adoptions import Adopted
-from sourcekeep.repair.attempts import alone
 from sourcekeep.repair.budget import Limits
 from sourcekeep.repair.models.specs import EXTRACTIVE
 from sourcekeep.repair.options import Kind, StoreOptions, describe
 from sourcekeep.repair.outside.locations import Location
+from sourcekeep.repair.recipes import ANSWERED_BY
 from sourcekeep.repair.runs import RunSummary
 from sourcekeep.repair.runtime import Runtime
 from sourcekeep.repair.stores import Store
@@ -41,6 +40,8 @@ class GenerationView:
     space: str | None
     has_items: bool
     accepted_losses: dict[str, int]
+    rejected: bool  # whether a rollback left it
+    answered_by: str | None  # the model that its server reported, or the revision of a local one
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def create(
 ) -> Store:
     """`options` may also have `subject`. An adopted store may rest on what was gone before it was added."""
     check_name(name, "store")
-    if database.first(tx.db, StoreRow, StoreRow.tenant == caller.tenant, StoreRow.name == name):
+    if guarded.first(tx, StoreRow, StoreRow.tenant == caller.tenant, StoreRow.name == name):
         raise Conflict(f"The store '{name}' exists already.", f"sourcekeep store set {name}")
     # For the whole tenant, so that changing the scope later cannot hide a loss.
     earlier = [] if adopted else segments.in_scope(tx, caller.tenant)
@@ -100,6 +101,7 @@ def create(
         options={},
         baseline={str(segment.id): gone for segment in earlier if (gone := segment.gone(tx.now))},
         adopted=adopted,
+        runs={},
         created=tx.now,
     )
     model = {"embedder": runtime.embedder} if kind == "embeddings" else {"writer": runtime.writer}
@@ -141,48 +143,23 @@ def remove(runtime: Runtime, caller: Caller, name: str, *, drop_orphans: bool = 
         row = stores.find_row(tx, caller.tenant, name)
         for sink in purging.listed(tx, SinkRow.store == row.id):
             raise Conflict(f"{name} is published to '{sink.name}'.", f"sourcekeep sink remove {sink.name}")
-        _refuse_under_observation(tx, row)
-        if catalogue.authentic(runtime.ledger, row):
-            store = stores.checked(runtime, row)
-            found = {segment.id: segment for segment in segments.in_scope(tx, caller.tenant)}
-            rows = orphans.irreplaceable(tx, store, found)
-            orphans.check_droppable(tx, store, rows, found)
-            if not drop_orphans and (count := sum(each.items for each in orphans.visible(tx, rows, found))):
-                raise Conflict(f"{name} holds {count:,} items that have outlived their source.", "add --drop-orphans")
-        for model in (Memory, Generation, Run, Adoption):
-            database.remove(tx.db, model, model.store == row.id)
-        database.remove(tx.db, StoreRow, StoreRow.id == row.id)
+        refuse_under_observation(tx, row)
+        found = {segment.id: segment for segment in segments.in_scope(tx, caller.tenant)}
+        rows = orphans.irreplaceable(tx, stores.of_row(runtime, row), found)
+        orphans.check_droppable(tx, stores.of_row(runtime, row), rows, found)
+        if not drop_orphans and (count := sum(each.items for each in orphans.visible(tx, rows, found))):
+            raise Conflict(f"{name} holds {count:,} items that have outlived their source.", "add --drop-orphans")
+        database.remove(tx.db, Memory, Memory.store == row.id)
+        for model in (Generation, Run, Adoption):
+            guarded.remove(tx, model, model.store == row.id)
+        guarded.remove(tx, StoreRow, StoreRow.id == row.id)
         tx.record(caller, "store.remove", store=row.id)
-
-
-def roll_back(runtime: Runtime, caller: Caller, name: str, expected: int | None = None) -> StoreView:
-    """Activate the generation before the active one. What was erased since has no key in it, so it stays gone."""
-    runtime.ledger.authorize(caller, "repair")
-    with runtime.ledger.read() as tx:
-        store = stores.find(runtime, tx, caller.tenant, name)
-    with alone(store, "repair"), runtime.ledger.write() as tx:
-        store = stores.find(runtime, tx, caller.tenant, name)
-        _refuse_under_observation(tx, store.row)
-        number = active.number if (active := generations.active(tx, store)) else 0
-        earlier = generations.one(tx, store, col(Generation.number) < number, ~col(Generation.pruned))
-        if earlier is None:
-            raise Conflict(f"{name} has no earlier generation with items.", store.command("repair", "--full"))
-        if expected not in (None, earlier.number):
-            raise Conflict(
-                f"Generation {number} is active now, so nothing was rolled back.", store.command("store show")
-            )
-        store.row.active = earlier.id
-        catalogue.save(tx, store.row)
-        # The model goes back too, or the next refresh would undo the rollback.
-        model = {str(store.use): earlier.recipe["name"]} if earlier.recipe["name"] in runtime.models else {}
-        tx.record(caller, "store.rollback", store=store.row.id, generation=earlier.number)
-        return view(tx, apply_options(runtime, tx, store.row, model) if model else store)
 
 
 def view(tx: Transaction, store: Store) -> StoreView:
     built = [_generation_view(store, generation) for generation in generations.all_of(tx, store) if generation.number]
     drill, repair = (runs.latest(tx, store, Run.kind == kind) for kind in ("drill", "repair"))
-    due = schedules.next_drill(store.options, drill.finished if drill else store.row.created)
+    due = runs.next_drill(tx, store, drill.finished if drill else store.row.created)
     return StoreView(
         store.row.id,
         store.name,
@@ -200,8 +177,8 @@ def view(tx: Transaction, store: Store) -> StoreView:
     )
 
 
-def _refuse_under_observation(tx: Transaction, store: StoreRow) -> None:
-    for row in database.rows(tx.db, Migration, Migration.store == store.id, Migration.state == "observing"):
+def refuse_under_observation(tx: Transaction, store: StoreRow) -> None:
+    for row in guarded.rows(tx, Migration, Migration.store == store.id, Migration.state == "observing"):
         if tx.now < row.work["observe_until"]:
             step = f"sourcekeep migrate rollback {row.name}; or: sourcekeep migrate close {row.name}"
             raise Conflict(f"{store.name} was cut over, with its reader, and is under observation.", step)
@@ -219,13 +196,16 @@ def _generation_view(store: Store, generation: Generation) -> GenerationView:
         recipe["space"] and recipe["space"]["fingerprint"],
         not generation.pruned,
         evidence.totals(generation.losses),
+        generation.rejected,
+        recipe.get(ANSWERED_BY),
     )
 
 
 def apply_options(runtime: Runtime, tx: Transaction, row: StoreRow, changes: dict[str, Any]) -> Store:
+    runs.fix_freshness(tx, stores.of_row(runtime, row))
     store = with_options(runtime, row, changes)
     row.options = store.options.stored()
-    catalogue.save(tx, row)
+    guarded.save(tx, row)
     return store
 
 
@@ -238,6 +218,8 @@ def with_options(runtime: Runtime, row: StoreRow, changes: dict[str, Any]) -> St
     for option, kinds in _ONLY_FOR.items():
         if changes.get(option) is not None and row.kind not in kinds:
             raise UsageError(f"A store of kind {row.kind} takes no --{option.replace('_', '-')}.")
+    if changes.get("min_fidelity") is not None and not row.adopted:
+        raise UsageError("Only an adopted store has items of its own to compare, so this one takes no --min-fidelity.")
     for given, other in (("drill_every", "drill_cron"), ("drill_cron", "drill_every")):
         if changes.get(given):
             changes.setdefault(other, None)

@@ -14,7 +14,8 @@ from functools import partial
 
 from sqlmodel import col
 
-from sourcekeep.ledger import catalogue, events, memory, segments
+from sourcekeep.ledger import events, guarded, memory, segments
+from sourcekeep.ledger.confirmations import require_confirmed
 from sourcekeep.ledger.core import Caller, Transaction
 from sourcekeep.ledger.memory import Header
 from sourcekeep.ledger.tables import Generation
@@ -39,6 +40,7 @@ from sourcekeep.repair.building import Build, Built
 from sourcekeep.repair.evidence import Evidence
 from sourcekeep.repair.gates import Coverage, Gate
 from sourcekeep.repair.grading import Grade, Sample
+from sourcekeep.repair.recipes import ANSWERED_BY
 from sourcekeep.repair.recoverability import AcceptedLoss
 from sourcekeep.repair.runtime import Runtime
 from sourcekeep.repair.spaces import Space
@@ -58,6 +60,7 @@ class RepairRequest:
     dry_run: bool = False
     accept_loss: bool = False
     drop_orphans: bool = False
+    confirmation: str | None = None  # of the verdict that was shown; without it, the verdict as the repair begins
 
 
 @dataclass(frozen=True)
@@ -128,13 +131,15 @@ class _Repair:
         self._watch, self._job = watch, watch.account.job if watch.account and not side else None
         self._staging, self._activates = Staging(store, []), side is None or side.switch is not None
         self._suspects: set[int] | None = None
+        self._shown: evidence.Losses = {}  # the losses that this repair may accept
 
     def preview(self) -> RepairReport:
         attempt = self._attempt
         with self._ledger.read() as tx:
+            self._note_what_was_shown(tx)
             found = self._survey(tx)
             self._refuses(tx, found)
-            reusable = [g for g in self._candidates(tx) if g and g.fingerprint == attempt.fingerprint]
+            reusable = [each for each in self._candidates(tx) if each and self._same_recipe(tx, each)]
         with attempt.running():
             builder, _ = building.prepare(self._store, Budget(Limits()), measure=False)
             forecast, touched = Forecast(), set()
@@ -152,6 +157,8 @@ class _Repair:
 
     def run(self) -> RepairReport:
         attempt, report = self._attempt, self._report
+        with self._ledger.read() as tx:
+            self._note_what_was_shown(tx)
         with attempt.running():
             with self._ledger.write() as tx:
                 tx.record(
@@ -233,16 +240,36 @@ class _Repair:
         self._report.generation = active.number if active else None
         return adoptions.survey(tx, self._store, self._store.spec)
 
+    def _note_what_was_shown(self, tx: Transaction) -> None:
+        """The verdict's losses, before this repair has read any source, and perhaps found more."""
+        request = self._request
+        if not request.accept_loss and not request.drop_orphans:
+            return
+        found = self._survey(tx)
+        store, active = self._store, generations.active(tx, self._store)
+        require_confirmed(request.confirmation, recoverability.confirmation(tx, store, active, found))
+        if request.accept_loss:
+            self._shown = recoverability.unaccepted(store, generations.newest(tx, store), found)
+        if self._attempt.budget.inherited and request.confirmation is None:
+            # An earlier attempt at this job may have found damage, which no verdict has shown to anyone.
+            self._shown = {each: {**gone, "corrupt": 0} for each, gone in self._shown.items()}
+
     def _refuses(self, tx: Transaction, found: Evidence) -> bool:
-        store = self._store
-        facts = recoverability.evidence_facts(tx, store, generations.newest(tx, store), found, tx.now)
-        anyway = self._request.accept_loss or (self._side and self._side.despite_loss)
-        accepted = facts.missing.keys() if anyway else store.options.accept or ()
+        store, newest = self._store, generations.newest(tx, self._store)
+        facts = recoverability.evidence_facts(tx, store, newest, found, tx.now)
+        not_shown = evidence.less(recoverability.unaccepted(store, newest, found), self._shown)
+        blocking = evidence.totals(not_shown).keys() - set(store.options.accept or ())
+        if self._side and self._side.despite_loss:
+            blocking = set()
         something_left = bool(found.retained or self._orphans(tx, found))
-        if facts.missing.keys() <= set(accepted) and something_left and not facts.fault:
+        if not blocking and something_left and not facts.fault:
             return False
+
         step = store.command("repair", "--accept-loss") if something_left else "sourcekeep ingest FILE"
-        self._attempt.reasons += [replace(each, next_step=each.next_step or step) for each in evidence_reasons(facts)]
+        reasons = evidence_reasons(facts)
+        if blocking and self._request.accept_loss:
+            reasons.append(Reason("more_lost", "That is more than the verdict showed, so nothing was accepted."))
+        self._attempt.reasons += [replace(each, next_step=each.next_step or step) for each in reasons]
         self._report.refused = True
         return True
 
@@ -258,22 +285,27 @@ class _Repair:
             return staged if staged and staged.recipe["full"] else None, None
         return staged, generations.active(tx, self._store)
 
+    def _same_recipe(self, tx: Transaction, generation: Generation) -> bool:
+        same_settings = generation.fingerprint == self._attempt.fingerprint
+        return same_settings and generations.by_todays_model(tx, self._store, generation)
+
     def _stage(self, space: Space | None) -> None:
         attempt = self._attempt
 
-        def alike(generation: Generation) -> bool:
-            return generation.fingerprint == attempt.fingerprint and (
+        def alike(tx: Transaction, generation: Generation) -> bool:
+            return self._same_recipe(tx, generation) and (
                 space is None or space.same_as(Space(**generation.recipe["space"]))
             )
 
         with self._ledger.write() as tx:
-            staged, active = (each if each and alike(each) else None for each in self._candidates(tx))
+            staged, active = (each if each and alike(tx, each) else None for each in self._candidates(tx))
             if staged is None:
                 if leftover := generations.staged(tx, self._store, self._owner):
                     generations.discard(tx, leftover)
                 # The same space keeps its fingerprint, though other hardware gives slightly other vectors.
                 described = (active.recipe["space"] if active else asdict(space)) if space else None
                 recipe = {**attempt.recipe, "space": described, "full": active is None}
+                recipe[ANSWERED_BY] = active.recipe.get(ANSWERED_BY) if active else None
                 staged = generations.stage(tx, self._store, attempt.fingerprint, recipe, self._owner)
             self._note_payer(tx, staged, active)
         self._staging = Staging(self._store, [staged, *filter(None, [active])])
@@ -285,12 +317,14 @@ class _Repair:
         if self._job and not any(each and has_rows(tx, each) for each in foreign):
             staged.recipe[_ONLY_BY] = self._job
         if staged.recipe.get(_ONLY_BY) != payer:
-            catalogue.save(tx, staged)
+            guarded.save(tx, staged)
 
     def _finish(self, tx: Transaction, staged: Generation, found: Evidence) -> None:
         report, build = self._report, self._attempt.build
         payer = staged.recipe.pop(_ONLY_BY, None)
         paid_for_all = payer == self._job if self._job else not build.reused
+        if paid_for_all and staged.recipe.get(ANSWERED_BY):  # other workers may have made all the calls
+            self._attempt.budget.answerers.note(self._store.model_name, staged.recipe[ANSWERED_BY])
         if self._activates:
             self._activate(tx, staged, found)
         report.from_scratch = paid_for_all and bool(found.retained)
@@ -312,6 +346,7 @@ class _Repair:
             for each, row in rows.items()
             if row == self._staging.written.get(each) and row.complete and each in found.usable
         ]
+        rebuilt = sum(row.items for row in kept)
         kept += self._carry_orphans(tx, staged, found)
         earlier = newest.losses if (newest := generations.newest(tx, store)) else {}
         staged.losses = (
@@ -320,7 +355,7 @@ class _Repair:
         if accepted := evidence.totals(evidence.less(staged.losses, earlier)):
             tx.record(self._caller, "loss.accept", store=store.row.id, events=accepted)
         generations.activate(tx, store, staged, kept, self._suspects or ())
-        report.activated, report.generation, report.items = True, staged.number, sum(row.items for row in kept)
+        report.activated, report.generation, report.items = True, staged.number, rebuilt + report.orphans
         report.accepted_losses = recoverability.accepted_losses(store, staged, found)
 
     def _carry_orphans(self, tx: Transaction, staged: Generation, found: Evidence) -> list[Header]:
@@ -331,7 +366,7 @@ class _Repair:
         if self._request.drop_orphans and (dropped := orphans.visible(tx, rows, homes)):
             orphans.check_droppable(tx, self._store, dropped, homes)
             tx.record(self._caller, "orphans.drop", store=self._store.row.id, items=sum(row.items for row in dropped))
-            rows = list(set(rows) - set(dropped))
+            rows, staged.dropped_orphans = list(set(rows) - set(dropped)), True
         opened = memory.read(tx, [(row, homes[row.segment]) for row in rows])
         carried = [(row.header._replace(generation=staged.id), row.body) for row in opened if row.body is not None]
         memory.write(tx, carried, carried=True)

@@ -3,20 +3,19 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import func, select
 from sqlmodel import col
 
-from sourcekeep.errors import IntegrityFailure
-from sourcekeep.ledger import catalogue, database
+from sourcekeep.ledger import database, guarded
 from sourcekeep.ledger.core import Transaction
-from sourcekeep.ledger.tables import Run
+from sourcekeep.ledger.tables import Run, StoreRow
 from sourcekeep.ledger.times import iso_second
-from sourcekeep.repair import stores
+from sourcekeep.policy.decisions import FOREVER
+from sourcekeep.repair import schedules, stores
 from sourcekeep.repair.budget import Spend
 from sourcekeep.repair.stores import Store
 from sourcekeep.repair.verdict import Reason
 
-_KEPT = 200  # of each kind, for each store
+_KEPT = 50  # of each kind, for each store; a verdict reads them all
 
 
 @dataclass(frozen=True)
@@ -32,29 +31,49 @@ class RunSummary:
 def record(tx: Transaction, store: Store, run: Run) -> None:
     row = stores.find_again(tx, store)
     run.id, run.finished = database.next_id(tx.db, Run), tx.now
-    catalogue.save(tx, run)
-    alike = col(Run.store) == row.id, col(Run.kind) == run.kind, col(Run.from_scratch) == run.from_scratch
-    old = list(tx.db.execute(select(col(Run.id)).where(*alike).order_by(col(Run.id).desc()).offset(_KEPT)).scalars())
-    database.remove(tx.db, Run, col(Run.id).in_(old))
-    row.runs += 1 - len(old)
-    catalogue.save(tx, row)
+    guarded.save(tx, run)
+
+    # Refreshes that pass must push out neither a proof nor a failure.
+    alike = Run.store == row.id, Run.kind == run.kind, Run.from_scratch == run.from_scratch, Run.passed == run.passed
+    old = {each.id for each in guarded.rows(tx, Run, *alike, order=col(Run.id).desc())[_KEPT:]}
+    guarded.remove(tx, Run, col(Run.id).in_(old))
+    row.runs = {each: until for each, until in row.runs.items() if int(each) not in old} | {str(run.id): FOREVER}
+    guarded.save(tx, row)
+
+
+def of_store(tx: Transaction, row: StoreRow) -> list[Run]:
+    """All of a store's runs, the newest first. The store's row must be of this transaction."""
+    found = guarded.rows(tx, Run, Run.store == row.id, order=col(Run.id).desc())
+    if {str(run.id) for run in found} != row.runs.keys():
+        raise guarded.Altered(tx, Run)
+    return found
 
 
 def latest(tx: Transaction, store: Store, *where: Any) -> Run | None:
-    run = database.first(tx.db, Run, Run.store == store.row.id, *where, order=col(Run.id).desc())
-    count = tx.db.execute(select(func.count()).where(col(Run.store) == store.row.id)).scalar_one()
-    if count != store.row.runs or (run and not catalogue.authentic(tx.ledger, run)):
-        raise IntegrityFailure(
-            f"The record of {store.name}'s drills was changed outside Sourcekeep.", "sourcekeep verify"
-        )
-    return run
+    return guarded.first(tx, Run, Run.store == store.row.id, *where, order=col(Run.id).desc())
 
 
 def recent_drills(tx: Transaction, store: Store, limit: int) -> list[Run]:
-    """Newest first. One that was changed by hand is left out."""
-    where = Run.store == store.row.id, Run.kind == "drill"
-    found = database.rows(tx.db, Run, *where, order=col(Run.id).desc(), limit=limit)
-    return [run for run in found if catalogue.authentic(tx.ledger, run)]
+    """Newest first."""
+    return guarded.rows(tx, Run, Run.store == store.row.id, Run.kind == "drill", order=col(Run.id).desc(), limit=limit)
+
+
+def fresh_until(store: Store, run: Run) -> float:
+    """A run is proof for as long as the strictest schedule that the store has had since allows."""
+    return min(store.row.runs.get(str(run.id), 0), schedules.fresh_until(store.options, run.finished))
+
+
+def fix_freshness(tx: Transaction, store: Store) -> None:
+    """Call this before a store's options change, so that a longer interval lengthens the life of no earlier proof."""
+    store.row.runs = {str(run.id): fresh_until(store, run) for run in of_store(tx, store.row)}
+
+
+def next_drill(tx: Transaction, store: Store, last: float) -> float | None:
+    """When a scheduled drill falls due: by the schedule, or sooner if the proof would lapse before that."""
+    due = schedules.next_drill(store.options, last)
+    proof = latest(tx, store, col(Run.passed), col(Run.from_scratch)) if due else None
+    lapse = store.row.runs.get(str(proof.id), FOREVER) if proof else FOREVER
+    return min(due, lapse) if due and last < lapse else due
 
 
 def summary(run: Run) -> RunSummary:

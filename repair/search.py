@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from sourcekeep.errors import Denied, UsageError
 from sourcekeep.ledger import database
 from sourcekeep.ledger.core import Caller, Transaction
-from sourcekeep.ledger.reading import read_content
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.tables import Generation
 from sourcekeep.repair import calls, entries, evidence, spaces, stores, views
@@ -92,7 +91,7 @@ def _search_subject(
             for text, vector in zip(texts, vectors, strict=True)
         ]
 
-    return read_content(runtime.ledger, caller, "search", subject, read, store=name[:64], queries=len(texts))
+    return stores.read_items(runtime, caller, "search", name, subject, read, queries=len(texts))
 
 
 def recall(

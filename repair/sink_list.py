@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sourcekeep.errors import NotFound
-from sourcekeep.ledger import database, purging
+from sourcekeep.ledger import guarded, purging
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
 from sourcekeep.ledger.tables import Generation, SinkRow, StoreRow
 from sourcekeep.ledger.times import iso_second
@@ -66,8 +66,8 @@ def _open_row(tx: Transaction, tenant: str, name: str) -> SinkRow | None:
 
 
 def _view(tx: Transaction, row: SinkRow) -> SinkView:
-    store = database.first(tx.db, StoreRow, StoreRow.id == row.store)
-    active = store and database.first(tx.db, Generation, Generation.id == store.active)
+    store = guarded.first(tx, StoreRow, StoreRow.id == row.store)
+    active = store and guarded.first(tx, Generation, Generation.id == store.active)
     return SinkView(
         row.name,
         row.kind,

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from sourcekeep.errors import Denied
-from sourcekeep.ledger import database, deletions, marks
+from sourcekeep.ledger import database, deletions, guarded, marks
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.sinks import Held
 from sourcekeep.ledger.tables import Generation, SinkRow
@@ -33,7 +33,7 @@ class SinkVectors:
         self._embedder = workers.run_one(lambda: catalogue.embedder(runtime.model(self.name, "embedder")), budget)
         self.space = Space(**own) if own else workers.run_one(lambda: spaces.measure(self._embedder, budget), budget)
         with runtime.ledger.read() as tx:
-            for row in database.rows(tx.db, SinkRow, SinkRow.name == sink, SinkRow.closed == ""):
+            for row in guarded.rows(tx, SinkRow, SinkRow.name == sink, SinkRow.closed == ""):
                 if row.space and self.space.same_as(Space(**row.space)):
                     self.space = Space(**row.space)  # its fingerprint stays, though other hardware rounds otherwise
 

@@ -3,15 +3,17 @@
 from collections.abc import Callable
 
 from sourcekeep.errors import Stopped
-from sourcekeep.ledger import database, memory
+from sourcekeep.ledger import database, guarded, memory
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.memory import Header
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.tables import Generation, Memory
 from sourcekeep.repair import building, generations, items, stores
+from sourcekeep.repair.answerers import ModelChanged
 from sourcekeep.repair.budget import Budget
 from sourcekeep.repair.building import Built, Earlier
 from sourcekeep.repair.evidence import Evidence
+from sourcekeep.repair.recipes import ANSWERED_BY
 from sourcekeep.repair.spaces import Space
 from sourcekeep.repair.stores import Store
 
@@ -57,7 +59,7 @@ class Staging:
                 rows.append((header, items.encode(built.in_order())))
         if rows:
             with self.store.runtime.ledger.write() as tx:
-                self.staged(tx)
+                self._note_answerer(tx, self.staged(tx), ready)
                 memory.write(tx, rows)
                 also(tx)
 
@@ -77,6 +79,16 @@ class Staging:
         rows = generations.readable_rows(tx, self.reusable[0], found, tx.now)
         ours = {each: row for each, row in rows.items() if row == self.written.get(each)}
         return _lacking(ours, found)
+
+    def _note_answerer(self, tx: Transaction, staged: Generation, ready: list[Built]) -> None:
+        """A generation holds one model's work, whichever workers and repairs add to it."""
+        before = staged.recipe.get(ANSWERED_BY)
+        now = next((built.answered_by for built in ready if built.answered_by), before)
+        if before and now != before:
+            raise ModelChanged(self.store.model_name, before, str(now))
+        if now != before:
+            staged.recipe[ANSWERED_BY] = now
+            guarded.save(tx, staged)
 
     def _header(self, built: Built) -> Header:
         staged, segment, vectors = self.reusable[0], built.segment, self.store.kind == "embeddings"

@@ -1,13 +1,16 @@
 """Find a store, and resolve what its options leave to the settings."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 from sqlmodel import col
 
-from sourcekeep.errors import IntegrityFailure, NotFound, UsageError
-from sourcekeep.ledger import catalogue, database, segments
-from sourcekeep.ledger.core import Transaction
+from sourcekeep.errors import NotFound, UsageError
+from sourcekeep.ledger import audit, guarded, segments
+from sourcekeep.ledger.core import Caller, Transaction
+from sourcekeep.ledger.reading import read_content
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.tables import StoreRow
 from sourcekeep.repair.budget import Limits
@@ -17,6 +20,8 @@ from sourcekeep.repair.options import StoreOptions
 from sourcekeep.repair.runtime import Runtime
 
 DEFAULT_MAX_BYTES = 128 << 10
+DEFAULT_MIN_FIDELITY = 0.7
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,10 @@ class Store:
         return self.options.max_bytes or DEFAULT_MAX_BYTES
 
     @property
+    def min_fidelity(self) -> float:
+        return DEFAULT_MIN_FIDELITY if self.options.min_fidelity is None else self.options.min_fidelity
+
+    @property
     def limits(self) -> Limits:
         declared = self.options.model_dump(include={"max_tokens", "max_usd", "max_seconds"}, exclude_none=True)
         return replace(self.runtime.limits, **declared)
@@ -96,11 +105,11 @@ class Store:
 
 
 def find_row(tx: Transaction, tenant: str, name: str) -> StoreRow:
-    row = database.first(tx.db, StoreRow, StoreRow.tenant == tenant, StoreRow.name == name)
+    row = guarded.first(tx, StoreRow, StoreRow.tenant == tenant, StoreRow.name == name)
     if row is None:
         # A store for one subject may be named after them, and the caller may not be allowed to list stores.
-        shared = database.rows(
-            tx.db, StoreRow, StoreRow.tenant == tenant, StoreRow.subject == b"", order=StoreRow.name, limit=20
+        shared = guarded.rows(
+            tx, StoreRow, StoreRow.tenant == tenant, StoreRow.subject == b"", order=StoreRow.name, limit=20
         )
         known = f" The stores include: {', '.join(row.name for row in shared)}." if shared else ""
         raise NotFound(f"There is no store '{name}'.{known}", "sourcekeep store add NAME --kind notes|kg|embeddings")
@@ -108,24 +117,40 @@ def find_row(tx: Transaction, tenant: str, name: str) -> StoreRow:
 
 
 def find(runtime: Runtime, tx: Transaction, tenant: str, name: str) -> Store:
-    return checked(runtime, find_row(tx, tenant, name))
+    return of_row(runtime, find_row(tx, tenant, name))
+
+
+def read_items(
+    runtime: Runtime,
+    caller: Caller,
+    action: str,
+    name: str,
+    subject: str | None,
+    read: Callable[[Transaction, bool], Result],
+    **details: Any,
+) -> Result:
+    """As reading.read_content(), for a read of one store. If it names no subject, it reaches the store's scope."""
+
+    def scope(tx: Transaction) -> list[str]:
+        row = guarded.first(tx, StoreRow, StoreRow.tenant == caller.tenant, StoreRow.name == name)
+        return [row.subject.hex() or audit.EVERYONE] if row else []
+
+    reached = None if subject else scope
+    return read_content(runtime.ledger, caller, action, subject, read, reached=reached, store=name[:64], **details)
 
 
 def find_again(tx: Transaction, store: Store) -> StoreRow:
-    row = database.first(tx.db, StoreRow, StoreRow.id == store.row.id)
+    row = guarded.first(tx, StoreRow, StoreRow.id == store.row.id)
     if row is None:
         raise NotFound(f"The store '{store.name}' was removed meanwhile.")
-    return checked(store.runtime, row).row
+    return row
 
 
 def of_tenant(runtime: Runtime, tx: Transaction, tenant: str) -> list[Store]:
     return [
-        checked(runtime, row)
-        for row in database.rows(tx.db, StoreRow, StoreRow.tenant == tenant, order=col(StoreRow.name))
+        of_row(runtime, row) for row in guarded.rows(tx, StoreRow, StoreRow.tenant == tenant, order=col(StoreRow.name))
     ]
 
 
-def checked(runtime: Runtime, row: StoreRow) -> Store:
-    if not catalogue.authentic(runtime.ledger, row):
-        raise IntegrityFailure(f"The store '{row.name}' was changed outside Sourcekeep.", "sourcekeep verify")
+def of_row(runtime: Runtime, row: StoreRow) -> Store:
     return Store(runtime, row, StoreOptions(**row.options))

@@ -127,7 +127,7 @@ def list_items(
         store = stores.find(runtime, tx, caller.tenant, name)
         return item_page(tx, store, subject_segments(tx, store, subject), sees_held, after, limit)
 
-    return read_content(runtime.ledger, caller, "items.read", subject, read, store=name[:64])
+    return stores.read_items(runtime, caller, "items.read", name, subject, read)
 
 
 def items_in_every_store(runtime: Runtime, caller: Caller, subject: str, limit: int) -> list[ItemPage]:
@@ -159,7 +159,7 @@ def look_up(
             for entry, hop in graph.around([entity], hops)
         ]
 
-    return read_content(runtime.ledger, caller, "items.read", subject, read, store=name[:64])
+    return stores.read_items(runtime, caller, "items.read", name, subject, read)
 
 
 def subject_segments(tx: Transaction, store: Store, subject: str | None) -> list[Segment]:

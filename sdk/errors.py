@@ -43,6 +43,12 @@ class Conflict(SourcekeepError):
     http_status = 409
 
 
+class PreviewChanged(Conflict):
+    """What was confirmed is no longer what would be done, so nothing was done."""
+
+    code = "preview_changed"
+
+
 class TooLarge(SourcekeepError):
     code = "too_large"
     http_status = 413
@@ -79,6 +85,12 @@ class MissingExtra(SourcekeepError):
 class StorageFailure(SourcekeepError):
     code = "storage"
     http_status = 503
+
+
+class Unfinished(StorageFailure):
+    """The request has taken effect. An outage holds up its last steps, which will be taken without being asked for."""
+
+    code = "unfinished"
 
 
 class KeyMissing(SourcekeepError):

@@ -112,10 +112,11 @@ class Operations:
         dry_run: bool = False,
         accept_loss: bool = False,
         drop_orphans: bool = False,
+        confirmation: str | None = None,
     ) -> Steps[results.Job]:
         """Start a repair; see `wait`."""
         options = {"full": full, "dry_run": dry_run, "accept_loss": accept_loss, "drop_orphans": drop_orphans}
-        return _ask(results.Job, "POST", f"stores/{_part(store)}/repairs", **options)
+        return _ask(results.Job, "POST", f"stores/{_part(store)}/repairs", **options, confirmation=confirmation)
 
     @operation
     def drill(self, store: str, *, sample: int | None = None) -> Steps[results.Job]:
@@ -151,10 +152,13 @@ class Operations:
         event: str | None = None,
         dry_run: bool = False,
         defer: bool = False,
+        exact: bool = False,
+        confirmation: str | None = None,
     ) -> Steps[results.Erasure]:
-        """Returns once the keys are destroyed. It is complete only if `unpurged_sinks` is empty."""
+        """Returns once the keys are destroyed. It is complete only if `incomplete` is empty."""
         selector = {"subject": subject, "history": history, "event": event}
-        return _ask(results.Erasure, "POST", "erasures", **selector, dry_run=dry_run, defer=defer)
+        how = {"dry_run": dry_run, "defer": defer, "exact": exact, "confirmation": confirmation}
+        return _ask(results.Erasure, "POST", "erasures", **selector, **how)
 
     @operation
     def request_erasure(
@@ -172,18 +176,28 @@ class Operations:
 
     @operation
     def carry_out_request(
-        self, id: str, *, subject: str | None = None, dry_run: bool = False, defer: bool = False
+        self,
+        id: str,
+        *,
+        subject: str | None = None,
+        dry_run: bool = False,
+        defer: bool = False,
+        exact: bool = False,
+        confirmation: str | None = None,
     ) -> Steps[results.Erasure]:
         path = f"erasure-requests/{_part(id)}/carry-out"
-        return _ask(results.Erasure, "POST", path, subject=subject, dry_run=dry_run, defer=defer)
+        how = {"dry_run": dry_run, "defer": defer, "exact": exact, "confirmation": confirmation}
+        return _ask(results.Erasure, "POST", path, subject=subject, **how)
 
     @operation
     def decline_request(self, id: str) -> Steps[results.ErasureRequest]:
         return _ask(results.ErasureRequest, "POST", f"erasure-requests/{_part(id)}/decline")
 
     @operation
-    def add_hold(self, subject: str, *, reason: str, history: str | None = None) -> Steps[results.Hold]:
-        return _ask(results.Hold, "POST", "holds", subject=subject, history=history, reason=reason)
+    def add_hold(
+        self, subject: str, *, reason: str, history: str | None = None, exact: bool = False
+    ) -> Steps[results.Hold]:
+        return _ask(results.Hold, "POST", "holds", subject=subject, history=history, reason=reason, exact=exact)
 
     @operation
     def holds(self, *, subject: str | None = None) -> Steps[list[results.Hold]]:

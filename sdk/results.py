@@ -142,6 +142,7 @@ class Verdict:
     live: Live
     valid_until: str | None
     next_step: str | None
+    confirmation: str | None = None  # a repair that is given it accepts these losses and no others
 
     def __bool__(self) -> bool:
         """So that `if client.recoverable(store):` cannot say yes by accident."""
@@ -180,7 +181,10 @@ class Erasure:
     holds: list[str]
     stores: list[VerdictChange]
     receipt: dict[str, Any] | None  # whole, since its signature covers every field
-    unpurged_sinks: list[str]  # while there are any, the erasure is incomplete
+    unpurged_sinks: list[str]
+    similar_subjects: list[str]  # other spellings of the subject, which were not erased
+    incomplete: list[str]  # why the receipt is incomplete; it is complete only if this is empty
+    confirmation: str | None  # of a dry run; an erasure that is given it reaches no further
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,10 @@ SOURCEKEEP = str(Path(sys.executable).with_name("sourcekeep"))
 
 
 # Their tests run on PostgreSQL and Vault too, unless they are marked sqlite_only.
-ON_BOTH = ("ingest", "erasure", "retention", "backups", "verify", "verdict", "drills", "notes", "graph", "search")
+ON_BOTH = (
+    *("ingest", "erasure", "retention", "backups", "verify", "verdict", "drills", "notes", "graph", "search"),
+    "guarded_rows",
+)
 
 
 def pytest_generate_tests(metafunc):
@@ -130,8 +133,9 @@ def console(keep, client):
 
 
 @pytest.fixture
-def real(tmp_path):
+def real(tmp_path, monkeypatch):
     """A ledger on the real clock, for tests that start the program itself."""
+    monkeypatch.setenv("SOURCEKEEP_PASSPHRASE", "only for tests")
     keep = Keep(tmp_path / "real")
     keep.clock = Clock()
     keep("init")
@@ -139,7 +143,6 @@ def real(tmp_path):
         **os.environ,
         "SOURCEKEEP_HOME": str(keep.home),
         "SOURCEKEEP_KEYS": str(keep.keys),
-        "SOURCEKEEP_PASSPHRASE": "only for tests",
     }
 
     def start(*arguments, **variables):
@@ -152,9 +155,9 @@ def real(tmp_path):
         )
 
     @contextmanager
-    def serving(*roles):
+    def serving(*roles, **variables):
         token = keep("token", "create", *(f"--role={role}" for role in roles))["token"]
-        process = start("serve", "--port", "0")
+        keep.server = process = start("serve", "--port", "0", **variables)
         try:
             url = process.stdout.readline().split()[-1]
             with httpx.Client(

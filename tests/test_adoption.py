@@ -59,6 +59,7 @@ def test_items_are_linked_by_id_or_scope_and_one_without_source_is_never_retaine
     assert counts(keep("store", "adopt", "theirs", *place, "--kind", "notes")) == [1, 1, 0, 1]
     links = keep("store", "links", "theirs")["items"]
     assert [(each["link"], len(each["sources"])) for each in links] == [("id", 2), ("scope", 0), ("none", 0)]
+    keep("store", "set", "theirs", "--min-fidelity", 0.6)
     assert keep("drill", "theirs")["live"]["items"] == 3
     assert keep.verdict("theirs") == ("unavailable", "never_retained")
     assert keep.verdict("theirs", "--subject", "alice-s") == ("recoverable",)
@@ -72,7 +73,7 @@ def test_the_verdict_follows_the_store_and_outlives_it(keep):
     path = vmig(keep, MEMORIES)
     before = path.read_bytes()
     keep("store", "adopt", "theirs", path, "--kind", "notes")
-    assert keep.verdict("theirs") == ("unproven", "never_drilled")
+    assert keep.verdict("theirs") == ("unproven", "never_drilled", "not_compared")
     keep("drill", "theirs")
     assert keep.verdict("theirs") == ("recoverable",) and path.read_bytes() == before
     path.unlink()

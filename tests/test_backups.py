@@ -46,6 +46,7 @@ def test_older_keys_put_back_are_shredded_again(built, tmp_path):
     built.ingest(LATER[1:])
     shutil.rmtree(built.keys)
     shutil.copytree(tmp_path / "old", built.keys)
+    built("keys", "accept-loss", "--yes")
     assert built.verdict() == ("unavailable", "erased", "key_missing")
     assert [finding["code"] for finding in built("verify", exit=7)["findings"]] == ["key_missing"]
     assert len(built.texts("--subject", "alice-s")) == 2
@@ -79,6 +80,7 @@ def test_after_losing_everything_a_mirror_or_a_logged_flag_is_needed(built, tmp_
         built("restore", built.folder / "backup", "--yes", exit=7)
     built("restore", built.folder / "backup", "--yes", *([] if mirrored else ["--without-journal"]))
     assert len(built.texts()) == (2 if mirrored else 5)
+    assert built.verdict() == (("unavailable", "erased") if mirrored else ("unproven", "drill_stale"))
     assert built("audit", "--action", "restore")["entries"][0]["details"]["without_journal"] is not mirrored
     built("verify")
 
@@ -147,7 +149,7 @@ def test_a_damaged_key_store_that_is_set_aside_is_named(built):
 
 def test_a_newer_releases_ledger_is_not_restored_over(built, service):
     built("backup", built.folder / "backup")
-    service.ledger.keystore.set_mark("format", 2)
+    service.ledger.keystore.set_mark("format", 3)
     for command in (["events"], ["restore", built.folder / "backup", "--yes"]):
         assert "newer Sourcekeep" in built(*command, exit=1)["error"]["message"]
 
@@ -157,3 +159,43 @@ def test_a_journal_of_many_pages_gives_each_entry_once(tmp_path):
     entries = [Entry(kind, str(n), 1, b"") for kind, count in (("a", 2001), ("b", 1000)) for n in range(count)]
     journal.merge(entries)
     assert list(journal.entries()) == sorted(entries) and len(list(journal.entries("b"))) == 1000
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("put_back", ["*", "keys.db"])
+def test_older_keys_put_back_refuse_every_write_until_the_newer_ones_return(built, tmp_path, put_back):
+    shutil.copytree(built.key_folder, tmp_path / "old")
+    built.ingest(LATER)
+    built("keys", "backup", tmp_path / "keys.backup")
+    for path in (tmp_path / "old").glob(put_back):
+        shutil.copy(path, built.key_folder)
+
+    assert "older than the ledger" in str(built("doctor", exit=1))
+    assert built.verdict() == ("unavailable", "key_missing")
+    for command in (["ingest", built.file([event("d", "h", "1", "x")])], ["erase", "--subject", "carol", "--yes"]):
+        assert "keys restore" in built(*command, exit=1)["error"]["next_step"]
+    assert built("keys", "accept-loss", "--dry-run")["events"] == 1
+    built("keys", "accept-loss", exit=2)
+
+    assert built("keys", "restore", tmp_path / "keys.backup")["events_without_keys"] == 0
+    assert len(built.texts()) == 7 and built("verify")["ok"]
+
+
+@pytest.mark.sqlite_only
+def test_restoring_a_key_backup_that_is_older_than_the_ledger_gives_up_only_the_keys_lost_so_far(built, tmp_path):
+    built("keys", "backup", tmp_path / "keys.backup")
+    built.ingest(LATER)
+    built.key_folder.joinpath("keys.db").unlink()
+    assert built("keys", "restore", tmp_path / "keys.backup")["events_without_keys"] == 1
+    shutil.copy(built.key_folder / "keys.db", tmp_path)
+    assert built.ingest([event("d", "h", "1", "x")])["events"] == 1
+    shutil.copy(tmp_path / "keys.db", built.key_folder)
+    built.ingest([event("e", "h", "1", "x")], exit=1)
+
+
+@pytest.mark.sqlite_only
+def test_passphrases_that_are_not_utf_8_stay_apart(built, tmp_path):
+    right, wrong = built.file(bytes(range(0x80, 0x90)) + b"\n"), built.file(bytes(range(0x90, 0xA0)))
+    built("keys", "backup", tmp_path / "keys.backup", "--passphrase-file", right)
+    built("keys", "restore", tmp_path / "keys.backup", "--passphrase-file", wrong, exit=1)
+    built("keys", "restore", tmp_path / "keys.backup", "--passphrase-file", built.file(bytes(range(0x80, 0x90))))

@@ -86,8 +86,9 @@ def home(tmp_path, pair):
 
 
 def arguments(keep, *options, out="out"):
-    models = "--old-model", "a", "--new-model", "b", "--old-embedder", "a", "--new-embedder", "b"
-    return "bench", *models, "--histories", 2, "--questions", 5, "--out", keep.folder / out, *options
+    models = {"--old-model": "a", "--new-model": "b", "--old-embedder": "a", "--new-embedder": "b"}
+    defaults = models | {"--histories": 2, "--questions": 5, "--out": keep.folder / out}
+    return "bench", *(each for pair in defaults.items() if pair[0] not in options for each in pair), *options
 
 
 def bench(keep, *options, out="out", exit=0):

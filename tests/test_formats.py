@@ -4,10 +4,12 @@ import json
 import shutil
 import zipfile
 from contextlib import ExitStack
+from itertools import count
 
 import pytest
 
-from support.keep import Keep
+from support.faults import full_disk, killed
+from support.keep import Keep, codes
 from support.outside import ROOT
 from support.serving import Served
 
@@ -77,3 +79,58 @@ def test_its_token_delivers_its_spool(frozen):
     with ExitStack() as stack:
         assert Served(frozen, stack).capture(frozen.expected["token"]).flush()
     assert frozen.texts("--subject", "spooled-s") == ["Sent from the spool."]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("fault", [full_disk, killed])
+def test_an_upgrade_that_is_stopped_at_any_write_is_finished_by_the_next_command(frozen, tmp_path, fault):
+    for step in count(1):
+        keep, other = frozen.copy(tmp_path / str(step)), tmp_path / f"{step}-restored"
+        keep.expected = frozen.expected
+        if not fault(keep, ["token", "list"], step):
+            break
+        restored = keep.copy(other)
+        assert_whole(keep)
+        restored("restore", other / "before-erasure.backup", "--yes")
+        assert restored.texts() == keep.texts() and restored("verify")["ok"]
+    assert step > 4
+
+
+def test_after_the_upgrade_its_backup_revives_no_store_and_keeps_a_later_one(frozen):
+    frozen("store", "remove", "kg", "--drop-orphans")
+    frozen("store", "add", "later", "--kind", "notes")
+    frozen("restore", frozen.folder / "before-erasure.backup", "--yes")
+    assert [store["name"] for store in frozen("store", "list")["stores"]] == ["embeddings", "later", "notes"]
+    assert frozen.items("notes") and frozen("verify")["ok"]
+
+
+def test_both_of_its_backups_restore_a_lost_machine(frozen):
+    shutil.rmtree(frozen.keys)
+    frozen.database.unlink()
+    frozen(
+        "keys",
+        "restore",
+        frozen.folder / "keys.backup",
+        "--passphrase-file",
+        frozen.file("only for tests\r\n".encode("utf-16")),
+    )
+    frozen("restore", frozen.folder / "before-erasure.backup", "--yes", "--without-journal")
+    assert len(frozen.texts()) == 6 and frozen("verify")["ok"]
+    frozen("keys", "backup", frozen.folder / "keys.backup")
+
+
+def test_its_subjects_are_found_under_other_spellings(frozen):
+    assert frozen("erase", "--subject", "Bobby-S", "--dry-run")["similar_subjects"] == ["bobby-s"]
+
+
+def test_an_edit_from_before_the_upgrade_is_not_vouched_for(frozen):
+    frozen.sql("UPDATE holds SET released = 1")
+    assert "restore" in frozen("erase", "--subject", "carol-s", "--yes", exit=7)["error"]["next_step"]
+    frozen("restore", frozen.database, "--yes")
+    frozen("erase", "--subject", "carol-s", "--yes", exit=5)
+
+
+def test_an_upgraded_ledger_cannot_be_passed_off_as_an_old_one(frozen):
+    frozen("verify")
+    frozen.sql("UPDATE state SET format = 1")
+    assert codes(frozen("recoverable", "notes", exit=4)) == ["lost"]

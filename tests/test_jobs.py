@@ -226,8 +226,11 @@ def test_a_periodic_task_runs_once_a_period_and_again_if_it_failed_or_the_clock_
     keep.advance(60)
     assert tick(tick) == 1  # another replica, meanwhile
     keep.clock.error = DAY
+    assert tick() == 1
+    keep("sweep", "--trust-clock")
     assert tick() == 2
     keep.clock.error = 0
+    keep("sweep", "--trust-clock")
     assert [tick(), tick()] == [3, 3]
 
 

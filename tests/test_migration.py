@@ -230,7 +230,7 @@ def test_a_change_since_the_run_refuses_the_cutover(keep, models, change):
     if change == "record":
         keep.sql("UPDATE migration_plans SET plan = replace(plan, '0.05', '0.5')")
         keep("migrate", "cutover", "m", exit=7)
-        assert [each["code"] for each in keep("verify", exit=7)["findings"]] == ["migration_changed"]
+        assert [each["code"] for each in keep("verify", exit=7)["findings"]] == ["migration_plans_changed"]
         return
     if change == "reader":
         keep.edit_settings(f'"scripted"\nurl = "{models[1].url}', f'"other"\nurl = "{models[1].url}')

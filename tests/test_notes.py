@@ -173,8 +173,7 @@ def test_an_erasure_during_a_repair_wins_and_an_append_is_not_lost(keep, server,
         return echo(material)
 
     server.write = interfere
-    if not accept:
-        keep("repair", "notes", exit=4)
+    keep("repair", "notes", *(["--accept-loss"] if accept else []), exit=4)  # the verdict had shown no loss
     keep("repair", "notes", "--accept-loss")
     assert sorted(keep.items()) == sorted([*(each["text"] for each in PEOPLE[1:]), "My order is CC-1001."])
     keep("verify")

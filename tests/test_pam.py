@@ -117,7 +117,7 @@ def test_tampering_is_refused(keep, sdk):
     assert "graph is broken" in refused(keep, keep.file(as_json(artifact(sdk, ["blake3:00"]))), *PINNED)
     for change in ({"signature": ""}, {"signature": "zz"}, {"root_hash": ""}, artifact(not sdk)):
         refused(keep, keep.file(as_json(artifact(sdk) | change)), *PINNED)
-    assert "not signed by" in refused(keep, keep.file(as_json(artifact(sdk))), *PINNED, "--key", "ab" * 32)
+    assert "not signed by" in refused(keep, keep.file(as_json(artifact(sdk))), *PINNED[2:], "--key", "ab" * 32)
 
 
 def test_what_is_not_plain_data_is_refused(keep):
@@ -158,4 +158,4 @@ def test_an_entry_goes_no_later_than_what_it_was_derived_from(keep):
     keep("erase", "--subject", "dora-s", "--yes")
     path = keep.file(as_json(artifact(True, times=[STAMP, *[keep.time(5)] * 4])))
     keep.advance(10)
-    assert keep("store", "import", "second", path, *PINNED, "--subject", "dora-s")["items"] == 0
+    assert keep("store", "import", "second", path, *PINNED[:2], "--subject", "dora-s")["items"] == 0

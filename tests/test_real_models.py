@@ -56,6 +56,7 @@ def test_a_small_writer_builds_a_store(keep, kind):
     reply = keep.build(kind, None, "--writer", "smollm2-135m")
     assert (reply["writer"], reply["coverage"]["by_model"] > 0) == ("smollm2-135m", True)
     assert "QX-7F3K" in str(keep.items(kind))
+    assert keep("store", "show", kind)["generations"][0]["answered_by"].endswith(BUILT_IN["smollm2-135m"].revision)
 
 
 def test_batches_on_a_shared_prefix_write_what_generate_writes(monkeypatch):

@@ -3,6 +3,7 @@ import sqlite3
 import threading
 import time
 from contextlib import closing, contextmanager, nullcontext, suppress
+from itertools import cycle
 from unittest.mock import patch
 
 import hvac
@@ -90,7 +91,7 @@ def test_no_version_in_vault_holds_an_erased_key(keep, vault, interrupted):
     keep.ingest(PEOPLE)
     keep("keys", "rotate")
     before = every_version(keep, vault)
-    with patch.object(Vault, "forget_history", side_effect=KeyboardInterrupt) if interrupted else nullcontext():
+    with patch.object(Vault, "forget_before", side_effect=KeyboardInterrupt) if interrupted else nullcontext():
         keep("erase", "--subject", "alice-s", "--yes", exit=int(interrupted))
     assert (every_version(keep, vault) == before) == interrupted
     assert keep("receipt", "list")["receipts"][0]["keys_destroyed"] == len(before - every_version(keep, vault)) == 4
@@ -175,7 +176,7 @@ def test_only_vaults_own_word_means_that_a_document_is_absent(service, vault):
     ours, path = Vault(service.ledger.config.vault, "absent"), "sourcekeep/absent/a"
     assert (ours.read("a"), ours.names("a"), ours.root()) == ({}, [], None)
     for answer in [(404, {"errors": ["no handler for route"]}), (404, "Not Found"), (404, {}), (200, "Sign in")]:
-        for ask in (lambda: ours.read("a"), lambda: ours.names("a"), ours.root, lambda: ours.forget_history("a")):
+        for ask in (lambda: ours.read("a"), lambda: ours.names("a"), ours.root, lambda: ours.forget_before("a", 2)):
             with answering("/v1/", *answer), pytest.raises(StorageFailure):
                 ask()
     ours.update("a", lambda held: {"n": 1})
@@ -219,7 +220,7 @@ def test_no_version_in_vault_holds_a_released_holds_reason(keep, vault, service)
     made = [holds.add(ledger, OWNER, "alice-s", None, reason).id for reason in ("case " * 200, "case " * 4000)]
     backed_up = list(shelf.entries("holds"))
     holds.release(ledger, OWNER, made[0])
-    with patch.object(Vault, "forget_history", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+    with patch.object(Vault, "forget_before", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
         holds.release(ledger, OWNER, made[1])
     for step in (ledger.update_journals, lambda: shelf.merge(backed_up)):
         step()
@@ -244,3 +245,41 @@ def test_a_malformed_database_url_is_not_quoted(keep, monkeypatch):
         with patch("psycopg.connect", side_effect=AssertionError):
             error = keep("events", exit=1)["error"]
         assert "malformed" in error["message"] and "marmot" not in str(error)
+
+
+@scaled_out
+@pytest.mark.parametrize("stale", ["metadata", "data"])
+def test_a_stale_read_leaves_no_version_of_an_erased_key(keep, vault, stale):
+    keep.ingest(PEOPLE[3:])
+    before, get = every_version(keep, vault), Vault._get
+    keep.ingest(PEOPLE[:3])
+
+    def lagging(self, path, **query):
+        """Every other answer about keys is of the version before."""
+        found = get(self, path, **query)
+        if f"/{stale}/" not in path or "/keys/" not in path or not found or not next(is_stale):
+            return found
+        if stale == "data":
+            return get(self, path, version=version) if (version := found["metadata"]["version"] - 1) else {}
+        last = found["current_version"]
+        return found | {"current_version": last - 1, "versions": without(found["versions"], str(last))}
+
+    is_stale = cycle([True, False])
+    with patch.object(Vault, "_get", lagging):
+        keep("erase", "--subject", "alice-s", "--yes")
+    assert every_version(keep, vault) == before
+
+
+def without(mapping, key):
+    return {name: value for name, value in mapping.items() if name != key}
+
+
+@scaled_out
+@pytest.mark.parametrize("down", ["vault", "postgresql"])
+def test_an_erasure_that_meets_an_outage_says_that_it_has_taken_effect(built, down):
+    failure = StorageFailure(f"{down} failed.", "try again")
+    step = (VaultKeys, "destroy") if down == "vault" else (shredding, "_remove_rows")
+    with patch.object(*step, side_effect=failure):
+        error = built("erase", "--subject", "alice-s", "--yes", exit=1)["error"]
+    assert error["code"] == "unfinished" and "try again" not in str(error)
+    assert built("receipt", "show", *error["receipts"])["status"] == "complete"

@@ -197,7 +197,7 @@ def test_a_restored_ledger_still_knows_the_sink_and_start_up_finishes_a_purge(bu
     notes_file.publish()
     built("restore", built.folder / "backup", "--yes")
     assert built("sink", "list")["sinks"][0]["name"] == "out"
-    with patch.object(purging, "purge_sinks", side_effect=KeyboardInterrupt):
+    with patch.object(purging, "purge_copies", side_effect=KeyboardInterrupt):
         built("erase", "--subject", "alice-s", "--yes", exit=1)
     assert "alice" in notes_file.text()
     assert [answers(each) for each in built("receipt", "list")["receipts"]] == [("complete", [("purged", 3)])]
@@ -433,8 +433,10 @@ def test_an_answer_that_was_written_in_by_hand_is_not_signed(built, notes_file, 
     reply = client("privacy").post(f"/v1/erasure-requests/{request}/carry-out")
     assert reply.status_code == 202
     built.sql("UPDATE deletions SET statement = replace(statement, 'pending', 'purged')")
-    assert built("receipt", "show", reply.json()["receipt"]["id"], exit=None)["status"] == "incomplete"
+    built("receipt", "show", reply.json()["receipt"]["id"], exit=7)
     built("verify", exit=7)
+    built("restore", built.database, "--yes")
+    assert built("receipt", "show", reply.json()["receipt"]["id"], exit=None)["status"] == "incomplete"
 
 
 def test_text_that_is_erased_during_a_publication_goes_to_no_embedder(request, built, server):

@@ -107,6 +107,8 @@ def test_adding_new_events_together_gives_what_adding_each_does(keep, monkeypatc
     retention = ["standard", "dated", "standard", "dated", "unkept"][seed % 5]
     files = list(_imports(chance, keep))
     replies = {"together": [], "each": []}
+    for tenant in replies:
+        keep("token", "create", "--role", "agent", "--tenant", tenant)
     for step, said in enumerate([*files, files[0], files[2]]):
         path = keep.file(said)
         for tenant, fewest in (("together", 1), ("each", 1000)):

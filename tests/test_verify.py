@@ -27,10 +27,10 @@ TAMPERING = {
     "moved deadline": ("UPDATE segments SET source_deadline = source_deadline + 1", "segments_changed"),
     "dropped segment": ("DELETE FROM segments WHERE id = (SELECT min(id) FROM segments)", "segments_dropped"),
     "moved clock": ("UPDATE state SET clock = clock * 2", "out_of_step"),
-    "forged run": ("UPDATE runs SET finished = finished + 1", "store_changed"),
+    "forged run": ("UPDATE runs SET finished = finished + 1", "runs_changed"),
     "damaged items": ("UPDATE memory SET sealed = substr(sealed, 2)", "items_corrupt"),
     "dropped items": ("DELETE FROM memory", "items_missing"),
-    "dropped generation": ("DELETE FROM generations", "generation_dropped"),
+    "dropped generation": ("DELETE FROM generations", "generations_dropped"),
 }
 
 
@@ -40,9 +40,9 @@ def test_verify_finds_it_and_the_command_it_names_mends_it(built, statement, cod
     built("backup", built.folder / "backup")
     built.sql(statement)
     (finding,) = (each for each in built("verify", exit=7)["findings"] if each["code"] == code)
-    if code == "corrupt" or code.startswith("segments"):
+    if code == "corrupt" or code.startswith(("segments", "runs", "generations", "holds")):
         assert built.verdict() == ("unavailable", "corrupt")
-    elif code.startswith(("items", "generation")):
+    elif code.startswith("items"):
         assert built.verdict() == ("recoverable",)
     built(*shlex.split(finding["mend"].partition(";")[0].replace("BACKUP", str(built.folder / "backup")))[1:])
     built("verify")
@@ -72,10 +72,13 @@ def test_a_change_to_any_column_of_any_table_is_found(built, tmp_path):
         "memory",
         "stores",
         "generations",
+        "runs",
+        "segments",
+        "tenants",
     ):
         for (column,) in built.sql(f"SELECT name FROM pragma_table_info('{table}')"):
             copy = built.copy(tmp_path / f"{table}-{column}")
-            number = f"iif({column} = 1 AND '{column}' = 'complete', 0, {column} + 99)"
+            number = f"iif({column} = 1 AND '{column}' NOT IN ('position', 'seq'), 0, {column} + 99)"
             other = f"CASE typeof({column}) WHEN 'blob' THEN x'01' WHEN 'text' THEN '[1]' ELSE {number} END"
             copy.sql(f"UPDATE {table} SET {column} = {other} WHERE rowid = (SELECT max(rowid) FROM {table})")
             unfound += [(table, column)] if copy.run("verify")[0] != 7 else []
@@ -160,7 +163,8 @@ def test_an_erasure_during_the_check_of_older_generations_costs_none_of_them(bui
         return found[-1]
 
     monkeypatch.setattr(generations, "suspects", with_an_erasure)
-    built("repair", "notes", "--accept-loss")
+    built("store", "set", "notes", "--accept", "erased")
+    built("repair", "notes")
     assert any(found)
     assert _with_items(built) == [1, 2]
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -40,14 +41,9 @@ def restore(
     from sourcekeep.api.wiring import Place
     from sourcekeep.ledger import backups
 
-    def run(dry_run: bool) -> "RestoreReport":
-        return backups.restore(
-            Place.from_environment().config(), call.caller, file, without_journal=without_journal, dry_run=dry_run
-        )
-
-    if not dry_run and not yes:
-        call.confirm(_restored(run(True)), yes)
-    call.reply(run(dry_run), _restored)
+    config = Place.from_environment().config()
+    act = partial(backups.restore, config, call.caller, file, without_journal=without_journal)
+    call.reply(call.after_preview(act, _restored, dry_run=dry_run, yes=yes), _restored)
 
 
 def _restored(report: "RestoreReport") -> str:
@@ -127,8 +123,10 @@ def restore_keys(
         report,
         rendering.block(
             f"Added {rendering.count(report.keys, 'key')}.",
+            report.events_without_keys
+            and f"LOST: the keys of {rendering.count(report.events_without_keys, 'event')}, which the backup lacks.",
             *(
-                f"WARNING: no erasure reaches the damaged copy {path}. Delete it once `verify` passes."
+                f"Delete the damaged copy {path} once `verify` passes. Until then, no erasure is complete."
                 for path in report.set_aside
             ),
             f"Next: {report.next_step or 'sourcekeep verify'}",
@@ -136,11 +134,28 @@ def restore_keys(
     )
 
 
-def _passphrase(file: Path | None, *, new: bool) -> str:
+@command(keys, "accept-loss", "keys accept-loss --dry-run")
+def accept_lost_keys(call: Invocation, dry_run: DryRun = False, yes: Yes = False) -> None:
+    """Go on with keys that are older than the ledger, when the newer ones are lost for good."""
+    from sourcekeep.ledger import key_backups
+
+    def text(report: key_backups.LostKeys) -> str:
+        verb = "This would give" if report.dry_run else "Gave"
+        return f"{verb} up the keys of {rendering.count(report.events, 'event')}."
+
+    if not dry_run and not yes:
+        call.confirm(text(key_backups.accept_loss(call.ledger, call.caller, dry_run=True)))
+    call.reply(key_backups.accept_loss(call.ledger, call.caller, dry_run=dry_run), text)
+
+
+def _passphrase(file: Path | None, *, new: bool) -> bytes:
+    """Its bytes as they are, less the end of a file's line. To decode them would make different ones the same."""
+    from sourcekeep.api import settings
+
     if file is not None:
-        return inputs.text_of(file).rstrip("\r\n")
-    if passphrase := os.environ.get("SOURCEKEEP_PASSPHRASE"):
+        return inputs.existing(file).read_bytes().rstrip(b"\r\n")
+    if passphrase := settings.passphrase():
         return passphrase
     if not sys.stdin or not sys.stdin.isatty():
         raise UsageError("A passphrase is needed.", "set SOURCEKEEP_PASSPHRASE, or pass --passphrase-file")
-    return str(typer.prompt("Passphrase", hide_input=True, confirmation_prompt=new, err=True))
+    return os.fsencode(typer.prompt("Passphrase", hide_input=True, confirmation_prompt=new, err=True))

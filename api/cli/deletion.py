@@ -1,13 +1,15 @@
 """Commands: erase, sweep, and hold add, release and list."""
 
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from sourcekeep.api.cli import inputs, rendering
 from sourcekeep.api.cli.invocation import (
     DryRun,
+    Exact,
     History,
     Invocation,
     RequiredSubject,
@@ -17,6 +19,10 @@ from sourcekeep.api.cli.invocation import (
     command,
     group,
 )
+from sourcekeep.errors import StorageFailure
+
+if TYPE_CHECKING:
+    from sourcekeep.api.governance import Erasure
 
 Receipt = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the signed receipt here.")]
 
@@ -31,6 +37,7 @@ def erase(
     defer: Annotated[
         bool, typer.Option("--defer", help="If a hold or minimum blocks it: restrict now, erase later.")
     ] = False,
+    exact: Exact = False,
     yes: Yes = False,
     receipt: Receipt = None,
 ) -> None:
@@ -40,14 +47,24 @@ def erase(
 
     selector, receipt = Selector(subject, history, event), receipt and inputs.writable(receipt)
     selector.require_some()
-    if not dry_run and not yes:
-        call.confirm(
-            rendering.erasure(governance.erase(call.service, call.caller, selector, defer=defer, dry_run=True)), yes
-        )
-    report = governance.erase(call.service, call.caller, selector, defer=defer, dry_run=dry_run)
-    if receipt and report.receipt:
-        inputs.write_json(receipt, report.receipt)
-    call.reply(report, rendering.erasure, 1 if report.unpurged_sinks else 0)
+    act = partial(governance.erase, call.service, call.caller, selector, defer=defer, exact=exact)
+    report_erasure(call, call.after_preview(act, rendering.erasure, dry_run=dry_run, yes=yes), receipt)
+
+
+def report_erasure(call: Invocation, report: "Erasure", receipt_file: Path | None) -> None:
+    _write_receipt(receipt_file, report.receipt)
+    call.reply(report, rendering.erasure, 1 if report.incomplete else 0)
+
+
+def _write_receipt(path: Path | None, receipt: dict[str, Any] | None) -> None:
+    if path and receipt:
+        try:
+            inputs.write_json(path, receipt)
+        except OSError as error:
+            raise StorageFailure(
+                f"The deletion is done, but its receipt could not be written to {path}: {error.strerror}.",
+                f"sourcekeep receipt show {receipt['id']}",
+            ) from error
 
 
 @command(app, "sweep", "sweep --dry-run")
@@ -64,14 +81,13 @@ def sweep(
 
     receipt = receipt and inputs.writable(receipt)
     report = expiry.sweep(call.ledger, call.caller, dry_run=dry_run, trust_clock=trust_clock)
-    if receipt and report.receipt:
-        inputs.write_json(receipt, report.receipt)
+    _write_receipt(receipt, report.receipt)
     counts = f"{rendering.count(report.events, 'event')} and {rendering.count(report.items, 'item')}"
     receipts = [f"Receipt: {each['id']}" for each in [*report.erasures, report.receipt] if each]
     held = report.holds and f"Kept past their deadlines by the hold {', '.join(report.holds)}."
     headline = f"{'This would destroy' if dry_run else 'Destroyed'} {counts}."
-    text = rendering.block(headline, *receipts, held, rendering.unpurged(report.unpurged_sinks))
-    call.reply(report, text, 1 if report.unpurged_sinks and not dry_run else 0)
+    text = rendering.block(headline, *receipts, held, *rendering.incomplete(report.incomplete))
+    call.reply(report, text, 1 if report.incomplete and not dry_run else 0)
 
 
 hold = group(app, "hold", "Legal holds, which block erasure and expiry.")
@@ -79,12 +95,16 @@ hold = group(app, "hold", "Legal holds, which block erasure and expiry.")
 
 @command(hold, "add", "hold add --subject alice --reason 'Case 2026-114'")
 def add_hold(
-    call: Invocation, subject: RequiredSubject, reason: Annotated[str, typer.Option()], history: History = None
+    call: Invocation,
+    subject: RequiredSubject,
+    reason: Annotated[str, typer.Option()],
+    history: History = None,
+    exact: Exact = False,
 ) -> None:
     """Hold a subject's data, or one history. It also covers what is recorded later."""
     from sourcekeep.ledger import holds
 
-    added = holds.add(call.ledger, call.caller, subject, history, reason)
+    added = holds.add(call.ledger, call.caller, subject, history, reason, exact=exact)
     call.reply(added, f"The hold {added.id} is in force.")
 
 
@@ -92,16 +112,14 @@ def add_hold(
 def release_hold(call: Invocation, hold_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
     """Release a hold, and finish the deferred erasures that only it blocked."""
     from sourcekeep.api import governance
-    from sourcekeep.ledger.deletions import unpurged_sinks
 
     released = governance.release_hold(call.service, call.caller, hold_id)
     finished = (
         f"Finished a deferred erasure of {rendering.count(r['events'], 'event')} (receipt {r['id']})."
         for r in released.erasures
     )
-    unpurged = unpurged_sinks(*released.erasures)
-    text = rendering.block(f"Released {hold_id}.", *finished, rendering.unpurged(unpurged))
-    call.reply(released, text, 1 if unpurged else 0)
+    text = rendering.block(f"Released {hold_id}.", *finished, *rendering.incomplete(released.incomplete))
+    call.reply(released, text, 1 if released.incomplete else 0)
 
 
 @command(hold, "list", "hold list")

@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from sourcekeep.api.cli import inputs, rendering
-from sourcekeep.api.cli.deletion import Receipt
+from sourcekeep.api.cli.deletion import Receipt, report_erasure
 from sourcekeep.api.cli.invocation import (
     DryRun,
+    Exact,
     History,
     Invocation,
     RequiredSubject,
@@ -57,6 +58,7 @@ def carry_out(
     subject: Subject = None,
     dry_run: DryRun = False,
     defer: Annotated[bool, typer.Option("--defer", help="As for erase: restrict what is blocked, for now.")] = False,
+    exact: Exact = False,
     yes: Yes = False,
     receipt: Receipt = None,
 ) -> None:
@@ -64,13 +66,8 @@ def carry_out(
     from sourcekeep.api import forgetting
 
     receipt = receipt and inputs.writable(receipt)
-    erase = partial(forgetting.carry_out, call.service, call.caller, request_id, subject, defer=defer)
-    if not dry_run and not yes:
-        call.confirm(rendering.erasure(erase(dry_run=True)), yes)
-    report = erase(dry_run=dry_run)
-    if receipt and report.receipt:
-        inputs.write_json(receipt, report.receipt)
-    call.reply(report, rendering.erasure, 1 if report.unpurged_sinks else 0)
+    act = partial(forgetting.carry_out, call.service, call.caller, request_id, subject, defer=defer, exact=exact)
+    report_erasure(call, call.after_preview(act, rendering.erasure, dry_run=dry_run, yes=yes), receipt)
 
 
 @command(requests, "decline", "erasure-request decline rq_5f0c2a9d41b7e8c36a10")

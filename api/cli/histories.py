@@ -1,5 +1,6 @@
 """Commands: histories, histories set, events, export."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -63,11 +64,8 @@ def set_histories(
     from sourcekeep.api.governance import set_retention
     from sourcekeep.ledger.selection import Selector
 
-    selector = Selector(subject, history)
-    moved = set_retention(call.service, call.caller, selector, retention, dry_run=True)
-    if not dry_run:
-        call.confirm(rendering.moved(moved), yes or not moved.histories)
-        moved = set_retention(call.service, call.caller, selector, retention, dry_run=False)
+    act = partial(set_retention, call.service, call.caller, Selector(subject, history), retention)
+    moved = call.after_preview(act, rendering.moved, dry_run=dry_run, yes=yes, harmless=lambda each: not each.histories)
     call.reply(moved, rendering.moved)
 
 

@@ -80,6 +80,8 @@ def ingest(
     options = Options(subject, format, subject_field, date_order, codec, columns, roles, note)
     for path in files:
         _ingest_path(call, job, path, options)
+    if report.new_tenant:
+        note(f"there was no tenant '{report.new_tenant}', so this import {'would start' if dry_run else 'started'} it.")
     for line in [*rendering.skips(report.skipped), *_some(report.warnings)]:
         warn(line)
     call.reply(report, _text, 1 if report.unreadable else 0)
@@ -120,6 +122,7 @@ def _columns(given: list[str]) -> dict[str, str]:
     _require(
         all(field in FIELDS and equals for field, equals, _ in pairs), "--column", "FIELD=HEADING", "FIELD", FIELDS
     )
+    _refuse_repeats("--column", [field for field, _, _ in pairs])
     return {field: heading for field, _, heading in pairs}
 
 
@@ -128,7 +131,14 @@ def _roles(given: list[str]) -> dict[str, str]:
     _require(
         all(speaker.strip() and role in roles for speaker, _, role in pairs), "--role", "SPEAKER=ROLE", "ROLE", roles
     )
+    _refuse_repeats("--role", [speaker.strip().lower() for speaker, _, _ in pairs])
     return {speaker.strip().lower(): role for speaker, _, role in pairs}
+
+
+def _refuse_repeats(flag: str, names: list[str]) -> None:
+    for name in names:
+        if names.count(name) > 1:
+            raise UsageError(f"{flag} is given more than once for '{name}'.", "keep the one that you mean")
 
 
 def _require(valid: bool, flag: str, form: str, part: str, choices: Collection[str]) -> None:

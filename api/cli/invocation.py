@@ -4,15 +4,16 @@ import inspect
 import re
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, wraps
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Protocol, TypeVar
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
-from sourcekeep.errors import UsageError
+from sourcekeep.errors import PreviewChanged, UsageError
 from sourcekeep.names import SLUG
 
 if TYPE_CHECKING:
@@ -35,6 +36,9 @@ Subject = Annotated[str | None, typer.Option("--subject", callback=_name, help="
 RequiredSubject = Annotated[str, typer.Option("--subject", callback=_name, help="The person whose data it is.")]
 History = Annotated[str | None, typer.Option("--history", callback=_name, help="One conversation or run.")]
 StoreName = Annotated[str, typer.Argument(metavar="STORE", help="The store's name.")]
+Exact = Annotated[
+    bool, typer.Option("--exact", help="Subjects that differ only in case, spaces or Unicode form are other people.")
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 _COMMON = [
@@ -46,6 +50,14 @@ _COMMON = [
         "operations",
     ),
 ]
+
+
+class _Previewed(Protocol):
+    @property
+    def confirmation(self) -> str | None: ...
+
+
+Report = TypeVar("Report", bound=_Previewed)
 
 
 class Invocation:
@@ -83,14 +95,33 @@ class Invocation:
         else:
             say(text if isinstance(text, str) else text(data))
 
-    def confirm(self, preview: str, yes: bool) -> None:
-        if yes:
-            return
+    def confirm(self, preview: str) -> None:
         warn(preview)
         if not sys.stdin or not sys.stdin.isatty():
             raise UsageError("Nothing was changed: this needs confirming.", "add --yes")
         if not typer.confirm("Go ahead?", err=True):
             raise typer.Abort
+
+    def after_preview(
+        self,
+        act: Callable[..., Report],
+        text: Callable[[Report], str],
+        *,
+        dry_run: bool,
+        yes: bool,
+        harmless: Callable[[Report], bool] = lambda preview: False,
+    ) -> Report:
+        """Show what `act` would do, ask, and do just that. If it would reach further by then, show it again."""
+        if dry_run or yes:
+            return act(dry_run=dry_run)
+        while True:
+            preview = act(dry_run=True)
+            if not harmless(preview):
+                self.confirm(text(preview))
+            try:
+                return act(dry_run=False, confirmation=preview.confirmation)
+            except PreviewChanged as error:
+                warn(error.message)
 
     @contextmanager
     def progress(self, doing: str) -> Iterator[Callable[[float, float | None], None]]:
@@ -139,9 +170,11 @@ def command(group: typer.Typer, name: str | None, example: str) -> Callable[[Cal
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         epilog = f"Example: sourcekeep {example}"
-        (group.command(name, epilog=epilog) if name else group.callback(invoke_without_command=True, epilog=epilog))(
-            run
-        )
+        (
+            group.command(name, cls=_Command, epilog=epilog)
+            if name
+            else group.callback(invoke_without_command=True, epilog=epilog)
+        )(run)
         return function
 
     return register
@@ -176,7 +209,26 @@ def optional(options: dict[str, tuple[Any, str]]) -> Callable[[Callable[..., Non
     return spell_out
 
 
+def _refuse_repeats(command: Any, context: Any, arguments: list[str]) -> None:
+    """The last value would win in silence, so that `--subject a --subject b` would act on b alone."""
+    _, _, given = command.make_parser(context).parse_args(list(arguments))
+    for option, count in Counter(given).items():
+        if count > 1 and not option.multiple and not option.is_flag:
+            message = f"{option.opts[0]} is given {count} times, but takes one value. Nothing was done."
+            raise UsageError(message, "run the command once for each")
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _refuse_repeats(self, ctx, args)
+        return super().parse_args(ctx, args)
+
+
 class _Group(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _refuse_repeats(self, ctx, args)
+        return super().parse_args(ctx, args)
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         """Each command's first sentence is wrapped, where Typer would cut it off."""
         with formatter.section("Commands"):

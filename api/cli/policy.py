@@ -1,5 +1,6 @@
 """Commands: policy check, explain, show and apply."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -66,8 +67,11 @@ def apply(call: Invocation, dry_run: DryRun = False, yes: Yes = False) -> None:
     """Put your Rego in force, and move stored deadlines to today's classes, in every tenant."""
     from sourcekeep.api.governance import apply_policy
 
-    moved = apply_policy(call.service, call.caller, dry_run=True)
-    if not dry_run:
-        call.confirm(rendering.moved(moved), yes or not (moved.histories or moved.policy_changed))
-        moved = apply_policy(call.service, call.caller, dry_run=False)
+    moved = call.after_preview(
+        partial(apply_policy, call.service, call.caller),
+        rendering.moved,
+        dry_run=dry_run,
+        yes=yes,
+        harmless=lambda preview: not preview.histories and not preview.policy_changed,
+    )
     call.reply(moved, rendering.moved)

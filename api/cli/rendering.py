@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from sourcekeep.repair.recoverability import Verdict, VerdictChange
     from sourcekeep.repair.registry import StoreView
     from sourcekeep.repair.repairs import RepairReport
+    from sourcekeep.repair.rollbacks import RolledBack
     from sourcekeep.repair.search import Hits
     from sourcekeep.repair.verdict import Reason
     from sourcekeep.repair.views import ItemPage, ItemView, LeftOut
@@ -164,7 +165,9 @@ def store(view: "StoreView") -> str:
         options and f"Options: {', '.join(options)}.",
         *(
             f"Generation {g.number}{' (active)' if g.active else ''}: {g.created}, by {g.writer}"
+            + (f" ({g.answered_by})" if g.answered_by else "")
             + (f", in the space {g.space}" if g.space else "")
+            + (", rolled back" if g.rejected else "")
             for g in view.generations
             if g.has_items
         ),
@@ -211,14 +214,24 @@ def erasure(report: "Erasure") -> str:
         ),
         not (report.events or report.items or report.waiting)
         and "Nothing is held under that name; check its spelling.",
+        report.others_histories
+        and f"That includes {count(report.others_histories, 'history')} of other people, also about this subject.",
+        report.similar_subjects and f"Not erased, under a similar name: {', '.join(report.similar_subjects)}.",
         *_changes(report.stores),
-        unpurged(report.unpurged_sinks),
+        *incomplete(report.incomplete),
     )
 
 
-def unpurged(sinks: list[str]) -> str | None:
-    text = "INCOMPLETE: the sink {} did not answer, and may still hold it. Each sweep tries again."
-    return text.format(", ".join(map(repr, sinks))) + "\n  Next: sourcekeep sink list" if sinks else None
+def incomplete(shortfalls: list[str]) -> list[str]:
+    return [f"INCOMPLETE: {each}" for each in shortfalls]
+
+
+def rollback(report: "RolledBack") -> str:
+    effect, verb = report.rollback, "would go" if report.dry_run else "went"
+    return block(
+        f"{report.name} {verb} back to generation {effect.generation} by {effect.writer}",
+        *effect.consequences(),
+    )
 
 
 def moved(report: "Moved") -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from sourcekeep.api.cli import inputs, rendering
-from sourcekeep.api.cli.invocation import Invocation, StoreName, Subject, app, command, group, optional, warn
+from sourcekeep.api.cli.invocation import DryRun, Invocation, StoreName, Subject, app, command, group, optional, warn
 from sourcekeep.errors import BadInput, UsageError
 
 if TYPE_CHECKING:
@@ -27,11 +27,12 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
     "drill_cron": (str, "Five fields, in UTC."),
     "drill_sample": (int, "Scheduled drills rebuild only this many histories."),
     "refresh_every": (str, "Repair this often, if anything has changed."),
-    "accept": (str, "Losses that repairs accept without asking, such as expired,erased."),
+    "accept": (str, "Losses by policy that repairs accept without asking, such as expired,erased."),
     "reader": (str, "The model that answers probes in drills."),
     "min_coverage": (float, "Gate: the share of probes whose answer is in the store."),
     "min_retrieval": (float, "Gate: the share whose answer is in the top 10 hits."),
     "min_answers": (float, "Gate: the share that the reader answers."),
+    "min_fidelity": (float, "Gate: the share of an adopted store's items that a rebuild gives back. Default: 0.7."),
     "max_latency_ms": (float, "Gate: the 95th percentile of ranking one probe."),
 }
 with_options = optional(_OPTIONS)
@@ -171,11 +172,11 @@ def schema(call: Invocation) -> None:
 
 
 @command(store, "rollback", "store rollback index")
-def rollback(call: Invocation, name: StoreName) -> None:
-    """Go back to the previous generation and its model. Nothing erased returns."""
-    from sourcekeep.repair import registry
+def rollback(call: Invocation, name: StoreName, dry_run: DryRun = False) -> None:
+    """Go back to the previous generation and its model. Nothing that was erased or dropped returns."""
+    from sourcekeep.repair import rollbacks
 
-    call.reply(registry.roll_back(call.runtime, call.caller, name), rendering.store)
+    call.reply(rollbacks.roll_back(call.runtime, call.caller, name, dry_run=dry_run), rendering.rollback)
 
 
 @command(store, "remove", "store remove notes")

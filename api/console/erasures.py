@@ -8,6 +8,7 @@ from fastapi import Response
 from sourcekeep.api import forgetting, governance
 from sourcekeep.api.console.visits import Visit, Visitor, download, redirect, router
 from sourcekeep.api.http.guard import Id, Page
+from sourcekeep.errors import PreviewChanged
 from sourcekeep.ledger import deletions, erasure_requests
 from sourcekeep.ledger.erasure import Blocked
 from sourcekeep.ledger.selection import Selector
@@ -18,19 +19,35 @@ _SHOWN = 100
 
 @routes.post("/erasures/preview")
 def preview_erasure(visit: Visitor) -> Response:
+    return _preview(visit, visit.follow("target", visit.field("target")))
+
+
+def _preview(visit: Visit, target: dict[str, Any], *, changed: bool = False) -> Response:
     """Only this makes the reference that `confirm_erasure` takes."""
-    target = visit.follow("target", visit.field("target"))
     try:
         preview, blocked = _erase(visit, **target, defer=False, dry_run=True), None
     except Blocked as refusal:
         preview, blocked = _erase(visit, **target, defer=True, dry_run=True), refusal
-    confirmation = visit.reference("previewed", **target, defer=blocked is not None, previewed=preview.extent)
-    return visit.page("erasure", target=target, preview=preview, blocked=blocked, confirmation=confirmation)
+    shown = {"target": target, "defer": blocked is not None, "confirmation": preview.confirmation}
+    return visit.page(
+        "erasure",
+        status=409 if changed else 200,
+        target=target,
+        preview=preview,
+        blocked=blocked,
+        changed=changed,
+        confirmation=visit.reference("previewed", **shown),
+    )
 
 
 @routes.post("/erasures")
 def confirm_erasure(visit: Visitor) -> Response:
-    receipt = _erase(visit, **visit.follow("previewed", visit.field("confirmation")), dry_run=False).receipt
+    shown = visit.follow("previewed", visit.field("confirmation"))
+    target = shown.pop("target")
+    try:
+        receipt = _erase(visit, **target, **shown, exact="exact" in visit.form, dry_run=False).receipt
+    except PreviewChanged:
+        return _preview(visit, target, changed=True)
     if receipt and visit.may("receipts.read"):
         return redirect(f"/receipts/{receipt['id']}")
     return visit.page("receipt", receipt=receipt)

@@ -9,7 +9,7 @@ from sourcekeep.api.console import charts
 from sourcekeep.api.console.visits import Visitor, redirect, router
 from sourcekeep.api.http.guard import Id, StoreName
 from sourcekeep.api.job_orders import Order
-from sourcekeep.repair import outlook, recoverability, registry
+from sourcekeep.repair import outlook, recoverability, registry, rollbacks
 from sourcekeep.repair.verdict import EXIT_STATUS
 
 routes = router()
@@ -42,6 +42,7 @@ def store_page(visit: Visitor, name: StoreName) -> Response:
         evidence=charts.evidence(ahead),
         drills=ahead.drills,
         measures=charts.drills(ahead.drills),
+        rollback=rollbacks.preview(visit.runtime, visit.caller, name) if visit.may("repair") else None,
         jobs=jobs,
         unfinished=job_rows.OPEN,
     )
@@ -56,13 +57,14 @@ def start_store_drill(visit: Visitor, name: StoreName) -> Response:
 @routes.post("/stores/{name}/repair")
 def start_store_repair(visit: Visitor, name: StoreName) -> Response:
     ticked = {option: option in visit.form for option in ("full", "accept_loss", "drop_orphans")}
-    visit.jobs.start(Order(visit.caller, "repair", name, ticked))
+    shown = {"confirmation": visit.form.get("confirmation", "")}  # of the verdict beside the form
+    visit.jobs.start(Order(visit.caller, "repair", name, ticked | shown))
     return redirect(f"/stores/{name}")
 
 
 @routes.post("/stores/{name}/rollback")
 def roll_store_back(visit: Visitor, name: StoreName, to: int | None = None) -> Response:
-    registry.roll_back(visit.runtime, visit.caller, name, to)
+    rollbacks.roll_back(visit.runtime, visit.caller, name, to)
     return redirect(f"/stores/{name}")
 
 

@@ -63,7 +63,7 @@ def subject_page(visit: Visitor, reference: str) -> Response:
 def place_hold(visit: Visitor, reference: str) -> Response:
     subject = _subject(visit, reference)
     history = visit.follow("history", chosen)["history"] if (chosen := visit.form.get("history")) else None
-    holds.add(visit.ledger, visit.caller, subject, history, visit.field("reason"))
+    holds.add(visit.ledger, visit.caller, subject, history, visit.field("reason"), exact="exact" in visit.form)
     return redirect(visit.subject_url(subject))
 
 

@@ -1,17 +1,20 @@
 """Routes for erasures, sweeps, holds and receipts."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import Response
 from pydantic import Field
 
 from sourcekeep.api import governance
-from sourcekeep.api.http.guard import Body, Call, Id, Name, Page, router
+from sourcekeep.api.http.guard import Body, Call, Confirmation, Id, Name, Page, router
 from sourcekeep.ledger import deletions, expiry, holds
 from sourcekeep.ledger.selection import Selector
 
 routes = router("deletion")
+Exact = Annotated[
+    bool, Field(description="Subjects that differ only in case, spaces or Unicode form are other people.")
+]
 
 
 class Erase(Body):
@@ -20,6 +23,8 @@ class Erase(Body):
     event: Name | None = None
     dry_run: bool = False
     defer: bool = False
+    exact: Exact = False
+    confirmation: Confirmation = None
 
 
 class Sweep(Body):
@@ -30,6 +35,7 @@ class NewHold(Body):
     subject: Name
     history: Name | None = None
     reason: str = Field(min_length=1, max_length=10_000)
+    exact: Exact = False
 
 
 @dataclass(frozen=True)
@@ -38,15 +44,17 @@ class HoldList:
 
 
 def incomplete(model: type) -> dict[int | str, dict[str, Any]]:
-    return {202: {"model": model, "description": "A sink has yet to answer."}}
+    return {202: {"model": model, "description": "The receipt is incomplete; `incomplete` says why."}}
 
 
 @routes.post("/erasures", responses=incomplete(governance.Erasure))
 def erase(call: Call, body: Erase, response: Response) -> governance.Erasure:
     """Answers once the keys are destroyed and the receipt is signed."""
     selector = Selector(body.subject, body.history, body.event)
-    done = governance.erase(call.service, call.caller, selector, defer=body.defer, dry_run=body.dry_run)
-    response.status_code = 202 if done.unpurged_sinks else 200
+    done = governance.erase(
+        call.service, call.caller, selector, **body.model_dump(exclude={"subject", "history", "event"})
+    )
+    response.status_code = 202 if done.incomplete else 200
     return done
 
 
@@ -57,7 +65,7 @@ def sweep(call: Call, body: Sweep | None = None) -> expiry.SweepReport:
 
 @routes.post("/holds", status_code=201)
 def add_hold(call: Call, body: NewHold) -> holds.HoldView:
-    return holds.add(call.ledger, call.caller, body.subject, body.history, body.reason)
+    return holds.add(call.ledger, call.caller, body.subject, body.history, body.reason, exact=body.exact)
 
 
 @routes.get("/holds")
@@ -68,7 +76,7 @@ def list_holds(call: Call, subject: Name | None = None) -> HoldList:
 @routes.delete("/holds/{id}", responses=incomplete(governance.Released))
 def release_hold(call: Call, id: Id, response: Response) -> governance.Released:
     released = governance.release_hold(call.service, call.caller, id)
-    response.status_code = 202 if deletions.unpurged_sinks(*released.erasures) else 200
+    response.status_code = 202 if released.incomplete else 200
     return released
 
 

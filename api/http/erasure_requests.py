@@ -4,8 +4,8 @@ from fastapi import Response
 from pydantic import Field
 
 from sourcekeep.api import forgetting, governance
-from sourcekeep.api.http.deletion import incomplete
-from sourcekeep.api.http.guard import Body, Call, Id, Name, Page, router
+from sourcekeep.api.http.deletion import Exact, incomplete
+from sourcekeep.api.http.guard import Body, Call, Confirmation, Id, Name, Page, router
 from sourcekeep.ledger import erasure_requests
 from sourcekeep.ledger.erasure_requests import RequestPage, RequestView
 
@@ -22,6 +22,8 @@ class CarryOut(Body):
     subject: Name | None = Field(default=None, description="Needed only where no history of their own is held.")
     dry_run: bool = False
     defer: bool = False
+    exact: Exact = False
+    confirmation: Confirmation = None
 
 
 @routes.post("/erasure-requests", status_code=201)
@@ -38,7 +40,7 @@ def list_requests(call: Call, page: Page, subject: Name | None = None, closed: b
 @routes.post("/erasure-requests/{id}/carry-out", responses=incomplete(governance.Erasure))
 def carry_out_request(call: Call, id: Id, response: Response, body: CarryOut | None = None) -> governance.Erasure:
     done = forgetting.carry_out(call.service, call.caller, id, **(body or CarryOut()).model_dump())
-    response.status_code = 202 if done.unpurged_sinks else 200
+    response.status_code = 202 if done.incomplete else 200
     return done
 
 

@@ -1,17 +1,22 @@
 """What stands before every route under /v1: the token, the rate, the size and the depth, in that order."""
 
+import json
 import logging
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections import Counter
+from collections.abc import Callable, Coroutine, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from itertools import islice
+from typing import Annotated, Any, get_args, get_origin
 
+import orjson
 from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ConfigDict, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -20,7 +25,7 @@ from sourcekeep.api.http.gathering import Gathering
 from sourcekeep.api.jobs import Jobs
 from sourcekeep.api.logs import unexpected
 from sourcekeep.api.wiring import Service
-from sourcekeep.errors import BadInput, RateLimited, SourcekeepError, TooLarge
+from sourcekeep.errors import BadInput, RateLimited, SourcekeepError, TooLarge, UsageError
 from sourcekeep.ledger import tokens
 from sourcekeep.ledger.core import Caller, Ledger
 from sourcekeep.ledger.events import Skip
@@ -32,6 +37,7 @@ from sourcekeep.repair.runtime import Runtime
 log = logging.getLogger("sourcekeep")
 _SCHEME = "HTTPBearer"
 _BURST_SECONDS = 2
+_FIELDS = 32  # no body has more
 _PARSED_IN_PLACE = 4096  # bytes; handing a smaller body to a thread takes longer than parsing it
 _bearers: Gathering[str, tokens.Bearer] = Gathering(tokens.authenticate_all, patience=0.01)
 
@@ -39,6 +45,10 @@ Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max
 Slug = Annotated[str, StringConstraints(pattern=SLUG)]
 StoreName = Annotated[str, Path(pattern=SLUG)]
 Id = Annotated[str, Path(pattern=r"^\w+$", max_length=64)]
+Confirmation = Annotated[
+    str | None,
+    Field(pattern=r"^[0-9a-f]{1,64}$", description="From the preview or the verdict. The act then reaches no further."),
+]
 Count = Annotated[int, Query(ge=0, le=2**53)]
 
 
@@ -137,7 +147,22 @@ def _parse(body: bytes) -> Any:
     nested = body.count(b"[") + body.count(b"{") > json_values.MAX_DEPTH
     if isinstance(value, Skip) or (nested and json_values.too_deep(value.data)):
         raise BadInput(f"The body was refused: {value.reason if isinstance(value, Skip) else json_values.TOO_DEEP}.")
+    # A name that occurs once in the whole body cannot be given twice, and that spares most bodies a second parse.
+    if isinstance(value.data, dict) and any(body.count(orjson.dumps(name)) > 1 for name in islice(value.data, _FIELDS)):
+        with suppress(ValueError):  # only the lenient parser takes it
+            refuse_repeats(json.loads(body, object_pairs_hook=list))
     return value.data
+
+
+def refuse_repeats(pairs: Iterable[tuple[str, object]]) -> None:
+    """The last would win in silence, so that `subject=a&subject=b` would act on b alone."""
+    for name, count in Counter(name for name, _ in pairs).items():
+        if count > 1:
+            raise UsageError(f"'{name[:64]}' is given {count} times, but takes one value.", "send a request for each")
+
+
+def _is_list(annotation: Any) -> bool:
+    return any(get_origin(each) is list for each in (annotation, *get_args(annotation)))
 
 
 class GuardedRoute(APIRoute):
@@ -146,10 +171,11 @@ class GuardedRoute(APIRoute):
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
+        lists = {each.alias for each in self.dependant.query_params if _is_list(each.field_info.annotation)}
 
         async def guarded(request: Request) -> Response:
             try:
-                response = await handle(await _admit(request))
+                response = await handle(await _admit(request, lists))
             except SourcekeepError as error:
                 response = problems.from_error(error)
             except RequestValidationError as error:
@@ -176,9 +202,11 @@ async def authenticate(request: Request, token: str) -> tokens.Bearer:
     return bearer
 
 
-async def _admit(request: Request) -> Request:
+async def _admit(request: Request, lists: set[str]) -> Request:
+    """`lists` are the parameters of the query that may be repeated."""
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     await authenticate(request, token.strip() if scheme.lower() == "bearer" else "")
+    refuse_repeats(pair for pair in request.query_params.multi_items() if pair[0] not in lists)
     guarded = _GuardedRequest(request.scope, request.receive)
     await guarded.read(request.app.state.service.settings.limits.max_request_bytes)
     return guarded

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from sourcekeep.api import governance
 from sourcekeep.api.http.gathering import Gathering
-from sourcekeep.api.http.guard import Body, Call, Name, Page, router
+from sourcekeep.api.http.guard import Body, Call, Confirmation, Name, Page, router
 from sourcekeep.errors import BadInput, Conflict, TooLarge
 from sourcekeep.ledger import group_commit, reading
 from sourcekeep.ledger.events import Record
@@ -49,6 +49,7 @@ class NewRetention(Body):
     subject: Name | None = None
     history: Name | None = None
     confirm: bool = Field(default=False, description="Without it, the reply is a preview and nothing changes.")
+    confirmation: Confirmation = None
 
 
 @routes.post("/events")
@@ -94,7 +95,12 @@ def list_histories(
 @routes.patch("/histories")
 def set_retention(call: Call, body: NewRetention) -> governance.Moved:
     return governance.set_retention(
-        call.service, call.caller, Selector(body.subject, body.history), body.retention, dry_run=not body.confirm
+        call.service,
+        call.caller,
+        Selector(body.subject, body.history),
+        body.retention,
+        dry_run=not body.confirm,
+        confirmation=body.confirmation,
     )
 
 

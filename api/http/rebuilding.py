@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import Query, Response
 from pydantic import Field
 
-from sourcekeep.api.http.guard import Body, Call, Id, Name, StoreName, router
+from sourcekeep.api.http.guard import Body, Call, Confirmation, Id, Name, StoreName, router
 from sourcekeep.api.job_orders import Order
 from sourcekeep.api.jobs import JobView
 from sourcekeep.ledger.times import moment
@@ -20,6 +20,7 @@ class Repair(Body):
     dry_run: bool = False
     accept_loss: bool = False
     drop_orphans: bool = False
+    confirmation: Confirmation = None
 
 
 class Drill(Body):

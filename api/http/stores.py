@@ -8,7 +8,7 @@ from pydantic import Field
 
 from sourcekeep.api.http.guard import Body, Call, Name, Page, Slug, StoreName, router
 from sourcekeep.errors import UsageError
-from sourcekeep.repair import probes, registry, search, views
+from sourcekeep.repair import probes, registry, rollbacks, search, views
 from sourcekeep.repair.context import Context
 from sourcekeep.repair.options import Kind, StoreOptions
 from sourcekeep.repair.ranking import Mode
@@ -112,8 +112,8 @@ def remove_store(call: Call, name: StoreName, drop_orphans: bool = False) -> Rem
 
 
 @routes.post("/stores/{name}/rollback")
-def roll_back(call: Call, name: StoreName) -> StoreView:
-    return registry.roll_back(call.runtime, call.caller, name)
+def roll_back(call: Call, name: StoreName, dry_run: bool = False) -> rollbacks.RolledBack:
+    return rollbacks.roll_back(call.runtime, call.caller, name, dry_run=dry_run)
 
 
 @routes.post("/stores/{name}/probes")

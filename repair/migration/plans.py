@@ -124,7 +124,8 @@ def _body(
     tx: Transaction, record: Record, request: PlanRequest, options: dict[str, Any], sides: dict[str, Inventory]
 ) -> dict[str, Any]:
     store, sealed = record.store, record.probes(tx)
-    verdict = recoverability.judge(tx, store, generations.active(tx, store))
+    found = adoptions.survey(tx, store, store.spec_if_known)
+    verdict = recoverability.judge(tx, store, generations.active(tx, store), found, tx.now)
     histories = set(map(examining.history_of, examining.with_sources(tx, store, list(sealed.values()))))
     return {
         "options": options,

@@ -6,8 +6,8 @@ from typing import Any
 
 from sqlmodel import col
 
-from sourcekeep.errors import IntegrityFailure, NotFound
-from sourcekeep.ledger import catalogue, database
+from sourcekeep.errors import NotFound
+from sourcekeep.ledger import guarded
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.tables import Generation, Migration, StoreRow
 from sourcekeep.repair import generations, probes, registry, stores
@@ -57,16 +57,12 @@ class Record:
 
     def save(self, tx: Transaction, state: str | None = None, **work: Any) -> None:
         self.row.state, self.row.work = state or self.row.state, self.row.work | work
-        catalogue.save(tx, self.row)
+        guarded.save(tx, self.row)
 
 
 def rows(tx: Transaction, *where: Any) -> list[Migration]:
     """Oldest first."""
-    found = database.rows(tx.db, Migration, *where, order=col(Migration.revision))
-    for row in found:
-        if not catalogue.authentic(tx.ledger, row):
-            raise IntegrityFailure(f"The migration '{row.name}' was changed outside Sourcekeep.", "sourcekeep verify")
-    return found
+    return guarded.rows(tx, Migration, *where, order=col(Migration.revision))
 
 
 def revisions(tx: Transaction, tenant: str, name: str) -> list[Migration]:
@@ -80,10 +76,10 @@ def find(runtime: Runtime, tx: Transaction, tenant: str, name: str) -> Record:
 
 
 def of_row(runtime: Runtime, tx: Transaction, row: Migration) -> Record:
-    store = database.first(tx.db, StoreRow, StoreRow.id == row.store)
+    store = guarded.first(tx, StoreRow, StoreRow.id == row.store)
     if store is None:
         raise NotFound(f"The store of the migration '{row.name}' was removed.")
-    return Record(row, stores.checked(runtime, store))
+    return Record(row, stores.of_row(runtime, store))
 
 
 def observing(tx: Transaction, store: Store) -> Record | None:
@@ -102,14 +98,14 @@ def state(row: Migration, now: float) -> str:
 
 def release(tx: Transaction, row: Migration, new_state: str) -> None:
     """End a migration: drop its probes and what it staged, and let its old generation be pruned like any other."""
-    for generation in database.rows(tx.db, Generation, col(Generation.owner).startswith(row.id, autoescape=True)):
-        if generation.number is None or not catalogue.authentic(tx.ledger, generation):
+    for generation in guarded.rows(tx, Generation, col(Generation.owner).startswith(row.id, autoescape=True)):
+        if generation.number is None:
             generations.discard(tx, generation)
         else:
             generation.owner = ""
-            catalogue.save(tx, generation)
+            guarded.save(tx, generation)
     row.state = new_state
-    catalogue.save(tx, row)
+    guarded.save(tx, row)
 
 
 def commitment(sealed: dict[str, Probe]) -> str:

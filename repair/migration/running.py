@@ -10,7 +10,7 @@
 from dataclasses import asdict, replace
 
 from sourcekeep.errors import Conflict, MissingExtra, Stopped
-from sourcekeep.ledger import catalogue, proofs
+from sourcekeep.ledger import proofs
 from sourcekeep.ledger.core import Caller
 from sourcekeep.ledger.tables import Generation
 from sourcekeep.ledger.times import iso_second
@@ -138,7 +138,7 @@ class _Run:
                 if lost := preconditions.lost_since(tx, record, self._losses, "the run began"):
                     report.reasons, report.repair_path_exists = lost, False
                 self._decide(record)
-                active, now = generations.active(tx, record.store), iso_second(tx.now)
+                active, now = generations.active(tx, record.store), iso_second(tx.clock.own)
             report.generation, report.reader = active.number if active else None, record.store.options.reader
             report.report = proofs.attest(self._ledger, self._statement(record, now))
             with self._ledger.write() as tx:
@@ -171,7 +171,7 @@ class _Run:
             view = summaries.view(tx, records.revisions(tx, row.tenant, row.name)[: row.revision])
         plan = {name: getattr(view, name) for name in _OF_THE_PLAN}
         statement = {name: value for name, value in asdict(self._report).items() if name != "report"}
-        named = {"store": catalogue.public_name(record.store.row), "earlier_runs": list(map(asdict, view.runs))}
+        named = {"store": record.store.row.public_name, "earlier_runs": list(map(asdict, view.runs))}
         reasons = [{"code": reason.code, "message": reason.message} for reason in self._report.reasons]
         who = {"tenant": caller.tenant, "principal": caller.principal.id, "purpose": caller.purpose}
         return {**statement, **named, **who, "reasons": reasons, "plan": plan, "action": "migration.run", "time": now}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sourcekeep.errors import Conflict
-from sourcekeep.ledger import database
+from sourcekeep.ledger import guarded
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
 from sourcekeep.ledger.tables import Migration, StoreRow
 from sourcekeep.ledger.times import iso_second
@@ -67,7 +67,7 @@ def signed_report(ledger: Ledger, caller: Caller, name: str, number: int | None 
 
 def view(tx: Transaction, revisions: list[Migration]) -> MigrationView:
     row = revisions[-1]
-    plan, store = row.plan, database.first(tx.db, StoreRow, StoreRow.id == row.store)
+    plan, store = row.plan, guarded.first(tx, StoreRow, StoreRow.id == row.store)
     old, new = plan["sides"]["old"], plan["sides"]["new"]
     return MigrationView(
         row.name,

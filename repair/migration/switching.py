@@ -14,7 +14,7 @@ from dataclasses import replace
 from sqlmodel import col
 
 from sourcekeep.errors import Conflict, MissingExtra, Stopped
-from sourcekeep.ledger import catalogue
+from sourcekeep.ledger import guarded
 from sourcekeep.ledger.core import Caller, Transaction
 from sourcekeep.ledger.tables import Generation
 from sourcekeep.ledger.times import parse_duration
@@ -51,7 +51,7 @@ def cutover(runtime: Runtime, caller: Caller, name: str, watch: Watch | None = N
         old = generations.active(tx, current.store)
         assert old is not None
         old.owner = current.row.id
-        catalogue.save(tx, old)
+        guarded.save(tx, old)
         until = tx.now + parse_duration(current.thresholds.observe)
         before = {"old_generation": old.id, "old_reader": current.store.options.reader}
         current.save(tx, "observing", **before, cut_over=tx.now, observe_until=until)
@@ -101,6 +101,7 @@ def reverse(
 
     def switch(tx: Transaction, *_: object) -> None:
         current = record.again(tx)
+        generations.reject_active(tx, current.store)
         _route(tx, current, "old", reader=current.row.work["old_reader"])
         current.save(tx, "rolled_back", reversed_for=breach or [])
         tx.record(caller, "migration.rollback", migration=current.row.id, store=current.store.row.id, breach=breach)
@@ -203,7 +204,7 @@ def _point_at(tx: Transaction, record: Record, generation_id: int) -> None:
     if generation is None:
         raise Conflict("The old generation is no longer whole.", record.command("rollback"))
     store.row.active = generation.id
-    catalogue.save(tx, store.row)
+    guarded.save(tx, store.row)
 
 
 def _reporting(watch: Watch, record: Record, report: MigrationReport) -> Watch:

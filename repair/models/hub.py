@@ -1,5 +1,6 @@
 """Find a model's files: in a folder, in the cache, or on Hugging Face."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,17 @@ def whole_model(spec: ModelSpec) -> Path:
     if any(folder.glob(_WEIGHTS)):
         return folder
     return _download(spec, _OLDER_WEIGHTS)
+
+
+def resolved_name(spec: ModelSpec, folder: Path) -> str:
+    """The model with the commit that was loaded or, for a folder of the user's, a hash of its files."""
+    if folder != Path(spec.model):
+        return f"{spec.model}@{folder.name}"
+    digest = hashlib.sha256()
+    for path in sorted({path for pattern in (*_SETTINGS, _WEIGHTS, _OLDER_WEIGHTS) for path in folder.glob(pattern)}):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return f"{folder.name}@{digest.hexdigest()[:40]}"
 
 
 def torch_model(loader: Any, folder: Path) -> Any:

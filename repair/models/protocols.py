@@ -36,6 +36,7 @@ class Reply:
     text: str
     finished: bool  # otherwise it was cut off, filtered or refused
     usage: Usage | None
+    answered_by: str | None = None  # the model that a server reports, or a local model with its revision
 
 
 class ModelFailure(Stopped):

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 _DEFAULT_CONTEXT = 4096
 _TEMPLATE_TOKENS = 96  # a chat template may add a system prompt of its own
 _MESSAGE_TOKENS = 12
+_LONGEST_NAME = 200
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|max_model_len|too (long|large|many tokens)", re.IGNORECASE)
 _STATUS = {401: "the API key was refused", 403: "access was refused", 404: "it has no such model or path"}
 
@@ -131,7 +132,8 @@ class ServerWriter(_Server):
             ended = reason in ("stop", "eos", "end_turn") or (
                 reason is None and usage is not None and usage.output < request.max_tokens
             )
-            return Reply(text.encode().decode(), ended and not choice["message"].get("refusal"), usage)
+            finished = ended and not choice["message"].get("refusal")
+            return Reply(text.encode().decode(), finished, usage, _reported_model(reply))
         except (KeyError, IndexError, TypeError, AttributeError) as error:
             raise TryAgain(self.spec, "the server's reply is not a chat completion") from error
 
@@ -171,6 +173,11 @@ class ServerEmbedder(_Server):
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise TryAgain(self.spec, "the server's reply is not one vector for each text") from error
         return normalised(vectors), _usage(reply, None)
+
+
+def _reported_model(reply: dict[str, Any]) -> str | None:
+    model = reply.get("model")
+    return model[:_LONGEST_NAME] if model and isinstance(model, str) else None
 
 
 def _usage(reply: dict[str, Any], output_key: str | None) -> Usage | None:

@@ -27,6 +27,7 @@ class TorchWriter:
     def __init__(self, spec: ModelSpec):
         self.spec = spec
         folder = hub.whole_model(spec)
+        self._name = hub.resolved_name(spec, folder)
         self._tokenizer, self._tokenizing = AutoTokenizer.from_pretrained(folder), threading.Lock()
         if not self._tokenizer.chat_template:
             raise ValueError("it has no chat template; use an instruction-tuned model")
@@ -99,7 +100,7 @@ class TorchWriter:
     def _reply(self, prompt: list[int], written: list[int]) -> Reply:
         with self._tokenizing:
             text = self._tokenizer.decode(written, skip_special_tokens=True)
-        return Reply(text, bool(written) and written[-1] in self._ends, Usage(len(prompt), len(written)))
+        return Reply(text, bool(written) and written[-1] in self._ends, Usage(len(prompt), len(written)), self._name)
 
     def _prefix_cache(self, prefix: tuple[int, ...]) -> Any:
         if prefix not in self._prefixes:

@@ -13,6 +13,7 @@ class VllmWriter:
     def __init__(self, spec: ModelSpec):
         self.spec = spec
         folder = hub.whole_model(spec)
+        self._name = hub.resolved_name(spec, folder)
         limit = {"max_model_len": spec.context_tokens} if spec.context_tokens else {}
         self._llm = LLM(str(folder), enable_prefix_caching=True, **limit, **spec.engine_options)
         self._tokenizer = self._llm.get_tokenizer()
@@ -34,12 +35,12 @@ class VllmWriter:
 
     def _generate(self, calls: list[Call]) -> list[Reply]:
         prompts = [{"prompt_token_ids": self._prompt(call.request)} for call in calls]
-        outputs = self._llm.generate(prompts, [_sampling(call.request) for call in calls], use_tqdm=False)
-        return [
-            Reply(best.text, best.finish_reason == "stop", Usage(len(output.prompt_token_ids), len(best.token_ids)))
-            for output in outputs
-            for best in output.outputs[:1]
-        ]
+        replies = []
+        for output in self._llm.generate(prompts, [_sampling(call.request) for call in calls], use_tqdm=False):
+            best = output.outputs[0]
+            usage = Usage(len(output.prompt_token_ids), len(best.token_ids))
+            replies.append(Reply(best.text, best.finish_reason == "stop", usage, self._name))
+        return replies
 
 
 def _sampling(request: Request) -> SamplingParams:

@@ -32,6 +32,7 @@ class _Past:
     gone_events: dict[bytes, bool] = field(default_factory=dict)  # by tag; an id may be used again after an erasure
     gone_imports: list[float] = field(default_factory=list)  # the latest time in each such segment, in order
     also_about: set[bytes] = field(default_factory=set)
+    others_folded: set[bytes] = field(default_factory=set)
 
 
 class Admission:
@@ -85,10 +86,11 @@ class Admission:
             names = self._keys.history(self._tenant, *label), self._import_key(label)
             recorded, imported = (self._subjects[label.subject].get(name, []) for name in names)
             self._pasts[label] = _Past(
-                tombstones.latest(tx, [subject, *names]),
+                max((each.latest_time for each in tombstones.find(tx, [subject, *names]).values()), default=-1.0),
                 {tag: _event_gone(s, at, tx.now) for s in recorded for at, tag in enumerate(s.tag_list())},
                 sorted(segment.latest_claim for segment in imported if not segment.remembers(tx.now)),
                 {other for segment in recorded if segment.kept for other in segment.subjects()[1:]},
+                {other for segment in recorded for other in segment.folded_others()},
             )
         return self._pasts[label]
 
@@ -115,7 +117,9 @@ class Admission:
         subject, name = keys.subject(tenant, label.subject), keys.name(tenant, label.history)
         segment = Segment(0, tenant, subject, history, name, self._retention.name, terms)
         also_about = {keys.subject(tenant, other.subject) for other in others}
-        segment.also_about = b"".join(sorted(also_about.union(*(self._past(each).also_about for each in labels))))
+        segment.also_about = segments.joined(also_about, *(self._past(each).also_about for each in labels))
+        folded = {keys.folded(tenant, other.subject) for other in others}
+        segment.others_folded = segments.joined(folded, *(self._past(each).others_folded for each in labels))
         segment.tags = b"".join(sorted({keys.tag(history, each) for record in run for each in record.source_ids}))
         times = [now if record.captured is None else min(now, int(record.captured)) for record in run]
         segment.first_time, segment.last_time, segment.latest_claim = min(times), max(times), run[-1].captured or 0.0

@@ -11,7 +11,6 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from sourcekeep.errors import IntegrityFailure
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
-from sourcekeep.ledger.reading import read_content
 from sourcekeep.ledger.sealing import context, keyed_hash
 from sourcekeep.ledger.tables import Generation
 from sourcekeep.repair import entries, stores, views
@@ -48,7 +47,7 @@ def export_store(
             raise IntegrityFailure(message, store.command("repair"))
         return _write(store, generation, loaded.entries, format, tx.now)
 
-    return read_content(runtime.ledger, caller, "items.export", subject, read, store=name[:64], format=format)
+    return stores.read_items(runtime, caller, "items.export", name, subject, read, format=format)
 
 
 def signing_key(ledger: Ledger, tenant: str) -> Ed25519PrivateKey:

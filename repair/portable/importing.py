@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from sourcekeep.errors import Conflict, UsageError
-from sourcekeep.ledger import database, memory
+from sourcekeep.ledger import database, guarded, memory
 from sourcekeep.ledger.core import Caller, Transaction
 from sourcekeep.ledger.ingest import DEFAULT_CLASS
 from sourcekeep.ledger.memory import Header
@@ -119,7 +119,7 @@ def _new_store(
     runtime: Runtime, tx: Transaction, caller: Caller, name: str, subject: str | None, kind: Kind, homes: list[Home]
 ) -> Store:
     tenant = caller.tenant
-    if database.first(tx.db, StoreRow, StoreRow.tenant == tenant, StoreRow.name == name):
+    if guarded.first(tx, StoreRow, StoreRow.tenant == tenant, StoreRow.name == name):
         raise Conflict(f"The store '{name}' exists already, and an import makes a new one.", "choose another name")
     sizes: Counter[str] = Counter()
     for home in homes if kind == "notes" else ():

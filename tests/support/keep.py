@@ -5,6 +5,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing, redirect_stderr, redirect_stdout
+from copy import copy
 from unittest.mock import patch
 
 from sourcekeep.api.cli.main import run
@@ -32,13 +33,17 @@ class TestClock(Clock):
     __test__ = False
 
     def __init__(self):
-        self.passed = self.error = 0.0
+        self.passed = self.error = self.booted = 0.0
+        self.boot = "boot"
 
     def now(self):
         return START + self.passed + self.error
 
     def uptime(self):
-        return "boot", self.passed
+        return self.boot, self.passed - self.booted
+
+    def reboot(self):
+        self.boot, self.booted = self.boot + "+", self.passed
 
 
 def event(subject, history, id, text, **more):
@@ -89,7 +94,7 @@ class Keep:
         with patch.object(Place, "from_environment", lambda: self.place), redirect_stdout(out), redirect_stderr(err):
             status = run(list(map(str, arguments)))
         out.flush()
-        assert "Something unexpected" not in err.getvalue()
+        assert "Something unexpected" not in err.getvalue(), err.getvalue()
         return status, out.buffer.getvalue().decode(), err.getvalue()
 
     def __call__(self, *arguments, exit=0):
@@ -148,7 +153,7 @@ class Keep:
     def copy(self, folder):
         other = Keep(folder)
         shutil.copytree(self.folder, folder)
-        other.clock.passed, other.files = self.clock.passed, self.files
+        other.clock, other.files = copy(self.clock), self.files
         return other
 
     def bytes_at_rest(self):

@@ -22,7 +22,7 @@ class ScriptedServer(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.write = echo  # from the last message to the reply's text, or to (status, body)
-        self.cut_at = self.salt = None
+        self.cut_at = self.salt = self.model = None
         self.reports_usage = True
         self.tokens, self.seen, self.posts = 0, [], []
         self.lock, self.released = threading.Lock(), threading.Event()
@@ -53,7 +53,7 @@ class ScriptedServer(ThreadingHTTPServer):
             "finish_reason": "length" if tokens(text) > limit else "stop",
         }
         usage = {"usage": {"prompt_tokens": read, "completion_tokens": written}} if self.reports_usage else {}
-        return 200, {"choices": [choice], **usage}
+        return 200, {"choices": [choice], "model": self.model, **usage}
 
     def embeddings(self, body):
         read = sum(map(tokens, body["input"]))

@@ -74,7 +74,8 @@ class Transaction:
         return self.ledger.surviving_journals()[0]
 
     def tenant(self, name: str) -> Tenant:
-        return guarded.first(self, Tenant, Tenant.name == name) or Tenant(name=name)
+        found = guarded.by_keys(self, Tenant, [name])
+        return found[0] if found else Tenant(name=name)
 
     def epoch(self, tenant: str) -> int:
         return self.tenant(tenant).epoch

@@ -11,9 +11,10 @@ A restore follows the same two rules: see replaying.py.
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from sqlalchemy import String, cast, select
+from sqlalchemy import Executable, Result, String, bindparam, cast, select
 
 from sourcekeep.errors import IntegrityFailure
 from sourcekeep.ledger import database, row_macs
@@ -37,14 +38,12 @@ class Altered(IntegrityFailure):
 
 def rows(tx: "Transaction", model: type[Row], *where: Any, order: Any = None, limit: int | None = None) -> list[Row]:
     """Load rows, and raise if one is not authentic. An unchecked transaction takes them as they are."""
-    query = select(table(model)).where(*where).order_by(order).limit(limit)
-    try:
-        found = tx.db.execute(query).mappings().all()
-    except (TypeError, ValueError):  # SQLite lets a column hold any value
-        raise Altered(tx, model) from None
-    if tx.checked and not all(row_macs.authentic(tx.ledger.keys.rows, model, row) for row in found):
-        raise Altered(tx, model)
-    return [model(**row) for row in found]
+    return _load(tx, model, select(table(model)).where(*where).order_by(order).limit(limit), {})
+
+
+def by_keys(tx: "Transaction", model: type[Row], keys: Iterable[str | bytes]) -> list[Row]:
+    """As rows(), for those of these primary keys that exist."""
+    return [row for batch in database.batches(keys) for row in _load(tx, model, _by_keys(model), {"keys": batch})]
 
 
 def first(tx: "Transaction", model: type[Row], *where: Any, order: Any = None) -> Row | None:
@@ -96,13 +95,10 @@ def differences(
 ) -> Counter[Difference]:
     """Count the rows that are forged, out of date or missing. Other writers may go on meanwhile."""
     latest = journal.versions(model, None if keys is None else list(map(str, keys)))
-    query = select(table(model))
-    if keys is not None:
-        query = query.where(table(model).c[row_macs.key_column(model)].in_(keys))
 
     found: Counter[Difference] = Counter()
     try:
-        for row in database.stream(tx.db, query).mappings():
+        for row in _stored(tx, model, keys).mappings():
             entry = latest.pop(row_macs.row_key(model, row), None)
             if not row_macs.authentic(tx.ledger.keys.rows, model, row):
                 found["changed" if entry else "added"] += 1
@@ -115,6 +111,29 @@ def differences(
         if not entry.removed and entry.number <= tx.version and not _removed_since(tx, model, key, entry.number):
             found["dropped"] += 1
     return found
+
+
+def _load(tx: "Transaction", model: type[Row], query: Executable, values: dict[str, Any]) -> list[Row]:
+    try:
+        found = tx.db.execute(query, values).mappings().all()
+    except (TypeError, ValueError):  # SQLite lets a column hold any value
+        raise Altered(tx, model) from None
+    if tx.checked and not all(row_macs.authentic(tx.ledger.keys.rows, model, row) for row in found):
+        raise Altered(tx, model)
+    return [model(**row) for row in found]
+
+
+def _stored(tx: "Transaction", model: type[Guarded], keys: list[str | int] | None) -> Result[*tuple[Any, ...]]:
+    if keys is None:
+        return database.stream(tx.db, select(table(model)))
+    return tx.db.execute(_by_keys(model), {"keys": keys})
+
+
+@cache
+def _by_keys(model: type[Guarded]) -> Executable:
+    """Every append asks, and building a statement takes longer than running it."""
+    key = table(model).c[row_macs.key_column(model)]
+    return select(table(model)).where(key.in_(bindparam("keys", expanding=True)))
 
 
 def _removed_since(tx: "Transaction", model: type[Guarded], key: str, version: int) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlmodel import col
 
-from sourcekeep.ledger import database, guarded
+from sourcekeep.ledger import guarded
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.tables import Tombstone
 
@@ -26,10 +26,9 @@ def leave(tx: Transaction, names: Iterable[bytes]) -> None:
 def find(tx: Transaction, names: Iterable[bytes]) -> dict[bytes, Erased]:
     """Of those that have one."""
     found = {}
-    for batch in database.batches(names):
-        for row in guarded.rows(tx, Tombstone, col(Tombstone.name).in_(batch)):
-            ahead = max(0.0, tx.clock.jump) if row.changed > tx.state.clock_version else 0.0
-            found[row.name] = Erased(row.time, row.changed, row.time + ahead)
+    for row in guarded.by_keys(tx, Tombstone, names):
+        ahead = max(0.0, tx.clock.jump) if row.changed > tx.state.clock_version else 0.0
+        found[row.name] = Erased(row.time, row.changed, row.time + ahead)
     return found
 
 

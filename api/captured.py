@@ -1,28 +1,25 @@
 """Take in a batch of sealed entries from a client's capture, in order, and say what became of each.
 
-An entry is JSON: `captured`, a time by the client's clock, and either `event` (native) with `retention`, or
-`erasure_request`. The client logs the reasons given here, so they quote nothing.
+captured_entries.py says what an entry can be. The client logs the reasons given here, so they quote nothing.
 """
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import ValidationError
 
 from sourcekeep import envelopes
 from sourcekeep.api import forgetting
+from sourcekeep.api.captured_entries import Amendment, Entry, Gap, Request
 from sourcekeep.api.wiring import Service
 from sourcekeep.errors import Conflict, Denied, PolicyUnavailable
-from sourcekeep.ledger import erasure_requests
+from sourcekeep.ledger import erasure_requests, gaps, withdrawals
 from sourcekeep.ledger.core import Caller, Ledger
 from sourcekeep.ledger.events import Record
-from sourcekeep.ledger.importers import native
-from sourcekeep.ledger.importers.fields import name_of
-from sourcekeep.ledger.ingest import Ingest
+from sourcekeep.ledger.ingest import DEFAULT_CLASS, Ingest
 from sourcekeep.ledger.latecomers import Latecomers
 
 MAX_ENTRIES = 1000  # an ingest lists no more skips than this
@@ -52,27 +49,11 @@ class BatchReport:
     refused: list[NotTaken] = field(default_factory=list)
 
 
-class _Request(BaseModel):
-    subject: str
-    history: str | None = None
-    id: str
-    at_once: bool = False
-
-
-class _Entry(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False)
-
-    captured: float
-    event: dict[str, Any] | None = None
-    retention: str | None = None
-    erasure_request: _Request | None = None
-
-
 @dataclass(frozen=True)
 class _Opened:
     number: int
-    entry: _Entry
-    what: Record | _Request
+    entry: Entry
+    what: Record | Request | Amendment | Gap
 
 
 def capture_key(service: Service, caller: Caller) -> CaptureKey:
@@ -95,7 +76,8 @@ def take(service: Service, caller: Caller, sealed: list[str], key: str | None, s
         if are_events:
             intake.append(list(run), retention)
         else:
-            intake.file(list(run))
+            intake.act_on(list(run))
+    intake.note_gaps(sealed)
     if intake.denial:
         raise Denied(intake.denial.message, intake.denial.next_step, details=vars(intake.report))
     return intake.report
@@ -119,27 +101,79 @@ class _Intake:
         # A client's clock that runs fast must not carry an event past an erasure.
         self._ahead = max(0.0, (sent or 0) - self._now)
         self.denial: Denied | None = None
+        self._entries: dict[int, Entry] = {}  # those that opened
 
     def opened(self, sealed: list[str]) -> Iterator[_Opened]:
         key = self._ledger.keys.capture(self._caller.tenant)
         for number, each in enumerate(sealed):
             try:
-                entry = _Entry.model_validate_json(envelopes.unseal(key, each))
-                yield _Opened(number, entry, _content(number, entry))
+                entry = self._entries[number] = Entry.model_validate_json(envelopes.unseal(key, each))
+                yield _Opened(number, entry, entry.content(str(number)))
             except ValueError as error:
                 reason = "it is not an entry that this server knows" if isinstance(error, ValidationError) else error
                 self.report.refused.append(NotTaken(number, str(reason)))
 
-    def file(self, run: list[_Opened]) -> None:
+    def act_on(self, run: list[_Opened]) -> None:
+        """On entries that are not events."""
         for opened in run:
             with self._asking([opened]):
-                if isinstance(request := opened.what, _Request):
-                    filed = erasure_requests.file(
-                        self._ledger, self._caller, request.subject, request.history, request.id
-                    )
-                    self.report.erasure_requests += 1
-                    if request.at_once and filed.state == "open":
-                        forgetting.carry_out_if_allowed(self._service, self._caller, filed.id, request.subject)
+                when = opened.entry.captured - self._ahead
+                if isinstance(opened.what, Request):
+                    self._file(opened.what, when)
+                elif isinstance(opened.what, Amendment):
+                    self._amend(opened.what, when)
+                elif isinstance(opened.what, Gap):
+                    self._note_dropped(opened.what, opened.entry)
+
+    def note_gaps(self, sealed: list[str]) -> None:
+        """Put each refused entry on record as lost, and take off it each that had been refused and is now taken."""
+        tenant, names = self._caller.tenant, list(map(envelopes.name_of, sealed))
+        refused = [self._gap(names[each.entry], self._entries.get(each.entry)) for each in self.report.refused]
+        not_taken = {each.entry for each in (*self.report.refused, *self.report.waiting)}
+        taken = [name for number, name in enumerate(names) if number not in not_taken]
+        with self._ledger.read() as tx:
+            mended = gaps.still_open(tx, tenant, taken)
+        if refused or mended:
+            with self._ledger.write() as tx:
+                gaps.record(tx, tenant, refused)
+                gaps.close(tx, tenant, taken)
+
+    def _note_dropped(self, dropped: Gap, entry: Entry) -> None:
+        gap = replace(self._gap(dropped.id, entry), entries=dropped.entries)
+        with self._ledger.write() as tx:
+            gaps.record(tx, self._caller.tenant, [gap])
+
+    def _gap(self, name: str, entry: Entry | None) -> gaps.Gap:
+        """A token that is tied to a subject can have lost only that subject's."""
+        tied, named = self._caller.principal.subject, entry and entry.subject()
+        subject = self._ledger.keys.subject(self._caller.tenant, named) if named else gaps.UNKNOWN
+        retention = entry.retention if entry and entry.retention in self._ledger.config.classes else None
+        return gaps.Gap(name, bytes.fromhex(tied) if tied else subject, retention or DEFAULT_CLASS)
+
+    def _file(self, request: Request, when: float) -> None:
+        ledger, caller, where = self._ledger, self._caller, (request.subject, request.history)
+        if request.deleted:
+            filed = withdrawals.withdraw(ledger, caller, *where, request.id, when, request.covers)
+        else:
+            filed = erasure_requests.file(ledger, caller, *where, request.id)
+        self.report.erasure_requests += 1
+        if not request.at_once or filed.state != "open":
+            return
+        # What would reach further than the user's own deletion waits for review.
+        if not request.deleted or withdrawals.takes_only_what_is_withdrawn(ledger, caller.tenant, filed.id):
+            forgetting.carry_out_if_allowed(self._service, caller, filed.id, request.subject)
+
+    def _amend(self, amendment: Amendment, when: float) -> None:
+        """The report does not count what was found, or it would tell the sender whether a guess was right."""
+        ledger, caller = self._ledger, self._caller
+        ledger.authorize(caller, "events.append", amendment.subject)
+        with ledger.exclusive():
+            with ledger.read() as tx:
+                corrections = amendment.corrections(tx, caller.tenant, when)
+            if amendment.request_erasure:  # first, since nothing is found any more once the corrections are there
+                for history in sorted({record.history for record in corrections}):
+                    erasure_requests.file(ledger, caller, amendment.subject, history, amendment.id)
+            Ingest(ledger, caller, live=True).add(corrections)
 
     def append(self, run: list[_Opened], retention: str | None) -> None:
         if retention is not None and retention not in self._ledger.config.classes:
@@ -156,6 +190,10 @@ class _Intake:
             else:
                 for group in _by_subjects(admitted):
                     job.add(_records(group))
+            times = [each.entry.captured - self._ahead for each in admitted]
+            withdrawals.withdraw_latecomers(
+                self._ledger, self._caller.tenant, [*zip(_records(admitted), times, strict=True)]
+            )
         self._count(job)
 
     def _allowed(self, job: Ingest, run: list[_Opened]) -> list[_Opened]:
@@ -206,18 +244,6 @@ class _Intake:
 
     def _wait(self, entries: list[_Opened], reason: str) -> None:
         self.report.waiting += [NotTaken(each.number, reason) for each in entries]
-
-
-def _content(number: int, entry: _Entry) -> Record | _Request:
-    if request := entry.erasure_request:
-        subject, history = name_of(request.subject, "subject"), name_of(request.history, "history")
-        if not subject or (request.history is not None and not history):
-            raise ValueError("it names an empty subject or history")
-        return request.model_copy(update={"subject": subject, "history": history})
-    record = native.to_record(str(number), entry.event, None, None)
-    if record.id is None or record.time is None:
-        raise ValueError("it needs an id and a time, so that sending it again adds nothing")
-    return record
 
 
 def _records(opened: list[_Opened]) -> list[Record]:

@@ -22,7 +22,7 @@ from sourcekeep.api.settings import PASSPHRASE_VARIABLE
 from sourcekeep.api.ticks import NextJob
 from sourcekeep.api.wiring import Service
 from sourcekeep.errors import BadSetting, Conflict, SourcekeepError
-from sourcekeep.ledger import expiry, key_backups, segments, shredding
+from sourcekeep.ledger import expiry, key_backups, purging, segments, shredding
 from sourcekeep.ledger.core import Caller, Transaction
 from sourcekeep.ledger.tables import Run, StoreRow
 from sourcekeep.ledger.times import parse_duration
@@ -47,6 +47,7 @@ class Scheduler:
             raise BadSetting(f"keys.backup_file is set, but {PASSPHRASE_VARIABLE} is not.", "set it, for the server")
         self._stopping, self._threads = threading.Event(), list[threading.Thread]()
         self._every(1, self.start_due)
+        self._every(1, self.purge_sinks)
         self._every(_ATTEND_SECONDS, jobs.attend)
         self._every(settings.sweep.every, self.sweep, once=True)
         if settings.keys.backup_file:
@@ -73,6 +74,10 @@ class Scheduler:
             for store in found:
                 self._guarded(f"The schedule of {store.row.id}", self._start_due, store)
             self._guarded(f"The sinks of {tenant}", self._publish_due, tenant)
+
+    def purge_sinks(self) -> None:
+        """Of what has been corrected or withdrawn since they were last tried."""
+        purging.catch_up(self._service.ledger)
 
     def sweep(self) -> None:
         with self._service.ledger.read() as tx:

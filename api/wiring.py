@@ -87,7 +87,7 @@ class Service:
         # Whatever needs the keys, the journal or the disk will report their state, each in its own way.
         with suppress(KeyMissing, IntegrityFailure, StorageFailure):
             shredding.finish_deletions(self.ledger)
-            purging.finish_interrupted(self.ledger)
+            purging.catch_up(self.ledger)
 
     @property
     def runtime(self) -> Runtime:

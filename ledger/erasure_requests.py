@@ -3,6 +3,7 @@
 A request holds only keyed hashes. Its names are read from the labels of what it would erase, and go with them.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -43,8 +44,19 @@ class RequestPage:
     next_cursor: str | None
 
 
-def file(ledger: Ledger, caller: Caller, subject: str, history: str | None, key: str | None = None) -> RequestView:
-    """Filing again with the same key adds nothing, even after a decision. The reply tells nothing of what is held."""
+def file(
+    ledger: Ledger,
+    caller: Caller,
+    subject: str,
+    history: str | None,
+    key: str | None = None,
+    *,
+    also: Callable[[Transaction, ErasureRequest], None] = lambda tx, request: None,
+) -> RequestView:
+    """Filing again with the same key adds nothing, even after a decision. The reply tells nothing of what is held.
+
+    `also` is run on a new request, in the transaction that saves it.
+    """
     ledger.authorize(caller, "erasure.request", subject)
     keys, tenant = ledger.keys, caller.tenant
     request_id = "rq_" + keys.hash("request", tenant, subject, history or "", key or new_id("")).hex()[:20]
@@ -64,6 +76,7 @@ def file(ledger: Ledger, caller: Caller, subject: str, history: str | None, key:
                 closed=0.0,
                 outcome="",
             )
+            also(tx, request)
             guarded.save(tx, request)
             tx.record(caller, "erasure.request", request=request_id, subject=request.subject.hex())
         return replace(_bare_view(tx, request), subject=subject, history=history)
@@ -130,7 +143,7 @@ def selector_of(tx: Transaction, request: ErasureRequest, subject: str | None) -
     named = view(tx, request, subject)
     if named.subject and (named.history or not request.name):
         return Selector(named.subject, named.history)
-    if _held(tx, request):
+    if held(tx, request):
         raise Conflict(
             "Data is held about this request's subject, but no label gives the name: it is in histories of others.",
             "erase that history under its own subject, then carry this out"
@@ -156,14 +169,14 @@ def erase_nothing(ledger: Ledger, caller: Caller, request: ErasureRequest, *, ex
 
 
 def view(tx: Transaction, request: ErasureRequest, subject: str | None = None) -> RequestView:
-    held = _held(tx, request)
-    own = (segment for segment in held if segment.subject == request.subject)
+    found = held(tx, request)
+    own = (segment for segment in found if segment.subject == request.subject)
     label = next((label for segment in own for label in events.labels(tx, [segment]).values()), None)
     return replace(
         _bare_view(tx, request),
         subject=label.subject if label else subject,
         history=label.history if label and request.name else None,
-        events=sum(segment.stored.bit_count() for segment in held),
+        events=sum(segment.stored.bit_count() for segment in found),
     )
 
 
@@ -188,7 +201,7 @@ def _scope(request: ErasureRequest) -> str:
     return "history" if request.name else "subject"
 
 
-def _held(tx: Transaction, request: ErasureRequest) -> list[Segment]:
+def held(tx: Transaction, request: ErasureRequest) -> list[Segment]:
     """A history that is named is the subject's own or, if they have none of that name, one that is about them."""
     found = [s for s in segments.about(tx, request.tenant, request.subject) if s.kept and request.name in (b"", s.name)]
     own = [segment for segment in found if segment.subject == request.subject]

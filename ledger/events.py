@@ -76,8 +76,8 @@ class Event:
 
     @property
     def abandoned(self) -> bool:
-        """It was edited away, retried or rewound. A sub-agent's thread is beside the main one, not instead of it."""
-        return self.branch is not None and not self.branch.startswith("agent-")
+        """As of its recording. Its segment says how it stands now."""
+        return is_abandoned(self.branch)
 
     @property
     def time(self) -> float:
@@ -103,6 +103,11 @@ class Opened:
     events: list[Event]
     unreadable: int
     has_key: bool
+
+
+def is_abandoned(branch: str | None) -> bool:
+    """It was edited away, retried or rewound. A sub-agent's thread is beside the main one, not instead of it."""
+    return branch is not None and not branch.startswith("agent-")
 
 
 def identity(seq: int, segment: int, position: int) -> bytes:

@@ -10,21 +10,31 @@ from contextlib import suppress
 from functools import cache
 
 from sourcekeep.errors import PolicyUnavailable
-from sourcekeep.ledger import segments, tombstones
+from sourcekeep.ledger import guarded, segments, tombstones
 from sourcekeep.ledger.citations import Citations
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.holds import Holds
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.sinks import Held, Sink
+from sourcekeep.ledger.tables import SinkRow
 from sourcekeep.policy.decisions import FOREVER
 
-# The segment, its key revision, the events that were restricted already, and whether it goes with the source.
-_MARK = re.compile(r"([0-9a-f]{1,15})\.([0-9a-f]+)\.([0-9a-f]+)(s?)")
+# The segment, its key revision, the events that were restricted already, whether it goes with the source, and the
+# events that it cites. A mark without the last may cite any.
+_MARK = re.compile(r"([0-9a-f]{1,15})\.([0-9a-f]+)\.([0-9a-f]+)(s?)(?:\.([0-9a-f]+))?")
 _CLOCKS_APART = 300  # seconds; a time further ahead than this says nothing
 
 
-def mark(segment: Segment, *, needs_source: bool) -> str:
-    return f"{segment.id:x}.{segment.revision:x}.{segment.restricted:x}{'s' * needs_source}"
+def mark(segment: Segment, cited: int, *, needs_source: bool) -> str:
+    """`cited` are the segment's events that the item came from; 0 if that is not known."""
+    state = f"{segment.id:x}.{segment.revision:x}.{segment.restricted:x}{'s' * needs_source}"
+    return f"{state}.{cited:x}" if cited else state
+
+
+def have_sinks_look_again(tx: Transaction, tenant: str) -> None:
+    """For a write that takes events out of view: each sink is then behind, and due for a purge."""
+    if guarded.first(tx, SinkRow, SinkRow.tenant == tenant, SinkRow.closed == ""):
+        tx.raise_epoch(tenant)
 
 
 def refused_classes(tx: Transaction, sink: Sink, tenant: str, names: Iterable[str]) -> set[str]:
@@ -53,6 +63,8 @@ def _deadlines_of(tx: Transaction, sink: Sink, tenant: str, held: Sequence[Held]
     """By mark."""
     parsed = {each: _MARK.fullmatch(each) for item in held for each in item.marks}
     found = {segment.id: segment for segment in homes(tx, held)}
+    histories = segments.of_histories(tx, {segment.history for segment in found.values()})
+    hidden = segments.out_of_view([segment for history in histories.values() for segment in history])
     refused = set[str]()
     with suppress(PolicyUnavailable):  # a deletion that has begun does not wait for the policy
         refused = refused_classes(tx, sink, tenant, {segment.retention for segment in found.values()})
@@ -62,6 +74,8 @@ def _deadlines_of(tx: Transaction, sink: Sink, tenant: str, held: Sequence[Held]
         if segment is None or segment.retention in refused or segment.doomed or not segment.memory_kept:
             return 0
         if segment.revision != int(match[2], 16) or segment.restricted & ~int(match[3], 16):
+            return 0
+        if hidden.get(segment.id, 0) & (int(match[5], 16) if match[5] else -1):
             return 0
         return segment.source_deadline * segment.source_kept if match[4] else segment.memory_deadline
 

@@ -45,8 +45,11 @@ def purge_copies(ledger: Ledger, tenant: str) -> None:
     sign_receipts(ledger, tenant)
 
 
-def finish_interrupted(ledger: Ledger) -> None:
-    """For start-up. A sink that is known to be down is left to the sweep, or it would slow every command."""
+def catch_up(ledger: Ledger) -> None:
+    """Purge the sinks that have not been tried since the last deletion or correction.
+
+    A sink that is known to be down is left to the sweep, or it would slow every command.
+    """
     with ledger.read() as tx:
         untried = {row.tenant for row in listed(tx) if row.tried_through < tx.epoch(row.tenant)}
         untried |= {row.tenant for row in _awaiting(tx) if _behind(row)}

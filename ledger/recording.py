@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator
 from operator import attrgetter
 
-from sourcekeep.ledger import segments, tombstones
+from sourcekeep.ledger import marks, segments, tombstones
 from sourcekeep.ledger.admission import History
 from sourcekeep.ledger.appending import Batch, Preview
 from sourcekeep.ledger.core import Transaction
-from sourcekeep.ledger.events import Record
+from sourcekeep.ledger.events import Record, is_abandoned
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.tables import SegmentRow
 
@@ -16,6 +16,7 @@ Name = tuple[str, str]
 Previewed = dict[bytes, dict[bytes, int]]  # what a dry run would have stored: content hashes, by history and tag
 
 _NAME, _ALSO_ABOUT = attrgetter("subject", "history"), attrgetter("also_about")
+_BRANCH, _CORRECTS = attrgetter("branch"), attrgetter("corrects")
 
 
 class Recording:
@@ -74,6 +75,27 @@ class Recording:
             shared = (self._share(self._histories[name].segments, others.get(name, set())) for name in accepted)
             segments.save(self.tx, [segment for changed in shared for segment in changed])
             segments.save(self.tx, [each for name in others for each in self._share_imports(name, others[name])])
+            rebranched = self._follow_branches()
+            segments.save(self.tx, rebranched)
+            if rebranched or any(map(_CORRECTS, self._accepted)):
+                marks.have_sinks_look_again(self.tx, self._tenant)
+
+    def _follow_branches(self) -> list[Segment]:
+        """Mark which events are off the current thread. Only a file that adds to a history is newer than it."""
+        branching = {_NAME(record) for record in filter(_BRANCH, self._accepted)}
+        branching |= {name for name, each in self._histories.items() if any(s.abandoned for s in each.segments)}
+        grown = {
+            name for name in branching if any(s.changed == self.tx.version for s in self._histories[name].segments)
+        }
+        changed = {}
+        for record in self._accepted if grown and not self._live else ():
+            history = self._histories[_NAME(record)]
+            if _NAME(record) in grown and record.id and (place := history.place(history.tag(record.id))):
+                segment, position = place
+                if bool(segment.abandoned >> position & 1) != is_abandoned(record.branch):
+                    segment.abandoned ^= 1 << position
+                    changed[segment.id] = segment
+        return list(changed.values())
 
     def _share_imports(self, name: Name, others: set[bytes]) -> Iterator[Segment]:
         """Imported memory bears its history's name, but has a key of its own."""

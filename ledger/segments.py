@@ -6,7 +6,7 @@ A set of a segment's events is an integer, with one bit for each position.
 import struct
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, fields
 from itertools import count
 from operator import attrgetter, itemgetter
@@ -69,6 +69,8 @@ class Segment:
     deletion: str = ""  # the id of the last erasure or sweep that touched it
     folded: bytes = b""  # the keyed hash that all spellings of its subject share; emptied with its last key
     others_folded: bytes = b""  # the same of the other subjects, joined
+    withdrawn: int = 0  # events that their user deleted in the agent, and that await the erasure that was requested
+    abandoned: int = 0  # events that were edited away, retried or rewound, as of the newest import
     changed: int = 0
 
     @property
@@ -148,7 +150,7 @@ class Segment:
 _COLUMNS = row_macs.columns(SegmentRow)
 _VALUES = attrgetter(*_COLUMNS)
 _FIELDS = itemgetter(*(_COLUMNS.index(field.name) for field in fields(Segment)))
-_MASK_PLACES = [_COLUMNS.index(name) for name in ("erased", "restricted", "replaced")]
+_MASK_PLACES = [_COLUMNS.index(name) for name in ("erased", "restricted", "replaced", "withdrawn", "abandoned")]
 _SELECT = select(*(table(SegmentRow).c[name] for name in (*_COLUMNS, "mac"))).order_by(col(SegmentRow.id))
 _BY_ID = _SELECT.where(col(SegmentRow.id).in_(bindparam("among", expanding=True)))
 _BY_HISTORY = _SELECT.where(col(SegmentRow.history).in_(bindparam("among", expanding=True)))
@@ -212,8 +214,9 @@ def _read(tx: Transaction, query: Executable, **values: Any) -> list[Segment]:
     one = _SharedNames().__getitem__
     try:
         for each in found:  # masks are stored as hexadecimal text
-            texts: tuple[Any, ...] = each.erased, each.restricted, each.replaced
+            texts: tuple[Any, ...] = each.erased, each.restricted, each.replaced, each.withdrawn, each.abandoned
             each.erased, each.restricted, each.replaced = int(texts[0], 16), int(texts[1], 16), int(texts[2], 16)
+            each.withdrawn, each.abandoned = int(texts[3], 16), int(texts[4], 16)
             each.tenant, each.retention, each.terms = one(each.tenant), one(each.retention), one(each.terms)
     except (TypeError, ValueError):
         raise guarded.Altered(tx, SegmentRow) from None
@@ -257,6 +260,15 @@ def corrected(found: Iterable[Segment]) -> dict[int, int]:
             if not (segment.erased | segment.restricted) >> position & 1:
                 masks[target] |= 1 << target_position
     return dict(masks)
+
+
+def out_of_view(found: Collection[Segment]) -> dict[int, int]:
+    """By segment, the events that no store is built from and no view shows. `found` must have whole histories."""
+    masks = corrected(found)
+    for segment in found:
+        if hidden := segment.withdrawn | segment.abandoned:
+            masks[segment.id] = masks.get(segment.id, 0) | hidden
+    return masks
 
 
 def save(tx: Transaction, changed: Iterable[Segment]) -> None:

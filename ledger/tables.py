@@ -107,6 +107,8 @@ class SegmentRow(Guarded, table=True):
     deletion: str
     folded: bytes = Field(default=b"", index=True)
     others_folded: bytes = b""
+    withdrawn: str = "0"
+    abandoned: str = "0"
 
 
 class EventRow(SQLModel, table=True):
@@ -186,6 +188,7 @@ class ErasureRequest(Guarded, table=True):
     history: bytes  # of the subject and the name together, for its tombstone
     folded: bytes = b""  # of the subject without case or spaces, to find other spellings
     principal: str
+    deleted: float = Field(default=0.0, sa_type=Double)  # when the user deleted it all in their agent, if they did
     created: float = _time()
     closed: float = _time()  # 0 while it is open
     outcome: str  # the id of a receipt, or "declined"
@@ -223,6 +226,7 @@ class Token(Guarded, table=True):
     created: float = _time()
     expires: int = _big()
     revoked: float = _time()
+    all_tenants: bool = False  # whether it may manage the tokens of other tenants
 
 
 class AppliedPolicy(Guarded, table=True):

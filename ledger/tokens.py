@@ -20,7 +20,7 @@ from sourcekeep.ledger.tables import Token, table
 from sourcekeep.ledger.times import iso_deadline, iso_second, parse_duration
 from sourcekeep.policy.decisions import FOREVER, TOKEN_ROLES, Principal
 
-_TOKEN = re.compile(r"(tk_\w{12})_([0-9a-f]{64})", re.ASCII)
+_TOKEN = re.compile(r"(tk_\w{12})_([0-9a-f]{64})(?:_[0-9a-f]{64})?", re.ASCII)  # its id, its secret, and a key
 _BY_ID = select(table(Token)).where(col(Token.id) == bindparam("id"))
 _REFUSAL = "The bearer token is missing, unknown, expired or revoked.", "sourcekeep token create --role ROLE"
 
@@ -36,6 +36,7 @@ class TokenView:
     tenant: str
     roles: list[str]
     tied_to_subject: bool
+    all_tenants: bool
     created: str
     expires: str | None
     revoked: str | None
@@ -46,8 +47,23 @@ class NewToken(TokenView):
     token: str
 
 
-def create(ledger: Ledger, caller: Caller, roles: Sequence[str], subject: str | None, expires: str) -> NewToken:
-    """The token belongs to `caller.tenant`, which need not be the caller's own."""
+def create(
+    ledger: Ledger,
+    caller: Caller,
+    roles: Sequence[str],
+    subject: str | None,
+    expires: str,
+    *,
+    all_tenants: bool = False,
+) -> NewToken:
+    """The token belongs to `caller.tenant`. It ends in that tenant's capture key, so capture can seal offline.
+
+    Only the command line offers `all_tenants`, so only the owner can grant it.
+    """
+    if all_tenants and "admin" not in roles:
+        raise UsageError(
+            "--all-tenants lets an admin manage tokens in any tenant, and nothing else.", "add --role admin"
+        )
     if not roles or not set(roles) <= set(TOKEN_ROLES):
         raise UsageError(f"A token needs one or more of the roles {', '.join(TOKEN_ROLES)}.", "pass --role")
     try:
@@ -66,11 +82,13 @@ def create(ledger: Ledger, caller: Caller, roles: Sequence[str], subject: str | 
             created=tx.now,
             expires=min(FOREVER, math.ceil(tx.now) + lifetime),
             revoked=0.0,
+            all_tenants=all_tenants,
         )
         token.digest = _digest(ledger, token, secret)
         guarded.save(tx, token)
-        tx.record(caller, "token.create", token=token.id, roles=token.roles)
-    return NewToken(**vars(_view(token)), token=f"{token.id}_{secret}")
+        tx.record(caller, "token.create", token=token.id, roles=token.roles, all_tenants=all_tenants)
+    capture_key = ledger.keys.capture(caller.tenant).public_key().public_bytes_raw().hex()
+    return NewToken(**vars(_view(token)), token=f"{token.id}_{secret}_{capture_key}")
 
 
 def list_tokens(ledger: Ledger, caller: Caller) -> list[TokenView]:
@@ -109,19 +127,21 @@ def _bearer(tx: Transaction, token_id: str, secret: str) -> Bearer | Damaged | N
     try:
         token: Any = tx.db.execute(_BY_ID, {"id": token_id}).first()
         if token and hmac.compare_digest(token.digest, _digest(tx.ledger, token, secret)) and tx.now < token.expires:
-            return Bearer(
-                Principal(token.id, token.tenant, tuple(token.roles), token.subject.hex() or None), tx.version
-            )
+            tied = token.subject.hex() or None
+            return Bearer(Principal(token.id, token.tenant, tuple(token.roles), tied, token.all_tenants), tx.version)
     except (TypeError, ValueError):  # SQLite lets a column hold any value, and one such row must fail no other token
         return Damaged("A token's row")
     return None
 
 
 def _digest(ledger: Ledger, token: Token, secret: str) -> bytes:
-    return ledger.keys.hash("token", secret, token.id, token.tenant, token.subject, token.expires, *token.roles)
+    kind = "token of all tenants" if token.all_tenants else "token"
+    return ledger.keys.hash(kind, secret, token.id, token.tenant, token.subject, token.expires, *token.roles)
 
 
 def _view(token: Token) -> TokenView:
     revoked = iso_second(token.revoked) if token.revoked else None
     created, expires = iso_second(token.created), iso_deadline(token.expires)
-    return TokenView(token.id, token.tenant, token.roles, bool(token.subject), created, expires, revoked)
+    return TokenView(
+        token.id, token.tenant, token.roles, bool(token.subject), token.all_tenants, created, expires, revoked
+    )

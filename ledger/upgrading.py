@@ -14,7 +14,7 @@ import orjson
 from sqlalchemy import select
 from sqlmodel import col
 
-from sourcekeep.ledger import audit, database, guarded, row_macs, segments, spellings, tombstones
+from sourcekeep.ledger import audit, database, events, guarded, row_macs, segments, spellings, tombstones
 from sourcekeep.ledger.core import SALT_BYTES, Ledger, Transaction
 from sourcekeep.ledger.journal import Journal
 from sourcekeep.ledger.keyring import FORMAT, FORMAT_MARK
@@ -86,6 +86,7 @@ def fill_new_columns(tx: Transaction) -> None:
         if set(accepted := store.options.get("accept", [])) & set(_FAULTS):
             store.options = store.options | {"accept": [each for each in accepted if each not in _FAULTS]}
             guarded.save(tx, store)
+    _mark_abandoned_events(tx)
     _mark_rejected_generations(tx)
     tombstones.bring_back_from_the_future(tx)
     tx.state.format = FORMAT
@@ -123,6 +124,15 @@ def _vouched_by_digest(tx: Transaction, journal: Journal | None, model: type[Gua
 def _old_digest(tx: Transaction, model: type[Guarded], row: Values) -> bytes:
     values = [row[name] for name in _DIGESTED[model].split()]
     return tx.ledger.keys.hash(table(model).name, orjson.dumps(values, default=bytes.hex, option=orjson.OPT_SORT_KEYS))
+
+
+def _mark_abandoned_events(tx: Transaction) -> None:
+    """Format 1 kept that inside each sealed event, so they are all opened."""
+    for page in segments.pages(tx):
+        unmarked = [(segment, segment.stored) for segment in page.values() if segment.stored and not segment.abandoned]
+        for opened in events.open_segments(tx, unmarked):
+            opened.segment.abandoned = segments.mask_of(event.position for event in opened.events if event.abandoned)
+        segments.save(tx, [segment for segment, _ in unmarked if segment.abandoned])
 
 
 def _mark_rejected_generations(tx: Transaction) -> None:

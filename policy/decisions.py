@@ -29,10 +29,11 @@ class Principal:
     tenant: str
     roles: tuple[str, ...]
     subject: str | None = None  # the keyed hash of the one subject that a token is tied to
+    all_tenants: bool = False
 
 
 def owner(tenant: str, name: str = "owner") -> Principal:
-    return Principal(name, tenant, ("owner", *TOKEN_ROLES))
+    return Principal(name, tenant, ("owner", *TOKEN_ROLES), all_tenants=True)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field, replace
 import orjson
 
 from sourcekeep.errors import MissingExtra
-from sourcekeep.ledger import guarded
+from sourcekeep.ledger import gaps, guarded
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.sealing import context, seal, unseal
 from sourcekeep.ledger.sinks import Held, Unanswered
@@ -100,7 +100,10 @@ def survey(
     subject: bytes | None = None,
 ) -> Evidence:
     """The evidence in the store's scope. For each adopted item with no source, some was never retained."""
-    found = evidence.survey(tx, store.segments(tx, subject), model, at)
+    in_scope = store.segments(tx, subject)
+    if subject or store.row.subject:
+        in_scope += gaps.of_unknown_subjects(tx, store.row.tenant, store.options.retention)
+    found = evidence.survey(tx, in_scope, model, at)
     unsourced = _load(tx, store).unsourced if store.row.adopted else {}
     wanted = (subject or store.row.subject).hex()
     items = {

@@ -179,7 +179,6 @@ class Build:
 
     def _units(self, builder: Builder, found: list[Event]) -> list[Unit]:
         """Cutting up an event of many megabytes takes seconds, which the time limit must be able to interrupt."""
-        found = [event for event in found if self.store.kind == "embeddings" or not event.abandoned]
         large = sum(len(event.text) for event in found) > 2 * segments.MAX_BYTES
         units = workers.run_one(lambda: builder.units(found), self.budget) if large else builder.units(found)
         return list({unit.key: unit for unit in units}.values())

@@ -70,20 +70,20 @@ def load(tx: Transaction, generation: Generation, found: list[Segment], sees_hel
             damaged += max(1, row.header.items)
         else:
             opened.append((row.segment, row.label, items.decode(row.body)))
-    return Loaded(list(from_parts(tx, opened, segments.corrected(found))), damaged)
+    return Loaded(list(from_parts(tx, opened, segments.out_of_view(found))), damaged)
 
 
 def from_parts(
-    tx: Transaction, built: Iterable[tuple[Segment, Label, Parts]], corrected: dict[int, int]
+    tx: Transaction, built: Iterable[tuple[Segment, Label, Parts]], hidden: dict[int, int]
 ) -> Iterator[Entry]:
-    """An item that cites a corrected event is left out at once, without waiting for a repair."""
+    """An item that cites a hidden event, such as a corrected one, is left out at once, without waiting for a repair."""
     built = list(built)
     indexed = [(segment, segment.stored) for segment, _, parts in built if any(part.vectors for part in parts.values())]
     texts = {
         (o.segment.id, event.position): event.text for o in events.open_segments(tx, indexed) for event in o.events
     }
     for segment, label, parts in built:
-        overridden, orphan = corrected.get(segment.id, 0), tx.now >= segment.source_deadline
+        overridden, orphan = hidden.get(segment.id, 0), tx.now >= segment.source_deadline
         for part in parts.values():
             width = len(part.vectors) // max(1, len(part.items))
             for row, item in enumerate(part.items):

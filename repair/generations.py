@@ -185,8 +185,8 @@ def orphans_listed(generation: Generation | None, found: Evidence, now: float) -
 
 def wanted(found: Evidence) -> dict[int, int]:
     """By segment, the events from which items should be derived."""
-    corrected = segments.corrected(found.segments.values())
-    return {each: left for each, mask in found.usable.items() if (left := mask & ~corrected.get(each, 0))}
+    hidden = segments.out_of_view(found.segments.values())
+    return {each: left for each, mask in found.usable.items() if (left := mask & ~hidden.get(each, 0))}
 
 
 def live(

@@ -17,7 +17,7 @@ from sourcekeep.ledger import guarded, marks, purging
 from sourcekeep.ledger.core import Caller, Transaction
 from sourcekeep.ledger.reading import read_content
 from sourcekeep.ledger.sealing import new_id
-from sourcekeep.ledger.segments import Segment
+from sourcekeep.ledger.segments import Segment, mask_of
 from sourcekeep.ledger.sinks import Held
 from sourcekeep.ledger.tables import Generation, SinkRow
 from sourcekeep.repair import entries, evidence, generations, stores, views
@@ -114,7 +114,7 @@ class _Publication:
         loaded = entries.load(tx, generation, list(found.values()))
         if loaded.damaged:
             raise Conflict(f"{loaded.damaged:,} items of {store.name} do not open.", store.command("repair"))
-        kept, _ = views.capped(store, views.arrange(store, loaded.entries))
+        kept = views.arrange(store, loaded.entries)  # the size cap is for a prompt, and a sink is searched
         classes = {found[home].retention for entry in kept for home in entry.homes}
         if refused := marks.refused_classes(tx, self._sink, store.row.tenant, classes or self._sink.classes or [""]):
             raise Denied(
@@ -138,14 +138,20 @@ class _Publication:
 
     def _row(self, entry: Entry, found: dict[int, Segment], space: Space | None) -> Row:
         """The id follows from the content, so that publishing again sends only what is new."""
-        its_marks = [marks.mark(found[home], needs_source=bool(entry.item.stretch)) for home in sorted(entry.homes)]
         sources = list(dict.fromkeys(entry.sources))
+        its_marks = [self._mark(entry, found[home]) for home in sorted(entry.homes)]
         ids, histories = tuple(each.id for each in sources), tuple(each.history for each in sources)
         parts = space.fingerprint if space else "", entry.text, str(entry.item.stretch), *its_marks, *ids
         item_id = str(uuid.UUID(bytes=self._ledger.keys.hash("published", *parts), version=4))
         history = histories[0] if len(set(histories)) == 1 else None
         item = Held(item_id, entry.text, entry.label.subject, history, ids, entry.latest.time, tuple(its_marks))
-        return Row(replace(item, source_histories=histories), entry.fact)
+        key = self._ledger.keys.hash("note", entry.label.subject, entry.text)[:6].hex()
+        return Row(replace(item, source_histories=histories), entry.fact, key=key)
+
+    def _mark(self, entry: Entry, home: Segment) -> str:
+        tags = {self._ledger.keys.tag(home.history, source.id) for source in entry.sources}
+        cited = mask_of(at for at, tag in enumerate(home.tag_list()) if tag in tags) if home.events else 0
+        return marks.mark(home, cited, needs_source=bool(entry.item.stretch))
 
     def _switch(self, read: _Snapshot, rows: Sequence[Row], space: Space | None) -> list[Held]:
         ledger, tenant = self._ledger, self._caller.tenant

@@ -17,7 +17,7 @@ class SinkView:
     generation: int | None
     published: str | None
     space: str | None
-    behind: bool  # a repair, a rollback or a deletion has come since it was published
+    behind: bool  # a repair, a rollback, a correction or a deletion has come since it was published
     purge_due: bool  # it may hold something that was deleted
     fault: str | None
 

@@ -25,7 +25,7 @@ _FATES = {
     "erased": "were erased",
     "expired": "expired",
     "never_retained": "were never retained",
-    "lost": "were lost to a restore",
+    "lost": "were lost to a restore, or in capture",
     "restricted": "are restricted, awaiting erasure",
     "policy_denied": "may not be shown to the store's model",
     "key_missing": "have no key in the key store",

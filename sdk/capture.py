@@ -1,4 +1,4 @@
-"""Capture: record events from inside an agent, without ever making it wait or fail."""
+"""Capture: record events from inside an agent, without making it fail, or wait for a server or a disk."""
 
 import atexit
 import multiprocessing.util
@@ -21,6 +21,7 @@ from sourcekeep.outbox import Outbox, Plan
 from sourcekeep.results import CaptureStats
 
 _CLOSE_SECONDS = 5.0
+_NAMES = (str, int, uuid.UUID)
 _now = time.time  # `time` is also a field of an event
 _starting = threading.RLock()
 _running: dict["Capture", Outbox] = {}
@@ -73,7 +74,7 @@ class Capture:
         also_about: Iterable[str] = (),
         extra: Mapping[str, Any] | None = None,
     ) -> str | None:
-        """Gives the event's id, or None if it was dropped. `extra` is kept in the event's original record.
+        """Gives the event's id once it is in the spool, and otherwise None. `extra` is kept in its original record.
 
         A correction that names no history goes to the one, among the subject's, that holds the event it corrects.
         """
@@ -89,21 +90,14 @@ class Capture:
             if not isinstance(text, str) or not event["subject"]:
                 raise SourcekeepError("an event needs text, as a string, and a subject")
             entry = {"event": {k: v for k, v in event.items() if v is not None}, "retention": self._retention}
-            return event_id if self._put(entry, urgent=corrects is not None) else None
+            return event_id if self._put(entry, subject, urgent=corrects is not None) else None
         except Exception as error:
-            self._failed(error)
+            self._failed(error, subject)
             return None
 
     def request_erasure(self, subject: str, *, history: str | None = None) -> bool:
-        """File an erasure request, once, after the events captured before it. Gives whether it is on its way."""
-        try:
-            if not _name(subject) or (history is not None and not _name(history)):
-                raise SourcekeepError("an erasure request names an empty subject or history")
-            request = {"subject": _name(subject), "history": _name(history), "id": uuid.uuid4().hex}
-            return self._put({"erasure_request": request | {"at_once": self._erase_at_once}}, urgent=True)
-        except Exception as error:
-            self._failed(error)
-            return False
+        """File an erasure request, once, after the events captured before it. Gives whether it is in the spool."""
+        return self._instruct("erasure_request", subject, history, at_once=self._erase_at_once)
 
     def flush(self, timeout: float = 30) -> bool:
         """Wait until the server has answered for all that was captured or spooled. False if some of it still waits."""
@@ -125,17 +119,32 @@ class Capture:
     def __exit__(self, *failure: object) -> None:
         self.close()
 
-    def _put(self, entry: dict[str, Any], *, urgent: bool) -> bool:
-        return self._outbox().put(to_json({**entry, "captured": _now()}), urgent=urgent)
+    def _deleted(self, subject: str, history: str | None, family: str | None = None) -> None:
+        """For adapters: the user deleted a history, or a family of them. It leaves every view, and awaits erasure."""
+        self._instruct("erasure_request", subject, history, at_once=self._erase_at_once, deleted=True, family=family)
 
-    def _failed(self, error: Exception) -> None:
+    def _amend(self, subject: str, history: str | None, **change: Any) -> None:
+        """For adapters: the agent changed something whose events the server must find."""
+        self._instruct("amendment", subject, history, **change)
+
+    def _instruct(self, kind: str, subject: str, history: str | None, **fields: Any) -> bool:
+        try:
+            if not _name(subject) or (history is not None and not _name(history)):
+                raise SourcekeepError("a deletion or a change names an empty subject or history")
+            named = {"subject": _name(subject), "history": _name(history), "id": uuid.uuid4().hex}
+            return self._put({kind: named | fields}, subject, urgent=True)
+        except Exception as error:
+            self._failed(error, subject)
+            return False
+
+    def _put(self, entry: dict[str, Any], subject: str, *, urgent: bool) -> bool:
+        return self._outbox().put(to_json({**entry, "captured": _now()}), _name(subject), urgent=urgent)
+
+    def _failed(self, error: Exception, subject: object = None) -> None:
         """An unknown error's message may quote content."""
         reason = error.message.rstrip(".") if isinstance(error, SourcekeepError) else type(error).__name__
         with suppress(Exception):  # in a forked child, starting the outbox may be what failed
-            self._outbox().drop(reason)
-
-    def _warn(self, message: str) -> None:
-        self._outbox().say(message)
+            self._outbox().drop(reason, _name(subject) if isinstance(subject, _NAMES) else None)
 
     def _outbox(self) -> Outbox:
         """A forked child starts its own: threads do not survive a fork, and the parent delivers what it captured."""
@@ -159,7 +168,7 @@ def shared() -> Capture:
 
 def _name(value: object) -> str | None:
     """Ids are often numbers or UUIDs."""
-    if value is not None and not isinstance(value, str | int | uuid.UUID):
+    if value is not None and not isinstance(value, _NAMES):
         raise SourcekeepError("a subject, a history or an id must be text, a whole number or a UUID")
     return None if value is None else str(value).strip() or None
 

@@ -14,8 +14,6 @@ from sourcekeep.client import Client
 from sourcekeep.connection import Connection, Request
 from sourcekeep.errors import Denied, SourcekeepError, TooLarge, Unreachable
 
-BATCH_ENTRIES = 500
-BATCH_BYTES = 512 << 10  # once sealed, still under the 1 MiB that proxies commonly allow
 _SENT_AT_ONCE = 64 << 10
 _TIMEOUT = 30
 
@@ -26,6 +24,7 @@ class Outcome:
     skipped: int = 0
     waiting: dict[str, str] = field(default_factory=dict)  # the reason, by entry: these may be taken later
     refused: dict[str, str] = field(default_factory=dict)  # and these will not be
+    unseen: list[str] = field(default_factory=list)  # those of the refused that the ledger knows nothing of
 
 
 class Courier:
@@ -47,6 +46,7 @@ class Courier:
                 raise
             if len(sealed) == 1:
                 outcome.refused[sealed[0]] = error.message
+                outcome.unseen += sealed
             else:
                 self.deliver(key, sealed[: len(sealed) // 2], outcome)
                 self.deliver(key, sealed[len(sealed) // 2 :], outcome)

@@ -4,10 +4,14 @@ Each entry is sealed by itself, so that a client can split a batch, or keep part
 """
 
 from base64 import b64decode, b64encode
+from contextlib import suppress
+from hashlib import sha256
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from sourcekeep.errors import UsageError
 
@@ -27,6 +31,25 @@ def parse_key(text: str) -> X25519PublicKey:
     except ValueError:
         raise UsageError("That is not a capture key.", "sourcekeep capture-key") from None
     return key
+
+
+def key_in(token: str) -> X25519PublicKey | None:
+    """A token ends in its tenant's key, unless an earlier release made it."""
+    parts = token.split("_")
+    with suppress(UsageError):
+        return parse_key(parts[3]) if len(parts) == 4 else None
+    return None
+
+
+def interim_key(token: str) -> X25519PrivateKey:
+    """For sealing until the tenant's key is known. Only whoever has the token can open that."""
+    seed = HKDF(SHA256(), 32, salt=None, info=b"sourcekeep interim capture key").derive(token.encode())
+    return X25519PrivateKey.from_private_bytes(seed)
+
+
+def name_of(sealed: str) -> str:
+    """By which the client and the server both know an entry, even one that neither can open."""
+    return sha256(sealed.encode(errors="replace")).hexdigest()[:32]
 
 
 def warm_up() -> None:

@@ -9,6 +9,7 @@ from sourcekeep import wrap_checkpointer, wrap_session
 from sourcekeep.adapters import messages
 
 TURN = [("user", "Hi."), ("assistant", 'look({"q": 1})'), ("tool", "found"), ("assistant", "Done.")]
+ORDER, NEW_ORDER, LOCKER = "My order is QX-7F3K.", "My order is NEW-1111.", "My locker is LK-5521."
 CONFIG = {"configurable": {"thread_id": "t1", "user_id": "alice"}}
 
 
@@ -71,10 +72,72 @@ def test_langgraph_runs_on_without_a_subject_and_guesses_none(served, monkeypatc
 
     for name, value in served.environment().items():
         monkeypatch.setenv(name, value)
+    served.keep("store", "add", "notes", "--kind", "notes")
     graph = graph_of(wrap_checkpointer(InMemorySaver()))
     with capture_module.shared() as capture:
         assert len(graph.invoke({"messages": "Hi."}, {"configurable": {"thread_id": "t"}})["messages"]) == 4
         assert capture.flush() and served.said() == [] and capture.stats.dropped == 4 and "user_id" in caplog.text
+    assert "lost" in served.keep.verdict() and "lost" in served.keep.verdict("notes", "--subject", "anybody")
+
+
+def rebuilt(served, capture):
+    assert capture.flush() and not capture.stats.refused + capture.stats.dropped
+    served.keep("repair", "notes", "--full", "--accept-loss")
+    return sorted(served.keep.items())
+
+
+def requested(served):
+    return [(each["subject"], each["history"]) for each in served.keep("erasure-request", "list")["requests"]]
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+def test_a_deleted_thread_leaves_every_view_at_once_and_awaits_erasure(served, awaited):
+    from langgraph.checkpoint.memory import InMemorySaver
+
+    capture, saver = served.capture(), InMemorySaver()
+    graph = graph_of(wrap_checkpointer(saver, capture))
+    graph.invoke({"messages": [("user", ORDER)]}, CONFIG)
+    graph.invoke({"messages": [("user", LOCKER)]}, {"configurable": {"thread_id": "t2", "user_id": "alice"}})
+    assert capture.flush()
+    served.keep.build()
+
+    restarted = wrap_checkpointer(saver, capture)
+    asyncio.run(restarted.adelete_thread("t1")) if awaited else restarted.delete_thread("t1")
+    assert capture.flush() and served.keep.items() == rebuilt(served, capture) == [LOCKER]
+    assert requested(served) == [("alice", "t1")] and served.keep("drill", "notes")["passed"]
+
+    graph_of(restarted).invoke({"messages": [("user", NEW_ORDER)]}, CONFIG)
+    assert rebuilt(served, capture) == sorted([LOCKER, NEW_ORDER])
+
+
+def test_an_edited_message_is_corrected_each_time_also_after_a_restart(served):
+    from langchain_core.messages import HumanMessage
+    from langgraph.checkpoint.memory import InMemorySaver
+
+    capture, saver = served.capture(), InMemorySaver()
+    served.keep("store", "add", "notes", "--kind", "notes")
+    graph_of(wrap_checkpointer(saver, capture)).invoke({"messages": [HumanMessage(ORDER, id="m1")]}, CONFIG)
+    for text, config in ((NEW_ORDER, CONFIG), (LOCKER, {"configurable": {"thread_id": "t1"}}), (ORDER, CONFIG)):
+        graph_of(wrap_checkpointer(saver, capture)).update_state(config, {"messages": [HumanMessage(text, id="m1")]})
+        assert rebuilt(served, capture) == [text]
+
+
+def test_a_session_is_popped_and_cleared_after_a_restart(served):
+    import agents
+
+    capture, stored = served.capture(), agents.SQLiteSession("s1")
+    served.keep("store", "add", "notes", "--kind", "notes")
+
+    def restarted():
+        return wrap_session(stored, capture, subject="alice")
+
+    asyncio.run(restarted().add_items([{"role": "user", "content": text} for text in (ORDER, LOCKER)]))
+    asyncio.run(restarted().pop_item())
+    assert rebuilt(served, capture) == [ORDER] and requested(served) == []
+    asyncio.run(restarted().clear_session())
+    stored.close()
+    assert capture.flush() and served.keep.items() == rebuilt(served, capture) == []
+    assert requested(served) == [("alice", "s1")]
 
 
 def test_the_agents_runner_is_captured_and_a_popped_item_is_corrected(served, server):

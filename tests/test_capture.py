@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -78,17 +79,76 @@ def test_a_server_that_hangs_keeps_nothing_off_the_disk(served):
     assert served.capture().flush() and served.keep.texts() == ["x", "x"]
 
 
-def test_without_a_key_entries_wait_in_bounded_memory_and_never_reach_the_disk(served, caplog):
+def test_without_a_spool_entries_wait_in_bounded_memory_and_get_no_id(served, caplog):
     served.fault = 503
-    capture, doomed = served.capture(max_buffer_bytes=2000), served.capture()
-    ids = [capture.record("x" * 200, subject="a") for _ in range(20)]
-    kept = len(list(filter(None, ids)))
-    assert 0 < kept < 10 and capture.stats.dropped == 20 - kept and capture.request_erasure("a")
+    capture, doomed = served.capture(max_spool_bytes=10, max_buffer_bytes=2000), served.capture(max_spool_bytes=10)
+    assert {capture.record("x" * 200, subject="a") for _ in range(20)} == {None}
+    kept = capture.stats.buffered
+    assert 0 < kept < 10 and capture.stats.dropped == 20 - kept
     doomed.record("y", subject="a")
-    assert not doomed.close(0.1) and doomed.stats.dropped == 1 and "never fetched or pinned" in caplog.text
-    assert not served.spool.exists()
+    assert not doomed.close(0.1) and doomed.stats.dropped == 1 and "the spool cannot be written" in caplog.text
     served.fault = None
     assert capture.flush() and len(served.keep.texts()) == kept
+
+
+@pytest.mark.parametrize("ending", ["SIGTERM", "SIGKILL"])
+@pytest.mark.parametrize("token_has_key", [True, False])
+def test_what_got_an_id_outlives_its_process_with_a_new_spool_and_the_server_down(served, ending, token_has_key):
+    if not token_has_key:
+        served.agent = "_".join(served.agent.split("_")[:3])
+    served.fault = 503
+    script = f"""
+assert all([capture.record(f"marmot {{number}}", subject="a") for number in range(50)])
+assert capture.request_erasure("b")
+os.kill(os.getpid(), signal.{ending})
+time.sleep(30)"""
+    assert agent_process(served, script) == -getattr(signal, ending)
+    assert "marmot" not in "".join(path.read_text() for path in served.spool.rglob("*") if path.is_file())
+    served.fault = None
+    assert served.capture().flush() and served.keep.texts() == [f"marmot {number}" for number in range(50)]
+    assert len(served.keep("erasure-request", "list")["requests"]) == 1
+
+
+def test_a_backlog_of_many_files_goes_in_few_requests(served):
+    served.fault = 503
+    for number in range(20):
+        with served.capture() as capture:
+            capture.record(str(number), subject="a")
+            capture.close(0)
+    assert len([*served.spool.rglob("*.batch"), *served.spool.rglob("*.open")]) == 20
+    served.fault = None
+    assert served.capture().flush() and served.keep.texts() == list(map(str, range(20)))
+    assert served.answered["/v1/capture/batches"] <= 2
+
+
+@pytest.mark.parametrize("fault", [{"role": "narrator"}, {"extra": {"value": object()}}], ids=["refused", "dropped"])
+def test_an_entry_that_is_not_taken_shows_in_its_subjects_verdict(served, fault):
+    keep, capture = served.keep, served.capture()
+    capture.record("My order is QX-7F3K.", subject="a")
+    capture.record("My order is BB-20931.", subject="b")
+    assert capture.flush()
+    keep.build()
+    keep("drill", "notes")
+    capture.record("My locker is LK-5521.", subject="a", **fault)
+    assert capture.flush() and capture.stats.refused + capture.stats.dropped == 1
+    assert keep.verdict() == keep.verdict("notes", "--subject", "a") == ("unavailable", "lost")
+    assert keep.verdict("notes", "--subject", "b") == ("recoverable",) and keep("verify")["ok"]
+    keep("repair", "notes", "--accept-loss")
+    keep("drill", "notes")
+    assert keep.verdict() == ("recoverable",)
+
+
+def test_a_refused_entry_that_is_taken_after_all_leaves_no_gap(served):
+    served.keep.configure("[limits]\nmax_event_bytes = 2000")
+    served.keep("store", "add", "notes", "--kind", "notes")
+    capture = served.capture()
+    capture.record("My order is QX-7F3K.", subject="a")
+    capture.record("x" * 3000, subject="a")
+    assert capture.flush() and "lost" in served.keep.verdict()
+    served.keep.edit_settings("max_event_bytes = 2000", "")
+    for path in served.spool.rglob("*.refused"):
+        path.rename(path.with_suffix(".batch"))
+    assert capture.flush() and "lost" not in served.keep.verdict()
 
 
 def test_a_spool_that_is_full_or_unwritable_does_not_stop_delivery(served):
@@ -148,7 +208,7 @@ def test_what_was_captured_before_an_erasure_stays_gone(served, monkeypatch, clo
     capture.record("old", subject="a")
     capture.record("dated ahead", subject="a", time=datetime(2099, 1, 1, tzinfo=UTC))
     capture.record("of a too", subject="b", also_about=["a"])
-    wait_for(lambda: len(spooled(served)) == 3)
+    assert not capture.flush(1)  # a fast clock is known only to within a request's delay
     served.keep("erase", "--subject", "a", "--yes")
     capture.record("afresh", subject="a")
     served.fault = None

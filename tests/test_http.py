@@ -241,3 +241,18 @@ def test_schemathesis_finds_no_server_error(api):
             assert response.status_code < 500, (case.method, case.path, response.text)
 
         answers()
+
+
+def test_an_admin_stays_in_its_tenant_unless_it_was_made_for_all(keep, client):
+    def made_by(admin, tenant):
+        return admin.post("/v1/tokens", params={"tenant": tenant}, json={"roles": ["admin"]})
+
+    own, everywhere = client("admin"), client("admin", options=["--all-tenants"])
+    assert made_by(own, "default").is_success and made_by(own, "other").status_code == 403
+    assert own.get("/v1/tokens", params={"tenant": "other"}).status_code == 403
+    made = made_by(everywhere, "other").json()
+    assert (
+        made_by(TestClient(client.app, headers={"Authorization": f"Bearer {made['token']}"}), "default").status_code
+        == 403
+    )
+    assert "--role admin" in keep.run("token", "create", "--role", "agent", "--all-tenants")[2]

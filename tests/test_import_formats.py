@@ -110,6 +110,18 @@ def test_branches_are_marked_and_a_change_of_branch_adds_only_what_is_new(keep):
     assert (reply["events"], reply["duplicates"]) == (1, 3)
 
 
+def test_an_index_gives_only_the_turns_of_the_current_thread(keep, server):
+    keep.configure(server.settings())
+    start = node("a", "root", "user", "My order is QX-7F3K."), node("b", "root", "user", "My order is NEW-1111.")
+    keep.ingest([tree(*start)], "--subject", "ann")
+    keep.build("index", "embeddings", "--embedder", "remote")
+    assert keep.items("index") == ["My order is NEW-1111."]
+    keep.ingest([tree(*start, node("c", "a", "user", "Thanks."))], "--subject", "ann")
+    assert keep.items("index") == []
+    keep("repair", "index")
+    assert keep.items("index") == ["My order is QX-7F3K.", "Thanks."]
+
+
 def test_do_not_remember_is_a_skip_by_policy(keep):
     private = tree(node("a", "root", "user", "Private"), is_do_not_remember=True, id="other")
     reply = keep.ingest([{"conversations": [private, tree(node("a", "root", "user", "Open"))]}], "--subject", "ann")

@@ -4,6 +4,7 @@ import inspect
 import pytest
 
 from sourcekeep import wrap_mem0
+from support.keep import event
 from support.mem0s import real_mem0
 
 ORDER, EMAIL, TEA = "My order is QX-7F3K.", "My email is marmot@example.org.", "I really like green tea."
@@ -86,11 +87,11 @@ def test_corrections_reach_graphs_and_indexes(agent, server):
         assert all(items) and "marmot" in str(items) and "QX-7F3K" not in str(items)
 
 
-def test_a_memory_with_no_recorded_source(agent, caplog):
+def test_a_memory_with_no_recorded_source(agent):
     first, second = (each["id"] for each in agent.bare.add(f"{ORDER} {EMAIL}", user_id="alice")["results"])
     agent("delete", second)
     agent("update", first, "My order is NEW-1111.")
-    assert agent.rebuilt() == ["My order is NEW-1111."] and "no source_ids" in caplog.text
+    assert agent.rebuilt() == ["My order is NEW-1111."]
     agent("update", first, "My order is NEW-2222.")
     assert agent.rebuilt() == ["My order is NEW-2222."]
 
@@ -129,3 +130,47 @@ def test_delete_all_files_requests_no_wider_than_itself(agent):
     for request in requests:
         agent.keep("erasure-request", "carry-out", request["id"], "--yes")
     assert agent.keep.texts() == [EMAIL]
+
+
+@both
+def test_reset_takes_what_mem0_held_out_of_every_view_and_nothing_else(agent):
+    agent.add(ORDER, user_id="alice")
+    agent.add(EMAIL, user_id="bobby", run_id="r1")
+    agent.capture.record(TEA, subject="alice", history="a ticket")
+    assert agent.rebuilt() == sorted([ORDER, EMAIL, TEA])
+    agent("reset")
+    assert agent.capture.flush() and agent.keep.items() == agent.rebuilt() == [TEA]
+    requests = agent.keep("erasure-request", "list")["requests"]
+    assert sorted((each["subject"], each["history"]) for each in requests) == [
+        ("alice", "mem0"),
+        ("bobby", "mem0 run=r1"),
+    ]
+
+
+def test_deleting_a_memory_without_source_ids_takes_that_fact_alone_and_erases_nothing_unreviewed(agent, served):
+    agent.keep.ingest([event("alice", "old chat", "1", f"{ORDER} {EMAIL}"), event("bobby", "chat", "1", ORDER)])
+    order, _ = (each["id"] for each in agent.bare.add(f"{ORDER} {EMAIL}", user_id="alice")["results"])
+    agent.capture = served.capture(served.token("agent", "privacy"), erase_at_once=True)
+    wrap_mem0(agent.bare, agent.capture).delete(order)
+    assert agent.rebuilt() == sorted([EMAIL, ORDER]) and agent.keep.items("notes", "--subject", "alice") == [EMAIL]
+    [request] = agent.keep("erasure-request", "list")["requests"]
+    assert (request["subject"], request["history"], request["state"]) == ("alice", "old chat", "open")
+
+
+def test_a_deleted_fact_does_not_come_back_from_another_add_that_repeats_it(agent):
+    [order] = agent.add(ORDER)
+    agent.add(f"{TEA} {ORDER}")
+    agent("delete", order)
+    assert agent.rebuilt() == [TEA]
+
+
+def test_delete_all_erases_at_once_only_if_that_takes_nothing_else(agent, served):
+    agent.capture = served.capture(served.token("agent", "privacy"), erase_at_once=True)
+    agent.memory = wrap_mem0(agent.bare, agent.capture)
+    agent.add(ORDER, user_id="alice")
+    agent.add(EMAIL, user_id="bobby")
+    agent.capture.record(TEA, subject="alice", history="a ticket")
+    agent("delete_all", "alice")
+    agent("delete_all", "bobby")
+    assert agent.rebuilt() == [TEA] and agent.keep.texts() == [ORDER, TEA]
+    assert [each["subject"] for each in agent.keep("erasure-request", "list")["requests"]] == ["alice"]

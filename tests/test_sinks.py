@@ -462,3 +462,36 @@ def test_a_class_that_is_tightened_during_a_publication_goes_to_no_embedder(requ
     with patch.object(SinkVectors, "check_space", moving):
         assert "'private'" in sink.publish(exit=5)["error"]["message"]
     assert "QX-7F3K" not in str(server.seen)
+
+
+@pytest.mark.parametrize("kind", ["notes", "embeddings"])
+def test_a_correction_reaches_the_sink_which_then_says_that_it_is_behind(keep, sink, kind):
+    keep.ingest(PEOPLE)
+    keep.build(kind, None, *(["--embedder", "remote"] if kind == "embeddings" else []))
+    sink.publish(kind)
+    keep.ingest([event("alice-s", "ticket-one", "3", "My order is NEW-1111.", corrects="1")])
+    assert "QX-7F3K" not in sink.text() and "marmot" in sink.text()
+    assert keep("sink", "list")["sinks"][0]["behind"]
+    keep("repair", kind)
+    sink.publish(kind)
+    assert "NEW-1111" in sink.text() and not keep("sink", "list")["sinks"][0]["behind"]
+
+
+def test_a_publication_is_not_cut_to_the_size_cap(keep, notes_file):
+    keep.ingest([event("a", "h", str(number), f"My order is QX-{number:04}K.") for number in range(100)])
+    keep.build("notes", None, "--max-bytes", 1024)
+    assert notes_file.publish()["items"] == notes_file.text().count("My order") == 100
+
+
+def test_a_persons_edits_and_deletions_outlast_publications_but_not_an_erasure(built, notes_file):
+    notes_file.publish()
+    lines = notes_file.text().replace("QX-7F3K", "QX-0000").splitlines()
+    notes_file.path.write_text("\n".join(line for line in lines if "Ouagadougou" not in line))
+    built.ingest([event("bobby-s", "ticket-three", "3", "My locker is LK-5521.")])
+    for _ in range(2):
+        built("repair", "notes", "--full")
+        notes_file.publish()
+        text = notes_file.text()
+        assert "LK-5521" in text and text.count("QX-0000") == 1 and "QX-7F3K" not in text and "Ouagadougou" not in text
+    built("erase", "--subject", "alice-s", "--yes")
+    assert "QX-0000" not in notes_file.text()

@@ -61,6 +61,7 @@ def ingest(
     dry_run: DryRun = False,
 ) -> None:
     """Record histories from files. Running it again adds nothing."""
+    from sourcekeep.ledger import purging
     from sourcekeep.ledger.importers.options import Options
     from sourcekeep.ledger.ingest import Ingest
 
@@ -80,6 +81,7 @@ def ingest(
     options = Options(subject, format, subject_field, date_order, codec, columns, roles, note)
     for path in files:
         _ingest_path(call, job, path, options)
+    purging.catch_up(call.ledger)
     if report.new_tenant:
         note(f"there was no tenant '{report.new_tenant}', so this import {'would start' if dry_run else 'started'} it.")
     for line in [*rendering.skips(report.skipped), *_some(report.warnings)]:

@@ -16,11 +16,14 @@ def create(
     role: Annotated[list[str], typer.Option(help="agent, operator, privacy, auditor or admin. Repeat it for several.")],
     subject: Subject = None,
     expires: Annotated[str, typer.Option(metavar="DURATION", help="How long it lasts.")] = "90d",
+    all_tenants: Annotated[
+        bool, typer.Option("--all-tenants", help="Let an admin manage tokens in every tenant, not only its own.")
+    ] = False,
 ) -> None:
     """Make a token. With --subject, it works for that subject alone."""
     from sourcekeep.ledger import tokens
 
-    made = tokens.create(call.ledger, call.caller, role, subject, expires)
+    made = tokens.create(call.ledger, call.caller, role, subject, expires, all_tenants=all_tenants)
     call.reply(made, made.token)
     if not call.as_json:
         warn(f"That is the token {made.id}, valid until {made.expires or 'it is revoked'}. It cannot be shown again.")

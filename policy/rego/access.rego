@@ -1,6 +1,6 @@
 # Who may do what.
 #
-# input: principal {id, tenant, roles, subject}, tenant, action, purpose, subject.
+# input: principal {id, tenant, roles, subject, all_tenants}, tenant, action, purpose, subject.
 # Subjects are keyed hashes, or null where a request names none or several.
 package sourcekeep
 
@@ -43,6 +43,7 @@ passes contains "tenant" if {
 passes contains "tenant" if {
 	is_name(input.tenant)
 	input.action == "tokens.manage"
+	input.principal.all_tenants == true
 }
 
 passes contains "purpose" if {

@@ -14,6 +14,7 @@ class Row:
     item: Held
     fact: tuple[str, str, str] | None = None
     vector: Sequence[float] | None = None  # None also where the sink has the row already
+    key: str = ""  # a short keyed hash of its subject and text, which stays the same from one publication to the next
 
 
 class Target(Contents, Protocol):

@@ -17,6 +17,7 @@ from sourcekeep.capture import Capture, shared
 from sourcekeep.errors import UsageError
 
 _THREADS = 4096
+_SUBJECT = "sourcekeep_subject"  # in a checkpoint's metadata, for a subject that LangGraph does not copy there
 Config = Mapping[str, Any]
 Method = Callable[..., Any]
 
@@ -31,6 +32,8 @@ def wrap_checkpointer(
 @dataclass
 class _Thread:
     seen: set[object] = field(default_factory=set)
+    subject: Any = None  # as its checkpoints last named them
+    said: dict[str, bytes] = field(default_factory=dict)  # by id, a digest of what each message last said
     written: list[Any] = field(default_factory=list)  # by nodes, since the last checkpoint
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -46,6 +49,16 @@ class _Thread:
             self.seen.add(key)
         return [message for key, message in new.items() if key not in known]
 
+    def take_edited(self, saved: Any) -> list[Any]:
+        """Note what these messages say, and give those that said something else before."""
+        edited = []
+        for message in {each.id: each for each in _messages(saved) if each.id}.values():
+            now = digest(_plain(message))
+            if self.said.get(message.id, now) != now:
+                edited.append(message)
+            self.said[message.id] = now
+        return edited
+
 
 class _Checkpointer:
     def __init__(self, saver: Any, capture: Capture, subject_key: str, channel: str):
@@ -58,6 +71,7 @@ class _Checkpointer:
             **dict.fromkeys(reads, self._read),
             **{f"a{name}": self._aread for name in reads},
             **{"put": self._put, "aput": self._aput, "put_writes": self._put_writes, "aput_writes": self._aput_writes},
+            **{"delete_thread": self._delete, "adelete_thread": self._adelete},
             "with_allowlist": lambda clone, *args, **kwargs: wrap(clone(*args, **kwargs), self.hooks()),
         }
 
@@ -72,14 +86,14 @@ class _Checkpointer:
             if _thread_id(config) not in self._threads:
                 self._read(self._saver.get_tuple, _latest(config))
             self._record(config, checkpoint)
-        return put(config, checkpoint, *args, **kwargs)
+        return put(self._naming_subject(config), checkpoint, *args, **kwargs)
 
     async def _aput(self, put: Method, /, config: Config, checkpoint: Config, *args: Any, **kwargs: Any) -> Any:
         with harmless(self._capture):
             if _thread_id(config) not in self._threads:
                 await self._aread(self._saver.aget_tuple, _latest(config))
             self._record(config, checkpoint)
-        return await put(config, checkpoint, *args, **kwargs)
+        return await put(self._naming_subject(config), checkpoint, *args, **kwargs)
 
     def _put_writes(self, put: Method, /, config: Config, writes: Any, *args: Any, **kwargs: Any) -> Any:
         self._note(config, writes)
@@ -89,12 +103,46 @@ class _Checkpointer:
         self._note(config, writes)
         return await put(config, writes, *args, **kwargs)
 
+    def _delete(self, delete: Method, /, thread_id: Any, *args: Any, **kwargs: Any) -> Any:
+        subjects = set()
+        with harmless(self._capture):
+            subjects = set(map(self._subject_of, self._saver.list(_whole(thread_id))))
+        result = delete(thread_id, *args, **kwargs)
+        self._deleted(str(thread_id), subjects)
+        return result
+
+    async def _adelete(self, delete: Method, /, thread_id: Any, *args: Any, **kwargs: Any) -> Any:
+        subjects = set()
+        with harmless(self._capture):
+            subjects = {self._subject_of(each) async for each in self._saver.alist(_whole(thread_id))}
+        result = await delete(thread_id, *args, **kwargs)
+        self._deleted(str(thread_id), subjects)
+        return result
+
+    def _naming_subject(self, config: Config) -> Config:
+        """LangGraph copies only text and numbers from `configurable` to the metadata, and a subject may be a UUID."""
+        subject = config.get("configurable", {}).get(self._subject_key)
+        if subject is None or isinstance(subject, str | int):
+            return config
+        return {**config, "metadata": {**(config.get("metadata") or {}), _SUBJECT: str(subject)}}
+
+    def _subject_of(self, saved: Any) -> Any:
+        """A deletion names no subject, but a checkpoint's metadata has that of the run that wrote it."""
+        return saved.metadata.get(self._subject_key) or saved.metadata.get(_SUBJECT)
+
+    def _deleted(self, thread_id: str, subjects: set[Any]) -> None:
+        self._threads.pop(thread_id)
+        for subject in sorted(map(str, subjects - {None})):
+            self._capture._deleted(subject, thread_id)
+
     def _loaded(self, config: Any, result: Any) -> Any:
         with harmless(self._capture):
             saved = result.checkpoint["channel_values"].get(self._channel) if hasattr(result, "checkpoint") else result
             thread = self._threads.setdefault(_thread_id(config), _Thread())
             with thread.lock:
                 thread.seen.update(_by_id(saved))
+                thread.take_edited(saved)
+                thread.subject = (hasattr(result, "metadata") and self._subject_of(result)) or thread.subject
         return result
 
     def _note(self, config: Config, writes: Any) -> None:
@@ -112,10 +160,20 @@ class _Checkpointer:
         if saved is None and self._channel not in checkpoint["channel_versions"]:
             return  # nothing has reached the channel yet
         with thread.lock:
+            edited = thread.take_edited([thread.written, saved] if saved is None or hasattr(saved, "value") else saved)
             for message in thread.take_new(saved):
                 with harmless(self._capture):
                     subject = self._subject(config)
                     messages.record(self._capture, _plain(message), subject, _thread_id(config), message.id)
+            for message in edited:
+                turns = list(map(tuple, messages.spoken(_plain(message))))
+                self._capture._amend(self._editor(config, thread), _thread_id(config), message=message.id, turns=turns)
+
+    def _editor(self, config: Config, thread: _Thread) -> Any:
+        """`update_state` is often called with the thread's id alone."""
+        if config["configurable"].get(self._subject_key) is None and thread.subject is not None:
+            return thread.subject
+        return self._subject(config)
 
     def _subject(self, config: Config) -> Any:
         """There is no fallback: an erasure would miss what was filed under a guessed name."""
@@ -126,6 +184,10 @@ class _Checkpointer:
 
 def _thread_id(config: Config) -> str:
     return str(config["configurable"]["thread_id"])
+
+
+def _whole(thread_id: Any) -> Config:
+    return {"configurable": {"thread_id": thread_id}}
 
 
 def _latest(config: Config) -> Config:

@@ -2,7 +2,8 @@
 
 A correction overrides a whole event, and one event may have yielded several memories. So a change to one memory:
 1. restates every other memory that shares a source with it, and links each to its restatement;
-2. overrides all of its own sources: the first with its new text, if it has one, and the rest with nothing.
+2. overrides all of its own sources: the first with its new text, if it has one, and the rest with nothing;
+3. has the server take the old fact out of any other event that says it, such as a source that was not recorded.
 """
 
 import asyncio
@@ -21,6 +22,7 @@ from sourcekeep.errors import UsageError
 
 _SCOPE = ("user_id", "agent_id", "run_id")
 _FIRST_LISTING = 1000
+_FAMILY = "mem0"  # begins the name of each of its histories
 Method = Callable[..., Any]
 Source = tuple[str | None, str]  # an event's history, which a captured event's unique id does not need, and its id
 
@@ -31,7 +33,7 @@ def wrap_mem0(memory: T, capture: Capture | None = None) -> T:
         raise UsageError("wrap_mem0 takes mem0's Memory or AsyncMemory, not its hosted client.")
     kind = _Awaiting if inspect.iscoroutinefunction(getattr(memory, "add", None)) else _Blocking
     hooks = kind(_Changes(memory, capture or shared()))
-    return wrap(memory, {name: getattr(hooks, name) for name in ("add", "update", "delete", "delete_all")})
+    return wrap(memory, {name: getattr(hooks, name) for name in ("add", "update", "delete", "delete_all", "reset")})
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class _Changes:
     def __init__(self, memory: Any, capture: Capture):
         self._memory, self._capture, self._lock = memory, capture, threading.Lock()
         self._failed_adds: Recent[list[str]] = Recent(1000)
+        self._scopes: Recent[dict[str, str]] = Recent(100_000)  # that were added to; some have yielded no memory
 
     @contextmanager
     def adding(self, messages: Any, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -63,6 +66,7 @@ class _Changes:
         with harmless(self._capture):
             if scope:  # otherwise mem0 is about to say what is wrong
                 key = digest(scope, messages)
+                self._scopes.setdefault(_place(scope), scope)
                 ids = self._failed_adds.pop(key) or self._record(messages, scope)
                 metadata = options.get("metadata") or {}
                 options = options | {"metadata": {**metadata, "source_ids": [*_source_ids(metadata), *ids]}}
@@ -79,11 +83,11 @@ class _Changes:
         return None
 
     def in_scope(self, scope: dict[str, str]) -> list[_Stored]:
-        """mem0's stores have no paging."""
+        """mem0's stores have no paging. An empty scope takes in everything."""
         most = _FIRST_LISTING
         with harmless(self._capture):
-            while scope:
-                found = self._memory.vector_store.list(filters=scope, top_k=most) or []
+            while True:
+                found = self._memory.vector_store.list(filters=scope or None, top_k=most) or []
                 found = found[0] if found and isinstance(found[0], list | tuple) else found
                 if len(found) < most:
                     return [_Stored(str(each.id), dict(each.payload)) for each in found]
@@ -95,6 +99,7 @@ class _Changes:
             if before and (after := self.get(before.id)) and after.payload.get("data") != before.payload.get("data"):
                 sources = list(dict.fromkeys(before.sources + after.sources))
                 self._restate_others(before, sources)
+                self._retract_fact(before, source_known=bool(sources))
                 event_id = self._state(after, sources[0] if sources else None)
                 self._retract(before, sources[1:])
                 self._link(after, [(None, event_id)] if event_id else sources)
@@ -104,18 +109,29 @@ class _Changes:
             if before:
                 self._restate_others(before, before.sources)
                 self._retract(before, before.sources)
+                self._retract_fact(before, source_known=bool(before.sources), request_erasure=not before.sources)
 
     def all_deleted(self, scope: dict[str, str], before: list[_Stored]) -> None:
-        """The corrections keep a rebuild from undoing it while the request waits, or if it is declined."""
+        """For `delete_all` and, with an empty scope, for `reset`."""
         with harmless(self._capture):
-            sources = dict.fromkeys((_subject(each.scope), source) for each in before for source in each.sources)
-            for subject, (history, source) in sources:
-                self._capture.record("", subject=subject, history=history, role="system", corrects=source)
+            before = [memory for memory in before if memory.scope]
+            for memory in before:
+                self._retract_outside(memory)
             if scope.keys() == {"user_id"}:
-                self._capture.request_erasure(scope["user_id"])
-            elif scope:  # part of a person's memory, or of several people's, must not erase anyone whole
-                for subject, history in dict.fromkeys(map(_place, [*(each.scope for each in before), scope])):
-                    self._capture.request_erasure(subject, history=history)
+                self._capture._deleted(scope["user_id"], None, _FAMILY)
+                return
+            # Part of a person's memory, or of several people's, must not erase anyone whole.
+            added_to = [each for each in self._scopes.values() if scope.items() <= each.items()]
+            scopes = filter(None, [*(memory.scope for memory in before), *added_to, scope])
+            for subject, history in dict.fromkeys(map(_place, scopes)):
+                self._capture._deleted(subject, history)
+
+    def _retract_outside(self, memory: _Stored) -> None:
+        """Its source may lie outside mem0's own histories: it was published there, or came before the capture."""
+        if not memory.sources:
+            self._retract_fact(memory, source_known=False)
+        elif any(history for history, _ in memory.sources):
+            self._retract(memory, memory.sources)
 
     def _record(self, messages: Any, scope: dict[str, str]) -> list[str]:
         ids: list[str] = []
@@ -126,7 +142,6 @@ class _Changes:
 
     def _restate_others(self, changed: _Stored, sources: list[Source]) -> None:
         if not sources:
-            self._capture._warn("A changed memory has no source_ids, so no earlier event could be corrected.")
             return
         for other in self.in_scope(dict(list(changed.scope.items())[:1])):
             common = [source for source in other.sources if source in sources]
@@ -148,6 +163,9 @@ class _Changes:
     def _retract(self, memory: _Stored, sources: list[Source]) -> None:
         for history, source in sources:
             self._capture.record("", subject=_subject(memory.scope), history=history, role="system", corrects=source)
+
+    def _retract_fact(self, memory: _Stored, **how: bool) -> None:
+        self._capture._amend(_subject(memory.scope), None, fact=memory.payload.get("data", ""), **how)
 
     def _link(self, memory: _Stored, sources: list[Source]) -> None:
         """Through the store, since mem0's own update would embed the text again and log a change."""
@@ -183,6 +201,11 @@ class _Blocking:
         self.changes.all_deleted(scope, before)
         return result
 
+    def reset(self, reset: Method, /) -> Any:
+        before, result = self.changes.in_scope({}), reset()
+        self.changes.all_deleted({}, before)
+        return result
+
 
 @dataclass(frozen=True)
 class _Awaiting:
@@ -210,6 +233,11 @@ class _Awaiting:
         self.changes.all_deleted(scope, before)
         return result
 
+    async def reset(self, reset: Method, /) -> Any:
+        before, result = await asyncio.to_thread(self.changes.in_scope, {}), await reset()
+        self.changes.all_deleted({}, before)
+        return result
+
 
 def _scope(fields: Mapping[str, Any]) -> dict[str, str]:
     return {key: value for key in _SCOPE if fields.get(key) is not None and (value := str(fields[key]).strip())}
@@ -222,7 +250,7 @@ def _subject(scope: dict[str, str]) -> str:
 def _place(scope: dict[str, str]) -> tuple[str, str]:
     """The subject and the history."""
     parts = (f"{key.removesuffix('_id')}={value}" for key, value in scope.items() if key != "user_id")
-    return _subject(scope), " ".join(["mem0", *parts])
+    return _subject(scope), " ".join([_FAMILY, *parts])
 
 
 def _source_ids(fields: Mapping[str, Any]) -> list[str]:

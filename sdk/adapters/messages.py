@@ -36,9 +36,14 @@ def record(capture: Capture, message: Any, subject: str, history: str, id: str |
             name=turn.name,
             id=f"{id}#{number}" if id and number else id,
         )
-        for number, turn in enumerate(turn for turn in turns(message) if turn.text.strip())
+        for number, turn in enumerate(spoken(message))
     )
     return list(filter(None, ids))
+
+
+def spoken(message: Any) -> list[Turn]:
+    """The turns that are recorded."""
+    return [turn for turn in turns(message) if turn.text.strip()]
 
 
 def turns(message: Any) -> Iterator[Turn]:

@@ -28,6 +28,10 @@ class Recent(Generic[V]):
                 self._values.popitem(last=False)
             return value
 
+    def values(self) -> list[V]:
+        with self._lock:
+            return list(self._values.values())
+
     def pop(self, key: Hashable) -> V | None:
         with self._lock:
             return self._values.pop(key, None)

@@ -1,16 +1,13 @@
 """The OpenAI Agents SDK: capture what is added to a Session."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from sourcekeep.adapters import messages
-from sourcekeep.adapters.recent import Recent, digest
 from sourcekeep.adapters.wrapping import T, harmless, wrap
 from sourcekeep.capture import Capture, shared
 from sourcekeep.errors import UsageError
-
-# Items have no usable ids, and a session object often lasts for one request, so this is kept for the process.
-_event_ids: Recent[list[list[str]]] = Recent(50_000)
 
 
 def wrap_session(session: T, capture: Capture | None = None, *, subject: str, history: str | None = None) -> T:
@@ -19,7 +16,8 @@ def wrap_session(session: T, capture: Capture | None = None, *, subject: str, hi
         raise UsageError("A session's items name no user, so it needs a subject.", "pass subject=")
     hooks = _Session(session, capture or shared(), subject, history)
     # The Runner adds to a compacting session through the private method.
-    return wrap(session, {"add_items": hooks.add, "_add_items_with_generation": hooks.add, "pop_item": hooks.pop})
+    adding = dict.fromkeys(("add_items", "_add_items_with_generation"), hooks.add)
+    return wrap(session, {**adding, "pop_item": hooks.pop, "clear_session": hooks.clear})
 
 
 class _Session:
@@ -30,27 +28,26 @@ class _Session:
         result = await add(items, *args, **kwargs)  # first, since the Runner repeats an add that failed
         for item in items:
             with harmless(self._capture):
-                ids = messages.record(self._capture, item, self._subject, self._history())
-                _event_ids.setdefault(self._key(item), []).append(ids)
+                messages.record(self._capture, item, self._subject, self._history())
         return result
 
     async def pop(self, pop: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Popping is how a turn is undone, so it corrects the turn's events."""
+        """Popping undoes a turn, so it corrects the turn's events. Items have no ids: the server finds them."""
         item = await pop(*args, **kwargs)
         with harmless(self._capture):
             if item is not None:
-                self._take_back(_event_ids.setdefault(self._key(item), []))
+                self._capture._amend(self._subject, self._history(), turns=list(map(tuple, messages.spoken(item))))
         return item
 
-    def _take_back(self, added: list[list[str]]) -> None:
-        if not added:
-            self._capture._warn("A popped item was not captured by this process, so its event is not corrected.")
-        for event_id in added.pop() if added else ():
-            self._capture.record("", subject=self._subject, history=self._history(), role="system", corrects=event_id)
+    async def clear(self, clear: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        history = None
+        with suppress(ValueError):  # a session that a server keeps has no id before its first use, or after this
+            history = self._history()
+        result = await clear(*args, **kwargs)
+        if history:
+            self._capture._deleted(self._subject, history)
+        return result
 
     def _history(self) -> str:
         """Read late: a session that a server keeps has no id until it is first used."""
         return self._named or str(self._session.session_id)
-
-    def _key(self, item: Any) -> bytes:
-        return digest(self._subject, self._history(), list(messages.turns(item)))

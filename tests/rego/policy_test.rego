@@ -32,7 +32,9 @@ test_a_tied_token_stays_with_its_subject if {
 
 test_only_tokens_cross_tenants if {
 	not allowed(object.union(request("privacy", "erase"), {"tenant": "u"}))
-	allowed(object.union(request("admin", "tokens.manage"), {"tenant": "u"}))
+	not allowed(object.union(request("admin", "tokens.manage"), {"tenant": "u"}))
+	allowed(object.union(request("admin", "tokens.manage"), {"tenant": "u", "principal": {"all_tenants": true}}))
+	not allowed(object.union(request("privacy", "erase"), {"tenant": "u", "principal": {"all_tenants": true}}))
 }
 
 test_legal_is_for_privacy if {

@@ -2,6 +2,7 @@
 
 import socket
 import threading
+from collections import Counter
 from contextlib import ExitStack, closing
 
 import pytest
@@ -23,6 +24,7 @@ class Served:
         self.keep, self.spool, self._stack = keep, keep.folder / "spool", stack
         self.fault = None  # a status, or "lost": the request is carried out, and its reply is not given
         self.faults = 0
+        self.answered = Counter()  # requests, by path
         service = stack.enter_context(closing(Service(keep.place)))
         jobs = Jobs(service)
         stack.callback(jobs.stop)
@@ -64,6 +66,7 @@ class Served:
 
         fault = self.fault
         if fault in (None, "lost"):
+            self.answered[scope["path"]] += 1
             await self._app(scope, receive, nowhere if fault else send)
         if fault:
             self.faults += 1

@@ -35,7 +35,15 @@ def read_folder(folder: Path) -> dict[str, str]:
     if not folder.is_dir():
         raise BadSetting(f"The policy folder {folder} does not exist.", "correct policy.folder in sourcekeep.toml")
     files = (file for file in folder.glob("*.rego") if not file.name.endswith("_test.rego"))
-    return {file.name: file.read_text("utf-8-sig", errors="replace") for file in files}
+    return {file.name: _read_rego(file) for file in files}
+
+
+def _read_rego(file: Path) -> str:
+    """Rego is UTF-8 by definition. A name that was read wrongly would match nothing, and its rule would not apply."""
+    try:
+        return file.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BadSetting(f"{file} is not UTF-8, at byte {error.start:,}.", "save it as UTF-8") from None
 
 
 def assemble(custom: Mapping[str, str]) -> Bundle:

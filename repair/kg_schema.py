@@ -11,6 +11,7 @@ import regex
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from sourcekeep.errors import BadInput
+from sourcekeep.ledger.decoding import unicode_text
 
 USER = "user"  # stands for the subject whose history it is
 ValueType = Literal["text", "name", "code", "number", "amount", "date", "time", "email", "phone"]
@@ -96,7 +97,7 @@ def read_schema_file(path: Path) -> Any:
     """TOML or JSON, whatever the file is called."""
     data = path.read_bytes()
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = unicode_text(data)
         return orjson.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
     except ValueError as error:
         raise BadInput(

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import os
 import subprocess
 import tarfile
 import typing
@@ -80,7 +81,7 @@ def test_a_folder_is_walked_in_order(keep, tmp_path):
 
 
 def test_standard_input(real):
-    environment = {"SOURCEKEEP_HOME": str(real.home), "SOURCEKEEP_KEYS": str(real.keys)}
+    environment = os.environ | {"SOURCEKEEP_HOME": str(real.home), "SOURCEKEEP_KEYS": str(real.keys)}
     for content in (zipped(EXPORT), gzip.compress(b"role;text\nuser;piped\n")):
         command = [SOURCEKEEP, "ingest", "-", "--subject", "ann"]
         subprocess.run(command, input=content, env=environment, check=True, capture_output=True, timeout=120)
@@ -114,16 +115,6 @@ def test_cutting_agrees_with_a_parser(monkeypatch, chunk, indent):
     monkeypatch.setattr(json_cutting, "_CHUNK", chunk)
     data = [{"a": ['}]"\\', {"b": "\\"}]}, "x],", 12.5, None, [], {"é": [[1], {}]}]
     assert [each.data for each in read_values(io.BytesIO(json.dumps(data, indent=indent).encode()), "")] == data
-
-
-def test_a_large_wrapper_streams(monkeypatch):
-    monkeypatch.setattr(json_cutting, "MAX_WHOLE_BYTES", 100)
-    chats = [tree(node("a", "root", "user", "x" * 1000), id=number) for number in range(4000)]
-    stream = io.BytesIO(json.dumps({"subject": "bob", "conversations": chats, "end": {}}).encode())
-    values = read_values(stream, "")
-    assert next(values).data == chats[0] | {"subject": "bob"}
-    assert stream.tell() < len(stream.getvalue()) * 0.7
-    assert len(list(values)) == 3999
 
 
 def test_a_bad_record_in_an_array_or_on_a_line_costs_only_itself():

@@ -35,8 +35,9 @@ def test_the_format_is_told_from_content_and_each_original_is_its_own(write):
 @every_format
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
 def test_files_as_windows_saves_them(write, encoding):
+    stated = encoding if encoding == "cp1252" and write.__name__ != "csv" else None  # JSON is Unicode unless told
     saved = "\r\n" + write(SAID).replace("\n", "\r\n\r\n")
-    assert [(r.id, r.content) for r in records(saved.encode(encoding))] == [
+    assert [(r.id, r.content) for r in records(saved.encode(encoding), encoding=stated)] == [
         (r.id, r.content) for r in records(write(SAID))
     ]
 

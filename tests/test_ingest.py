@@ -112,8 +112,8 @@ def test_bad_records_are_named_and_the_rest_recorded(keep):
         b'{"subject": "7", "text": "cut \\ud83d", "x": NaN, "y": 99999999999999999999999}',
     ]
     reply = keep.ingest(b"\n".join([json.dumps(PEOPLE[0]).encode(), *lines, b"", *odd]), exit=1)
-    assert [skip["where"].rpartition(":")[2] for skip in reply["skipped"]] == ["2", "3", "4", "5", "6"]
-    assert [each["text"] for each in keep("export", "--subject", "7")["events"]] == ["café", "cut \ufffd"]
+    assert [skip["where"].rpartition(":")[2] for skip in reply["skipped"]] == ["2", "3", "4", "5", "6", "8"]
+    assert [each["text"] for each in keep("export", "--subject", "7")["events"]] == ["cut \ufffd"]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import codecs
 import sys
+from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -51,7 +52,10 @@ def ingest(
     date_order: Annotated[
         Literal["dmy", "mdy"] | None, typer.Option(help="Whether 01/02/2026 has the day or the month first.")
     ] = None,
-    encoding: Annotated[str | None, typer.Option(help="Of files that are not Unicode. Default: cp1252.")] = None,
+    encoding: Annotated[
+        str | None,
+        typer.Option(help="Of files that are not Unicode. Default: a table's is detected."),
+    ] = None,
     column: Annotated[
         list[str] | None, typer.Option(metavar="FIELD=HEADING", help="A table's column, such as text=Remark.")
     ] = None,
@@ -78,7 +82,8 @@ def ingest(
         if (line := f"WARNING: {text}") not in report.warnings[-20:]:
             report.warnings.append(line)
 
-    options = Options(subject, format, subject_field, date_order, codec, columns, roles, note)
+    encodings: dict[str, str] = {}
+    options = Options(subject, format, subject_field, date_order, codec, columns, roles, note, encodings.__setitem__)
     for path in files:
         _ingest_path(call, job, path, options)
     purging.catch_up(call.ledger)
@@ -86,7 +91,7 @@ def ingest(
         note(f"there was no tenant '{report.new_tenant}', so this import {'would start' if dry_run else 'started'} it.")
     for line in [*rendering.skips(report.skipped), *_some(report.warnings)]:
         warn(line)
-    call.reply(report, _text, 1 if report.unreadable else 0)
+    call.reply(vars(report) | {"encodings": encodings}, _text(report, encodings), 1 if report.unreadable else 0)
 
 
 def _ingest_path(call: Invocation, job: "Ingest", path: Path, options: "Options") -> None:
@@ -102,13 +107,23 @@ def _ingest_path(call: Invocation, job: "Ingest", path: Path, options: "Options"
     if before == (job.report.seen, len(job.report.warnings)):
         options.warn(f"{path} holds no events.")
     if others := reader.passed_over:
-        names = ", ".join(others[:3]) + (f" and {len(others) - 3:,} more" if len(others) > 3 else "")
-        job.report.warnings.append(f"Passed over, as not histories: {names}.")
+        job.report.warnings.append(f"Passed over, as not histories: {_first_names(others)}.")
 
 
-def _text(report: "IngestReport") -> str:
-    text = rendering.ingest(report)
-    return f"Would record{text.removeprefix('Recorded')} Nothing was changed." if report.dry_run else text
+def _text(report: "IngestReport", encodings: dict[str, str]) -> str:
+    summary = rendering.ingest(report)
+    if report.dry_run:
+        summary = f"Would record{summary.removeprefix('Recorded')} Nothing was changed."
+    by_encoding = defaultdict(list)
+    for name, encoding in encodings.items():
+        by_encoding[encoding].append(name)
+    read_as = [f"Read {_first_names(names)} as {encoding}." for encoding, names in by_encoding.items()]
+    return "\n".join([summary, *read_as])
+
+
+def _first_names(names: list[str]) -> str:
+    first = ", ".join(names[:3])
+    return f"{first} and {len(names) - 3:,} more" if len(names) > 3 else first
 
 
 def _some(lines: list[str]) -> list[str]:

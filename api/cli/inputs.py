@@ -1,6 +1,5 @@
 """Read the small files and values that commands are given."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -38,8 +37,13 @@ def writable(path: Path) -> Path:
 
 
 def text_of(path: Path) -> str:
-    data = existing(path).read_bytes()
-    return data.decode(json.detect_encoding(data), "replace")
+    """Read a key, a receipt or a checkpoint, all of which are Unicode."""
+    from sourcekeep.ledger.decoding import unicode_text
+
+    try:
+        return unicode_text(existing(path).read_bytes())
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{path} is not Unicode text, at byte {error.start:,}.", "save it as UTF-8") from None
 
 
 def records(path: Path, *required: str) -> Iterator[tuple[str, dict[str, Any]]]:

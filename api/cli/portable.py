@@ -30,16 +30,17 @@ def export_store(
     """Write a store's items to a file, and print the key that verifies it."""
     from sourcekeep.ledger.files import replacing
     from sourcekeep.repair.portable import exporting, vex
+    from sourcekeep.repair.portable.records import Streams
 
     paths = [inputs.writable(out)]
     if format in ("vmig", "vex"):
         paths += [inputs.writable(each) for each in vex.sidecars(out)]
         if not out.name.endswith(vex.SUFFIX):
             warn(f"WARNING: Vex's own tools find the signature only if the file's name ends in {vex.SUFFIX}.")
-    report, files = exporting.export_store(call.runtime, call.caller, name, format, subject)
-    with ExitStack() as written:  # all are written before any takes its place
-        for path, data in zip(paths, files, strict=False):
-            written.enter_context(replacing(path)).write_bytes(data or b"")
+    with ExitStack() as placing, ExitStack() as writing:  # all are written and closed before any takes its place
+        scratch_files = [placing.enter_context(replacing(path)) for path in paths]
+        streams = Streams(*(writing.enter_context(file.open("wb")) for file in scratch_files))
+        report = exporting.write_store(call.runtime, call.caller, name, format, subject, streams)
     text = block(
         f"Wrote {count(report.items, 'item')} to {', '.join(map(str, paths))}",
         report.public_key and f"The key to pin: {report.public_key}",
@@ -65,14 +66,15 @@ def import_store(
 ) -> None:
     """Verify a file of memory, and keep it as a new store. It has no source, so it cannot be rebuilt."""
     from sourcekeep.repair.portable import importing, vex
-    from sourcekeep.repair.portable.records import Files
+    from sourcekeep.repair.portable.records import Streams
     from sourcekeep.repair.portable.trust import Trust
 
     trust = Trust(None if key is None else _pinned(key), allow_unsigned)
-    data = inputs.existing(file).read_bytes()
-    files = Files(data, *(each.read_bytes() if each.is_file() else None for each in vex.sidecars(file)))
-    request = importing.ImportRequest(files, trust, str(file), subject, retention)
-    report = importing.import_store(call.runtime, call.caller, name, request)
+    with ExitStack() as reading:
+        data = reading.enter_context(inputs.existing(file).open("rb"))
+        sidecars = [reading.enter_context(each.open("rb")) if each.is_file() else None for each in vex.sidecars(file)]
+        request = importing.ImportRequest(Streams(data, *sidecars), trust, str(file), subject, retention)
+        report = importing.import_store(call.runtime, call.caller, name, request)
     for skip in report.skipped:
         warn(f"WARNING: {count(skip.records, 'record')} NOT STORED, from {skip.where}: {skip.reason}.")
     call.reply(report, _imported)

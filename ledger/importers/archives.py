@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
+from sourcekeep.ledger.decoding import rejoin
 from sourcekeep.ledger.events import Skip
-from sourcekeep.ledger.importers.decoding import rejoin
+from sourcekeep.ledger.importers.limits import OverLimit
 
 MAX_NESTING = 3
 MAX_MEMBERS = 100_000
@@ -24,8 +25,9 @@ DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, lz
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 
 
-class OverLimit(Exception):
-    pass
+class ArchiveOverLimit(OverLimit):
+    def __init__(self, limit: str):
+        super().__init__(f"the archive is over a limit ({limit}): unpack it, and import that")
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class Unpacker:
             elif depth >= MAX_NESTING:
                 yield Skip(name, f"it is an archive more than {MAX_NESTING} levels deep: unpack the outer ones")
             elif is_zip:
-                yield from self._zip(stream if stream.seekable() else _held(head, stream), name, named, depth)
+                yield from self._zip(stream if stream.seekable() else _held(head, stream), name, depth)
             elif is_gzip:
                 unpacked = self._metered(gzip.GzipFile(fileobj=rejoin(head, stream)), seekable=False)
                 yield from self._open(unpacked, name, named, depth + 1)
@@ -96,22 +98,24 @@ class Unpacker:
         except DAMAGE:
             yield damaged(name)
 
-    def _zip(self, stream: IO[bytes], name: str, named: bool, depth: int) -> Iterator[Member | Skip]:
+    def _zip(self, stream: IO[bytes], name: str, depth: int) -> Iterator[Member | Skip]:
         try:
             archive = zipfile.ZipFile(stream)
         except (ValueError, NotImplementedError, OSError):
             raise zipfile.BadZipFile from None
         if "[Content_Types].xml" in archive.namelist():
-            yield from [Skip(name, "it is an Office document: save a workbook as CSV")] if named else []
+            yield Skip(name, "it is an Office document: save a workbook as CSV")
             return
         self._count_members(len(archive.infolist()))
         # Inside another archive, each step backwards would unpack that one again.
         entries = sorted(
             archive.infolist(), key=lambda each: [each.header_offset] if depth else in_order(each.filename)
         )
+        entries = [entry for entry in entries if not entry.filename.endswith("/") and not is_clutter(entry.filename)]
+        # What the index admits is refused at once. What it hides is counted as it comes out.
+        _check_size(sum(entry.file_size for entry in entries), sum(entry.compress_size for entry in entries))
         for entry in entries:
-            if not entry.filename.endswith("/") and not is_clutter(entry.filename):
-                yield from self._zipped(archive, entry, f"{name}/{entry.filename}", depth)
+            yield from self._zipped(archive, entry, f"{name}/{entry.filename}", depth)
 
     def _zipped(
         self, archive: zipfile.ZipFile, entry: zipfile.ZipInfo, name: str, depth: int
@@ -145,15 +149,19 @@ class Unpacker:
 
     def _count_unpacked(self, size: int) -> None:
         self._unpacked += size
-        if self._unpacked > MAX_UNPACKED_BYTES:
-            raise OverLimit(f"it unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB")
-        if self._unpacked > max(RATIO_FREE_BYTES, MAX_RATIO * self.bytes_read):
-            raise OverLimit(f"it unpacks to over {MAX_RATIO} times its size")
+        _check_size(self._unpacked, self.bytes_read)
 
     def _count_members(self, number: int) -> None:
         self._members += number
         if self._members > MAX_MEMBERS:
-            raise OverLimit(f"it holds over {MAX_MEMBERS:,} files")
+            raise ArchiveOverLimit(f"it holds over {MAX_MEMBERS:,} files")
+
+
+def _check_size(unpacked: int, packed: int) -> None:
+    if unpacked > MAX_UNPACKED_BYTES:
+        raise ArchiveOverLimit(f"it unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB")
+    if unpacked > max(RATIO_FREE_BYTES, MAX_RATIO * packed):
+        raise ArchiveOverLimit(f"it unpacks to over {MAX_RATIO} times its size")
 
 
 def damaged(name: str) -> Skip:

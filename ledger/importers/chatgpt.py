@@ -7,7 +7,7 @@ from typing import Any
 from sourcekeep.ledger.events import Record, Skip
 from sourcekeep.ledger.importers import branches
 from sourcekeep.ledger.importers.blocks import Turn
-from sourcekeep.ledger.importers.fields import first_of, list_of, name_of, object_of, role_of, without
+from sourcekeep.ledger.importers.fields import also_about, first_of, list_of, name_of, object_of, role_of, without
 from sourcekeep.ledger.importers.json_values import Value
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.ledger.importers.records import Ids, attempt, drafts, members, placed, with_text
@@ -49,7 +49,8 @@ def _conversation(where: str, conversation: Any, around: Any, options: Options) 
         return [Skip(where, DO_NOT_REMEMBER, by_policy=True, events=len(found))] if found else []
     name = name_of(first_of(conversation, "conversation_id", "id"), "id")
     seed = [conversation.get("create_time"), next((r.content for r in found if isinstance(r, Record)), None)]
-    return map(Ids().distinct, placed(found, options.subject_of(conversation, around), name, seed))
+    subject = options.subject_of(conversation, around)
+    return map(Ids().distinct, placed(found, subject, name, seed, also_about(conversation, around)))
 
 
 def _messages(where: str, conversation: dict[str, Any], options: Options) -> Iterator[Record | Skip]:

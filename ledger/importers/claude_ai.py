@@ -7,7 +7,7 @@ from typing import Any
 from sourcekeep.ledger.events import Record, Skip
 from sourcekeep.ledger.importers import blocks, branches
 from sourcekeep.ledger.importers.blocks import Tools, Turn
-from sourcekeep.ledger.importers.fields import first_of, list_of, name_of, object_of, role_of, without
+from sourcekeep.ledger.importers.fields import also_about, first_of, list_of, name_of, object_of, role_of, without
 from sourcekeep.ledger.importers.json_values import Value
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.ledger.importers.records import Ids, attempt, drafts, members, placed, with_text
@@ -38,7 +38,8 @@ def _conversation(where: str, conversation: Any, around: Any, options: Options) 
         found += attempt(place, _message, place, number, message, marks, tools, options)
     name = name_of(first_of(conversation, "uuid", "id"), "uuid")
     seed = [conversation.get("created_at"), next((r.content for r in found if isinstance(r, Record)), None)]
-    return map(Ids().distinct, placed(found, options.subject_of(conversation, around), name, seed))
+    subject = options.subject_of(conversation, around)
+    return map(Ids().distinct, placed(found, subject, name, seed, also_about(conversation, around)))
 
 
 def _branches(messages: list[dict[str, Any]], leaf: Any) -> dict[str, str | None]:

@@ -72,6 +72,11 @@ def subjects_of(value: Any) -> tuple[str, ...]:
     return tuple(filter(None, names))
 
 
+def also_about(*scopes: Any) -> tuple[str, ...]:
+    """The other subjects that any of these objects names."""
+    return tuple(other for scope in scopes for other in subjects_of(folded(object_of(scope)).get("also_about")))
+
+
 def object_of(value: Any) -> dict[str, Any]:
     """For parts that a format may leave out or set to null."""
     return value if isinstance(value, dict) else {}

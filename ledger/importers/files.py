@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import IO
 
 from sourcekeep.ledger.events import Record, Skip
-from sourcekeep.ledger.importers import archives, formats
+from sourcekeep.ledger.importers import archives, formats, limits
 from sourcekeep.ledger.importers.archives import Member, Unpacker
 from sourcekeep.ledger.importers.options import Options
 
@@ -49,7 +49,7 @@ class Reader:
                 yield iter([member]) if isinstance(member, Skip) else self._records(member)
                 if self._stopped:
                     return
-        except archives.OverLimit as error:
+        except limits.OverLimit as error:
             yield iter([_over_limit(name, error)])
 
     def _records(self, member: Member) -> Source:
@@ -59,19 +59,35 @@ class Reader:
                 self._options.warn(f"{member.name} holds no events.")
                 return
             yield first
-            yield from records
+            yield from _while_readable(records)
         except formats.NotHistory as error:
-            if member.named:
-                yield Skip(member.name, str(error))
-            elif error.derived:
+            if not member.named and error.bystander:
+                self.passed_over.append(member.name)
+            elif not member.named and error.derived:
                 self._options.warn(f"{member.name} was passed over: {error}.")
             else:
-                self.passed_over.append(member.name)
-        except archives.OverLimit as error:
+                yield Skip(member.name, str(error))
+        except limits.MostlyUnreadable as error:
+            # The list of skips is full by now, so one more would not be seen.
+            self._stopped = True
+            self._options.warn(f"{member.name}: the rest was not read, because {error}.")
+        except limits.OverLimit as error:
             self._stopped = True
             yield _over_limit(member.name, error)
         except archives.DAMAGE:
             yield archives.damaged(member.name)
+
+
+def _while_readable(records: Source) -> Source:
+    """Pass on a file's records and skips. Raises MostlyUnreadable once it gives nothing but skips."""
+    in_a_row = 0
+    for record in records:
+        if isinstance(record, Skip) and not record.by_policy:
+            in_a_row += 1
+            limits.check_unreadable(in_a_row)
+        else:
+            in_a_row = 0
+        yield record
 
 
 def files_in(folder: Path, problems: list[OSError]) -> list[Path]:
@@ -86,4 +102,4 @@ def _printable(path: str | Path) -> str:
 
 
 def _over_limit(name: str, error: Exception) -> Skip:
-    return Skip(name, f"the archive is over a limit ({error}), so the rest was not read: unpack it, and import that")
+    return Skip(name, f"the rest was not read, because {error}")

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from typing import IO, Any
 
+from sourcekeep.ledger import decoding
 from sourcekeep.ledger.events import Record, Skip
 from sourcekeep.ledger.importers import (
     anthropic_messages,
+    bystanders,
     chatgpt,
     claude_ai,
     claude_code,
@@ -15,6 +18,7 @@ from sourcekeep.ledger.importers import (
     derived_stores,
     langchain,
     letta,
+    limits,
     locomo,
     longmemeval,
     native,
@@ -23,8 +27,7 @@ from sourcekeep.ledger.importers import (
     sharegpt,
     tables,
 )
-from sourcekeep.ledger.importers.decoding import as_utf8
-from sourcekeep.ledger.importers.json_values import Value, embedded, past_remarks, read_utf8
+from sourcekeep.ledger.importers.json_values import UNDECODABLE, Value, embedded, past_remarks, read_utf8
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.ledger.importers.table_rows import Header
 from sourcekeep.ledger.spelled_dates import AmbiguousDate
@@ -48,36 +51,57 @@ IMPORTERS = {
 _VALUES_TRIED = 200
 _JSON = re.compile(rb'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[{"\]]|$)|"\s*[\[{])')
 _JSON_LINE = re.compile(rb'^[\[{] ?["{].*[\]}]\s*$', re.MULTILINE)
-# JSON that cannot be read at all is worth a failure in a folder only if it was meant to be a history.
-_SIGNS = re.compile(rb'"(?:mapping|chat_messages|messages|conversations|role|sessionId|payload|resourceSpans)"\s*:')
 _UNKNOWN = "it is in no format that Sourcekeep reads: see --format in 'sourcekeep ingest --help'"
+_UNSURE = "it may be a transcript, but does not show who speaks: name the file itself to import it"
 
 
 class NotHistory(Exception):
-    """Raised before anything of the file is given out."""
+    """Raised before anything of the file is given out. A `bystander` is surely no transcript."""
 
-    def __init__(self, reason: str, derived: bool = False):
+    def __init__(self, reason: str, *, derived: bool = False, bystander: bool = False):
         super().__init__(reason)
         self.derived = derived
+        self.bystander = bystander
 
 
 def read(stream: IO[bytes], name: str, options: Options, named: bool) -> Iterator[Record | Skip]:
     """A file that the user has not `named`, but that lies in a folder or archive, must show more clearly what it is."""
-    stream, head = as_utf8(stream, options.encoding)
+    raw_head = stream.read(decoding.HEAD_BYTES)
+    json_encoding = decoding.encoding_of(raw_head, options.encoding or decoding.UNICODE)
+    utf8, head = decoding.as_utf8(raw_head, stream, json_encoding)
     is_json = bool(_JSON.match(past_remarks(head))) and not name.lower().endswith(".md")
     if kind := derived_stores.in_bytes(head):
         raise NotHistory(derived_stores.refusal(kind, name), derived=True)
+    is_notes = derived_stores.is_notes(name, head)
+    bystander = not named and bystanders.is_bystander(name, head, is_notes=is_notes)
+    header = None
     if options.format in ("csv", "tsv") or not (is_json or options.format):
-        header = tables.header_of(head, options)
-        if header and (options.columns or _is_transcript(header, named, options)):
-            return tables.read(stream, head, name, header, options)
+        encoding = decoding.encoding_of(raw_head, options.encoding)
+        text_head = tables.whole_lines(raw_head, encoding)
+        header = tables.header_of(text_head, options)
+        if header and (options.columns.keys() - {"subject"} or _is_transcript(header, named, options)):
+            options.report_encoding(name, encoding)
+            text = decoding.text_stream(decoding.rejoin(raw_head, stream), encoding)
+            return tables.read(text, text_head, name, header, options)
         if options.format in ("csv", "tsv") and head.strip():
-            raise NotHistory(tables.NO_HEADER)
+            raise NotHistory(tables.NO_HEADER, bystander=bystander)
     if is_json or not head.strip() or (options.format and named) or _has_json_lines(name, head):
-        return _read_json(read_utf8(stream, head, name), name, options, named, bool(_SIGNS.search(head)))
-    if derived_stores.is_notes(name, head):
-        raise NotHistory(derived_stores.refusal(derived_stores.NOTES, name), derived=named)
-    raise NotHistory(f"{_UNKNOWN}. If it is a table, {tables.NO_HEADER}")
+        values = map(_with_advice, read_utf8(utf8, head, name, options.subject_field))
+        records = _read_json(values, name, options, named, bystander)
+        if not json_encoding.startswith(decoding.UNICODE):
+            options.report_encoding(name, json_encoding)
+        return records
+    if is_notes and (named or bystander):
+        raise NotHistory(derived_stores.refusal(derived_stores.NOTES, name), bystander=bystander)
+    if header and not named:
+        raise NotHistory(_UNSURE, bystander=bystander and header.line > 1)
+    raise NotHistory(f"{_UNKNOWN}. If it is a table, {tables.NO_HEADER}", bystander=bystander)
+
+
+def _with_advice(value: Value | Skip) -> Value | Skip:
+    if isinstance(value, Skip) and value.reason == UNDECODABLE:
+        return replace(value, reason=tables.WRONG_ENCODING)
+    return value
 
 
 def _is_transcript(header: Header, named: bool, options: Options) -> bool:
@@ -93,7 +117,7 @@ def _has_json_lines(name: str, head: bytes) -> bool:
 
 
 def _read_json(
-    values: Iterator[Value | Skip], name: str, options: Options, named: bool, has_signs: bool
+    values: Iterator[Value | Skip], name: str, options: Options, named: bool, bystander: bool
 ) -> Iterator[Record | Skip]:
     head: list[Value | Skip] = []
     found = None
@@ -106,9 +130,12 @@ def _read_json(
                 break
     if found:
         return _run(options.format or found, chain(head, values), name, options)
-    if all(isinstance(value, Skip) for value in head) and (named or has_signs):
-        return iter([value for value in head[:1] if isinstance(value, Skip)])
-    raise NotHistory(_UNKNOWN)
+    skips = [value for value in head if isinstance(value, Skip)]
+    if len(skips) == len(head) and not bystander:
+        return iter(skips[:1])
+    if not named and any(_format_of(value.data, True) for value in head if isinstance(value, Value)):
+        raise NotHistory(_UNSURE, bystander=bystander)
+    raise NotHistory(_UNKNOWN, bystander=bystander)
 
 
 def _decoded(value: Value | Skip) -> list[Value | Skip]:
@@ -144,6 +171,9 @@ def _run(format: str, values: Iterator[Value | Skip], name: str, options: Option
             yield record
     except AmbiguousDate as error:
         skips.append(Skip(name, f"it was not read to the end, because {error}"))
+    except limits.OverLimit:
+        yield from skips[: limits.MAX_UNREADABLE_IN_A_ROW]
+        raise
     yield from skips
 
 
@@ -151,6 +181,7 @@ def _readable(values: Iterator[Value | Skip], skips: list[Skip]) -> Iterator[Val
     for value in values:
         if isinstance(value, Skip):
             skips.append(value)
+            limits.check_unreadable(len(skips))
         elif type(value.data) is str:
             yield from (each for each in _decoded(value) if isinstance(each, Value))
         else:

@@ -7,19 +7,22 @@ import re
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
+from sourcekeep.ledger.importers.limits import MAX_VALUES, STRING, TOO_MANY_VALUES
+from sourcekeep.ledger.scratch import scratch
+
 MAX_VALUE_BYTES = 256 << 20
-MAX_WHOLE_BYTES = 16 << 20  # of a larger wrapper, only the members are read
+MAX_WHOLE_BYTES = 16 << 20  # a larger wrapper is read a member at a time
 _CHUNK = 1 << 20
-_STRING = rb'"(?:[^"\\]++|\\.)*+"'
-_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|' + _STRING + rb")*+([\[\]{}])?", re.DOTALL)
-_SCALAR = re.compile(_STRING + rb'|[^"\[\]{},\n]++', re.DOTALL)
+_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|' + STRING + rb")*+([\[\]{}])?", re.DOTALL)
+_SCALAR = re.compile(STRING + rb'|[^"\[\]{},\n]++', re.DOTALL)
 _REMARK = rb"(?://|#|```)[^\n]*+"
 REMARKS = re.compile(rb"(?:\s++|" + _REMARK + rb")*+")  # comments, and the fence around a pasted answer
 _GAP = re.compile(rb"(?:[\s,\x1a]++|" + _REMARK + rb")*+")
-_FLAT = rb"(?:" + _STRING + rb'|[\w.+-]++|[\[{](?:[^"\[\]{}]++|' + _STRING + rb")*+[\]}])"
+_FLAT = rb"(?:" + STRING + rb'|[\w.+-]++|[\[{](?:[^"\[\]{}]++|' + STRING + rb")*+[\]}])"
+WRAPPED = ("conversations", "data", "resourceSpans", "resourceLogs", "batches", "spans")
 WRAPPER = re.compile(
-    rb"(\{(?:\s*" + _STRING + rb"\s*:\s*" + _FLAT + rb"\s*,)*?)"
-    rb'\s*"(?:conversations|data|resourceSpans|resourceLogs|batches|spans)"\s*:\s*\['
+    rb"(\{(?:\s*" + STRING + rb"\s*:\s*" + _FLAT + rb"\s*,)*?)"
+    rb'\s*"(?:' + "|".join(WRAPPED).encode() + rb')"\s*:\s*\['
 )
 _CUT_SHORT = "it is not valid JSON (the file ends inside it)"
 
@@ -27,7 +30,11 @@ _CUT_SHORT = "it is not valid JSON (the file ends inside it)"
 class Piece(NamedTuple):
     text: bytes
     array: int
-    wrapper: bytes = b""  # the fields that came before its array
+    wrapper: bytes = b""  # an object of the fields before and after its array
+
+
+class _TooLarge(ValueError):
+    """A value goes on beyond a limit."""
 
 
 class Cutter:
@@ -39,21 +46,37 @@ class Cutter:
         while first := self._next():
             if first == b"[":
                 del self._buffer[:1]
-                yield from self._members(b"")
+                yield from self._members()
                 continue
             wrapper = WRAPPER.match(bytes(self._buffer[: 1 << 16]))
-            if wrapper and self._end(0, MAX_WHOLE_BYTES) is None:
+            if wrapper and not self._is_small():
                 del self._buffer[: wrapper.end()]
-                yield from self._members(wrapper[1].rstrip(b",") + b"}")
-                self._take(1)
+                yield from self._wrapped_members(wrapper[1])
             else:
                 yield Piece(self._take(0), 0)
 
-    def _members(self, wrapper: bytes) -> Iterator[Piece]:
+    def _is_small(self) -> bool:
+        try:
+            self._end(0, MAX_WHOLE_BYTES)
+        except _TooLarge:
+            return False
+        return True
+
+    def _members(self) -> Iterator[Piece]:
         self._arrays += 1
         while self._next() != b"]":
-            yield Piece(self._take(0), self._arrays, wrapper)
+            yield Piece(self._take(0), self._arrays)
         del self._buffer[:1]
+
+    def _wrapped_members(self, before: bytes) -> Iterator[Piece]:
+        """The fields after the array may say whom it is about, so no member is given out before they are read."""
+        with scratch() as waiting:
+            for member in self._members():
+                waiting.append(member.text)
+            self._next()
+            wrapper = before + self._take(1)
+            for text in waiting:
+                yield Piece(text, self._arrays, wrapper)
 
     def _next(self) -> bytes:
         while True:
@@ -63,31 +86,33 @@ class Cutter:
                 return bytes(self._buffer[:1])
 
     def _take(self, depth: int) -> bytes:
-        end = (
-            self._end(depth, MAX_VALUE_BYTES) if depth or self._buffer.startswith((b"[", b"{")) else self._scalar_end()
-        )
-        if end is None:
-            raise ValueError(f"it is over {MAX_VALUE_BYTES >> 20} MiB")
-        text = bytes(self._buffer[:end])
+        if depth or self._buffer.startswith((b"[", b"{")):
+            end = self._end(depth, MAX_VALUE_BYTES)
+        else:
+            end = self._scalar_end()
+        text = bytes(memoryview(self._buffer)[:end])
         del self._buffer[:end]
         return text
 
-    def _end(self, depth: int, limit: int) -> int | None:
-        """Where the brackets close, if within the limit."""
-        at = 0
-        while found := _TO_BRACKET.match(self._buffer, at):
+    def _end(self, depth: int, limit: int) -> int:
+        """Return where the brackets close. Raises _TooLarge if that is beyond `limit` bytes, or too many values."""
+        at = opened = 0
+        while opened <= MAX_VALUES and (found := _TO_BRACKET.match(self._buffer, at)):
             at, bracket = found.end(), found[1]
-            if bracket:
-                depth += 1 if bracket in b"[{" else -1
+            if bracket in (b"[", b"{"):
+                depth += 1
+                opened += 1
+            elif bracket:
+                depth -= 1
                 if depth == 0:
                     return at
             elif len(self._buffer) > limit:
-                break
+                raise _TooLarge(f"it is over {limit >> 20} MiB")
             elif not self._fill(len(self._buffer) - at):
                 raise ValueError(_CUT_SHORT)
-        return None
+        raise _TooLarge(TOO_MANY_VALUES)
 
-    def _scalar_end(self) -> int | None:
+    def _scalar_end(self) -> int:
         if self._buffer.startswith((b"]", b"}")):
             return 1
         while len(self._buffer) <= MAX_VALUE_BYTES:
@@ -99,7 +124,7 @@ class Cutter:
                 if not end:
                     raise ValueError(_CUT_SHORT)
                 return end
-        return None
+        raise _TooLarge(f"it is over {MAX_VALUE_BYTES >> 20} MiB")
 
     def _fill(self, rescanned: int = 0) -> bool:
         """Reads at least as much as must be scanned again, which keeps a long string linear."""

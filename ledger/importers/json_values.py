@@ -11,12 +11,17 @@ from typing import IO, Any
 
 import orjson
 
+from sourcekeep.ledger.decoding import HEAD_BYTES, unicode_as_utf8
 from sourcekeep.ledger.events import Skip
-from sourcekeep.ledger.importers.decoding import HEAD_BYTES, as_utf8
-from sourcekeep.ledger.importers.json_cutting import MAX_VALUE_BYTES, REMARKS, WRAPPER, Cutter
+from sourcekeep.ledger.importers.fields import at_path
+from sourcekeep.ledger.importers.json_cutting import MAX_VALUE_BYTES, REMARKS, WRAPPED, WRAPPER, Cutter
+from sourcekeep.ledger.importers.limits import TOO_MANY_VALUES, EmptyLines, OverLimit, too_many_values
 
 MAX_DEPTH = 200
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+UNDECODABLE = "it has bytes that are not valid in the encoding it was read in"
+_PADDING = b" \t\r\n\v\f\0\x1a"  # a crash leaves zeros, and DOS an end mark
+_OPENING_BRACE = ord("{")
 _STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]++|\\.)*+")|,(?=\s*[]}])', re.DOTALL)
 
 
@@ -29,17 +34,24 @@ class Value:
 
 
 def read_values(stream: IO[bytes], name: str) -> Iterator[Value | Skip]:
-    return read_utf8(*as_utf8(stream), name)
+    """Stream the values of a file in any Unicode encoding."""
+    try:
+        yield from read_utf8(*unicode_as_utf8(stream), name)
+    except OverLimit as error:
+        yield Skip(name, str(error))
 
 
-def read_utf8(stream: IO[bytes], head: bytes, name: str) -> Iterator[Value | Skip]:
-    return _lines(stream, name) if _one_a_line(past_remarks(head)) else _document(stream, name)
+def read_utf8(stream: IO[bytes], head: bytes, name: str, subject_field: str | None = None) -> Iterator[Value | Skip]:
+    """Stream the values of a file in UTF-8. A large wrapper's members inherit the fields that name its subjects."""
+    if _one_a_line(past_remarks(head)):
+        return _lines(stream, name)
+    return _document(stream, name, subject_field)
 
 
 def embedded(text: Any) -> Any:
     """The JSON object or array that a string spells. Anything else is given back as it is."""
     if isinstance(text, str) and text.lstrip()[:1] in ("{", "["):
-        value = parse_value(text.encode(), "")
+        value = parse_value(text.encode(errors="surrogatepass"), "")
         return value.data if isinstance(value, Value) else text
     return text
 
@@ -96,40 +108,47 @@ def _is_whole(line: bytes) -> bool:
 
 
 def _lines(stream: IO[bytes], name: str) -> Iterator[Value | Skip]:
+    empty_lines = EmptyLines()
     for number, line in enumerate(iter(partial(stream.readline, MAX_VALUE_BYTES), b""), 1):
         if len(line) == MAX_VALUE_BYTES and not line.endswith(b"\n"):
             while line and not line.endswith(b"\n"):
                 line = stream.readline(HEAD_BYTES)
             yield Skip(f"{name}:{number}", f"the line is over {MAX_VALUE_BYTES >> 20} MiB")
-        elif line := line.strip():
-            try:
-                yield Value(f"{name}:{number}", orjson.loads(line), line)
-            except orjson.JSONDecodeError:
-                value = parse_value(line, f"{name}:{number}")
-                yield from [value] if isinstance(value, Value) else _run_together(line, value)
+            continue
+        line = line.strip(_PADDING)
+        if not line or (line[0] != _OPENING_BRACE and not past_remarks(line)):
+            empty_lines.add(number)
+            continue
+        value = parse_value(line, f"{name}:{number}")
+        if isinstance(value, Value) or value.reason == TOO_MANY_VALUES:
+            yield value
+        else:
+            yield from _run_together(line, value)
 
 
 def _run_together(line: bytes, failure: Value | Skip) -> Iterator[Value | Skip]:
     """Objects that share a line, as writers leave them that crash or race."""
-    line = line.strip(b"\0\x1a")
     found = list(_document(io.BytesIO(line), "")) if line[:1] == b"{" else []
     if any(isinstance(value, Value) for value in found):
         yield from (Value(failure.where, each.data, None) if isinstance(each, Value) else failure for each in found)
-    elif past_remarks(line):
+    else:
         yield failure
 
 
 def parse_value(line: bytes, where: str) -> Value | Skip:
+    """Parse one record of UTF-8, or say why it cannot be."""
+    if too_many_values(line):
+        return Skip(where, TOO_MANY_VALUES)
     try:
         return Value(where, orjson.loads(line), line)
     except orjson.JSONDecodeError:
         pass
-    # What orjson refuses and people's files hold: a BOM mid-file, Windows-1252, NaN, raw tabs, lone surrogates,
+    # What orjson refuses and people's files hold: a BOM mid-file, NaN, raw tabs, lone surrogates,
     # a comma before a closing bracket.
     try:
         text = line.decode("utf-8-sig")
     except UnicodeDecodeError:
-        text = line.decode("cp1252", "replace")
+        return Skip(where, UNDECODABLE)
     try:
         mended = json.dumps(
             json.loads(_STRING_OR_LAST_COMMA.sub(lambda m: m[1] or "", text), strict=False), ensure_ascii=False
@@ -152,20 +171,52 @@ def parse_value(line: bytes, where: str) -> Value | Skip:
         return Skip(where, f"it is not valid JSON{detail}")
 
 
-def _document(stream: IO[bytes], name: str) -> Iterator[Value | Skip]:
-    count = 0
+def _document(stream: IO[bytes], name: str, subject_field: str | None = None) -> Iterator[Value | Skip]:
+    count = array = 0
+    shared: dict[str, Any] = {}
     try:
         for count, piece in enumerate(Cutter(stream).pieces(), 1):
-            value = parse_value(piece.text, f"{name}: record {count}")
+            where = f"{name}: record {count}"
+            if piece.array != array:
+                array = piece.array
+                wrapper = _wrapper_of(piece.wrapper)
+                shared = _subject_fields(wrapper, subject_field)
+                if any(isinstance(wrapper.get(key), list) and wrapper[key] for key in WRAPPED):
+                    yield Value(where, wrapper, None)  # it has a second array of records
+            value = parse_value(piece.text, where)
             if isinstance(value, Value):
-                value = Value(value.where, _with_subjects(value.data, piece.wrapper), None, piece.array)
+                value = Value(where, _with_subjects(value.data, shared), None, piece.array)
             yield value
     except ValueError as error:
         yield Skip(f"{name}: record {count + 1}", f"{error}, so the rest of the file was not read")
 
 
-def _with_subjects(data: Any, wrapper: bytes) -> Any:
-    around = parse_value(wrapper, "") if wrapper and isinstance(data, dict) else None
-    if not isinstance(around, Value):
-        return data
-    return {key: around.data[key] for key in ("subject", "also_about") if key in around.data} | data
+def _wrapper_of(text: bytes) -> dict[str, Any]:
+    """Parse the fields around an array. Without them, nobody can tell whom its members are about."""
+    wrapper = parse_value(text or b"{}", "")
+    if isinstance(wrapper, Skip):
+        raise ValueError(f"the object around it cannot be read ({wrapper.reason})")
+    return dict(wrapper.data)
+
+
+def _subject_fields(wrapper: dict[str, Any], subject_field: str | None) -> dict[str, Any]:
+    shared = {key.lower(): value for key, value in wrapper.items() if key.lower() in ("subject", "also_about")}
+    if subject_field and (subject := at_path(wrapper, subject_field)) is not None:
+        shared[subject_field] = subject
+    return shared
+
+
+def _with_subjects(member: Any, shared: dict[str, Any]) -> Any:
+    """Give a member its wrapper's subjects. Its own subject wins, and it is also about the others of both."""
+    if not shared:
+        return member
+    if not isinstance(member, dict):
+        return shared | {"messages": member}
+    merged = shared | member
+    if "also_about" in shared and "also_about" in member:
+        merged["also_about"] = [*_listed(shared["also_about"]), *_listed(member["also_about"])]
+    return merged
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

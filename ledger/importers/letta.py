@@ -6,7 +6,7 @@ from typing import Any
 from sourcekeep.ledger.events import Record, Skip
 from sourcekeep.ledger.importers import blocks
 from sourcekeep.ledger.importers.blocks import Tools, Turn
-from sourcekeep.ledger.importers.fields import first_of, list_of, name_of, object_of, role_of, without
+from sourcekeep.ledger.importers.fields import also_about, first_of, list_of, name_of, object_of, role_of, without
 from sourcekeep.ledger.importers.json_values import Value, embedded
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.ledger.importers.records import Ids, attempt, drafts, members, placed, with_text
@@ -39,7 +39,7 @@ def _agent(where: str, agent: Any, around: Any, ids: Ids, options: Options) -> I
             time = options.logged_time(object_of(message).get("created_at"))
             found += attempt(place, _message, place, ids.counted(name, time), time, message, thinks_aloud, tools)
     seed = next((record.content for record in found if isinstance(record, Record)), None)
-    return placed(found, options.subject_of(agent, around) if found else "", name, seed)
+    return placed(found, options.subject_of(agent, around) if found else "", name, seed, also_about(agent, around))
 
 
 def _message(

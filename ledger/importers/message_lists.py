@@ -8,7 +8,7 @@ from typing import Any
 from sourcekeep.ledger.events import Record, Skip
 from sourcekeep.ledger.importers import blocks
 from sourcekeep.ledger.importers.chats import Chat, Retellings
-from sourcekeep.ledger.importers.fields import first_of, folded, list_of, name_of, object_of, subjects_of
+from sourcekeep.ledger.importers.fields import also_about, first_of, folded, list_of, name_of, object_of, subjects_of
 from sourcekeep.ledger.importers.json_values import Value
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.ledger.importers.records import Ids, attempt, drafts
@@ -119,8 +119,7 @@ class _File:
         """Where only the messages name subjects, the chat is the first one's, and also about the others."""
         named = list(dict.fromkeys(filter(None, map(self.options.named_in, found.messages))))
         subject = self.options.named_in(*found.scopes) or next(iter(named), None) or self.options.subject_of()
-        others = [other for scope in found.scopes for other in subjects_of(scope.get("also_about"))]
-        return subject, (*others, *named)
+        return subject, (*also_about(*found.scopes), *named)
 
     def _list(
         self, where: str, wrapper: dict[str, Any], messages: Iterable[tuple[str, Any]]

@@ -35,26 +35,38 @@ def is_certain(data: Any) -> bool:
 
 def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skip]:
     unnamed = Unnamed()
-    subject, field, order = options.subject, options.subject_field, options.date_order
+    order = options.date_order
+    as_given = not options.subject_field and not options.ignores_subjects
     for value in values:
-        if not field and (record := _usual(value, order)):
+        if as_given and (record := _usual(value, order)):
             yield record
             continue
         for number, event in enumerate(_events(value.data), 1):
             whole = event is value.data
             where = value.where if whole else f"{value.where}, event {number}"
+            subject = ""
             try:
-                if field:
-                    subject = options.subject_of(event, value.data)
+                subject = _subject_of(event, value.data, options)
                 record = to_record(where, event, value.raw if whole else None, subject, order)
             except ValueError as error:
                 if isinstance(error, AmbiguousDate) and not folded(event).get("history"):
-                    unnamed.in_doubt[options.subject_of(event, value.data)] = str(error)
+                    unnamed.in_doubt[subject] = str(error)
                 yield Skip(where, str(error))
                 continue
-            if field and subject:
-                record.subject = subject
+            record.subject = subject
             yield record if record.history else unnamed.place(record)
+
+
+def _subject_of(event: Any, wrapper: Any, options: Options) -> str:
+    """In an event that has only this format's fields, 'subject' is surely a person, whatever --subject says."""
+    if not isinstance(event, dict):
+        raise ValueError("it is not a JSON object")
+    if options.subject_field:
+        return options.subject_of(event, wrapper)
+    fields = folded(event)
+    if _FIELDS.issuperset(map(str.lower, event)) and not options.ignores_subjects:
+        return name_of(fields.get("subject"), "subject") or options.subject_of()
+    return options.subject_of(event)
 
 
 def _usual(value: Value, order: DateOrder | None) -> Record | None:

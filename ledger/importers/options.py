@@ -1,11 +1,21 @@
 """What a user may say about the files of one import."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from sourcekeep.ledger.importers.fields import NO_SUBJECT, at_path, folded, name_of, time_of
 from sourcekeep.ledger.spelled_dates import AmbiguousDate, DateOrder
+
+_MAIL_FIELDS = frozenset({"from", "to", "cc"})
+_SUBJECT_ADVICE = (
+    "if it is a topic, as in an e-mail, pass --column subject= with --subject PERSON;"
+    " if it names the person, pass --subject-field subject"
+)
+
+
+class InDoubt(ValueError):
+    """It cannot be told whose words these are. The message names the option that would say."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +28,24 @@ class Options:
     columns: Mapping[str, str] = field(default_factory=dict)  # a table's heading, by field
     roles: Mapping[str, str] = field(default_factory=dict)  # by speaker, in lower case
     warn: Callable[[str], None] = lambda _: None
+    report_encoding: Callable[[str, str], None] = lambda _name, _encoding: None
+
+    @property
+    def ignores_subjects(self) -> bool:
+        """Whether the user said that a field or column called 'subject' names no person."""
+        return self.columns.get("subject") == ""
+
+    def require_person(self, subject: str, fields: Collection[str]) -> None:
+        """Raise InDoubt if the value of a record's 'subject' may be a topic. `fields` are in lower case.
+
+        What is filed under a topic would escape its person's erasure.
+        """
+        if self.columns.get("subject") or (self.subject_field or "").lower() == "subject" or subject == self.subject:
+            return
+        if self.subject:
+            raise InDoubt(f"its 'subject' is not the one in --subject: {_SUBJECT_ADVICE}")
+        if not _MAIL_FIELDS.isdisjoint(fields):
+            raise InDoubt(f"its 'subject' stands beside 'from', 'to' or 'cc': {_SUBJECT_ADVICE}")
 
     def named_in(self, *scopes: Any) -> str | None:
         """The subject that the first of these objects names, by the chosen field or else by 'subject'."""
@@ -25,7 +53,11 @@ class Options:
         for scope in objects if self.subject_field else ():
             if subject := name_of(at_path(scope, self.subject_field or ""), "--subject-field"):
                 return subject
-        return next(filter(None, (name_of(folded(scope).get("subject"), "subject") for scope in objects)), None)
+        for fields in () if self.ignores_subjects else map(folded, objects):
+            if subject := name_of(fields.get("subject"), "subject"):
+                self.require_person(subject, fields)
+                return subject
+        return None
 
     def subject_of(self, *scopes: Any) -> str:
         if subject := self.named_in(*scopes) or self.subject:

@@ -57,12 +57,15 @@ def members(values: Iterable[Value], *wrappers: str) -> Iterator[tuple[str, Any,
             yield where, data, None
 
 
-def placed(found: Iterable[Record | Skip], subject: str, history: str | None, seed: Any) -> Iterator[Record | Skip]:
+def placed(
+    found: Iterable[Record | Skip], subject: str, history: str | None, seed: Any, also_about: tuple[str, ...] = ()
+) -> Iterator[Record | Skip]:
     """A history without a name is named for `seed`, which must not change as it grows."""
     name = history or f"history-{sha256(to_json(seed)).hexdigest()}"
     for record in found:
         if isinstance(record, Record):
             record.subject, record.history, record.generated = subject, name, history is None
+            record.also_about += also_about
         yield record
 
 

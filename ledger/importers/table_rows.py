@@ -3,12 +3,18 @@
 import csv
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import IO
+
+from sourcekeep.ledger.importers.limits import MAX_VALUES, EmptyLines
 
 _SEPARATORS = ",\t;|"
 _TITLE_LINES = 30
-_MAX_CELL = 64 << 20
+_MAX_ROW = 64 << 20  # characters
+_MAX_LINES_IN_A_ROW = 500_000
+_TOO_LARGE = f"the row is over {_MAX_ROW >> 20} MiB, or has over {MAX_VALUES:,} separators"
 _HEADINGS = {
     "text": "text content message messagetext messagecontent messagebody body utterance msg transcript",
     "role": "role speakerrole senderrole authorrole messagerole sendertype authortype speakertype",
@@ -61,20 +67,33 @@ def _columns(cells: list[str], chosen: Mapping[str, str]) -> dict[str, int]:
     return columns
 
 
-def rows(lines: Iterable[str], header: Header) -> Iterator[tuple[int, list[str] | None]]:
-    """Each row under the header, with its first line's number; None for one that cannot be read.
+def rows(text: IO[str], header: Header) -> Iterator[tuple[int, list[str] | str]]:
+    """Each row under the header, with its first line's number: its cells, or why it cannot be read.
 
     A quote that is never closed would swallow the rows after it, so those are read again.
     """
-    csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL))
-    source = ((number, line) for number, line in enumerate(lines, 1) if number > header.line)
+    csv.field_size_limit(max(csv.field_size_limit(), _MAX_ROW))
+    source = _lines(text, header)
     again: deque[tuple[int, str]] = deque()
     taken: list[tuple[int, str]] = []
+    empty_lines = EmptyLines()
+    padding = f"{header.separator} \t\n\x1a"
 
     def feed() -> Iterator[str]:
+        size = separators = 0
         while numbered := again.popleft() if again else next(source, None):
+            number, line = numbered
+            if not taken:
+                size = separators = 0
+                if not line.strip(padding):
+                    empty_lines.add(number)
+                    continue
             taken.append(numbered)
-            yield numbered[1]
+            size += len(line)
+            separators += line.count(header.separator)
+            if _is_too_large(size, separators) or len(taken) > _MAX_LINES_IN_A_ROW:
+                raise csv.Error
+            yield line
 
     while True:
         try:
@@ -83,9 +102,27 @@ def rows(lines: Iterable[str], header: Header) -> Iterator[tuple[int, list[str] 
                 taken.clear()
             return
         except csv.Error:
-            yield taken[0][0], _loosely_quoted(taken[0][1], header)
+            number, line = taken[0]
+            if _is_too_large(len(line), line.count(header.separator)):
+                yield number, _TOO_LARGE
+            else:
+                yield number, _loosely_quoted(line, header) or "a quote in it is not closed"
             again.extendleft(reversed(taken[1:]))
             taken.clear()
+
+
+def _lines(text: IO[str], header: Header) -> Iterator[tuple[int, str]]:
+    """The numbered lines under the header. Of one that is too long, only enough is kept to show that."""
+    for number, line in enumerate(iter(partial(text.readline, _MAX_ROW + 1), ""), 1):
+        rest = line
+        while len(line) > _MAX_ROW and rest and not rest.endswith("\n"):
+            rest = text.readline(1 << 20)
+        if number > header.line:
+            yield number, line
+
+
+def _is_too_large(size: int, separators: int) -> bool:
+    return size > _MAX_ROW or separators > MAX_VALUES
 
 
 def _loosely_quoted(line: str, header: Header) -> list[str] | None:

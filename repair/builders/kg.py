@@ -82,7 +82,7 @@ class Graph:
                 continue
             event = source.passage.event
             if subject.casefold() in _THE_USER:
-                if predicate.personal and (speaker := speaker_of(event, source.text)):
+                if predicate.personal and (speaker := speaker_of(source.passage)):
                     return Item("model", [Cited.of(event)], fact=(speaker, name, value))
             elif subject.casefold() == (event.name or "").casefold():
                 return Item("model", [Cited.of(event)], fact=triple)

@@ -7,12 +7,15 @@ import regex
 
 from sourcekeep.errors import Stopped
 from sourcekeep.ledger.events import Event
-from sourcekeep.repair.builders.passages import call_arguments, passages, structured
+from sourcekeep.repair.builders.passages import Passage, call_arguments, passages, structured
 from sourcekeep.repair.items import Cited, Item
 from sourcekeep.repair.kg_schema import USER, Schema
 from sourcekeep.repair.words import STOP_WORDS
 
 _IDENTIFIER = regex.compile(r"(?:^|_)(?:id|number|sku|ref|reference)$")
+_ABOUT_ONESELF = regex.compile(r"\b(?:[Mm]y|I am|I['’]m|I (?:live|work|prefer)|[Oo]ur|(?:call|reach) me)\b")
+_FIRST_PERSON = regex.compile(r"\b(?:I|[Ww]e)\b")
+_SECOND_PERSON = regex.compile(r"(?i)\byour?\b")
 _LONGEST_VALUE = 200
 _DEEPEST = 12
 _PATTERN_SECONDS = 1.0
@@ -49,7 +52,7 @@ class Rules:
                 for subject, value in _matches(predicate, pattern, line):
                     if predicate != self._schema.other_fields or not any(each in value for each in claimed):
                         claimed.add(value)
-                        if subject := subject or speaker_of(passage.event, line):
+                        if subject := subject or speaker_of(passage):
                             yield Item("extracted", [Cited.of(passage.event)], fact=(subject, predicate, value))
 
     def _walk(self, data: Any, subject: str, path: str, in_record: bool, depth: int) -> Iterator[Found]:
@@ -84,12 +87,19 @@ class Rules:
             yield subject, predicate, value, "" if plain else path
 
 
-def speaker_of(event: Event, line: str) -> str | None:
-    """Whom a statement without a subject is about. What an assistant says of itself is not about the user."""
-    if event.role != "user" and regex.search(
-        r"\b(?:[Mm]y|I am|I['’]m|I (?:live|work|prefer)|[Oo]ur|(?:call|reach) me)\b", line
-    ):
+def speaker_of(passage: Passage) -> str | None:
+    """Return whom a statement without a subject is about. What others say of themselves is not about the user."""
+    event, line = passage.event, passage.line
+    about_oneself = _ABOUT_ONESELF.search(line)
+    about_listener = _SECOND_PERSON.search(line) and not about_oneself
+    if event.role == "user":
+        if not (passage.in_group and event.name):
+            return USER
+        return None if about_listener else event.name
+    if about_oneself:
         return event.name if event.role == "assistant" else None
+    if event.role == "assistant" and event.name and _FIRST_PERSON.search(line) and not about_listener:
+        return event.name
     return USER
 
 

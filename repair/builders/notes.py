@@ -8,9 +8,11 @@ from sourcekeep.ledger.events import Event
 from sourcekeep.repair.budget import Budget
 from sourcekeep.repair.builders.asking import Asker, Prompt
 from sourcekeep.repair.builders.grounding import Source, Text, keeps, support
+from sourcekeep.repair.builders.kg_rules import speaker_of
 from sourcekeep.repair.builders.passages import Passage, passages
 from sourcekeep.repair.builders.protocol import Forecast, Unit, unit_key
 from sourcekeep.repair.items import Cited, Item, Part
+from sourcekeep.repair.kg_schema import USER
 from sourcekeep.repair.models.protocols import Writer
 from sourcekeep.repair.prompt_files import prompt_file
 
@@ -119,6 +121,12 @@ def _weight(text: Text, source: Source) -> float:
     return max(0.0, text.weight - asks) + _ROLE_WEIGHTS.get(source.passage.event.role, 0.0)
 
 
+def _topic(text: Text, source: Source) -> str:
+    """Keep what another speaker says of themselves from superseding the subject's notes."""
+    speaker = speaker_of(source.passage) if text.topic and source.passage.event.name else None
+    return text.topic if speaker in (USER, None) else f"{speaker}: {text.topic}"
+
+
 def _useful(note: Text, supporting: list[Source], quoted: list[Source]) -> bool:
     """Not a loose retelling of a sentence that is quoted, a dangling fragment, or the assistant's pleasantries."""
     if any(keeps(note, fact) for source in supporting for fact in source.facts):
@@ -140,14 +148,14 @@ def _note(note: Text, supporting: list[Source], quoted: list[Source]) -> Item:
     weight = max(
         _weight(note, supporting[0]), *(_weight(s, s) for s in supporting if any(keeps(note, f) for f in s.facts)), 0
     )
-    return Item("model", _cited(supporting), note.text, weight=weight, topic=note.topic)
+    return Item("model", _cited(supporting), note.text, weight=weight, topic=_topic(note, supporting[0]))
 
 
 def _quotes(source: Source, *, joined: bool) -> list[Item]:
     """A bare answer comes with its question: in the same note if `joined`, or else in the note before."""
     passage, lead, weight = source.passage, source.passage.lead, _weight(source, source)
     if lead is None or not source.needs_lead:
-        return [Item("quoted", _cited([source]), passage.text, weight=weight, topic=source.topic)]
+        return [Item("quoted", _cited([source]), passage.text, weight=weight, topic=_topic(source, source))]
     if lead.event is passage.event:
         return [Item("quoted", _cited([source]), passage.event.text[lead.start : passage.end], weight=weight)]
     if joined:

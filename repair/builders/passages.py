@@ -1,7 +1,7 @@
 """Cut a segment's events into passages: sentences and list entries, each a verbatim stretch of one event."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import orjson
@@ -32,6 +32,7 @@ class Passage:
     start: int
     end: int
     lead: "Passage | None" = None  # the question or sentence before it, which may say what it is about
+    in_group: bool = False  # several people speak as users in its segment, so not all of them are the subject
 
     @property
     def text(self) -> str:
@@ -48,7 +49,7 @@ class Passage:
         start = text.rfind(" ", self.start, middle - 10) + 1
         if end - middle > 30 or middle - start > 30 or end < 0:
             start = end = middle
-        return [Passage(self.event, self.start, end, self.lead), Passage(self.event, start, self.end)]
+        return [replace(self, end=end), replace(self, start=start, lead=None)]
 
 
 def structured(text: str) -> Any:
@@ -66,11 +67,12 @@ def call_arguments(event: Event) -> Any:
 
 def passages(events: list[Event]) -> list[Passage]:
     found: list[Passage] = []
+    in_group = len({event.name.casefold() for event in events if event.role == "user" and event.name}) > 1
     for event in events:
         lead = _question(found)
         for start, end in _stretches(event.text[: _prose_end(event)]):
             # What a lead itself follows is not needed, and a long chain would be slow to compare.
-            found.append(Passage(event, start, end, lead and Passage(lead.event, lead.start, lead.end)))
+            found.append(Passage(event, start, end, lead and Passage(lead.event, lead.start, lead.end), in_group))
             lead = found[-1]
     return found
 

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from sourcekeep.errors import BadInput, NotFound, UsageError
+from sourcekeep.ledger import decoding
 from sourcekeep.repair.options import describe
 from sourcekeep.repair.outside.locations import Location
 
@@ -44,7 +45,8 @@ def _format(path: Path) -> str:
         return "qdrant" if (path / "meta.json").exists() else "markdown"
     with path.open("rb") as stream:
         data = stream.read(1 << 20)
-    head = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    # The signs are ASCII, so a byte that does not decode changes nothing here.
+    head = decoding.marked_text(data, decoding.encoding_of(data, decoding.UNICODE))
     if kind := next((kind for kind, sign in _SIGNS.items() if re.match(sign, head)), None):
         return kind
     if "\0" in head or re.match(r'\s*(?:\[\s*)?\{\s*"', head):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from hashlib import sha256
 from pathlib import Path
 
-from sourcekeep.ledger import files
+from sourcekeep.ledger import decoding, files
 from sourcekeep.ledger.sinks import Held
 from sourcekeep.repair.outside.locations import Failure, Mode
 from sourcekeep.repair.outside.protocol import Row
@@ -51,11 +51,12 @@ class TextFile(ABC):
 
 
 def read_text(path: Path) -> str:
+    """Read a file of notes, in whatever encoding it was saved."""
     data = path.read_bytes()
     try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
+        return data.decode(decoding.encoding_of(data))
+    except UnicodeDecodeError as error:
+        raise Failure(f"is not text, at byte {error.start:,}", "save it as UTF-8") from None
 
 
 def line_id(*parts: str | None) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from sourcekeep.errors import BadInput
+from sourcekeep.errors import BadInput, TooLarge
+from sourcekeep.ledger import decoding
 from sourcekeep.ledger.sinks import Held
 from sourcekeep.repair.outside.locations import Failure, Location, Mode
 from sourcekeep.repair.portable import vex
@@ -13,7 +14,7 @@ from sourcekeep.repair.portable import vex
 @contextmanager
 def connect(location: Location, mode: Mode) -> Iterator["Records"]:
     with location.file.open("rb") as stream:
-        yield Records(stream)
+        yield Records(decoding.unicode_as_utf8(stream)[0])
 
 
 class Records:
@@ -24,5 +25,5 @@ class Records:
         try:
             for each in vex.read_records(self._stream, "line"):
                 yield Held(each.id, each.text, each.subject, each.history, tuple(each.source_ids), each.time)
-        except BadInput as error:
+        except (BadInput, TooLarge) as error:
             raise Failure(f"is not a Vex file ({error.message.rstrip('.')})", "mend it") from None

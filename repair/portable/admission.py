@@ -1,7 +1,7 @@
 """Decide which records of a file may be kept, and give them sourceless segments. What is gone stays gone."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,12 +16,20 @@ from sourcekeep.repair.portable.records import Record
 
 DEFAULT_HISTORY = "imported"
 _DAY = 86400
+_BYTES_AT_ONCE = 2 << 20
 
 
 class Home(NamedTuple):
     segment: Segment
     label: Label
     records: list[Record]
+
+
+class Admitted(NamedTuple):
+    """All that is needed to give a record its segment. The record itself need not be in memory."""
+
+    captured: float | None
+    place: int  # among the file's records
 
 
 @dataclass
@@ -45,6 +53,7 @@ class Admission:
         self._terms = self._policy.terms(retention, tx.now)
         self._subjects: dict[str, dict[bytes, list[Segment]]] = {}
         self._pasts: dict[Label, _Past] = {}
+        self._admitted: dict[tuple[tuple[Label, ...], bool], list[Admitted]] = {}  # by labels, and whether undated
 
     def refusal(self, record: Record) -> str | None:
         if any(self._is_gone(record, label) for label in self._labels(record)):
@@ -53,9 +62,26 @@ class Admission:
             return f"the retention class '{self._retention.name}' keeps nothing"
         return None
 
-    def place(self, records: list[Record]) -> list[Home]:
-        """Segments with their deadlines, not yet saved."""
-        homes = [self._home(run) for run in self._runs(records)]
+    def admit(self, record: Record, place: int) -> None:
+        """Note that the record in this place of the file is to be kept."""
+        group = self._labels(record), record.captured is None
+        self._admitted.setdefault(group, []).append(Admitted(record.captured, place))
+
+    def homes(self, record_at: Callable[[int], Record]) -> Iterator[list[Home]]:
+        """Give the admitted records in segments, a few segments at a time, with their deadlines and not yet saved."""
+        homes: list[Home] = []
+        size = 0
+        for run in self._runs():
+            records = [record_at(each.place) for each in run]
+            homes.append(self._home(records))
+            size += sum(len(record.original) for record in records)
+            if size > _BYTES_AT_ONCE:
+                yield self._with_deadlines(homes)
+                homes, size = [], 0
+        if homes:
+            yield self._with_deadlines(homes)
+
+    def _with_deadlines(self, homes: list[Home]) -> list[Home]:
         set_deadlines(self._policy, self._retention, self._terms.clock, [home.segment for home in homes])
         for home in homes:
             home.segment.source_deadline = 0  # it never had a source, whatever the clock may say later
@@ -98,16 +124,16 @@ class Admission:
         """Apart from the history's own, so that an import does not decide the class of its later events."""
         return self._keys.hash("imported", self._tenant, *label)
 
-    def _runs(self, records: list[Record]) -> Iterator[list[Record]]:
+    def _runs(self) -> Iterator[list[Admitted]]:
         span = min(_DAY, self._terms.span) if self._terms.clock == "event" else _DAY
-        groups: dict[tuple[tuple[Label, ...], bool], list[list[Record]]] = {}
-        for record in sorted(records, key=lambda record: record.captured or 0.0):
-            runs = groups.setdefault((self._labels(record), record.captured is None), [[]])
-            run = runs[-1]
-            if run and (len(run) == segments.MAX_EVENTS or (record.captured or 0) - (run[0].captured or 0) > span):
-                runs.append([])
-            runs[-1].append(record)
-        return (run for runs in groups.values() for run in runs)
+        for group in self._admitted.values():
+            run: list[Admitted] = []
+            for record in sorted(group, key=lambda record: record.captured or 0.0):
+                if run and (len(run) == segments.MAX_EVENTS or (record.captured or 0) - (run[0].captured or 0) > span):
+                    yield run
+                    run = []
+                run.append(record)
+            yield run
 
     def _home(self, run: list[Record]) -> Home:
         """It bears its history's name and the tags of the events that it cites, so that their erasure finds it."""

@@ -1,8 +1,10 @@
 """Export a store's active generation, signed. It holds items, and no event's text that the store does not."""
 
+import io
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Literal
 from uuid import UUID
 
@@ -13,10 +15,11 @@ from sourcekeep.errors import IntegrityFailure
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
 from sourcekeep.ledger.sealing import context, keyed_hash
 from sourcekeep.ledger.tables import Generation
-from sourcekeep.repair import entries, stores, views
+from sourcekeep.repair import stores, views
 from sourcekeep.repair.entries import Entry, SourceRef
 from sourcekeep.repair.portable import formats, pam, pam_writer, vex
-from sourcekeep.repair.portable.records import Files, Record, Source, VectorSpace
+from sourcekeep.repair.portable.records import Files, Record, Source, Streams, VectorSpace
+from sourcekeep.repair.portable.store_entries import StoreEntries
 from sourcekeep.repair.portable.trust import public_key
 from sourcekeep.repair.runtime import Runtime
 from sourcekeep.repair.stores import Store
@@ -36,18 +39,33 @@ class ExportReport:
 def export_store(
     runtime: Runtime, caller: Caller, name: str, format: Format, subject: str | None = None
 ) -> tuple[ExportReport, Files]:
+    """Export a store into memory, for a caller that has no files to write to."""
+    data, signature, meta = io.BytesIO(), io.BytesIO(), io.BytesIO()
+    report = write_store(runtime, caller, name, format, subject, Streams(data, signature, meta))
+    return report, Files(data.getvalue(), signature.getvalue() or None, meta.getvalue() or None)
+
+
+def write_store(
+    runtime: Runtime, caller: Caller, name: str, format: Format, subject: str | None, out: Streams
+) -> ExportReport:
+    """Export a store into streams that can seek. What they hold may be used only if this returns."""
     format = "vmig" if format == "vex" else format
 
-    def read(tx: Transaction, sees_held: bool) -> tuple[ExportReport, Files]:
+    def read(tx: Transaction, sees_held: bool) -> ExportReport | IntegrityFailure:
+        # An erasure during the export makes it start again.
+        for stream in filter(None, out):
+            stream.seek(0)
+            stream.truncate()
         store = stores.find(runtime, tx, caller.tenant, name)
-        generation = views.built_generation(tx, store)
-        loaded = entries.load(tx, generation, views.subject_segments(tx, store, subject), sees_held)
-        if loaded.damaged:
-            message = f"Nothing was exported: {loaded.damaged:,} items of {name} do not open."
-            raise IntegrityFailure(message, store.command("repair"))
-        return _write(store, generation, loaded.entries, format, tx.now)
+        try:
+            return _write(StoreEntries(tx, store, subject, sees_held), format, out, tx.now)
+        except IntegrityFailure as failure:
+            return failure  # it counts only if no erasure took the items' keys meanwhile
 
-    return stores.read_items(runtime, caller, "items.export", name, subject, read, format=format)
+    outcome = stores.read_items(runtime, caller, "items.export", name, subject, read, format=format)
+    if isinstance(outcome, IntegrityFailure):
+        raise outcome
+    return outcome
 
 
 def signing_key(ledger: Ledger, tenant: str) -> Ed25519PrivateKey:
@@ -56,23 +74,33 @@ def signing_key(ledger: Ledger, tenant: str) -> Ed25519PrivateKey:
     return Ed25519PrivateKey.from_private_bytes(seed)
 
 
-def _write(
-    store: Store, generation: Generation, found: list[Entry], format: str, now: float
-) -> tuple[ExportReport, Files]:
+def _write(found: StoreEntries, format: str, out: Streams, now: float) -> ExportReport:
+    store, generation = found.store, found.generation
+    count = 0
     if format == "jsonl":
-        listed = map(views.item_view, views.arrange(store, found))
-        lines = [orjson.dumps(each, option=orjson.OPT_APPEND_NEWLINE) for each in listed]
-        return ExportReport(store.name, generation.number, format, len(lines), None), Files(b"".join(lines))
+        for group in found.groups():
+            for entry in views.arrange(store, group):
+                out.data.write(orjson.dumps(views.item_view(entry), option=orjson.OPT_APPEND_NEWLINE))
+                count += 1
+        return ExportReport(store.name, generation.number, format, count, None)
+
+    def records() -> Iterator[Record]:
+        nonlocal count
+        for group in found.groups(imported_apart=True):
+            built = [entry for entry in group if not entry.item.imported]
+            for record in chain(_imported(group, format), _built(store, generation, built)):
+                count += 1
+                yield record
+
     signer = signing_key(store.runtime.ledger, store.row.tenant)
-    records = [*_imported(found, format), *_built(store, generation, [e for e in found if not e.item.imported])]
     if format == pam.FORMAT:
-        files = pam_writer.write(records, signer, now, generation.recipe["name"])
+        pam_writer.write(records(), out.data, signer, now, generation.recipe["name"])
     else:
-        files = vex.write(records, signer, now)
-    return ExportReport(store.name, generation.number, format, len(records), public_key(signer)), files
+        vex.write(records(), out, signer, now)
+    return ExportReport(store.name, generation.number, format, count, public_key(signer))
 
 
-def _imported(found: list[Entry], format: str) -> Iterator[Record]:
+def _imported(found: Iterable[Entry], format: str) -> Iterator[Record]:
     """Each as it came, repeats included. One with no text means nothing in the other format."""
     for entry in found:
         if (imported := entry.item.imported) and (entry.text or imported.format == format):

@@ -1,34 +1,51 @@
 """Tell the formats apart by content, and read either."""
 
-import json
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from sourcekeep.errors import BadInput
+from sourcekeep.ledger import decoding
 from sourcekeep.repair.items import Imported
 from sourcekeep.repair.portable import pam, vex
-from sourcekeep.repair.portable.records import Files, Record, VectorSpace, one_space
+from sourcekeep.repair.portable.records import Record, Streams, Survey, VectorSpace
 from sourcekeep.repair.portable.trust import Trust
+from sourcekeep.repair.portable.waiting import WaitingRecords
 
 
 class Verified(NamedTuple):
     format: str
     signed: bool
-    records: list[Record]
+    survey: Survey
     space: VectorSpace | None
 
 
-def read(files: Files, name: str, trust: Trust) -> Verified:
-    files = Files(_as_utf8(files.data), *(each and _as_utf8(each) for each in files[1:]))
+def read(streams: Streams, name: str, trust: Trust, waiting: WaitingRecords) -> Verified:
+    """Verify a file, and put its records in `waiting`. They may be used only if this returns."""
+    survey = Survey()
+
+    def keep(record: Record) -> None:
+        survey.add(record)
+        waiting.append(record)
+
+    data, head = _as_utf8(streams.data)
     # Vex's first line decides first, since a record's text may speak of PAM. Sidecars decide last.
-    is_pam = not vex.recognises(Files(files.data)) and pam.recognises(files.data)
-    if not is_pam and not vex.recognises(files):
-        raise BadInput(
-            f"{name} is neither Vex (.vmig.jsonl) nor Portable Agent Memory (.pam).",
-            "if it is raw history: sourcekeep ingest FILE",
-        )
-    records, signed = (pam.read if is_pam else vex.read)(files, name, trust)
-    return Verified(pam.FORMAT if is_pam else vex.FORMAT, signed, records, one_space(records))
+    if not vex.recognises(head):
+        head = data.read(pam.MOST_BYTES + 1)
+        data = decoding.rejoin(head, data)
+    if not vex.recognises(head):
+        if pam.recognises(head):
+            records, signed = pam.read(head, name, trust)
+            for record in records:
+                keep(record)
+            return Verified(pam.FORMAT, signed, survey, survey.one_space())
+        if streams.signature is None and streams.meta is None:
+            raise BadInput(
+                f"{name} is neither Vex (.vmig.jsonl) nor Portable Agent Memory (.pam).",
+                "if it is raw history: sourcekeep ingest FILE",
+            )
+    signature, meta = (each and _as_utf8(each)[0] for each in streams[1:])
+    signed = vex.read(Streams(data, signature, meta), name, trust, keep)
+    return Verified(vex.FORMAT, signed, survey, survey.one_space())
 
 
 def record_of(imported: Imported) -> Record:
@@ -36,7 +53,9 @@ def record_of(imported: Imported) -> Record:
     return readers[imported.format](imported.original)
 
 
-def _as_utf8(data: bytes) -> bytes:
-    """Signatures are over values and not bytes, so they survive an editor's UTF-16. CBOR is left as it is."""
-    encoding = json.detect_encoding(data)
-    return data.decode(encoding, "replace").encode() if encoding in ("utf-16", "utf-32") else data
+def _as_utf8(stream: IO[bytes]) -> tuple[IO[bytes], bytes]:
+    """Return a file and its head. Signatures are over values and not bytes, so they survive an editor's UTF-16."""
+    head = stream.read(decoding.HEAD_BYTES)
+    if pam.is_cbor(head):
+        return decoding.rejoin(head, stream), head
+    return decoding.as_utf8(head, stream, decoding.encoding_of(head, decoding.UNICODE))

@@ -1,13 +1,15 @@
 """Import a verified file as the first generation of a new store, all at once or not at all."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from sourcekeep.errors import Conflict, UsageError
-from sourcekeep.ledger import database, guarded, memory
+from sourcekeep.ledger import guarded, memory
 from sourcekeep.ledger.core import Caller, Transaction
 from sourcekeep.ledger.ingest import DEFAULT_CLASS
 from sourcekeep.ledger.memory import Header
+from sourcekeep.ledger.scratch import scratch
 from sourcekeep.ledger.selection import Selector
 from sourcekeep.ledger.tables import StoreRow
 from sourcekeep.repair import generations, items, registry, stores
@@ -15,8 +17,9 @@ from sourcekeep.repair.items import IMPORTED, Cited, Imported, Item, Part
 from sourcekeep.repair.options import Kind
 from sourcekeep.repair.portable import formats
 from sourcekeep.repair.portable.admission import Admission, Home
-from sourcekeep.repair.portable.records import Files, Record
+from sourcekeep.repair.portable.records import Files, Record, Streams, Survey
 from sourcekeep.repair.portable.trust import Trust, spell
+from sourcekeep.repair.portable.waiting import WaitingRecords
 from sourcekeep.repair.runtime import Runtime
 from sourcekeep.repair.stores import Store
 
@@ -25,7 +28,7 @@ _WEIGHT = 2.0  # as a note that holds a fact: it cannot be derived again
 
 @dataclass(frozen=True)
 class ImportRequest:
-    files: Files
+    files: Files | Streams
     trust: Trust
     file_name: str = "data"  # for messages
     subject: str | None = None
@@ -55,20 +58,44 @@ class ImportReport:
     skipped: list[NotKept]
 
 
+@dataclass
+class _Tally:
+    """What became of a file's records."""
+
+    items: int = 0
+    without_text: int = 0
+    subjects: set[str] = field(default_factory=set)
+    skipped: dict[str, NotKept] = field(default_factory=dict)  # by reason
+
+    def keep(self, home: Home) -> None:
+        self.items += len(home.records)
+        self.without_text += sum(not record.text for record in home.records)
+        self.subjects.add(home.label.subject)
+
+    def skip(self, where: str, reason: str, records: int = 1) -> None:
+        so_far = self.skipped.get(reason, NotKept(where, reason, 0))
+        self.skipped[reason] = replace(so_far, records=so_far.records + records)
+
+
 def import_store(runtime: Runtime, caller: Caller, name: str, request: ImportRequest) -> ImportReport:
+    """Verify the whole file, then store it in one transaction. In between, its records wait sealed on disk."""
     ledger, subject = runtime.ledger, Selector(request.subject).subject
     ledger.authorize(caller, "items.import", subject)
     retention = ledger.config.retention(request.retention or DEFAULT_CLASS)
-    file = formats.read(request.files, request.file_name, request.trust)
-    _check_subjects(file.records, subject)
-    key = spell(request.trust.key) if file.signed and request.trust.key else None
-    with ledger.write() as tx:
-        homes, skipped = _admit(tx, Admission(tx, caller.tenant, retention, subject), file.records, retention.name)
-        kept = [record for home in homes for record in home.records]
-        store = _new_store(runtime, tx, caller, name, subject, _kind(file.records), homes)
-        _first_generation(tx, store, homes)
-        facts = {"format": file.format, "signed": file.signed, "key": key, "items": len(kept)}
-        tx.record(caller, "items.import", store=store.row.id, subject=ledger.hashed(caller, subject), **facts)
+    streams = Streams.of(request.files) if isinstance(request.files, Files) else request.files
+    tally = _Tally()
+    with scratch() as values:
+        records = WaitingRecords(values)
+        file = formats.read(streams, request.file_name, request.trust, records)
+        _check_subjects(file.survey, subject)
+        key = spell(request.trust.key) if file.signed and request.trust.key else None
+        with ledger.write() as tx:
+            admission = Admission(tx, caller.tenant, retention, subject)
+            most_bytes = _admit(admission, records, subject, tally)
+            store = _new_store(runtime, tx, caller, name, subject, _kind(file.survey), most_bytes)
+            _first_generation(tx, store, admission.homes(records.get), tally)
+            facts = {"format": file.format, "signed": file.signed, "key": key, "items": tally.items}
+            tx.record(caller, "items.import", store=store.row.id, subject=ledger.hashed(caller, subject), **facts)
     return ImportReport(
         name,
         store.kind,
@@ -76,66 +103,82 @@ def import_store(runtime: Runtime, caller: Caller, name: str, request: ImportReq
         file.format,
         file.signed,
         key,
-        len(kept),
-        sum(not record.text for record in kept),
-        len({home.label.subject for home in homes}),
+        tally.items,
+        tally.without_text,
+        len(tally.subjects),
         str(file.space) if file.space else None,
         retention.name,
-        skipped,
+        list(tally.skipped.values()),
     )
 
 
-def _check_subjects(records: list[Record], subject: str | None) -> None:
+def _check_subjects(survey: Survey, subject: str | None) -> None:
     """Memory that is filed under the wrong person would escape their erasure."""
-    if subject is None and (nameless := next((each for each in records if each.subject is None), None)):
-        raise UsageError(f"Nothing was imported: {nameless.where} does not say whose memory it is.", "pass --subject")
-    if subject is not None and len(named := {record.subject for record in records} - {None}) > 1:
+    if subject is None and survey.first_nameless:
+        message = f"Nothing was imported: {survey.first_nameless} does not say whose memory it is."
+        raise UsageError(message, "pass --subject")
+    if subject is not None and len(survey.subjects) > 1:
         raise UsageError(
-            f"Nothing was imported: the file names {len(named):,} subjects, and --subject would make them one.",
+            f"Nothing was imported: the file names {len(survey.subjects):,} subjects, "
+            "and --subject would make them one.",
             "leave out --subject, or export one subject at a time",
         )
 
 
-def _admit(
-    tx: Transaction, admission: Admission, records: list[Record], retention: str
-) -> tuple[list[Home], list[NotKept]]:
-    outcomes: dict[str | None, list[Record]] = {}
-    for record in records:
-        outcomes.setdefault(admission.refusal(record), []).append(record)
-    homes = admission.place(outcomes.get(None, []))
-    overdue = [record for home in homes if not home.segment.remembers(tx.now) for record in home.records]
-    outcomes[f"it is already past its deadline under the retention class '{retention}'"] = overdue
-    skipped = [NotKept(found[0].where, reason, len(found)) for reason, found in outcomes.items() if reason and found]
-    return [home for home in homes if home.segment.remembers(tx.now)], skipped
+def _admit(admission: Admission, records: WaitingRecords, subject: str | None, tally: _Tally) -> int:
+    """Admit or skip each record, and return the most bytes of text that one subject has."""
+    sizes: Counter[str | None] = Counter()
+    for place, record in enumerate(records):
+        if reason := admission.refusal(record):
+            tally.skip(record.where, reason)
+        else:
+            admission.admit(record, place)
+            sizes[subject or record.subject] += len(record.text.encode()) + 1
+    return max(sizes.values(), default=0)
 
 
-def _kind(records: list[Record]) -> Kind:
+def _kind(survey: Survey) -> Kind:
     """Never an index, so that a vector from elsewhere cannot meet a query from another space."""
-    said = [record for record in records if record.text]
-    return "kg" if said and all(record.fact for record in said) else "notes"
+    return "kg" if survey.has_facts and not survey.has_other_text else "notes"
 
 
 def _new_store(
-    runtime: Runtime, tx: Transaction, caller: Caller, name: str, subject: str | None, kind: Kind, homes: list[Home]
+    runtime: Runtime, tx: Transaction, caller: Caller, name: str, subject: str | None, kind: Kind, most_bytes: int
 ) -> Store:
     tenant = caller.tenant
     if guarded.first(tx, StoreRow, StoreRow.tenant == tenant, StoreRow.name == name):
         raise Conflict(f"The store '{name}' exists already, and an import makes a new one.", "choose another name")
-    sizes: Counter[str] = Counter()
-    for home in homes if kind == "notes" else ():
-        sizes[home.label.subject] += sum(len(record.text.encode()) + 1 for record in home.records)
-    largest = max(sizes.values(), default=0)  # the size cap must not hide any of it
-    options = {"subject": subject, "max_bytes": largest if largest > stores.DEFAULT_MAX_BYTES else None}
+    needs_room = kind == "notes" and most_bytes > stores.DEFAULT_MAX_BYTES  # the size cap must not hide any of it
+    options = {"subject": subject, "max_bytes": most_bytes if needs_room else None}
     return registry.create(runtime, tx, caller, name, kind, options)
 
 
-def _first_generation(tx: Transaction, store: Store, homes: list[Home]) -> None:
-    memory.save_sourceless(tx, [(home.segment, home.label) for home in homes])
+def _first_generation(tx: Transaction, store: Store, batches: Iterable[list[Home]], tally: _Tally) -> None:
     generation = generations.stage(tx, store, IMPORTED, {"kind": store.kind, "name": IMPORTED, "space": None})
-    headers = [Header(generation.id, h.segment.id, store.row.id, 0, 0, len(h.records), False, True) for h in homes]
-    for batch in database.batches(zip(headers, homes, strict=True), 64):
-        memory.write(tx, [(header, _body(home, tx.now)) for header, home in batch])
+    headers = []
+    for batch in batches:
+        homes = _in_time(batch, tx.now, tally)
+        memory.save_sourceless(tx, [(home.segment, home.label) for home in homes])
+        rows = []
+        for home in homes:
+            header = Header(generation.id, home.segment.id, store.row.id, 0, 0, len(home.records), False, True)
+            headers.append(header)
+            rows.append((header, _body(home, tx.now)))
+            tally.keep(home)
+        memory.write(tx, rows)
     generations.activate(tx, store, generation, headers)
+
+
+def _in_time(homes: list[Home], now: float, tally: _Tally) -> list[Home]:
+    """Return the segments whose deadline is still to come, and count the others' records as skipped."""
+    kept = []
+    for home in homes:
+        if home.segment.remembers(now):
+            kept.append(home)
+        else:
+            reason = f"it is already past its deadline under the retention class '{home.segment.retention}'"
+            tally.skip(home.records[0].where, reason, len(home.records))
+    return kept
 
 
 def _body(home: Home, now: float) -> bytes:

@@ -15,26 +15,29 @@ import cbor2
 
 from sourcekeep.errors import BadInput, TooLarge
 from sourcekeep.ledger.importers.json_values import MAX_DEPTH
-from sourcekeep.repair.portable import pam_entries
+from sourcekeep.ledger.importers.limits import too_many_values
+from sourcekeep.repair.portable import cbor_size, pam_entries
 from sourcekeep.repair.portable.pam_entries import MOST_ENTRIES, Fields, Node, canonical
-from sourcekeep.repair.portable.records import Files, Record, described, fact_in, text_in, time_in
+from sourcekeep.repair.portable.records import Record, described, fact_in, text_in, time_in
 from sourcekeep.repair.portable.trust import NotAuthentic, Trust, digest
 
 FORMAT = "pam"
 NOTE = "note"  # the predicate under which a note of ours travels
 POINTER = "event"  # the tag of an episodic entry of ours that names an event and holds none of its text
+MOST_BYTES = 50 << 20  # the SDK reads no more
+_MOST_VALUES = 4_000_000  # over twenty for each entry that the format allows
 _MAGIC = b"PAM\x01"
 _CBOR_MAPS = range(0xA0, 0xC0)
 
 
 def recognises(data: bytes) -> bool:
     """For a file that is not Vex."""
-    return _is_cbor(data) or any(name in data for name in (b'"pam_version"', b'"source_agent"'))
+    return is_cbor(data) or any(name in data for name in (b'"pam_version"', b'"source_agent"'))
 
 
-def read(files: Files, name: str, trust: Trust) -> tuple[list[Record], bool]:
+def read(data: bytes, name: str, trust: Trust) -> tuple[list[Record], bool]:
     """The records, once all of the file is verified, and whether it is signed."""
-    envelope = _decode(files.data)
+    envelope = _decode(data)
     sdk = "components" not in envelope
     places = _nodes(envelope, name, sdk=sdk)
     _check_graph(places)
@@ -77,13 +80,27 @@ def nodes_in(original: str) -> list[Node]:
     return [Node(each["component"], each["entry"]) for each in json.loads(original)]
 
 
-def _is_cbor(data: bytes) -> bool:
+def is_cbor(data: bytes) -> bool:
     return data.startswith(_MAGIC) or (bool(data) and data[0] in _CBOR_MAPS)
 
 
+def _check_size(data: bytes) -> None:
+    """The file is one value, which must be held whole."""
+    smaller = "ask its sender for a file for each subject, or for Vex"
+    if len(data) > MOST_BYTES:
+        raise TooLarge(f"Nothing was imported: the file is over PAM's limit of {MOST_BYTES >> 20} MiB.", smaller)
+    if is_cbor(data):
+        too_many = cbor_size.too_many_items(data.removeprefix(_MAGIC), _MOST_VALUES)
+    else:
+        too_many = too_many_values(data, _MOST_VALUES)
+    if too_many:
+        raise TooLarge(f"Nothing was imported: the file holds over {_MOST_VALUES:,} values.", smaller)
+
+
 def _decode(data: bytes) -> Fields:
+    _check_size(data)
     try:
-        envelope = cbor2.loads(data.removeprefix(_MAGIC)) if _is_cbor(data) else json.loads(data)
+        envelope = cbor2.loads(data.removeprefix(_MAGIC)) if is_cbor(data) else json.loads(data)
     except (ValueError, RecursionError, cbor2.CBORError):
         envelope = None
     if not isinstance(envelope, dict) or not _is_json(envelope, len(data)):

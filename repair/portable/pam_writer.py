@@ -1,8 +1,10 @@
 """Write Portable Agent Memory in its SDK's dialect: each item descends from an episodic entry for each source."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import IO
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -11,18 +13,15 @@ from sourcekeep.errors import TooLarge
 from sourcekeep.ledger.times import iso, iso_second
 from sourcekeep.repair.portable import pam
 from sourcekeep.repair.portable.pam_entries import MOST_ENTRIES, Node, for_sdk, new_node, to_tags
-from sourcekeep.repair.portable.records import PRODUCER, Files, Record, Source, describe
+from sourcekeep.repair.portable.records import PRODUCER, Record, Source, describe
 
-_MOST_BYTES = 50 << 20  # the SDK reads no more
 _SMALLER = "export one --subject at a time, or use --format vmig"
 
 
-def write(records: Iterable[Record], signer: Ed25519PrivateKey, now: float, model: str) -> Files:
-    nodes = _for_sdk({node.id: node for record in records for node in _nodes(record, now)}, iso_second(now))
+def write(records: Iterable[Record], out: IO[bytes], signer: Ed25519PrivateKey, now: float, model: str) -> None:
+    """Write the records as one file. Raises TooLarge as soon as they pass one of the format's limits."""
+    nodes = _for_sdk(_within_limits(records, now), iso_second(now))
     components = {name: [node.fields for node in nodes if node.component == name] for name in MOST_ENTRIES}
-    for name, most in MOST_ENTRIES.items():
-        if len(components[name]) > most:
-            raise TooLarge(f"That makes {len(components[name]):,} {name} entries, and PAM allows {most:,}.", _SMALLER)
     root = pam.sdk_root(nodes)
     envelope = {
         "pam_version": "1.0",
@@ -35,10 +34,34 @@ def write(records: Iterable[Record], signer: Ed25519PrivateKey, now: float, mode
         **components,
         "metadata": {},
     }
-    data = f"{json.dumps(envelope, indent=1)}\n".encode()
-    if len(data) > _MOST_BYTES:
-        raise TooLarge(f"That makes a file of {len(data):,} bytes, and PAM's SDK reads {_MOST_BYTES:,}.", _SMALLER)
-    return Files(data)
+    size = 0
+    for piece in json.JSONEncoder(indent=1).iterencode(envelope):
+        size += out.write(piece.encode())
+    size += out.write(b"\n")
+    _check_size(size)
+
+
+def _within_limits(records: Iterable[Record], now: float) -> dict[str, Node]:
+    """Return the records' entries by id. The format's limits bound how many are ever held."""
+    nodes: dict[str, Node] = {}
+    counts: Counter[str] = Counter()
+    size = 0
+    for record in records:
+        for node in _nodes(record, now):
+            if node.id in nodes:
+                continue
+            nodes[node.id] = node
+            counts[node.component] += 1
+            if counts[node.component] > (most := MOST_ENTRIES[node.component]):
+                raise TooLarge(f"That makes more {node.component} entries than the {most:,} that PAM allows.", _SMALLER)
+            size += len(json.dumps(node.fields))
+            _check_size(size)
+    return nodes
+
+
+def _check_size(size: int) -> None:
+    if size > pam.MOST_BYTES:
+        raise TooLarge(f"That makes a file of over {pam.MOST_BYTES:,} bytes, the most that PAM's SDK reads.", _SMALLER)
 
 
 def _for_sdk(nodes: dict[str, Node], now: str) -> list[Node]:

@@ -1,10 +1,11 @@
 """One piece of memory between a file and a store, and the flat fields that say where it came from."""
 
+import io
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from sourcekeep.errors import BadInput
 from sourcekeep.ledger.importers.fields import name_of, time_of
@@ -20,6 +21,19 @@ class Files(NamedTuple):
     data: bytes
     signature: bytes | None = None
     meta: bytes | None = None
+
+
+class Streams(NamedTuple):
+    """The same files, open for reading or for writing."""
+
+    data: IO[bytes]
+    signature: IO[bytes] | None = None
+    meta: IO[bytes] | None = None
+
+    @classmethod
+    def of(cls, files: Files) -> "Streams":
+        signature, meta = (None if each is None else io.BytesIO(each) for each in files[1:])
+        return cls(io.BytesIO(files.data), signature, meta)
 
 
 class Source(NamedTuple):
@@ -76,17 +90,41 @@ class MixedSpaces(BadInput):
     code = "mixed_spaces"
 
 
-def one_space(records: Iterable[Record]) -> VectorSpace | None:
-    first: Record | None = None
-    for record in (each for each in records if each.space):
-        first = first or record
-        if record.space != first.space:
+class Survey:
+    """What must be known of a file's records as a whole before any is imported."""
+
+    def __init__(self) -> None:
+        self.subjects: set[str] = set()
+        self.first_nameless: str | None = None  # the place of a record that names no subject
+        self.has_facts = False
+        self.has_other_text = False
+        self._first_vector: Record | None = None
+        self._other_vector: Record | None = None
+
+    def add(self, record: Record) -> None:
+        if record.subject is None:
+            self.first_nameless = self.first_nameless or record.where
+        else:
+            self.subjects.add(record.subject)
+        if record.text and record.fact:
+            self.has_facts = True
+        elif record.text:
+            self.has_other_text = True
+        if record.space:
+            self._first_vector = self._first_vector or record
+            if record.space != self._first_vector.space:
+                self._other_vector = self._other_vector or record
+
+    def one_space(self) -> VectorSpace | None:
+        """Return the space of the file's vectors. Raises MixedSpaces if they have several."""
+        first, other = self._first_vector, self._other_vector
+        if first and other:
             raise MixedSpaces(
                 f"Nothing was imported: the file mixes embedding spaces. {first.where} is in {first.space}, "
-                f"and {record.where} is in {record.space}.",
+                f"and {other.where} is in {other.space}.",
                 "export each space to a file of its own",
             )
-    return first.space if first else None
+        return first.space if first else None
 
 
 def describe(record: Record) -> dict[str, str]:

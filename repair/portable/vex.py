@@ -4,27 +4,31 @@ The signature covers the records and their order. It does not cover the meta fil
 in the signature file, so nothing is taken from those.
 """
 
+import codecs
 import io
 import json
 import struct
 from base64 import b64decode
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+from blake3 import blake3
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from sourcekeep.errors import BadInput
+from sourcekeep.errors import BadInput, TooLarge
 from sourcekeep.ledger.checkpoints import encode
 from sourcekeep.ledger.importers.json_values import too_deep
+from sourcekeep.ledger.importers.limits import MAX_VALUES, EmptyLines, OverLimit, too_many_values
 from sourcekeep.ledger.times import iso, iso_second
 from sourcekeep.repair.portable import javascript
 from sourcekeep.repair.portable.records import (
     PRODUCER,
-    Files,
     Record,
+    Streams,
     VectorSpace,
     describe,
     described,
@@ -37,6 +41,8 @@ FORMAT = "vmig"
 SUFFIX = ".vmig.jsonl"
 _VERSION = "1.0.0"
 _SIGNATURE_VERSION = "0.4.0"
+_MOST_LINE_BYTES = 32 << 20
+_MOST_SIDECAR_BYTES = 256 << 20
 _ORDER = (
     *("id", "text", "vector", "model", "dims", "namespace", "agent_id", "metadata"),
     *("created_at", "source_store", "vex_version"),
@@ -56,77 +62,147 @@ def sidecars(path: Path) -> tuple[Path, Path]:
     return path.with_name(f"{stem}.sig"), path.with_name(f"{stem}.meta.json")
 
 
-def recognises(files: Files) -> bool:
-    first = next((_object(line) for _, line in _lines(io.BytesIO(files.data), "")), None)
-    return files.signature is not None or files.meta is not None or "vex_version" in (first or {})
+def recognises(head: bytes) -> bool:
+    """Tell whether a file begins with a Vex record."""
+    lines = (line for line in io.BytesIO(head) if line.strip() and not line.lstrip().startswith(b"#"))
+    first = next(lines, b"")
+    if too_many_values(first):  # it cannot be parsed, and reading it will say so
+        return b'"vex_version"' in first
+    return "vex_version" in (_object(first) or {})
 
 
-def read_records(stream: Iterable[bytes], name: str) -> Iterator[Record]:
+def read_records(stream: IO[bytes], name: str) -> Iterator[Record]:
     """Stream a file's records, WITHOUT verifying them. A bad line is a BadInput that names it."""
-    for where, line in _lines(stream, name):
+    for number, line in _lines(stream, name):
         if (fields := _object(line)) is None:
-            raise BadInput(f"{where}: it is not a JSON object.")
-        yield _record(fields, where)
+            raise BadInput(f"{name}:{number}: it is not a JSON object in UTF-8.")
+        yield _record(fields, f"{name}:{number}")
 
 
-def read(files: Files, name: str, trust: Trust) -> tuple[list[Record], bool]:
-    """The records, once all of the file is verified, and whether it is signed."""
-    signed_forms: dict[str, str] = {}
+def read(streams: Streams, name: str, trust: Trust, keep: Callable[[Record], None]) -> bool:
+    """Hand each record to `keep`, and return whether the file is signed. Only then are the records verified."""
+    hashes: dict[int, str] = {}  # by line
+    id_lines: dict[str, int] = {}
     as_saved, as_written = sha256(), sha256()  # Vex sums what it would write, and other tools the lines themselves
-    for where, line in _lines(io.BytesIO(files.data), name):
+    fault: BadInput | None = None  # it waits, since a file that was tampered with must be called that
+    for number, line in _lines(streams.data, name):
+        where = f"{name}:{number}"
         if (fields := _object(line)) is None:
-            if files.signature is None and files.meta is None:
-                raise BadInput(f"Nothing was imported: {where} is not a JSON object.", "mend or remove that line")
+            if streams.signature is None and streams.meta is None:
+                message = f"Nothing was imported: {where} is not a JSON object in UTF-8."
+                raise BadInput(message, "mend or remove that line")
             raise NotAuthentic(f"{where} is damaged")
-        members, separator = javascript.members(fields), "\n" if signed_forms else ""
-        as_saved.update((separator + line).encode())
-        as_written.update((separator + javascript.join(members, fields)).encode())
-        signed_forms[where] = _signed_form(members)
-    signed = _check_signature(files.signature, {where: digest(form) for where, form in signed_forms.items()}, trust)
-    if files.meta is not None:
-        _check_meta(files.meta, len(signed_forms), [f"sha256:{each.hexdigest()}" for each in (as_saved, as_written)])
-    return _distinct([from_original(form, where) for where, form in signed_forms.items()]), signed
+        members = javascript.members(fields)
+        separator = b"\n" if hashes else b""
+        as_saved.update(separator + line)
+        as_written.update(separator + javascript.join(members, fields).encode())
+        form = _signed_form(members)
+        hashes[number] = digest(form)
+        try:
+            record = from_original(form, where)
+            if (first := id_lines.setdefault(record.id, number)) != number:
+                raise BadInput(f"{where}: it has the id of {name}:{first}, and ids must be unique.")
+        except BadInput as error:
+            if streams.signature is None and streams.meta is None and trust.allow_unsigned:
+                raise
+            fault = fault or error
+        else:
+            keep(record)
+    signed = _check_signature(streams.signature, hashes, name, trust)
+    if streams.meta is not None:
+        _check_meta(streams.meta, len(hashes), [f"sha256:{each.hexdigest()}" for each in (as_saved, as_written)])
+    if fault:
+        raise fault
+    return signed
 
 
 def from_original(original: str, where: str = "") -> Record:
     return replace(_record(javascript.parse(original), where), format=FORMAT, original=original)
 
 
-def write(records: Iterable[Record], signer: Ed25519PrivateKey, now: float) -> Files:
-    lines = [_signed_form(javascript.members(_fields(record))) for record in records]
-    hashes, joined = list(map(digest, lines)), "\n".join(lines).encode()
-    root = digest(javascript.stringify(hashes))
+def write(records: Iterable[Record], out: Streams, signer: Ed25519PrivateKey, now: float) -> None:
+    """Write the records and both sidecars. Each hash goes to the signature file as its record is written."""
+    assert out.signature and out.meta
+    root_hash, checksum, count = _RootHash(), sha256(), 0
+    out.signature.write(b'{\n  "record_hashes": [')
+    for record in records:
+        line = _signed_form(javascript.members(_fields(record)))
+        record_hash = digest(line)
+        out.data.write(f"{line}\n".encode())
+        out.signature.write(b"," if count else b"")
+        out.signature.write(f'\n    "{record_hash}"'.encode())
+        checksum.update(b"\n" if count else b"")
+        checksum.update(line.encode())
+        root_hash.add(record_hash)
+        count += 1
+    root = root_hash.result()
     signature = {
         "vex_version": _SIGNATURE_VERSION,
         "signed_at": iso_second(now),
-        "record_count": len(lines),
+        "record_count": count,
         "root_hash": root,
-        "record_hashes": hashes,
         "public_key": public_key(signer),
         "signature": encode(signer.sign(root.encode())),
     }
     meta = {
         "exported_at": iso_second(now),
         "source_store": PRODUCER,
-        "record_count": len(lines),
-        "checksum": f"sha256:{sha256(joined).hexdigest()}",
+        "record_count": count,
+        "checksum": f"sha256:{checksum.hexdigest()}",
         "vex_version": _VERSION,
     }
-    return Files(joined and joined + b"\n", *(f"{json.dumps(each, indent=2)}\n".encode() for each in (signature, meta)))
+    other_fields = json.dumps(signature, indent=2).removeprefix("{")
+    out.signature.write(f"\n  ],{other_fields}\n".encode())
+    out.meta.write(f"{json.dumps(meta, indent=2)}\n".encode())
 
 
-def _lines(stream: Iterable[bytes], name: str) -> Iterator[tuple[str, str]]:
-    for number, raw in enumerate(stream, 1):
-        if (line := raw.decode("utf-8-sig", "replace").strip()) and not line.startswith("#"):
-            yield f"{name}:{number}", line
+class _RootHash:
+    """The digest of the records' hashes as a JSON array, which is never built."""
+
+    def __init__(self) -> None:
+        self._hasher = blake3(b"[")
+        self._separator = ""
+
+    def add(self, record_hash: str) -> None:
+        self._hasher.update(f'{self._separator}"{record_hash}"'.encode())
+        self._separator = ","
+
+    def result(self) -> str:
+        return "blake3:" + self._hasher.copy().update(b"]").hexdigest()
 
 
-def _object(text: str) -> dict[str, Any] | None:
+def _lines(stream: IO[bytes], name: str) -> Iterator[tuple[int, bytes]]:
+    """The lines that are neither blank nor a remark, with their numbers."""
+    empty_lines = EmptyLines()
+    for number, raw in enumerate(iter(partial(stream.readline, _MOST_LINE_BYTES + 1), b""), 1):
+        if len(raw) > _MOST_LINE_BYTES or too_many_values(raw):
+            raise TooLarge(f"{name}:{number} is over {_MOST_LINE_BYTES >> 20} MiB or {MAX_VALUES:,} values.")
+        line = raw.removeprefix(codecs.BOM_UTF8).strip()
+        if line and not line.startswith(b"#"):
+            yield number, line
+            continue
+        try:
+            empty_lines.add(number)
+        except OverLimit as error:
+            raise TooLarge(f"{name} was refused, because {error}.") from None
+
+
+def _object(text: bytes) -> dict[str, Any] | None:
+    if too_many_values(text):
+        return None
     try:
-        value = javascript.parse(text)
+        value = javascript.parse(text.decode())
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) and not too_deep(value) else None
+
+
+def _claims(sidecar: IO[bytes]) -> dict[str, Any] | None:
+    text = sidecar.read(_MOST_SIDECAR_BYTES + 1)
+    if len(text) > _MOST_SIDECAR_BYTES or too_many_values(text):
+        message = f"Nothing was imported: a sidecar is over {_MOST_SIDECAR_BYTES >> 20} MiB or {MAX_VALUES:,} values."
+        raise TooLarge(message, "ask its sender for a file for each subject")
+    return _object(text)
 
 
 def _signed_form(members: Mapping[str, str]) -> str:
@@ -134,27 +210,30 @@ def _signed_form(members: Mapping[str, str]) -> str:
     return javascript.join(members, [*(key for key in _ORDER if key in members), *others])
 
 
-def _check_signature(sidecar: bytes | None, hashes: dict[str, str], trust: Trust) -> bool:
-    root = digest(javascript.stringify(list(hashes.values())))
+def _check_signature(sidecar: IO[bytes] | None, hashes: dict[int, str], name: str, trust: Trust) -> bool:
+    root_hash = _RootHash()
+    for each in hashes.values():
+        root_hash.add(each)
+    root = root_hash.result()
     if sidecar is None:
         return trust.check(root, None)
-    claims = _object(sidecar.decode("utf-8-sig", "replace")) or {}
+    claims = _claims(sidecar) or {}
     try:
         listed, signature = list(claims["record_hashes"]), b64decode(claims["signature"], validate=True)
     except (KeyError, TypeError, ValueError):
         raise NotAuthentic("the signature file is damaged") from None
     if len(hashes) != len(listed) or len(hashes) != claims.get("record_count"):
         raise NotAuthentic(f"the file has {len(hashes):,} records, which is not the number that was signed")
-    for (where, found), expected in zip(hashes.items(), listed, strict=True):
+    for (number, found), expected in zip(hashes.items(), listed, strict=True):
         if found != expected:
-            raise NotAuthentic(f"{where} is not the record that was signed in that place")
+            raise NotAuthentic(f"{name}:{number} is not the record that was signed in that place")
     if root != claims.get("root_hash"):
         raise NotAuthentic("the records do not have the root hash that was signed")
     return trust.check(root, signature)
 
 
-def _check_meta(sidecar: bytes, count: int, checksums: list[str]) -> None:
-    claims = _object(sidecar.decode("utf-8-sig", "replace"))
+def _check_meta(sidecar: IO[bytes], count: int, checksums: list[str]) -> None:
+    claims = _claims(sidecar)
     if claims is None:
         raise NotAuthentic("the meta file is damaged")
     if claims.get("checksum") not in (None, *checksums):
@@ -162,14 +241,6 @@ def _check_meta(sidecar: bytes, count: int, checksums: list[str]) -> None:
     # When Vex writes the meta file without the records at hand, it gives no checksum and a count of 0.
     if claims.get("record_count") not in (None, count) and (claims.get("checksum") or claims["record_count"]):
         raise NotAuthentic(f"the file has {count:,} records, which is not the number in the meta file")
-
-
-def _distinct(records: list[Record]) -> list[Record]:
-    seen: dict[str, Record] = {}
-    for record in records:
-        if (first := seen.setdefault(record.id, record)) is not record:
-            raise BadInput(f"{record.where}: it has the id of {first.where}, and ids must be unique.")
-    return records
 
 
 def _record(fields: Mapping[str, Any], where: str) -> Record:

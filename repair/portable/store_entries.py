@@ -1,0 +1,88 @@
+"""Open all of a store's items, holding no more of them at once than its view needs."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from sourcekeep.errors import IntegrityFailure
+from sourcekeep.ledger import memory, segments
+from sourcekeep.ledger.core import Transaction
+from sourcekeep.ledger.segments import Segment
+from sourcekeep.repair import entries, views
+from sourcekeep.repair.entries import Entry
+from sourcekeep.repair.stores import Store
+
+_ITEMS_AT_ONCE = 500
+
+
+class StoreEntries:
+    """The entries of a store's active generation, for everyone or for one subject."""
+
+    def __init__(self, tx: Transaction, store: Store, subject: str | None, sees_held: bool):
+        self.store = store
+        self.generation = views.built_generation(tx, store)
+        self._tx = tx
+        self._sees_held = sees_held
+        self._segments = views.subject_segments(tx, store, subject)
+        headers = memory.of_segments(tx, [segment.id for segment in self._segments], self.generation.id)
+        self._item_counts = {header.segment: header.items for header in headers}
+        self._correctors: dict[int, list[Segment]] = defaultdict(list)  # by the segment that they correct
+        for segment in self._segments:
+            for corrected in segments.corrected([segment]):
+                self._correctors[corrected].append(segment)
+
+    def groups(self, *, imported_apart: bool = False) -> Iterator[list[Entry]]:
+        """Give the entries in groups, each of which can be arranged without the others.
+
+        Notes and facts merge within a subject, so those come together. An index merges nothing, and neither do
+        imported items if they are wanted apart. Raises IntegrityFailure at an item that does not open.
+        """
+        if self.store.kind == "embeddings":
+            yield from map(self._load, self._batches(self._segments))
+            return
+        for own_segments in self._by_subject():
+            together = []
+            for batch in self._batches(own_segments):
+                loaded = self._load(batch)
+                if imported_apart:
+                    yield [entry for entry in loaded if entry.item.imported]
+                    together += [entry for entry in loaded if not entry.item.imported]
+                else:
+                    together += map(_without_original, loaded)
+            yield together
+
+    def _by_subject(self) -> list[list[Segment]]:
+        groups: dict[bytes, list[Segment]] = defaultdict(list)
+        for segment in self._segments:
+            groups[segment.subject].append(segment)
+        return sorted(groups.values(), key=lambda group: min(segment.first_time for segment in group))
+
+    def _batches(self, found: list[Segment]) -> Iterator[list[Segment]]:
+        batch: list[Segment] = []
+        items = 0
+        for segment in found:
+            batch.append(segment)
+            items += self._item_counts.get(segment.id, 0)
+            if items >= _ITEMS_AT_ONCE:
+                yield batch
+                batch, items = [], 0
+        if batch:
+            yield batch
+
+    def _load(self, batch: list[Segment]) -> list[Entry]:
+        """Open these segments' items, less those that a correction in any segment overrides."""
+        ids = {segment.id for segment in batch}
+        correctors = {other.id: other for segment in batch for other in self._correctors.get(segment.id, ())}
+        others = [segment for segment in correctors.values() if segment.id not in ids]
+        loaded = entries.load(self._tx, self.generation, [*batch, *others], self._sees_held)
+        if loaded.damaged:
+            message = f"Nothing was exported: at least {loaded.damaged:,} items of {self.store.name} do not open."
+            raise IntegrityFailure(message, self.store.command("repair"))
+        return [entry for entry in loaded.entries if entry.homes <= ids]
+
+
+def _without_original(entry: Entry) -> Entry:
+    """Drop the record that an imported item came as. It may hold a vector, and no view reads it."""
+    if imported := entry.item.imported:
+        entry.item = replace(entry.item, imported=imported._replace(original=""))
+    return entry

@@ -59,6 +59,14 @@ class Skip:
     events: int = 1
 
 
+@dataclass(frozen=True, kw_only=True)
+class Withdrawn(Skip):
+    """A history that its user does not want remembered. That goes for what was imported of it earlier, too."""
+
+    subject: str
+    history: str
+
+
 @dataclass(frozen=True, slots=True)
 class Event:
     seq: int

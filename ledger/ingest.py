@@ -2,15 +2,16 @@
 
 import gc
 import threading
+import uuid
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from sourcekeep.ledger import generated_names, recalled, tenants
+from sourcekeep.ledger import generated_names, recalled, tenants, withdrawals
 from sourcekeep.ledger.admission import DELETED, History, Unmatched, UnmatchedOfFile, by_history, tags_of
 from sourcekeep.ledger.compact_table import CompactTable
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
-from sourcekeep.ledger.events import Record, Skip
+from sourcekeep.ledger.events import Record, Skip, Withdrawn
 from sourcekeep.ledger.prefetch import Prefetch
 from sourcekeep.ledger.recording import Name, Previewed, Recording
 
@@ -51,6 +52,7 @@ class Ingest:
         self._read = CompactTable()
         self._previewed: Previewed = {}
         self._policy_skips: dict[tuple[Name, str], int] = {}
+        self._withdrawn: list[Withdrawn] = []
 
     def add(
         self, source: Iterable[Record | Skip], progress: Callable[[], None] = lambda: None, *, ahead: bool = False
@@ -68,6 +70,19 @@ class Ingest:
                     progress()
             finally:
                 ended.set()
+        while self._withdrawn:
+            self._withdraw(self._withdrawn.pop())
+
+    def _withdraw(self, unwanted: Withdrawn) -> None:
+        name = unwanted.subject, unwanted.history
+        if not withdrawals.is_in_view(self._ledger, self._caller.tenant, *name):
+            return
+        if not self.report.dry_run:
+            withdrawals.withdraw(self._ledger, self._caller, *name, key=uuid.uuid4().hex, when=0.0)
+        self.report.warnings.append(
+            f"WARNING: {unwanted.where} was imported before, and now {unwanted.reason}. "
+            "That takes it out of every view, and files an erasure request."
+        )
 
     def _add_next(
         self, batches: Prefetch[list[Record]], chats: generated_names.Chats, file: UnmatchedOfFile, ahead: bool
@@ -204,6 +219,11 @@ class Ingest:
     def _skip(self, skip: Skip, name: Name = ("", "")) -> None:
         """Skips by policy are listed once for each history and reason, with their number."""
         report = self.report
+        if isinstance(skip, Withdrawn):
+            self._withdrawn.append(skip)
+            skip = Skip(skip.where, skip.reason, skip.by_policy, skip.events)
+        if not skip.events:
+            return
         if skip.by_policy:
             report.not_kept += skip.events
             if (at := self._policy_skips.get((name, skip.reason))) is not None:

@@ -26,6 +26,7 @@ def withdraw(
 ) -> RequestView:
     """Withdraw a history or, with None, those of the subject's that are `among` them, and request their erasure.
 
+    `when` is the time of the deletion: an event that was captured before it, and arrives later, goes too.
     It is done once for each `key`, so sending it again takes nothing that has been recorded since.
     """
     ledger.authorize(caller, "events.append", subject)
@@ -60,8 +61,18 @@ def takes_only_what_is_withdrawn(ledger: Ledger, tenant: str, request_id: str) -
     """Whether carrying the request out would erase nothing that its user can still see."""
     with ledger.read() as tx:
         held = erasure_requests.held(tx, erasure_requests.find_open(tx, tenant, request_id))
+    return not _any_in_view(held)
+
+
+def is_in_view(ledger: Ledger, tenant: str, subject: str, history: str) -> bool:
+    with ledger.read() as tx:
+        found = segments.in_scope(tx, tenant, ledger.keys.subject(tenant, subject), ledger.keys.name(tenant, history))
+    return _any_in_view([segment for segment in found if segment.kept])
+
+
+def _any_in_view(held: list[Segment]) -> bool:
     hidden = segments.out_of_view(held)
-    return not any((segment.everything or 1) & ~segment.erased & ~hidden.get(segment.id, 0) for segment in held)
+    return any((segment.everything or 1) & ~segment.erased & ~hidden.get(segment.id, 0) for segment in held)
 
 
 def _mark(tx: Transaction, tenant: str, masks: Iterable[tuple[Segment, int]]) -> None:

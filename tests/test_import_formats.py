@@ -122,6 +122,22 @@ def test_an_index_gives_only_the_turns_of_the_current_thread(keep, server):
     assert keep.items("index") == ["My order is QX-7F3K.", "Thanks."]
 
 
+def test_a_chat_that_a_later_export_marks_do_not_remember_leaves_every_view_and_awaits_erasure(keep):
+    chat = node("a", "root", "user", "My order is QX-7F3K.")
+    other = tree(node("b", "root", "user", "My locker is LK-5521."), id="other")
+    keep.ingest([tree(chat), other], "--subject", "ann")
+    keep.build()
+    later = [tree(chat, is_do_not_remember=True), other]
+    assert keep.ingest(later, "--subject", "ann", "--dry-run")["warnings"] and len(keep.items()) == 2
+    for warnings in (1, 0):
+        assert len(keep.ingest(later, "--subject", "ann")["warnings"]) == warnings
+        assert keep.items() == ["My locker is LK-5521."]
+        keep("repair", "notes", "--full")
+    assert [(each["subject"], each["history"]) for each in keep("erasure-request", "list")["requests"]] == [
+        ("ann", "chat")
+    ]
+
+
 def test_do_not_remember_is_a_skip_by_policy(keep):
     private = tree(node("a", "root", "user", "Private"), is_do_not_remember=True, id="other")
     reply = keep.ingest([{"conversations": [private, tree(node("a", "root", "user", "Open"))]}], "--subject", "ann")

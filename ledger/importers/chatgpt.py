@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sourcekeep.ledger.events import Record, Skip
+from sourcekeep.ledger.events import Record, Skip, Withdrawn
 from sourcekeep.ledger.importers import branches
 from sourcekeep.ledger.importers.blocks import Turn
 from sourcekeep.ledger.importers.fields import also_about, first_of, list_of, name_of, object_of, role_of, without
@@ -45,11 +45,12 @@ def _conversation(where: str, conversation: Any, around: Any, options: Options) 
     if not isinstance(object_of(conversation).get("mapping"), dict):
         raise ValueError("it is not a conversation with a 'mapping'")
     found = list(_messages(where, conversation, options))
-    if conversation.get("is_do_not_remember"):
-        return [Skip(where, DO_NOT_REMEMBER, by_policy=True, events=len(found))] if found else []
     name = name_of(first_of(conversation, "conversation_id", "id"), "id")
-    seed = [conversation.get("create_time"), next((r.content for r in found if isinstance(r, Record)), None)]
     subject = options.subject_of(conversation, around)
+    if conversation.get("is_do_not_remember"):
+        skip = where, DO_NOT_REMEMBER, True, len(found)
+        return [Withdrawn(*skip, subject=subject, history=name) if name else Skip(*skip)]
+    seed = [conversation.get("create_time"), next((r.content for r in found if isinstance(r, Record)), None)]
     return map(Ids().distinct, placed(found, subject, name, seed, also_about(conversation, around)))
 
 

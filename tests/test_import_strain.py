@@ -38,6 +38,8 @@ def empty_objects(mebibytes):
 HOSTILE_HISTORIES = {
     "a line": (lambda: b'{"text": "a", "x": [%b]}\n' % empty_objects(120), "2,000,000 values"),
     "a member": (lambda: b'[\n{"text": "a", "x": [%b]}]' % empty_objects(30), "2,000,000 values"),
+    "a line to mend": (lambda: b'{"n": NaN, "text": "\xf0\x9f\x98\x80%b"}\n' % (b"x" * (40 * MIB)), "32 MiB"),
+    "a wrapper": (lambda: b'{"data": [{"text": "a"}, %b]}' % empty_objects(30), "100,000 records in a row"),
     "a row": (lambda: b"role,text\nuser,a" + b"," * (100 * MIB), "2,000,000 separators"),
     "blank lines": (lambda: b"\n" * (30 * MIB), "2,000,000 empty lines"),
     "blank rows": (lambda: b"role,text\n" + b"\n" * (30 * MIB), "2,000,000 empty lines"),
@@ -90,6 +92,14 @@ def test_an_import_and_an_export_stream(real):
     status, reply = capped(real, "store", "export", "moved", "--format", "vmig", "--out", out, cap=cap)
     assert (status, reply.get("items")) == (0, 10_000)
     assert [record["text"] == text for record in lines(out)] == [True] * 10_000
+
+
+def test_an_export_of_one_subjects_notes_costs_little_more_than_the_notes(real):
+    real.ingest([event("a", number // 250, number, f"Order QX-{number:06}K.") for number in range(25_000)])
+    real.build("notes")
+    arguments = "store", "export", "notes", "--format", "vmig", "--out", real.folder / "out.vmig.jsonl"
+    status, reply = capped(real, *arguments, cap=170 * MIB)
+    assert (status, reply.get("items")) == (0, 25_000)
 
 
 def test_a_correction_in_a_distant_segment_reaches_an_export(keep):

@@ -4,11 +4,11 @@ A streaming parser cannot do that: it stops for good at the first NaN, stray byt
 """
 
 import re
-from collections.abc import Iterator
-from typing import IO, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from sourcekeep.ledger.importers.limits import MAX_VALUES, STRING, TOO_MANY_VALUES
-from sourcekeep.ledger.scratch import scratch
+from sourcekeep.ledger.scratch import Scratch, scratch
 
 MAX_VALUE_BYTES = 256 << 20
 MAX_WHOLE_BYTES = 16 << 20  # a larger wrapper is read a member at a time
@@ -19,6 +19,10 @@ _REMARK = rb"(?://|#|```)[^\n]*+"
 REMARKS = re.compile(rb"(?:\s++|" + _REMARK + rb")*+")  # comments, and the fence around a pasted answer
 _GAP = re.compile(rb"(?:[\s,\x1a]++|" + _REMARK + rb")*+")
 _FLAT = rb"(?:" + STRING + rb'|[\w.+-]++|[\[{](?:[^"\[\]{}]++|' + STRING + rb")*+[\]}])"
+# As _TO_BRACKET, but it passes over the innermost arrays and objects, whose brackets change no depth.
+_TO_OUTER_BRACKET = re.compile(
+    rb'(?:[^"\[\]{}]++|' + STRING + rb'|[\[{](?:[^"\[\]{}]++|' + STRING + rb")*+[\]}])*+([\[\]{}])?", re.DOTALL
+)
 WRAPPED = ("conversations", "data", "resourceSpans", "resourceLogs", "batches", "spans")
 WRAPPER = re.compile(
     rb"(\{(?:\s*" + STRING + rb"\s*:\s*" + _FLAT + rb"\s*,)*?)"
@@ -38,8 +42,9 @@ class _TooLarge(ValueError):
 
 
 class Cutter:
-    def __init__(self, stream: IO[bytes]):
-        self._stream, self._buffer, self._arrays = stream, bytearray(), 0
+    def __init__(self, read: Callable[[int], bytes]):
+        """`read` is asked for a number of bytes, may give any number, and gives none at the end."""
+        self._read, self._buffer, self._arrays = read, bytearray(), 0
 
     def pieces(self) -> Iterator[Piece]:
         """Each value of the file, or for an array each member. Raises ValueError where it cannot go on."""
@@ -70,13 +75,32 @@ class Cutter:
 
     def _wrapped_members(self, before: bytes) -> Iterator[Piece]:
         """The fields after the array may say whom it is about, so no member is given out before they are read."""
+        self._arrays += 1
         with scratch() as waiting:
-            for member in self._members():
-                waiting.append(member.text)
+            self._set_array_aside(waiting)
             self._next()
             wrapper = before + self._take(1)
-            for text in waiting:
-                yield Piece(text, self._arrays, wrapper)
+            chunks = iter(waiting)
+            for member in Cutter(lambda _: next(chunks, b""))._members():
+                yield Piece(member.text, self._arrays, wrapper)
+
+    def _set_array_aside(self, waiting: Scratch) -> None:
+        """Move the rest of an array that has been opened, with its closing bracket, to `waiting`."""
+        at, depth = 0, 1
+        while depth and (found := _TO_OUTER_BRACKET.match(self._buffer, at)):
+            at, bracket = found.end(), found[1]
+            if bracket:
+                depth += 1 if bracket in b"[{" else -1
+            if at and not (bracket and depth):
+                waiting.append(bytes(self._buffer[:at]))
+                del self._buffer[:at]
+                at = 0
+            if bracket:
+                continue
+            if len(self._buffer) > MAX_VALUE_BYTES:
+                raise _TooLarge(f"a text in it is over {MAX_VALUE_BYTES >> 20} MiB")
+            if not self._fill(len(self._buffer)):
+                raise ValueError(_CUT_SHORT)
 
     def _next(self) -> bytes:
         while True:
@@ -128,6 +152,6 @@ class Cutter:
 
     def _fill(self, rescanned: int = 0) -> bool:
         """Reads at least as much as must be scanned again, which keeps a long string linear."""
-        more = self._stream.read(max(_CHUNK, min(rescanned, MAX_WHOLE_BYTES)))
+        more = self._read(max(_CHUNK, min(rescanned, MAX_WHOLE_BYTES)))
         self._buffer += more
         return bool(more)

@@ -20,6 +20,7 @@ from sourcekeep.ledger.importers.limits import TOO_MANY_VALUES, EmptyLines, Over
 MAX_DEPTH = 200
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 UNDECODABLE = "it has bytes that are not valid in the encoding it was read in"
+_MAX_MENDED_BYTES = 32 << 20  # mending makes several copies of a record
 _PADDING = b" \t\r\n\v\f\0\x1a"  # a crash leaves zeros, and DOS an end mark
 _OPENING_BRACE = ord("{")
 _STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]++|\\.)*+")|,(?=\s*[]}])', re.DOTALL)
@@ -142,7 +143,8 @@ def parse_value(line: bytes, where: str) -> Value | Skip:
     try:
         return Value(where, orjson.loads(line), line)
     except orjson.JSONDecodeError:
-        pass
+        if len(line) > _MAX_MENDED_BYTES:
+            return Skip(where, f"it is not valid JSON in UTF-8, and is not mended beyond {_MAX_MENDED_BYTES >> 20} MiB")
     # What orjson refuses and people's files hold: a BOM mid-file, NaN, raw tabs, lone surrogates,
     # a comma before a closing bracket.
     try:
@@ -175,7 +177,7 @@ def _document(stream: IO[bytes], name: str, subject_field: str | None = None) ->
     count = array = 0
     shared: dict[str, Any] = {}
     try:
-        for count, piece in enumerate(Cutter(stream).pieces(), 1):
+        for count, piece in enumerate(Cutter(stream.read).pieces(), 1):
             where = f"{name}: record {count}"
             if piece.array != array:
                 array = piece.array

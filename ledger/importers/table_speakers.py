@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
+from unicodedata import normalize
 
 from sourcekeep.ledger.importers.fields import known_role
 from sourcekeep.ledger.importers.options import InDoubt
@@ -19,7 +20,7 @@ class Speakers:
     """The speakers of one table. One who has no role is the subject only if nobody else can be."""
 
     def __init__(self, chosen_roles: Mapping[str, str]):
-        self._chosen_roles = chosen_roles
+        self._chosen_roles = {_key(speaker): role for speaker, role in chosen_roles.items()}
         self._known: dict[str, set[str]] = defaultdict(set)  # by subject: the speakers who are surely that person
         self._assumed: dict[str, str] = {}  # by subject: the only speaker who could be that person
 
@@ -27,31 +28,36 @@ class Speakers:
         """Return a row's speaker if the table or the user gives the role, and remember who is the subject."""
         speaker = self._with_role(subject, role, name)
         if speaker and speaker.role == "user":
-            self._known[subject].add((name or "").lower())
+            self._known[subject].add(_key(name))
         return speaker
 
     def inferred(self, subject: str, name: str) -> Speaker:
         """Return the speaker of a row that has a name and no role. Raises InDoubt if that cannot be told."""
         if subject in self._known and subject not in self._assumed:
-            is_subject = name.lower() in self._known[subject]
+            is_subject = _key(name) in self._known[subject]
             return Speaker("user" if is_subject else "assistant", name)
-        self._assumed.setdefault(subject, name.lower())
+        self._assumed.setdefault(subject, _key(name))
         self.require_one(subject, name)
         return Speaker("user", name)
 
     def require_one(self, subject: str, name: str | None) -> None:
         """Raise InDoubt if this speaker counts as the subject, and another was assumed to be."""
-        if subject in self._assumed and self._assumed[subject] != (name or "").lower():
+        if subject in self._assumed and self._assumed[subject] != _key(name):
             raise InDoubt(_WHICH)
 
     def _with_role(self, subject: str, role: str | None, name: str | None) -> Speaker | None:
-        chosen = self._chosen_roles.get((name or "").lower()) or self._chosen_roles.get((role or "").lower())
+        chosen = self._chosen_roles.get(_key(name)) or self._chosen_roles.get(_key(role))
         if found := chosen or known_role(role):
             return Speaker(found, name)
         if role:
             raise ValueError("its role is not user, assistant, system or tool: pass --role SPEAKER=ROLE")
         if found := known_role(name):
             return Speaker(found, None)
-        if name and name.lower() == subject.lower():
+        if name and _key(name) == _key(subject):
             return Speaker("user", name)
         return None
+
+
+def _key(name: str | None) -> str:
+    """A name is the same whatever its case, and however its accents are composed."""
+    return normalize("NFKC", name or "").casefold()

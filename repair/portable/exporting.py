@@ -4,6 +4,7 @@ import io
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from hashlib import sha256
 from itertools import chain
 from typing import Literal
 from uuid import UUID
@@ -117,9 +118,11 @@ def _built(store: Store, generation: Generation, found: list[Entry]) -> Iterator
     space, repeats = generation.recipe["space"], Counter[bytes]()
     for entry in views.arrange(store, found):
         identity = orjson.dumps([store.row.id, entry.sources[0], entry.fact or entry.text, entry.item.qualifier])
-        repeats[identity] += 1
+        # orjson's result keeps a buffer of some KiB, so a digest of it is what is remembered.
+        key = sha256(identity).digest()
+        repeats[key] += 1
         yield Record(
-            str(UUID(bytes=store.runtime.ledger.keys.hash("exported", identity, repeats[identity]), version=4)),
+            str(UUID(bytes=store.runtime.ledger.keys.hash("exported", identity, repeats[key]), version=4)),
             entry.text,
             subject=entry.label.subject,
             history=entry.label.history,

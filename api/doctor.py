@@ -9,7 +9,7 @@ from typing import Literal
 
 from sqlmodel import col
 
-from sourcekeep.api import conditions, policies
+from sourcekeep.api import conditions, policies, readiness
 from sourcekeep.api.temporal import Temporal
 from sourcekeep.api.wiring import Service
 from sourcekeep.errors import MissingExtra, SourcekeepError
@@ -84,6 +84,8 @@ def _keys(service: Service, caller: Caller) -> Warnings:
 
 
 def _database(service: Service, caller: Caller) -> Warnings:
+    readiness.require_room(service.ledger)
+    readiness.require_responsive_writer(service.ledger)
     with service.ledger.read() as tx:
         segments.require_whole(tx, caller.tenant)
     service.ledger.update_journals()

@@ -14,7 +14,10 @@ from sourcekeep.ledger.tables import Job, JobAccount, Offer
 
 OPEN = ("queued", "running")
 _KEPT_SECONDS = 7 * 86400
-_ENDINGS = {"cancelled": "It was cancelled.", "interrupted": "The process that ran it stopped."}
+_ENDINGS = {
+    "cancelled": "It was cancelled.",
+    "interrupted": "The process that ran it stopped, or lost the database, before it could record how the job ended.",
+}
 
 
 def add(ledger: Ledger, job: Job) -> Job:

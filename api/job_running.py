@@ -29,6 +29,14 @@ class Unfinished(Exception):
     """The job is still open, and should be tried again. The argument is a code."""
 
 
+class Unrecorded(Unfinished):
+    """The job has ended, but the database could not be told how."""
+
+    def __init__(self, code: str, state: str, result: dict[str, Any] | None):
+        super().__init__(code)
+        self.state, self.result = state, result
+
+
 def run(service: Service, job_id: str, stopping: threading.Event, *, durable: bool) -> str:
     """Gives the job's state. A `durable` job outlives this attempt at it, and spends from an account."""
     ledger = service.ledger
@@ -43,7 +51,10 @@ def run(service: Service, job_id: str, stopping: threading.Event, *, durable: bo
             state, result = _attempt(service, job, stopping, durable)
             # One that stopped because its row was closed keeps the state that it was given there.
             unless_closed = [Job.state == "running"] if state == "cancelled" else []
-            state = job_rows.end(ledger, job_id, state, result, *unless_closed)
+            try:
+                state = job_rows.end(ledger, job_id, state, result, *unless_closed)
+            except StorageFailure as error:
+                raise Unrecorded(error.code, state, result) from None
             log.info("The %s ended: %s", job.kind, state, extra={"fields": {"state": state}})
             return state
     except Busy:

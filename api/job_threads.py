@@ -3,11 +3,15 @@
 import threading
 from contextlib import suppress
 
+from sqlmodel import col
+
 from sourcekeep.api import job_rows, job_running, logs
 from sourcekeep.api.wiring import Service
+from sourcekeep.errors import StorageFailure
 from sourcekeep.ledger.tables import Job
 
 _AT_ONCE = 2
+_RETRY_SECONDS = 0.5
 
 
 class ThreadRunner:
@@ -17,6 +21,8 @@ class ThreadRunner:
         self._slots, self._stopping = threading.Semaphore(_AT_ONCE), threading.Event()
 
     def ensure(self, job: Job) -> None:
+        if job.id in self._threads:
+            return None
         if job.state == "running":
             return job_rows.end_if_abandoned(self._service.ledger, job, "interrupted")
         thread = threading.Thread(target=self._run, args=(job,), daemon=True)
@@ -33,10 +39,22 @@ class ThreadRunner:
 
     def _run(self, job: Job) -> None:
         try:
-            with self._slots, suppress(job_running.Unfinished):
+            with self._slots:
                 if not self._stopping.is_set():
                     job_running.run(self._service, job.id, self._stopping, durable=False)
+        except job_running.Unrecorded as ending:
+            self._record_later(job, ending)
+        except job_running.Unfinished:
+            pass  # another replica runs it
         except Exception as error:
             logs.described(error, f"A {job.kind}")
         finally:
             del self._threads[job.id]
+
+    def _record_later(self, job: Job, ending: job_running.Unrecorded) -> None:
+        """Once the database is back, say how the job really ended. Another replica may have called it interrupted."""
+        not_yet_known = col(Job.state).in_(["running", "interrupted"])
+        while not self._stopping.wait(_RETRY_SECONDS):
+            with suppress(StorageFailure, OSError):
+                job_rows.end(self._service.ledger, job.id, ending.state, ending.result, not_yet_known)
+                return

@@ -1,16 +1,19 @@
-"""Whether each thing that a server depends on answers."""
+"""Whether each thing that a server depends on answers, and whether an append could be written."""
 
+import shutil
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from sourcekeep.api.jobs import Jobs
 from sourcekeep.errors import SourcekeepError, StorageFailure
-from sourcekeep.ledger import missing_keys
+from sourcekeep.ledger import leases, missing_keys
 from sourcekeep.ledger.core import Ledger
+from sourcekeep.ledger.journal_file import JournalFile
 from sourcekeep.ledger.keyring import Keyring
 from sourcekeep.policy.decisions import owner
 
-_NEEDS = {"journal": ("database", "keys"), "policy": ("database",)}
+_NEEDS = {"journal": ("database", "keys"), "policy": ("database",), "writes": ("journal",)}
+_LEAST_FREE_BYTES = 1 << 20
 
 
 def check(ledger: Ledger, jobs: Jobs, excluded: Collection[str] = ()) -> dict[str, str]:
@@ -20,6 +23,7 @@ def check(ledger: Ledger, jobs: Jobs, excluded: Collection[str] = ()) -> dict[st
         "keys": lambda: _keys(ledger),
         "journal": lambda: _journal(ledger),
         "policy": lambda: _policy(ledger),
+        "writes": lambda: _writes(ledger),
     }
     if jobs.temporal and "temporal" not in excluded:
         checks["temporal"] = jobs.temporal.check
@@ -34,6 +38,8 @@ def _outcome(check: Callable[[], object]) -> str:
         check()
     except SourcekeepError as error:  # its message names paths and hosts
         return error.code
+    except OSError:
+        return StorageFailure.code
     return "ok"
 
 
@@ -51,6 +57,29 @@ def _keys(ledger: Ledger) -> None:
 def _journal(ledger: Ledger) -> None:
     with ledger.read() as tx:
         ledger.policy(tx)
+
+
+def require_room(ledger: Ledger) -> None:
+    """Raise if a disk of this machine that every append writes to is full."""
+    config = ledger.config
+    folders = [shelf.path.parent for shelf in config.shelves(ledger.id) if isinstance(shelf, JournalFile)]
+    if not config.database_url:
+        folders.append(config.home)
+    for folder in folders:
+        if folder.exists() and shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
+            raise StorageFailure(f"The disk that holds {folder} is full.", "make room on it")
+
+
+def require_responsive_writer(ledger: Ledger) -> None:
+    """Raise if writers are waiting for a process that seems to be frozen."""
+    if ledger.locks.writer_is_silent():
+        raise leases.Frozen
+
+
+def _writes(ledger: Ledger) -> None:
+    require_room(ledger)
+    require_responsive_writer(ledger)
+    ledger.retry_failed_write()
 
 
 def _policy(ledger: Ledger) -> None:

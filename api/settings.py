@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from sourcekeep.errors import BadSetting
+from sourcekeep.ledger.config import SETTINGS_FILE
 from sourcekeep.ledger.times import parse_duration
 from sourcekeep.ledger.vault import VaultPlace
 from sourcekeep.names import SLUG
@@ -29,7 +30,7 @@ from sourcekeep.repair.models.specs import BUILT_IN, EXTRACTIVE, ModelSpec
 from sourcekeep.repair.options import describe
 from sourcekeep.repair.outside.locations import Location, SinkSpec
 
-FILE_NAME = "sourcekeep.toml"
+FILE_NAME = SETTINGS_FILE
 PASSPHRASE_VARIABLE = "SOURCEKEEP_PASSPHRASE"
 _DAY = 86400
 

@@ -90,5 +90,6 @@ class TemporalRunner:
 
     def stop(self) -> None:
         self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
+        self._thread.join(_TIMEOUT_SECONDS)
+        if not self._thread.is_alive():
+            self._loop.close()

@@ -111,8 +111,12 @@ class Service:
                 self.settings = settings_file.load(self.place.home)
             except SourcekeepError as error:
                 log.warning("%s The earlier settings stay in force.", error.message)
-            else:
+                return
+            try:
                 self.ledger.reconfigure(self.place.config(self.settings))
+            except StorageFailure:
+                self._read_at = None  # so that the next call tries again
+                raise
 
     def close(self) -> None:
         self.ledger.close()

@@ -5,11 +5,13 @@ import struct
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from hashlib import blake2b
 from itertools import count, repeat
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
+from sourcekeep.ledger import missing_keys
 from sourcekeep.ledger.compact_table import CompactTable
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.events import Event, Record, Skip, open_segments
@@ -100,7 +102,7 @@ class History:
         self._scans = 0
         self._numbered: dict[int, bytes] = {}
         self._added: dict[bytes, Record] = {}
-        self._opened: dict[int, dict[int, Event]] = {}
+        self._opened: dict[int, dict[int, Event] | None] = {}
         self._gone_through = max((s.latest_claim for s in segments if s.deleted(tx.now)), default=-math.inf)
 
     def judge(
@@ -115,7 +117,7 @@ class History:
             return _repeated(record, self.previewed[tag] == hash(record.content))
         if tag is not None and (place := self.place(tag)):
             segment, position = place
-            if segment.retained(self._tx.now) >> position & 1:
+            if segment.retained(self._tx.now) >> position & 1 and not self.keys_given_up(segment):
                 return self._compare(record, segment, position)
             # An erased event's id stays taken for as long as its history goes on.
             taken = (segment.erased | segment.restricted) >> position & 1 and segment.last_recorded > self.erased_at
@@ -220,11 +222,26 @@ class History:
             self.seek(self._numbered.values())
         return self._numbered[number]
 
-    def _compare(self, record: Record, segment: Segment, position: int) -> Skip | Literal["duplicate"]:
+    def keys_given_up(self, segment: Segment) -> bool:
+        """Whether the segment's keys are lost for good, so that its events may be imported again."""
+        if self._stored_events(segment) is not None:
+            return False
+        return segment.id <= self._given_up_through
+
+    @cached_property
+    def _given_up_through(self) -> int:
+        return missing_keys.given_up_through(self._tx.ledger.keystore)
+
+    def _stored_events(self, segment: Segment) -> dict[int, Event] | None:
+        """The segment's events that open, by position; or None if it has no key."""
         if segment.id not in self._opened:
             opened = next(open_segments(self._tx, [(segment, segment.stored)]))
-            self._opened[segment.id] = {event.position: event for event in opened.events}
-        stored = self._opened[segment.id].get(position)
+            by_position = {event.position: event for event in opened.events}
+            self._opened[segment.id] = by_position if opened.has_key else None
+        return self._opened[segment.id]
+
+    def _compare(self, record: Record, segment: Segment, position: int) -> Skip | Literal["duplicate"]:
+        stored = (self._stored_events(segment) or {}).get(position)
         if stored is None:
             return Skip(record.where, f"the stored event '{record.id}' does not open; run: sourcekeep verify")
         return _repeated(record, stored.content == record.content)

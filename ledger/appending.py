@@ -8,7 +8,7 @@ from itertools import count, repeat
 import orjson
 
 from sourcekeep.ledger import database, events, segments
-from sourcekeep.ledger.admission import Fresh, History
+from sourcekeep.ledger.admission import Fresh, History, Place
 from sourcekeep.ledger.core import Transaction, canonical
 from sourcekeep.ledger.events import Record
 from sourcekeep.ledger.keystore import KeyId
@@ -48,6 +48,7 @@ class Batch:
         self._unsealed: list[Unsealed] = []
         self._grown: dict[int, Segment] = {}
         self._amended: dict[int, Segment] = {}
+        self._refilled: set[History] = set()  # those in which an event was recorded anew
         self._ids = segments.new_ids(tx)
         last = {(h.key, s.never_retained): s for h in histories for s in h.segments}
         self._open = {key: s for key, s in last.items() if not s.closed and s.events < segments.MAX_EVENTS}
@@ -74,11 +75,14 @@ class Batch:
             if not earlier.deleted(now) >> position & 1:
                 earlier.replaced |= 1 << position
                 self._amended[earlier.id] = earlier
+                self._refilled.add(history)
         segment = self._open.get((history.key, refused))
         if segment is None or segment.terms != fingerprint or not self._fits(segment, terms, when):
             segment = self._start(history, record, retention, when, never_retained=refused)
         if not refused:
             self._store(history, segment, record, event_id)
+            if place and place[0].replaced >> place[1] & 1:
+                self._carry_corrections(history, place, segment)
         history.add(tag, record, segment)
         segment.events += 1
         segment.tags += tag
@@ -91,6 +95,26 @@ class Batch:
         if (claim := now if record.time is None else record.time) > segment.latest_claim:
             segment.latest_claim = claim
         self._grown[segment.id] = segment
+
+    def _carry_corrections(self, history: History, replaced: Place, segment: Segment) -> None:
+        """Let whatever corrected an event also override its new copy, which is about to end `segment`."""
+        earlier, earlier_position = replaced
+        for correcting in history.segments:
+            for position, *target in segments.CORRECTION.iter_unpack(correcting.corrections):
+                if target == [earlier.id, earlier_position]:
+                    correcting.corrections += segments.CORRECTION.pack(position, segment.id, segment.events)
+                    self._amended[correcting.id] = correcting
+
+    def _write_off_keyless(self, history: History) -> None:
+        """Count as lost each segment whose keys were given up, once any of its events has been recorded anew.
+
+        Its rows go, so that no event is held twice if the keys turn up after all.
+        """
+        for segment in history.segments:
+            if segment.replaced & segment.stored and history.keys_given_up(segment):
+                segment.lost, segment.closed = segment.events, True
+                database.remove(self._tx.db, EventRow, EventRow.segment == segment.id)
+                self._amended[segment.id] = segment
 
     def add_fresh(self, history: History, fresh: Fresh, retention: str) -> bool:
         """As add() for each, but a segment at a time. If any would be refused, it does nothing."""
@@ -143,6 +167,8 @@ class Batch:
             set_deadlines(self._policy, self._tx.ledger.config.retention(name), self._terms[name][0].clock, found)
         if self._new_keys:
             self._tx.ledger.keystore.put(self._new_keys)  # a key is durable before its rows
+        for history in self._refilled:
+            self._write_off_keyless(history)
         segments.save(self._tx, (self._amended | self._grown).values())
         leaves: list[bytes] = []
         for some in database.batches(self._unsealed, _SEALED_AT_ONCE):

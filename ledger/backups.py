@@ -1,7 +1,7 @@
 """Back up the ledger's database, without keys, and restore it under the journal's later knowledge.
 
-A restore: (1) checks a scratch copy of the backup; (2) replays the journal into it; (3) puts it in
-place in one transaction; (4) carries out every deletion again.
+A restore: (1) checks a scratch copy of the backup; (2) replays the journal into it; (3) puts its settings
+back if the home has none, and then the copy in place in one transaction; (4) carries out every deletion again.
 """
 
 import sqlite3
@@ -10,8 +10,8 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sourcekeep.errors import BadInput, Conflict, IntegrityFailure, NotFound, OutOfStep, UsageError
-from sourcekeep.ledger import copies, database, files, log_checks, missing_keys, replaying, shredding
+from sourcekeep.errors import BadInput, Conflict, IntegrityFailure, NotFound, OutOfStep, StorageFailure, UsageError
+from sourcekeep.ledger import copies, database, files, log_checks, missing_keys, replaying, saved_settings, shredding
 from sourcekeep.ledger.config import IN_POSTGRESQL
 from sourcekeep.ledger.confirmations import require_confirmed
 from sourcekeep.ledger.core import Caller, Config, Ledger, refuse_unmoved, stored_id
@@ -19,7 +19,9 @@ from sourcekeep.ledger.findings import Findings
 from sourcekeep.ledger.journal import Journal
 from sourcekeep.ledger.keyring import FORMAT, FORMAT_MARK
 from sourcekeep.ledger.keystore import SHREDDED
+from sourcekeep.ledger.locks import WRITERS
 from sourcekeep.ledger.postgres import AdvisoryLocks
+from sourcekeep.ledger.saved_settings import RestoredSettings
 from sourcekeep.ledger.sealing import new_id
 
 PARTIAL_JOURNAL_MARK = "journal_partial"
@@ -39,6 +41,7 @@ class RestoreReport:
     without_journal: bool
     previous: str | None  # where the replaced database was kept
     confirmation: str  # a restore that is given this loses what this one shows, or refuses
+    settings: RestoredSettings
 
 
 def check_target(config: Config, path: Path, *beginnings: bytes) -> None:
@@ -60,9 +63,23 @@ def back_up(ledger: Ledger, caller: Caller, path: Path) -> BackupReport:
         raise Conflict(f"{path} exists, and is not a backup of this ledger.", "choose another file")
     with ledger.write() as tx:
         tx.record(caller, "backup")
-    with files.replacing(path) as scratch:
+    with _blaming_writes_on(path), files.replacing(path) as scratch:
         copies.of_ledger(ledger.config, scratch, "DELETE")
+        saved_settings.add_to_backup(ledger, scratch)
     return BackupReport(str(path), path.stat().st_size)
+
+
+@contextmanager
+def _blaming_writes_on(backup: Path) -> Iterator[None]:
+    """Copying only reads the ledger, so a write that fails is one to the backup's disk."""
+    try:
+        yield
+    except (database.Unwritable, sqlite3.Error) as error:
+        cause = error.cause if isinstance(error, database.Unwritable) else error
+        raise StorageFailure(
+            f"The backup {backup} could not be written: {cause}. The ledger is unharmed.",
+            f"make room in {backup.parent}, or choose a file on another disk",
+        ) from error
 
 
 def restore(
@@ -89,7 +106,9 @@ def restore(
             if in_place and not config.database_url:
                 copies.between_files(path, scratch, "WAL")  # again, now that nobody can be writing to it
             _check_backup(draft, path)  # 1
-            journal, unvouched = _surviving_journal(draft, without_journal)
+            saved = saved_settings.take_from_backup(draft, path)
+            settings = saved_settings.plan(config.home, saved, ledger_survives=live_id(config) is not None)
+            journal, unvouched = _surviving_journal(draft, without_journal, saved)
             with draft.unchecked(write=True) as tx:
                 replayed = replaying.replay(tx, journal)  # 2
                 if unvouched:
@@ -104,15 +123,17 @@ def restore(
                 tx.record(caller, "restore", lost=replayed.lost, without_journal=unvouched)
                 tx.save_state()
             if dry_run:
-                return RestoreReport(True, replayed.lost, replayed.rows, unvouched, None, shown)
+                return RestoreReport(True, replayed.lost, replayed.rows, unvouched, None, shown, settings.report)
             draft.keystore.set_mark(FORMAT_MARK, FORMAT)
             draft.keystore.set_mark(SHREDDED, 0)
-            previous = _install(config, scratch, in_place)  # 3
+            settings.carry_out()  # 3
+            previous = _install(config, scratch, in_place)
             draft.keystore.set_mark(PARTIAL_JOURNAL_MARK, 0)
     with closing(Ledger(config)) as ledger:
         ledger.update_journals()
         shredding.finish_deletions(ledger)  # 4
-    return RestoreReport(False, replayed.lost, replayed.rows, unvouched, str(previous) if previous else None, shown)
+    kept_as = str(previous) if previous else None
+    return RestoreReport(False, replayed.lost, replayed.rows, unvouched, kept_as, shown, settings.report)
 
 
 def ledger_id(path: Path) -> str | None:
@@ -135,7 +156,7 @@ def _writers_kept_out(config: Config) -> Iterator[None]:
         return
     engine = database.open_engine(config.database_url)
     try:
-        with AdvisoryLocks(engine).hold("ledger"):
+        with AdvisoryLocks(engine).hold(WRITERS):
             yield
     finally:
         engine.dispose()
@@ -150,21 +171,27 @@ def _check_backup(draft: Ledger, path: Path) -> None:
         raise IntegrityFailure(f"{path} is damaged, so nothing was restored.", "restore another backup")
 
 
-def _surviving_journal(draft: Ledger, without_journal: bool) -> tuple[Journal | None, bool]:
+def _surviving_journal(
+    draft: Ledger, without_journal: bool, saved: saved_settings.Saved | None
+) -> tuple[Journal | None, bool]:
     """The journal, with its mirror merged in, and whether it may have gaps."""
     surviving = [journal for journal in draft.journals if journal.exists() and journal.head()]
     unvouched = not surviving or bool(draft.keystore.mark(PARTIAL_JOURNAL_MARK))
     if unvouched and not without_journal:
-        raise no_journal()
+        raise no_journal(saved.mirror if saved and not draft.config.journal_mirror else None)
     for mirror in surviving[1:]:
         surviving[0].shelf.merge(mirror.shelf.entries())
     return next(iter(surviving), None), unvouched
 
 
-def no_journal() -> OutOfStep:
+def no_journal(mirror: str | None = None) -> OutOfStep:
+    """`mirror` is where the backup's settings kept one, if the settings in force name none."""
+    recover = "put the journal or its mirror back"
+    if mirror:
+        recover = f"set journal.mirror in sourcekeep.toml (it was {mirror}), and run 'sourcekeep keys restore' again"
     return OutOfStep(
         "No journal survives, so erasures, holds and revocations made since the backups cannot be replayed.",
-        "put the journal or its mirror back; or add --without-journal, which is logged, and repeat those by hand",
+        f"{recover}; or add --without-journal, which is logged, and repeat those by hand",
     )
 
 

@@ -18,6 +18,7 @@ from sourcekeep.policy.bundle import Bundle
 from sourcekeep.policy.decisions import RetentionClass
 from sourcekeep.policy.engines import EmbeddedEngine, Engine
 
+SETTINGS_FILE = "sourcekeep.toml"
 IN_POSTGRESQL = Path("postgresql")  # stands for the ledger itself, where a command takes a file
 
 

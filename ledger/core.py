@@ -15,12 +15,12 @@ from sqlalchemy import Connection, Engine, select
 from sqlmodel import col
 
 from sourcekeep.errors import Conflict, IntegrityFailure, KeyMissing, NotFound, OutOfStep, StorageFailure
-from sourcekeep.ledger import database, guarded, missing_keys, outages, row_macs, timekeeping
+from sourcekeep.ledger import database, guarded, leases, missing_keys, outages, row_macs, timekeeping
 from sourcekeep.ledger.checkpoints import Signer
 from sourcekeep.ledger.config import Config as Config
 from sourcekeep.ledger.journal import Journal
 from sourcekeep.ledger.keyring import FORMAT, Keyring
-from sourcekeep.ledger.locks import FileLocks, Locks
+from sourcekeep.ledger.locks import WRITERS, FileLocks, Locks
 from sourcekeep.ledger.log import Log, act_leaf
 from sourcekeep.ledger.postgres import AdvisoryLocks
 from sourcekeep.ledger.sealing import context, seal
@@ -123,10 +123,11 @@ class Ledger:
             FileLocks(config.home / "locks") if database.is_sqlite(self.engine) else AdvisoryLocks(self.engine)
         )
         self._policies: dict[bytes, Policy] = {}
+        self._write_failed = False
 
     def reconfigure(self, config: Config) -> None:
         """Where the data and the keys are changes only with a restart."""
-        with self._threads:
+        with self._turn():
             self.config = replace(config, database_url=self.config.database_url, vault=self.config.vault)
             self._policies = {}
             vars(self).pop("journals", None)
@@ -154,12 +155,22 @@ class Ledger:
     @contextmanager
     def exclusive(self) -> Iterator[None]:
         """Keep every other writer out, in this process and in others."""
-        with self._threads, nullcontext() if self._writing else self.locks.hold("ledger"):
+        with self._turn(), nullcontext() if self._writing else self.locks.hold(WRITERS):
             outer, self._writing = self._writing, True
             try:
                 yield
             finally:
                 self._writing = outer
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Keep this process's other writers out."""
+        if not self._threads.acquire(timeout=leases.LONGEST_WAIT_SECONDS):
+            raise leases.WaitedTooLong
+        try:
+            yield
+        finally:
+            self._threads.release()
 
     @contextmanager
     def unchecked(self, *, write: bool = False) -> Iterator[Transaction]:
@@ -176,7 +187,7 @@ class Ledger:
     @contextmanager
     def write(self) -> Iterator[Transaction]:
         """On return the work is durable in the database and in the journal."""
-        with self.exclusive():
+        with self._noting_failure(), self.exclusive():
             committing: outages.Effect | None = None
             try:
                 with self.in_step(write=True) as tx:
@@ -192,6 +203,21 @@ class Ledger:
                 raise
             with outages.after(tx.effect):
                 self.update_journals()
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (StorageFailure, OSError):
+            self._write_failed = True
+            raise
+
+    def retry_failed_write(self) -> None:
+        """If a write has failed since the last call that passed, make a trial write, which raises if it fails too."""
+        if self._write_failed:
+            with self.write() as tx:
+                database.try_growing(tx.db)
+            self._write_failed = False
 
     def update_journals(self) -> None:
         with self.exclusive(), self.unchecked() as tx:

@@ -1,5 +1,6 @@
 """Connections to the ledger's database, its migrations, and row helpers."""
 
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -28,13 +29,14 @@ from sqlalchemy.exc import DBAPIError
 from sqlmodel import SQLModel
 
 from sourcekeep.errors import IntegrityFailure, SourcekeepError, StorageFailure
-from sourcekeep.ledger import files, postgres
+from sourcekeep.ledger import files, leases, postgres
 from sourcekeep.ledger.keyring import NewerFormat
-from sourcekeep.ledger.tables import table
+from sourcekeep.ledger.tables import EventRow, table
 
 REVISION = "0002"  # the head of migrations/versions/, so that an ordinary start need not import Alembic
 RESTORE_LEDGER = "sourcekeep restore BACKUP --yes"
 _ROWS_A_STATEMENT = 128
+_TRIAL_BYTES = 256 << 10
 Model = TypeVar("Model", bound=SQLModel)
 Value = TypeVar("Value")
 
@@ -44,6 +46,14 @@ class Unsound(IntegrityFailure):
 
     def __init__(self, cause: str):
         super().__init__(f"The ledger's database is damaged: {cause}.", RESTORE_LEDGER)
+
+
+class Unwritable(StorageFailure):
+    """SQLite could not write to a file. Whoever was writing a copy of the ledger says which file that was."""
+
+    def __init__(self, cause: str):
+        super().__init__(f"The ledger's database could not be written: {cause}.", "check the disk, then try again")
+        self.cause = cause
 
 
 def open_engine(place: Path | str) -> Engine:
@@ -80,6 +90,8 @@ def begin(engine: Engine, *, write: bool) -> Iterator[Connection]:
             else:
                 postgres.begin(db, write=write)
             yield db
+            if write:
+                leases.require_held()
     except DBAPIError as error:
         raise (explain if is_sqlite(engine) else _explain_postgres)(error.orig or error) from error
 
@@ -106,10 +118,20 @@ def is_sound(db: Connection) -> bool:
     return not is_sqlite(db) or db.exec_driver_sql("PRAGMA integrity_check(1)").scalar() == "ok"
 
 
+def try_growing(db: Connection) -> None:
+    """Store as much as a large append would, and drop it again. It raises if the database has no room for that."""
+    no_place = -1
+    filler = EventRow(seq=no_place, segment=no_place, position=0, sealed=os.urandom(_TRIAL_BYTES))
+    save(db, filler)
+    remove(db, EventRow, EventRow.segment == no_place)
+
+
 def explain(error: BaseException) -> SourcekeepError:
     if files.means_damage(error):
         return Unsound(str(error))
-    return StorageFailure(f"The ledger's database failed: {error}.", "check the disk, then try again")
+    if files.means_unwritable(error):
+        return Unwritable(str(error))
+    return StorageFailure(f"The ledger's database failed: {error}.", files.advice(error))
 
 
 def _explain_postgres(error: BaseException) -> SourcekeepError:

@@ -7,6 +7,17 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from sourcekeep.ledger import leases
+
+_SIDE_FILES = ("-journal", "-wal", "-shm")  # SQLite leaves these beside a file that it failed to write
+_WRITE_ERRORS = (
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR_WRITE,
+    sqlite3.SQLITE_IOERR_FSYNC,
+    sqlite3.SQLITE_IOERR_TRUNCATE,
+    sqlite3.SQLITE_IOERR_SHMSIZE,
+)
+
 
 def private_folder(path: Path) -> None:
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -27,10 +38,15 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         _sync(scratch)
+        leases.require_held()
         scratch.replace(path)
         _sync(path.parent)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # a write to a full disk names no file
+        raise
     finally:
-        scratch.unlink(missing_ok=True)
+        for ending in ("", *_SIDE_FILES):
+            Path(name + ending).unlink(missing_ok=True)
 
 
 def write_private(path: Path, data: bytes) -> None:
@@ -56,6 +72,8 @@ def transaction(path: Path, *, write: bool) -> Iterator[sqlite3.Connection]:
             db.execute("PRAGMA synchronous=EXTRA")  # also makes the removal of the rollback journal durable
         db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
         yield db
+        if write:
+            leases.require_held()
         db.execute("COMMIT")
 
 
@@ -63,6 +81,18 @@ def means_damage(error: BaseException) -> bool:
     """Whether a SQLite error comes from what is in the file, rather than from the disk or a lock."""
     code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
     return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT)
+
+
+def means_unwritable(error: BaseException) -> bool:
+    """Whether a SQLite error comes from a disk that is full or refuses writes."""
+    return getattr(error, "sqlite_errorcode", None) in _WRITE_ERRORS
+
+
+def advice(error: BaseException) -> str:
+    """The next step after a SQLite error that does not mean damage."""
+    if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
+        return "resume or end the process that keeps it locked, then try again"
+    return "check the disk, then try again"
 
 
 def _sync(path: Path) -> None:

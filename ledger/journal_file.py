@@ -75,6 +75,4 @@ class JournalFile:
             if files.means_damage(error):
                 message = f"The journal {self.path} is unreadable: {error}."
                 raise OutOfStep(message, f"move it away, then {REBUILD_JOURNAL}") from error
-            raise StorageFailure(
-                f"The journal {self.path} failed: {error}.", "check the disk, then try again"
-            ) from error
+            raise StorageFailure(f"The journal {self.path} failed: {error}.", files.advice(error)) from error

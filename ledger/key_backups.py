@@ -94,7 +94,8 @@ def restore(
             ledger.authorize_without_keys(caller, "keys.manage")
             held.enter_context(ledger.locks.hold(_ROTATION))
         shelves = config.shelves(ledger_id)
-        unvouched = not any(shelf.exists() and list(shelf.entries("head")) for shelf in shelves)
+        surviving = [shelf for shelf in shelves if shelf.exists() and list(shelf.entries("head"))]
+        unvouched = not surviving
         if unvouched and present and not without_journal:
             raise backups.no_journal()
         if not config.vault:
@@ -103,6 +104,8 @@ def restore(
         added = keystore.merge(backup.roots, backup.keys)
         if unvouched:
             keystore.set_mark(backups.PARTIAL_JOURNAL_MARK, 1)
+        elif surviving[-1] is not shelves[0]:  # the mirror vouches for what an earlier restore of the keys could not
+            keystore.set_mark(backups.PARTIAL_JOURNAL_MARK, 0)
         Keyring.load(keystore)
         keystore.set_mark(FORMAT_MARK, FORMAT)
         missing_keys.expect_loss(keystore)

@@ -169,7 +169,7 @@ class KeyFile:
         except sqlite3.Error as error:
             if files.means_damage(error):
                 raise KeyMissing(f"The key store {self._database} is unreadable: {error}.", RESTORE_KEYS) from error
-            raise StorageFailure(f"The key store failed: {error}.", "check the disk, then try again") from error
+            raise StorageFailure(f"The key store {self._database} failed: {error}.", files.advice(error)) from error
 
     def _roots(self) -> dict[bytes, bytes]:
         """Root keys by id, the newest first. There is more than one only during a rotation."""

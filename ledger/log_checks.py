@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import func, select
 from sqlmodel import col
 
-from sourcekeep.ledger import database, events, merkle, segments
+from sourcekeep.ledger import database, events, merkle, missing_keys, segments
 from sourcekeep.ledger.audit import open_act
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.database import RESTORE_LEDGER
@@ -20,6 +20,9 @@ from sourcekeep.ledger.segments import MAX_EVENTS, Segment
 from sourcekeep.ledger.tables import Act, EventRow, Node, table
 
 _MEND_SOURCE = f"{RESTORE_LEDGER}; or, to go on without them: sourcekeep repair STORE --accept-loss"
+_MEND_GIVEN_UP = (
+    "import the events again: sourcekeep ingest FILE; or, to go on without them: sourcekeep repair STORE --accept-loss"
+)
 _WINDOW = 2048
 
 
@@ -81,12 +84,16 @@ def check_events(tx: Transaction, findings: Findings) -> dict[int, int]:
 
 def _damage(tx: Transaction, opened: dict[int, int], findings: Findings) -> dict[int, int]:
     damage, known = {}, events.damaged_segments(tx)
+    given_up_through = missing_keys.given_up_through(tx.ledger.keystore)
     for page in segments.pages(tx):
         keys = _source_keys(tx, stored := [segment for segment in page.values() if segment.stored])
         for segment in stored:
             if segment.id not in keys:
                 lacking = segment.stored.bit_count()
-                findings.add("key_missing", "An event's key is not in the key store.", RESTORE_KEYS, lacking)
+                if segment.id <= given_up_through:
+                    findings.add("key_missing", "An event's key was lost, and given up.", _MEND_GIVEN_UP, lacking)
+                else:
+                    findings.add("key_missing", "An event's key is not in the key store.", RESTORE_KEYS, lacking)
                 continue
             labelled = events.open_label(segment, keys[segment.id], None)
             damaged = segment.stored & ~opened.get(segment.id, 0) if labelled else segment.stored

@@ -36,7 +36,7 @@ class KeysBehind(KeyMissing):
 def require_newest(tx: "Transaction") -> None:
     keystore, newest = tx.ledger.keystore, _newest_segment(tx)
     for pause in _PAUSES:
-        if not newest or keystore.ids([newest]) or keystore.mark(LOST_MARK) >= newest:
+        if not newest or keystore.ids([newest]) or given_up_through(keystore) >= newest:
             return
         time.sleep(pause)
     raise KeysBehind(keystore.place)
@@ -53,6 +53,11 @@ def settle(tx: "Transaction", *, dry_run: bool = False) -> None:
     require_newest(tx)
     if keystore.mark(LOST_MARK) == _NOT_YET_KNOWN and not dry_run:
         keystore.set_mark(LOST_MARK, _newest_segment(tx))
+
+
+def given_up_through(keystore: KeyStore) -> int:
+    """The newest segment whose keys, if the key store lacks them, the owner has given up."""
+    return keystore.mark(LOST_MARK)
 
 
 def _newest_segment(tx: "Transaction") -> int:

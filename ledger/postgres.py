@@ -1,39 +1,49 @@
 """What is particular to PostgreSQL: connecting, transactions, bulk loading and locks."""
 
 import re
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, Engine, QueuePool, Table, create_engine
+from sqlalchemy import Connection, Engine, QueuePool, Table, create_engine, event
 from sqlalchemy.exc import DBAPIError
 
 from sourcekeep.errors import BadSetting, MissingExtra, SourcekeepError, StorageFailure
-from sourcekeep.ledger.locks import Busy
+from sourcekeep.ledger import leases
+from sourcekeep.ledger.locks import WRITERS, Busy
 
 _KEY = "hashtextextended(current_schema() || %s, 0)"
-# The keepalives free the locks of a machine that vanished, in about half a minute.
-_SESSION = """SET synchronous_commit = on; SET statement_timeout = 0; SET idle_session_timeout = 0;
-    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4"""
+_WRITE_TURN = "/write"
+# A sink cannot refuse the write of a holder that wakes up late, which could put erased text back after its receipt.
+# So these locks stay with a frozen holder, and an erasure's receipt stays incomplete until that one goes on or ends.
+_NEVER_TAKEN_AWAY = "sink."
+_WRITER_IS_SILENT = f"""
+    SELECT count(*) > 0 FROM pg_locks AS held
+    JOIN pg_stat_activity AS holder ON holder.pid = held.pid AND holder.datname = current_database()
+    LEFT JOIN pg_stat_activity AS heartbeat ON heartbeat.application_name = holder.application_name || ' heartbeat'
+    WHERE held.locktype = 'advisory' AND held.granted
+    AND (held.classid::bigint << 32 | held.objid::bigint) IN ({_KEY}, {_KEY})
+    AND coalesce(heartbeat.state_change, holder.backend_start) < now() - make_interval(secs => %s)"""
+_DISK_FULL = "53100"
 _LOCK_NOT_AVAILABLE = "55P03"
 _DAMAGE = ("XX001", "XX002", "58P01", "42P01", "42703")  # corrupt data or index; a missing file, table or column
 
 
 def open_engine(url: str) -> Engine:
     try:
-        import psycopg
+        from sourcekeep.ledger.postgres_lease import Lease
     except ImportError:
         raise MissingExtra("PostgreSQL", "postgres") from None
     check_url(url)
 
-    def connect() -> Any:
-        db = psycopg.connect(url, connect_timeout=5, keepalives_idle=10, keepalives_interval=5, keepalives_count=4)
-        db.execute(_SESSION)
-        db.commit()
-        return db
-
+    lease = Lease(url)
     options = {"poolclass": QueuePool, "max_overflow": -1, "pool_pre_ping": True, "hide_parameters": True}
-    return create_engine("postgresql+psycopg://", creator=connect, **options)
+    engine = create_engine("postgresql+psycopg://", creator=lease.connect, **options)
+    event.listen(engine, "engine_disposed", lambda _: lease.end())
+    weakref.finalize(engine, lease.end)
+    return engine
 
 
 def check_url(url: str) -> None:
@@ -60,7 +70,7 @@ def check_url(url: str) -> None:
 def begin(db: Connection, *, write: bool) -> None:
     """As in SQLite: a reader has one snapshot, and writers take turns, so that the log has no gap."""
     if write:
-        db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_KEY})", ("/write",))
+        db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_KEY})", (_WRITE_TURN,))
     else:
         db.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
 
@@ -85,6 +95,10 @@ def means_damage(error: BaseException) -> bool:
 def explain(error: BaseException) -> SourcekeepError:
     """The server's own message may quote a row, so only that of a failed connection is passed on."""
     reached = getattr(error, "sqlstate", None)
+    if reached == _LOCK_NOT_AVAILABLE:
+        return leases.WaitedTooLong()
+    if reached == _DISK_FULL:
+        return StorageFailure("PostgreSQL's disk is full.", "make room on it, then try again")
     cause = type(error).__name__ if reached else str(error).partition("\n")[0].rpartition(": ")[2].strip()
     return StorageFailure(f"PostgreSQL failed: {cause}.", "check that it is running, and [database] in sourcekeep.toml")
 
@@ -99,25 +113,50 @@ class AdvisoryLocks:
     def hold(self, name: str, wait: float | None = None) -> Iterator[None]:
         db = self._acquire(name, wait)
         try:
-            yield
+            with leases.holding(partial(_is_open, db.connection.driver_connection)):
+                yield
         finally:
             with suppress(DBAPIError), db:  # a connection that broke has let go already
-                db.exec_driver_sql("SELECT pg_advisory_unlock_all()")
+                db.exec_driver_sql("SELECT pg_advisory_unlock_all(); RESET application_name")
+
+    def writer_is_silent(self) -> bool:
+        values = f":{WRITERS}", _WRITE_TURN, leases.SUSPECT_SECONDS
+        try:
+            with self._engine.connect() as db:
+                return bool(db.exec_driver_sql(_WRITER_IS_SILENT, values).scalar())
+        except DBAPIError as error:
+            raise explain(error.orig or error) from error
 
     def _acquire(self, name: str, wait: float | None) -> Connection:
-        milliseconds, db = 0 if wait is None else min(2**31 - 1, max(1, int(1000 * wait))), None
+        db = None
         try:
             db = self._engine.connect()
-            db.exec_driver_sql(f"SET LOCAL lock_timeout = {milliseconds}")
+            if wait is not None:
+                milliseconds = min(2**31 - 1, max(1, int(1000 * wait)))
+                db.exec_driver_sql(f"SET LOCAL lock_timeout = {milliseconds}")
             db.exec_driver_sql(f"SELECT pg_advisory_lock({_KEY})", (f":{name}",))
+            if name.startswith(_NEVER_TAKEN_AWAY):
+                db.exec_driver_sql("SET application_name = 'sourcekeep sink'")
             db.commit()
+            db.execution_options(isolation_level="AUTOCOMMIT")
         except BaseException as error:
             if db is not None:
                 db.invalidate()  # it may have been granted the lock as it failed
                 db.close()
             if not isinstance(error, DBAPIError):
                 raise
-            if getattr(error.orig, "sqlstate", None) == _LOCK_NOT_AVAILABLE:
+            if wait is not None and getattr(error.orig, "sqlstate", None) == _LOCK_NOT_AVAILABLE:
                 raise Busy(name) from None
             raise explain(error.orig or error) from error
         return db
+
+
+def _is_open(session: Any) -> bool:
+    """A session keeps its advisory lock for exactly as long as it is open."""
+    import psycopg
+
+    try:
+        session.execute("SELECT 1")
+    except psycopg.Error:
+        return False
+    return True

@@ -5,11 +5,13 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from sourcekeep.errors import BadSetting, MissingExtra, StorageFailure
+from sourcekeep.ledger import leases
 from sourcekeep.names import LOOPBACK
 
 Document = dict[str, Any]
@@ -54,6 +56,7 @@ class Vault:
             old, version = self._read(path)
             if (new := change(dict(old))) == old:
                 return version
+            leases.require_held()  # if the lock is lost after this, the next holder's change fails the check-and-set
             with self._answering():
                 try:
                     self._client.write_data(self._kv("data", path), data={"data": new, "options": {"cas": version}})
@@ -83,6 +86,7 @@ class Vault:
         return self._get(self._transit("keys", "")) or None
 
     def transit(self, operation: str, action: str = "", **data: Any) -> None:
+        leases.require_held()
         with self._answering():
             self._client.write_data(self._transit(operation, action), data=data)
 
@@ -104,7 +108,12 @@ class Vault:
         if len(listed := list(values)) < 4:
             return list(map(work, listed))
         with ThreadPoolExecutor(_AT_ONCE) as pool:
-            return list(pool.map(work, listed))
+            # Each call runs in the caller's context, which says what locks its writes depend on.
+            calls = [pool.submit(copy_context().run, work, value) for value in listed]
+            try:
+                return [call.result() for call in calls]
+            finally:
+                pool.shutdown(cancel_futures=True)
 
     def _read(self, path: str) -> tuple[Document, int]:
         if not (found := self._get(self._kv("data", path))):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import threading
 import time
 from base64 import b64decode
@@ -112,6 +113,23 @@ def test_another_worker_finishes_a_killed_workers_repair_within_the_budget(clust
     assert model.tokens < result["spent"]["tokens"] <= 200_000  # what the dead worker had reserved stays charged
     assert HISTORIES < len(model.seen) < HISTORIES + 60 and result["spent"]["seconds"] > 5
     assert status(one, store) == "recoverable"
+
+
+def test_another_worker_finishes_a_frozen_workers_repair_and_the_late_one_changes_nothing(cluster, gate):
+    one, other = cluster.http
+    store, held = new_store(one, subject="marmot-4"), gate()
+    job = start(one, store)
+    wait_for(lambda: held.waiting)
+    frozen = leader(cluster, job)
+    frozen.process.send_signal(signal.SIGSTOP)
+    try:
+        held.open()
+        finished = ended(other, job, 120)
+    finally:
+        frozen.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: any("tried again" in line["message"] for line in frozen.log(job=job["id"])))
+    assert (finished["state"], finished["result"]["generation"]) == ("succeeded", 1)
+    assert (ended(one, job), status(one, store)) == (finished, "recoverable")
 
 
 def test_one_limit_binds_both_workers(cluster, model, gate):

@@ -265,10 +265,18 @@ def test_a_replica_interrupts_a_dead_replicas_job_and_not_a_living_ones(real, se
 
 def test_readiness_names_the_dependency_that_failed(keep, client):
     http = client("operator")
-    assert http.get("/readyz").json()["checks"] == dict.fromkeys(["database", "keys", "journal", "policy"], "ok")
+    assert http.get("/readyz").json()["checks"] == dict.fromkeys(
+        ["database", "keys", "journal", "policy", "writes"], "ok"
+    )
     (keep.key_folder / "root.key").unlink()
     checks = http.get("/readyz").json()["checks"]
-    assert checks == {"database": "ok", "keys": "key_missing", "journal": "unknown", "policy": "ok"}
+    assert checks == {
+        "database": "ok",
+        "keys": "key_missing",
+        "journal": "unknown",
+        "policy": "ok",
+        "writes": "unknown",
+    }
 
 
 def test_a_worker_says_what_it_lacks(keep):

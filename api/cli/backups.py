@@ -14,6 +14,7 @@ from sourcekeep.errors import UsageError
 
 if TYPE_CHECKING:
     from sourcekeep.ledger.backups import RestoreReport
+    from sourcekeep.ledger.saved_settings import RestoredSettings
 
 File = Annotated[Path, typer.Argument(metavar="FILE")]
 WithoutJournal = Annotated[
@@ -24,7 +25,7 @@ PassphraseFile = Annotated[Path | None, typer.Option(help="Default: SOURCEKEEP_P
 
 @command(app, "backup", "backup ledger.backup")
 def backup(call: Invocation, file: File) -> None:
-    """Copy the ledger, while it is in use. The copy holds no keys."""
+    """Copy the ledger and its settings, while it is in use. The copy holds no keys and no secrets."""
     from sourcekeep.ledger import backups
 
     report = backups.back_up(call.ledger, call.caller, file)
@@ -55,9 +56,25 @@ def _restored(report: "RestoreReport") -> str:
         and "Replayed from the journal: " + ", ".join(f"{n:,} {name}" for name, n in report.replayed.items()) + ".",
         report.without_journal
         and "No journal vouches for it: repeat by hand the erasures, holds and revocations made since.",
+        *_settings_lines(report.settings, dry_run=report.dry_run),
         report.previous and f"The replaced database is {report.previous}.",
         not report.dry_run and "Next: sourcekeep verify",
     )
+
+
+def _settings_lines(settings: "RestoredSettings", *, dry_run: bool) -> list[str]:
+    verb = "would go" if dry_run else "went"
+    lines = {
+        "restored": [f"The backup's settings {verb} into {settings.file}."],
+        "set_aside": [
+            f"Your settings differ from the backup's, and stay in force. The backup's {verb} to {settings.file}."
+        ],
+        "absent": ["The backup holds no settings. Put sourcekeep.toml back, if stores used its models or classes."],
+        "kept": [],
+    }[settings.outcome]
+    if settings.left_out:
+        lines.append(f"Set these again if you need them, since they were left out: {', '.join(settings.left_out)}.")
+    return lines
 
 
 @command(app, "move", "move")
@@ -124,7 +141,8 @@ def restore_keys(
         rendering.block(
             f"Added {rendering.count(report.keys, 'key')}.",
             report.events_without_keys
-            and f"LOST: the keys of {rendering.count(report.events_without_keys, 'event')}, which the backup lacks.",
+            and f"LOST: the keys of {rendering.count(report.events_without_keys, 'event')}, which the backup lacks. "
+            "Restore a newer key backup, or else import those events again.",
             *(
                 f"Delete the damaged copy {path} once `verify` passes. Until then, no erasure is complete."
                 for path in report.set_aside

@@ -1,5 +1,6 @@
 """The HTTP application, and the server that runs it beside the scheduler."""
 
+import asyncio
 import signal
 import socket
 from collections.abc import Callable
@@ -53,9 +54,10 @@ def create_app(service: Service, jobs: Jobs) -> FastAPI:
         return {"status": "ok"}
 
     @app.get("/readyz", tags=["health"], responses={503: problems.RESPONSES["503"]})
-    def ready(exclude: Literal["temporal"] | None = None) -> Response:
-        """Whether the database, keys, journal, policy engine and Temporal answer. Only jobs need Temporal."""
-        checks = readiness.check(service.ledger, jobs, [exclude] if exclude else [])
+    async def ready(exclude: Literal["temporal"] | None = None) -> Response:
+        """Whether the database, keys, journal, policy and Temporal answer, and writes work. Only jobs need Temporal."""
+        # The routes' own threads may all be waiting for the very thing that is stuck.
+        checks = await asyncio.to_thread(readiness.check, service.ledger, jobs, [exclude] if exclude else [])
         for code in checks.values():
             if code != "ok":
                 return problems.problem(503, code, "Not ready; 'sourcekeep doctor' says why.", checks=checks)

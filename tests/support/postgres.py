@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 import uuid
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -33,6 +35,21 @@ class Postgres:
     def stop(self):
         self._run("pg_ctl", "stop", "--mode=fast")
 
+    @contextmanager
+    def frozen(self):
+        """Pause this server's main process and all of its sessions."""
+        main = int((self._folder / "data" / "postmaster.pid").read_text().split()[0])
+        paused = [main]
+        try:
+            with psycopg.connect(self.url) as db:
+                os.kill(main, signal.SIGSTOP)  # first, so that it starts no more
+                others = db.execute("SELECT pid FROM pg_stat_activity WHERE pid != pg_backend_pid()")
+                paused += [pid for (pid,) in others]
+            _signal_all(paused, signal.SIGSTOP)
+            yield
+        finally:
+            _signal_all(paused, signal.SIGCONT)
+
     def remove(self):
         self.stop()
         shutil.rmtree(self._folder)
@@ -49,3 +66,9 @@ class Postgres:
     def _run(self, program, *arguments):
         command = [self._bin / program, "-D", self._folder / "data", *arguments]
         subprocess.run(command, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL, timeout=120)
+
+
+def _signal_all(pids, number):
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)

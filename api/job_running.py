@@ -29,11 +29,11 @@ class Unfinished(Exception):
     """The job is still open, and should be tried again. The argument is a code."""
 
 
-class Unrecorded(Unfinished):
+class Unrecorded(StorageFailure):
     """The job has ended, but the database could not be told how."""
 
-    def __init__(self, code: str, state: str, result: dict[str, Any] | None):
-        super().__init__(code)
+    def __init__(self, cause: StorageFailure, state: str, result: dict[str, Any] | None):
+        super().__init__(cause.message, cause.next_step)
         self.state, self.result = state, result
 
 
@@ -54,7 +54,7 @@ def run(service: Service, job_id: str, stopping: threading.Event, *, durable: bo
             try:
                 state = job_rows.end(ledger, job_id, state, result, *unless_closed)
             except StorageFailure as error:
-                raise Unrecorded(error.code, state, result) from None
+                raise Unrecorded(error, state, result) from error
             log.info("The %s ended: %s", job.kind, state, extra={"fields": {"state": state}})
             return state
     except Busy:

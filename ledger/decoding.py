@@ -33,7 +33,11 @@ def _detected(head: bytes) -> str:
     import chardet  # it takes 50 ms to load, and most commands never need it
 
     # chardet weighs only the start of what it is given, and lines of plain ASCII tell it nothing.
-    sample = b"\n".join(line for line in head.splitlines() if not line.isascii())
+    lines = [line for line in head.splitlines() if not line.isascii()]
+    # For one stray byte, chardet would rule out UTF-8 and garble every other line.
+    if 2 * sum(UNDECODED not in marked_text(line, UNICODE) for line in lines) >= len(lines):
+        return UNICODE
+    sample = b"\n".join(lines)
     found = chardet.detect(
         sample,
         encoding_era=chardet.EncodingEra.MODERN_WEB,

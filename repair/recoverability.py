@@ -25,6 +25,8 @@ from sourcekeep.repair.runtime import Runtime
 from sourcekeep.repair.stores import Store
 from sourcekeep.repair.verdict import Facts, Proof, Reason, Status, decide
 
+_IMPORT = "sourcekeep ingest FILE"
+
 
 @dataclass(frozen=True)
 class EvidenceCount:
@@ -127,6 +129,8 @@ def judge(
     size = (evidence.survey(tx, store.segments(tx), spec, now) if subject else found).size()
     facts = _facts(tx, store, generation, past, found, size, now)
     status, reasons = decide(facts)
+    if _keys_were_given_up(tx, found):
+        reasons = [replace(r, next_step=r.next_step or _IMPORT) if r.code == "key_missing" else r for r in reasons]
     drill = next((run for run in past if run.kind == "drill"), None)
     checked = next((run for run in past if run.passed and run.from_scratch), None)
     if drill and drill.report["live"]["generation"] == live.generation and not subject:
@@ -186,6 +190,12 @@ def _facts(
         doubted_clock=Reason(doubt.code, doubt.message, doubt.next_step) if doubt else None,
         estimate=runs.scaled(store, measured, size) if measured else None,
     )
+
+
+def _keys_were_given_up(tx: Transaction, found: Evidence) -> bool:
+    """Whether a restore of the keys has already failed to bring back all those that are missing."""
+    keyless = [int(segment) for segment, reasons in found.losses.items() if "key_missing" in reasons]
+    return bool(keyless) and max(keyless) <= missing_keys.given_up_through(tx.ledger.keystore)
 
 
 def _reader_refused(tx: Transaction, store: Store, found: Evidence) -> Reason | None:
@@ -295,7 +305,7 @@ def next_step(store: Store, reasons: list[Reason], live: Live, *, old: bool = Fa
     if "policy_denied" in codes:
         return store.command("store set", f"--{store.use} MODEL")
     if "no_evidence" in codes:
-        return "sourcekeep ingest FILE"
+        return _IMPORT
     losses = codes & {"erased", "expired", "never_retained", "lost", "restricted", "corrupt"}
     if losses or "orphans" in codes:
         return store.command(

@@ -163,7 +163,7 @@ def test_adopted_notes_are_read_in_their_encoding(keep):
     [
         (b'{"text": "caf\xc3\xa9"}\n{"text": "cr\xc3\xaape \xff"}\n{"text": "end"}\n', {}, "file:2"),
         (b'[{"text": "caf\xc3\xa9"}, {"text": "cr\xc3\xaape \xff"}, {"text": "end"}]', {}, "file: record 2"),
-        (b"text\ncaf\xc3\xa9\ncr\xc3\xaape \xff\nend\n", {"encoding": "utf-8"}, "file:3"),
+        (b"text\ncaf\xc3\xa9\ncr\xc3\xaape \xff\nend\n", {}, "file:3"),
         (b'{"text": "caf\xe9"}\n{"text": "\x81"}\n{"text": "end"}\n', {"encoding": "cp1252"}, "file:2"),
     ],
 )

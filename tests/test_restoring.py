@@ -119,6 +119,7 @@ def keyless(built, tmp_path):
 def test_events_whose_keys_are_lost_can_be_imported_again_but_erased_ones_cannot(keyless):
     mends = {finding["code"]: finding["mend"] for finding in keyless("verify", exit=7)["findings"]}
     assert "ingest" in mends["key_missing"] and "keys restore" not in str(mends)
+    assert "ingest" in keyless("recoverable", "notes", exit=4)["next_step"]
     assert keyless.ingest(PEOPLE + LATER, "--dry-run", exit=None)["events"] == 2
     assert keyless.ingest(PEOPLE + LATER, exit=None)["events"] == 2
     assert keyless.ingest(PEOPLE + LATER, exit=None)["events"] == 0

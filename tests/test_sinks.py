@@ -365,7 +365,7 @@ def test_the_agents_items_follow_their_history_and_edits_but_a_returning_persons
 def test_no_piece_of_a_malformed_password_is_shown(built, server, password):
     place = f'url = "postgresql://localhost:{password}@127.0.0.1:1/db"\ntable = "t"\nembedder = "remote"'
     built.configure(f'{server.settings()}[sinks.out]\nkind = "pgvector"\nclasses = {CLASSES}\n{place}')
-    with patch("psycopg.connect", side_effect=AssertionError):
+    with patch("sourcekeep.ledger.postgres_waits.connect", side_effect=AssertionError):
         error = built("store", "publish", "notes", "--sink", "out", exit=1)["error"]
     assert "malformed" in error["message"] and "marmot" not in str(error)
 

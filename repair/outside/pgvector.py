@@ -10,6 +10,7 @@ from psycopg import sql
 from psycopg.types.json import Jsonb
 
 from sourcekeep.errors import BadSetting
+from sourcekeep.ledger import postgres_waits
 from sourcekeep.ledger.postgres import check_url
 from sourcekeep.ledger.sinks import Held
 from sourcekeep.repair.outside import payloads
@@ -18,6 +19,7 @@ from sourcekeep.repair.outside.protocol import Row
 
 _COLUMNS = """SELECT attname, typname, atttypmod FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
     WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped"""
+_SILENT_SECONDS = 630  # a little over the statement timeout, which a frozen server does not keep
 _VECTOR_TYPES = ("vector", "halfvec", "sparsevec")
 
 
@@ -25,7 +27,7 @@ _VECTOR_TYPES = ("vector", "halfvec", "sparsevec")
 def connect(location: Location, mode: Mode) -> Iterator["Table"]:
     try:
         check_url(location.address)
-        db = psycopg.connect(location.address, connect_timeout=5, autocommit=True)
+        db = postgres_waits.connect(location.address, lambda waited: waited > _SILENT_SECONDS, autocommit=True)
     except BadSetting as error:
         raise Failure("has a malformed URL", error.next_step) from None
     except psycopg.OperationalError as error:

@@ -1,4 +1,4 @@
-"""Read events and list histories."""
+"""Ask the policy for a read and record it, open events, and list histories."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -6,18 +6,15 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import orjson
-from sqlalchemy import select
-from sqlmodel import col
 
 from sourcekeep.errors import KeyMissing
-from sourcekeep.ledger import audit, database, events, segments, tenants
+from sourcekeep.ledger import audit, events, segments, tenants
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
 from sourcekeep.ledger.events import Event, Label
 from sourcekeep.ledger.holds import Holds
 from sourcekeep.ledger.keystore import RESTORE_KEYS
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.selection import Selector
-from sourcekeep.ledger.tables import EventRow
 from sourcekeep.ledger.times import iso, iso_deadline, iso_second
 
 Result = TypeVar("Result")
@@ -39,11 +36,18 @@ class EventView:
     branch: str | None = None  # None on the thread that was current when the event was recorded
 
 
-@dataclass(frozen=True)
-class EventPage:
+@dataclass
+class OpenedEvents:
+    """Events in recorded order, with counts of those that did not open."""
+
     events: list[EventView]
     unreadable: int
-    next_cursor: str | None
+    keyless: int  # those of the unreadable whose keys are missing
+
+    def require_keys(self) -> None:
+        """Raise if nothing opened, and missing keys are the cause."""
+        if self.keyless and not self.events:
+            raise KeyMissing(f"The keys of these {self.keyless:,} events are not in the key store.", RESTORE_KEYS)
 
 
 @dataclass(frozen=True)
@@ -86,42 +90,44 @@ def read_content(
 
     `reached` tells whose data is read. By default that is the subject's or, if none is named, everyone's.
     """
+    sees_held = _authorize_read(ledger, caller, action, subject, reached, details)
+    return read_between_deletions(ledger, caller.tenant, lambda tx: read(tx, sees_held))
+
+
+def authorize_selected(ledger: Ledger, caller: Caller, action: str, selector: Selector) -> bool:
+    """Ask the policy and record a read of what the selector names. Return whether it may see what only a hold keeps."""
+
+    def reached(tx: Transaction) -> list[str]:
+        return [audit.EVERYONE] if selector.kind == "tenant" else audit.subjects_of(selector.find(tx, caller.tenant))
+
+    return _authorize_read(ledger, caller, action, selector.subject, reached, {"selector": selector.kind})
+
+
+def _authorize_read(
+    ledger: Ledger,
+    caller: Caller,
+    action: str,
+    subject: str | None,
+    reached: Callable[[Transaction], list[str]] | None,
+    details: dict[str, Any],
+) -> bool:
     access = ledger.authorize(caller, action, subject)
     with ledger.write() as tx:
         if reached or subject is None:
             details["subjects"] = reached(tx) if reached else [audit.EVERYONE]
         tx.record(caller, action, subject=ledger.hashed(caller, subject), **details)
+    return access.sees_held
+
+
+def read_between_deletions(ledger: Ledger, tenant: str, read: Callable[[Transaction], Result]) -> Result:
+    """Run a read that policy has allowed, and run it again if a deletion took effect meanwhile."""
     while True:
         with ledger.read() as tx:
-            epoch, result = tx.epoch(caller.tenant), read(tx, access.sees_held)
+            epoch = tx.epoch(tenant)
+            result = read(tx)
         with ledger.read() as tx:
-            if tx.epoch(caller.tenant) == epoch:  # otherwise a deletion came between, and it wins
+            if tx.epoch(tenant) == epoch:
                 return result
-
-
-def list_events(
-    ledger: Ledger,
-    caller: Caller,
-    selector: Selector,
-    *,
-    original: bool = False,
-    after: int = -1,
-    limit: int | None = None,
-) -> EventPage:
-    def read(tx: Transaction, sees_held: bool) -> EventPage:
-        found = selector.find(tx, caller.tenant)
-        return event_page(tx, caller.tenant, found, sees_held, original=original, after=after, limit=limit)
-
-    return _read_selected(ledger, caller, "events.read", selector, read)
-
-
-def _read_selected(
-    ledger: Ledger, caller: Caller, action: str, selector: Selector, read: Callable[[Transaction, bool], Result]
-) -> Result:
-    def reached(tx: Transaction) -> list[str]:
-        return [audit.EVERYONE] if selector.kind == "tenant" else audit.subjects_of(selector.find(tx, caller.tenant))
-
-    return read_content(ledger, caller, action, selector.subject, read, reached=reached, selector=selector.kind)
 
 
 def readable(tx: Transaction, tenant: str, found: list[Segment], sees_held: bool) -> dict[int, int]:
@@ -133,46 +139,20 @@ def readable(tx: Transaction, tenant: str, found: list[Segment], sees_held: bool
     }
 
 
-def event_page(
-    tx: Transaction,
-    tenant: str,
-    found: list[Segment],
-    sees_held: bool,
-    *,
-    original: bool,
-    after: int = -1,
-    limit: int | None = None,
-) -> EventPage:
-    masks, cursor = readable(tx, tenant, found, sees_held), None
-    if limit is not None:
-        masks, cursor = _page(tx, masks, after, limit)
-    corrected = segments.corrected(found)
-    views, unreadable, keyless = [], 0, 0
-    for opened in events.open_segments(
-        tx, [(segment, masks[segment.id]) for segment in found if masks.get(segment.id)]
-    ):
+def open_events(
+    tx: Transaction, wanted: list[tuple[Segment, int]], corrected: dict[int, int], *, original: bool
+) -> OpenedEvents:
+    """Decrypt the events that each segment's mask names. `corrected` has the masks of those that were corrected."""
+    views: dict[int, EventView] = {}
+    unreadable = keyless = 0
+    for opened in events.open_segments(tx, wanted):
         unreadable += opened.unreadable.bit_count()
-        keyless += 0 if opened.has_key else opened.unreadable.bit_count()
-        overridden = corrected.get(opened.segment.id, 0)
-        views += [(e.seq, event_view(opened.label, e, overridden, original)) for e in opened.events if opened.label]
-    if keyless and not views:
-        raise KeyMissing(f"The keys of these {keyless:,} events are not in the key store.", RESTORE_KEYS)
-    return EventPage([view for _, view in sorted(views, key=lambda pair: pair[0])], unreadable, cursor)
-
-
-def _page(tx: Transaction, masks: dict[int, int], after: int, limit: int) -> tuple[dict[int, int], str | None]:
-    query = select(col(EventRow.seq), col(EventRow.segment), col(EventRow.position)).where(col(EventRow.seq) > after)
-    if len(masks) < 10_000:
-        query = query.where(col(EventRow.segment).in_(masks))
-    page: dict[int, int] = defaultdict(int)
-    with database.stream(tx.db, query.order_by(col(EventRow.seq))) as rows:
-        for seq, segment_id, position in rows:
-            if position >= 0 and masks.get(segment_id, 0) >> position & 1:
-                if limit == 0:
-                    return page, str(after)
-                page[segment_id] |= 1 << position
-                after, limit = seq, limit - 1
-    return page, None
+        if not opened.has_key:
+            keyless += opened.unreadable.bit_count()
+        if opened.label:
+            overridden = corrected.get(opened.segment.id, 0)
+            views |= {event.seq: event_view(opened.label, event, overridden, original) for event in opened.events}
+    return OpenedEvents([views[seq] for seq in sorted(views)], unreadable, keyless)
 
 
 def event_view(label: Label, event: Event, corrected: int, original: bool) -> EventView:
@@ -194,10 +174,11 @@ def event_view(label: Label, event: Event, corrected: int, original: bool) -> Ev
 def list_histories(
     ledger: Ledger, caller: Caller, selector: Selector, *, after: int = -1, limit: int | None = None
 ) -> HistoryPage:
-    def read(tx: Transaction, sees_held: bool) -> HistoryPage:
+    def read(tx: Transaction) -> HistoryPage:
         return history_page(tx, caller.tenant, selector.find(tx, caller.tenant), after=after, limit=limit)
 
-    return _read_selected(ledger, caller, "histories.list", selector, read)
+    authorize_selected(ledger, caller, "histories.list", selector)
+    return read_between_deletions(ledger, caller.tenant, read)
 
 
 def histories_about(ledger: Ledger, caller: Caller, subject: str, *, limit: int | None = None) -> HistoryPage:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from sourcekeep.errors import UsageError
 from sourcekeep.ledger import events, tombstones
 from sourcekeep.ledger.core import Caller, Transaction
-from sourcekeep.repair import adoptions, linking, stores
+from sourcekeep.repair import adoptions, linking, views
 from sourcekeep.repair.entries import SourceRef
 from sourcekeep.repair.linking import How, Link
 from sourcekeep.repair.runtime import Runtime
+from sourcekeep.repair.stores import Store
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,7 @@ class AdoptedItems:
 def list_links(
     runtime: Runtime, caller: Caller, name: str, subject: str | None, *, after: int = -1, limit: int | None = None
 ) -> AdoptedItems:
-    def read(tx: Transaction, sees_held: bool) -> AdoptedItems:
-        store = stores.find(runtime, tx, caller.tenant, name)
+    def read(tx: Transaction, store: Store, sees_held: bool) -> AdoptedItems:
         if not store.row.adopted:
             raise UsageError(f"{name} is not an adopted store.", store.command("store items"))
         wanted = subject and tx.ledger.keys.subject(caller.tenant, subject)
@@ -40,7 +40,7 @@ def list_links(
         page = links[:limit]
         return AdoptedItems(name, _views(tx, page), str(after + len(page)) if len(page) < len(links) else None)
 
-    return stores.read_items(runtime, caller, "items.read", name, subject, read)
+    return views.read_listing(runtime, caller, name, subject, read)
 
 
 def _views(tx: Transaction, links: list[Link]) -> list[AdoptedItem]:

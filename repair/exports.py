@@ -29,27 +29,42 @@ class Derived:
 class SubjectExport:
     subject: str
     exported: str
-    histories: list[HistoryView]
-    events: list[EventView]  # with those of other people's histories that are also about the subject
+    histories: list[HistoryView]  # with other people's histories that are also about the subject
+    events: list[EventView]
     stores: list[Derived]
     probes: list[Probe]
     unreadable: int
+    withheld: int  # events of other people's histories, which were left out with all that derives from them
 
 
-def export_subject(runtime: Runtime, caller: Caller, subject: str) -> SubjectExport:
+def export_subject(runtime: Runtime, caller: Caller, subject: str, *, include_others: bool = False) -> SubjectExport:
+    """Return the subject's events, items and probes, and list every history that is about them.
+
+    Other people's histories hold those people's own words, so their content is given only with `include_others`.
+    """
+    if include_others:
+        runtime.ledger.authorize(caller, "export")  # with no subject, since it reads the data of several
+
     def read(tx: Transaction, sees_held: bool) -> SubjectExport:
-        found = segments.about(tx, caller.tenant, tx.ledger.keys.subject(caller.tenant, subject))
-        page = reading.event_page(tx, caller.tenant, found, sees_held, original=True)
+        hashed = tx.ledger.keys.subject(caller.tenant, subject)
+        about = segments.about(tx, caller.tenant, hashed)
+        found = [segment for segment in about if include_others or segment.subject == hashed]
+        left_out = [segment for segment in about if not include_others and segment.subject != hashed]
+        readable = reading.readable(tx, caller.tenant, about, sees_held)
+        wanted = [(segment, readable[segment.id]) for segment in found if readable[segment.id]]
+        opened = reading.open_events(tx, wanted, segments.corrected(found), original=True)
+        opened.require_keys()
         every_store = stores.of_tenant(runtime, tx, caller.tenant)
         derived = [pair for store in every_store for pair in _derived(tx, store, found, sees_held)]
         return SubjectExport(
             subject,
             iso_second(tx.now),
-            reading.history_page(tx, caller.tenant, found).histories,
-            page.events,
+            reading.history_page(tx, caller.tenant, about).histories,
+            opened.events,
             [each for each, _ in derived if each.items or each.imported],
             [probe for store in every_store for probe in probes.of_store_and_plans(tx, store, found)],
-            page.unreadable + sum(damaged for _, damaged in derived),
+            opened.unreadable + sum(damaged for _, damaged in derived),
+            sum(readable[segment.id].bit_count() for segment in left_out),
         )
 
     return reading.read_about(runtime.ledger, caller, "export", subject, read)

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING
 
-from sourcekeep.errors import Denied, UsageError
+import orjson
+
+from sourcekeep.errors import Denied, TooLarge, UsageError
 from sourcekeep.ledger import database
 from sourcekeep.ledger.core import Caller, Transaction
 from sourcekeep.ledger.segments import Segment
@@ -39,6 +42,7 @@ class SearchOptions:
     k: int = 10
     mode: Mode | None = None  # hybrid for an index, keyword for notes and graphs
     reranker: str | None = None
+    max_bytes: int | None = None  # of all the hits as JSON; a search that would give more is refused
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,24 @@ class Hits:
     reader: str | None  # the model that should answer from them; a cutover switches it with the generation
 
 
+class _ReplySize:
+    """Add up the size of a search's hits as they are found, so that one that is too large stops early."""
+
+    def __init__(self, max_bytes: int | None):
+        self._max_bytes = max_bytes
+        self.bytes = 0
+
+    def add(self, hit: Hit) -> None:
+        if self._max_bytes is None:
+            return
+        self.bytes += len(orjson.dumps(hit))
+        if self.bytes > self._max_bytes:
+            raise TooLarge(
+                f"The hits would take more than the {self._max_bytes:,} bytes that a reply may have.",
+                "lower k, or send fewer queries in each request",
+            )
+
+
 def search(runtime: Runtime, caller: Caller, name: str, queries: Sequence[Query], options: SearchOptions) -> list[Hits]:
     """Each subject's items are opened once, however many queries name them."""
     if any(not query.text.strip() for query in queries):
@@ -61,16 +83,27 @@ def search(runtime: Runtime, caller: Caller, name: str, queries: Sequence[Query]
     for at, query in enumerate(queries):
         by_subject.setdefault(query.subject, []).append(at)
     results: dict[int, Hits] = {}
+    size = _ReplySize(options.max_bytes)
     for subject, members in by_subject.items():
-        found = _search_subject(runtime, caller, name, subject, [queries[at].text for at in members], options)
+        texts = [queries[at].text for at in members]
+        found = _search_subject(runtime, caller, name, subject, texts, options, size)
         results |= dict(zip(members, found, strict=True))
     return [results[at] for at in range(len(queries))]
 
 
 def _search_subject(
-    runtime: Runtime, caller: Caller, name: str, subject: str | None, texts: list[str], options: SearchOptions
+    runtime: Runtime,
+    caller: Caller,
+    name: str,
+    subject: str | None,
+    texts: list[str],
+    options: SearchOptions,
+    size: _ReplySize,
 ) -> list[Hits]:
+    size_before = size.bytes
+
     def read(tx: Transaction, sees_held: bool) -> list[Hits]:
+        size.bytes = size_before  # a deletion makes the read start again
         store = stores.find(runtime, tx, caller.tenant, name)
         generation, found = views.built_generation(tx, store), views.subject_segments(tx, store, subject)
         mode = options.mode or default_mode(store)
@@ -79,17 +112,15 @@ def _search_subject(
         reranker = _reranker(tx, runtime, options.reranker, found)
         vectors = [None] * len(texts) if mode == "keyword" else _query_vectors(store, generation, texts)
         ranker = ranker_of(store, views.arrange(store, entries.load(tx, generation, found, sees_held).entries))
-        return [
-            Hits(
-                [
-                    Hit(**vars(views.item_view(entry)), score=round(score, 4))
-                    for entry, score in best(ranker, text, vector, mode, options.k, reranker)
-                ],
-                generation.number,
-                store.options.reader,
-            )
-            for text, vector in zip(texts, vectors, strict=True)
-        ]
+        view_of = cache(views.item_view)  # so that the hits of many queries share their sources
+        results = []
+        for text, vector in zip(texts, vectors, strict=True):
+            hits = []
+            for entry, score in best(ranker, text, vector, mode, options.k, reranker):
+                hits.append(Hit(**vars(view_of(entry)), score=round(score, 4)))
+                size.add(hits[-1])
+            results.append(Hits(hits, generation.number, store.options.reader))
+        return results
 
     return stores.read_items(runtime, caller, "search", name, subject, read, queries=len(texts))
 

@@ -1,18 +1,23 @@
 """What a reader gets of a store. Work across segments happens here, on reading, and is never stored."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from sourcekeep.errors import Conflict, UsageError
+from sourcekeep.ledger import guarded
 from sourcekeep.ledger.core import Caller, Transaction
 from sourcekeep.ledger.reading import read_content
 from sourcekeep.ledger.segments import Segment
-from sourcekeep.ledger.tables import Generation
+from sourcekeep.ledger.tables import Generation, StoreRow
 from sourcekeep.ledger.times import iso
 from sourcekeep.repair import entries, generations, notes_view, stores
 from sourcekeep.repair.entries import Entry, SourceRef
 from sourcekeep.repair.graph_view import Graph
 from sourcekeep.repair.runtime import Runtime
 from sourcekeep.repair.stores import Store
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,14 @@ class ItemPage:
     adopted: bool  # if so, it has items of its own outside, which are not among these
 
 
+@dataclass(frozen=True)
+class SubjectMemory:
+    """What the stores hold about one subject."""
+
+    pages: list[ItemPage]
+    unlisted: list[str]  # the built indexes, if the caller may not read the raw events that are their items
+
+
 def arrange(store: Store, found: list[Entry]) -> list[Entry]:
     """Every item, the size cap aside."""
     if store.kind == "embeddings":
@@ -99,13 +112,22 @@ def item_view(entry: Entry) -> ItemView:
 
 
 def item_page(
-    tx: Transaction, store: Store, found: list[Segment], sees_held: bool, after: int = -1, limit: int | None = None
+    tx: Transaction,
+    store: Store,
+    subject: str | None,
+    sees_held: bool,
+    *,
+    everything: bool,
+    after: int = -1,
+    limit: int | None = None,
 ) -> ItemPage:
+    """Return one page of the active generation. With `everything`, the store's size cap does not apply."""
     generation = generations.active(tx, store)
     if generation is None:
         return ItemPage(store.name, None, None, [], LeftOut(), 0, None, bool(store.row.adopted))
-    loaded = entries.load(tx, generation, found, sees_held)
-    kept, left_out = capped(store, arrange(store, loaded.entries))
+    loaded = entries.load(tx, generation, subject_segments(tx, store, subject), sees_held)
+    arranged = arrange(store, loaded.entries)
+    kept, left_out = (arranged, LeftOut()) if everything else capped(store, arranged)
     page = kept[after + 1 :][:limit]
     cursor = str(after + len(page)) if after + 1 + len(page) < len(kept) else None
     return ItemPage(
@@ -121,22 +143,69 @@ def item_page(
 
 
 def list_items(
-    runtime: Runtime, caller: Caller, name: str, subject: str | None, *, after: int = -1, limit: int | None = None
+    runtime: Runtime,
+    caller: Caller,
+    name: str,
+    subject: str | None,
+    *,
+    everything: bool = False,
+    after: int = -1,
+    limit: int | None = None,
 ) -> ItemPage:
-    def read(tx: Transaction, sees_held: bool) -> ItemPage:
+    """Return the items that fit under the store's size cap and count the others, or with `everything` return all."""
+
+    def read(tx: Transaction, store: Store, sees_held: bool) -> ItemPage:
+        return item_page(tx, store, subject, sees_held, everything=everything, after=after, limit=limit)
+
+    return read_listing(runtime, caller, name, subject, read)
+
+
+def read_listing(
+    runtime: Runtime, caller: Caller, name: str, subject: str | None, read: Callable[[Transaction, Store, bool], Result]
+) -> Result:
+    """Ask the policy whether the caller may list a store's items, record the read, then run it.
+
+    The items of an index are the raw turns, so listing them needs `events.read` as well as `items.read`.
+    """
+    ledger = runtime.ledger
+    with ledger.read() as tx:
+        row = guarded.first(tx, StoreRow, StoreRow.tenant == caller.tenant, StoreRow.name == name)
+    reads_events = row is not None and _holds_raw_turns(row)
+    if reads_events:
+        ledger.authorize(caller, "items.read", subject)  # first, so that a stranger's denial gives no kind away
+        ledger.authorize(caller, "events.read", subject)
+
+    def read_store(tx: Transaction, sees_held: bool) -> Result:
         store = stores.find(runtime, tx, caller.tenant, name)
-        return item_page(tx, store, subject_segments(tx, store, subject), sees_held, after, limit)
+        if _holds_raw_turns(store.row) and not reads_events:
+            raise Conflict(f"The store '{name}' was replaced meanwhile.", "ask again")
+        return read(tx, store, sees_held)
 
-    return stores.read_items(runtime, caller, "items.read", name, subject, read)
+    return stores.read_items(runtime, caller, "items.read", name, subject, read_store)
 
 
-def items_in_every_store(runtime: Runtime, caller: Caller, subject: str, limit: int) -> list[ItemPage]:
-    def read(tx: Transaction, sees_held: bool) -> list[ItemPage]:
-        scopes = b"", runtime.ledger.keys.subject(caller.tenant, subject)
-        found = [store for store in stores.of_tenant(runtime, tx, caller.tenant) if store.row.subject in scopes]
-        return [item_page(tx, store, subject_segments(tx, store, subject), sees_held, limit=limit) for store in found]
+def _holds_raw_turns(row: StoreRow) -> bool:
+    return row.kind == "embeddings"
 
-    return read_content(runtime.ledger, caller, "items.read", subject, read)
+
+def items_in_every_store(runtime: Runtime, caller: Caller, subject: str, limit: int) -> SubjectMemory:
+    """Return the first page of each store whose scope takes in the subject, the size caps aside."""
+    ledger = runtime.ledger
+
+    def read(tx: Transaction, sees_held: bool) -> SubjectMemory:
+        hashed = ledger.keys.subject(caller.tenant, subject)
+        access = ledger.policy(tx).access(caller.principal, caller.tenant, "events.read", caller.purpose, hashed.hex())
+        memory = SubjectMemory([], [])
+        for store in stores.of_tenant(runtime, tx, caller.tenant):
+            if store.row.subject not in (b"", hashed):
+                continue
+            if access.allow or not _holds_raw_turns(store.row):
+                memory.pages.append(item_page(tx, store, subject, sees_held, everything=True, limit=limit))
+            elif generations.active(tx, store):
+                memory.unlisted.append(store.name)
+        return memory
+
+    return read_content(ledger, caller, "items.read", subject, read)
 
 
 @dataclass(frozen=True)

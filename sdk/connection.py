@@ -1,13 +1,12 @@
 """Where the server is, how a request is put to it, and how its problem details become errors again."""
 
-import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, Self
+from urllib.parse import quote
 
 import httpx2 as httpx
 import orjson
@@ -31,7 +30,9 @@ _BY_STATUS: dict[int, type[SourcekeepError]] = {
     429: errors.RateLimited,
 }
 _PROBLEM_FIELDS = ("type", "title", "status", "detail", "code", "next_step")
-_ours = ContextVar("sourcekeep_request", default=False)
+# Proxies log addresses, so a request without a body carries these fields in headers, percent-encoded.
+_PRIVATE_FIELDS = {"subject": "Sourcekeep-Subject", "history": "Sourcekeep-History"}
+_APPLIED_HEADER = "Sourcekeep-Applied"
 
 
 @dataclass(frozen=True)
@@ -75,15 +76,19 @@ class Connection:
         }
 
     def arguments(self, request: Request) -> dict[str, Any]:
+        """Return what httpx needs to send the request. No subject or history is put in its address."""
         fields = {name: value for name, value in request.fields.items() if value is not None}
         query = {"purpose": self.purpose} if self.purpose else {}
         if request.method == "POST":
             return {"method": "POST", "url": request.path, "params": query, "content": to_json(fields)}
-        return {"method": request.method, "url": request.path, "params": query | orjson.loads(to_json(fields))}
+        query |= orjson.loads(to_json(fields))
+        headers = {
+            header: quote(str(query.pop(name)), safe="") for name, header in _PRIVATE_FIELDS.items() if name in query
+        }
+        return {"method": request.method, "url": request.path, "params": query, "headers": headers}
 
     @contextmanager
     def sending(self) -> Iterator[None]:
-        mark = _ours.set(True)
         try:
             yield
         except httpx.HTTPError as error:
@@ -91,8 +96,6 @@ class Connection:
                 f"No answer came from {httpx.URL(self.url).netloc.decode()} ({type(error).__name__}).",
                 "check SOURCEKEEP_URL, and that 'sourcekeep serve' is running",
             ) from error
-        finally:
-            _ours.reset(mark)
 
 
 def reply_of(response: httpx.Response) -> dict[str, Any]:
@@ -101,6 +104,7 @@ def reply_of(response: httpx.Response) -> dict[str, Any]:
     except orjson.JSONDecodeError:
         body = None
     if isinstance(body, dict) and response.is_success:
+        _require_applied(response)
         return body
     status = response.status_code
     if isinstance(body, dict) and str(body.get("type")).startswith("urn:sourcekeep:"):
@@ -108,6 +112,17 @@ def reply_of(response: httpx.Response) -> dict[str, Any]:
     detail = f"Something other than Sourcekeep answered, with the status {status}."
     code = _BY_STATUS.get(status, Unreachable).code
     raise error_of(status, {"code": code, "detail": detail, "next_step": "check SOURCEKEEP_URL, and any proxy"})
+
+
+def _require_applied(response: httpx.Response) -> None:
+    """Refuse a reply that ignored the subject or the history, since it would hold other people's data."""
+    applied = response.headers.get_list(_APPLIED_HEADER, split_commas=True)
+    for name, header in _PRIVATE_FIELDS.items():
+        if header in response.request.headers and name not in applied:
+            raise SourcekeepError(
+                f"The server did not confirm the header {header}, so its reply was discarded.",
+                "upgrade the server, and let any proxy pass the Sourcekeep-* headers both ways",
+            )
 
 
 def error_of(status: int, problem: Mapping[str, Any]) -> SourcekeepError:
@@ -147,13 +162,3 @@ def _is_address(url: str) -> bool:
     except httpx.InvalidURL:
         return False
     return parsed.scheme in ("http", "https") and bool(parsed.host)
-
-
-def _without_query(record: logging.LogRecord) -> bool:
-    """httpx logs every URL, and the queries of ours name subjects."""
-    if _ours.get() and isinstance(record.args, tuple):
-        record.args = tuple(each.copy_with(query=None) if isinstance(each, httpx.URL) else each for each in record.args)
-    return True
-
-
-logging.getLogger("httpx2").addFilter(_without_query)

@@ -75,9 +75,11 @@ class Operations:
         return _pages(results.Event, "events", limit, subject=subject, history=history, original=original)
 
     @operation
-    def items(self, store: str, *, subject: str | None = None, limit: int | None = None) -> Steps[list[results.Item]]:
-        """What a reader of the store gets."""
-        return _pages(results.Item, f"stores/{_part(store)}/items", limit, subject=subject)
+    def items(
+        self, store: str, *, subject: str | None = None, limit: int | None = None, capped: bool = False
+    ) -> Steps[list[results.Item]]:
+        """Every item of the store. With `capped`, only the notes that fit under the store's `max_bytes`."""
+        return _pages(results.Item, f"stores/{_part(store)}/items", limit, subject=subject, all=not capped)
 
     @operation
     def search(
@@ -221,6 +223,8 @@ def _pages(kind: type[R], path: str, limit: int | None, /, **fields: Any) -> Ste
         found += [_read(kind, each) for each in _read(list[Any], page.get(name))]
         if left_out := page.get("unreadable") or page.get("damaged"):
             log.warning("%d damaged %s were left out. Next: sourcekeep verify", left_out, name)
+        if cursor is None and (beyond_cap := page.get("did_not_fit", {}).get("items")):
+            log.warning("%d notes did not fit under the store's size cap, and were left out.", beyond_cap)
         if not (cursor := page.get("next_cursor")):
             break
     return found

@@ -109,3 +109,46 @@ def test_problems_become_the_errors_that_they_were(served):
 def test_fields_and_states_of_a_newer_server_are_accepted():
     job = {"id": "j", "kind": "k", "store": "s", "state": "new", "created": "", "progress": None, "result": None}
     assert operations._read(results.Job, job | {"later": 1}) == results.Job(**job)
+
+
+def test_no_address_names_a_subject_or_a_history(served, monkeypatch):
+    subject, history = "Zoë walrus+50%/\n李", "narwhal & co"
+    served.keep.ingest([*PEOPLE, event(subject, history, "1", "My order is WW-1234."), event(subject, "h", "1", "Hi.")])
+    served.keep.build("notes")
+    client, addresses, app = served.client(*ALL), [], served._app
+
+    async def watching(scope, receive, send):
+        addresses.append(scope["raw_path"] + scope["query_string"])
+        await app(scope, receive, send)
+
+    monkeypatch.setattr(served, "_app", watching)
+    client.add_hold("alice-s", reason="case")
+    assert [each.text for each in client.events(subject=subject, history=history)] == ["My order is WW-1234."]
+    assert {item.sources[0].subject for item in client.items("notes", subject=subject)} == {subject}
+    assert client.recoverable("notes", subject=subject).evidence.required == 2
+    assert client.holds(subject=subject) == client.erasure_requests(subject=subject) == []
+    assert not [address for address in addresses if b"walrus" in address or b"narwhal" in address]
+
+
+def test_a_reply_that_ignored_the_subject_is_refused(served, monkeypatch):
+    served.keep.ingest(PEOPLE)
+    client, app = served.client("privacy"), served._app
+
+    async def dropping_headers(scope, receive, send):
+        kept = [(name, value) for name, value in scope["headers"] if not name.startswith(b"sourcekeep-")]
+        await app({**scope, "headers": kept}, receive, send)
+
+    monkeypatch.setattr(served, "_app", dropping_headers)
+    with pytest.raises(errors.SourcekeepError, match="Sourcekeep-Subject"):
+        client.events(subject="alice-s")
+
+
+def test_no_list_of_items_is_cut_in_silence(served, caplog):
+    served.keep.ingest(PEOPLE)
+    served.keep.build("notes", None, "--max-bytes", 30)
+    client = served.client("agent")
+    assert len(client.items("notes", subject="alice-s")) == 3
+    assert len(client.items("notes", subject="alice-s", capped=True)) == 1
+    assert "2 notes did not fit" in caplog.text
+    assert "leaves out 2 notes" in served.keep.run("store", "items", "notes", "--subject", "alice-s", "--json")[2]
+    assert len(served.keep.items("notes", "--all")) == 5

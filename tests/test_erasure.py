@@ -115,7 +115,7 @@ def test_erasures_and_holds_reach_histories_that_are_also_about_someone(keep):
     keep.advance(2 * DAY)
     keep.ingest([event("a", "h", "2", "about b", also_about=["b"]), event("a", "other", "1", "kept")])
     hold = keep("hold", "add", "--subject", "b", "--reason", "case")["id"]
-    assert len(keep("export", "--subject", "b")["events"]) == 2
+    assert len(keep("export", "--subject", "b", "--include-others")["events"]) == 2
     keep("erase", "--subject", "a", "--yes", exit=5)
     keep("hold", "release", hold)
     keep("erase", "--subject", "b", "--yes")

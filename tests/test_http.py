@@ -251,8 +251,15 @@ def test_an_admin_stays_in_its_tenant_unless_it_was_made_for_all(keep, client):
     assert made_by(own, "default").is_success and made_by(own, "other").status_code == 403
     assert own.get("/v1/tokens", params={"tenant": "other"}).status_code == 403
     made = made_by(everywhere, "other").json()
-    assert (
-        made_by(TestClient(client.app, headers={"Authorization": f"Bearer {made['token']}"}), "default").status_code
-        == 403
-    )
+    offspring = TestClient(client.app, headers={"Authorization": f"Bearer {made['token']}"})
+    assert made_by(offspring, "default").status_code == 403
     assert "--role admin" in keep.run("token", "create", "--role", "agent", "--all-tenants")[2]
+
+
+def test_a_subject_in_a_header_is_never_ignored(built, client):
+    http, header = client("privacy"), {"Sourcekeep-Subject": "bobby-s"}
+    assert http.get("/v1/export", headers=header).json()["subject"] == "bobby-s"
+    assert http.get("/v1/events", headers=header, params=A).status_code == 422
+    assert http.post("/v1/erasures", headers=header, json={"history": "ticket-one"}).status_code == 422
+    for unusable in ("", "%ff"):
+        assert http.get("/v1/events", headers={"Sourcekeep-Subject": unusable}).status_code == 422

@@ -1,4 +1,5 @@
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -10,9 +11,9 @@ def connect(served, token, *options):
 
     nowhere = {name: str(served.keep.folder / "unused") for name in ("SOURCEKEEP_HOME", "SOURCEKEEP_KEYS")}
     program = str(Path(sys.executable).with_name("sourcekeep"))
-    return Client(
-        StdioServerParameters(command=program, args=["mcp", *options], env=served.environment(token) | nowhere)
-    )
+    same_code = {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}  # the client passes on few variables by itself
+    environment = served.environment(token) | nowhere | same_code
+    return Client(StdioServerParameters(command=program, args=["mcp", *options], env=environment))
 
 
 def test_a_real_client_calls_each_tool(served):
@@ -57,3 +58,18 @@ def test_it_says_what_is_missing(keep, monkeypatch):
     assert "SOURCEKEEP_URL" in keep("mcp", exit=2)["error"]["next_step"]
     monkeypatch.setitem(sys.modules, "mcp", None)
     assert keep("mcp", exit=1)["error"]["code"] == "missing_extra"
+
+
+def test_a_server_for_one_subject_acts_for_no_other(served):
+    served.keep.ingest(PEOPLE)
+    served.keep.build("notes")
+
+    async def story(token):
+        async with connect(served, token, "--store", "notes", "--subject", "alice-s") as client:
+            for tool, arguments in [("recall", {"query": "order"}), ("record", {"text": "x"}), ("recoverability", {})]:
+                refused = await client.call_tool(tool, {**arguments, "subject": "bobby-s"})
+                assert refused.is_error and "bound to one subject" in refused.content[0].text
+                assert not (await client.call_tool(tool, {**arguments, "subject": "alice-s"})).is_error
+
+    asyncio.run(story(served.token("agent", "auditor")))
+    assert len(served.said("--subject", "bobby-s")) == 2

@@ -24,7 +24,10 @@ def mcp(
     store: Annotated[str | None, typer.Option(help="The store that tools use when they name none.")] = None,
     subject: Subject = None,
 ) -> None:
-    """Serve MCP tools on standard input and output, as a client of SOURCEKEEP_URL with SOURCEKEEP_TOKEN."""
+    """Serve MCP tools on standard input and output, as a client of SOURCEKEEP_URL with SOURCEKEEP_TOKEN.
+
+    With --subject, every tool acts for that person, and refuses any other.
+    """
     if find_spec("mcp") is None:
         raise MissingExtra("The MCP server", "mcp")
     if call.tenant != "default":

@@ -1,8 +1,9 @@
 """Commands: histories, histories set, events, export."""
 
+import sys
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,8 +18,14 @@ from sourcekeep.api.cli.invocation import (
     app,
     command,
     group,
+    say,
     warn,
 )
+from sourcekeep.errors import SourcekeepError
+
+if TYPE_CHECKING:
+    from sourcekeep.ledger.event_listing import EventStream
+    from sourcekeep.ledger.reading import EventView
 
 histories_group = group(app, "histories", "List histories, with their classes, counts, deadlines and holds.")
 
@@ -79,19 +86,59 @@ def events(
     ] = False,
 ) -> None:
     """Print raw events, in recorded order. The read goes into the audit trail."""
-    from sourcekeep.ledger.reading import list_events
+    from sourcekeep.ledger.event_listing import EventStream
     from sourcekeep.ledger.selection import Selector
 
-    page = list_events(call.ledger, call.caller, Selector(subject, history), original=original)
-    if page.unreadable:
-        warn(f"WARNING: {rendering.count(page.unreadable, 'event')} did not open.\n  Next: sourcekeep verify")
-    lines = (
-        f"{e.time[:19]}Z {e.subject}/{e.history}/{e.id} {e.role}{' (corrected)' if e.corrected else ''}"
-        + (f" (branch {e.branch}): " if e.branch else ": ")
-        + e.text.replace("\n", "\n    ")
-        for e in page.events
-    )
-    call.reply(page, lambda _: "\n".join(lines) or "No events.", 7 if page.unreadable else 0)
+    stream = EventStream(call.ledger, call.caller, Selector(subject, history), original=original)
+    failure = None
+    if call.as_json:
+        failure = _print_as_json(stream)
+    else:
+        _print_as_text(stream)
+    if stream.unreadable:
+        warn(f"WARNING: {rendering.count(stream.unreadable, 'event')} did not open.\n  Next: sourcekeep verify")
+        call.exit_status = 7
+    if failure:
+        warn(f"Error: the list is incomplete. {failure.message}")
+        call.exit_status = failure.exit_status
+
+
+def _print_as_text(stream: "EventStream") -> None:
+    empty = True
+    for page in stream:
+        say("\n".join(map(_event_line, page)))
+        empty = False
+    if empty:
+        say("No events.")
+
+
+def _event_line(event: "EventView") -> str:
+    corrected = " (corrected)" if event.corrected else ""
+    branch = f" (branch {event.branch})" if event.branch else ""
+    text = event.text.replace("\n", "\n    ")
+    return f"{event.time[:19]}Z {event.subject}/{event.history}/{event.id} {event.role}{corrected}{branch}: {text}"
+
+
+def _print_as_json(stream: "EventStream") -> SourcekeepError | None:
+    """Print one JSON object, a page at a time. A failure after the first page becomes its `error`, and is returned."""
+    import orjson
+
+    pages = iter(stream)
+    first_page = next(pages, [])
+    write = sys.stdout.buffer.write
+    write(b'{"events":' + orjson.dumps(first_page).removesuffix(b"]"))
+    failure = None
+    try:
+        for page in pages:
+            write(b"," + orjson.dumps(page)[1:-1])
+    except SourcekeepError as error:
+        failure = error
+    rest: dict[str, object] = {"unreadable": stream.unreadable, "next_cursor": None}
+    if failure:
+        rest["error"] = {"code": failure.code, "message": failure.message, "next_step": failure.next_step}
+    write(b"]," + orjson.dumps(rest, option=orjson.OPT_APPEND_NEWLINE).removeprefix(b"{"))
+    sys.stdout.flush()
+    return failure
 
 
 @command(app, "export", "export --subject alice --out alice.json --purpose subject_access")
@@ -99,12 +146,19 @@ def export(
     call: Invocation,
     subject: RequiredSubject,
     out: Annotated[Path | None, typer.Option(help="Write it here, in plain text. Default: standard output.")] = None,
+    include_others: Annotated[
+        bool,
+        typer.Option("--include-others", help="Add the text of other people's histories that are also about them."),
+    ] = False,
 ) -> None:
     """Export all that is held about one person, source and derived, with provenance."""
     from sourcekeep.repair.exports import export_subject
 
     out = out and inputs.writable(out)
-    found = export_subject(call.runtime, call.caller, subject)
+    found = export_subject(call.runtime, call.caller, subject, include_others=include_others)
+    if found.withheld:
+        withheld = rendering.count(found.withheld, "event")
+        warn(f"Left out: {withheld} of other people's histories, which are only listed. --include-others adds them.")
     status = 7 if found.unreadable else 0
     if status:
         warn(f"WARNING: the export is incomplete: {found.unreadable:,} values did not open.\n  Next: sourcekeep verify")
@@ -112,7 +166,8 @@ def export(
         call.as_json = True
         return call.reply(found, "", status)
     inputs.write_json(out, found)
-    counts = {"file": str(out), "events": len(found.events), "items": sum(len(each.items) for each in found.stores)}
+    items = sum(len(each.items) for each in found.stores)
+    counts = {"file": str(out), "events": len(found.events), "items": items, "withheld": found.withheld}
     return call.reply(
         counts,
         "Wrote {events:,} events and {items:,} items to {file}. Erasure does not reach that file.".format(**counts),

@@ -117,11 +117,21 @@ def show(call: Invocation, name: StoreName) -> None:
 
 
 @command(store, "items", "store items notes --subject alice")
-def items(call: Invocation, name: StoreName, subject: Subject = None) -> None:
+def items(
+    call: Invocation,
+    name: StoreName,
+    subject: Subject = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Also the notes that do not fit under --max-bytes.")
+    ] = False,
+) -> None:
     """Print what a reader would get, with each item's sources."""
     from sourcekeep.repair.views import list_items
 
-    page = list_items(call.runtime, call.caller, name, subject)
+    page = list_items(call.runtime, call.caller, name, subject, everything=everything)
+    if page.did_not_fit.items:
+        left_out = rendering.count(page.did_not_fit.items, "note")
+        warn(f"The store's size cap leaves out {left_out}. --all lists every one.")
     if page.adopted:
         warn(f"{name} is adopted. These are the items built here; for its own: sourcekeep store links {name}")
     if page.damaged:

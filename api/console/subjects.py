@@ -77,7 +77,8 @@ def lift_hold(visit: Visitor, reference: str, id: Id) -> Response:
 @routes.post("/subjects/{reference}/export")
 def download_subject(visit: Visitor, reference: str) -> Response:
     """The file's name is kept by the browser, so it does not name the subject."""
-    export = exports.export_subject(visit.runtime, visit.caller, _subject(visit, reference))
+    subject = _subject(visit, reference)
+    export = exports.export_subject(visit.runtime, visit.caller, subject, include_others="include_others" in visit.form)
     if visit.form.get("format") != "csv":
         return download(orjson.dumps(export, option=orjson.OPT_INDENT_2), "subject.json", "application/json")
     if export.unreadable:
@@ -90,20 +91,25 @@ def download_subject(visit: Visitor, reference: str) -> Response:
 @routes.get("/subjects/{reference}/memory")
 def memory_page(visit: Visitor, reference: str) -> Response:
     asked = visit.follow("subject", reference)
-    runtime, caller, subject, hits = visit.runtime, visit.caller, asked["subject"], None
+    runtime, caller, subject = visit.runtime, visit.caller, asked["subject"]
+    hits = None
+    memory = views.SubjectMemory([], [])
     if "query" in asked:
         query = search.Query(asked["query"], subject)
-        hits, found = search.search(runtime, caller, asked["store"], [query], search.SearchOptions())[0].hits, []
+        hits = search.search(runtime, caller, asked["store"], [query], search.SearchOptions())[0].hits
     elif "after" in asked:
-        found = [views.list_items(runtime, caller, asked["store"], subject, after=asked["after"], limit=_SHOWN)]
+        store, after = asked["store"], asked["after"]
+        memory.pages.append(
+            views.list_items(runtime, caller, store, subject, everything=True, after=after, limit=_SHOWN)
+        )
     else:
-        found = views.items_in_every_store(runtime, caller, subject, _SHOWN)
+        memory = views.items_in_every_store(runtime, caller, subject, _SHOWN)
 
     def source_url(item: ItemView) -> str:
         cited = [(source.history, source.id) for source in item.sources]
         return visit.subject_url(subject, "/sources", cited=cited[-_SOURCES:], of=len(cited))
 
-    return visit.page("memory", subject=subject, asked=asked, stores=found, hits=hits, source_url=source_url)
+    return visit.page("memory", subject=subject, asked=asked, memory=memory, hits=hits, source_url=source_url)
 
 
 @routes.post("/subjects/{reference}/memory")

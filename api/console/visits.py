@@ -17,7 +17,8 @@ from starlette.requests import ClientDisconnect
 from sourcekeep.api import pages
 from sourcekeep.api.console import sessions
 from sourcekeep.api.console.sessions import Session
-from sourcekeep.api.http.guard import Asked, authenticate, body_within
+from sourcekeep.api.http.bodies import body_within
+from sourcekeep.api.http.guard import Asked, authenticate
 from sourcekeep.api.logs import unexpected
 from sourcekeep.errors import Denied, SourcekeepError, TooLarge, Unauthenticated, UsageError
 from sourcekeep.ledger.core import Caller

@@ -1,26 +1,24 @@
-"""What stands before every route under /v1: the token, the rate, the size and the depth, in that order."""
+"""What stands before every route under /v1: the token, the rate, the role and the body's limits, in that order."""
 
-import json
 import logging
+import re
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Coroutine, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Annotated, Any, get_args, get_origin
+from urllib.parse import urlencode
 
-import orjson
 from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from sourcekeep.api.http import problems
+from sourcekeep.api.http import bodies, private_parameters, problems
+from sourcekeep.api.http.admission import ADMISSIONS, Admission, require_role
 from sourcekeep.api.http.gathering import Gathering
 from sourcekeep.api.jobs import Jobs
 from sourcekeep.api.logs import unexpected
@@ -28,8 +26,6 @@ from sourcekeep.api.wiring import Service
 from sourcekeep.errors import BadInput, RateLimited, SourcekeepError, TooLarge, UsageError
 from sourcekeep.ledger import tokens
 from sourcekeep.ledger.core import Caller, Ledger
-from sourcekeep.ledger.events import Skip
-from sourcekeep.ledger.importers import json_values
 from sourcekeep.ledger.importers.fields import MAX_NAME_LENGTH
 from sourcekeep.names import SLUG
 from sourcekeep.repair.runtime import Runtime
@@ -37,10 +33,12 @@ from sourcekeep.repair.runtime import Runtime
 log = logging.getLogger("sourcekeep")
 _SCHEME = "HTTPBearer"
 _BURST_SECONDS = 2
-_FIELDS = 32  # no body has more
+_DEFAULT_PURPOSE = "operations"
+_READ_UNASKED = 16 << 10  # bytes; a body this small has come with its headers
 _PARSED_IN_PLACE = 4096  # bytes; handing a smaller body to a thread takes longer than parsing it
 _bearers: Gathering[str, tokens.Bearer] = Gathering(tokens.authenticate_all, patience=0.01)
 
+Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_NAME_LENGTH)]
 Slug = Annotated[str, StringConstraints(pattern=SLUG)]
 StoreName = Annotated[str, Path(pattern=SLUG)]
@@ -56,6 +54,17 @@ class Body(BaseModel):
     """A misspelt field is an error, since ignoring one could widen an erasure."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_first_unknown_field(cls, data: Any) -> Any:
+        """Stop at the first, where pydantic would build an error for each of a million."""
+        if isinstance(data, dict):
+            known = cls.__pydantic_fields__
+            for name in data:
+                if name not in known:
+                    raise ValueError(f"there is no field '{name[:64]}'")
+        return data
 
 
 @dataclass
@@ -97,7 +106,7 @@ class Asked:
 
 async def _asked(
     request: Request,
-    purpose: Annotated[Slug, Query(description="Checked by policy, and recorded.")] = "operations",
+    purpose: Annotated[Slug, Query(description="Checked by policy, and recorded.")] = _DEFAULT_PURPOSE,
     tenant: Annotated[
         Slug | None, Query(description="Default: the token's own. Only an admin may name another.")
     ] = None,
@@ -119,46 +128,17 @@ Call = Annotated[Asked, Depends(_asked)]
 Page = Annotated[dict[str, Any], Depends(_page)]
 
 
-async def body_within(request: Request, limit: int) -> bytes | None:
-    """None if it is larger."""
-    if int(request.headers.get("content-length") or 0) > limit:
-        return None
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            return None
-    return bytes(body)
+class _ParsedRequest(Request):
+    """A request whose body the guard reads, so that FastAPI finds it parsed already."""
 
-
-class _GuardedRequest(Request):
-    async def read(self, limit: int) -> None:
-        if (body := await body_within(self, limit)) is None:
-            raise TooLarge(
-                f"A request may have {limit:,} bytes (limits.max_request_bytes).", "send fewer events in each"
-            )
-        self._body = body
-        if body:
-            self._json = _parse(body) if len(body) <= _PARSED_IN_PLACE else await run_in_threadpool(_parse, body)
-
-
-def _parse(body: bytes) -> Any:
-    value = json_values.parse_value(body, "")
-    nested = body.count(b"[") + body.count(b"{") > json_values.MAX_DEPTH
-    if isinstance(value, Skip) or (nested and json_values.too_deep(value.data)):
-        raise BadInput(f"The body was refused: {value.reason if isinstance(value, Skip) else json_values.TOO_DEEP}.")
-    # A name that occurs once in the whole body cannot be given twice, and that spares most bodies a second parse.
-    if isinstance(value.data, dict) and any(body.count(orjson.dumps(name)) > 1 for name in islice(value.data, _FIELDS)):
-        with suppress(ValueError):  # only the lenient parser takes it
-            refuse_repeats(json.loads(body, object_pairs_hook=list))
-    return value.data
-
-
-def refuse_repeats(pairs: Iterable[tuple[str, object]]) -> None:
-    """The last would win in silence, so that `subject=a&subject=b` would act on b alone."""
-    for name, count in Counter(name for name, _ in pairs).items():
-        if count > 1:
-            raise UsageError(f"'{name[:64]}' is given {count} times, but takes one value.", "send a request for each")
+    async def read(self, *, bulk: bool) -> None:
+        body = await bodies.read(self, self.app.state.service.settings.limits.max_request_bytes, bulk=bulk)
+        self.state.body_was_read = True
+        if len(body) > _PARSED_IN_PLACE:
+            self._json = await run_in_threadpool(bodies.parse, body, bulk=bulk)
+        elif body:
+            self._json = bodies.parse(body, bulk=bulk)
+        self._body = body[:1]  # FastAPI needs only to know whether there was one
 
 
 def _is_list(annotation: Any) -> bool:
@@ -169,13 +149,30 @@ class GuardedRoute(APIRoute):
     def __init__(self, *arguments: Any, openapi_extra: dict[str, Any] | None = None, **options: Any):
         super().__init__(*arguments, openapi_extra={"security": [{_SCHEME: []}], **(openapi_extra or {})}, **options)
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+    def get_route_handler(self) -> Handler:
         handle = super().get_route_handler()
+        parameters = {each.alias for each in self.dependant.query_params}
         lists = {each.alias for each in self.dependant.query_params if _is_list(each.field_info.annotation)}
+        admission = ADMISSIONS[self.name] if self.body_field else None
+
+        async def answer(request: Request) -> Response:
+            scheme, _, token = request.headers.get("authorization", "").partition(" ")
+            await authenticate(request, token.strip() if scheme.lower() == "bearer" else "")
+            in_headers = private_parameters.from_headers(request, parameters)
+            query = [*request.query_params.multi_items(), *in_headers]
+            bodies.refuse_repeats(name for name, _ in query if name not in lists)
+            scope = request.scope
+            if in_headers:
+                scope = {**scope, "query_string": urlencode(query).encode()}
+            parsed = _ParsedRequest(scope, request.receive)
+            response = await (_handle_body(parsed, admission, handle) if admission else handle(parsed))
+            if in_headers:
+                response.headers[private_parameters.APPLIED] = ", ".join(name for name, _ in in_headers)
+            return response
 
         async def guarded(request: Request) -> Response:
             try:
-                response = await handle(await _admit(request, lists))
+                response = await answer(request)
             except SourcekeepError as error:
                 response = problems.from_error(error)
             except RequestValidationError as error:
@@ -188,6 +185,8 @@ class GuardedRoute(APIRoute):
                 response = problems.from_error(unexpected(error, self.path))
             response.headers["Cache-Control"] = "no-store"
             log.debug("%s %s %d", request.method, self.path, response.status_code)  # not the URL, which names subjects
+            if _may_be_large(request) and not hasattr(request.state, "body_was_read"):
+                return bodies.EarlyReply(response)
             return response
 
         return guarded
@@ -202,14 +201,35 @@ async def authenticate(request: Request, token: str) -> tokens.Bearer:
     return bearer
 
 
-async def _admit(request: Request, lists: set[str]) -> Request:
-    """`lists` are the parameters of the query that may be repeated."""
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    await authenticate(request, token.strip() if scheme.lower() == "bearer" else "")
-    refuse_repeats(pair for pair in request.query_params.multi_items() if pair[0] not in lists)
-    guarded = _GuardedRequest(request.scope, request.receive)
-    await guarded.read(request.app.state.service.settings.limits.max_request_bytes)
-    return guarded
+async def _handle_body(request: _ParsedRequest, admission: Admission, handle: Handler) -> Response:
+    """Answer a request to a route that takes a body. A caller without the role is denied, whatever the body holds.
+
+    The role is checked before a large body is read. For a small one the route's own question to the policy is enough,
+    which saves an everyday append a second one, unless the body is refused before the route can ask.
+    """
+    is_small = not _may_be_large(request)
+    if not is_small:
+        await _require_role(request, admission.action)
+    try:
+        await request.read(bulk=admission.bulk)
+        return await handle(request)
+    except (RequestValidationError, BadInput, TooLarge, UsageError):
+        if is_small:
+            await _require_role(request, admission.action)
+        raise
+
+
+def _may_be_large(request: Request) -> bool:
+    return "transfer-encoding" in request.headers or int(request.headers.get("content-length") or 0) > _READ_UNASKED
+
+
+async def _require_role(request: Request, action: str) -> None:
+    principal = request.state.bearer.principal
+    tenant = request.query_params.get("tenant", principal.tenant)
+    purpose = request.query_params.get("purpose", _DEFAULT_PURPOSE)
+    if not (re.fullmatch(SLUG, tenant) and re.fullmatch(SLUG, purpose)):
+        raise UsageError("A tenant or a purpose has up to 64 letters, digits, dots, dashes and underscores.")
+    await run_in_threadpool(require_role, request.app.state.service.ledger, Caller(principal, tenant, purpose), action)
 
 
 def router(tag: str, prefix: str = "/v1") -> APIRouter:
@@ -223,6 +243,9 @@ def describe_token(app: FastAPI) -> None:
     def openapi() -> dict[str, Any]:
         document = without()
         document["components"]["securitySchemes"] = {_SCHEME: {"type": "http", "scheme": "bearer"}}
+        for operations in document["paths"].values():
+            for operation in operations.values():
+                private_parameters.describe(operation)
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]

@@ -1,14 +1,15 @@
 """Routes for events, histories and exports."""
 
 from collections.abc import Iterator
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from sourcekeep.api import governance
 from sourcekeep.api.http.gathering import Gathering
 from sourcekeep.api.http.guard import Body, Call, Confirmation, Name, Page, router
 from sourcekeep.errors import BadInput, Conflict, TooLarge
-from sourcekeep.ledger import group_commit, reading
+from sourcekeep.ledger import event_listing, group_commit, reading
 from sourcekeep.ledger.events import Record
 from sourcekeep.ledger.importers import native
 from sourcekeep.ledger.ingest import IngestReport
@@ -17,6 +18,9 @@ from sourcekeep.repair import exports
 
 routes = router("histories")
 MAX_EVENTS = 10_000
+_MAX_FIELDS = 1000
+_MAX_ALSO_ABOUT = 1000
+_MAX_TIME_LENGTH = 200
 _appends: Gathering[group_commit.Append, IngestReport] = Gathering(
     group_commit.append_all, patience=0.05, roll_call=True
 )
@@ -25,7 +29,7 @@ _appends: Gathering[group_commit.Append, IngestReport] = Gathering(
 class NewEvent(BaseModel):
     """The native format. Other fields are kept in the event's original record."""
 
-    model_config = ConfigDict(extra="allow", strict=True)
+    model_config = ConfigDict(extra="allow", strict=True, allow_inf_nan=False)
 
     text: str
     subject: str | int | None = None
@@ -33,13 +37,20 @@ class NewEvent(BaseModel):
     id: str | int | None = Field(default=None, description="With an id, sending the event again adds nothing.")
     role: str | None = Field(default=None, description="user (the default), assistant, system or tool.")
     name: str | None = None
-    time: str | float | None = None
-    also_about: list[str | int] | None = None
+    time: Annotated[str, Field(max_length=_MAX_TIME_LENGTH)] | float | None = None
+    also_about: Annotated[list[str | int], Field(max_length=_MAX_ALSO_ABOUT, fail_fast=True)] | None = None
     corrects: str | int | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_many_fields(cls, data: Any) -> Any:
+        if isinstance(data, dict) and len(data) > _MAX_FIELDS:
+            raise ValueError(f"an event may have {_MAX_FIELDS:,} fields")
+        return data
 
 
 class Append(Body):
-    events: list[NewEvent] = Field(max_length=MAX_EVENTS)
+    events: list[NewEvent] = Field(max_length=MAX_EVENTS, fail_fast=True)
     subject: Name | None = None
     retention: Name | None = None
 
@@ -81,8 +92,9 @@ def _records(body: Append, limit: int) -> Iterator[Record]:
 @routes.get("/events")
 def list_events(
     call: Call, page: Page, subject: Name | None = None, history: Name | None = None, original: bool = False
-) -> reading.EventPage:
-    return reading.list_events(call.ledger, call.caller, Selector(subject, history), original=original, **page)
+) -> event_listing.EventPage:
+    """A page of large events ends before `limit`, so follow `next_cursor` until it is null."""
+    return event_listing.list_events(call.ledger, call.caller, Selector(subject, history), original=original, **page)
 
 
 @routes.get("/histories")
@@ -105,5 +117,6 @@ def set_retention(call: Call, body: NewRetention) -> governance.Moved:
 
 
 @routes.get("/export")
-def export_subject(call: Call, subject: Name) -> exports.SubjectExport:
-    return exports.export_subject(call.runtime, call.caller, subject)
+def export_subject(call: Call, subject: Name, include_others: bool = False) -> exports.SubjectExport:
+    """Other people's histories that are also about the subject are listed. `include_others` adds their content."""
+    return exports.export_subject(call.runtime, call.caller, subject, include_others=include_others)

@@ -20,14 +20,14 @@ routes = router("migrations")
 RunNumber = Annotated[int | None, Query(ge=1, le=2**31, description="Default: the last.")]
 
 
-class NewPlan(Thresholds):
+class NewPlan(Thresholds, Body):
     name: Slug
     store: Slug
     old_reader: Name
     new_reader: Name
     new_writer: Name | None = None
     new_embedder: Name | None = None
-    probes: list[NewProbe] | None = Field(default=None, max_length=100_000)
+    probes: Annotated[list[NewProbe], Field(max_length=100_000, fail_fast=True)] | None = None
 
 
 class Rollback(Body):

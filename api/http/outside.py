@@ -8,7 +8,7 @@ from sourcekeep.api.http.guard import Body, Call, Name, Page, Slug, StoreName, r
 from sourcekeep.api.http.rebuilding import start_job
 from sourcekeep.api.http.stores import StoreChange
 from sourcekeep.api.jobs import JobView
-from sourcekeep.repair import adopted_items, registry, sink_list
+from sourcekeep.repair import adopted_items, probes, registry, sink_list
 from sourcekeep.repair.options import Kind
 
 routes = router("outside")
@@ -32,6 +32,7 @@ class SinkList:
 
 @routes.post("/adoptions", status_code=201)
 def adopt_store(call: Call, body: NewAdoption) -> registry.StoreView:
+    probes.authorize_schema(call.ledger, call.caller, body.kg_schema)
     options = body.model_dump(by_alias=True, exclude={"name", "place", "kind"})
     return registry.adopt(call.runtime, call.caller, body.name, body.place, body.kind, options)
 

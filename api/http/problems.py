@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from sourcekeep.errors import SourcekeepError, UsageError
 
 MEDIA_TYPE = "application/problem+json"
+_DETAIL_LENGTH = 4000  # a message may quote what the request held
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 413: {"Connection": "close"}, 429: {"Retry-After": "1"}}
 
 
@@ -39,7 +40,7 @@ def problem(status: int, code: str, detail: str, headers: Mapping[str, str] | No
         "type": f"urn:sourcekeep:{code}",
         "title": HTTPStatus(status).phrase,
         "status": status,
-        "detail": detail,
+        "detail": detail[:_DETAIL_LENGTH],
         "code": code,
     }
     return Response(orjson.dumps(body | more), status, {**_HEADERS.get(status, {}), **(headers or {})}, MEDIA_TYPE)
@@ -53,7 +54,10 @@ def from_error(error: SourcekeepError) -> Response:
 
 def from_validation(error: RequestValidationError) -> Response:
     """FastAPI's own reply would repeat the input."""
-    faults = (f"{'.'.join(map(str, fault['loc']))[:100]}: {fault['msg']}" for fault in error.errors()[:5])
+    faults = []
+    for fault in error.errors()[:5]:
+        place = ".".join(str(part)[:64] for part in fault["loc"])
+        faults.append(f"{place}: {fault['msg'].removeprefix('Value error, ')[:500]}")
     return from_error(UsageError(f"The request is not valid. {'; '.join(faults)}."))
 
 

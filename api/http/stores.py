@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Query
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from sourcekeep.api.http.guard import Body, Call, Name, Page, Slug, StoreName, router
-from sourcekeep.errors import UsageError
+from sourcekeep.errors import TooLarge, UsageError
 from sourcekeep.repair import probes, registry, rollbacks, search, views
 from sourcekeep.repair.context import Context
 from sourcekeep.repair.options import Kind, StoreOptions
@@ -15,6 +15,8 @@ from sourcekeep.repair.ranking import Mode
 from sourcekeep.repair.registry import StoreView
 
 routes = router("stores")
+_MAX_HITS = 100_000
+_MAX_REPLY_BYTES = 100_000_000
 Text = Annotated[str, Field(min_length=1, max_length=20_000)]
 
 
@@ -42,7 +44,7 @@ class Ranking(Body):
 
 class Search(Ranking):
     query: Text | None = None
-    queries: list[OneQuery] | None = Field(default=None, max_length=1000)
+    queries: Annotated[list[OneQuery], Field(max_length=1000, fail_fast=True)] | None = None
     k: int = Field(default=10, ge=1, le=1000)
 
 
@@ -51,15 +53,20 @@ class Recall(Ranking):
     max_tokens: int = Field(default=1000, ge=1, le=1_000_000)
 
 
+class ProbeSource(BaseModel):
+    id: str
+    history: str | None = None
+
+
 class NewProbe(Body):
     subject: Name
     question: Text
     answer: Text
-    sources: list[dict[str, str] | str] = Field(default_factory=list)
+    sources: list[ProbeSource | str] = Field(default_factory=list, max_length=10_000, fail_fast=True)
 
 
 class NewProbes(Body):
-    probes: list[NewProbe] = Field(max_length=10_000)
+    probes: list[NewProbe] = Field(max_length=10_000, fail_fast=True)
     replace: bool = False
 
 
@@ -85,6 +92,7 @@ class Neighbours:
 
 @routes.post("/stores", status_code=201)
 def add_store(call: Call, body: NewStore) -> StoreView:
+    probes.authorize_schema(call.ledger, call.caller, body.kg_schema)
     return registry.add(
         call.runtime, call.caller, body.name, body.kind, body.model_dump(by_alias=True, exclude={"name", "kind"})
     )
@@ -102,6 +110,7 @@ def show_store(call: Call, name: StoreName) -> StoreView:
 
 @routes.patch("/stores/{name}")
 def change_store(call: Call, name: StoreName, body: StoreChange) -> StoreView:
+    probes.authorize_schema(call.ledger, call.caller, body.kg_schema)
     return registry.change(call.runtime, call.caller, name, body.model_dump(by_alias=True, exclude_unset=True))
 
 
@@ -129,8 +138,15 @@ def probes_of(given: list[NewProbe]) -> list[tuple[str, probes.Probe]]:
 
 
 @routes.get("/stores/{name}/items")
-def list_items(call: Call, name: StoreName, page: Page, subject: Name | None = None) -> views.ItemPage:
-    return views.list_items(call.runtime, call.caller, name, subject, **page)
+def list_items(
+    call: Call,
+    name: StoreName,
+    page: Page,
+    subject: Name | None = None,
+    everything: Annotated[bool, Query(alias="all", description="Also the notes beyond the store's size cap.")] = False,
+) -> views.ItemPage:
+    """`did_not_fit` counts the notes that the size cap leaves out. Listing an index needs `events.read`."""
+    return views.list_items(call.runtime, call.caller, name, subject, everything=everything, **page)
 
 
 @routes.get("/stores/{name}/graph")
@@ -143,11 +159,16 @@ def look_up(
 @routes.post("/stores/{name}/search")
 def search_store(call: Call, name: StoreName, body: Search) -> search.Hits | Results:
     """`query` gives `hits`; `queries` gives `results`, in order."""
-    options = search.SearchOptions(body.k, body.mode, body.rerank)
+    options = search.SearchOptions(body.k, body.mode, body.rerank, _MAX_REPLY_BYTES)
     if body.query is not None and body.queries is None:
         return search.search(call.runtime, call.caller, name, [search.Query(body.query, body.subject)], options)[0]
     if body.query is not None or not body.queries:
         raise UsageError("Give query or queries, and not both.")
+    if len(body.queries) * body.k > _MAX_HITS:
+        raise TooLarge(
+            f"A search may ask for {_MAX_HITS:,} hits, and {len(body.queries):,} queries with k = {body.k:,} are more.",
+            "lower k, or send fewer queries in each request",
+        )
     queries = [search.Query(each.query, each.subject or body.subject) for each in body.queries]
     return Results(search.search(call.runtime, call.caller, name, queries, options))
 

@@ -49,6 +49,7 @@ def plan(runtime: Runtime, caller: Caller, name: str, request: PlanRequest) -> P
     registry.check_name(name, "migration")
     ledger = runtime.ledger
     ledger.authorize(caller, "migrate")
+    probes.authorize(ledger, caller, request.probes or [])
     with ledger.read() as tx:
         store = stores.find(runtime, tx, caller.tenant, request.store)
         options = _options(store, request)

@@ -1,0 +1,56 @@
+"""What a caller must be allowed to do before a route reads their body, and how large that body may be."""
+
+from dataclasses import dataclass
+
+from sourcekeep.ledger.core import Caller, Ledger
+
+_ANY_SUBJECT = "0" * 32  # stands for the keyed hash of a subject whom the body may name
+
+
+@dataclass(frozen=True)
+class Admission:
+    action: str
+    bulk: bool = False  # whether the body may be as large as limits.max_request_bytes
+
+
+# Every route that takes a body, by the name of its function. Policy decides who may do each action.
+ADMISSIONS = {
+    "append_events": Admission("events.append", bulk=True),
+    "take_batch": Admission("events.append", bulk=True),
+    "set_retention": Admission("histories.set"),
+    "add_store": Admission("stores.manage"),
+    "change_store": Admission("stores.manage"),
+    "adopt_store": Admission("stores.manage"),
+    "add_probes": Admission("stores.manage", bulk=True),
+    "search_store": Admission("search", bulk=True),
+    "recall": Admission("search"),
+    "start_repair": Admission("repair"),
+    "start_drill": Admission("drill"),
+    "publish_store": Admission("sinks.manage"),
+    "import_store": Admission("items.import", bulk=True),
+    "plan_migration": Admission("migrate", bulk=True),
+    "roll_back_migration": Admission("migrate"),
+    "file_request": Admission("erasure.request"),
+    "carry_out_request": Admission("erasure.review"),
+    "erase": Admission("erase"),
+    "sweep": Admission("sweep"),
+    "add_hold": Admission("holds.manage"),
+    "verify_ledger": Admission("verify"),
+    "create_token": Admission("tokens.manage"),
+}
+
+
+def require_role(ledger: Ledger, caller: Caller, action: str) -> None:
+    """Record and raise a denial if policy allows the action neither with a subject nor without one.
+
+    This grants nothing: the route asks again, about the subject that the body names.
+    """
+    with ledger.unchecked() as tx:
+        policy = ledger.policy(tx)
+    tied = caller.principal.subject
+    for subject in (None, tied or _ANY_SUBJECT):
+        access = policy.access(caller.principal, caller.tenant, action, caller.purpose, subject)
+        if access.allow:
+            return
+    ledger.record_denial(caller, action, subject=tied, reasons=access.reasons)
+    access.require(action)

@@ -1,0 +1,165 @@
+"""What one request can cost a real server, whose memory is capped."""
+
+import json
+import re
+import resource
+import socket
+import urllib.error
+import urllib.request
+from base64 import b64encode
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support.keep import event
+
+MIB = 1 << 20
+ROOM = 700 * MIB  # of data that the server may add to what it has once it is running
+JSON = {"content-type": "application/json"}
+
+
+def memory_of(process, field):
+    return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
+
+
+@contextmanager
+def capped(real, *roles):
+    with real.serving(*roles) as http:
+        assert http.post("/v1/events", json={"events": [event("first", "h", "1", "Hello.")]}).status_code == 200
+        limit = memory_of(real.server, "VmData") + ROOM
+        resource.prlimit(real.server.pid, resource.RLIMIT_DATA, (limit, limit))
+        yield http
+
+
+def cost_of(real, request):
+    """Return the reply to a request, and how far the server's memory rose meanwhile."""
+    Path(f"/proc/{real.server.pid}/clear_refs").write_text("5")  # which starts the peak afresh
+    before = memory_of(real.server, "VmRSS")
+    reply = request()
+    return reply, memory_of(real.server, "VmHWM") - before
+
+
+def repeated(piece, size):
+    return (piece + b",") * (size // (len(piece) + 1)) + piece
+
+
+def fields(count, width=24):
+    return b",".join(b'"%0*d":0' % (width, number) for number in range(count))
+
+
+def costly_bodies():
+    """Each is within limits.max_request_bytes. Some have too many values, and the others a fault in every value."""
+    one_event = b'{"events":[{"subject":"a","text":"x",%b}]}'
+    yield "events", b'{"events":[%b]}' % repeated(b"{}", 60 * MIB), 413
+    yield "events", b"{%b}" % fields(1_000_000, 8), 413
+    yield "events", b'{"events":[],%b}' % fields(300_000), 422
+    yield "events", one_event % fields(300_000), 422
+    yield "events", one_event % (b'"also_about":[%b]' % repeated(b"0.12345678901234", 8 * MIB)), 422
+    yield "events", one_event % (b'"more":[%b]' % repeated(b"[[]]", 8 * MIB)), 413
+    yield "events", one_event % (b'"more":"\\ud83d%b' % (b"x" * 8 * MIB)), 422
+    yield "events", b'{"%b":1}' % (b"x" * 8 * MIB), 422
+    yield "events", b"[" * 8 * MIB, 413
+    yield "capture/batches", b'{"entries":[%b]}' % repeated(b"0.12345678901234", 8 * MIB), 422
+    yield "stores/notes/search", b'{"queries":[{%b}]}' % fields(300_000), 422
+    yield "stores/notes/probes", b'{"probes":[{"sources":[{%b}]}]}' % fields(300_000), 422
+    yield "migrations", b"{%b}" % fields(300_000), 422
+    yield "stores", b"{%b}" % fields(300_000), 413
+
+
+def test_a_refusal_costs_at_most_ten_times_the_request_and_large_requests_still_work(real):
+    with capped(real, "agent", "operator") as http:
+        for number, (route, body, status) in enumerate(costly_bodies()):
+            reply, cost = cost_of(real, lambda: http.post(f"/v1/{route}", content=body, headers=JSON))  # noqa: B023
+            assert (number, reply.status_code, cost <= 10 * len(body)) == (number, status, True), cost
+            assert len(reply.content) < 2000
+        events = [
+            event("a", f"h{n % 20}", n, 'He said "{[1,2]}".', role="user", time=1.7e9, more={"tags": ["x", "y"]})
+            for n in range(10_000)
+        ]
+        assert http.post("/v1/events", json={"events": events}).json()["events"] == 10_000
+        entries = [b64encode(bytes(6000)).decode()] * 1000
+        assert http.post("/v1/capture/batches", json={"entries": entries}).json()["entries"] == 1000
+
+
+def test_the_role_is_checked_before_the_body_is_read_and_a_search_is_bounded(real):
+    real.ingest([event("a", "h", n, f"My order number {n} is QX-{n:04}.") for n in range(80)])
+    real.build("notes")
+    auditor = real("token", "create", "--role", "auditor")["token"]
+    with capped(real, "agent") as http:
+        with socket.create_connection((http.base_url.host, http.base_url.port), timeout=20) as connection:
+            head = f"POST /v1/events HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {auditor}\r\n"
+            connection.sendall(f"{head}Content-Length: {60 * MIB}\r\n\r\n".encode())
+            assert connection.recv(12) == b"HTTP/1.1 403"
+
+        # This client sends the whole body before it looks for a reply, and asks for the connection to be closed.
+        request = urllib.request.Request(
+            str(http.base_url.join("/v1/events")), bytes(30 * MIB), {"Authorization": f"Bearer {auditor}", **JSON}
+        )
+        with pytest.raises(urllib.error.HTTPError, match="403") as refusal:
+            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=20)
+        refusal.value.close()
+
+        search = {"subject": "a", "queries": [{"query": "order"}] * 1000}
+        results = http.post("/v1/stores/notes/search", json={**search, "k": 50}).json()["results"]
+        assert [len(result["hits"]) for result in results] == [50] * 1000
+        refused = http.post("/v1/stores/notes/search", json={**search, "k": 1000})
+        assert (refused.status_code, "100,000 hits" in refused.text) == (413, True)
+    assert [entry["details"]["denied"] for entry in real("audit", "--action", "denied")["entries"]] == [
+        "events.append"
+    ] * 2
+
+
+def test_a_caller_without_the_role_is_denied_whatever_the_body_holds(client):
+    http = client("auditor")
+    for body in (b"{", b'{"evnets":[]}', b" " * MIB):
+        assert http.post("/v1/events", content=body, headers=JSON).status_code == 403
+
+
+def test_a_tied_token_may_send_a_large_body(client):
+    http = client("agent", options=["--subject", "a"])
+    assert http.post("/v1/events", json={"events": [event("a", "h", "1", "x" * MIB)]}).status_code == 200
+    assert http.post("/v1/events", json={"events": [event("b", "h", "1", "x" * MIB)]}).status_code == 403
+
+
+def test_hits_are_bounded_by_their_size_too(built, client, monkeypatch):
+    monkeypatch.setattr("sourcekeep.api.http.stores._MAX_REPLY_BYTES", 2000)
+    http = client("agent")
+    for count, status in ((2, 200), (10, 413)):
+        queries = [{"query": "order", "subject": subject} for subject in ("alice-s", "bobby-s")] * count
+        assert http.post("/v1/stores/notes/search", json={"queries": queries}).status_code == status
+
+
+def test_a_page_of_large_events_ends_early(keep, client):
+    keep.ingest([event("a", "h", n, "x" * 5 * MIB) for n in range(3)])
+    http = client("privacy")
+    first = http.get("/v1/events").json()
+    second = http.get("/v1/events", params={"cursor": first["next_cursor"]}).json()
+    assert (len(first["events"]), len(second["events"]), second["next_cursor"]) == (2, 1, None)
+
+
+def test_a_field_given_twice_is_refused_however_it_is_spelt(client):
+    http = client("privacy")
+    for second in (b'"subject"', b'"subj\\u0065ct"'):
+        body = b'{"subject":"a\\\\\\":[","dry_run":true,%b:"b"}' % second
+        assert "'subject' is given 2 times" in http.post("/v1/erasures", content=body, headers=JSON).text
+
+
+def test_half_a_character_is_mended_and_all_else_is_kept(keep, client):
+    texts = ["cut \ud83d", "\ude00 whole \U0001f600", "a backslash \\ud83d"]
+    body = json.dumps({"events": [event("a", "h", n, text) for n, text in enumerate(texts)]})
+    assert client("agent").post("/v1/events", content=body, headers=JSON).status_code == 200
+    assert keep.texts() == ["cut \ufffd", "\ufffd whole \U0001f600", texts[2]]
+
+
+@given(st.text('"\\,:[{x'), st.integers(0, 70_000))
+def test_punctuation_in_strings_is_not_counted_as_values(text, padding):
+    from sourcekeep.api.json_size import ValueAllowance
+    from sourcekeep.errors import TooLarge
+
+    body = json.dumps({text: ["," * padding + text, text, 1]}).encode()
+    ValueAllowance(11).spend(body)
+    with pytest.raises(TooLarge):
+        ValueAllowance(10).spend(body)

@@ -75,6 +75,9 @@ def test_a_refusal_costs_at_most_ten_times_the_request_and_large_requests_still_
             reply, cost = cost_of(real, lambda: http.post(f"/v1/{route}", content=body, headers=JSON))  # noqa: B023
             assert (number, reply.status_code, cost <= 10 * len(body)) == (number, status, True), cost
             assert len(reply.content) < 2000
+        no_subject = json.dumps({"events": [{"text": "x" * 20 * MIB + "\U0001f600"}]})
+        for _ in range(10):  # together they would pass the cap, if refused bodies were kept
+            assert http.post("/v1/events", content=no_subject, headers=JSON).status_code == 422
         events = [
             event("a", f"h{n % 20}", n, 'He said "{[1,2]}".', role="user", time=1.7e9, more={"tags": ["x", "y"]})
             for n in range(10_000)

@@ -2,10 +2,12 @@
 
 import asyncio
 import codecs
+import gc
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import pydantic_core
@@ -18,10 +20,15 @@ from sourcekeep.errors import BadInput, TooLarge, UsageError
 _ORDINARY_BYTES = 1 << 20
 _ORDINARY_VALUES = 20_000
 _DISCARD_SECONDS = 5
+_MOST_MENDED = 100_000
+_COLLECT_AFTER_BYTES = 1 << 20
+_COLLECT_DELAY_SECONDS = 0.01  # until it has answered, the request's own task holds the error
 # These patterns are for text that mask_escapes() has been over.
 _UP_TO_A_BRACKET = re.compile(rb'((?:[^"\[\]{}]++|"[^"]*+")*+)([\[\]{}])')
 _STRING = re.compile(rb'("[^"]*+")(\s*+:)?')
-_SURROGATES = re.compile(rb"\\u(?:d[89ab]..\\ud[c-f]..|(d[89a-f][0-9a-f]{2}))", re.IGNORECASE)
+_LONE_SURROGATE = re.compile(
+    rb"\\ud(?:[89ab][0-9a-f]{2}(?!\\ud[c-f])|(?<!\\ud[89ab]..\\ud)[c-f][0-9a-f]{2})", re.IGNORECASE
+)
 
 
 async def read(request: Request, max_request_bytes: int, *, bulk: bool) -> bytes:
@@ -66,6 +73,24 @@ def refuse_repeats(names: Iterable[str]) -> None:
             raise UsageError(f"'{name[:64]}' is given {count} times, but takes one value.", "send a request for each")
 
 
+class RefusedBodies:
+    """Free the memory of bodies that were parsed and then refused.
+
+    An error and the frames of its traceback refer to each other, so only the cycle collector frees what those frames
+    hold. It goes by the number of new objects and not by their size, and would leave gigabytes waiting.
+    """
+
+    def __init__(self) -> None:
+        self._bytes = 0
+
+    def add(self, size: int) -> None:
+        """Note a refused body, and collect once enough have added up."""
+        self._bytes += size
+        if self._bytes >= _COLLECT_AFTER_BYTES:
+            self._bytes = 0
+            asyncio.get_running_loop().call_later(_COLLECT_DELAY_SECONDS, gc.collect)
+
+
 class EarlyReply(Response):
     """A reply that is sent while the body is still coming, and then discards the rest of it for a few seconds.
 
@@ -102,10 +127,9 @@ def _load(body: bytes) -> Any:
 def _mend_surrogates(body: bytes) -> bytearray | None:
     """Replace each escaped half of a character, which cutting text can leave. Return None if there is none."""
     mended = None
-    for match in _SURROGATES.finditer(mask_escapes(body)):
-        if match[1]:
-            mended = mended or bytearray(body)
-            mended[match.start(1) : match.end(1)] = b"fffd"
+    for match in islice(_LONE_SURROGATE.finditer(mask_escapes(body)), _MOST_MENDED):
+        mended = mended or bytearray(body)
+        mended[match.start() : match.end()] = rb"\ufffd"
     return mended
 
 

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Annotated, Any, get_args, get_origin
 from urllib.parse import urlencode
 
@@ -37,6 +38,7 @@ _DEFAULT_PURPOSE = "operations"
 _READ_UNASKED = 16 << 10  # bytes; a body this small has come with its headers
 _PARSED_IN_PLACE = 4096  # bytes; handing a smaller body to a thread takes longer than parsing it
 _bearers: Gathering[str, tokens.Bearer] = Gathering(tokens.authenticate_all, patience=0.01)
+_refused = bodies.RefusedBodies()
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_NAME_LENGTH)]
@@ -60,11 +62,17 @@ class Body(BaseModel):
     def _refuse_first_unknown_field(cls, data: Any) -> Any:
         """Stop at the first, where pydantic would build an error for each of a million."""
         if isinstance(data, dict):
-            known = cls.__pydantic_fields__
+            known = _field_names(cls)
             for name in data:
                 if name not in known:
                     raise ValueError(f"there is no field '{name[:64]}'")
         return data
+
+
+@cache
+def _field_names(model: type[BaseModel]) -> frozenset[str]:
+    aliases = {each.alias for each in model.model_fields.values() if each.alias}
+    return frozenset(aliases | model.model_fields.keys())
 
 
 @dataclass
@@ -133,7 +141,7 @@ class _ParsedRequest(Request):
 
     async def read(self, *, bulk: bool) -> None:
         body = await bodies.read(self, self.app.state.service.settings.limits.max_request_bytes, bulk=bulk)
-        self.state.body_was_read = True
+        self.state.body_size = len(body)
         if len(body) > _PARSED_IN_PLACE:
             self._json = await run_in_threadpool(bodies.parse, body, bulk=bulk)
         elif body:
@@ -185,8 +193,11 @@ class GuardedRoute(APIRoute):
                 response = problems.from_error(unexpected(error, self.path))
             response.headers["Cache-Control"] = "no-store"
             log.debug("%s %s %d", request.method, self.path, response.status_code)  # not the URL, which names subjects
-            if _may_be_large(request) and not hasattr(request.state, "body_was_read"):
+            size_read = getattr(request.state, "body_size", None)
+            if size_read is None and _may_be_large(request):
                 return bodies.EarlyReply(response)
+            if size_read and response.status_code >= 400:
+                _refused.add(size_read)
             return response
 
         return guarded

@@ -10,7 +10,7 @@ from sourcekeep.api.http.guard import Body, Call, Name, Page, Slug, StoreName, r
 from sourcekeep.errors import TooLarge, UsageError
 from sourcekeep.repair import probes, registry, rollbacks, search, views
 from sourcekeep.repair.context import Context
-from sourcekeep.repair.options import Kind, StoreOptions
+from sourcekeep.repair.options import Kind, Loss, StoreOptions
 from sourcekeep.repair.ranking import Mode
 from sourcekeep.repair.registry import StoreView
 
@@ -20,10 +20,11 @@ _MAX_REPLY_BYTES = 100_000_000
 Text = Annotated[str, Field(min_length=1, max_length=20_000)]
 
 
-class StoreChange(StoreOptions):
+class StoreChange(StoreOptions, Body):
     """An option given as null goes back to its default."""
 
     subject: Name | None = None
+    accept: Annotated[list[Loss], Field(fail_fast=True)] | None = None
 
 
 class NewStore(StoreChange):

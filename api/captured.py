@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from sourcekeep import envelopes
 from sourcekeep.api import forgetting
 from sourcekeep.api.captured_entries import Amendment, Entry, Gap, Request
+from sourcekeep.api.json_size import ValueAllowance
 from sourcekeep.api.wiring import Service
 from sourcekeep.errors import Conflict, Denied, PolicyUnavailable
 from sourcekeep.ledger import erasure_requests, gaps, withdrawals
@@ -105,9 +106,12 @@ class _Intake:
 
     def opened(self, sealed: list[str]) -> Iterator[_Opened]:
         key = self._ledger.keys.capture(self._caller.tenant)
+        allowance = ValueAllowance.for_bulk(sum(map(len, sealed)))  # the guard sees only the sealed strings
         for number, each in enumerate(sealed):
             try:
-                entry = self._entries[number] = Entry.model_validate_json(envelopes.unseal(key, each))
+                plain = envelopes.unseal(key, each)
+                allowance.spend(plain)
+                entry = self._entries[number] = Entry.model_validate_json(plain)
                 yield _Opened(number, entry, entry.content(str(number)))
             except ValueError as error:
                 reason = "it is not an entry that this server knows" if isinstance(error, ValidationError) else error

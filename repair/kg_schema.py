@@ -15,6 +15,8 @@ from sourcekeep.ledger.decoding import unicode_text
 
 USER = "user"  # stands for the subject whose history it is
 ValueType = Literal["text", "name", "code", "number", "amount", "date", "time", "email", "phone"]
+_MAX_PATTERN_LENGTH = 2000
+_PATTERN_PART = regex.compile(r"\\.|\[\^?\]?(?:\\.|[^\]])*+\]|\{(?P<least>[0-9]+)(?:,[0-9]*)?\}|.", regex.DOTALL)
 
 
 class Predicate(BaseModel):
@@ -33,6 +35,8 @@ class Predicate(BaseModel):
     @classmethod
     def _check_patterns(cls, patterns: list[str]) -> list[str]:
         for pattern in patterns:
+            if _unrolled_length(pattern) > _MAX_PATTERN_LENGTH:
+                raise ValueError(f"a pattern may have {_MAX_PATTERN_LENGTH:,} parts, with its repeats written out")
             try:
                 if not regex.compile(pattern).groups:
                     raise ValueError(f"the pattern {pattern!r} needs a group (?P<object>...)")
@@ -103,6 +107,23 @@ def read_schema_file(path: Path) -> Any:
         raise BadInput(
             f"{path} is not a schema in TOML or JSON: {error}.", "see an example with: sourcekeep store schema"
         ) from None
+
+
+def _unrolled_length(pattern: str) -> int:
+    """Count a pattern's parts with each `{n}` written out, as its compiler does at some 200 bytes a part."""
+    groups = [0]  # the length so far of each open group
+    last = 0  # the length of what a repeat would apply to
+    for part in _PATTERN_PART.finditer(pattern):
+        if part[0] == "(":
+            groups.append(0)
+        elif part["least"]:
+            groups[-1] += last * max(0, int(part["least"]) - 1)
+        else:
+            last = groups.pop() if part[0] == ")" and len(groups) > 1 else 1
+            groups[-1] += last
+        if groups[-1] > _MAX_PATTERN_LENGTH:
+            break
+    return sum(groups)
 
 
 def _record(**properties: Any) -> dict[str, Any]:

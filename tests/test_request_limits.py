@@ -14,6 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sourcekeep import envelopes
 from support.keep import event
 
 MIB = 1 << 20
@@ -166,3 +167,16 @@ def test_punctuation_in_strings_is_not_counted_as_values(text, padding):
     ValueAllowance(11).spend(body)
     with pytest.raises(TooLarge):
         ValueAllowance(10).spend(body)
+
+
+def test_values_are_counted_inside_sealed_entries_too(client):
+    http = client("agent")
+    key = envelopes.parse_key(http.get("/v1/capture/key").json()["key"])
+    entry = envelopes.seal(key, b'{"captured":1,"event":{"more":[%b]}}' % repeated(b"{}", MIB))
+    assert http.post("/v1/capture/batches", json={"entries": [entry]}).status_code == 413
+
+
+def test_a_pattern_that_would_fill_the_memory_is_not_compiled(client):
+    schema = {"predicates": {"p": {"patterns": ["(a{300}){300}"]}}}
+    refused = client("operator", "privacy").post("/v1/stores", json={"name": "s", "kind": "kg", "schema": schema})
+    assert (refused.status_code, "repeats written out" in refused.text) == (422, True)

@@ -83,11 +83,6 @@ class Event:
     branch: str | None = None
 
     @property
-    def abandoned(self) -> bool:
-        """As of its recording. Its segment says how it stands now."""
-        return is_abandoned(self.branch)
-
-    @property
     def time(self) -> float:
         return self.recorded if self.claimed_time is None else self.claimed_time
 

@@ -227,6 +227,7 @@ class Token(Guarded, table=True):
     expires: int = _big()
     revoked: float = _time()
     all_tenants: bool = False  # whether it may manage the tokens of other tenants
+    sign_outs: int = 0  # each ends the console sessions that were begun before it
 
 
 class AppliedPolicy(Guarded, table=True):

@@ -114,6 +114,26 @@ def revoke(ledger: Ledger, caller: Caller, token_id: str) -> TokenView:
     return _view(token)
 
 
+def sign_outs(ledger: Ledger, presented: str) -> int:
+    """How often this token has been signed out of the console."""
+    with ledger.read() as tx:
+        token = _row_of(tx, presented)
+    return token.sign_outs if token else 0
+
+
+def sign_out(ledger: Ledger, presented: str) -> None:
+    """End its console sessions. The caller has authenticated it."""
+    with ledger.write() as tx:
+        if token := _row_of(tx, presented):
+            token.sign_outs += 1
+            guarded.save(tx, token)
+
+
+def _row_of(tx: Transaction, presented: str) -> Token | None:
+    match = _TOKEN.fullmatch(presented)
+    return guarded.first(tx, Token, Token.id == match[1]) if match else None
+
+
 def authenticate_all(ledger: Ledger, presented: Sequence[str]) -> list[Bearer | SourcekeepError]:
     """One reading of the ledger serves them all."""
     found: dict[str, Bearer | SourcekeepError | None] = {}

@@ -131,7 +131,9 @@ def _mark_abandoned_events(tx: Transaction) -> None:
     for page in segments.pages(tx):
         unmarked = [(segment, segment.stored) for segment in page.values() if segment.stored and not segment.abandoned]
         for opened in events.open_segments(tx, unmarked):
-            opened.segment.abandoned = segments.mask_of(event.position for event in opened.events if event.abandoned)
+            opened.segment.abandoned = segments.mask_of(
+                event.position for event in opened.events if events.is_abandoned(event.branch)
+            )
         segments.save(tx, [segment for segment, _ in unmarked if segment.abandoned])
 
 

@@ -76,7 +76,7 @@ def generate(sources: Iterable[Opened], count: int, chance: random.Random) -> li
     for label, passage in candidates:
         source = Source(passage)
         facts = [fact for fact in source.facts if fact.anchors and fact.value.kind not in ("stated", "day")]
-        if facts and not source.text.endswith("?") and not passage.event.abandoned:
+        if facts and not source.text.endswith("?"):
             value = chance.choice(facts).value
             lead = f"{passage.lead.line} " if passage.lead and source.needs_lead else ""
             question = lead + source.text[: value.start] + BLANK + source.text[value.end :]

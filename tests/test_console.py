@@ -327,3 +327,13 @@ def test_a_second_press_does_not_roll_back_further(built, console):
 def test_a_csv_that_would_lack_events_is_refused(built, console):
     built.sql("UPDATE events SET sealed = zeroblob(60) WHERE position = 1")
     assert "do not open" in console("privacy").subject("alice-s").press("Events", format="csv").text
+
+
+def test_signing_out_ends_a_copy_of_the_cookie_but_not_the_token(keep, client):
+    token = keep("token", "create", "--role", "operator")["token"]
+    browser, thief = Console(client.app, token), Console(client.app, "none")
+    thief.http.cookies.update(browser.http.cookies)
+    assert thief.http.get("/").url.path == "/"
+    browser.press("Sign out")
+    assert thief.http.get("/").url.path == "/sign-in"
+    assert Console(client.app, token).http.get("/").url.path == "/"

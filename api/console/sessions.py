@@ -14,6 +14,7 @@ import orjson
 from fastapi import Request, Response
 
 from sourcekeep.errors import NotFound
+from sourcekeep.ledger import tokens
 from sourcekeep.ledger.core import Ledger
 from sourcekeep.ledger.sealing import Damaged, context, seal, unseal
 
@@ -25,6 +26,7 @@ class Session:
     token: str = field(repr=False)
     purpose: str
     expires: float
+    sign_outs: int = 0  # its token's, when it began
     csrf: str = field(default_factory=secrets.token_urlsafe, repr=False)
 
     def reference(self, ledger: Ledger, kind: str, **fields: object) -> str:
@@ -37,17 +39,22 @@ class Session:
 
 
 def begin(ledger: Ledger, request: Request, response: Response, token: str, purpose: str) -> None:
-    session = Session(token, purpose, ledger.config.clock.now() + LIFETIME)
+    session = Session(token, purpose, ledger.config.clock.now() + LIFETIME, tokens.sign_outs(ledger, token))
     value = _sealed(ledger, session, context("session"))
     response.set_cookie(_name(ledger), value, secure=_secure(request), httponly=True, samesite="strict")
 
 
 def current(ledger: Ledger, request: Request) -> Session | None:
     fields = _opened(ledger, request.cookies.get(_name(ledger), ""), context("session"))
-    return Session(**fields) if fields and ledger.config.clock.now() < fields["expires"] else None
+    if not fields or ledger.config.clock.now() >= fields["expires"]:
+        return None
+    session = Session(**fields)
+    return session if session.sign_outs == tokens.sign_outs(ledger, session.token) else None
 
 
-def end(ledger: Ledger, request: Request, response: Response) -> None:
+def end(ledger: Ledger, request: Request, response: Response, session: Session) -> None:
+    """The cookie may have been copied, so this ends every session of its token."""
+    tokens.sign_out(ledger, session.token)
     response.delete_cookie(_name(ledger), secure=_secure(request), httponly=True, samesite="strict")
 
 

@@ -50,7 +50,7 @@ async def sign_in(request: Request) -> Response:
 @routes.post("/sign-out")
 def sign_out(visit: Visitor, request: Request) -> Response:
     response = redirect("/sign-in")
-    sessions.end(visit.ledger, request, response)
+    sessions.end(visit.ledger, request, response, visit.session)
     return response
 
 

@@ -22,6 +22,7 @@ def upgrade() -> None:
     _add("segments", "withdrawn", sa.String(), "'0'")
     _add("segments", "abandoned", sa.String(), "'0'")
     _add("tokens", "all_tenants", sa.Boolean(), "false")
+    _add("tokens", "sign_outs", sa.Integer(), "0")
     _add("erasure_requests", "deleted", sa.Double(), "0")
     _add("erasure_requests", "folded", sa.LargeBinary(), _no_bytes())
     op.drop_column("stores", "runs")

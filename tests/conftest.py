@@ -113,8 +113,10 @@ def client(keep, service):
     app = create_app(service, jobs)
 
     def connect(*roles, options=()):
-        token = keep("token", "create", *(f"--role={role}" for role in roles), *options)["token"]
-        return TestClient(app, headers={"Authorization": f"Bearer {token}"})
+        made = keep("token", "create", *(f"--role={role}" for role in roles), *options)
+        http = TestClient(app, headers={"Authorization": f"Bearer {made['token']}"})
+        http.token_id = made["id"]
+        return http
 
     connect.app, connect.jobs = app, jobs
     yield connect

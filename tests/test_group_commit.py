@@ -152,7 +152,7 @@ def test_requests_that_come_together_share_commits(keep, service, client):
 def test_a_revocation_an_expiry_and_a_new_policy_hold_for_the_next_request(keep, client):
     kept, revoked, brief = client("agent"), client("agent"), client("agent", options=["--expires", "1m"])
     assert statuses(client, kept, revoked, brief) == [200] * 3
-    keep("token", "revoke", revoked.headers["authorization"].split()[1].rpartition("_")[0])
+    keep("token", "revoke", revoked.token_id)
     keep.advance(60)
     assert statuses(client, kept, revoked, brief) == [200, 401, 401]
     (keep.home / "policy").mkdir()

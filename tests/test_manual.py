@@ -47,6 +47,10 @@ def prepare(page, keep, folder, stack):
         ):
             (folder / place).mkdir(parents=True)
             (folder / place / "log.jsonl").write_text(content)
+        (folder / "mail.csv").write_text("From,Subject,Body\nalice,Invoice 17,My order is QX-7F3K.\n")
+        (folder / "chats.json").write_text(
+            json.dumps({"subject": "bob", "messages": [{"role": "user", "content": "Hi."}]})
+        )
         call = histories.model_call([SAID[0]], [SAID[1]]) | {"user.id": "alice"}
         (folder / "traces.jsonl.gz").write_bytes(
             gzip.compress(json.dumps(histories.otlp(histories.span("s1", 0, call))).encode())

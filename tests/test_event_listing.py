@@ -1,13 +1,7 @@
 """The `events` command reads a page at a time, and still tells of everything that did not open."""
 
-import tracemalloc
-from contextlib import redirect_stdout
-from unittest.mock import patch
-
 import pytest
 
-from sourcekeep.api.cli.main import run
-from sourcekeep.api.wiring import Place
 from sourcekeep.errors import StorageFailure
 from support.keep import PEOPLE, event
 
@@ -15,22 +9,6 @@ from support.keep import PEOPLE, event
 @pytest.fixture
 def small_pages(monkeypatch):
     monkeypatch.setattr("sourcekeep.ledger.event_listing._STREAMED_EVENTS", 2)
-
-
-@pytest.mark.parametrize("options", [[], ["--json"]])
-def test_memory_stays_under_the_size_of_the_events(keep, tmp_path, monkeypatch, options):
-    monkeypatch.setattr("sourcekeep.ledger.event_listing.PAGE_BYTES", 1 << 19)
-    keep.ingest([event("a", f"h{n // 10}", n, "x" * 50_000) for n in range(400)])
-    keep("events", "--history", "h0")  # so that no import is measured
-    printed = tmp_path / "printed"
-    with printed.open("w") as out, redirect_stdout(out), patch.object(Place, "from_environment", lambda: keep.place):
-        tracemalloc.start()
-        try:
-            assert run(["events", *options]) == 0
-            _, peak = tracemalloc.get_traced_memory()
-        finally:
-            tracemalloc.stop()
-    assert printed.stat().st_size > 20_000_000 > 2 * peak
 
 
 def test_pages_keep_the_order_and_the_corrections_and_are_one_read(keep, small_pages):

@@ -110,3 +110,9 @@ def test_a_correction_in_a_distant_segment_reaches_an_export(keep):
     keep("repair", "notes")
     texts = [item["text"] for item in lines(export(keep, "notes", "jsonl")[0])]
     assert (len(texts), [text for text in texts if "order" in text]) == (801, ["My order is BB-20931."])
+
+
+def test_events_are_listed_in_less_memory_than_they_take(real):
+    real.ingest([event("a", number // 10, number, "x" * 50_000) for number in range(3000)])
+    status, reply = capped(real, "events", cap=140 * MIB)  # their text has 143 MiB
+    assert (status, len(reply["events"])) == (0, 3000)

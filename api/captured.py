@@ -121,7 +121,7 @@ class _Intake:
         """On entries that are not events."""
         for opened in run:
             with self._asking([opened]):
-                when = opened.entry.captured - self._ahead
+                when = self._captured(opened)
                 if isinstance(opened.what, Request):
                     self._file(opened.what, when)
                 elif isinstance(opened.what, Amendment):
@@ -194,7 +194,7 @@ class _Intake:
             else:
                 for group in _by_subjects(admitted):
                     job.add(_records(group))
-            times = [each.entry.captured - self._ahead for each in admitted]
+            times = map(self._captured, admitted)
             withdrawals.withdraw_latecomers(
                 self._ledger, self._caller.tenant, [*zip(_records(admitted), times, strict=True)]
             )
@@ -217,7 +217,7 @@ class _Intake:
         return policy.access(caller.principal, caller.tenant, "events.append", caller.purpose, None).allow
 
     def _admit(self, late: Latecomers, opened: _Opened) -> bool:
-        [record], captured = _records([opened]), opened.entry.captured - self._ahead
+        [record], captured = _records([opened]), self._captured(opened)
         standing = late.place(record, captured, restates=(opened.entry.event or {}).get("restates") is True)
         if standing == "gone":
             self.report.skipped += 1
@@ -227,6 +227,10 @@ class _Intake:
             reason = "it corrects an id that no history of its subject holds, or more than one"
             self.report.refused.append(NotTaken(opened.number, reason))
         return standing == "placed"
+
+    def _captured(self, opened: _Opened) -> float:
+        """When the entry was captured, by the ledger's clock."""
+        return opened.entry.captured - self._ahead
 
     def _count(self, job: Ingest) -> None:
         self.report.events += job.report.events

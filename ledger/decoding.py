@@ -30,13 +30,13 @@ def encoding_of(head: bytes, stated: str | None = None) -> str:
 
 
 def _detected(head: bytes) -> str:
-    import chardet  # it takes 50 ms to load, and most commands never need it
-
     # chardet weighs only the start of what it is given, and lines of plain ASCII tell it nothing.
     lines = [line for line in head.splitlines() if not line.isascii()]
     # For one stray byte, chardet would rule out UTF-8 and garble every other line.
     if 2 * sum(UNDECODED not in marked_text(line, UNICODE) for line in lines) >= len(lines):
         return UNICODE
+    import chardet  # it takes 50 ms to load, and most commands never need it
+
     sample = b"\n".join(lines)
     found = chardet.detect(
         sample,

@@ -75,7 +75,7 @@ class Recording:
             shared = (self._share(self._histories[name].segments, others.get(name, set())) for name in accepted)
             segments.save(self.tx, [segment for changed in shared for segment in changed])
             segments.save(self.tx, [each for name in others for each in self._share_imports(name, others[name])])
-            rebranched = self._follow_branches()
+            rebranched = [] if self._live else self._follow_branches()
             segments.save(self.tx, rebranched)
             if rebranched or any(map(_CORRECTS, self._accepted)):
                 marks.have_sinks_look_again(self.tx, self._tenant)
@@ -88,7 +88,7 @@ class Recording:
             name for name in branching if any(s.changed == self.tx.version for s in self._histories[name].segments)
         }
         changed = {}
-        for record in self._accepted if grown and not self._live else ():
+        for record in self._accepted if grown else ():
             history = self._histories[_NAME(record)]
             if _NAME(record) in grown and record.id and (place := history.place(history.tag(record.id))):
                 segment, position = place

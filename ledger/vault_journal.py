@@ -14,9 +14,9 @@ _HEAD = "journal/head/0"
 # Vault's own storage refuses a document over 1 MiB.
 _LARGEST_INLINE, _PART = 16 << 10, 400 << 10
 _RUN_BITS = 5
-# Hex digits of a hash; 3 for other kinds. Every deletion reads all of the holds, so they have fewer documents.
 # A hold's release removes its names and its reason. A generation is large until it is pruned.
 _FORGETFUL = ("holds", "generations")
+# Hex digits of a hash; 3 for other kinds. Every deletion reads all of the holds, so they have fewer documents.
 _SPREAD = {"head": 0, "holds": 2, "deletions": 4}
 
 

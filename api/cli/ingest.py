@@ -107,7 +107,7 @@ def _ingest_path(call: Invocation, job: "Ingest", path: Path, options: "Options"
     if before == (job.report.seen, len(job.report.warnings)):
         options.warn(f"{path} holds no events.")
     if others := reader.passed_over:
-        job.report.warnings.append(f"Passed over, as not histories: {_first_names(others)}.")
+        job.report.warnings.append(f"Passed over, as not histories: {rendering.first_few(others)}.")
 
 
 def _text(report: "IngestReport", encodings: dict[str, str]) -> str:
@@ -117,13 +117,8 @@ def _text(report: "IngestReport", encodings: dict[str, str]) -> str:
     by_encoding = defaultdict(list)
     for name, encoding in encodings.items():
         by_encoding[encoding].append(name)
-    read_as = [f"Read {_first_names(names)} as {encoding}." for encoding, names in by_encoding.items()]
+    read_as = [f"Read {rendering.first_few(names)} as {encoding}." for encoding, names in by_encoding.items()]
     return "\n".join([summary, *read_as])
-
-
-def _first_names(names: list[str]) -> str:
-    first = ", ".join(names[:3])
-    return f"{first} and {len(names) - 3:,} more" if len(names) > 3 else first
 
 
 def _some(lines: list[str]) -> list[str]:

@@ -56,6 +56,11 @@ def ingest(report: "IngestReport") -> str:
     return f"Recorded {count(report.events, 'event')} from {count(report.histories, 'history')}{rest}."
 
 
+def first_few(names: list[str]) -> str:
+    first = ", ".join(names[:3])
+    return f"{first} and {len(names) - 3:,} more" if len(names) > 3 else first
+
+
 def skips(skipped: "Sequence[Skip]") -> list[str]:
     """One line for each reason, with the first places."""
     by_reason = defaultdict(list)
@@ -63,9 +68,7 @@ def skips(skipped: "Sequence[Skip]") -> list[str]:
         by_reason[skip.reason, skip.by_policy].append(skip)
     lines = []
     for (reason, by_policy), found in by_reason.items():
-        places = ", ".join(skip.where for skip in found[:3]) + (
-            f" and {len(found) - 3:,} more" if len(found) > 3 else ""
-        )
+        places = first_few([skip.where for skip in found])
         stored = f"WARNING: {count(sum(skip.events for skip in found), 'event')} NOT STORED, from"
         lines.append(f"{stored if by_policy else 'Skipped'} {places}: {reason}.")
     return lines[:20] + (

@@ -116,7 +116,7 @@ async def _asked(
     request: Request,
     purpose: Annotated[Slug, Query(description="Checked by policy, and recorded.")] = _DEFAULT_PURPOSE,
     tenant: Annotated[
-        Slug | None, Query(description="Default: the token's own. Only an admin may name another.")
+        Slug | None, Query(description="Default: the token's own. Only an admin of all tenants may name another.")
     ] = None,
 ) -> Asked:
     (principal, version), state = request.state.bearer, request.app.state

@@ -82,7 +82,7 @@ class Batch:
         if not refused:
             self._store(history, segment, record, event_id)
             if place and place[0].replaced >> place[1] & 1:
-                self._carry_corrections(history, place, segment)
+                self._keep_out_of_view(history, place, segment)
         history.add(tag, record, segment)
         segment.events += 1
         segment.tags += tag
@@ -96,9 +96,10 @@ class Batch:
             segment.latest_claim = claim
         self._grown[segment.id] = segment
 
-    def _carry_corrections(self, history: History, replaced: Place, segment: Segment) -> None:
-        """Let whatever corrected an event also override its new copy, which is about to end `segment`."""
+    def _keep_out_of_view(self, history: History, replaced: Place, segment: Segment) -> None:
+        """Let whatever corrected or withdrew an event also hide its new copy, which is about to end `segment`."""
         earlier, earlier_position = replaced
+        segment.withdrawn |= (earlier.withdrawn >> earlier_position & 1) << segment.events
         for correcting in history.segments:
             for position, *target in segments.CORRECTION.iter_unpack(correcting.corrections):
                 if target == [earlier.id, earlier_position]:

@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from support.histories import node, tree
 from support.keep import PEOPLE, Keep, event
 
 LATER = [event("carol", "h", str(n), f"My order is CC-100{n}.") for n in range(3)]
@@ -142,3 +143,16 @@ def test_an_event_that_was_corrected_meanwhile_stays_corrected_when_it_is_import
     keyless.ingest(LATER[1:])
     keyless("repair", "notes", "--full")
     assert LATER[1]["text"] not in keyless.items()
+
+
+def test_a_chat_that_its_user_deleted_stays_out_of_view_when_it_is_imported_again_after_a_restore(keep):
+    keep.ingest([event("ann", "other", "1", "My locker is LK-5521.")])
+    keep.build()
+    back_up(keep)
+    chat = node("a", "root", "user", "My order is QX-7F3K.")
+    keep.ingest([tree(chat)], "--subject", "ann")
+    keep.ingest([tree(chat, is_do_not_remember=True)], "--subject", "ann")
+    keep("restore", keep.folder / "backup", "--yes")
+    assert keep.ingest([tree(chat)], "--subject", "ann")["events"] == 1
+    keep("repair", "notes", "--full")
+    assert keep.items() == ["My locker is LK-5521."]

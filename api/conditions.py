@@ -54,7 +54,7 @@ def observe(service: Service, caller: Caller, *, reread: bool = False) -> Condit
 
 def _store(service: Service, caller: Caller, row: StoreRow, now: float, reread: bool) -> StoreCondition:
     verdict = recoverability.recoverable(service.runtime, caller, row.name, reread=reread)
-    options, drill = StoreOptions(**row.options), verdict.last_drill
+    options, drill = StoreOptions.of_stored(row.options), verdict.last_drill
     scheduled = bool(options.drill_every or options.drill_cron)
     # Overdue is when a second turn has come, with none taken.
     overdue = scheduled and now > schedules.fresh_until(options, parse_time(drill.at) + 1 if drill else row.created)

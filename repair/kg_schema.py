@@ -8,13 +8,14 @@ from typing import Any, Literal, Self
 
 import orjson
 import regex
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from sourcekeep.errors import BadInput
 from sourcekeep.ledger.decoding import unicode_text
 
 USER = "user"  # stands for the subject whose history it is
 ValueType = Literal["text", "name", "code", "number", "amount", "date", "time", "email", "phone"]
+STORED = "stored"  # the context in which to validate what a store has already: a limit on input does not apply
 _MAX_PATTERN_LENGTH = 2000
 _PATTERN_PART = regex.compile(r"\\.|\[\^?\]?(?:\\.|[^\]])*+\]|\{(?P<least>[0-9]+)(?:,[0-9]*)?\}|.", regex.DOTALL)
 
@@ -33,9 +34,9 @@ class Predicate(BaseModel):
 
     @field_validator("patterns")
     @classmethod
-    def _check_patterns(cls, patterns: list[str]) -> list[str]:
+    def _check_patterns(cls, patterns: list[str], info: ValidationInfo) -> list[str]:
         for pattern in patterns:
-            if _unrolled_length(pattern) > _MAX_PATTERN_LENGTH:
+            if info.context != STORED and _unrolled_length(pattern) > _MAX_PATTERN_LENGTH:
                 raise ValueError(f"a pattern may have {_MAX_PATTERN_LENGTH:,} parts, with its repeats written out")
             try:
                 if not regex.compile(pattern).groups:

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 
 from sourcekeep.ledger.times import parse_duration
 from sourcekeep.policy.decisions import FOREVER
-from sourcekeep.repair.kg_schema import Schema
+from sourcekeep.repair.kg_schema import STORED, Schema
 
 Kind = Literal["notes", "kg", "embeddings"]
 Loss = Literal["erased", "expired", "never_retained", "restricted", "policy_denied"]  # those that policy causes
@@ -54,6 +54,10 @@ class StoreOptions(BaseModel):
     min_answers: Share | None = None
     min_fidelity: Share | None = None  # of an adopted store, where None stands for a default
     max_latency_ms: float | None = Field(default=None, gt=0, le=1e9)
+
+    @classmethod
+    def of_stored(cls, options: dict[str, Any]) -> Self:
+        return cls.model_validate(options, context=STORED)
 
     @field_validator("accept", mode="before")
     @classmethod

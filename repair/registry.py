@@ -17,6 +17,7 @@ from sourcekeep.names import SLUG
 from sourcekeep.repair import adoptions, evidence, generations, orphans, runs, stores
 from sourcekeep.repair.adoptions import Adopted
 from sourcekeep.repair.budget import Limits
+from sourcekeep.repair.kg_schema import STORED
 from sourcekeep.repair.models.specs import EXTRACTIVE
 from sourcekeep.repair.options import Kind, StoreOptions, describe
 from sourcekeep.repair.outside.locations import Location
@@ -227,7 +228,8 @@ def with_options(runtime: Runtime, row: StoreRow, changes: dict[str, Any]) -> St
         if option in changes and changes[option] is None and row.kind in _ONLY_FOR[option]:
             changes[option] = default
     try:
-        store = Store(runtime, row, StoreOptions(**row.options | changes))
+        context = None if changes.get("schema") else STORED
+        store = Store(runtime, row, StoreOptions.model_validate(row.options | changes, context=context))
     except ValidationError as error:
         raise UsageError(f"The store's options are not valid. {describe(error)}.") from None
     if store.options.retention is not None:

@@ -153,4 +153,4 @@ def of_tenant(runtime: Runtime, tx: Transaction, tenant: str) -> list[Store]:
 
 
 def of_row(runtime: Runtime, row: StoreRow) -> Store:
-    return Store(runtime, row, StoreOptions(**row.options))
+    return Store(runtime, row, StoreOptions.of_stored(row.options))

@@ -104,3 +104,16 @@ def test_a_message_that_was_edited_away_gives_no_fact(keep):
     keep.ingest([{"id": "c", "current_node": "a", "mapping": mapping}], "--subject", "u")
     keep.build("kg")
     assert (len(keep.texts()), keep.items("kg")) == (2, ["u lives in Oslo"])
+
+
+def test_a_stored_pattern_that_is_over_the_limit_on_input_goes_on_working(keep, monkeypatch):
+    cities = "|".join(f"City{number}" for number in range(400))
+    schema = keep.file(json.dumps({"predicates": {"p": {"patterns": [f"in (?P<object>{cities})\\b"]}}}).encode())
+    keep.ingest([event("a", "h", "1", "I live in City17.")])
+    assert "repeats written out" in keep.run("store", "add", "kg", "--kind", "kg", "--schema", schema)[2]
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("sourcekeep.repair.kg_schema._MAX_PATTERN_LENGTH", 10**6)
+        keep("store", "add", "kg", "--kind", "kg", "--schema", schema)
+    keep("store", "set", "kg", "--max-tokens", 1000)
+    keep("repair", "kg")
+    assert "City17" in str(keep.items("kg")) and keep.verdict("kg") == ("recoverable",)

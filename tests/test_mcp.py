@@ -7,13 +7,15 @@ from support.keep import PEOPLE
 
 
 def connect(served, token, *options):
-    from mcp import Client, StdioServerParameters
+    from mcp import Client, StdioServerParameters, stdio_client
 
     nowhere = {name: str(served.keep.folder / "unused") for name in ("SOURCEKEEP_HOME", "SOURCEKEEP_KEYS")}
     program = str(Path(sys.executable).with_name("sourcekeep"))
     same_code = {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}  # the client passes on few variables by itself
     environment = served.environment(token) | nowhere | same_code
-    return Client(StdioServerParameters(command=program, args=["mcp", *options], env=environment))
+    server = StdioServerParameters(command=program, args=["mcp", *options], env=environment)
+    # The default is whatever sys.stderr was when mcp was first imported, which may be another test's buffer.
+    return Client(stdio_client(server, errlog=sys.__stderr__))
 
 
 def test_a_real_client_calls_each_tool(served):

@@ -20,11 +20,12 @@ from sourcekeep.ledger.sealing import new_id
 from sourcekeep.ledger.segments import Segment, mask_of
 from sourcekeep.ledger.sinks import Held
 from sourcekeep.ledger.tables import Generation, SinkRow
-from sourcekeep.repair import entries, evidence, generations, stores, views
+from sourcekeep.repair import entries, evidence, generations, sink_recollection, stores, views
 from sourcekeep.repair.attempts import Watch, alone
 from sourcekeep.repair.budget import Budget, Spend
 from sourcekeep.repair.entries import Entry
 from sourcekeep.repair.outside.locations import WITH_VECTORS
+from sourcekeep.repair.outside.markdown import Notes, Recollection
 from sourcekeep.repair.outside.protocol import Row
 from sourcekeep.repair.runtime import Runtime
 from sourcekeep.repair.sink_vectors import SinkVectors
@@ -89,6 +90,8 @@ class _Publication:
             space = vectors.space if vectors else None
             rows = [self._row(entry, read.segments, space) for entry in read.entries]
             with purging.locked(self._ledger, self._name), self._spec.target(self._name, "publish") as target:
+                if isinstance(target, Notes) and target.lacks_keys():
+                    target.add_keys(self._recollect())
                 held = list(target.held())
                 samples = vectors.samples(target, held) if vectors else []
             if vectors:
@@ -122,8 +125,13 @@ class _Publication:
                 + (f"this tenant's class '{min(refused)}'." if classes else "anything of this tenant's."),
                 f"check `classes` and `tenant` in [sinks.{self._name}]",
             )
-        current = [entry for entry in kept if not entry.fact or entry.status != "superseded"]
+        current = list(filter(sink_recollection.is_published, kept))
         return _Snapshot(tx.epoch(store.row.tenant), generation, current, found)
+
+    def _recollect(self) -> Recollection:
+        with self._ledger.read() as tx:
+            store = replace(self._store, row=stores.find_again(tx, self._store))
+            return sink_recollection.recollect(tx, store, self._listed(tx))
 
     def _vectors(self, read: _Snapshot) -> SinkVectors | None:
         if self._spec.kind not in WITH_VECTORS:
@@ -145,7 +153,7 @@ class _Publication:
         item_id = str(uuid.UUID(bytes=self._ledger.keys.hash("published", *parts), version=4))
         history = histories[0] if len(set(histories)) == 1 else None
         item = Held(item_id, entry.text, entry.label.subject, history, ids, entry.latest.time, tuple(its_marks))
-        key = self._ledger.keys.hash("note", entry.label.subject, entry.text)[:6].hex()
+        key = sink_recollection.note_key(self._store, entry)
         return Row(replace(item, source_histories=histories), entry.fact, key=key)
 
     def _mark(self, entry: Entry, home: Segment) -> str:

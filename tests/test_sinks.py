@@ -15,6 +15,7 @@ from sourcekeep.api.scheduler import Scheduler
 from sourcekeep.api.wiring import Service
 from sourcekeep.ledger import marks, purging
 from sourcekeep.ledger.sinks import Held
+from sourcekeep.repair import views
 from sourcekeep.repair.outside import pgvector
 from sourcekeep.repair.sink_vectors import SinkVectors
 from support.keep import DAY, PEOPLE, event
@@ -495,3 +496,80 @@ def test_a_persons_edits_and_deletions_outlast_publications_but_not_an_erasure(b
         assert "LK-5521" in text and text.count("QX-0000") == 1 and "QX-7F3K" not in text and "Ouagadougou" not in text
     built("erase", "--subject", "alice-s", "--yes")
     assert "QX-0000" not in notes_file.text()
+
+
+def publish_without_keys(sink, store="notes"):
+    """Leave the file as release 0.1.0 wrote it: cut to the size cap, with no keys, and marks that cite no event."""
+    arrange = views.arrange
+    with patch.object(views, "arrange", lambda store, found: views.capped(store, arrange(store, found))[0]):
+        sink.publish(store)
+    text = re.sub(r"<!-- notes published.*\n|<!-- note \S+ --> ", "", sink.text())
+    sink.path.write_text(re.sub(r"( \w+\.\w+\.\w+)\.\w+", r"\1", text))
+
+
+def delete_lines(sink, word):
+    sink.path.write_text("".join(line for line in sink.text().splitlines(keepends=True) if word not in line))
+
+
+@pytest.mark.parametrize("kind", ["notes", "kg"])
+def test_changes_to_a_file_without_keys_outlast_publications_but_not_an_erasure(keep, notes_file, kind):
+    keep.ingest([*PEOPLE, event("c", "h", "1", "My order is CC-1234.")])
+    keep.build(kind)
+    publish_without_keys(notes_file, kind)
+    notes_file.path.write_text(notes_file.text().replace("QX-7F3K", "QX-0000"))
+    delete_lines(notes_file, "Ouagadougou")
+    keep("erase", "--subject", "c", "--yes")
+    keep.ingest([event("bobby-s", "ticket-three", "3", "My locker is LK-5521.")])
+    for options in ([], ["--full"]):
+        keep("repair", kind, "--accept-loss", *options)
+        notes_file.publish(kind)
+        text = notes_file.text()
+        assert "LK-5521" in text and text.count("QX-0000") == text.count("BB-20931") == 1
+        assert "QX-7F3K" not in text and "Ouagadougou" not in text
+    keep("erase", "--subject", "alice-s", "--yes")
+    assert "QX-0000" not in notes_file.text()
+
+
+def test_notes_that_the_size_cap_kept_from_a_file_without_keys_were_not_deleted(keep, notes_file):
+    keep.ingest([event("a", "h", str(number), f"My order is QX-{number:04}K.") for number in range(100)])
+    keep.build("notes", None, "--max-bytes", 1024)
+    publish_without_keys(notes_file)
+    assert "QX-0099K" in notes_file.text() and "QX-0000K" not in notes_file.text()
+    delete_lines(notes_file, "QX-0099K")
+    assert notes_file.publish()["items"] == 99 and "QX-0099K" not in notes_file.text()
+
+
+@pytest.mark.parametrize(("deleted", "items"), [("<!-- sourcekeep", 0), ("", 5)])
+def test_a_file_without_keys_is_refilled_only_if_it_was_emptied(built, notes_file, deleted, items):
+    publish_without_keys(notes_file)
+    delete_lines(notes_file, deleted)
+    assert notes_file.publish()["items"] == items
+
+
+def outgrow_the_published_generation(keep):
+    keep.ingest([event("bobby-s", "ticket-three", "3", "My locker is LK-5521.")])
+    for _ in range(3):
+        keep("repair", "notes", "--full")
+
+
+def erase_a_history(keep):
+    keep("erase", "--history", "ticket-two", "--yes")
+
+
+def change_the_size_cap(keep):
+    erase_a_history(keep)
+    keep("store", "set", "notes", "--max-bytes", 4096)
+
+
+@pytest.mark.parametrize("change", [outgrow_the_published_generation, erase_a_history, change_the_size_cap])
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_file_without_keys_is_refused_only_if_its_changes_are_in_doubt(built, notes_file, change, edited):
+    publish_without_keys(notes_file)
+    change(built)
+    if edited:
+        notes_file.path.write_text(text := notes_file.text().replace("QX-7F3K", "QX-0000"))
+        error = notes_file.publish(exit=1)["error"]
+        assert "release 0.1.0" in error["message"] and notes_file.text() == text
+        notes_file.path.write_text(text + re.search("<!--.*-->", str(error))[0])
+    assert notes_file.publish()["items"] == len(built.items()) + edited
+    assert ("QX-0000" in notes_file.text()) == edited and "missing notes" not in notes_file.text()

@@ -2,13 +2,14 @@
 
 People edit such a file. So it lists the key of every note that was published to it, and each line has its key and a
 checksum. A note that is listed but absent was deleted, one that fails its checksum was edited, and both stay that way.
+A file that release 0.1.0 published has no keys. It is given them before the next publication.
 """
 
 import html
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
@@ -19,8 +20,12 @@ from sourcekeep.repair.outside.text_files import TextFile, line_id, read_text
 
 _BANNER = "<!-- Published by Sourcekeep. Keep the comments: erasure finds each note by them. -->"
 _MARKS = re.compile(r"<!--\s*sourcekeep ([^>]*?)\s*-->")
+_SEGMENT = re.compile(r"([0-9a-f]+)\.")
 _KEY = re.compile(r"\s*<!--\s*note ([0-9a-f]+)\.([0-9a-f]+)\s*-->")
 _PUBLISHED = re.compile(r"^<!--\s*notes published:([0-9a-f\s]*)-->[ \t\r]*$", re.MULTILINE)
+_EMPTY_SECTION = re.compile(r"^## .*\s*(?=^## |\Z)", re.MULTILINE)  # which only a person leaves behind
+_GO_AHEAD = "<!-- publish the missing notes -->"
+_UNKNOWN = "0"  # stands for a key or a checksum, and matches none
 _BULLET = re.compile(r"^\s*(?:[-*+]|\d+[.)])\s+")
 _NOT_A_NOTE = re.compile(r"#{1,6}\s.*|[-=*_`|:\s]*|<!--.*-->")
 _FRONT_MATTER = re.compile(r"\A---\r?\n.*?\n---\r?\n", re.DOTALL)
@@ -38,6 +43,25 @@ class _Line:
     edited: bool = False
 
 
+@dataclass(frozen=True)
+class Note:
+    """A note as the store has it."""
+
+    key: str
+    text: str
+    homes: frozenset[int]  # the segments that it came from
+
+
+@dataclass(frozen=True)
+class Recollection:
+    """What the ledger can tell of a publication that left no keys in the file."""
+
+    known: Sequence[Note]  # a line that reads like one of these was not edited
+    certain: Sequence[Note]  # these were published, and no purge has taken them
+    possible: Sequence[Note]  # these may be missing for another reason than that a person deleted them
+    complete: bool  # whether all that was published is among the known, so that any other line was edited
+
+
 class Notes(TextFile):
     empty = _BANNER + "\n"
 
@@ -48,6 +72,46 @@ class Notes(TextFile):
         every_line = self._mode != "read"  # in a sink, even a heading goes with the subject that it stands under
         lines, _ = self._read()
         return (line.item for line in lines if every_line or line.item.marks or not _NOT_A_NOTE.fullmatch(line.text))
+
+    def lacks_keys(self) -> bool:
+        """Whether release 0.1.0 made the last publication. A file that was lost or emptied is simply refilled."""
+        lines, published = self._read()
+        if published or any(line.key for line in lines):
+            return False
+        return any(line.item.marks for line in lines) or bool(_EMPTY_SECTION.search(read_text(self._path)))
+
+    def add_keys(self, past: Recollection) -> None:
+        """Give the file its keys and its list. Refuse if a person's changes cannot be told from our own."""
+        lines, _ = self._read()
+        known = {(home, _one_line(note.text)): note.key for note in past.known for home in note.homes}
+        keys = {line: _known_key(line, known) for line in lines if line.item.marks}
+        present = {key for key in keys.values() if key}
+
+        doubts = sum(note.key not in present for note in past.possible)
+        if not past.complete:
+            doubts += sum(key is None for key in keys.values())
+        if doubts and not any(line.text.strip() == _GO_AHEAD for line in lines):
+            raise Failure(
+                f"was published by release 0.1.0, and differs from the store in {doubts:,} of its notes. The store has"
+                " changed too much since then to tell whether a person edited or deleted them",
+                f"add the line {_GO_AHEAD} to the file, publish again, and then delete the notes that you do not want",
+            )
+
+        missing = defaultdict(list)
+        for note in past.certain:
+            if note.key not in present:
+                missing[note.homes].append(note.key)
+
+        def keyed(line: _Line) -> _Line:
+            if not line.item.marks:
+                return line
+            if key := keys[line]:
+                return _with_key(line, key, _checksum(line.item.text))
+            originals = missing[_homes(line)]
+            return _with_key(line, originals[0] if len(originals) == 1 else _UNKNOWN, _UNKNOWN)
+
+        kept = [keyed(line) for line in lines if line.text.strip() != _GO_AHEAD]
+        self._save(kept, present | {note.key for note in past.certain})
 
     def switch(self, rows: Sequence[Row], dimensions: int) -> None:
         lines, published = self._read()
@@ -101,14 +165,38 @@ def _parsed(text: str, subject: str | None) -> _Line:
 
 
 def _new_line(row: Row) -> _Line:
-    note = " ".join(row.item.text.split())
-    comments = f"<!-- note {row.key}.{_checksum(note)} --> {_marks_comment(row.item.marks)}"
+    note = _one_line(row.item.text)
+    comments = f"{_key_comment(row.key, _checksum(note))} {_marks_comment(row.item.marks)}"
     return _Line(row.item, f"- {html.escape(note, quote=False)} {comments}")
 
 
 def _with_marks(line: _Line, marks: Sequence[str] | None) -> _Line:
     """An edited note goes with whatever its original now comes from."""
     return replace(line, text=_MARKS.sub(_marks_comment(marks), line.text)) if marks else line
+
+
+def _with_key(line: _Line, key: str, checksum: str) -> _Line:
+    return replace(line, text=_MARKS.sub(rf"{_key_comment(key, checksum)} \g<0>", line.text, count=1))
+
+
+def _known_key(line: _Line, known: Mapping[tuple[int, str], str]) -> str | None:
+    """Return the key of the note that has this line's text and one of its segments."""
+    places = ((home, line.item.text) for home in _homes(line))
+    return next((known[place] for place in places if place in known), None)
+
+
+def _homes(line: _Line) -> frozenset[int]:
+    """Return the segments that a line's marks name. Each mark begins with one."""
+    matches = map(_SEGMENT.match, line.item.marks)
+    return frozenset(int(match[1], 16) for match in matches if match)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _key_comment(key: str, checksum: str) -> str:
+    return f"<!-- note {key}.{checksum} -->"
 
 
 def _marks_comment(marks: Sequence[str]) -> str:

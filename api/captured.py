@@ -17,11 +17,12 @@ from sourcekeep.api.captured_entries import Amendment, Entry, Gap, Request
 from sourcekeep.api.json_size import ValueAllowance
 from sourcekeep.api.wiring import Service
 from sourcekeep.errors import Conflict, Denied, PolicyUnavailable
-from sourcekeep.ledger import erasure_requests, gaps, withdrawals
-from sourcekeep.ledger.core import Caller, Ledger
+from sourcekeep.ledger import audit, erasure_requests, gaps, reading, withdrawals
+from sourcekeep.ledger.core import Caller, Ledger, Transaction
 from sourcekeep.ledger.events import Record
 from sourcekeep.ledger.ingest import DEFAULT_CLASS, Ingest
 from sourcekeep.ledger.latecomers import Latecomers
+from sourcekeep.ledger.selection import Selector
 
 MAX_ENTRIES = 1000  # an ingest lists no more skips than this
 _PATIENCE_SECONDS = 7 * 86400  # for the event that a correction names, which another client may still hold
@@ -157,7 +158,7 @@ class _Intake:
     def _file(self, request: Request, when: float) -> None:
         ledger, caller, where = self._ledger, self._caller, (request.subject, request.history)
         if request.deleted:
-            filed = withdrawals.withdraw(ledger, caller, *where, request.id, when, request.covers)
+            filed = withdrawals.withdraw(ledger, caller, *where, request.id, when, request.family)
         else:
             filed = erasure_requests.file(ledger, caller, *where, request.id)
         self.report.erasure_requests += 1
@@ -170,7 +171,12 @@ class _Intake:
     def _amend(self, amendment: Amendment, when: float) -> None:
         """The report does not count what was found, or it would tell the sender whether a guess was right."""
         ledger, caller = self._ledger, self._caller
+
+        def reached(tx: Transaction) -> list[str]:
+            return audit.subjects_of(Selector(amendment.subject, amendment.history).find(tx, caller.tenant))
+
         ledger.authorize(caller, "events.append", amendment.subject)
+        reading.record_read(ledger, caller, "events.read", amendment.subject, reached, selector="amendment")
         with ledger.exclusive():
             with ledger.read() as tx:
                 corrections = amendment.corrections(tx, caller.tenant, when)
@@ -218,7 +224,7 @@ class _Intake:
 
     def _admit(self, late: Latecomers, opened: _Opened) -> bool:
         [record], captured = _records([opened]), self._captured(opened)
-        standing = late.place(record, captured, restates=(opened.entry.event or {}).get("restates") is True)
+        standing = late.place(record, captured)
         if standing == "gone":
             self.report.skipped += 1
         elif standing == "early" and self._now - captured < _PATIENCE_SECONDS:

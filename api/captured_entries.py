@@ -30,6 +30,12 @@ def _name(value: str) -> str:
 Name = Annotated[str, AfterValidator(_name)]
 
 
+def _to_record(where: str, event: dict[str, Any] | None) -> Record:
+    record = native.to_record(where, event, None, None)
+    record.restates = (event or {}).get("restates") is True
+    return record
+
+
 class Request(BaseModel):
     subject: Name
     history: Name | None = None
@@ -37,9 +43,6 @@ class Request(BaseModel):
     at_once: bool = False
     deleted: bool = False  # the user deleted it in the agent, so it leaves every view at once
     family: str | None = None  # that goes only for the histories whose name is this word, or begins with it
-
-    def covers(self, history: str) -> bool:
-        return self.family in (None, history.partition(" ")[0])
 
 
 class Amendment(BaseModel):
@@ -69,7 +72,7 @@ class Amendment(BaseModel):
 
         named = ({"subject": self.subject, "id": self._event_id(at), "time": when} | c for at, c in enumerate(changes))
         events = ({key: value for key, value in event.items() if value is not None} for event in named)
-        return [native.to_record("an amendment", event, None, None) for event in events]
+        return [_to_record("an amendment", event) for event in events]
 
     def _event_id(self, number: int) -> str:
         return f"{self.message}#{self.id}.{number}" if self.message else f"{self.id}.{number}"
@@ -93,7 +96,7 @@ class Entry(BaseModel):
     def content(self, where: str) -> Record | Request | Amendment | Gap:
         if other := self.erasure_request or self.amendment or self.gap:
             return other
-        record = native.to_record(where, self.event, None, None)
+        record = _to_record(where, self.event)
         if record.id is None or record.time is None:
             raise ValueError("it needs an id and a time, so that sending it again adds nothing")
         return record

@@ -39,6 +39,19 @@ def set_deadlines(policy: Policy, retention: RetentionClass, clock: str, found: 
         )
 
 
+def _date_as(segment: Segment, original: Segment) -> None:
+    """Give a segment the deadlines of another, and all that they count from, so that they also move together."""
+    segment.retention, segment.terms = original.retention, original.terms
+    segment.first_time, segment.last_time = original.first_time, original.last_time
+    segment.first_recorded, segment.last_recorded = original.first_recorded, original.last_recorded
+    segment.source_deadline, segment.memory_deadline = original.source_deadline, original.memory_deadline
+    segment.minimum = original.minimum
+
+
+def _is_full(segment: Segment) -> bool:
+    return segment.events >= segments.MAX_EVENTS or segment.size >= segments.MAX_BYTES
+
+
 class Batch:
     def __init__(self, tx: Transaction, tenant: str, histories: list[History]):
         self._tx, self._tenant, self._second = tx, tenant, int(tx.now)
@@ -48,6 +61,7 @@ class Batch:
         self._unsealed: list[Unsealed] = []
         self._grown: dict[int, Segment] = {}
         self._amended: dict[int, Segment] = {}
+        self._originals: dict[int, Segment] = {}  # for each new segment of restatements, the one that they restate
         self._refilled: set[History] = set()  # those in which an event was recorded anew
         self._ids = segments.new_ids(tx)
         last = {(h.key, s.never_retained): s for h in histories for s in h.segments}
@@ -77,7 +91,12 @@ class Batch:
                 self._amended[earlier.id] = earlier
                 self._refilled.add(history)
         segment = self._open.get((history.key, refused))
-        if segment is None or segment.terms != fingerprint or not self._fits(segment, terms, when):
+        if record.restates and not refused and (original := history.place(history.tag(record.corrects or ""))):
+            if segment is None or self._originals.get(segment.id) is not original[0] or _is_full(segment):
+                segment = self._start(history, record, retention, when, never_retained=False)
+                segment.closed = True  # any other event would expire too soon in it
+                self._originals[segment.id] = original[0]
+        elif segment is None or segment.terms != fingerprint or not self._fits(segment, terms, when):
             segment = self._start(history, record, retention, when, never_retained=refused)
         if not refused:
             self._store(history, segment, record, event_id)
@@ -166,6 +185,8 @@ class Batch:
                 by_class[segment.retention].append(segment)
         for name, found in by_class.items():
             set_deadlines(self._policy, self._tx.ledger.config.retention(name), self._terms[name][0].clock, found)
+        for segment_id, original in self._originals.items():  # oldest first, since one may restate another
+            _date_as(self._grown[segment_id], original)
         if self._new_keys:
             self._tx.ledger.keystore.put(self._new_keys)  # a key is durable before its rows
         for history in self._refilled:
@@ -193,7 +214,7 @@ class Batch:
         return self._terms[name]
 
     def _fits(self, segment: Segment, terms: Terms, when: int) -> bool:
-        if segment.events >= segments.MAX_EVENTS or segment.size >= segments.MAX_BYTES:
+        if segment.closed or _is_full(segment):
             return False
         if segment.never_retained:
             return True

@@ -45,6 +45,7 @@ class Record:
     name_so_far: str | None = None  # that digest, had its chat ended with this event
     branch: str | None = None  # names the side branch that it is on; no part of its content, since that can change
     recurs: bool = False  # `id` is a digest of content, yet to be keyed, and the event comes again under later times
+    restates: bool = False  # its text is drawn from the event that it corrects, so it must not outlive that event
 
     @property
     def content(self) -> Content:

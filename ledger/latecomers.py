@@ -27,10 +27,10 @@ class Latecomers:
         self._segments: dict[str, list[Segment]] = {}
         self._in_batch: dict[tuple[str, str | None], set[_Home]] = {}  # by subject and id
 
-    def place(self, record: Record, captured: float, *, restates: bool) -> Standing:
-        """Gives the record its history. One that `restates` an event's content must not outlive that event."""
+    def place(self, record: Record, captured: float) -> Standing:
+        """Gives the record its history."""
         homes = self._homes(record) if record.corrects else set()
-        standing = _follow(record, homes, restates) if record.corrects else "placed"
+        standing = _follow(record, homes) if record.corrects else "placed"
         record.history = record.history or "default"
         own = self._keys.history(self._tenant, record.subject, record.history)
         if captured <= self._last_erasure(record, own, *(home.key for home in homes)):
@@ -64,13 +64,13 @@ class Latecomers:
         return self._erased_at[names]
 
 
-def _follow(record: Record, homes: set[_Home], restates: bool) -> Standing:
+def _follow(record: Record, homes: set[_Home]) -> Standing:
     held = [home.name for home in homes if home.name]
     if not homes or len(held) > 1:
         return "ambiguous" if held else "early"
     if held:
         record.history = held[0]
-    elif restates or not record.text:
+    elif record.restates or not record.text:
         return "gone"
     else:
         record.corrects = None  # there is nothing left to override, but what it says is new

@@ -112,11 +112,23 @@ def _authorize_read(
     details: dict[str, Any],
 ) -> bool:
     access = ledger.authorize(caller, action, subject)
+    record_read(ledger, caller, action, subject, reached, **details)
+    return access.sees_held
+
+
+def record_read(
+    ledger: Ledger,
+    caller: Caller,
+    action: str,
+    subject: str | None,
+    reached: Callable[[Transaction], list[str]] | None,
+    **details: Any,
+) -> None:
+    """Put a read in the audit trail, before it is run. The caller has asked the policy."""
     with ledger.write() as tx:
         if reached or subject is None:
             details["subjects"] = reached(tx) if reached else [audit.EVERYONE]
         tx.record(caller, action, subject=ledger.hashed(caller, subject), **details)
-    return access.sees_held
 
 
 def read_between_deletions(ledger: Ledger, tenant: str, read: Callable[[Transaction], Result]) -> Result:

@@ -189,6 +189,7 @@ class ErasureRequest(Guarded, table=True):
     folded: bytes = b""  # of the subject without case or spaces, to find other spellings
     principal: str
     deleted: float = Field(default=0.0, sa_type=Double)  # when the user deleted it all in their agent, if they did
+    family: bytes = b""  # if they deleted only one family of histories, the keyed hash of its word
     created: float = _time()
     closed: float = _time()  # 0 while it is open
     outcome: str  # the id of a receipt, or "declined"

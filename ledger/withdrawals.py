@@ -3,7 +3,8 @@
 An agent may not erase, so the events stay in the ledger. They are only marked, like events that were corrected.
 """
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Iterable
 
 from sqlmodel import col
 
@@ -22,21 +23,23 @@ def withdraw(
     history: str | None,
     key: str,
     when: float,
-    among: Callable[[str], bool] = lambda history: True,
+    family: str | None = None,
 ) -> RequestView:
-    """Withdraw a history or, with None, those of the subject's that are `among` them, and request their erasure.
+    """Withdraw a history or, with None, all of the subject's, and request their erasure.
 
+    With `family`, only the histories whose name has that first word are withdrawn.
     `when` is the time of the deletion: an event that was captured before it, and arrives later, goes too.
     It is done once for each `key`, so sending it again takes nothing that has been recorded since.
     """
     ledger.authorize(caller, "events.append", subject)
 
     def mark(tx: Transaction, request: ErasureRequest) -> None:
+        request.deleted = when
+        request.family = ledger.keys.name(caller.tenant, family) if family else b""
         found = [each for each in segments.in_scope(tx, caller.tenant, request.subject, request.name) if each.kept]
         labels = events.labels(tx, found)
-        chosen = [each for each in found if each.id not in labels or among(labels[each.id].history)]
+        chosen = [each for each in found if each.id not in labels or _covers(tx, request, labels[each.id].history)]
         _mark(tx, caller.tenant, ((segment, segment.everything or 1) for segment in chosen))  # imports cite event 0
-        request.deleted = when if history else 0.0
 
     return erasure_requests.file(ledger, caller, subject, history, key, also=mark)
 
@@ -44,17 +47,22 @@ def withdraw(
 def withdraw_latecomers(ledger: Ledger, tenant: str, captured: list[tuple[Record, float]]) -> None:
     """Of these recorded events, withdraw those that were captured before their history was deleted."""
     keys = ledger.keys
-    arrivals = [(keys.history(tenant, record.subject, record.history), record.id, time) for record, time in captured]
+    subjects = {name: keys.subject(tenant, name) for name in {record.subject for record, _ in captured}}
+    late: list[tuple[bytes, bytes]] = []  # the history and the tag of each
     with ledger.read() as tx:
-        of_these = col(ErasureRequest.history).in_({history for history, _, _ in arrivals})
-        requests = guarded.rows(tx, ErasureRequest, of_these, col(ErasureRequest.deleted) > 0, order="deleted")
-    deleted = {request.history: request.deleted for request in requests}
-    late = [(history, event_id) for history, event_id, time in arrivals if time <= deleted.get(history, 0)]
+        of_these = col(ErasureRequest.subject).in_(subjects.values())
+        deletions = defaultdict(list)
+        for request in guarded.rows(tx, ErasureRequest, of_these, col(ErasureRequest.deleted) > 0):
+            deletions[request.subject].append(request)
+        for record, time in captured:
+            since = (request for request in deletions[subjects[record.subject]] if time <= request.deleted)
+            if any(_covers(tx, request, record.history) for request in since):
+                history = keys.history(tenant, record.subject, record.history)
+                late.append((history, keys.tag(history, record.id or "")))
     if late:
         with ledger.write() as tx:
             found = segments.of_histories(tx, {history for history, _ in late})
-            tags = ((history, keys.tag(history, event_id or "")) for history, event_id in late)
-            _mark(tx, tenant, ((each, each.positions_of(tag)) for history, tag in tags for each in found[history]))
+            _mark(tx, tenant, ((each, each.positions_of(tag)) for history, tag in late for each in found[history]))
 
 
 def takes_only_what_is_withdrawn(ledger: Ledger, tenant: str, request_id: str) -> bool:
@@ -68,6 +76,13 @@ def is_in_view(ledger: Ledger, tenant: str, subject: str, history: str) -> bool:
     with ledger.read() as tx:
         found = segments.in_scope(tx, tenant, ledger.keys.subject(tenant, subject), ledger.keys.name(tenant, history))
     return _any_in_view([segment for segment in found if segment.kept])
+
+
+def _covers(tx: Transaction, request: ErasureRequest, history: str) -> bool:
+    """Whether the user's deletion takes in their history of this name."""
+    name = tx.ledger.keys.name(request.tenant, history)
+    family = tx.ledger.keys.name(request.tenant, history.partition(" ")[0])
+    return request.name in (b"", name) and request.family in (b"", family)
 
 
 def _any_in_view(held: list[Segment]) -> bool:

@@ -87,7 +87,7 @@ def retract(found: list[Standing], fact: str, subject: str, *, only_in_full: boo
         rest = "".join(_without(sentence, measure, best) for sentence in own)
         if rest != each.event.text:
             turn = Turn(each.event.role, rest.strip(), each.event.name) if rest.strip() else None
-            yield each.replaced_by(turn) | {"time": each.event.time}
+            yield each.replaced_by(turn) | {"time": each.event.time, "restates": turn is not None}
 
 
 class _Likeness:

@@ -24,6 +24,7 @@ def upgrade() -> None:
     _add("tokens", "all_tenants", sa.Boolean(), "false")
     _add("tokens", "sign_outs", sa.Integer(), "0")
     _add("erasure_requests", "deleted", sa.Double(), "0")
+    _add("erasure_requests", "family", sa.LargeBinary(), _no_bytes())
     _add("erasure_requests", "folded", sa.LargeBinary(), _no_bytes())
     op.drop_column("stores", "runs")
     _add("stores", "runs", sa.JSON(), "'{}'")

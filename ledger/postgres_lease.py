@@ -83,7 +83,7 @@ class Lease:
                 if db is None or db.closed:
                     db = self._connect_heartbeat()
                 db.execute(_END_LAPSED_SESSIONS, [leases.LEASE_SECONDS])
-            except (NoAnswer, psycopg.errors.ConnectionTimeout):
+            except NoAnswer:
                 continue
             except psycopg.Error:
                 pass  # a refusal is an answer too, and whoever needs the server will report it

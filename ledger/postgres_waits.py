@@ -17,7 +17,10 @@ class NoAnswer(psycopg.OperationalError):
 def connect(url: str, gives_up: GivesUp, **options: Any) -> psycopg.Connection[Any]:
     """Open a connection that closes itself, and raises NoAnswer, as soon as `gives_up` says so."""
     keepalives: dict[str, Any] = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 4}
-    db = _Connection.connect(url, connect_timeout=5, **keepalives, **options)
+    try:
+        db = _Connection.connect(url, connect_timeout=5, **keepalives, **options)
+    except psycopg.errors.ConnectionTimeout:
+        raise NoAnswer from None
     db.gives_up = gives_up
     return db
 

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from dataclasses import asdict
 from typing import Any
 
@@ -127,7 +128,8 @@ def _watching(ledger: Ledger, job: Job, stopping: threading.Event, account: Acco
         job_rows.note_success(tx, job.id, asdict(report))
 
     watch = Watch(progress, account=account, switched=switched)
-    threading.Thread(target=follow, daemon=True).start()
+    # In this thread's context, the follower's writes are refused once the job's lock is lost.
+    threading.Thread(target=copy_context().run, args=[follow], daemon=True).start()
     try:
         yield watch
     finally:

@@ -165,8 +165,9 @@ class Ledger:
     @contextmanager
     def _turn(self) -> Iterator[None]:
         """Keep this process's other writers out."""
-        if not self._threads.acquire(timeout=leases.LONGEST_WAIT_SECONDS):
-            raise leases.WaitedTooLong
+        wait = leases.plan_wait()
+        if not self._threads.acquire(timeout=wait.seconds):
+            raise wait.ran_out(leases.WaitedTooLong())
         try:
             yield
         finally:

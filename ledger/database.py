@@ -83,26 +83,54 @@ def create_file(path: Path) -> None:
 
 @contextmanager
 def begin(engine: Engine, *, write: bool) -> Iterator[Connection]:
-    try:
-        with engine.begin() as db:
-            if is_sqlite(db):
-                db.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
-            else:
-                postgres.begin(db, write=write)
-            yield db
-            if write:
-                leases.require_held()
-    except DBAPIError as error:
-        raise (explain if is_sqlite(engine) else _explain_postgres)(error.orig or error) from error
+    with _transaction(engine) as db:
+        if is_sqlite(db):
+            db.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+        else:
+            postgres.begin(db, write=write)
+        yield db
+        if write:
+            leases.require_held()
 
 
 def at_once(engine: Engine, statement: Executable) -> Sequence[RowMapping]:
-    """One statement that is atomic by itself and returns rows. On PostgreSQL it does not wait for the other writers."""
+    """One statement that is atomic by itself and returns rows. On PostgreSQL it does not wait for the other writers.
+
+    It is carried out even if the caller has lost a lock.
+    """
+    with _transaction(engine) as db:
+        return db.execute(statement).mappings().all()
+
+
+@contextmanager
+def _transaction(engine: Engine) -> Iterator[Connection]:
+    """A transaction whose waits end at the job's time limit, and whose errors are explained."""
+    wait = leases.plan_wait(files.BUSY_SECONDS if is_sqlite(engine) else None)
     try:
-        with engine.begin() as db:
-            return db.execute(statement).mappings().all()
+        with engine.begin() as db, _waiting_at_most(db, wait):
+            yield db
     except DBAPIError as error:
-        raise (explain if is_sqlite(engine) else _explain_postgres)(error.orig or error) from error
+        cause = error.orig or error
+        failure = explain(cause) if is_sqlite(engine) else _explain_postgres(cause)
+        if files.means_locked(cause) or postgres.means_locked(cause):
+            raise wait.ran_out(failure) from error
+        raise failure from error
+
+
+@contextmanager
+def _waiting_at_most(db: Connection, wait: leases.Wait) -> Iterator[None]:
+    if wait.shortened_by is None:  # every connection begins with the usual limit
+        yield
+    elif is_sqlite(db):
+        db.exec_driver_sql(f"PRAGMA busy_timeout = {wait.milliseconds}")
+        try:
+            yield
+        finally:
+            if not db.invalidated:
+                db.exec_driver_sql(f"PRAGMA busy_timeout = {1000 * files.BUSY_SECONDS}")
+    else:
+        postgres.limit_waits(db, wait)
+        yield
 
 
 def is_sqlite(db: Connection | Engine) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sourcekeep.ledger import leases
 
+BUSY_SECONDS = 60  # how long SQLite waits for a file that is locked
 _SIDE_FILES = ("-journal", "-wal", "-shm")  # SQLite leaves these beside a file that it failed to write
 _WRITE_ERRORS = (
     sqlite3.SQLITE_FULL,
@@ -57,7 +58,7 @@ def write_private(path: Path, data: bytes) -> None:
 def connect(path: Path, mode: str = "rw") -> sqlite3.Connection:
     """Open a database that must exist: a missing file is never replaced by an empty one."""
     uri = f"{path.absolute().as_uri()}?mode={mode}"
-    return sqlite3.connect(uri, uri=True, timeout=60, isolation_level=None, check_same_thread=False)
+    return sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
 
 
 @contextmanager
@@ -88,9 +89,14 @@ def means_unwritable(error: BaseException) -> bool:
     return getattr(error, "sqlite_errorcode", None) in _WRITE_ERRORS
 
 
+def means_locked(error: BaseException) -> bool:
+    """Whether a SQLite error comes from a wait for a lock that ran out."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+
+
 def advice(error: BaseException) -> str:
     """The next step after a SQLite error that does not mean damage."""
-    if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
+    if means_locked(error):
         return "resume or end the process that keeps it locked, then try again"
     return "check the disk, then try again"
 

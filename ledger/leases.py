@@ -3,20 +3,26 @@
 A process shows that it is alive by a heartbeat. One that has been silent for a whole lease counts as frozen: on
 PostgreSQL its locks are taken from it, and on SQLite those who wait for it give up. Whatever makes a write durable
 calls require_held() first, so a holder that wakes up late changes nothing.
+
+Every wait for a lock takes its length from plan_wait(), which shortens it to the time that the waiting job has left.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 
-from sourcekeep.errors import StorageFailure
+from sourcekeep.errors import SourcekeepError, StorageFailure
 
 HEARTBEAT_SECONDS = 1.0
 SUSPECT_SECONDS = 4.0  # a server is not ready while the ledger's writer has been silent for this long
 LEASE_SECONDS = 15.0
 LONGEST_WAIT_SECONDS = 600.0  # for a holder that is alive, such as a large restore
+GRACE_SECONDS = 3.0  # a job that has no time left may still wait this long, to save its work and record how it ended
+_LEAST_WAIT_SECONDS = 0.01
 
 _held: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("held", default=())
+_time_limit: ContextVar["TimeLimit | None"] = ContextVar("time_limit", default=None)
 
 
 class Frozen(StorageFailure):
@@ -40,17 +46,76 @@ class LockLost(StorageFailure):
 
 
 @contextmanager
-def holding(still_held: Callable[[], bool]) -> Iterator[None]:
+def holding(is_held: Callable[[], bool]) -> Iterator[None]:
     """Make the writes within the block depend on a lock that can be lost."""
-    token = _held.set((*_held.get(), still_held))
+    token = _held.set((*_held.get(), is_held))
     try:
         yield
     finally:
         _held.reset(token)
 
 
+def check_of_held_locks() -> Callable[[], bool]:
+    """Give a check, which any thread may call, of whether the locks that this thread holds now are all still held."""
+    checks = _held.get()
+    return lambda: all(check() for check in checks)
+
+
 def require_held() -> None:
     """Raise if the calling thread has lost any lock that it took."""
-    for still_held in _held.get():
-        if not still_held():
-            raise LockLost
+    all_held = check_of_held_locks()
+    if not all_held():
+        raise LockLost
+
+
+@dataclass
+class TimeLimit:
+    """The time that one job has for its waits."""
+
+    seconds_left: Callable[[], float]
+    error: Callable[[], SourcekeepError]
+    reached: bool = False  # once one wait has run out, the later ones get no grace
+
+
+@contextmanager
+def limiting_waits(limit: TimeLimit) -> Iterator[None]:
+    """End the calling thread's waits at this limit. It takes the place of any outer one."""
+    token = _time_limit.set(limit)
+    try:
+        yield
+    finally:
+        _time_limit.reset(token)
+
+
+@dataclass(frozen=True)
+class Wait:
+    """How long one wait for a lock may last."""
+
+    seconds: float
+    shortened_by: TimeLimit | None = None
+
+    @property
+    def milliseconds(self) -> int:
+        """The length as a database takes it. To PostgreSQL, 0 would mean no limit."""
+        return max(1, int(min(2**31 - 1, 1000 * self.seconds)))
+
+    def ran_out(self, usual: Exception) -> Exception:
+        """Note that the wait was in vain. Give the job's error if its limit ended the wait, and otherwise `usual`."""
+        if self.shortened_by is None:
+            return usual
+        self.shortened_by.reached = True
+        return self.shortened_by.error()
+
+
+def plan_wait(longest: float | None = None) -> Wait:
+    """Plan a wait of `longest` seconds, or by default the longest that anyone waits, within the job's time limit."""
+    if longest is None:
+        longest = LONGEST_WAIT_SECONDS
+    limit = _time_limit.get()
+    if limit is None:
+        return Wait(longest)
+    grace = _LEAST_WAIT_SECONDS if limit.reached else GRACE_SECONDS
+    allowed = max(limit.seconds_left(), grace)
+    if allowed >= longest:
+        return Wait(longest)
+    return Wait(allowed, limit)

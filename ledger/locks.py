@@ -24,6 +24,7 @@ class Locks(Protocol):
         """Hold a lock, which is not re-entrant. Raise Busy if it is not free within `wait` seconds.
 
         Without `wait`, the limits in leases.py apply, and reaching one is a StorageFailure.
+        A job's time limit ends either wait sooner, with the job's own error.
         """
 
     def writer_is_silent(self) -> bool:
@@ -39,10 +40,11 @@ class FileLocks:
     @contextmanager
     def hold(self, name: str, wait: float | None = None) -> Iterator[None]:
         lock = self._lock(name)
+        planned = leases.plan_wait(wait)
         if wait is None:
-            self._await_living_holder(name, lock)
-        elif not _acquire(lock, wait):
-            raise Busy(name)
+            self._await_living_holder(name, lock, planned)
+        elif not _acquire(lock, planned.seconds):
+            raise planned.ran_out(Busy(name))
         try:
             with _heartbeat.touching(self._sign_of_life(name)):
                 yield
@@ -58,13 +60,13 @@ class FileLocks:
             return False
         return self._silence(WRITERS) >= leases.SUSPECT_SECONDS
 
-    def _await_living_holder(self, name: str, lock: BaseFileLock) -> None:
-        deadline = time.monotonic() + leases.LONGEST_WAIT_SECONDS
-        while not _acquire(lock, _LOOK_SECONDS):
+    def _await_living_holder(self, name: str, lock: BaseFileLock, wait: leases.Wait) -> None:
+        deadline = time.monotonic() + wait.seconds
+        while not _acquire(lock, min(_LOOK_SECONDS, wait.seconds)):
             if self._silence(name) >= leases.LEASE_SECONDS:
                 raise leases.Frozen
             if time.monotonic() >= deadline:
-                raise leases.WaitedTooLong
+                raise wait.ran_out(leases.WaitedTooLong())
 
     def _lock(self, name: str) -> BaseFileLock:
         files.private_folder(self._folder)

@@ -1,10 +1,10 @@
 """What is particular to PostgreSQL: connecting, transactions, bulk loading and locks."""
 
 import re
+import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection, Engine, QueuePool, Table, create_engine, event
@@ -75,6 +75,11 @@ def begin(db: Connection, *, write: bool) -> None:
         db.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
 
 
+def limit_waits(db: Connection, wait: leases.Wait) -> None:
+    """Limit each wait for a lock, until the transaction ends."""
+    db.exec_driver_sql(f"SET LOCAL lock_timeout = {wait.milliseconds}")
+
+
 def copy_in(db: Connection, table: Table, rows: Iterable[Sequence[Any]]) -> None:
     import psycopg
 
@@ -92,10 +97,15 @@ def means_damage(error: BaseException) -> bool:
     return getattr(error, "sqlstate", None) in _DAMAGE
 
 
+def means_locked(error: BaseException) -> bool:
+    """Whether an error comes from a wait for a lock that ran out."""
+    return getattr(error, "sqlstate", None) == _LOCK_NOT_AVAILABLE
+
+
 def explain(error: BaseException) -> SourcekeepError:
     """The server's own message may quote a row, so only that of a failed connection is passed on."""
     reached = getattr(error, "sqlstate", None)
-    if reached == _LOCK_NOT_AVAILABLE:
+    if means_locked(error):
         return leases.WaitedTooLong()
     if reached == _DISK_FULL:
         return StorageFailure("PostgreSQL's disk is full.", "make room on it, then try again")
@@ -112,10 +122,12 @@ class AdvisoryLocks:
     @contextmanager
     def hold(self, name: str, wait: float | None = None) -> Iterator[None]:
         db = self._acquire(name, wait)
+        held = _HeldLock(db.connection.driver_connection)
         try:
-            with leases.holding(partial(_is_open, db.connection.driver_connection)):
+            with leases.holding(held.is_held):
                 yield
         finally:
+            held.let_go()
             with suppress(DBAPIError), db:  # a connection that broke has let go already
                 db.exec_driver_sql("SELECT pg_advisory_unlock_all(); RESET application_name")
 
@@ -129,11 +141,11 @@ class AdvisoryLocks:
 
     def _acquire(self, name: str, wait: float | None) -> Connection:
         db = None
+        planned = leases.plan_wait(wait)
         try:
             db = self._engine.connect()
-            if wait is not None:
-                milliseconds = min(2**31 - 1, max(1, int(1000 * wait)))
-                db.exec_driver_sql(f"SET LOCAL lock_timeout = {milliseconds}")
+            if wait is not None or planned.shortened_by:
+                limit_waits(db, planned)
             db.exec_driver_sql(f"SELECT pg_advisory_lock({_KEY})", (f":{name}",))
             if name.startswith(_NEVER_TAKEN_AWAY):
                 db.exec_driver_sql("SET application_name = 'sourcekeep sink'")
@@ -145,18 +157,33 @@ class AdvisoryLocks:
                 db.close()
             if not isinstance(error, DBAPIError):
                 raise
-            if wait is not None and getattr(error.orig, "sqlstate", None) == _LOCK_NOT_AVAILABLE:
-                raise Busy(name) from None
+            if means_locked(error.orig or error):
+                usual = leases.WaitedTooLong() if wait is None else Busy(name)
+                raise planned.ran_out(usual) from None
             raise explain(error.orig or error) from error
         return db
 
 
-def _is_open(session: Any) -> bool:
-    """A session keeps its advisory lock for exactly as long as it is open."""
-    import psycopg
+class _HeldLock:
+    """Tells any thread whether a session still has its advisory lock, which it keeps for as long as it is open."""
 
-    try:
-        session.execute("SELECT 1")
-    except psycopg.Error:
-        return False
-    return True
+    def __init__(self, session: Any):
+        self._session = session
+        self._asking = threading.Lock()
+
+    def is_held(self) -> bool:
+        import psycopg
+
+        with self._asking:
+            if self._session is None:
+                return False
+            try:
+                self._session.execute("SELECT 1")
+            except psycopg.Error:
+                return False
+            return True
+
+    def let_go(self) -> None:
+        """Call this before the session goes back to the pool, where it becomes someone else's."""
+        with self._asking:
+            self._session = None

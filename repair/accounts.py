@@ -2,6 +2,9 @@
 
 The account always holds at least what each worker has spent and reserved. It grows by one conditional UPDATE, before
 the call that needs it, and only the worker that reserved can hand back. So what a killed worker held stays charged.
+
+A worker that has lost its lease counts as killed: it can neither reserve nor hand back. If one of its calls used more
+than was reserved, the difference is still added, since that money is spent.
 """
 
 import threading
@@ -11,7 +14,7 @@ from dataclasses import replace
 from sqlalchemy import update
 
 from sourcekeep.errors import Stopped, StorageFailure
-from sourcekeep.ledger import database
+from sourcekeep.ledger import database, leases
 from sourcekeep.ledger.core import Ledger
 from sourcekeep.ledger.tables import JobAccount, table
 from sourcekeep.repair.budget import Budget, Limits, Spend
@@ -73,6 +76,7 @@ class SharedBudget(Budget):
         """`origin` is the part of the account that does not count against `limits`."""
         super().__init__(limits, cancel, priced=priced)
         self._account, self._origin, self._held = account, origin, Spend()
+        self._has_lease = leases.check_of_held_locks()  # calls are made on other threads, which hold no lock
         usd = None if limits.max_usd is None else limits.max_usd + (origin.usd or 0)
         self._ceiling = Limits(limits.max_tokens + origin.tokens, usd)
         if inherited:
@@ -93,6 +97,8 @@ class SharedBudget(Budget):
             super().close()
 
     def _admit(self, spec: ModelSpec, worst: Usage) -> Stopped | None:
+        if not self._has_lease():
+            raise leases.LockLost
         call, own = Spend(sum(worst), spec.usd(*worst), 0.0, 1, worst.output), self._own()
         if _least(self._held, need := own.plus(call)) == need:
             return None
@@ -116,12 +122,19 @@ class SharedBudget(Budget):
 
     def _hold(self, amount: Spend, ceiling: Limits | None = None) -> bool:
         before = self._held
+        if _least(before, amount) != before and not self._has_lease():
+            amount = _most(before, amount)
         self._held = _least(before, amount)  # a failure may come after the commit; nothing is handed back twice
-        total = self._account.add(amount.plus(before, -1), ceiling)
+        with self.limiting_waits():
+            total = self._account.add(amount.plus(before, -1), ceiling)
         self._held = before if total is None else amount
         if total is not None:
             self._others = total.plus(self._origin, -1).plus(amount, -1)
         return total is not None
+
+
+def _most(one: Spend, other: Spend) -> Spend:
+    return replace(one, **{name: max(getattr(one, name), getattr(other, name)) for name in _AMOUNTS})
 
 
 def _least(one: Spend, other: Spend) -> Spend:

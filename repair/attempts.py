@@ -51,7 +51,8 @@ class Attempt:
         try:
             yield
         except (Stopped, MissingExtra) as error:
-            self.reasons.append(self.reason(error))
+            if (reason := self.reason(error)) not in self.reasons:
+                self.reasons.append(reason)
         finally:
             self.budget.close()
 

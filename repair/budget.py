@@ -3,10 +3,11 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 
 from sourcekeep.errors import Stopped
+from sourcekeep.ledger import leases
 from sourcekeep.repair.answerers import Answerers
 from sourcekeep.repair.models.protocols import Usage
 from sourcekeep.repair.models.specs import ModelSpec
@@ -80,6 +81,7 @@ class Budget:
         self.answerers = Answerers()
         self._thread = threading.local()
         self._refusal: Stopped | None = None
+        self._time_limit = leases.TimeLimit(lambda: limits.max_seconds - self.elapsed(), self._out_of_time)
 
     def elapsed(self) -> float:
         return time.monotonic() - self._started
@@ -92,9 +94,11 @@ class Budget:
         if self._cancel.is_set() or self._closed.is_set():
             raise Stopped("cancelled", "It was cancelled.")
         if not self.seconds_left():
-            raise Stopped(
-                "max_seconds", f"It reached its time limit of {self.limits.max_seconds:g} s.", _RAISE.format("seconds")
-            )
+            raise self._out_of_time()
+
+    def limiting_waits(self) -> AbstractContextManager[None]:
+        """Within the block, the calling thread's waits for locks end at the time limit, and raise Stopped."""
+        return leases.limiting_waits(self._time_limit)
 
     def sleep(self, seconds: float) -> None:
         until = time.monotonic() + seconds
@@ -153,6 +157,10 @@ class Budget:
         with self._changed:
             total = self._own().plus(self._others)
         return replace(total, usd=total.usd if self._priced else None, seconds=round(self.elapsed(), 3))
+
+    def _out_of_time(self) -> Stopped:
+        message = f"It reached its time limit of {self.limits.max_seconds:g} s."
+        return Stopped("max_seconds", message, _RAISE.format("seconds"))
 
     def _own(self) -> Spend:
         return Spend(self._tokens, round(self._usd, 9) + 0.0, 0.0, self._calls, self._output)

@@ -83,7 +83,9 @@ def drill(
     with runtime.ledger.read() as tx:
         store = stores.find(runtime, tx, caller.tenant, name)
     with alone(store, "drill"), events.noting_unsoundness(runtime.ledger):
-        report = _Drill(store, caller, watch or Watch()).run(sample, adoptions.refresh(store))
+        job = _Drill(store, caller, watch or Watch())
+        with job.budget.limiting_waits():
+            report = job.run(sample, adoptions.refresh(store))
     report = afterwards(report)
     with runtime.ledger.read() as tx:
         who = {
@@ -94,13 +96,15 @@ def drill(
         }
     statement = {key: value for key, value in asdict(report).items() if key != "report"}
     statement |= {"store": store.row.public_name, "reasons": [reason.code for reason in report.reasons]}
-    return replace(report, report=proofs.attest(runtime.ledger, {**statement, **who, "action": "drill"}))
+    with job.budget.limiting_waits():
+        return replace(report, report=proofs.attest(runtime.ledger, {**statement, **who, "action": "drill"}))
 
 
 class _Drill:
     def __init__(self, store: Store, caller: Caller, watch: Watch):
         self._store, self._caller, self._ledger = store, caller, store.runtime.ledger
         self._attempt = Attempt(store, "drill", watch)
+        self.budget = self._attempt.budget
         self._grade = Grade()
         self._space: Space | None = None
 

@@ -67,12 +67,13 @@ def publish(
     if sink not in runtime.sinks:
         raise NotFound(f"There is no sink '{sink}'.", f"add a [sinks.{sink}] table to sourcekeep.toml")
     budget = (watch or Watch()).budget(store.limits)
-    try:
-        with alone(store, "publication"):
-            return _Publication(store, caller, sink, budget, new_space).run()
-    finally:
-        budget.close()
-        purging.sign_receipts(runtime.ledger, caller.tenant)
+    with budget.limiting_waits():
+        try:
+            with alone(store, "publication"):
+                return _Publication(store, caller, sink, budget, new_space).run()
+        finally:
+            budget.close()
+            purging.sign_receipts(runtime.ledger, caller.tenant)
 
 
 class _Publication:

@@ -108,18 +108,20 @@ def repair(
     runtime.ledger.authorize(caller, "repair")
     with runtime.ledger.read() as tx:
         store = stores.find(runtime, tx, caller.tenant, name)
-    adoptions.refresh(store)
     job = _Repair(store, caller, request, watch or Watch())
+    with job.budget.limiting_waits():
+        adoptions.refresh(store)
     if request.dry_run:
         return job.preview()
-    with alone(store, "repair"), events.noting_unsoundness(runtime.ledger):
+    with alone(store, "repair"), events.noting_unsoundness(runtime.ledger), job.budget.limiting_waits():
         return job.run()
 
 
 def build_side(store: Store, caller: Caller, side: Side, watch: Watch) -> RepairReport:
     """The caller has asked the policy. If the side is to be activated, it also holds the store's repair lock."""
-    with events.noting_unsoundness(store.runtime.ledger):
-        return _Repair(store, caller, RepairRequest(), watch, side).run()
+    job = _Repair(store, caller, RepairRequest(), watch, side)
+    with events.noting_unsoundness(store.runtime.ledger), job.budget.limiting_waits():
+        return job.run()
 
 
 class _Repair:
@@ -127,6 +129,7 @@ class _Repair:
         self._store, self._caller, self._request, self._side = store, caller, request, side
         self._ledger, self._owner, self._finished = store.runtime.ledger, side.owner if side else "", False
         self._attempt = Attempt(store, "migration" if side else "repair", watch, side.limits if side else None)
+        self.budget = self._attempt.budget
         self._report = RepairReport(store.name, store.model_name, store.limits, None, dry_run=request.dry_run)
         self._watch, self._job = watch, watch.account.job if watch.account and not side else None
         self._staging, self._activates = Staging(store, []), side is None or side.switch is not None
@@ -176,7 +179,7 @@ class _Repair:
                 del found  # it is surveyed again at the end, and is most of a large repair's memory
                 self._build(builder, sample, wanted)
         if not self._finished:
-            with self._ledger.write() as tx:
+            with attempt.running(), self._ledger.write() as tx:  # the time limit can end this wait too
                 self._record(tx, 0)
         return self._summed_up()
 

@@ -87,7 +87,8 @@ def assist(runtime: Runtime, caller: Caller, name: str, watch: Watch, go_on: Cal
             offer.seats = max(offer.seats, seat + 1)
         attempt = Attempt(store, "repair", watch, Limits(**offer.limits))
         try:
-            _assist(attempt, offer, go_on)
+            with attempt.budget.limiting_waits():
+                _assist(attempt, offer, go_on)
         finally:
             attempt.budget.close()
 

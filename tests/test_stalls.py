@@ -7,15 +7,27 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from types import SimpleNamespace
 
 import pytest
 
+from sourcekeep.api import job_rows, job_running
+from sourcekeep.api.job_orders import Order
+from sourcekeep.api.job_threads import ThreadRunner
+from sourcekeep.api.jobs import Jobs
 from sourcekeep.api.wiring import Service
-from sourcekeep.errors import StorageFailure
+from sourcekeep.errors import Stopped, StorageFailure
 from sourcekeep.ledger import leases, postgres_lease
+from sourcekeep.ledger.core import Caller
 from sourcekeep.ledger.locks import Busy
+from sourcekeep.policy.decisions import owner
+from sourcekeep.repair import drills, repairs
+from sourcekeep.repair.accounts import Account
+from sourcekeep.repair.budget import Limits
+from sourcekeep.repair.models.protocols import Usage
+from sourcekeep.repair.models.specs import ModelSpec
 from support.keep import PEOPLE, event
 from support.models import echo
 from support.outside import wait_for
@@ -24,6 +36,8 @@ on_postgresql = pytest.mark.parametrize("keep", ["postgresql"], indirect=True)
 on_both = pytest.mark.parametrize("keep", ["sqlite", "postgresql"], indirect=True)
 SHORT = {"HEARTBEAT_SECONDS": 0.1, "SUSPECT_SECONDS": 0.5, "LEASE_SECONDS": 2.0}
 APPEND = {"events": [event("carol", "h", "1", "Hello.")]}
+OWNER = Caller(owner("default"), "default")
+MODEL = ModelSpec(name="m", backend="onnx", model="m")
 # It takes a lock, says so, and goes on when it is given a line.
 HOLDER = """
 import sys
@@ -143,6 +157,90 @@ def test_even_the_wait_for_a_living_holder_ends(keep, service, monkeypatch):
         other.ledger.write(),
     ):
         pass
+
+
+@pytest.fixture
+def _short_waits(monkeypatch):
+    """A wait that ignores its job's limit then fails the test soon."""
+    monkeypatch.setattr(leases, "LONGEST_WAIT_SECONDS", 5.0)
+    monkeypatch.setattr(leases, "GRACE_SECONDS", 0.1)
+
+
+@on_both
+@pytest.mark.usefixtures("_short_waits")
+def test_a_job_waits_for_a_living_holder_only_until_its_time_limit(keep, service):
+    keep.ingest(PEOPLE)
+    keep("store", "add", "notes", "--kind", "notes", "--max-seconds", 0.2)
+    with closing(Service(keep.place)) as other, ThreadPoolExecutor(2) as pool:
+        # Another thread, another process, and a transaction that holds only the database's own lock.
+        for holding in (service.ledger.write(), other.ledger.write(), other.ledger.unchecked(write=True)):
+            with holding:
+                repair = pool.submit(repairs.repair, service.runtime, OWNER, "notes", repairs.RepairRequest())
+                drill = pool.submit(drills.drill, service.runtime, OWNER, "notes")
+                assert [reason.code for reason in repair.result(20).reasons] == ["max_seconds"]
+                with pytest.raises(Stopped, match="time limit"):
+                    drill.result(20)
+    keep("store", "set", "notes", "--unset", "max-seconds")
+    assert keep("repair", "notes")["activated"]
+
+
+@pytest.mark.usefixtures("_short_waits")
+def test_a_reservation_waits_for_the_database_only_until_the_time_limit(service):
+    budget = Account(service.ledger, "jb_1").budget(Limits(max_seconds=0.3), threading.Event(), priced=True)
+    with service.ledger.write(), pytest.raises(Stopped, match="time limit"), budget.reserve(MODEL, Usage(60, 40)):
+        pass
+
+
+def end_the_sessions_that_hold_locks(keep):
+    """As the other processes do once the holder's lease has lapsed."""
+    here = "(SELECT oid FROM pg_database WHERE datname = current_database())"
+    keep.sql(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_locks WHERE locktype = 'advisory' AND database = {here}")
+
+
+@on_postgresql
+@pytest.mark.parametrize(("used", "charged"), [(10, 100), (130, 130)])
+def test_a_late_worker_is_charged_what_it_spent_but_can_neither_reserve_nor_hand_back(keep, service, used, charged):
+    def call(before_the_answer):
+        with budget.reserve(MODEL, Usage(100, 0)) as reservation:
+            before_the_answer(keep)
+            reservation.used = Usage(used, 0)
+
+    with service.ledger.locks.hold("job"), ThreadPoolExecutor(1) as pool:  # calls are made on threads of their own
+        budget = Account(service.ledger, "jb_1").budget(Limits(), threading.Event(), priced=True)
+        pool.submit(call, end_the_sessions_that_hold_locks).result()
+        with pytest.raises(leases.LockLost):
+            pool.submit(call, lambda keep: None).result()
+        budget.close()
+    assert keep.sql("SELECT tokens, model_calls FROM job_accounts") == [(charged, 1)]
+
+
+@on_postgresql
+def test_a_late_worker_leaves_the_progress_of_the_next_alone(keep, service, monkeypatch):
+    keep("store", "add", "notes", "--kind", "notes")
+    monkeypatch.setattr(ThreadRunner, "ensure", lambda self, job: None)
+    job = Jobs(service).start(Order(OWNER, "repair", "notes")).id
+    change, tried, newer = job_rows.change, threading.Event(), {"done": 9, "total": 10}
+
+    def noted_change(*arguments, **values):
+        try:
+            return change(*arguments, **values)
+        finally:
+            if "progress" in values:
+                tried.set()
+
+    def wake_late(order, runtime, watch):
+        end_the_sessions_that_hold_locks(keep)
+        with ThreadPoolExecutor(1) as next_worker:
+            next_worker.submit(change, service.ledger, job, progress=newer).result()
+        watch.progress(1, 10)
+        assert tried.wait(60)
+        raise leases.LockLost
+
+    monkeypatch.setattr(job_rows, "change", noted_change)
+    monkeypatch.setattr(Order, "carry_out", wake_late)
+    with pytest.raises(job_running.Unfinished):
+        job_running.run(service, job, threading.Event(), durable=True)
+    assert Jobs(service).get(OWNER, job).progress == newer
 
 
 @on_postgresql

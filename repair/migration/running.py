@@ -42,7 +42,7 @@ _MEANINGS = {
 
 def run(runtime: Runtime, caller: Caller, name: str, watch: Watch | None = None) -> MigrationReport:
     record = switching.find(runtime, caller, name)
-    with alone(record.store, "migration"):
+    with alone(record.store, "migration"), Budget(record.limits).limiting_waits():
         adoptions.refresh(record.store)
         return _Run(record, caller, watch or Watch()).run()
 

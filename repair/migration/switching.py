@@ -58,7 +58,11 @@ def cutover(runtime: Runtime, caller: Caller, name: str, watch: Watch | None = N
         _route(tx, current, "new")
         tx.record(caller, "migration.cutover", migration=current.row.id, store=current.store.row.id)
 
-    with alone(record.store, "migration"), alone(record.store, "repair", wait=record.store.limits.max_seconds):
+    with (
+        alone(record.store, "migration"),
+        alone(record.store, "repair", wait=record.store.limits.max_seconds),
+        Budget(record.store.limits).limiting_waits(),
+    ):
         try:
             adoptions.refresh(record.store)
             with runtime.ledger.write() as tx:
@@ -77,7 +81,7 @@ def cutover(runtime: Runtime, caller: Caller, name: str, watch: Watch | None = N
             report.reasons, report.repair_path_exists = refusal.reasons, not refusal.lost
         except (Stopped, MissingExtra) as error:
             report.reasons = [Reason(error.code, error.message, error.next_step)]
-    return _concluded(record, caller, "migration.cutover", report)
+        return _concluded(record, caller, "migration.cutover", report)
 
 
 def resumable(reasons: list[Reason]) -> list[Reason]:

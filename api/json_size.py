@@ -1,50 +1,72 @@
-"""Count the values in JSON text before any is built, since parsing can multiply its size by thirty."""
+"""Estimate the memory that a request's JSON will take before it is parsed, which can multiply its size by forty."""
 
-from collections.abc import Iterator
+from itertools import zip_longest
 
 from sourcekeep.errors import TooLarge
+from sourcekeep.ledger.importers.limits import Stretch, stretches
 
-_CONTAINER_WEIGHT = 4  # an object or a list takes about as much memory as this many other values
-_BULK_VALUES = 400_000
-_BULK_BYTES_PER_VALUE = 16
-_COUNTED_AT_ONCE = 32 << 10
+_FIXED_BYTES = 4 << 20  # a full batch of the smallest events needs most of this
+_TIMES_THE_SIZE = 7  # the body itself and its copies take the rest of ten times its size
+
+# What CPython takes for each part, in bytes.
+_PUNCTUATION_BYTES = {b"{": 184, b"[": 80, b",": 12, b":": 16}
+_NUMBER_BYTES = 32
+_ASCII_STRING_BYTES = 56
+_WIDE_STRING_BYTES = 80
+_WIDE_CHARACTER_BYTES = 4  # one emoji makes every character of its string this wide
+_NEW_NAME_BYTES = 48  # an object with many fields is copied as it grows
+
+_LONG_STRING = 1000  # one that is longer may have its emoji in another stretch
+_SHARED_NAMES = 1000  # the parser makes one string for all the uses of a short field name, while it has seen few
+_LONGEST_SHARED_NAME = 63
+_NUMBERS_AS_ZEROS = bytes(ord("0" if chr(byte) in "0123456789.eE+" else " ") for byte in range(256))
 
 
 class ValueAllowance:
-    """How many values one request may hold. The field names of an object count as values."""
+    """How much memory the values of one request may take once they are parsed."""
 
     def __init__(self, limit: int):
         self._limit = limit
         self._left = limit
+        self._names: set[bytes] = set()
 
     @classmethod
     def for_bulk(cls, size: int) -> "ValueAllowance":
-        """Return the allowance of a request of this many bytes that carries data, and not just options."""
-        return cls(_BULK_VALUES + size // _BULK_BYTES_PER_VALUE)
+        """Return the allowance of a request of this many bytes."""
+        return cls(_FIXED_BYTES + _TIMES_THE_SIZE * size)
 
     def spend(self, text: bytes) -> None:
         """Count the values of some JSON against the allowance, and raise as soon as it is used up."""
-        for structure in _outside_strings(text):
-            containers = structure.count(b"{") + structure.count(b"[")
-            self._left -= structure.count(b",") + structure.count(b":") + _CONTAINER_WEIGHT * containers
+        for stretch in stretches(text):
+            self._left -= _structure_bytes(b"".join(stretch.gaps)) + self._strings_bytes(stretch)
             if self._left < 0:
                 raise TooLarge(
-                    f"This request may hold {self._limit:,} JSON values and field names, "
-                    f"where an object or a list counts as {_CONTAINER_WEIGHT}.",
+                    f"This request has too many JSON values for its size. They may take {self._limit:,} bytes parsed.",
                     "send less in each request",
                 )
 
+    def _strings_bytes(self, stretch: Stretch) -> int:
+        total = 0
+        for string, after in zip_longest(stretch.strings, stretch.gaps[1:], fillvalue=b""):
+            if not after.lstrip().startswith(b":"):
+                total += _string_bytes(string)
+            elif string not in self._names:
+                total += _string_bytes(string) + _NEW_NAME_BYTES
+                if len(self._names) < _SHARED_NAMES and len(string) <= _LONGEST_SHARED_NAME:
+                    self._names.add(string)
+        return total
 
-def mask_escapes(text: bytes) -> bytes:
-    """Return JSON of the same length in which every quote begins or ends a string, and every backslash an escape."""
-    return text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+
+def _structure_bytes(structure: bytes) -> int:
+    """Return what the objects, lists and numbers take. A whole number from 0 to 99 is shared, and takes nothing."""
+    punctuation = sum(size * structure.count(mark) for mark, size in _PUNCTUATION_BYTES.items())
+    numbers = structure.replace(b"-", b"00").translate(_NUMBERS_AS_ZEROS).count(b" 000")
+    return punctuation + _NUMBER_BYTES * numbers
 
 
-def _outside_strings(text: bytes) -> Iterator[bytes]:
-    """Yield JSON without its strings, a small piece at a time."""
-    masked = mask_escapes(text)
-    in_string = False
-    for start in range(0, len(masked), _COUNTED_AT_ONCE):
-        between_quotes = masked[start : start + _COUNTED_AT_ONCE].split(b'"')
-        yield b"".join(between_quotes[in_string::2])
-        in_string ^= len(between_quotes) % 2 == 0
+def _string_bytes(string: bytes) -> int:
+    if len(string) <= 1:  # these are shared too
+        return 0
+    if len(string) <= _LONG_STRING and string.isascii() and string.find(b"\\u") < 0:
+        return _ASCII_STRING_BYTES + len(string)
+    return _WIDE_STRING_BYTES + _WIDE_CHARACTER_BYTES * len(string)

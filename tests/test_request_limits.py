@@ -1,13 +1,16 @@
 """What one request can cost a real server, whose memory is capped."""
 
+import gc
 import json
 import re
 import resource
 import socket
+import tracemalloc
 import urllib.error
 import urllib.request
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from contextlib import contextmanager
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -15,6 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sourcekeep import envelopes
+from sourcekeep.ledger.importers.limits import too_many_values
 from support.keep import event
 
 MIB = 1 << 20
@@ -88,15 +92,76 @@ def test_a_refusal_costs_at_most_ten_times_the_request_and_large_requests_still_
         assert http.post("/v1/capture/batches", json={"entries": entries}).json()["entries"] == 1000
 
 
+def traced(request):
+    """Return the reply to a request that is served in this process, and the most memory that it took."""
+    gc.collect()
+    tracemalloc.start()
+    try:
+        return request(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_small_refusal_costs_at_most_ten_times_the_request_and_a_fixed_sum(client):
+    http = client("agent")
+    no_subject = b'{"events":[{"text":"x","more":[%b]}]}'
+    pieces = (b"{}", b'{"a":0}', b"[0]", b'"ab"', '"\u0100"'.encode(), b"-6", b'{"":' * 50 + b"0" + b"}" * 50)
+    bodies = [no_subject % repeated(piece, size) for piece in pieces for size in (90_000, 370_000)]
+    bodies.append(no_subject % repeated(b'"ab"', 1_900_000))
+    bodies.append(no_subject % (b"{%b}" % fields(100_000, 6)))
+    for last in (b"{}", b'{"text":"x","time":"never"}'):
+        bodies.append(b'{"subject":"a","events":[%b%b]}' % (b'{"text":"xy"},' * 9999, last))
+    for body in bodies:
+        reply, cost = traced(lambda: http.post("/v1/events", content=body, headers=JSON))  # noqa: B023
+        assert reply.status_code in (413, 422)
+        assert cost <= 8 * MIB + 10 * len(body), body[:60]
+
+
+def test_honest_requests_that_are_dense_with_values_still_work(client):
+    http = client("agent")
+    tiny = [
+        {"subject": "a", "history": "h", "id": n, "role": "user", "text": "ok", "time": 1.7e9} for n in range(10_000)
+    ]
+    token_ids = [{"text": "x", "tokens": list(range(10_000, 14_000))}] * 100
+    ratings = [{"text": "x", "ratings": [1, 2, 3] * 1000}] * 100
+    vectors = [{"text": "x", "vector": [-0.0123, 0.4567] * 768}] * 300
+    for events in (tiny, token_ids, ratings, vectors):
+        body = json.dumps({"subject": "a", "events": events}, separators=(",", ":"))
+        assert http.post("/v1/events", content=body, headers=JSON).json()["events"] == len(events)
+
+
+def test_a_file_is_sent_whole_without_being_held_and_can_be_started_again():
+    from sourcekeep.api.http.downloads import SealedFile
+
+    line = b"0123456789" * 1000 + b"\n"
+
+    def send():
+        with SealedFile() as file:
+            file.write(b"erased meanwhile" * 100_000)
+            file.seek(0)
+            file.truncate()
+            for _ in range(4000):
+                file.write(line)
+            received = sha256()
+            for piece in file.in_base64():
+                received.update(b64decode(piece))
+            return received.digest()
+
+    digest, cost = traced(send)
+    assert digest == sha256(line * 4000).digest()
+    assert cost < 16 * MIB
+
+
 def test_the_role_is_checked_before_the_body_is_read_and_a_search_is_bounded(real):
     real.ingest([event("a", "h", n, f"My order number {n} is QX-{n:04}.") for n in range(80)])
     real.build("notes")
     auditor = real("token", "create", "--role", "auditor")["token"]
     with capped(real, "agent") as http:
-        with socket.create_connection((http.base_url.host, http.base_url.port), timeout=20) as connection:
-            head = f"POST /v1/events HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {auditor}\r\n"
-            connection.sendall(f"{head}Content-Length: {60 * MIB}\r\n\r\n".encode())
-            assert connection.recv(12) == b"HTTP/1.1 403"
+        head = f"POST /v1/events HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {auditor}\r\n"
+        for size in (100, 60 * MIB):
+            with socket.create_connection((http.base_url.host, http.base_url.port), timeout=20) as connection:
+                connection.sendall(f"{head}Content-Length: {size}\r\n\r\n".encode())
+                assert connection.recv(12) == b"HTTP/1.1 403"
 
         # This client sends the whole body before it looks for a reply, and asks for the connection to be closed.
         request = urllib.request.Request(
@@ -113,13 +178,25 @@ def test_the_role_is_checked_before_the_body_is_read_and_a_search_is_bounded(rea
         assert (refused.status_code, "100,000 hits" in refused.text) == (413, True)
     assert [entry["details"]["denied"] for entry in real("audit", "--action", "denied")["entries"]] == [
         "events.append"
-    ] * 2
+    ] * 3
 
 
 def test_a_caller_without_the_role_is_denied_whatever_the_body_holds(client):
     http = client("auditor")
     for body in (b"{", b'{"evnets":[]}', b" " * MIB):
         assert http.post("/v1/events", content=body, headers=JSON).status_code == 403
+
+
+def test_a_caller_who_has_lost_the_role_is_denied_whatever_the_body_holds(keep, client):
+    http = client("agent")
+    assert http.post("/v1/events", content=b"{", headers=JSON).status_code == 422
+    (keep.home / "policy").mkdir()
+    (keep.home / "policy" / "own.rego").write_text(
+        'package sourcekeep\ndeny contains "closed" if input.action == "events.append"\n'
+    )
+    keep.configure('[policy]\nfolder = "policy"')
+    keep("policy", "apply", "--yes")
+    assert http.post("/v1/events", content=b"{", headers=JSON).status_code == 403
 
 
 def test_a_tied_token_may_send_a_large_body(client):
@@ -158,15 +235,11 @@ def test_half_a_character_is_mended_and_all_else_is_kept(keep, client):
     assert keep.texts() == ["cut \ufffd", "\ufffd whole \U0001f600", texts[2]]
 
 
-@given(st.text('"\\,:[{x'), st.integers(0, 70_000))
+@given(st.text('"\\,:[{x'), st.integers(0, 70_000) | st.integers(32_740, 32_770))
 def test_punctuation_in_strings_is_not_counted_as_values(text, padding):
-    from sourcekeep.api.json_size import ValueAllowance
-    from sourcekeep.errors import TooLarge
-
     body = json.dumps({text: ["," * padding + text, text, 1]}).encode()
-    ValueAllowance(11).spend(body)
-    with pytest.raises(TooLarge):
-        ValueAllowance(10).spend(body)
+    assert not too_many_values(body, 4)
+    assert too_many_values(body, 3)
 
 
 def test_values_are_counted_inside_sealed_entries_too(client):

@@ -1,10 +1,12 @@
 """What a caller must be allowed to do before a route reads their body, and how large that body may be."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sourcekeep.ledger.core import Caller, Ledger
 
 _ANY_SUBJECT = "0" * 32  # stands for the keyed hash of a subject whom the body may name
+_MOST_REMEMBERED = 10_000
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,33 @@ ADMISSIONS = {
     "verify_ledger": Admission("verify"),
     "create_token": Admission("tokens.manage"),
 }
+
+
+class RoleQuestion(NamedTuple):
+    """All that `require_role` asks the policy about."""
+
+    principal: str
+    tenant: str
+    purpose: str
+    action: str
+
+
+class PassedRoles:
+    """The checks of a role that passed when they were last made. Like the check itself, this grants nothing."""
+
+    def __init__(self) -> None:
+        self._passed: set[RoleQuestion] = set()
+
+    def __contains__(self, question: RoleQuestion) -> bool:
+        return question in self._passed
+
+    def add(self, question: RoleQuestion) -> None:
+        if len(self._passed) >= _MOST_REMEMBERED:
+            self._passed.clear()
+        self._passed.add(question)
+
+    def discard(self, question: RoleQuestion) -> None:
+        self._passed.discard(question)
 
 
 def require_role(ledger: Ledger, caller: Caller, action: str) -> None:

@@ -14,8 +14,9 @@ import pydantic_core
 from fastapi import Request, Response
 from starlette.types import Receive, Scope, Send
 
-from sourcekeep.api.json_size import ValueAllowance, mask_escapes
+from sourcekeep.api.json_size import ValueAllowance
 from sourcekeep.errors import BadInput, TooLarge, UsageError
+from sourcekeep.ledger.importers.limits import mask_escapes, too_many_values
 
 _ORDINARY_BYTES = 1 << 20
 _ORDINARY_VALUES = 20_000
@@ -58,8 +59,11 @@ async def body_within(request: Request, limit: int) -> bytes | None:
 def parse(body: bytes, *, bulk: bool) -> Any:
     """Return the JSON value of a body. Refuse one that has too many values, or gives one of its own fields twice."""
     body = body.removeprefix(codecs.BOM_UTF8)
-    allowance = ValueAllowance.for_bulk(len(body)) if bulk else ValueAllowance(_ORDINARY_VALUES)
-    allowance.spend(body)
+    if not bulk and too_many_values(body, _ORDINARY_VALUES):
+        raise TooLarge(
+            f"A request may hold {_ORDINARY_VALUES:,} JSON values on this route.", "send less in each request"
+        )
+    ValueAllowance.for_bulk(len(body)).spend(body)
     value = _load(body)
     if isinstance(value, dict) and _may_repeat_a_name(body, value):
         refuse_repeats(_top_level_names(body))

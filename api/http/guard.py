@@ -13,18 +13,19 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from sourcekeep.api.http import bodies, private_parameters, problems
-from sourcekeep.api.http.admission import ADMISSIONS, Admission, require_role
+from sourcekeep.api.http.admission import ADMISSIONS, Admission, PassedRoles, RoleQuestion, require_role
 from sourcekeep.api.http.gathering import Gathering
 from sourcekeep.api.jobs import Jobs
 from sourcekeep.api.logs import unexpected
 from sourcekeep.api.wiring import Service
-from sourcekeep.errors import BadInput, RateLimited, SourcekeepError, TooLarge, UsageError
+from sourcekeep.errors import BadInput, Denied, RateLimited, SourcekeepError, TooLarge, UsageError
 from sourcekeep.ledger import tokens
 from sourcekeep.ledger.core import Caller, Ledger
 from sourcekeep.ledger.importers.fields import MAX_NAME_LENGTH
@@ -35,7 +36,7 @@ log = logging.getLogger("sourcekeep")
 _SCHEME = "HTTPBearer"
 _BURST_SECONDS = 2
 _DEFAULT_PURPOSE = "operations"
-_READ_UNASKED = 16 << 10  # bytes; a body this small has come with its headers
+_SMALL_BODY = 16 << 10  # bytes; a body this small has come with its headers
 _PARSED_IN_PLACE = 4096  # bytes; handing a smaller body to a thread takes longer than parsing it
 _bearers: Gathering[str, tokens.Bearer] = Gathering(tokens.authenticate_all, patience=0.01)
 _refused = bodies.RefusedBodies()
@@ -194,7 +195,7 @@ class GuardedRoute(APIRoute):
             response.headers["Cache-Control"] = "no-store"
             log.debug("%s %s %d", request.method, self.path, response.status_code)  # not the URL, which names subjects
             size_read = getattr(request.state, "body_size", None)
-            if size_read is None and _may_be_large(request):
+            if size_read is None and _may_be_large(request) and not isinstance(response, StreamingResponse):
                 return bodies.EarlyReply(response)
             if size_read and response.status_code >= 400:
                 _refused.add(size_read)
@@ -215,32 +216,46 @@ async def authenticate(request: Request, token: str) -> tokens.Bearer:
 async def _handle_body(request: _ParsedRequest, admission: Admission, handle: Handler) -> Response:
     """Answer a request to a route that takes a body. A caller without the role is denied, whatever the body holds.
 
-    The role is checked before a large body is read. For a small one the route's own question to the policy is enough,
-    which saves an everyday append a second one, unless the body is refused before the route can ask.
+    The role is checked before the body is read. A check that passed stands for later small bodies, until the caller is
+    denied. That saves an everyday append a second question to the policy, since the route asks its own each time.
     """
-    is_small = not _may_be_large(request)
-    if not is_small:
-        await _require_role(request, admission.action)
+    question = _role_question(request, admission.action)
+    passed: PassedRoles = request.app.state.passed_roles
+    remembered = question in passed and not _may_be_large(request)
+    if not remembered:
+        await _require_role(request, question)
     try:
         await request.read(bulk=admission.bulk)
         return await handle(request)
+    except Denied:
+        passed.discard(question)
+        raise
     except (RequestValidationError, BadInput, TooLarge, UsageError):
-        if is_small:
-            await _require_role(request, admission.action)
+        if remembered:  # the body was refused before the route could ask, and the policy may have changed
+            await _require_role(request, question)
         raise
 
 
 def _may_be_large(request: Request) -> bool:
-    return "transfer-encoding" in request.headers or int(request.headers.get("content-length") or 0) > _READ_UNASKED
+    return "transfer-encoding" in request.headers or int(request.headers.get("content-length") or 0) > _SMALL_BODY
 
 
-async def _require_role(request: Request, action: str) -> None:
+def _role_question(request: Request, action: str) -> RoleQuestion:
     principal = request.state.bearer.principal
     tenant = request.query_params.get("tenant", principal.tenant)
     purpose = request.query_params.get("purpose", _DEFAULT_PURPOSE)
     if not (re.fullmatch(SLUG, tenant) and re.fullmatch(SLUG, purpose)):
         raise UsageError("A tenant or a purpose has up to 64 letters, digits, dots, dashes and underscores.")
-    await run_in_threadpool(require_role, request.app.state.service.ledger, Caller(principal, tenant, purpose), action)
+    return RoleQuestion(principal.id, tenant, purpose, action)
+
+
+async def _require_role(request: Request, question: RoleQuestion) -> None:
+    """Ask the policy, and remember the answer only if it allows."""
+    state = request.app.state
+    caller = Caller(request.state.bearer.principal, question.tenant, question.purpose)
+    state.passed_roles.discard(question)
+    await run_in_threadpool(require_role, state.service.ledger, caller, question.action)
+    state.passed_roles.add(question)
 
 
 def router(tag: str, prefix: str = "/v1") -> APIRouter:

@@ -1,9 +1,10 @@
 """Routes for events, histories and exports."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, model_validator
+from pydantic_core import core_schema
 
 from sourcekeep.api import governance
 from sourcekeep.api.http.gathering import Gathering
@@ -49,8 +50,25 @@ class NewEvent(BaseModel):
         return data
 
 
+def _check_event(data: dict[str, Any], validate: Callable[[Any], NewEvent]) -> dict[str, Any]:
+    """Validate an event, and put its fields back in the parsed object. A model would take four times the memory."""
+    event = validate(data)
+    given, fields = event.model_fields_set, vars(event) | (event.model_extra or {})
+    data.clear()
+    data.update({name: value for name, value in fields.items() if name in given})
+    return data
+
+
+_CheckedEvent = Annotated[
+    dict[str, Any],
+    GetPydanticSchema(
+        lambda _, schema_of: core_schema.no_info_wrap_validator_function(_check_event, schema_of(NewEvent))
+    ),
+]
+
+
 class Append(Body):
-    events: list[NewEvent] = Field(max_length=MAX_EVENTS, fail_fast=True)
+    events: list[_CheckedEvent] = Field(max_length=MAX_EVENTS, fail_fast=True)
     subject: Name | None = None
     retention: Name | None = None
 
@@ -76,9 +94,7 @@ async def append_events(call: Call, body: Append) -> IngestReport:
 
 
 def _records(body: Append, limit: int) -> Iterator[Record]:
-    for number, event in enumerate(body.events):
-        given, fields = event.model_fields_set, vars(event) | (event.model_extra or {})
-        data = {name: value for name, value in fields.items() if name in given}
+    for number, data in enumerate(body.events):
         try:
             record = native.to_record(f"events[{number}]", data, None, body.subject)
         except ValueError as error:

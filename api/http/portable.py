@@ -1,14 +1,17 @@
 """Routes for portable memory. Files travel in the body, as base64: a request never names a path."""
 
-from base64 import b64decode, b64encode
+from base64 import b64decode
+from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import IO, cast
 
 from pydantic import Field
 
+from sourcekeep.api.http.downloads import FilesReply, SealedFile
 from sourcekeep.api.http.guard import Body, Call, Name, Slug, StoreName, router
 from sourcekeep.errors import UsageError
 from sourcekeep.repair.portable import exporting, importing
-from sourcekeep.repair.portable.records import Files
+from sourcekeep.repair.portable.records import Files, Streams
 from sourcekeep.repair.portable.trust import Trust, parse_key
 
 routes = router("stores")
@@ -34,11 +37,16 @@ class Exported(exporting.ExportReport):
     meta: str | None
 
 
-@routes.get("/stores/{name}/export")
-def export_store(call: Call, name: StoreName, format: exporting.Format, subject: Name | None = None) -> Exported:
-    report, files = exporting.export_store(call.runtime, call.caller, name, format, subject)
-    data, signature, meta = (b64encode(each or b"").decode() for each in files)
-    return Exported(**vars(report), data=data, signature=signature or None, meta=meta or None)
+@routes.get("/stores/{name}/export", response_model=Exported)
+def export_store(call: Call, name: StoreName, format: exporting.Format, subject: Name | None = None) -> FilesReply:
+    # The files are finished before the reply begins, since an erasure starts the export again and a fault ends it.
+    with ExitStack() as cleanup:
+        files = {part: cleanup.enter_context(SealedFile()) for part in Streams._fields}
+        streams = Streams(*(cast(IO[bytes], file) for file in files.values()))
+        report = exporting.write_store(call.runtime, call.caller, name, format, subject, streams)
+        absent = {part: None for part in ("signature", "meta") if files[part].is_empty()}
+        present = {part: file for part, file in files.items() if part not in absent}
+        return FilesReply(vars(report) | absent, present, cleanup.pop_all())
 
 
 @routes.post("/imports", status_code=201)

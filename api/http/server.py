@@ -27,6 +27,7 @@ from sourcekeep.api.http import (
     rebuilding,
     stores,
 )
+from sourcekeep.api.http.admission import PassedRoles
 from sourcekeep.api.http.guard import Rates, describe_token
 from sourcekeep.api.http.request_ids import RequestIds
 from sourcekeep.api.jobs import Jobs
@@ -45,6 +46,7 @@ def create_app(service: Service, jobs: Jobs) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.service, app.state.jobs, app.state.rates = service, jobs, Rates()
+    app.state.passed_roles = PassedRoles()
     problems.install(app)
     describe_token(app)
     app.add_middleware(RequestIds)

@@ -1,15 +1,16 @@
 """The limits that keep a file's cost in memory and time near its size. Each is checked before the cost is paid."""
 
-import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
 MAX_VALUES = 2_000_000  # in one record; parsed, even an empty object takes some thirty times its bytes
 MAX_UNREADABLE_IN_A_ROW = 100_000
 MAX_EMPTY_LINES = 2_000_000  # a spreadsheet may save all of its 1,048,576 rows
 _EMPTY_LINES_FOR_EACH_OTHER = 10
+_SCANNED_AT_ONCE = 32 << 10
 
 TOO_MANY_VALUES = f"it holds over {MAX_VALUES:,} values"
 STRING = rb'"(?:[^"\\]++|\\.)*+"'
-_TO_NEXT_VALUE = rb'(?:[^"\[{,]++|' + STRING + rb")*+[\[{,]"
 
 
 class OverLimit(Exception):
@@ -20,11 +21,46 @@ class MostlyUnreadable(OverLimit):
     """A file has given nothing but unreadable records for too long."""
 
 
+class Stretch(NamedTuple):
+    """A short stretch of JSON, cut at its quotes. A string that crosses an end of the stretch is there in part."""
+
+    strings: list[bytes]
+    gaps: list[bytes]  # what is outside the strings; gaps[n] comes before strings[n], and may be empty
+
+
+def mask_escapes(text: bytes) -> bytes:
+    """Return JSON of the same length in which every quote begins or ends a string, and every backslash an escape."""
+    return text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+
+
+def stretches(text: bytes) -> Iterator[Stretch]:
+    """Tell the strings of JSON from its structure, without parsing it or copying it whole."""
+    in_string = False
+    cut_escape = b""
+    for start in range(0, len(text), _SCANNED_AT_ONCE):
+        masked = mask_escapes(cut_escape + text[start : start + _SCANNED_AT_ONCE])
+        cut_escape = b"\\" if masked.endswith(b"\\") else b""
+        parts = masked.split(b'"')
+        if in_string:
+            parts.insert(0, b"")
+        in_string = len(parts) % 2 == 0
+        yield Stretch(strings=parts[1::2], gaps=parts[::2])
+
+
 def too_many_values(text: bytes, limit: int = MAX_VALUES) -> bool:
     """Tell without parsing whether JSON has over `limit` commas and opening brackets outside its strings."""
-    if len(text) <= limit or sum(map(text.count, (b",", b"[", b"{"))) <= limit:
+    if len(text) <= limit or _count_values(text) <= limit:
         return False
-    return bool(re.match(rb"(?:%b){%d}+" % (_TO_NEXT_VALUE, limit + 1), text, re.DOTALL))
+    values = 0
+    for stretch in stretches(text):
+        values += _count_values(b"".join(stretch.gaps))
+        if values > limit:
+            return True
+    return False
+
+
+def _count_values(structure: bytes) -> int:
+    return structure.count(b",") + structure.count(b"[") + structure.count(b"{")
 
 
 def check_unreadable(in_a_row: int) -> None:

@@ -1,6 +1,5 @@
 """Export a store's active generation, signed. It holds items, and no event's text that the store does not."""
 
-import io
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -19,7 +18,7 @@ from sourcekeep.ledger.tables import Generation
 from sourcekeep.repair import stores, views
 from sourcekeep.repair.entries import Entry, SourceRef
 from sourcekeep.repair.portable import formats, pam, pam_writer, vex
-from sourcekeep.repair.portable.records import Files, Record, Source, Streams, VectorSpace
+from sourcekeep.repair.portable.records import Record, Source, Streams, VectorSpace
 from sourcekeep.repair.portable.store_entries import StoreEntries
 from sourcekeep.repair.portable.trust import public_key
 from sourcekeep.repair.runtime import Runtime
@@ -35,15 +34,6 @@ class ExportReport:
     format: str
     items: int
     public_key: str | None  # to pin; plain JSON Lines are not signed
-
-
-def export_store(
-    runtime: Runtime, caller: Caller, name: str, format: Format, subject: str | None = None
-) -> tuple[ExportReport, Files]:
-    """Export a store into memory, for a caller that has no files to write to."""
-    data, signature, meta = io.BytesIO(), io.BytesIO(), io.BytesIO()
-    report = write_store(runtime, caller, name, format, subject, Streams(data, signature, meta))
-    return report, Files(data.getvalue(), signature.getvalue() or None, meta.getvalue() or None)
 
 
 def write_store(

@@ -1,9 +1,7 @@
 import gc
 import os
 import subprocess
-import sys
 from contextlib import closing, contextmanager
-from pathlib import Path
 from unittest.mock import patch
 
 import httpx2 as httpx
@@ -17,7 +15,7 @@ from sourcekeep.api.wiring import Service
 from sourcekeep.ledger.times import Clock
 from support import compiled
 from support.console import Console
-from support.keep import PEOPLE, Keep
+from support.keep import PEOPLE, SOURCEKEEP, Keep
 from support.models import ScriptedServer
 from support.outside import Opa
 from support.postgres import Postgres
@@ -31,19 +29,11 @@ settings.load_profile("seeded")
 if "PYTEST_XDIST_WORKER" in os.environ:  # torch's threads spin, which is very slow on cores that others use
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 gc.set_threshold(50_000)  # as the program does
-SOURCEKEEP = str(Path(sys.executable).with_name("sourcekeep"))
-
-
-# Their tests run on PostgreSQL and Vault too, unless they are marked sqlite_only.
-ON_BOTH = (
-    *("ingest", "erasure", "retention", "backups", "verify", "verdict", "drills", "notes", "graph", "search"),
-    "guarded_rows",
-)
 
 
 def pytest_generate_tests(metafunc):
-    shared = metafunc.module.__name__.removeprefix("test_") in ON_BOTH
-    if shared and "keep" in metafunc.fixturenames and not metafunc.definition.get_closest_marker("sqlite_only"):
+    marker = metafunc.definition.get_closest_marker
+    if marker("both_backends") and not marker("sqlite_only") and "keep" in metafunc.fixturenames:
         metafunc.parametrize("keep", ["sqlite", "postgresql"], indirect=True)
 
 

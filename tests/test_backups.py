@@ -6,6 +6,8 @@ from sourcekeep.ledger.journal import Entry
 from sourcekeep.ledger.journal_file import JournalFile
 from support.keep import PEOPLE, event
 
+pytestmark = pytest.mark.both_backends
+
 LATER = [event("bobby-s", "ticket-three", "3", "Later."), event("carol", "h", "1", "New.")]
 
 

@@ -4,6 +4,8 @@ from base64 import b64encode
 from contextlib import closing
 from unittest.mock import patch
 
+import pytest
+
 from sourcekeep.api import governance
 from sourcekeep.api.scheduler import Scheduler
 from sourcekeep.api.wiring import Service
@@ -13,6 +15,8 @@ from sourcekeep.policy.decisions import owner
 from support.keep import DAY, PEOPLE, codes, event
 from support.models import echo
 from support.outside import wait_for
+
+pytestmark = pytest.mark.both_backends
 
 
 def gate(reply, name):

@@ -12,6 +12,8 @@ from sourcekeep.ledger.keystore import KeyId
 from sourcekeep.ledger.sealing import Damaged, SourceKey
 from support.keep import DAY, PEOPLE, event
 
+pytestmark = pytest.mark.both_backends
+
 SELECTORS = {
     "subject": (["--subject", "alice-s"], 3),
     "history": (["--history", "ticket-one"], 2),

@@ -1,6 +1,10 @@
 import json
 
+import pytest
+
 from support.keep import event
+
+pytestmark = pytest.mark.both_backends
 
 SCHEMA = b"""
 version = 3

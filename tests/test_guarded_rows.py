@@ -5,6 +5,8 @@ import pytest
 from sourcekeep.repair import runs, stores
 from support.keep import DAY, PEOPLE, event
 
+pytestmark = pytest.mark.both_backends
+
 NEXT_WRITE = "changed = (SELECT version + 1 FROM state)"
 LATER = [event("carol-s", "h", "1", "My order is CC-1001.")]
 

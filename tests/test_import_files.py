@@ -11,7 +11,6 @@ import zipfile
 
 import cbor2
 import pytest
-from conftest import SOURCEKEEP
 
 from sourcekeep.api.cli.ingest import Format
 from sourcekeep.ledger.importers import archives, formats, json_cutting
@@ -19,6 +18,7 @@ from sourcekeep.ledger.importers.json_values import read_values
 from sourcekeep.ledger.times import iso, parse_time
 from support.histories import START, lines, node, tree
 from support.importing import outcome, records, turns
+from support.keep import SOURCEKEEP
 from support.outside import shared
 
 

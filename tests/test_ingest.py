@@ -9,6 +9,8 @@ from sourcekeep.ledger import database
 from support.keep import DAY, PEOPLE, event
 from support.outside import shared
 
+pytestmark = pytest.mark.both_backends
+
 CHAT = [
     {"role": "system", "content": "Be brief."},
     {"role": "user", "content": [{"type": "text", "text": "Where is A-1?"}, {"type": "image_url", "image_url": {}}]},

@@ -8,6 +8,8 @@ from sourcekeep.repair.builders.values import Contents, find_values
 from support.keep import PEOPLE, codes, event
 from support.models import echo
 
+pytestmark = pytest.mark.both_backends
+
 SMALL_TALK = [
     "What a week it has been, honestly.",
     "Did you watch the match on Sunday?",

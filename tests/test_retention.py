@@ -2,6 +2,8 @@ import pytest
 
 from support.keep import DAY, PEOPLE, event
 
+pytestmark = pytest.mark.both_backends
+
 
 def test_deadlines_hold_to_the_second_before_and_after_the_sweep(keep, server, client):
     keep.configure(server.settings())

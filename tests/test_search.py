@@ -4,6 +4,8 @@ import pytest
 
 from support.keep import PEOPLE, codes, event
 
+pytestmark = pytest.mark.both_backends
+
 
 @pytest.fixture
 def indexed(keep, server):

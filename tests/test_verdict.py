@@ -8,6 +8,8 @@ from sourcekeep.repair.options import StoreOptions
 from sourcekeep.repair.verdict import Facts, Proof, decide
 from support.keep import DAY, PEOPLE, codes, event
 
+pytestmark = pytest.mark.both_backends
+
 small = st.integers(0, 2)
 
 

@@ -6,6 +6,8 @@ from sourcekeep.ledger import segments
 from sourcekeep.repair import generations
 from support.keep import codes, event
 
+pytestmark = pytest.mark.both_backends
+
 TAMPERING = {
     "cut value": (
         "UPDATE events SET sealed = substr(sealed, 1, length(sealed) - 1) WHERE seq = 0",

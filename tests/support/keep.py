@@ -4,14 +4,17 @@ import io
 import json
 import shutil
 import sqlite3
+import sys
 from contextlib import closing, redirect_stderr, redirect_stdout
 from copy import copy
+from pathlib import Path
 from unittest.mock import patch
 
 from sourcekeep.api.cli.main import run
 from sourcekeep.api.wiring import Place
 from sourcekeep.ledger.times import Clock, iso
 
+SOURCEKEEP = str(Path(sys.executable).with_name("sourcekeep"))
 DAY = 86400
 START = 1_800_000_000.0
 CLASSES = """

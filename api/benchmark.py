@@ -12,13 +12,14 @@ from sourcekeep.api import settings
 from sourcekeep.api.wiring import Place, Service, initialise
 from sourcekeep.errors import UsageError
 from sourcekeep.ledger import files
+from sourcekeep.ledger.validation import describe
 from sourcekeep.repair.bench import workfolder
 from sourcekeep.repair.bench.design import BenchRequest, Design
 from sourcekeep.repair.bench.running import Bench, BenchReport
 from sourcekeep.repair.budget import Limits
 from sourcekeep.repair.building import Progress
 from sourcekeep.repair.models.specs import BUILT_IN
-from sourcekeep.repair.options import StoreOptions, describe
+from sourcekeep.repair.options import StoreOptions
 from sourcekeep.repair.runtime import Runtime
 
 _OWN_SETTINGS = b'[retention.standard]\nsource = "forever"\n'

@@ -17,7 +17,7 @@ from sourcekeep.api.captured_entries import Amendment, Entry, Gap, Request
 from sourcekeep.api.json_size import ValueAllowance
 from sourcekeep.api.wiring import Service
 from sourcekeep.errors import Conflict, Denied, PolicyUnavailable
-from sourcekeep.ledger import audit, erasure_requests, gaps, reading, withdrawals
+from sourcekeep.ledger import audit, audited_reads, erasure_requests, gaps, withdrawals
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
 from sourcekeep.ledger.events import Record
 from sourcekeep.ledger.ingest import DEFAULT_CLASS, Ingest
@@ -176,7 +176,7 @@ class _Intake:
             return audit.subjects_of(Selector(amendment.subject, amendment.history).find(tx, caller.tenant))
 
         ledger.authorize(caller, "events.append", amendment.subject)
-        reading.record_read(ledger, caller, "events.read", amendment.subject, reached, selector="amendment")
+        audited_reads.record_read(ledger, caller, "events.read", amendment.subject, reached, selector="amendment")
         with ledger.exclusive():
             with ledger.read() as tx:
                 corrections = amendment.corrections(tx, caller.tenant, when)

@@ -7,8 +7,9 @@ from sourcekeep.api.policies import custom_files
 from sourcekeep.api.wiring import Service
 from sourcekeep.errors import BadSetting
 from sourcekeep.ledger import audit, deletions, erasure, expiry, holds, outages, purging, retention, segments
+from sourcekeep.ledger.canonical_json import canonical
 from sourcekeep.ledger.confirmations import require_confirmed
-from sourcekeep.ledger.core import Caller, Ledger, Transaction, canonical
+from sourcekeep.ledger.core import Caller, Ledger, Transaction
 from sourcekeep.ledger.deletions import Plan
 from sourcekeep.ledger.retention import Move
 from sourcekeep.ledger.selection import Selector

@@ -6,7 +6,8 @@ from typing import Any
 
 from sourcekeep.errors import Conflict, Unauthenticated
 from sourcekeep.ledger import guarded
-from sourcekeep.ledger.core import Caller, Transaction, canonical
+from sourcekeep.ledger.canonical_json import canonical
+from sourcekeep.ledger.core import Caller, Transaction
 from sourcekeep.ledger.tables import Job, Token
 from sourcekeep.policy.decisions import Principal
 from sourcekeep.repair import publishing, repairs

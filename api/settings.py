@@ -22,12 +22,12 @@ from pydantic import (
 from sourcekeep.errors import BadSetting
 from sourcekeep.ledger.config import SETTINGS_FILE
 from sourcekeep.ledger.times import parse_duration
+from sourcekeep.ledger.validation import describe
 from sourcekeep.ledger.vault import VaultPlace
 from sourcekeep.names import SLUG
 from sourcekeep.policy.decisions import RetentionClass
 from sourcekeep.repair.budget import Limits
 from sourcekeep.repair.models.specs import BUILT_IN, EXTRACTIVE, ModelSpec
-from sourcekeep.repair.options import describe
 from sourcekeep.repair.outside.locations import Location, SinkSpec
 
 FILE_NAME = SETTINGS_FILE

@@ -20,7 +20,7 @@ from sourcekeep.api.settings import Webhook
 from sourcekeep.api.wiring import Service
 from sourcekeep.errors import BadSetting
 from sourcekeep.ledger import database
-from sourcekeep.ledger.core import canonical
+from sourcekeep.ledger.canonical_json import canonical
 from sourcekeep.ledger.tables import Alert
 from sourcekeep.ledger.times import iso_second
 from sourcekeep.names import LOOPBACK

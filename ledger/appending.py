@@ -1,42 +1,26 @@
 """Write one batch of admitted records: place each in a segment, seal it, and commit to it in the log."""
 
 from collections import defaultdict
-from dataclasses import astuple
-from hashlib import sha256
 from itertools import count, repeat
 
 import orjson
 
-from sourcekeep.ledger import database, events, segments
+from sourcekeep.ledger import batching, database, events, segments
 from sourcekeep.ledger.admission import Fresh, History, Place
-from sourcekeep.ledger.core import Transaction, canonical
+from sourcekeep.ledger.core import Transaction
+from sourcekeep.ledger.deadlines import UNDER_DOUBT, set_deadlines, terms_fingerprint
 from sourcekeep.ledger.events import Record
 from sourcekeep.ledger.keystore import KeyId
 from sourcekeep.ledger.log import event_leaf
 from sourcekeep.ledger.sealing import SourceKey, new_key, seal, seal_events
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.tables import EventRow
-from sourcekeep.policy.decisions import Policy, RetentionClass, Terms
+from sourcekeep.policy.decisions import Terms
 
-UNDER_DOUBT = "?"  # ends the `terms` of a segment that was begun while the system clock was doubted
 _DAY = 86400
 _SEALED_AT_ONCE = 1024  # few enough to stay in the processor's cache until they are inserted
 
 Unsealed = tuple[int, int, Record, str]  # the segment, the position, the record and its id
-
-
-def terms_fingerprint(policy: Policy, retention: RetentionClass) -> str:
-    return sha256(canonical([policy.hash, astuple(retention)[:5]])).hexdigest()[:16]
-
-
-def set_deadlines(policy: Policy, retention: RetentionClass, clock: str, found: list[Segment]) -> None:
-    spans = [(s.first_time, s.last_time) if clock == "event" else (s.first_recorded, s.last_recorded) for s in found]
-    for segment, deadlines in zip(found, policy.deadlines(retention, spans), strict=True):
-        segment.source_deadline, segment.memory_deadline, segment.minimum = (
-            deadlines.source,
-            deadlines.memory,
-            deadlines.minimum,
-        )
 
 
 def _date_as(segment: Segment, original: Segment) -> None:
@@ -193,7 +177,7 @@ class Batch:
             self._write_off_keyless(history)
         segments.save(self._tx, (self._amended | self._grown).values())
         leaves: list[bytes] = []
-        for some in database.batches(self._unsealed, _SEALED_AT_ONCE):
+        for some in batching.batches(self._unsealed, _SEALED_AT_ONCE):
             leaves += self._insert(some, self._tx.log.size + len(leaves))
         self._tx.log.append(leaves)
 

@@ -3,8 +3,8 @@
 from sqlmodel import col
 
 from sourcekeep.ledger import guarded, segments, tombstones
-from sourcekeep.ledger.appending import UNDER_DOUBT, set_deadlines
 from sourcekeep.ledger.core import Transaction
+from sourcekeep.ledger.deadlines import UNDER_DOUBT, set_deadlines
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.tables import SegmentRow, Tombstone
 

@@ -10,12 +10,12 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import orjson
 from sqlalchemy import Connection, Engine, select
 from sqlmodel import col
 
 from sourcekeep.errors import Conflict, IntegrityFailure, KeyMissing, NotFound, OutOfStep, StorageFailure
 from sourcekeep.ledger import database, guarded, leases, missing_keys, outages, row_macs, timekeeping
+from sourcekeep.ledger.canonical_json import canonical
 from sourcekeep.ledger.checkpoints import Signer
 from sourcekeep.ledger.config import Config as Config
 from sourcekeep.ledger.journal import Journal
@@ -329,7 +329,3 @@ def _open_engine(config: Config, path: Path | None) -> Engine:
 def refuse_unmoved(config: Config) -> None:
     if config.database_url and config.database.exists():
         raise Conflict(f"The settings name PostgreSQL, but there is a ledger in {config.home}.", "sourcekeep move")
-
-
-def canonical(value: object) -> bytes:
-    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)

@@ -2,11 +2,11 @@
 
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
-from itertools import chain, islice
+from itertools import chain
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
@@ -30,6 +30,7 @@ from sqlmodel import SQLModel
 
 from sourcekeep.errors import IntegrityFailure, SourcekeepError, StorageFailure
 from sourcekeep.ledger import files, leases, postgres
+from sourcekeep.ledger.batching import batches
 from sourcekeep.ledger.keyring import NewerFormat
 from sourcekeep.ledger.tables import EventRow, table
 
@@ -38,7 +39,6 @@ RESTORE_LEDGER = "sourcekeep restore BACKUP --yes"
 _ROWS_A_STATEMENT = 128
 _TRIAL_BYTES = 256 << 10
 Model = TypeVar("Model", bound=SQLModel)
-Value = TypeVar("Value")
 
 
 class Unsound(IntegrityFailure):
@@ -274,9 +274,3 @@ def copy_all(source: Connection, target: Connection) -> None:
 
 def remove(db: Connection, model: type[SQLModel], *where: Any) -> None:
     db.execute(table(model).delete().where(*where))
-
-
-def batches(values: Iterable[Value], size: int = 500) -> Iterator[list[Value]]:
-    remaining = iter(values)
-    while batch := list(islice(remaining, size)):
-        yield batch

@@ -2,7 +2,7 @@
 
 from sqlmodel import col
 
-from sourcekeep.ledger import database, guarded, memory, segments
+from sourcekeep.ledger import batching, database, guarded, memory, segments
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.tables import Generation, Memory
 
@@ -19,7 +19,7 @@ def remove_before(tx: Transaction, dropping: Generation) -> None:
             for segment in segments.by_id(tx, rows)
             if segment.source_deadline <= dropped_at and rows[segment.id].readable(segment, dropped_at)
         ]
-        for batch in database.batches(dropped):
+        for batch in batching.batches(dropped):
             database.remove(tx.db, Memory, Memory.generation == generation.id, col(Memory.segment).in_(batch))
         if dropped:
             left = generation.manifest.keys() - set(map(str, dropped))

@@ -11,10 +11,10 @@ from sqlmodel import col
 
 from sourcekeep.errors import Conflict, NotFound, UsageError
 from sourcekeep.ledger import events, guarded, segments, spellings, tenants, tombstones
+from sourcekeep.ledger.audited_reads import read_content
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
 from sourcekeep.ledger.deletions import Plan, finished_receipts
 from sourcekeep.ledger.erasure import refuse_if_held_in_sinks
-from sourcekeep.ledger.reading import read_content
 from sourcekeep.ledger.sealing import new_id
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.selection import Selector

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import exists, func, select
 from sqlmodel import col
 
-from sourcekeep.ledger import database, reading, segments
+from sourcekeep.ledger import audited_reads, batching, database, reading, segments
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
 from sourcekeep.ledger.reading import EventView, OpenedEvents
 from sourcekeep.ledger.segments import Segment
@@ -40,7 +40,7 @@ def list_events(
     ledger: Ledger, caller: Caller, selector: Selector, *, original: bool = False, after: int = -1, limit: int
 ) -> EventPage:
     """Return the page that follows the sequence number `after`. It has fewer than `limit` events if they are large."""
-    sees_held = reading.authorize_selected(ledger, caller, "events.read", selector)
+    sees_held = audited_reads.authorize_selected(ledger, caller, "events.read", selector)
     opened, more_after = _read_page(ledger, caller.tenant, selector, sees_held, original, after, limit)
     opened.require_keys()
     return EventPage(opened.events, opened.unreadable, None if more_after is None else str(more_after))
@@ -54,7 +54,7 @@ class EventStream:
     """
 
     def __init__(self, ledger: Ledger, caller: Caller, selector: Selector, *, original: bool = False):
-        sees_held = reading.authorize_selected(ledger, caller, "events.read", selector)
+        sees_held = audited_reads.authorize_selected(ledger, caller, "events.read", selector)
         self._read_page = partial(_read_page, ledger, caller.tenant, selector, sees_held, original)
         self.unreadable = 0  # so far
 
@@ -89,7 +89,7 @@ def _read_page(
             opened.unreadable += _count_missing_rows(tx, tenant, scope, sees_held)
         return opened, choice.more_after
 
-    return reading.read_between_deletions(ledger, tenant, read)
+    return audited_reads.read_between_deletions(ledger, tenant, read)
 
 
 def _scope(tx: Transaction, tenant: str, selector: Selector) -> list[Any]:
@@ -144,7 +144,7 @@ def _is_among(position: object, mask: int) -> bool:
 def _corrected(tx: Transaction, found: list[Segment]) -> dict[int, int]:
     """Return, by segment, the corrected events of these segments' histories."""
     correcting: list[Segment] = []
-    for histories in database.batches({segment.history for segment in found}):
+    for histories in batching.batches({segment.history for segment in found}):
         correcting += segments.load(tx, col(SegmentRow.history).in_(histories), SegmentRow.corrections != b"")
     return segments.corrected(correcting)
 

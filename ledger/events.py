@@ -11,7 +11,7 @@ from sqlalchemy import select
 from sqlmodel import col
 
 from sourcekeep.errors import SourcekeepError
-from sourcekeep.ledger import database, guarded, recalled
+from sourcekeep.ledger import batching, database, guarded, recalled
 from sourcekeep.ledger.core import Ledger, Transaction
 from sourcekeep.ledger.sealing import Damaged, SourceKey, unseal
 from sourcekeep.ledger.segments import Segment, mask_of
@@ -139,7 +139,7 @@ def decode(seq: int, position: int, plain: bytes) -> Event:
 
 def open_segments(tx: Transaction, wanted: Iterable[tuple[Segment, int]]) -> Iterator[Opened]:
     """Decrypt the given events of each segment. The caller has asked the policy."""
-    for batch in database.batches(wanted, 64):
+    for batch in batching.batches(wanted, 64):
         keys = tx.ledger.keystore.get(segment.source_key for segment, _ in batch)
         rows = sealed_rows(tx, [segment.id for segment, _ in batch])
         for segment, mask in batch:

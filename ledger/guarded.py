@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from sqlalchemy import Executable, Result, String, bindparam, cast, select
 
 from sourcekeep.errors import IntegrityFailure
-from sourcekeep.ledger import database, row_macs
+from sourcekeep.ledger import batching, database, row_macs
 from sourcekeep.ledger.journal import Journal
 from sourcekeep.ledger.tables import Guarded, Removal, table
 
@@ -43,7 +43,7 @@ def rows(tx: "Transaction", model: type[Row], *where: Any, order: Any = None, li
 
 def by_keys(tx: "Transaction", model: type[Row], keys: Iterable[str | bytes]) -> list[Row]:
     """As rows(), for those of these primary keys that exist."""
-    return [row for batch in database.batches(keys) for row in _load(tx, model, _by_keys(model), {"keys": batch})]
+    return [row for batch in batching.batches(keys) for row in _load(tx, model, _by_keys(model), {"keys": batch})]
 
 
 def first(tx: "Transaction", model: type[Row], *where: Any, order: Any = None) -> Row | None:
@@ -76,7 +76,7 @@ def remove(tx: "Transaction", model: type[Guarded], *where: Any) -> None:
 def remove_keys(tx: "Transaction", model: type[Guarded], keys: list[str]) -> None:
     """As remove(), by the keys that the journal uses. The word is left whether or not the row is there."""
     column = table(model).c[row_macs.key_column(model)]
-    for batch in database.batches(keys):
+    for batch in batching.batches(keys):
         database.remove(tx.db, model, cast(column, String).in_(batch))
     overwrite(tx, Removal, [{"id": removal_id(model, key)} for key in keys])
 
@@ -85,7 +85,7 @@ def require_latest(tx: "Transaction", model: type[Guarded], keys: Iterable[str |
     """Raise unless the rows with these keys, or else all the table's rows, are as Sourcekeep last left them."""
     if not tx.checked:
         return
-    for batch in [None] if keys is None else database.batches(keys):
+    for batch in [None] if keys is None else batching.batches(keys):
         if differences(tx, tx.journal, model, batch):
             raise Altered(tx, model)
 

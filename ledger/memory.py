@@ -8,7 +8,7 @@ import orjson
 from sqlalchemy import bindparam, exists, select
 from sqlmodel import col
 
-from sourcekeep.ledger import database, events, segments
+from sourcekeep.ledger import batching, database, events, segments
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.events import Label
 from sourcekeep.ledger.keystore import KeyId
@@ -74,14 +74,14 @@ def homes(tx: Transaction, *where: Any) -> set[int]:
 
 def of_segments(tx: Transaction, segment_ids: Iterable[int], generation: int | None = None) -> list[Header]:
     where = [] if generation is None else [Memory.generation == generation]
-    return [h for batch in database.batches(segment_ids) for h in headers(tx, col(Memory.segment).in_(batch), *where)]
+    return [h for batch in batching.batches(segment_ids) for h in headers(tx, col(Memory.segment).in_(batch), *where)]
 
 
 def read(tx: Transaction, wanted: Iterable[tuple[Header, Segment]]) -> Iterator[Derived]:
     """Decrypt rows. The caller has asked the policy, and has checked that they are readable."""
-    for many in database.batches(wanted, _KEYS_AT_ONCE):
+    for many in batching.batches(wanted, _KEYS_AT_ONCE):
         keys = _keys_of(tx, many)
-        for batch in database.batches(many, _ROWS_AT_ONCE):
+        for batch in batching.batches(many, _ROWS_AT_ONCE):
             asked = {"segments": [*{h.segment for h, _ in batch}], "generations": [*{h.generation for h, _ in batch}]}
             sealed = {(generation, each): value for generation, each, value in tx.db.execute(_SEALED, asked).all()}
             for header, segment in batch:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlmodel import col
 
-from sourcekeep.ledger import database, events, guarded, reading, segments
+from sourcekeep.ledger import audited_reads, database, events, guarded, reading, segments
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
 from sourcekeep.ledger.reading import EventView
 from sourcekeep.ledger.segments import Segment
@@ -35,7 +35,7 @@ def trace(ledger: Ledger, caller: Caller, subject: str, cited: Sequence[tuple[st
     def read(tx: Transaction, sees_held: bool) -> list[Source]:
         return [_source(tx, caller.tenant, subject, history, event_id, sees_held) for history, event_id in cited]
 
-    return reading.read_content(ledger, caller, "events.read", subject, read, selector="event")
+    return audited_reads.read_content(ledger, caller, "events.read", subject, read, selector="event")
 
 
 def receipts_about(ledger: Ledger, caller: Caller, subject: str) -> list[ReceiptRef]:

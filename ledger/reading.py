@@ -3,12 +3,18 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 
 from sourcekeep.errors import KeyMissing
 from sourcekeep.ledger import audit, events, segments, tenants
+from sourcekeep.ledger.audited_reads import (
+    Result,
+    authorize_selected,
+    read_between_deletions,
+    read_content,
+)
 from sourcekeep.ledger.core import Caller, Ledger, Transaction
 from sourcekeep.ledger.events import Event, Label
 from sourcekeep.ledger.holds import Holds
@@ -16,8 +22,6 @@ from sourcekeep.ledger.keystore import RESTORE_KEYS
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.selection import Selector
 from sourcekeep.ledger.times import iso, iso_deadline, iso_second
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -74,72 +78,6 @@ class HistoryPage:
     next_cursor: str | None
     sourceless: bool  # whether imported memory or probes are held that belong to no recorded history
     sourceless_until: str | None
-
-
-def read_content(
-    ledger: Ledger,
-    caller: Caller,
-    action: str,
-    subject: str | None,
-    read: Callable[[Transaction, bool], Result],
-    *,
-    reached: Callable[[Transaction], list[str]] | None = None,
-    **details: Any,
-) -> Result:
-    """Ask the policy, record the read, then run it. `read` is told whether it may see what only a hold keeps.
-
-    `reached` tells whose data is read. By default that is the subject's or, if none is named, everyone's.
-    """
-    sees_held = _authorize_read(ledger, caller, action, subject, reached, details)
-    return read_between_deletions(ledger, caller.tenant, lambda tx: read(tx, sees_held))
-
-
-def authorize_selected(ledger: Ledger, caller: Caller, action: str, selector: Selector) -> bool:
-    """Ask the policy and record a read of what the selector names. Return whether it may see what only a hold keeps."""
-
-    def reached(tx: Transaction) -> list[str]:
-        return [audit.EVERYONE] if selector.kind == "tenant" else audit.subjects_of(selector.find(tx, caller.tenant))
-
-    return _authorize_read(ledger, caller, action, selector.subject, reached, {"selector": selector.kind})
-
-
-def _authorize_read(
-    ledger: Ledger,
-    caller: Caller,
-    action: str,
-    subject: str | None,
-    reached: Callable[[Transaction], list[str]] | None,
-    details: dict[str, Any],
-) -> bool:
-    access = ledger.authorize(caller, action, subject)
-    record_read(ledger, caller, action, subject, reached, **details)
-    return access.sees_held
-
-
-def record_read(
-    ledger: Ledger,
-    caller: Caller,
-    action: str,
-    subject: str | None,
-    reached: Callable[[Transaction], list[str]] | None,
-    **details: Any,
-) -> None:
-    """Put a read in the audit trail, before it is run. The caller has asked the policy."""
-    with ledger.write() as tx:
-        if reached or subject is None:
-            details["subjects"] = reached(tx) if reached else [audit.EVERYONE]
-        tx.record(caller, action, subject=ledger.hashed(caller, subject), **details)
-
-
-def read_between_deletions(ledger: Ledger, tenant: str, read: Callable[[Transaction], Result]) -> Result:
-    """Run a read that policy has allowed, and run it again if a deletion took effect meanwhile."""
-    while True:
-        with ledger.read() as tx:
-            epoch = tx.epoch(tenant)
-            result = read(tx)
-        with ledger.read() as tx:
-            if tx.epoch(tenant) == epoch:
-                return result
 
 
 def readable(tx: Transaction, tenant: str, found: list[Segment], sees_held: bool) -> dict[int, int]:

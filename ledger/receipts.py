@@ -8,8 +8,8 @@ from hashlib import sha256
 from typing import Any
 
 from sourcekeep.ledger import merkle
+from sourcekeep.ledger.canonical_json import canonical
 from sourcekeep.ledger.checkpoints import Checkpoint, Signer, Verifier, decode, encode
-from sourcekeep.ledger.core import canonical
 from sourcekeep.ledger.log import act_leaf
 
 # A checkpoint begins with its origin, so neither kind of message can pass for the other.

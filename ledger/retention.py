@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from sqlmodel import col
 
 from sourcekeep.ledger import audit, expiry, guarded, segments
-from sourcekeep.ledger.appending import set_deadlines, terms_fingerprint
 from sourcekeep.ledger.core import Caller, Transaction
+from sourcekeep.ledger.deadlines import set_deadlines, terms_fingerprint
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.tables import AppliedPolicy
 from sourcekeep.policy.decisions import Policy

@@ -15,7 +15,7 @@ from typing import Any
 from sqlalchemy import Executable, bindparam, func, select, text
 from sqlmodel import col
 
-from sourcekeep.ledger import database, guarded, row_macs
+from sourcekeep.ledger import batching, database, guarded, row_macs
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.keystore import KeyId
 from sourcekeep.ledger.log import split
@@ -180,7 +180,7 @@ def new_ids(tx: Transaction) -> Iterator[int]:
     after_rows, now = database.next_id(tx.db, SegmentRow), time.time_ns() // 1000
     if after_rows < now:
         yield from count(now)
-    for ids in database.batches(count(after_rows), _IDS_CHECKED_AT_ONCE):
+    for ids in batching.batches(count(after_rows), _IDS_CHECKED_AT_ONCE):
         used = {key.segment for key in tx.ledger.keystore.ids(ids)}
         yield from (each for each in ids if each not in used)
 
@@ -224,12 +224,12 @@ def _read(tx: Transaction, query: Executable, **values: Any) -> list[Segment]:
 
 
 def by_id(tx: Transaction, ids: Iterable[int]) -> list[Segment]:
-    return [segment for batch in database.batches(ids) for segment in _read(tx, _BY_ID, among=batch)]
+    return [segment for batch in batching.batches(ids) for segment in _read(tx, _BY_ID, among=batch)]
 
 
 def of_histories(tx: Transaction, keys: Iterable[bytes]) -> dict[bytes, list[Segment]]:
     """A history that has none gives an empty list."""
-    return by_history(each for batch in database.batches(keys) for each in _read(tx, _BY_HISTORY, among=batch))
+    return by_history(each for batch in batching.batches(keys) for each in _read(tx, _BY_HISTORY, among=batch))
 
 
 def in_scope(
@@ -324,5 +324,5 @@ def _sum_of_versions(tx: Transaction, tenant: str) -> int:
 
 def _stored_versions(tx: Transaction, saved: dict[int, Segment]) -> dict[int, int]:
     stored = (segment.id for segment in saved.values() if segment.changed)
-    rows = (row for batch in database.batches(stored) for row in tx.db.execute(_VERSIONS, {"among": batch}))
+    rows = (row for batch in batching.batches(stored) for row in tx.db.execute(_VERSIONS, {"among": batch}))
     return {row.id: row.changed for row in rows}

@@ -17,7 +17,7 @@ from sqlalchemy import func, or_, select
 from sqlmodel import col
 
 from sourcekeep.errors import IntegrityFailure
-from sourcekeep.ledger import database, events, guarded, memory, proofs, segments
+from sourcekeep.ledger import batching, database, events, guarded, memory, proofs, segments
 from sourcekeep.ledger.core import Ledger, Transaction
 from sourcekeep.ledger.keyring import Keyring
 from sourcekeep.ledger.keystore import SHREDDED, KeyId
@@ -38,7 +38,7 @@ def finish_deletions(ledger: Ledger) -> None:
             since = mark if mark <= through else 0
             ledger.update_journals()  # 2
             marked = _marked(tx, since)
-            for batch in database.batches(marked, 5000):
+            for batch in batching.batches(marked, 5000):
                 _keep_survivors(tx, batch)  # 3
                 ledger.keystore.destroy(_keys_to_destroy(ledger, batch))
         with ledger.write() as tx:

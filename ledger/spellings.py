@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 from sqlalchemy import text
 
-from sourcekeep.ledger import database, events, segments
+from sourcekeep.ledger import batching, events, segments
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.tables import SegmentRow
@@ -62,7 +62,7 @@ def _names(tx: Transaction, tenant: str, found: list[Segment]) -> dict[bytes, st
     """By keyed hash, the names of these segments' subjects, as far as their keys still tell."""
     keys = tx.ledger.keys
     names: dict[bytes, str] = {}
-    for batch in database.batches(found, 4000):
+    for batch in batching.batches(found, 4000):
         names |= {keys.subject(tenant, label.subject): label.subject for label in events.labels(tx, batch).values()}
 
     # Someone whom a history is only also about has no label. Their name is in the record that said so.

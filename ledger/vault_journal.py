@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from typing import Any
 
-from sourcekeep.ledger.database import batches
+from sourcekeep.ledger.batching import batches
 from sourcekeep.ledger.journal import Entry
 from sourcekeep.ledger.vault import Document, Vault
 

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from sourcekeep.errors import KeyMissing, StorageFailure
-from sourcekeep.ledger.database import batches
+from sourcekeep.ledger.batching import batches
 from sourcekeep.ledger.keystore import RESTORE_KEYS, SHREDDED, KeyId, WrappedKey, root_id, unwrap
 from sourcekeep.ledger.sealing import context, new_key, seal
 from sourcekeep.ledger.vault import Document, Vault

@@ -14,8 +14,8 @@ from sourcekeep.repair import recipes
 from sourcekeep.repair.accounts import Account
 from sourcekeep.repair.budget import Budget, Limits
 from sourcekeep.repair.building import Build, Progress
+from sourcekeep.repair.reasons import Reason
 from sourcekeep.repair.stores import Store
-from sourcekeep.repair.verdict import Reason
 
 
 @dataclass(frozen=True)

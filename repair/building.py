@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sourcekeep.errors import Stopped
-from sourcekeep.ledger import database, deletions, events, row_checks, segments
+from sourcekeep.ledger import batching, deletions, events, row_checks, segments
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.events import Event
 from sourcekeep.ledger.segments import Segment
@@ -139,7 +139,7 @@ class Build:
 
     def tasks(self, builder: Builder, wanted: dict[int, int], recall: Recall) -> Iterator[Task | None]:
         """The units still to be made. None marks a pause, in which finished segments can be handed on."""
-        for batch in database.batches(wanted, 32):
+        for batch in batching.batches(wanted, 32):
             with self.store.runtime.ledger.read() as tx:
                 current = [s for s in segments.by_id(tx, batch) if s.retains(wanted[s.id], tx.now)]
                 denied = evidence.denied_classes(tx, {s.retention for s in current}, self.store.spec)
@@ -168,7 +168,7 @@ class Build:
     def check_source(self, only: set[int]) -> None:
         """Read segments without building from them, to find damage, or to find that it has been mended."""
         row_checks.note_altered_segments(self.store.runtime.ledger)
-        for batch in database.batches(only, 64):
+        for batch in batching.batches(only, 64):
             self.budget.check_time()
             with self.store.runtime.ledger.read() as tx:
                 opened = events.open_segments(

@@ -23,12 +23,13 @@ from sourcekeep.repair.generations import Live
 from sourcekeep.repair.grading import Grade, Sample
 from sourcekeep.repair.linking import Link
 from sourcekeep.repair.proving import OF_SPEND
+from sourcekeep.repair.reasons import Reason
 from sourcekeep.repair.recipes import ANSWERED_BY
 from sourcekeep.repair.recoverability import EvidenceCount
 from sourcekeep.repair.runtime import Runtime
 from sourcekeep.repair.spaces import Space
 from sourcekeep.repair.stores import Store
-from sourcekeep.repair.verdict import Reason, Status, evidence_reasons
+from sourcekeep.repair.verdict import Status, evidence_reasons
 
 # Student's t, one-sided at 95%, by degrees of freedom.
 _T = {1: 6.31, 2: 2.92, 3: 2.35, 4: 2.13, 5: 2.02, 7: 1.89, 10: 1.81, 20: 1.72}

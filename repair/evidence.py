@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from sourcekeep.ledger import database, events
+from sourcekeep.ledger import batching, events
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.repair.models.specs import ModelSpec
@@ -41,7 +41,7 @@ def survey(tx: Transaction, found: list[Segment], model: ModelSpec | None, at: f
     now = tx.now if at is None else at
     retained = {segment.id: mask for segment in found if (mask := segment.retained(now))}
     keyless: set[int] = set()
-    for batch in database.batches((segment.source_key for segment in found if segment.id in retained), 4000):
+    for batch in batching.batches((segment.source_key for segment in found if segment.id in retained), 4000):
         keyless.update(key_id.segment for key_id in set(batch) - tx.ledger.keystore.get(batch).keys())
     denied = denied_classes(tx, {segment.retention for segment in found if segment.id in retained}, model)
     damage = events.known_damage(tx)

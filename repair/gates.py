@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sourcekeep.repair.budget import Limits, Spend
 from sourcekeep.repair.options import StoreOptions
-from sourcekeep.repair.verdict import Reason
+from sourcekeep.repair.reasons import Reason
 
 INDEX_SELF_RETRIEVAL = 0.8
 _FACTS_TO_JUDGE_A_WRITER = 10  # in a repair of a few new events, a fair writer may miss them all

@@ -7,7 +7,7 @@ from typing import Any
 from sqlmodel import col
 
 from sourcekeep.errors import NotFound
-from sourcekeep.ledger import database, dropped_orphans, guarded, memory, segments
+from sourcekeep.ledger import batching, database, dropped_orphans, guarded, memory, segments
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.memory import Header
 from sourcekeep.ledger.row_checks import expected_segments
@@ -112,7 +112,7 @@ def activate(
     unwanted = {row.segment for row in memory.headers(tx, Memory.generation == generation.id)} - {
         row.segment for row in rows
     }
-    for batch in database.batches(unwanted):
+    for batch in batching.batches(unwanted):
         database.remove(tx.db, Memory, Memory.generation == generation.id, col(Memory.segment).in_(batch))
     guarded.save(tx, generation)
     previous, store.row.active = store.row.active, generation.id
@@ -152,7 +152,7 @@ def _damaged(tx: Transaction, among: list[Generation]) -> set[int]:
     ours = col(Memory.generation).in_([generation.id for generation in among])
     found = {row.generation for row in memory.homeless(tx, ours)}
     listed = {int(each) for generation in among for each in generation.manifest}
-    for ids in database.batches(sorted(listed | memory.homes(tx, ours))):
+    for ids in batching.batches(sorted(listed | memory.homes(tx, ours))):
         homes = {segment.id: segment for segment in segments.by_id(tx, ids)}
         rows = memory.headers(tx, ours, col(Memory.segment).in_(homes))
         present = {row[:2] for row in rows}

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from sourcekeep.ledger.times import parse_duration
 from sourcekeep.policy.decisions import FOREVER
@@ -75,13 +75,3 @@ class StoreOptions(BaseModel):
 
     def stored(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
-
-
-def describe(error: ValidationError) -> str:
-    """Each fault with its place, and without the value, which may be content."""
-    faults = []
-    for fault in error.errors()[:5]:
-        message = "unknown name" if fault["type"] == "extra_forbidden" else fault["msg"].removeprefix("Value error, ")
-        place = ".".join(map(str, fault["loc"]))
-        faults.append(f"{place}: {message[0].lower()}{message[1:]}" if place else message)
-    return "; ".join(faults)

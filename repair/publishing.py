@@ -14,8 +14,8 @@ from dataclasses import asdict, dataclass, replace
 
 from sourcekeep.errors import Conflict, Denied, NotFound
 from sourcekeep.ledger import guarded, marks, purging
+from sourcekeep.ledger.audited_reads import read_content
 from sourcekeep.ledger.core import Caller, Transaction
-from sourcekeep.ledger.reading import read_content
 from sourcekeep.ledger.sealing import new_id
 from sourcekeep.ledger.segments import Segment, mask_of
 from sourcekeep.ledger.sinks import Held

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from hashlib import sha256
 from typing import Any
 
-from sourcekeep.ledger.core import canonical
+from sourcekeep.ledger.canonical_json import canonical
 from sourcekeep.repair.models.specs import EXTRACTIVE
 from sourcekeep.repair.prompt_files import prompt_file
 from sourcekeep.repair.stores import Store

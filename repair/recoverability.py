@@ -9,7 +9,8 @@ from sqlmodel import col
 
 from sourcekeep.errors import IntegrityFailure, KeyMissing, NotFound, OutOfStep, SourcekeepError, UsageError
 from sourcekeep.ledger import database, events, guarded, missing_keys, segments
-from sourcekeep.ledger.core import Caller, Transaction, canonical
+from sourcekeep.ledger.canonical_json import canonical
+from sourcekeep.ledger.core import Caller, Transaction
 from sourcekeep.ledger.keyring import Keyring
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.tables import Adoption, AppliedPolicy, Damage, Deletion, Generation, Run, StoreRow
@@ -20,10 +21,11 @@ from sourcekeep.repair.adoptions import Adopted
 from sourcekeep.repair.budget import Limits, Spend
 from sourcekeep.repair.evidence import Evidence
 from sourcekeep.repair.generations import Live
+from sourcekeep.repair.reasons import Reason
 from sourcekeep.repair.runs import RunSummary
 from sourcekeep.repair.runtime import Runtime
 from sourcekeep.repair.stores import Store
-from sourcekeep.repair.verdict import Facts, Proof, Reason, Status, decide
+from sourcekeep.repair.verdict import Facts, Proof, Status, decide
 
 _IMPORT = "sourcekeep ingest FILE"
 

@@ -13,13 +13,14 @@ from sourcekeep.ledger.sealing import new_id
 from sourcekeep.ledger.selection import Selector
 from sourcekeep.ledger.tables import Adoption, Generation, Memory, Migration, Run, SinkRow, StoreRow
 from sourcekeep.ledger.times import iso_second
+from sourcekeep.ledger.validation import describe
 from sourcekeep.names import SLUG
 from sourcekeep.repair import adoptions, evidence, generations, orphans, runs, stores
 from sourcekeep.repair.adoptions import Adopted
 from sourcekeep.repair.budget import Limits
 from sourcekeep.repair.kg_schema import STORED
 from sourcekeep.repair.models.specs import EXTRACTIVE
-from sourcekeep.repair.options import Kind, StoreOptions, describe
+from sourcekeep.repair.options import Kind, StoreOptions
 from sourcekeep.repair.outside.locations import Location
 from sourcekeep.repair.recipes import ANSWERED_BY
 from sourcekeep.repair.runs import RunSummary

@@ -40,13 +40,14 @@ from sourcekeep.repair.building import Build, Built
 from sourcekeep.repair.evidence import Evidence
 from sourcekeep.repair.gates import Coverage, Gate
 from sourcekeep.repair.grading import Grade, Sample
+from sourcekeep.repair.reasons import Reason
 from sourcekeep.repair.recipes import ANSWERED_BY
 from sourcekeep.repair.recoverability import AcceptedLoss
 from sourcekeep.repair.runtime import Runtime
 from sourcekeep.repair.spaces import Space
 from sourcekeep.repair.staging import Staging, has_rows, unbuilt
 from sourcekeep.repair.stores import Store
-from sourcekeep.repair.verdict import Reason, evidence_reasons
+from sourcekeep.repair.verdict import evidence_reasons
 from sourcekeep.repair.views import LeftOut
 
 _PASSES = 4  # each catches up with what was appended or erased during the one before

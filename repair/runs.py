@@ -12,8 +12,8 @@ from sourcekeep.ledger.times import iso_second
 from sourcekeep.policy.decisions import FOREVER
 from sourcekeep.repair import schedules, stores
 from sourcekeep.repair.budget import Spend
+from sourcekeep.repair.reasons import Reason
 from sourcekeep.repair.stores import Store
-from sourcekeep.repair.verdict import Reason
 
 _KEPT = 50  # of each kind, for each store; a verdict reads them all
 

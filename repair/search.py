@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import orjson
 
 from sourcekeep.errors import Denied, TooLarge, UsageError
-from sourcekeep.ledger import database
+from sourcekeep.ledger import batching
 from sourcekeep.ledger.core import Caller, Transaction
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.tables import Generation
@@ -165,7 +165,7 @@ def best(
 def embed_queries(embedder: Embedder, texts: Sequence[str], budget: Budget) -> list["Vectors"]:
     prefixed = [embedder.spec.query_prefix + text[slice(*embedder.pieces(text)[0])] for text in texts]
     return [
-        row for batch in database.batches(prefixed, embedder.batch_size) for row in calls.embed(embedder, batch, budget)
+        row for batch in batching.batches(prefixed, embedder.batch_size) for row in calls.embed(embedder, batch, budget)
     ]
 
 

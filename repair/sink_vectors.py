@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from sourcekeep.errors import Denied
-from sourcekeep.ledger import database, deletions, guarded, marks
+from sourcekeep.ledger import batching, deletions, guarded, marks
 from sourcekeep.ledger.core import Transaction
 from sourcekeep.ledger.sinks import Held
 from sourcekeep.ledger.tables import Generation, SinkRow
@@ -97,7 +97,7 @@ class SinkVectors:
             ]
             return dict(zip(batch, calls.embed(embedder, cut, self._budget).tolist(), strict=True)) if cut else {}
 
-        done = workers.run_all(embed, database.batches(dict.fromkeys(texts), embedder.batch_size), 2, self._budget)
+        done = workers.run_all(embed, batching.batches(dict.fromkeys(texts), embedder.batch_size), 2, self._budget)
         return {text: row for ready in done for _, made in ready for text, row in made.items()}
 
     def _admit(self, classes: set[str]) -> None:

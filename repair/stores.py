@@ -9,8 +9,8 @@ from sqlmodel import col
 
 from sourcekeep.errors import NotFound, UsageError
 from sourcekeep.ledger import audit, guarded, segments
+from sourcekeep.ledger.audited_reads import read_content
 from sourcekeep.ledger.core import Caller, Transaction
-from sourcekeep.ledger.reading import read_content
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.tables import StoreRow
 from sourcekeep.repair.budget import Limits

@@ -16,6 +16,7 @@ from typing import Literal
 
 from sourcekeep.ledger.times import iso_second
 from sourcekeep.repair.budget import Limits, Spend
+from sourcekeep.repair.reasons import Reason
 
 Status = Literal["recoverable", "unproven", "unavailable"]
 UNPROVEN = frozenset({"never_drilled", "drill_stale", "recipe_changed", "not_compared"})
@@ -31,13 +32,6 @@ _FATES = {
     "key_missing": "have no key in the key store",
     "corrupt": "are damaged",
 }
-
-
-@dataclass(frozen=True)
-class Reason:
-    code: str
-    message: str
-    next_step: str | None = None
 
 
 @dataclass(frozen=True)

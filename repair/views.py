@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from sourcekeep.errors import Conflict, UsageError
 from sourcekeep.ledger import guarded
+from sourcekeep.ledger.audited_reads import read_content
 from sourcekeep.ledger.core import Caller, Transaction
-from sourcekeep.ledger.reading import read_content
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.ledger.tables import Generation, StoreRow
 from sourcekeep.ledger.times import iso

@@ -50,9 +50,9 @@ def plan(
     """Record both sides, the probes and the thresholds, and commit to them in the log."""
     from pydantic import ValidationError
 
+    from sourcekeep.ledger.validation import describe
     from sourcekeep.repair.migration import plans
     from sourcekeep.repair.migration.thresholds import Thresholds
-    from sourcekeep.repair.options import describe
 
     try:
         thresholds = Thresholds(**{option: value for option, value in options.items() if value is not None})

@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from sourcekeep.repair.drills import DrillReport
     from sourcekeep.repair.gates import Coverage
     from sourcekeep.repair.generations import Live
+    from sourcekeep.repair.reasons import Reason
     from sourcekeep.repair.recoverability import Verdict, VerdictChange
     from sourcekeep.repair.registry import StoreView
     from sourcekeep.repair.repairs import RepairReport
     from sourcekeep.repair.rollbacks import RolledBack
     from sourcekeep.repair.search import Hits
-    from sourcekeep.repair.verdict import Reason
     from sourcekeep.repair.views import ItemPage, ItemView, LeftOut
 
 _HEADLINES = {"recoverable": "recoverable", "unproven": "recovery unproven", "unavailable": "recovery unavailable"}

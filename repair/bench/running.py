@@ -16,8 +16,8 @@ from sourcekeep.repair.budget import Limits, Spend
 from sourcekeep.repair.building import Progress
 from sourcekeep.repair.migration.intervals import LEAST_HISTORIES
 from sourcekeep.repair.probes import Probe
+from sourcekeep.repair.reasons import Reason
 from sourcekeep.repair.runtime import Runtime
-from sourcekeep.repair.verdict import Reason
 
 
 @dataclass(frozen=True)

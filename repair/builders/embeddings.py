@@ -5,7 +5,7 @@ import os
 from typing import TYPE_CHECKING
 
 from sourcekeep.errors import Stopped
-from sourcekeep.ledger.database import batches
+from sourcekeep.ledger.batching import batches
 from sourcekeep.ledger.events import Event
 from sourcekeep.repair import calls
 from sourcekeep.repair.budget import Budget

@@ -16,9 +16,9 @@ from sourcekeep.repair.migration import intervals, records, switching
 from sourcekeep.repair.migration.examining import Examination
 from sourcekeep.repair.migration.judging import Judge
 from sourcekeep.repair.migration.records import Record
+from sourcekeep.repair.reasons import Reason
 from sourcekeep.repair.runtime import Runtime
 from sourcekeep.repair.stores import Store
-from sourcekeep.repair.verdict import Reason
 
 _DRILLS_IN_A_WINDOW = 7
 _NO_BREACH = {"cancelled", "interrupted", "evidence_lost", "no_evidence"}

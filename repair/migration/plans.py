@@ -8,7 +8,8 @@ from typing import Any
 
 from sourcekeep.errors import Conflict, UsageError
 from sourcekeep.ledger import events
-from sourcekeep.ledger.core import Caller, Transaction, canonical
+from sourcekeep.ledger.canonical_json import canonical
+from sourcekeep.ledger.core import Caller, Transaction
 from sourcekeep.ledger.events import Skip
 from sourcekeep.ledger.sealing import new_id
 from sourcekeep.ledger.tables import Migration

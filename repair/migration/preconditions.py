@@ -9,8 +9,8 @@ from sourcekeep.repair.evidence import Losses
 from sourcekeep.repair.migration import inventory
 from sourcekeep.repair.migration.outcomes import SIDES, SideName
 from sourcekeep.repair.migration.records import Record
+from sourcekeep.repair.reasons import Reason
 from sourcekeep.repair.spaces import Space
-from sourcekeep.repair.verdict import Reason
 
 Spaces = dict[SideName, Space | None]
 NO_PATH = "This repair path does not exist: "

@@ -9,8 +9,8 @@ from sourcekeep.repair.budget import Spend
 from sourcekeep.repair.migration.intervals import Status
 from sourcekeep.repair.migration.judging import Direction, Findings, Gate
 from sourcekeep.repair.migration.records import Record
+from sourcekeep.repair.reasons import Reason
 from sourcekeep.repair.recoverability import AcceptedLoss
-from sourcekeep.repair.verdict import Reason
 
 
 @dataclass

@@ -24,10 +24,10 @@ from sourcekeep.repair.migration.judging import Gate, Judge
 from sourcekeep.repair.migration.outcomes import SideName
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.migration.reports import MigrationReport
+from sourcekeep.repair.reasons import Reason
 from sourcekeep.repair.repairs import Side
 from sourcekeep.repair.runtime import Runtime
 from sourcekeep.repair.stores import Store
-from sourcekeep.repair.verdict import Reason
 
 _MEANINGS = {
     "forward": "The new reader on the old store, less its own baseline,",

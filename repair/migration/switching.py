@@ -27,9 +27,9 @@ from sourcekeep.repair.migration.outcomes import SideName
 from sourcekeep.repair.migration.preconditions import Spaces
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.migration.reports import MigrationReport
+from sourcekeep.repair.reasons import Reason
 from sourcekeep.repair.repairs import Side
 from sourcekeep.repair.runtime import Runtime
-from sourcekeep.repair.verdict import Reason
 
 
 class _Refused(Exception):

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from sourcekeep.errors import BadInput, NotFound, UsageError
 from sourcekeep.ledger import decoding
-from sourcekeep.repair.options import describe
+from sourcekeep.ledger.validation import describe
 from sourcekeep.repair.outside.locations import Location
 
 _STARTS = r"(?s)\s*\{.*"

@@ -8,7 +8,7 @@ from typing import Any
 
 from qdrant_client import QdrantClient, models
 
-from sourcekeep.ledger.database import batches
+from sourcekeep.ledger.batching import batches
 from sourcekeep.ledger.sinks import Held
 from sourcekeep.repair.outside import payloads
 from sourcekeep.repair.outside.locations import Failure, Location, Mode

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from sourcekeep.ledger import memory, segments, tombstones
 from sourcekeep.ledger.admission import DELETED
-from sourcekeep.ledger.appending import set_deadlines, terms_fingerprint
 from sourcekeep.ledger.core import Transaction
+from sourcekeep.ledger.deadlines import set_deadlines, terms_fingerprint
 from sourcekeep.ledger.events import Label
 from sourcekeep.ledger.segments import Segment
 from sourcekeep.policy.decisions import RetentionClass

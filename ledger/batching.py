@@ -1,0 +1,13 @@
+"""Cut a long run of values into short lists."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import TypeVar
+
+Value = TypeVar("Value")
+
+
+def batches(values: Iterable[Value], size: int = 500) -> Iterator[list[Value]]:
+    remaining = iter(values)
+    while batch := list(islice(remaining, size)):
+        yield batch

@@ -17,9 +17,9 @@ from typing import Any
 from retrieval import events
 from scratch import CALLER, ledger_of
 
-from sourcekeep.repair import drills, registry
-from sourcekeep.repair.outside.detection import locate
-from sourcekeep.repair.runtime import Runtime
+from sourcekeep.repair.connectors.detection import locate
+from sourcekeep.repair.operations import drills, registry
+from sourcekeep.repair.stores.runtime import Runtime
 
 KEPT: dict[str, Callable[[int, int], bool]] = {  # by a session's number, and how many there are
     "odd sessions": lambda number, total: number % 2 == 1,

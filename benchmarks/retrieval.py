@@ -17,7 +17,7 @@ from typing import Any
 
 from scratch import CALLER, build, ledger_of
 
-from sourcekeep.repair.search import Query, SearchOptions, search
+from sourcekeep.repair.recall.search import Query, SearchOptions, search
 
 
 def events(sample: dict[str, Any]) -> Iterator[dict[str, Any]]:

@@ -8,14 +8,14 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from sourcekeep.api.wiring import Place, Service, initialise
-from sourcekeep.ledger.core import Caller
+from sourcekeep.api.settings.wiring import Place, Service, initialise
+from sourcekeep.ledger.core.ledger import Caller
 from sourcekeep.ledger.importers.files import read_file
-from sourcekeep.ledger.ingest import Ingest
+from sourcekeep.ledger.ingest.ingest import Ingest
 from sourcekeep.policy.decisions import owner
-from sourcekeep.repair import registry, repairs
-from sourcekeep.repair.options import Kind
-from sourcekeep.repair.runtime import Runtime
+from sourcekeep.repair.operations import registry, repairs
+from sourcekeep.repair.stores.options import Kind
+from sourcekeep.repair.stores.runtime import Runtime
 
 CALLER = Caller(owner("default"), "default")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sourcekeep.ledger.times import iso
+from sourcekeep.ledger.base.times import iso
 
 EVENT_BYTES = 500
 _START = 1_767_603_600  # 5 January 2026

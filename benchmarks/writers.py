@@ -19,14 +19,14 @@ from typing import Any
 
 from scratch import CALLER, build, ledger_of
 
-from sourcekeep.repair import calls, views
-from sourcekeep.repair.budget import Budget
 from sourcekeep.repair.builders import kg, notes
 from sourcekeep.repair.builders.asking import Prompt
-from sourcekeep.repair.kg_schema import Schema
-from sourcekeep.repair.models import catalogue
+from sourcekeep.repair.builders.kg_schema import Schema
+from sourcekeep.repair.models import calls, catalogue
+from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.protocols import Reply, Request
-from sourcekeep.repair.runtime import Runtime
+from sourcekeep.repair.recall import views
+from sourcekeep.repair.stores.runtime import Runtime
 
 VALUE = re.compile(r"\b(?:\w*\d\w*[-:.]?)*\w*\d\w*\b|\b[A-Z]{6}\b")
 LIST_NUMBER = re.compile(r"(?m)^\s*\d+\. ")

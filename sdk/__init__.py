@@ -25,9 +25,9 @@ __all__ = [
 ]
 # Every import of the product runs this file, so these are loaded when they are first used.
 _HOMES = {
-    "AsyncClient": "client",
-    "Capture": "capture",
-    "Client": "client",
+    "AsyncClient": "client.client",
+    "Capture": "capture.capture",
+    "Client": "client.client",
     "wrap_checkpointer": "adapters.checkpointers",
     "wrap_mem0": "adapters.memories",
     "wrap_session": "adapters.sessions",
@@ -38,8 +38,8 @@ if TYPE_CHECKING:
     from sourcekeep.adapters.checkpointers import wrap_checkpointer
     from sourcekeep.adapters.memories import wrap_mem0
     from sourcekeep.adapters.sessions import wrap_session
-    from sourcekeep.capture import Capture
-    from sourcekeep.client import AsyncClient, Client
+    from sourcekeep.capture.capture import Capture
+    from sourcekeep.client.client import AsyncClient, Client
 else:
 
     def __getattr__(name: str) -> object:

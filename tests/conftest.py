@@ -9,10 +9,10 @@ import pytest
 from fastapi.testclient import TestClient
 from hypothesis import HealthCheck, settings
 
-from sourcekeep.api.http.server import create_app
-from sourcekeep.api.jobs import Jobs
-from sourcekeep.api.wiring import Service
-from sourcekeep.ledger.times import Clock
+from sourcekeep.api.jobs.jobs import Jobs
+from sourcekeep.api.server.server import create_app
+from sourcekeep.api.settings.wiring import Service
+from sourcekeep.ledger.base.times import Clock
 from support import compiled
 from support.console import Console
 from support.keep import PEOPLE, SOURCEKEEP, Keep

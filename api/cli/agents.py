@@ -12,7 +12,7 @@ from sourcekeep.errors import MissingExtra, UsageError
 @command(app, "capture-key", "capture-key")
 def capture_key(call: Invocation) -> None:
     """Print the tenant's public key, with which a client can spool before it has ever reached the server."""
-    from sourcekeep.api import captured
+    from sourcekeep.api.operations import captured
 
     found = captured.capture_key(call.service, call.caller)
     call.reply(found, found.key)
@@ -32,6 +32,6 @@ def mcp(
         raise MissingExtra("The MCP server", "mcp")
     if call.tenant != "default":
         raise UsageError("The MCP server acts in its token's tenant.", "leave out --tenant")
-    from sourcekeep.api.mcp_server import serve
+    from sourcekeep.api.mcp.mcp_server import serve
 
     serve(store, subject, call.purpose)

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sourcekeep.api.cli import inputs, rendering
+from sourcekeep.api.cli import inputs
 from sourcekeep.api.cli.invocation import Invocation, Subject, app, command, group, warn
+from sourcekeep.api.presenters import rendering
 from sourcekeep.errors import IntegrityFailure, UsageError
 
 if TYPE_CHECKING:
-    from sourcekeep.ledger.findings import Verification
+    from sourcekeep.ledger.verify.findings import Verification
 
 
 @command(app, "verify", "verify --receipt receipt.json --key VERIFIER_KEY")
@@ -25,7 +26,7 @@ def verify(
     key: Annotated[str | None, typer.Option(metavar="VERIFIER_KEY", help="With it, a receipt needs no ledger.")] = None,
 ) -> None:
     """Check every sealed value, commitment and checkpoint. Exits 7 on any finding."""
-    from sourcekeep.ledger import verify as checks
+    from sourcekeep.ledger.verify import verify as checks
 
     if (key and not receipt) or (receipt and checkpoint):
         raise UsageError("--key goes with --receipt, and --checkpoint with neither.", "sourcekeep verify --help")
@@ -41,8 +42,8 @@ def verify(
 
 
 def _receipt(text: str, key: str) -> "Verification":
-    from sourcekeep.ledger.checkpoints import Verifier
-    from sourcekeep.ledger.verify import verify_receipt
+    from sourcekeep.ledger.log.checkpoints import Verifier
+    from sourcekeep.ledger.verify.verify import verify_receipt
 
     try:
         return verify_receipt(
@@ -55,7 +56,7 @@ def _receipt(text: str, key: str) -> "Verification":
 @command(app, "checkpoint", "checkpoint > checkpoint.txt")
 def checkpoint(call: Invocation) -> None:
     """Print the log's signed checkpoint, and (on standard error) the key that verifies it."""
-    from sourcekeep.ledger import proofs
+    from sourcekeep.ledger.access import proofs
 
     signed = proofs.checkpoint(call.ledger, call.caller)
     call.reply(signed, signed.checkpoint.removesuffix("\n"))
@@ -71,7 +72,7 @@ def proof(
     size: Annotated[int | None, typer.Option(help="The size of the checkpoint to prove against. Default: now.")] = None,
 ) -> None:
     """Print an RFC 6962 inclusion or consistency proof."""
-    from sourcekeep.ledger import proofs
+    from sourcekeep.ledger.access import proofs
 
     call.as_json = True
     if index is not None and old_size is None:
@@ -93,8 +94,8 @@ def audit(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Export it as JSON Lines.")] = None,
 ) -> None:
     """Print or export the audit trail."""
-    from sourcekeep.ledger.audit import AuditFilter, trail
-    from sourcekeep.ledger.times import moment
+    from sourcekeep.ledger.access.audit import AuditFilter, trail
+    from sourcekeep.ledger.base.times import moment
 
     out, clock = out and inputs.writable(out), call.ledger.config.clock
     page = trail(
@@ -133,7 +134,7 @@ receipt_group = group(app, "receipt", "The signed receipts of erasures and sweep
 @command(receipt_group, "list", "receipt list")
 def list_receipts(call: Invocation) -> None:
     """List the receipts."""
-    from sourcekeep.ledger import deletions
+    from sourcekeep.ledger.deletion import deletions
 
     page = deletions.list_receipts(call.ledger, call.caller)
     rows = [
@@ -151,7 +152,7 @@ def list_receipts(call: Invocation) -> None:
 @command(receipt_group, "show", "receipt show er_4kq7m2x9wtab > receipt.json")
 def show_receipt(call: Invocation, receipt_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
     """Print a receipt, as JSON."""
-    from sourcekeep.ledger import deletions
+    from sourcekeep.ledger.deletion import deletions
 
     call.as_json = True
     call.reply(deletions.get_receipt(call.ledger, call.caller, receipt_id), "")

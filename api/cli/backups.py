@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sourcekeep.api.cli import inputs, rendering
+from sourcekeep.api.cli import inputs
 from sourcekeep.api.cli.invocation import DryRun, Invocation, Yes, app, command, group
+from sourcekeep.api.presenters import rendering
 from sourcekeep.errors import UsageError
 
 if TYPE_CHECKING:
-    from sourcekeep.ledger.backups import RestoreReport
-    from sourcekeep.ledger.saved_settings import RestoredSettings
+    from sourcekeep.ledger.admin.backups import RestoreReport
+    from sourcekeep.ledger.admin.saved_settings import RestoredSettings
 
 File = Annotated[Path, typer.Argument(metavar="FILE")]
 WithoutJournal = Annotated[
@@ -26,7 +27,7 @@ PassphraseFile = Annotated[Path | None, typer.Option(help="Default: SOURCEKEEP_P
 @command(app, "backup", "backup ledger.backup")
 def backup(call: Invocation, file: File) -> None:
     """Copy the ledger and its settings, while it is in use. The copy holds no keys and no secrets."""
-    from sourcekeep.ledger import backups
+    from sourcekeep.ledger.admin import backups
 
     report = backups.back_up(call.ledger, call.caller, file)
     call.reply(
@@ -39,8 +40,8 @@ def restore(
     call: Invocation, file: File, dry_run: DryRun = False, yes: Yes = False, without_journal: WithoutJournal = False
 ) -> None:
     """Put a backup in place, and replay every later erasure, hold and revocation."""
-    from sourcekeep.api.wiring import Place
-    from sourcekeep.ledger import backups
+    from sourcekeep.api.settings.wiring import Place
+    from sourcekeep.ledger.admin import backups
 
     config = Place.from_environment().config()
     act = partial(backups.restore, config, call.caller, file, without_journal=without_journal)
@@ -80,8 +81,8 @@ def _settings_lines(settings: "RestoredSettings", *, dry_run: bool) -> list[str]
 @command(app, "move", "move")
 def move(call: Invocation) -> None:
     """Move the ledger to the PostgreSQL, and its keys to the Vault, that the settings now name. Stop `serve` first."""
-    from sourcekeep.api.wiring import Place
-    from sourcekeep.ledger import moving
+    from sourcekeep.api.settings.wiring import Place
+    from sourcekeep.ledger.admin import moving
 
     moved = moving.move(Place.from_environment().config(), call.caller)
     text = rendering.block(
@@ -100,7 +101,7 @@ keys = group(app, "keys", "Rotate, back up and restore the keys.")
 @command(keys, "rotate", "keys rotate")
 def rotate(call: Invocation) -> None:
     """Replace the root key, while the ledger is in use. If interrupted, run it again."""
-    from sourcekeep.ledger import key_backups
+    from sourcekeep.ledger.admin import key_backups
 
     report = key_backups.rotate(call.ledger, call.caller)
     call.reply(
@@ -115,7 +116,7 @@ def rotate(call: Invocation) -> None:
 @command(keys, "backup", "keys backup keys.backup")
 def backup_keys(call: Invocation, file: File, passphrase_file: PassphraseFile = None) -> None:
     """Write the keys and the journal under a passphrase, replacing an earlier backup in that file."""
-    from sourcekeep.ledger import key_backups
+    from sourcekeep.ledger.admin import key_backups
 
     report = key_backups.back_up(call.ledger, call.caller, file, _passphrase(passphrase_file, new=True))
     advice = "Destroy older key backups: they still hold the keys of what has been erased since."
@@ -131,8 +132,8 @@ def restore_keys(
     yes: Annotated[bool, typer.Option("--yes", hidden=True)] = False,  # it only adds, so it never asks
 ) -> None:
     """Merge a key backup in, and replay every later erasure. No key is removed otherwise."""
-    from sourcekeep.api.wiring import Place
-    from sourcekeep.ledger import key_backups
+    from sourcekeep.api.settings.wiring import Place
+    from sourcekeep.ledger.admin import key_backups
 
     config, passphrase = Place.from_environment().config(), _passphrase(passphrase_file, new=False)
     report = key_backups.restore(config, call.caller, file, passphrase, without_journal=without_journal)
@@ -155,7 +156,7 @@ def restore_keys(
 @command(keys, "accept-loss", "keys accept-loss --dry-run")
 def accept_lost_keys(call: Invocation, dry_run: DryRun = False, yes: Yes = False) -> None:
     """Go on with keys that are older than the ledger, when the newer ones are lost for good."""
-    from sourcekeep.ledger import key_backups
+    from sourcekeep.ledger.admin import key_backups
 
     def text(report: key_backups.LostKeys) -> str:
         verb = "This would give" if report.dry_run else "Gave"
@@ -168,7 +169,7 @@ def accept_lost_keys(call: Invocation, dry_run: DryRun = False, yes: Yes = False
 
 def _passphrase(file: Path | None, *, new: bool) -> bytes:
     """Its bytes as they are, less the end of a file's line. To decode them would make different ones the same."""
-    from sourcekeep.api import settings
+    from sourcekeep.api.settings import settings
 
     if file is not None:
         return inputs.existing(file).read_bytes().rstrip(b"\r\n")

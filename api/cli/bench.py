@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from sourcekeep.api.cli import bench_text, inputs, rendering
+from sourcekeep.api.cli import inputs
 from sourcekeep.api.cli.invocation import Invocation, app, command, group
+from sourcekeep.api.presenters import bench_text, rendering
 from sourcekeep.errors import UsageError
 
 bench = group(app, "bench", "Compare memory formats and repairs on generated histories.")
@@ -40,7 +41,7 @@ def compare(
     """Compare memory formats and repairs on generated histories. The same command goes on where a run stopped."""
     if not (old_model and new_model and out):  # the parser would require them of `generate` too
         raise UsageError("A benchmark needs --old-model, --new-model and --out.", f"sourcekeep {_EXAMPLE}")
-    from sourcekeep.api import benchmark
+    from sourcekeep.api.operations import benchmark
 
     with call.progress("Benchmarking") as update:
         report = benchmark.run(

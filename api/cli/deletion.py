@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sourcekeep.api.cli import inputs, rendering
+from sourcekeep.api.cli import inputs
 from sourcekeep.api.cli.invocation import (
     DryRun,
     Exact,
@@ -19,10 +19,11 @@ from sourcekeep.api.cli.invocation import (
     command,
     group,
 )
+from sourcekeep.api.presenters import rendering
 from sourcekeep.errors import StorageFailure
 
 if TYPE_CHECKING:
-    from sourcekeep.api.governance import Erasure
+    from sourcekeep.api.operations.governance import Erasure
 
 Receipt = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the signed receipt here.")]
 
@@ -42,8 +43,8 @@ def erase(
     receipt: Receipt = None,
 ) -> None:
     """Erase a subject, a history or an event, with all that was derived from it, by destroying its keys."""
-    from sourcekeep.api import governance
-    from sourcekeep.ledger.selection import Selector
+    from sourcekeep.api.operations import governance
+    from sourcekeep.ledger.histories.selection import Selector
 
     selector, receipt = Selector(subject, history, event), receipt and inputs.writable(receipt)
     selector.require_some()
@@ -77,7 +78,7 @@ def sweep(
     receipt: Receipt = None,
 ) -> None:
     """Destroy the keys of what has expired, and finish deferred erasures."""
-    from sourcekeep.ledger import expiry
+    from sourcekeep.ledger.deletion import expiry
 
     receipt = receipt and inputs.writable(receipt)
     report = expiry.sweep(call.ledger, call.caller, dry_run=dry_run, trust_clock=trust_clock)
@@ -102,7 +103,7 @@ def add_hold(
     exact: Exact = False,
 ) -> None:
     """Hold a subject's data, or one history. It also covers what is recorded later."""
-    from sourcekeep.ledger import holds
+    from sourcekeep.ledger.deletion import holds
 
     added = holds.add(call.ledger, call.caller, subject, history, reason, exact=exact)
     call.reply(added, f"The hold {added.id} is in force.")
@@ -111,7 +112,7 @@ def add_hold(
 @command(hold, "release", "hold release ho_4kq7m2x9wtab")
 def release_hold(call: Invocation, hold_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
     """Release a hold, and finish the deferred erasures that only it blocked."""
-    from sourcekeep.api import governance
+    from sourcekeep.api.operations import governance
 
     released = governance.release_hold(call.service, call.caller, hold_id)
     finished = (
@@ -125,7 +126,7 @@ def release_hold(call: Invocation, hold_id: Annotated[str, typer.Argument(metava
 @command(hold, "list", "hold list")
 def list_holds(call: Invocation, subject: Subject = None) -> None:
     """List the holds in force."""
-    from sourcekeep.ledger import holds
+    from sourcekeep.ledger.deletion import holds
 
     found = holds.in_force(call.ledger, call.caller, subject)
     rows = [(each.id, each.subject, each.history, each.created, each.reason) for each in found]

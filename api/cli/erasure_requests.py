@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sourcekeep.api.cli import inputs, rendering
+from sourcekeep.api.cli import inputs
 from sourcekeep.api.cli.deletion import Receipt, report_erasure
 from sourcekeep.api.cli.invocation import (
     DryRun,
@@ -19,6 +19,7 @@ from sourcekeep.api.cli.invocation import (
     command,
     group,
 )
+from sourcekeep.api.presenters import rendering
 
 RequestId = Annotated[str, typer.Argument(metavar="ID")]
 requests = group(app, "erasure-request", "Requests to be forgotten, which agents file and the privacy role decides.")
@@ -27,7 +28,7 @@ requests = group(app, "erasure-request", "Requests to be forgotten, which agents
 @command(requests, "add", "erasure-request add --subject alice")
 def add_request(call: Invocation, subject: RequiredSubject, history: History = None) -> None:
     """File a request. Nothing is erased until it is carried out."""
-    from sourcekeep.ledger import erasure_requests
+    from sourcekeep.ledger.deletion import erasure_requests
 
     filed = erasure_requests.file(call.ledger, call.caller, subject, history)
     call.reply(filed, rendering.block(f"Filed {filed.id}.", f"Next: sourcekeep erasure-request carry-out {filed.id}"))
@@ -40,7 +41,7 @@ def list_requests(
     closed: Annotated[bool, typer.Option("--closed", help="Also those that were decided.")] = False,
 ) -> None:
     """List the open requests, oldest first. A name is shown for as long as data is held under it."""
-    from sourcekeep.ledger import erasure_requests
+    from sourcekeep.ledger.deletion import erasure_requests
 
     page = erasure_requests.list_requests(call.ledger, call.caller, subject, closed=closed)
     rows = [
@@ -63,7 +64,7 @@ def carry_out(
     receipt: Receipt = None,
 ) -> None:
     """Erase what a request names, as erase does, and close the request."""
-    from sourcekeep.api import forgetting
+    from sourcekeep.api.operations import forgetting
 
     receipt = receipt and inputs.writable(receipt)
     act = partial(forgetting.carry_out, call.service, call.caller, request_id, subject, defer=defer, exact=exact)
@@ -73,6 +74,6 @@ def carry_out(
 @command(requests, "decline", "erasure-request decline rq_5f0c2a9d41b7e8c36a10")
 def decline(call: Invocation, request_id: RequestId) -> None:
     """Close a request, and erase nothing."""
-    from sourcekeep.ledger import erasure_requests
+    from sourcekeep.ledger.deletion import erasure_requests
 
     call.reply(erasure_requests.decline(call.ledger, call.caller, request_id), f"Declined {request_id}.")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sourcekeep.api.cli import inputs, rendering
+from sourcekeep.api.cli import inputs
 from sourcekeep.api.cli.invocation import (
     DryRun,
     History,
@@ -21,11 +21,12 @@ from sourcekeep.api.cli.invocation import (
     say,
     warn,
 )
+from sourcekeep.api.presenters import rendering
 from sourcekeep.errors import SourcekeepError
 
 if TYPE_CHECKING:
-    from sourcekeep.ledger.event_listing import EventStream
-    from sourcekeep.ledger.reading import EventView
+    from sourcekeep.ledger.reading.event_listing import EventStream
+    from sourcekeep.ledger.reading.reading import EventView
 
 histories_group = group(app, "histories", "List histories, with their classes, counts, deadlines and holds.")
 
@@ -33,8 +34,8 @@ histories_group = group(app, "histories", "List histories, with their classes, c
 @command(histories_group, None, "histories --subject alice")
 def histories(call: Invocation, subject: Subject = None, history: History = None) -> None:
     """List histories, with their classes, counts, deadlines and holds."""
-    from sourcekeep.ledger.reading import list_histories
-    from sourcekeep.ledger.selection import Selector
+    from sourcekeep.ledger.histories.selection import Selector
+    from sourcekeep.ledger.reading.reading import list_histories
 
     page = list_histories(call.ledger, call.caller, Selector(subject, history))
     rows = [
@@ -68,8 +69,8 @@ def set_histories(
     yes: Yes = False,
 ) -> None:
     """Move histories to another retention class, after showing what that destroys."""
-    from sourcekeep.api.governance import set_retention
-    from sourcekeep.ledger.selection import Selector
+    from sourcekeep.api.operations.governance import set_retention
+    from sourcekeep.ledger.histories.selection import Selector
 
     act = partial(set_retention, call.service, call.caller, Selector(subject, history), retention)
     moved = call.after_preview(act, rendering.moved, dry_run=dry_run, yes=yes, harmless=lambda each: not each.histories)
@@ -86,8 +87,8 @@ def events(
     ] = False,
 ) -> None:
     """Print raw events, in recorded order. The read goes into the audit trail."""
-    from sourcekeep.ledger.event_listing import EventStream
-    from sourcekeep.ledger.selection import Selector
+    from sourcekeep.ledger.histories.selection import Selector
+    from sourcekeep.ledger.reading.event_listing import EventStream
 
     stream = EventStream(call.ledger, call.caller, Selector(subject, history), original=original)
     failure = None
@@ -152,7 +153,7 @@ def export(
     ] = False,
 ) -> None:
     """Export all that is held about one person, source and derived, with provenance."""
-    from sourcekeep.repair.exports import export_subject
+    from sourcekeep.repair.operations.exports import export_subject
 
     out = out and inputs.writable(out)
     found = export_subject(call.runtime, call.caller, subject, include_others=include_others)

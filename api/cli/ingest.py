@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from sourcekeep.api.cli import inputs, rendering
+from sourcekeep.api.cli import inputs
 from sourcekeep.api.cli.invocation import DryRun, Invocation, Subject, app, command, warn
+from sourcekeep.api.presenters import rendering
 from sourcekeep.errors import UsageError
 
 if TYPE_CHECKING:
     from sourcekeep.ledger.importers.options import Options
-    from sourcekeep.ledger.ingest import Ingest, IngestReport
+    from sourcekeep.ledger.ingest.ingest import Ingest, IngestReport
 
 Format = Literal[
     "native",
@@ -65,9 +66,9 @@ def ingest(
     dry_run: DryRun = False,
 ) -> None:
     """Record histories from files. Running it again adds nothing."""
-    from sourcekeep.ledger import purging
+    from sourcekeep.ledger.deletion import purging
     from sourcekeep.ledger.importers.options import Options
-    from sourcekeep.ledger.ingest import Ingest
+    from sourcekeep.ledger.ingest.ingest import Ingest
 
     if subject_field is not None and not subject_field.strip():
         raise UsageError("--subject-field is empty.", "name a field, or leave it out")

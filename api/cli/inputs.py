@@ -21,7 +21,7 @@ def existing(path: Path) -> Path:
 
 def writable(path: Path) -> Path:
     """Checked before the work, whose result would otherwise have nowhere to go."""
-    from sourcekeep.api.wiring import Place
+    from sourcekeep.api.settings.wiring import Place
 
     if path.is_dir() or not os.access(path.parent, os.W_OK | os.X_OK) or not path.parent.is_dir():
         raise UsageError(f"{path} cannot be written.", "give a file in a folder that exists")
@@ -38,7 +38,7 @@ def writable(path: Path) -> Path:
 
 def text_of(path: Path) -> str:
     """Read a key, a receipt or a checkpoint, all of which are Unicode."""
-    from sourcekeep.ledger.decoding import unicode_text
+    from sourcekeep.ledger.base.decoding import unicode_text
 
     try:
         return unicode_text(existing(path).read_bytes())
@@ -48,7 +48,7 @@ def text_of(path: Path) -> str:
 
 def records(path: Path, *required: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each object of a JSON Lines file, with its place. Results follow their order, so a bad line is an error."""
-    from sourcekeep.ledger.events import Skip
+    from sourcekeep.ledger.histories.events import Skip
     from sourcekeep.ledger.importers.fields import name_of
     from sourcekeep.ledger.importers.json_values import read_values
 
@@ -72,7 +72,7 @@ def records(path: Path, *required: str) -> Iterator[tuple[str, dict[str, Any]]]:
 def write_json(path: Path, data: object, *, lines: bool = False) -> None:
     import orjson
 
-    from sourcekeep.ledger.files import write_private
+    from sourcekeep.ledger.base.files import write_private
 
     if lines and isinstance(data, list):
         write_private(path, b"".join(orjson.dumps(each, option=orjson.OPT_APPEND_NEWLINE) for each in data))

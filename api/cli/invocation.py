@@ -17,9 +17,9 @@ from sourcekeep.errors import PreviewChanged, UsageError
 from sourcekeep.names import SLUG
 
 if TYPE_CHECKING:
-    from sourcekeep.api.wiring import Service
-    from sourcekeep.ledger.core import Caller, Ledger
-    from sourcekeep.repair.runtime import Runtime
+    from sourcekeep.api.settings.wiring import Service
+    from sourcekeep.ledger.core.ledger import Caller, Ledger
+    from sourcekeep.repair.stores.runtime import Runtime
 
 # Stored text must not be able to move the cursor or retitle the terminal.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -69,7 +69,7 @@ class Invocation:
 
     @cached_property
     def service(self) -> "Service":
-        from sourcekeep.api.wiring import Place, Service
+        from sourcekeep.api.settings.wiring import Place, Service
 
         return Service(Place.from_environment())
 
@@ -83,7 +83,7 @@ class Invocation:
 
     @property
     def caller(self) -> "Caller":
-        from sourcekeep.ledger.core import Caller
+        from sourcekeep.ledger.core.ledger import Caller
         from sourcekeep.policy.decisions import owner
 
         return Caller(owner(self.tenant), self.tenant, self.purpose)

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sourcekeep.api.cli import inputs, migration_text, rendering
+from sourcekeep.api.cli import inputs
 from sourcekeep.api.cli.invocation import Invocation, app, command, group, optional, warn
 from sourcekeep.api.cli.stores import read_probes
+from sourcekeep.api.presenters import migration_text, rendering
 from sourcekeep.errors import UsageError
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def plan(
     """Record both sides, the probes and the thresholds, and commit to them in the log."""
     from pydantic import ValidationError
 
-    from sourcekeep.ledger.validation import describe
+    from sourcekeep.ledger.base.validation import describe
     from sourcekeep.repair.migration import plans
     from sourcekeep.repair.migration.thresholds import Thresholds
 
@@ -73,7 +74,7 @@ def run(
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the report: .html, or JSON.")] = None,
 ) -> None:
     """Build the new store beside the old, and put the probes to both readers on both. Nothing is switched."""
-    from sourcekeep.repair.attempts import Watch
+    from sourcekeep.repair.engine.attempts import Watch
     from sourcekeep.repair.migration import running
 
     report = report and inputs.writable(report)
@@ -87,7 +88,7 @@ def run(
 @command(migrate, "cutover", "migrate cutover upgrade")
 def cutover(call: Invocation, name: Name) -> None:
     """Switch the store, its recipe and its reader, if the last run passed and nothing has changed since."""
-    from sourcekeep.repair.attempts import Watch
+    from sourcekeep.repair.engine.attempts import Watch
     from sourcekeep.repair.migration import switching
 
     with call.progress(f"Catching up {name}") as update:
@@ -104,7 +105,7 @@ def rollback(
     ] = False,
 ) -> None:
     """Take a cutover back, within its window. Nothing erased since returns."""
-    from sourcekeep.repair.attempts import Watch
+    from sourcekeep.repair.engine.attempts import Watch
     from sourcekeep.repair.migration import switching
 
     with call.progress(f"Catching up {name}") as update:
@@ -162,8 +163,8 @@ def _reply(call: Invocation, step: str, report: "MigrationReport") -> None:
 
 
 def _write_report(path: Path, signed: dict[str, Any]) -> None:
-    from sourcekeep.api import pages
-    from sourcekeep.ledger.files import write_private
+    from sourcekeep.api.presenters import pages
+    from sourcekeep.ledger.base.files import write_private
 
     if path.suffix.lower() in (".html", ".htm"):
         write_private(path, pages.migration_report(signed).encode())

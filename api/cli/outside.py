@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from sourcekeep.api.cli import rendering
 from sourcekeep.api.cli.invocation import Invocation, StoreName, Subject, app, command, group
 from sourcekeep.api.cli.stores import given_options, store, with_options
+from sourcekeep.api.presenters import rendering
 
 Format = Literal["mem0", "qdrant", "pgvector", "mcp-memory", "markdown", "vmig"]
 
@@ -28,8 +28,8 @@ def adopt(
     **options: Any,
 ) -> None:
     """Register a store that something else built, read-only, to drill it and ask whether it can be recovered."""
-    from sourcekeep.repair import registry
-    from sourcekeep.repair.outside.detection import locate
+    from sourcekeep.repair.connectors.detection import locate
+    from sourcekeep.repair.operations import registry
 
     location = place if place in call.runtime.adoptable else locate(place, format, table, collection)
     call.reply(registry.adopt(call.runtime, call.caller, name, location, kind, given_options(options)), rendering.store)
@@ -38,7 +38,7 @@ def adopt(
 @command(store, "links", "store links agent --subject alice")
 def links(call: Invocation, name: StoreName, subject: Subject = None) -> None:
     """Print an adopted store's own items, and how each is linked to source: id, scope, deleted or none."""
-    from sourcekeep.repair.adopted_items import list_links
+    from sourcekeep.repair.adoption.adopted_items import list_links
 
     page = list_links(call.runtime, call.caller, name, subject)
     rows = [(each.link, each.id, each.subject, each.text) for each in page.items]
@@ -55,7 +55,7 @@ def publish(
     ] = False,
 ) -> None:
     """Copy the active generation to a sink, in plain text. Erasure and expiry follow it there."""
-    from sourcekeep.repair import publishing
+    from sourcekeep.repair.sinks import publishing
 
     done = publishing.publish(call.runtime, call.caller, name, sink, new_space=new_space)
     text = rendering.block(
@@ -73,7 +73,7 @@ sinks = group(app, "sink", "The places that stores were published to.")
 @command(sinks, "list", "sink list")
 def list_sinks(call: Invocation) -> None:
     """List the sinks, and whether each has followed every deletion."""
-    from sourcekeep.repair import sink_list
+    from sourcekeep.repair.sinks import sink_list
 
     found = sink_list.list_sinks(call.ledger, call.caller)
     states = (
@@ -96,7 +96,7 @@ def remove_sink(
     ] = False,
 ) -> None:
     """Take out of a sink all that was published to it, and stop listing it."""
-    from sourcekeep.repair import sink_list
+    from sourcekeep.repair.sinks import sink_list
 
     done = sink_list.remove(call.ledger, call.caller, name, abandon=abandon)
     text = f"Abandoned '{name}'. What it holds is beyond erasure, and later receipts say so."

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from sourcekeep.api.cli import rendering
 from sourcekeep.api.cli.invocation import DryRun, Invocation, Subject, Yes, app, command, group
+from sourcekeep.api.presenters import rendering
 
 policy = group(app, "policy", "Check, explain and apply the Rego rules and retention classes.")
 
@@ -14,7 +14,7 @@ policy = group(app, "policy", "Check, explain and apply the Rego rules and reten
 @command(policy, "check", "policy check")
 def check(call: Invocation) -> None:
     """Compile and try the policy that `policy apply` would put in force."""
-    from sourcekeep.api.policies import check_policy
+    from sourcekeep.api.operations.policies import check_policy
 
     found = check_policy(call.service, call.caller)
     headline = (
@@ -35,7 +35,7 @@ def explain(
     for_purpose: Annotated[str, typer.Option(help="The purpose of the imagined request.")] = "operations",
 ) -> None:
     """Show what the policy in force would decide, and why."""
-    from sourcekeep.api import policies
+    from sourcekeep.api.operations import policies
 
     found = policies.explain(call.service, call.caller, role, action, for_purpose, subject)
     rows = [
@@ -56,7 +56,7 @@ def explain(
 @command(policy, "show", "policy show access.rego > policy/access.rego")
 def show(call: Invocation, file: Annotated[str | None, typer.Argument(help="Default: every file.")] = None) -> None:
     """Print the Rego in force."""
-    from sourcekeep.api import policies
+    from sourcekeep.api.operations import policies
 
     files = policies.rego_in_force(call.service, call.caller, file)
     call.reply({"files": files}, "\n".join(text if file else f"# ---- {name}\n{text}" for name, text in files.items()))
@@ -65,7 +65,7 @@ def show(call: Invocation, file: Annotated[str | None, typer.Argument(help="Defa
 @command(policy, "apply", "policy apply --dry-run")
 def apply(call: Invocation, dry_run: DryRun = False, yes: Yes = False) -> None:
     """Put your Rego in force, and move stored deadlines to today's classes, in every tenant."""
-    from sourcekeep.api.governance import apply_policy
+    from sourcekeep.api.operations.governance import apply_policy
 
     moved = call.after_preview(
         partial(apply_policy, call.service, call.caller),

@@ -9,8 +9,8 @@ import typer
 
 from sourcekeep.api.cli import inputs
 from sourcekeep.api.cli.invocation import Invocation, StoreName, Subject, command, warn
-from sourcekeep.api.cli.rendering import block, count
 from sourcekeep.api.cli.stores import store
+from sourcekeep.api.presenters.rendering import block, count
 
 if TYPE_CHECKING:
     from sourcekeep.repair.portable.importing import ImportReport
@@ -28,9 +28,10 @@ def export_store(
     subject: Subject = None,
 ) -> None:
     """Write a store's items to a file, and print the key that verifies it."""
-    from sourcekeep.ledger.files import replacing
-    from sourcekeep.repair.portable import exporting, vex
-    from sourcekeep.repair.portable.records import Streams
+    from sourcekeep.ledger.base.files import replacing
+    from sourcekeep.repair.formats import vex
+    from sourcekeep.repair.formats.records import Streams
+    from sourcekeep.repair.portable import exporting
 
     paths = [inputs.writable(out)]
     if format in ("vmig", "vex"):
@@ -65,9 +66,10 @@ def import_store(
     ] = False,
 ) -> None:
     """Verify a file of memory, and keep it as a new store. It has no source, so it cannot be rebuilt."""
-    from sourcekeep.repair.portable import importing, vex
-    from sourcekeep.repair.portable.records import Streams
-    from sourcekeep.repair.portable.trust import Trust
+    from sourcekeep.repair.formats import vex
+    from sourcekeep.repair.formats.records import Streams
+    from sourcekeep.repair.formats.trust import Trust
+    from sourcekeep.repair.portable import importing
 
     trust = Trust(None if key is None else _pinned(key), allow_unsigned)
     with ExitStack() as reading:
@@ -81,7 +83,7 @@ def import_store(
 
 
 def _pinned(key: str) -> bytes:
-    from sourcekeep.repair.portable.trust import parse_key
+    from sourcekeep.repair.formats.trust import parse_key
 
     if not os.path.isfile(key):  # noqa: PTH113 (Path's raises for a name that is too long)
         return parse_key(key)

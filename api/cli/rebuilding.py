@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from sourcekeep.api.cli import rendering
 from sourcekeep.api.cli.invocation import Invocation, StoreName, Subject, app, command
+from sourcekeep.api.presenters import rendering
 
 
 @command(app, "repair", "repair notes --dry-run")
@@ -24,8 +24,8 @@ def repair(
     ] = False,
 ) -> None:
     """Build a new generation from source, within the store's limits, and switch to it."""
-    from sourcekeep.repair import repairs
-    from sourcekeep.repair.attempts import Watch
+    from sourcekeep.repair.engine.attempts import Watch
+    from sourcekeep.repair.operations import repairs
 
     with call.progress(f"Repairing {name}") as update:
         request = repairs.RepairRequest(full, dry_run, accept_loss, drop_orphans)
@@ -42,7 +42,7 @@ def drill(
     ] = None,
 ) -> None:
     """Rebuild a store into scratch with its real model and limits, grade it, and throw it away."""
-    from sourcekeep.repair.attempts import Watch
+    from sourcekeep.repair.engine.attempts import Watch
     from sourcekeep.repair.migration import observation
 
     with call.progress(f"Drilling {name}") as update:
@@ -61,9 +61,9 @@ def recoverable(
     ] = None,
 ) -> None:
     """Say whether a store can be rebuilt. Exits 0 if recoverable, 3 if unproven, 4 if unavailable."""
-    from sourcekeep.ledger.times import moment
-    from sourcekeep.repair import recoverability
-    from sourcekeep.repair.verdict import EXIT_STATUS
+    from sourcekeep.ledger.base.times import moment
+    from sourcekeep.repair.verdict import recoverability
+    from sourcekeep.repair.verdict.verdict import EXIT_STATUS
 
     verdict = recoverability.recoverable(
         call.runtime, call.caller, name, subject, generation, moment(at, call.ledger.config.clock, +1)

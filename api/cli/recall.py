@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from sourcekeep.api.cli import inputs, rendering
+from sourcekeep.api.cli import inputs
 from sourcekeep.api.cli.invocation import Invocation, StoreName, Subject, app, command
+from sourcekeep.api.presenters import rendering
 from sourcekeep.errors import UsageError
 
 Mode = Annotated[
@@ -27,7 +28,7 @@ def search(
     rerank: Rerank = None,
 ) -> None:
     """Search a store."""
-    from sourcekeep.repair.search import Query, SearchOptions, search
+    from sourcekeep.repair.recall.search import Query, SearchOptions, search
 
     if (query is None) == (queries is None):
         raise UsageError("Give a query or --queries, and not both.", "sourcekeep search --help")
@@ -54,7 +55,7 @@ def context(
     rerank: Rerank = None,
 ) -> None:
     """Print ranked memory for a prompt, within a token budget, framed as data."""
-    from sourcekeep.repair.search import Query, SearchOptions, recall
+    from sourcekeep.repair.recall.search import Query, SearchOptions, recall
 
     found = recall(
         call.runtime, call.caller, name, Query(query, subject), SearchOptions(mode=mode, reranker=rerank), max_tokens

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from sourcekeep.api.cli import rendering
 from sourcekeep.api.cli.invocation import Invocation, app, command, say, warn
+from sourcekeep.api.presenters import rendering
 
 
 @command(app, "demo", "demo --writer extractive")
@@ -22,7 +22,7 @@ def demo(
     """Show the main job on invented data, in a throwaway home."""
     if serve:
         return _demo_console(call, writer or "extractive", port)
-    from sourcekeep.api.demo import run
+    from sourcekeep.api.demo.tour import run
 
     summary = run(writer, warn if call.as_json else say)
     return call.reply(summary, "") if call.as_json else None
@@ -32,7 +32,7 @@ def _demo_console(call: Invocation, writer: str, port: int) -> None:
     import threading
     import webbrowser
 
-    from sourcekeep.api.demo_console import run
+    from sourcekeep.api.demo.demo_console import run
 
     def announce(url: str, token: str) -> None:
         link = f"{url}/sign-in#token={token}"
@@ -48,7 +48,7 @@ def _demo_console(call: Invocation, writer: str, port: int) -> None:
 @command(app, "init", "init")
 def init(call: Invocation) -> None:
     """Make a ledger and its keys, unless there is one."""
-    from sourcekeep.api.wiring import Place, initialise
+    from sourcekeep.api.settings.wiring import Place, initialise
 
     made = initialise(Place.from_environment())
     headline = (
@@ -66,7 +66,7 @@ def init(call: Invocation) -> None:
 @command(app, "doctor", "doctor")
 def doctor(call: Invocation) -> None:
     """Check keys, database, policy, models and schedules."""
-    from sourcekeep.api.doctor import diagnose
+    from sourcekeep.api.health.doctor import diagnose
 
     found = diagnose(call.service, call.caller)
     lines = (
@@ -83,6 +83,6 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8750,
 ) -> None:
     """Serve the console and the HTTP API, and run scheduled drills, refreshes and sweeps."""
-    from sourcekeep.api.http.server import serve as run
+    from sourcekeep.api.server.server import serve as run
 
     run(call.service, host, port, lambda url: call.reply({"url": url}, f"Serving on {url}"))

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from sourcekeep.api.cli import inputs, rendering
+from sourcekeep.api.cli import inputs
 from sourcekeep.api.cli.invocation import DryRun, Invocation, StoreName, Subject, app, command, group, optional, warn
+from sourcekeep.api.presenters import rendering
 from sourcekeep.errors import BadInput, UsageError
 
 if TYPE_CHECKING:
-    from sourcekeep.repair.probes import Probe
+    from sourcekeep.repair.quality.probes import Probe
 
 store = group(app, "store", "Add, change and read stores of derived memory.")
 _OPTIONS: dict[str, tuple[Any, str]] = {
@@ -39,7 +40,7 @@ with_options = optional(_OPTIONS)
 
 
 def given_options(options: dict[str, Any]) -> dict[str, Any]:
-    from sourcekeep.repair.kg_schema import read_schema_file
+    from sourcekeep.repair.builders.kg_schema import read_schema_file
 
     given = {name: value for name, value in options.items() if value is not None}
     if "schema" in given:
@@ -50,7 +51,7 @@ def given_options(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_probes(file: Path) -> "list[tuple[str, Probe]]":
-    from sourcekeep.repair.probes import Probe
+    from sourcekeep.repair.quality.probes import Probe
 
     found = []
     for where, record in inputs.records(file, "subject", "question", "answer"):
@@ -70,7 +71,7 @@ def add(
     **options: Any,
 ) -> None:
     """Declare a store. It is built by `repair`."""
-    from sourcekeep.repair import registry
+    from sourcekeep.repair.operations import registry
 
     call.reply(registry.add(call.runtime, call.caller, name, kind, given_options(options)), rendering.store)
 
@@ -86,7 +87,7 @@ def change(
     **options: Any,
 ) -> None:
     """Change a store's options."""
-    from sourcekeep.repair import registry
+    from sourcekeep.repair.operations import registry
 
     changes = dict.fromkeys(each.lstrip("-").replace("-", "_") for each in unset or ()) | given_options(options)
     if not changes:
@@ -97,7 +98,7 @@ def change(
 @command(store, "list", "store list")
 def list_stores(call: Invocation) -> None:
     """List the stores."""
-    from sourcekeep.repair import registry
+    from sourcekeep.repair.operations import registry
 
     found = registry.list_stores(call.runtime, call.caller)
     rows = [(s.name, s.kind, s.writer, s.generation, s.last_drill and s.last_drill.at, s.next_drill) for s in found]
@@ -111,7 +112,7 @@ def list_stores(call: Invocation) -> None:
 @command(store, "show", "store show notes")
 def show(call: Invocation, name: StoreName) -> None:
     """Show a store's options and generations."""
-    from sourcekeep.repair import registry
+    from sourcekeep.repair.operations import registry
 
     call.reply(registry.show(call.runtime, call.caller, name), rendering.store)
 
@@ -126,7 +127,7 @@ def items(
     ] = False,
 ) -> None:
     """Print what a reader would get, with each item's sources."""
-    from sourcekeep.repair.views import list_items
+    from sourcekeep.repair.recall.views import list_items
 
     page = list_items(call.runtime, call.caller, name, subject, everything=everything)
     if page.did_not_fit.items:
@@ -148,7 +149,7 @@ def graph(
     hops: Annotated[int, typer.Option(min=1, max=8)] = 2,
 ) -> None:
     """Print the facts within some hops of an entity."""
-    from sourcekeep.repair.views import look_up
+    from sourcekeep.repair.recall.views import look_up
 
     found = look_up(call.runtime, call.caller, name, entity, subject, hops)
     call.reply(
@@ -165,7 +166,7 @@ def probes(
     replace: Annotated[bool, typer.Option("--replace", help="Drop the probes that the store has.")] = False,
 ) -> None:
     """Add your own probes to a store's drills. They are sealed, and go with their evidence."""
-    from sourcekeep.repair.probes import add
+    from sourcekeep.repair.quality.probes import add
 
     report = add(call.runtime, call.caller, name, read_probes(file), replace=replace)
     for line in rendering.skips(report.skipped):
@@ -176,7 +177,7 @@ def probes(
 @command(store, "schema", "store schema > my-schema.toml")
 def schema(call: Invocation) -> None:
     """Print the default schema of a knowledge graph, to start your own from."""
-    from sourcekeep.repair.kg_schema import default_schema, default_schema_text
+    from sourcekeep.repair.builders.kg_schema import default_schema, default_schema_text
 
     call.reply(default_schema().model_dump(), default_schema_text())
 
@@ -184,7 +185,7 @@ def schema(call: Invocation) -> None:
 @command(store, "rollback", "store rollback index")
 def rollback(call: Invocation, name: StoreName, dry_run: DryRun = False) -> None:
     """Go back to the previous generation and its model. Nothing that was erased or dropped returns."""
-    from sourcekeep.repair import rollbacks
+    from sourcekeep.repair.operations import rollbacks
 
     call.reply(rollbacks.roll_back(call.runtime, call.caller, name, dry_run=dry_run), rendering.rollback)
 
@@ -198,7 +199,7 @@ def remove(
     ] = False,
 ) -> None:
     """Remove a store and all its items. The source stays."""
-    from sourcekeep.repair import registry
+    from sourcekeep.repair.operations import registry
 
     registry.remove(call.runtime, call.caller, name, drop_orphans=drop_orphans)
     call.reply({"removed": name}, f"Removed {name}. Its source is untouched.")

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from sourcekeep.api.cli import rendering
 from sourcekeep.api.cli.invocation import Invocation, Subject, app, command, group, warn
+from sourcekeep.api.presenters import rendering
 
 token = group(app, "token", "Bearer tokens for the HTTP API.")
 
@@ -21,7 +21,7 @@ def create(
     ] = False,
 ) -> None:
     """Make a token. With --subject, it works for that subject alone."""
-    from sourcekeep.ledger import tokens
+    from sourcekeep.ledger.access import tokens
 
     made = tokens.create(call.ledger, call.caller, role, subject, expires, all_tenants=all_tenants)
     call.reply(made, made.token)
@@ -32,7 +32,7 @@ def create(
 @command(token, "list", "token list")
 def list_tokens(call: Invocation) -> None:
     """List the tenant's tokens."""
-    from sourcekeep.ledger import tokens
+    from sourcekeep.ledger.access import tokens
 
     found = tokens.list_tokens(call.ledger, call.caller)
     rows = [
@@ -45,6 +45,6 @@ def list_tokens(call: Invocation) -> None:
 @command(token, "revoke", "token revoke tk_4kq7m2x9wtab")
 def revoke(call: Invocation, token_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
     """Revoke a token, at once and for good."""
-    from sourcekeep.ledger import tokens
+    from sourcekeep.ledger.access import tokens
 
     call.reply(tokens.revoke(call.ledger, call.caller, token_id), f"Revoked {token_id}.")

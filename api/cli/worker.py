@@ -13,7 +13,7 @@ def worker(
     call: Invocation, jobs: Annotated[int, typer.Option(min=1, max=64, help="How many jobs to run at once.")] = 2
 ) -> None:
     """Run the repairs, drills and migrations that servers hand to Temporal."""
-    from sourcekeep.api.temporal import Temporal
+    from sourcekeep.api.jobs.temporal import Temporal
 
     settings = call.service.settings.temporal
     if settings is None:
@@ -22,6 +22,6 @@ def worker(
             "add a [temporal] table with its address to sourcekeep.toml; without one, 'sourcekeep serve' runs the jobs",
         )
     temporal = Temporal(settings, call.ledger.id)
-    from sourcekeep.api.worker import work
+    from sourcekeep.api.jobs.worker import work
 
     work(call.service, temporal, jobs, lambda queue: call.reply({"task_queue": queue}, f"Working on {queue}"))

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from sourcekeep.ledger.times import iso_second, parse_time
-from sourcekeep.repair.gates import Gate
-from sourcekeep.repair.outlook import Outlook, PastDrill
-from sourcekeep.repair.runs import RunSummary
+from sourcekeep.ledger.base.times import iso_second, parse_time
+from sourcekeep.repair.operations.outlook import Outlook, PastDrill
+from sourcekeep.repair.quality.gates import Gate
+from sourcekeep.repair.stores.runs import RunSummary
 
 _DAY = 86400
 _HORIZON = 372 * _DAY  # a week over, or the default class's deadline would lie on the edge

@@ -5,13 +5,13 @@ from typing import Any
 import orjson
 from fastapi import Response
 
-from sourcekeep.api import forgetting, governance
 from sourcekeep.api.console.visits import Visit, Visitor, download, redirect, router
 from sourcekeep.api.http.guard import Id, Page
+from sourcekeep.api.operations import forgetting, governance
 from sourcekeep.errors import PreviewChanged
-from sourcekeep.ledger import deletions, erasure_requests
-from sourcekeep.ledger.erasure import Blocked
-from sourcekeep.ledger.selection import Selector
+from sourcekeep.ledger.deletion import deletions, erasure_requests
+from sourcekeep.ledger.deletion.erasure import Blocked
+from sourcekeep.ledger.histories.selection import Selector
 
 routes = router()
 _SHOWN = 100

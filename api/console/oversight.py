@@ -9,10 +9,11 @@ from sourcekeep.api.console.visits import Visit, Visitor, download, redirect, ro
 from sourcekeep.api.http.guard import Id, Page, StoreName
 from sourcekeep.api.http.migrations import RunNumber
 from sourcekeep.errors import IntegrityFailure, KeyMissing
-from sourcekeep.ledger import audit, proofs, tokens, verify
-from sourcekeep.ledger.audit import AuditEntry, AuditFilter
-from sourcekeep.ledger.keyring import Keyring
-from sourcekeep.ledger.times import moment
+from sourcekeep.ledger.access import audit, proofs, tokens
+from sourcekeep.ledger.access.audit import AuditEntry, AuditFilter
+from sourcekeep.ledger.base.times import moment
+from sourcekeep.ledger.keys.keyring import Keyring
+from sourcekeep.ledger.verify import verify
 from sourcekeep.repair.migration import summaries
 
 routes = router()

@@ -14,9 +14,9 @@ import orjson
 from fastapi import Request, Response
 
 from sourcekeep.errors import NotFound
-from sourcekeep.ledger import tokens
-from sourcekeep.ledger.core import Ledger
-from sourcekeep.ledger.sealing import Damaged, context, seal, unseal
+from sourcekeep.ledger.access import tokens
+from sourcekeep.ledger.core.ledger import Ledger
+from sourcekeep.ledger.keys.sealing import Damaged, context, seal, unseal
 
 LIFETIME = 8 * 3600
 

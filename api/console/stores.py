@@ -3,14 +3,16 @@
 from fastapi import Response
 from fastapi.responses import JSONResponse
 
-from sourcekeep.api import conditions, job_rows
-from sourcekeep.api.conditions import StoreCondition
 from sourcekeep.api.console import charts
 from sourcekeep.api.console.visits import Visitor, redirect, router
+from sourcekeep.api.health import conditions
+from sourcekeep.api.health.conditions import StoreCondition
 from sourcekeep.api.http.guard import Id, StoreName
-from sourcekeep.api.job_orders import Order
-from sourcekeep.repair import outlook, recoverability, registry, rollbacks
-from sourcekeep.repair.verdict import EXIT_STATUS
+from sourcekeep.api.jobs import job_rows
+from sourcekeep.api.jobs.job_orders import Order
+from sourcekeep.repair.operations import outlook, registry, rollbacks
+from sourcekeep.repair.verdict import recoverability
+from sourcekeep.repair.verdict.verdict import EXIT_STATUS
 
 routes = router()
 

@@ -5,17 +5,19 @@ from dataclasses import astuple, fields
 import orjson
 from fastapi import Response
 
-from sourcekeep.api import governance
 from sourcekeep.api.console import spreadsheets
 from sourcekeep.api.console.visits import Visit, Visitor, download, redirect, router
 from sourcekeep.api.http.guard import Id
+from sourcekeep.api.operations import governance
 from sourcekeep.errors import IntegrityFailure, UsageError
-from sourcekeep.ledger import erasure_requests, holds, provenance, reading
+from sourcekeep.ledger.deletion import erasure_requests, holds
+from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.ledger.importers.fields import MAX_NAME_LENGTH
-from sourcekeep.ledger.reading import EventView
-from sourcekeep.ledger.selection import Selector
-from sourcekeep.repair import exports, search, views
-from sourcekeep.repair.views import ItemView
+from sourcekeep.ledger.reading import provenance, reading
+from sourcekeep.ledger.reading.reading import EventView
+from sourcekeep.repair.operations import exports
+from sourcekeep.repair.recall import search, views
+from sourcekeep.repair.recall.views import ItemView
 
 routes = router()
 _SHOWN = 50

@@ -14,14 +14,14 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
-from sourcekeep.api import pages
 from sourcekeep.api.console import sessions
 from sourcekeep.api.console.sessions import Session
 from sourcekeep.api.http.bodies import body_within
 from sourcekeep.api.http.guard import Asked, authenticate
-from sourcekeep.api.logs import unexpected
+from sourcekeep.api.observability.logs import unexpected
+from sourcekeep.api.presenters import pages
 from sourcekeep.errors import Denied, SourcekeepError, TooLarge, Unauthenticated, UsageError
-from sourcekeep.ledger.core import Caller
+from sourcekeep.ledger.core.ledger import Caller
 from sourcekeep.policy.decisions import Policy
 
 HEADERS = {

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sourcekeep.ledger.core import Caller, Ledger
+from sourcekeep.ledger.core.ledger import Caller, Ledger
 
 _ANY_SUBJECT = "0" * 32  # stands for the keyed hash of a subject whom the body may name
 _MOST_REMEMBERED = 10_000

@@ -14,7 +14,7 @@ import pydantic_core
 from fastapi import Request, Response
 from starlette.types import Receive, Scope, Send
 
-from sourcekeep.api.json_size import ValueAllowance
+from sourcekeep.api.operations.json_size import ValueAllowance
 from sourcekeep.errors import BadInput, TooLarge, UsageError
 from sourcekeep.ledger.importers.limits import mask_escapes, too_many_values
 

@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
-from sourcekeep.api import captured
 from sourcekeep.api.http.guard import Body, Call, router
+from sourcekeep.api.operations import captured
 
 routes = router("capture")
 

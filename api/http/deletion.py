@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from fastapi import Response
 from pydantic import Field
 
-from sourcekeep.api import governance
 from sourcekeep.api.http.guard import Body, Call, Confirmation, Id, Name, Page, router
-from sourcekeep.ledger import deletions, expiry, holds
-from sourcekeep.ledger.selection import Selector
+from sourcekeep.api.operations import governance
+from sourcekeep.ledger.deletion import deletions, expiry, holds
+from sourcekeep.ledger.histories.selection import Selector
 
 routes = router("deletion")
 Exact = Annotated[

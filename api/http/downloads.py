@@ -10,7 +10,7 @@ import orjson
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from sourcekeep.ledger.scratch import scratch
+from sourcekeep.ledger.keys.scratch import scratch
 
 _PIECE_BYTES = 3 << 16  # a multiple of three, so that the pieces' base64 can be joined
 

@@ -3,11 +3,11 @@
 from fastapi import Response
 from pydantic import Field
 
-from sourcekeep.api import forgetting, governance
 from sourcekeep.api.http.deletion import Exact, incomplete
 from sourcekeep.api.http.guard import Body, Call, Confirmation, Id, Name, Page, router
-from sourcekeep.ledger import erasure_requests
-from sourcekeep.ledger.erasure_requests import RequestPage, RequestView
+from sourcekeep.api.operations import forgetting, governance
+from sourcekeep.ledger.deletion import erasure_requests
+from sourcekeep.ledger.deletion.erasure_requests import RequestPage, RequestView
 
 routes = router("deletion")
 

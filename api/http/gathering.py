@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 
 from fastapi.concurrency import run_in_threadpool
 
-from sourcekeep.ledger.core import Ledger
+from sourcekeep.ledger.core.ledger import Ledger
 
 Question = TypeVar("Question")
 Answer = TypeVar("Answer")

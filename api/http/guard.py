@@ -22,15 +22,15 @@ from starlette.requests import ClientDisconnect
 from sourcekeep.api.http import bodies, private_parameters, problems
 from sourcekeep.api.http.admission import ADMISSIONS, Admission, PassedRoles, RoleQuestion, require_role
 from sourcekeep.api.http.gathering import Gathering
-from sourcekeep.api.jobs import Jobs
-from sourcekeep.api.logs import unexpected
-from sourcekeep.api.wiring import Service
+from sourcekeep.api.jobs.jobs import Jobs
+from sourcekeep.api.observability.logs import unexpected
+from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import BadInput, Denied, RateLimited, SourcekeepError, TooLarge, UsageError
-from sourcekeep.ledger import tokens
-from sourcekeep.ledger.core import Caller, Ledger
+from sourcekeep.ledger.access import tokens
+from sourcekeep.ledger.core.ledger import Caller, Ledger
 from sourcekeep.ledger.importers.fields import MAX_NAME_LENGTH
 from sourcekeep.names import SLUG
-from sourcekeep.repair.runtime import Runtime
+from sourcekeep.repair.stores.runtime import Runtime
 
 log = logging.getLogger("sourcekeep")
 _SCHEME = "HTTPBearer"

@@ -6,16 +6,17 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, model_validator
 from pydantic_core import core_schema
 
-from sourcekeep.api import governance
 from sourcekeep.api.http.gathering import Gathering
 from sourcekeep.api.http.guard import Body, Call, Confirmation, Name, Page, router
+from sourcekeep.api.operations import governance
 from sourcekeep.errors import BadInput, Conflict, TooLarge
-from sourcekeep.ledger import event_listing, group_commit, reading
-from sourcekeep.ledger.events import Record
+from sourcekeep.ledger.histories.events import Record
+from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.ledger.importers import native
-from sourcekeep.ledger.ingest import IngestReport
-from sourcekeep.ledger.selection import Selector
-from sourcekeep.repair import exports
+from sourcekeep.ledger.ingest import group_commit
+from sourcekeep.ledger.ingest.ingest import IngestReport
+from sourcekeep.ledger.reading import event_listing, reading
+from sourcekeep.repair.operations import exports
 
 routes = router("histories")
 MAX_EVENTS = 10_000

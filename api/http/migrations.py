@@ -7,11 +7,11 @@ from fastapi import Query, Response
 from fastapi.responses import HTMLResponse
 from pydantic import Field
 
-from sourcekeep.api import pages
 from sourcekeep.api.http.guard import Body, Call, Name, Slug, StoreName, router
 from sourcekeep.api.http.rebuilding import start_job
 from sourcekeep.api.http.stores import NewProbe, probes_of
-from sourcekeep.api.jobs import JobView
+from sourcekeep.api.jobs.jobs import JobView
+from sourcekeep.api.presenters import pages
 from sourcekeep.repair.migration import plans, summaries, switching
 from sourcekeep.repair.migration.summaries import MigrationView
 from sourcekeep.repair.migration.thresholds import Thresholds

@@ -7,9 +7,12 @@ from fastapi import Response
 from sourcekeep.api.http.guard import Body, Call, Name, Page, Slug, StoreName, router
 from sourcekeep.api.http.rebuilding import start_job
 from sourcekeep.api.http.stores import StoreChange
-from sourcekeep.api.jobs import JobView
-from sourcekeep.repair import adopted_items, probes, registry, sink_list
-from sourcekeep.repair.options import Kind
+from sourcekeep.api.jobs.jobs import JobView
+from sourcekeep.repair.adoption import adopted_items
+from sourcekeep.repair.operations import registry
+from sourcekeep.repair.quality import probes
+from sourcekeep.repair.sinks import sink_list
+from sourcekeep.repair.stores.options import Kind
 
 routes = router("outside")
 

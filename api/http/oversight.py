@@ -7,11 +7,13 @@ from fastapi import Query, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import Field
 
-from sourcekeep.api import doctor, metrics, policies
+from sourcekeep.api.health import doctor, metrics
 from sourcekeep.api.http.guard import Body, Call, Count, Id, Name, Page, Slug, router
-from sourcekeep.ledger import audit, proofs, tokens, verify
-from sourcekeep.ledger.findings import Verification
-from sourcekeep.ledger.times import moment
+from sourcekeep.api.operations import policies
+from sourcekeep.ledger.access import audit, proofs, tokens
+from sourcekeep.ledger.base.times import moment
+from sourcekeep.ledger.verify import verify
+from sourcekeep.ledger.verify.findings import Verification
 
 routes = router("oversight")
 scraped = router("oversight", prefix="")

@@ -10,9 +10,9 @@ from pydantic import Field
 from sourcekeep.api.http.downloads import FilesReply, SealedFile
 from sourcekeep.api.http.guard import Body, Call, Name, Slug, StoreName, router
 from sourcekeep.errors import UsageError
+from sourcekeep.repair.formats.records import Files, Streams
+from sourcekeep.repair.formats.trust import Trust, parse_key
 from sourcekeep.repair.portable import exporting, importing
-from sourcekeep.repair.portable.records import Files, Streams
-from sourcekeep.repair.portable.trust import Trust, parse_key
 
 routes = router("stores")
 

@@ -7,10 +7,10 @@ from fastapi import Query, Response
 from pydantic import Field
 
 from sourcekeep.api.http.guard import Body, Call, Confirmation, Id, Name, StoreName, router
-from sourcekeep.api.job_orders import Order
-from sourcekeep.api.jobs import JobView
-from sourcekeep.ledger.times import moment
-from sourcekeep.repair import recoverability
+from sourcekeep.api.jobs.job_orders import Order
+from sourcekeep.api.jobs.jobs import JobView
+from sourcekeep.ledger.base.times import moment
+from sourcekeep.repair.verdict import recoverability
 
 routes = router("repair")
 

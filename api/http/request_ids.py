@@ -7,7 +7,7 @@ import time
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from sourcekeep.api import logs
+from sourcekeep.api.observability import logs
 
 log = logging.getLogger("sourcekeep.requests")
 _HEADER = b"x-request-id"

@@ -8,11 +8,13 @@ from pydantic import BaseModel, Field
 
 from sourcekeep.api.http.guard import Body, Call, Name, Page, Slug, StoreName, router
 from sourcekeep.errors import TooLarge, UsageError
-from sourcekeep.repair import probes, registry, rollbacks, search, views
-from sourcekeep.repair.context import Context
-from sourcekeep.repair.options import Kind, Loss, StoreOptions
-from sourcekeep.repair.ranking import Mode
-from sourcekeep.repair.registry import StoreView
+from sourcekeep.repair.operations import registry, rollbacks
+from sourcekeep.repair.operations.registry import StoreView
+from sourcekeep.repair.quality import probes
+from sourcekeep.repair.recall import search, views
+from sourcekeep.repair.recall.context import Context
+from sourcekeep.repair.recall.ranking import Mode
+from sourcekeep.repair.stores.options import Kind, Loss, StoreOptions
 
 routes = router("stores")
 _MAX_HITS = 100_000

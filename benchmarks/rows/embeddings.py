@@ -8,8 +8,8 @@ import workload
 from measuring import Bench, Figure, NotMeasured, seconds
 from scratch import CALLER, ledger_of
 
-from sourcekeep.repair import registry, repairs
-from sourcekeep.repair.runtime import Runtime
+from sourcekeep.repair.operations import registry, repairs
+from sourcekeep.repair.stores.runtime import Runtime
 
 _SAME_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 

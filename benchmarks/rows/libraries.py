@@ -11,9 +11,9 @@ import workload
 from measuring import Bench, Figure, NotMeasured, run, seconds
 from scratch import CALLER
 
-from sourcekeep.api.wiring import Place, Service, initialise
+from sourcekeep.api.settings.wiring import Place, Service, initialise
 from sourcekeep.ledger.importers.files import read_file
-from sourcekeep.ledger.ingest import Ingest
+from sourcekeep.ledger.ingest.ingest import Ingest
 
 _OTHERS = Path(__file__).parents[1] / "baselines" / "other_libraries.py"
 

@@ -9,10 +9,10 @@ import workload
 from measuring import Bench, Figure, NotMeasured, seconds
 from scratch import CALLER, ledger_of
 
-from sourcekeep.repair import registry, repairs
 from sourcekeep.repair.models import catalogue, hub
 from sourcekeep.repair.models.protocols import Request
 from sourcekeep.repair.models.specs import BUILT_IN
+from sourcekeep.repair.operations import registry, repairs
 
 _WRITER = BUILT_IN["smollm2-135m"]
 

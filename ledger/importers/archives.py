@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
-from sourcekeep.ledger.decoding import rejoin
-from sourcekeep.ledger.events import Skip
+from sourcekeep.ledger.base.decoding import rejoin
+from sourcekeep.ledger.histories.events import Skip
 from sourcekeep.ledger.importers.limits import OverLimit
 
 MAX_NESTING = 3

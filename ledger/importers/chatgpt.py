@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sourcekeep.ledger.events import Record, Skip, Withdrawn
+from sourcekeep.ledger.histories.events import Record, Skip, Withdrawn
 from sourcekeep.ledger.importers import branches
 from sourcekeep.ledger.importers.blocks import Turn
 from sourcekeep.ledger.importers.fields import also_about, first_of, list_of, name_of, object_of, role_of, without

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from itertools import accumulate
 
-from sourcekeep.ledger.events import Record
+from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.importers.json_values import to_json
 
 _NAMING_EVENTS = 1000  # the rest of a longer chat streams

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sourcekeep.ledger.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record, Skip
 from sourcekeep.ledger.importers import blocks
 from sourcekeep.ledger.importers.fields import first_of, name_of, object_of
 from sourcekeep.ledger.importers.json_values import Value

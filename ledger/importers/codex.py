@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from sourcekeep.ledger.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record, Skip
 from sourcekeep.ledger.importers import blocks, openai_chat
 from sourcekeep.ledger.importers.fields import first_of, list_of, name_of, object_of
 from sourcekeep.ledger.importers.json_values import Value

@@ -7,8 +7,8 @@ from decimal import Decimal
 from typing import Any
 from unicodedata import normalize
 
-from sourcekeep.ledger.spelled_dates import DateOrder
-from sourcekeep.ledger.times import parse_time
+from sourcekeep.ledger.base.spelled_dates import DateOrder
+from sourcekeep.ledger.base.times import parse_time
 from sourcekeep.policy.decisions import FOREVER
 
 MAX_NAME_LENGTH = 1024

@@ -6,8 +6,9 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import IO, Any
 
-from sourcekeep.ledger import decoding
-from sourcekeep.ledger.events import Record, Skip
+from sourcekeep.ledger.base import decoding
+from sourcekeep.ledger.base.spelled_dates import AmbiguousDate
+from sourcekeep.ledger.histories.events import Record, Skip
 from sourcekeep.ledger.importers import (
     anthropic_messages,
     bystanders,
@@ -30,7 +31,6 @@ from sourcekeep.ledger.importers import (
 from sourcekeep.ledger.importers.json_values import UNDECODABLE, Value, embedded, past_remarks, read_utf8
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.ledger.importers.table_rows import Header
-from sourcekeep.ledger.spelled_dates import AmbiguousDate
 
 # In the order in which they are tried.
 IMPORTERS = {

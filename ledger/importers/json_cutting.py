@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from sourcekeep.ledger.importers.limits import MAX_VALUES, STRING, TOO_MANY_VALUES
-from sourcekeep.ledger.scratch import Scratch, scratch
+from sourcekeep.ledger.keys.scratch import Scratch, scratch
 
 MAX_VALUE_BYTES = 256 << 20
 MAX_WHOLE_BYTES = 16 << 20  # a larger wrapper is read a member at a time

@@ -11,8 +11,8 @@ from typing import IO, Any
 
 import orjson
 
-from sourcekeep.ledger.decoding import HEAD_BYTES, unicode_as_utf8
-from sourcekeep.ledger.events import Skip
+from sourcekeep.ledger.base.decoding import HEAD_BYTES, unicode_as_utf8
+from sourcekeep.ledger.histories.events import Skip
 from sourcekeep.ledger.importers.fields import at_path
 from sourcekeep.ledger.importers.json_cutting import MAX_VALUE_BYTES, REMARKS, WRAPPED, WRAPPER, Cutter
 from sourcekeep.ledger.importers.limits import TOO_MANY_VALUES, EmptyLines, OverLimit, too_many_values

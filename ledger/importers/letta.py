@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sourcekeep.ledger.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record, Skip
 from sourcekeep.ledger.importers import blocks
 from sourcekeep.ledger.importers.blocks import Tools, Turn
 from sourcekeep.ledger.importers.fields import also_about, first_of, list_of, name_of, object_of, role_of, without

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sourcekeep.ledger.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record, Skip
 from sourcekeep.ledger.importers.blocks import Turn
 from sourcekeep.ledger.importers.fields import name_of, object_of
 from sourcekeep.ledger.importers.json_values import Value

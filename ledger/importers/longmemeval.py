@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sourcekeep.ledger.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record, Skip
 from sourcekeep.ledger.importers import openai_chat
 from sourcekeep.ledger.importers.fields import list_of, object_of, without
 from sourcekeep.ledger.importers.json_values import Value

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from sourcekeep.ledger.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record, Skip
 from sourcekeep.ledger.importers import blocks
 from sourcekeep.ledger.importers.chats import Chat, Retellings
 from sourcekeep.ledger.importers.fields import also_about, first_of, folded, list_of, name_of, object_of, subjects_of

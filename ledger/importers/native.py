@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from typing import Any
 
-from sourcekeep.ledger.events import Record, Skip
+from sourcekeep.ledger.base.spelled_dates import AmbiguousDate, DateOrder
+from sourcekeep.ledger.histories.events import Record, Skip
 from sourcekeep.ledger.importers.fields import (
     MAX_NAME_LENGTH,
     NO_SUBJECT,
@@ -17,7 +18,6 @@ from sourcekeep.ledger.importers.fields import (
 )
 from sourcekeep.ledger.importers.json_values import MAX_DEPTH, TOO_DEEP, Value, to_json, too_deep
 from sourcekeep.ledger.importers.options import Options
-from sourcekeep.ledger.spelled_dates import AmbiguousDate, DateOrder
 
 _USUAL_FIELDS = frozenset({"subject", "history", "id", "role", "text", "time"})
 _FIELDS = _USUAL_FIELDS | {"name", "also_about", "corrects"}

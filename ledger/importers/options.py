@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from sourcekeep.ledger.base.spelled_dates import AmbiguousDate, DateOrder
 from sourcekeep.ledger.importers.fields import NO_SUBJECT, at_path, folded, name_of, time_of
-from sourcekeep.ledger.spelled_dates import AmbiguousDate, DateOrder
 
 _MAIL_FIELDS = frozenset({"from", "to", "cc"})
 _SUBJECT_ADVICE = (

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from typing import Any
 
-from sourcekeep.ledger.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record, Skip
 from sourcekeep.ledger.importers import blocks, openai_chat, otel_spans
 from sourcekeep.ledger.importers.fields import first_of, name_of, object_of
 from sourcekeep.ledger.importers.json_values import Value

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha256
 from typing import Any, ParamSpec
 
-from sourcekeep.ledger.events import Record, Skip
+from sourcekeep.ledger.base.spelled_dates import AmbiguousDate
+from sourcekeep.ledger.base.times import iso
+from sourcekeep.ledger.histories.events import Record, Skip
 from sourcekeep.ledger.importers.blocks import Turn
 from sourcekeep.ledger.importers.json_values import Value, to_json
-from sourcekeep.ledger.spelled_dates import AmbiguousDate
-from sourcekeep.ledger.times import iso
 
 Arguments = ParamSpec("Arguments")
 _REMEMBERED = 300_000  # bounds memory; an id that is reused from further back is reported as a conflict

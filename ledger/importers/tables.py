@@ -8,8 +8,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import IO
 
-from sourcekeep.ledger import decoding
-from sourcekeep.ledger.events import Record, Skip
+from sourcekeep.ledger.base import decoding
+from sourcekeep.ledger.base.spelled_dates import AmbiguousDate, order_shown
+from sourcekeep.ledger.histories.events import Record, Skip
 from sourcekeep.ledger.importers import native, table_rows
 from sourcekeep.ledger.importers.fields import name_of, without
 from sourcekeep.ledger.importers.json_values import UNDECODABLE, embedded, to_json
@@ -17,7 +18,6 @@ from sourcekeep.ledger.importers.options import InDoubt, Options
 from sourcekeep.ledger.importers.records import Ids, attempt
 from sourcekeep.ledger.importers.table_rows import Header, plain
 from sourcekeep.ledger.importers.table_speakers import Speaker, Speakers
-from sourcekeep.ledger.spelled_dates import AmbiguousDate, order_shown
 
 NO_HEADER = "no header names a column of text: pass --column text=HEADING"
 WRONG_ENCODING = f"{UNDECODABLE}: mend them, or name the file's encoding with --encoding"

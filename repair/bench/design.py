@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sourcekeep.errors import UsageError
-from sourcekeep.repair import answering, measures, ranking, recipes
 from sourcekeep.repair.bench import generator
-from sourcekeep.repair.budget import Limits
-from sourcekeep.repair.kg_schema import default_schema
+from sourcekeep.repair.builders.kg_schema import default_schema
 from sourcekeep.repair.models import catalogue
+from sourcekeep.repair.models.budget import Limits
+from sourcekeep.repair.models.prompt_files import prompt_file
 from sourcekeep.repair.models.specs import EXTRACTIVE, ModelSpec, Use
-from sourcekeep.repair.prompt_files import prompt_file
+from sourcekeep.repair.quality import measures
+from sourcekeep.repair.recall import answering, ranking
+from sourcekeep.repair.stores import recipes
 
 NONE, RAW, MIXED, REWRITTEN = "none", "raw", "index-mixed", "notes-rewritten"
 

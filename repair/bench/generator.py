@@ -9,7 +9,7 @@ from importlib import resources
 from itertools import product
 from typing import Any
 
-from sourcekeep.ledger.times import iso
+from sourcekeep.ledger.base.times import iso
 
 KINDS = ("direct", "change", "contradiction", "multi_step", "alias")
 HISTORIES, QUESTIONS, MOST_QUESTIONS = 48, 160, 600

@@ -12,26 +12,29 @@ from typing import NamedTuple
 import orjson
 
 from sourcekeep.errors import Conflict, Stopped
-from sourcekeep.ledger.core import Caller
+from sourcekeep.ledger.core.ledger import Caller
 from sourcekeep.ledger.importers.files import read_file
-from sourcekeep.ledger.ingest import Ingest
+from sourcekeep.ledger.ingest.ingest import Ingest
 from sourcekeep.policy.decisions import owner
-from sourcekeep.repair import entries, measures, registry, repairs, search, spaces, stores, views, workers
 from sourcekeep.repair.bench import rewriting
 from sourcekeep.repair.bench.design import MIXED, NONE, RAW, REWRITTEN, Design
 from sourcekeep.repair.bench.generator import Generated
 from sourcekeep.repair.bench.meter import Meter
 from sourcekeep.repair.bench.workfolder import Work
-from sourcekeep.repair.budget import Budget, Limits
-from sourcekeep.repair.entries import Entry
-from sourcekeep.repair.models import catalogue
-from sourcekeep.repair.options import Kind
-from sourcekeep.repair.probes import Probe
-from sourcekeep.repair.repairs import RepairReport, RepairRequest
-from sourcekeep.repair.runtime import Runtime
-from sourcekeep.repair.spaces import Space
-from sourcekeep.repair.stores import Store
-from sourcekeep.repair.views import ItemView
+from sourcekeep.repair.models import catalogue, spaces, workers
+from sourcekeep.repair.models.budget import Budget, Limits
+from sourcekeep.repair.models.spaces import Space
+from sourcekeep.repair.operations import registry, repairs
+from sourcekeep.repair.operations.repairs import RepairReport, RepairRequest
+from sourcekeep.repair.quality import measures
+from sourcekeep.repair.quality.probes import Probe
+from sourcekeep.repair.recall import search, views
+from sourcekeep.repair.recall.views import ItemView
+from sourcekeep.repair.stores import entries, stores
+from sourcekeep.repair.stores.entries import Entry
+from sourcekeep.repair.stores.options import Kind
+from sourcekeep.repair.stores.runtime import Runtime
+from sourcekeep.repair.stores.stores import Store
 
 _CALLER = Caller(owner("default"), "default")
 _KINDS: dict[str, Kind] = {"notes": "notes", "kg": "kg", "index": "embeddings"}

@@ -8,9 +8,9 @@ from typing import Any
 
 from sourcekeep.errors import MissingExtra, Stopped
 from sourcekeep.repair.bench.workfolder import Work
-from sourcekeep.repair.budget import Budget, Limits, Spend
-from sourcekeep.repair.reasons import Reason
-from sourcekeep.repair.repairs import RepairReport
+from sourcekeep.repair.models.budget import Budget, Limits, Spend
+from sourcekeep.repair.operations.repairs import RepairReport
+from sourcekeep.repair.stores.reasons import Reason
 
 _SPENT, _UNSETTLED = "spent/", "unsettled/"
 

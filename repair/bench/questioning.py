@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sourcekeep.repair import answering, context, recipes, workers
-from sourcekeep.repair.answering import Reader
 from sourcekeep.repair.bench.meter import Account
 from sourcekeep.repair.bench.workfolder import Work
-from sourcekeep.repair.models import catalogue
+from sourcekeep.repair.models import catalogue, workers
 from sourcekeep.repair.models.protocols import TooLong
 from sourcekeep.repair.models.specs import ModelSpec
-from sourcekeep.repair.probes import Probe
-from sourcekeep.repair.views import ItemView
+from sourcekeep.repair.quality.probes import Probe
+from sourcekeep.repair.recall import answering, context
+from sourcekeep.repair.recall.answering import Reader
+from sourcekeep.repair.recall.views import ItemView
+from sourcekeep.repair.stores import recipes
 
 _UNBOUNDED = 10**9
 

@@ -4,8 +4,7 @@ back no fact that the notes lack, and nothing checks what it invents."""
 from collections import Counter
 from dataclasses import replace
 
-from sourcekeep.ledger.events import Event
-from sourcekeep.repair import workers
+from sourcekeep.ledger.histories.events import Event
 from sourcekeep.repair.bench.meter import Account
 from sourcekeep.repair.bench.workfolder import Work
 from sourcekeep.repair.builders.asking import Asker, Prompt
@@ -13,11 +12,11 @@ from sourcekeep.repair.builders.grounding import Source
 from sourcekeep.repair.builders.notes import note_lines
 from sourcekeep.repair.builders.passages import passages
 from sourcekeep.repair.builders.protocol import Unit
-from sourcekeep.repair.entries import Entry
-from sourcekeep.repair.models import catalogue
+from sourcekeep.repair.models import catalogue, workers
+from sourcekeep.repair.models.prompt_files import prompt_file
 from sourcekeep.repair.models.specs import ModelSpec
-from sourcekeep.repair.prompt_files import prompt_file
-from sourcekeep.repair.words import words
+from sourcekeep.repair.stores.entries import Entry
+from sourcekeep.repair.text.words import words
 
 Line = tuple[int, str]  # a new note, after the position of the old one that it is most like
 

@@ -12,12 +12,12 @@ from sourcekeep.repair.bench.meter import Meter, PartSpend
 from sourcekeep.repair.bench.questioning import Marks, Questioner
 from sourcekeep.repair.bench.scoring import Difference, Score, Scorer
 from sourcekeep.repair.bench.workfolder import Work
-from sourcekeep.repair.budget import Limits, Spend
-from sourcekeep.repair.building import Progress
+from sourcekeep.repair.engine.building import Progress
 from sourcekeep.repair.migration.intervals import LEAST_HISTORIES
-from sourcekeep.repair.probes import Probe
-from sourcekeep.repair.reasons import Reason
-from sourcekeep.repair.runtime import Runtime
+from sourcekeep.repair.models.budget import Limits, Spend
+from sourcekeep.repair.quality.probes import Probe
+from sourcekeep.repair.stores.reasons import Reason
+from sourcekeep.repair.stores.runtime import Runtime
 
 
 @dataclass(frozen=True)

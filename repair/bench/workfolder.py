@@ -8,8 +8,8 @@ from typing import IO, Any
 import orjson
 
 from sourcekeep.errors import BadInput, Conflict, UsageError
-from sourcekeep.ledger import files
-from sourcekeep.ledger.locks import Busy, FileLocks
+from sourcekeep.ledger.base import files
+from sourcekeep.ledger.base.locks import Busy, FileLocks
 
 _CONDITIONS, _WORK, _LOCK = "bench.json", "work.jsonl", "bench.lock"
 _AFRESH = "give --out a new folder"

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from sourcekeep.errors import Stopped
-from sourcekeep.repair import calls
-from sourcekeep.repair.budget import Budget
 from sourcekeep.repair.builders.grounding import Source
 from sourcekeep.repair.builders.passages import Passage
 from sourcekeep.repair.builders.protocol import Unit, unit_key
+from sourcekeep.repair.models import calls
+from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.protocols import Message, Request, TooLong, Writer
 
 Parsed = TypeVar("Parsed")

@@ -5,12 +5,12 @@ import os
 from typing import TYPE_CHECKING
 
 from sourcekeep.errors import Stopped
-from sourcekeep.ledger.batching import batches
-from sourcekeep.ledger.events import Event
-from sourcekeep.repair import calls
-from sourcekeep.repair.budget import Budget
+from sourcekeep.ledger.base.batching import batches
+from sourcekeep.ledger.histories.events import Event
+from sourcekeep.repair.builders.items import Cited, Item, Part
 from sourcekeep.repair.builders.protocol import Forecast, Unit, unit_key
-from sourcekeep.repair.items import Cited, Item, Part
+from sourcekeep.repair.models import calls
+from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.protocols import Embedder
 
 if TYPE_CHECKING:

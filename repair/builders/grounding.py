@@ -7,8 +7,8 @@ from functools import cached_property
 import regex
 
 from sourcekeep.repair.builders.passages import Passage
-from sourcekeep.repair.builders.values import COURTESIES, Contents, Value
-from sourcekeep.repair.words import STOP_WORDS, is_long, stem, stems, words
+from sourcekeep.repair.text.values import COURTESIES, Contents, Value
+from sourcekeep.repair.text.words import STOP_WORDS, is_long, stem, stems, words
 
 CHANGE = regex.compile(
     r"(?i)\b(?:now|new|changed?|updated?|moved|switched|instead|actually|correction|no longer|replaced)\b"

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 
 import regex
 
-from sourcekeep.ledger.events import Event
-from sourcekeep.repair.budget import Budget
+from sourcekeep.ledger.histories.events import Event
 from sourcekeep.repair.builders.asking import Asker, Prompt
 from sourcekeep.repair.builders.grounding import Source
+from sourcekeep.repair.builders.items import Cited, Item, Part
 from sourcekeep.repair.builders.kg_rules import Rules, speaker_of
+from sourcekeep.repair.builders.kg_schema import USER, Predicate, Schema
 from sourcekeep.repair.builders.passages import Passage, passages
 from sourcekeep.repair.builders.protocol import Forecast, Unit, unit_key
-from sourcekeep.repair.builders.values import COURTESIES, Contents, find_values
-from sourcekeep.repair.items import Cited, Item, Part
-from sourcekeep.repair.kg_schema import USER, Predicate, Schema
+from sourcekeep.repair.models.budget import Budget
+from sourcekeep.repair.models.prompt_files import prompt_file
 from sourcekeep.repair.models.protocols import Writer
-from sourcekeep.repair.prompt_files import prompt_file
-from sourcekeep.repair.words import STOP_WORDS, stem, stems, words
+from sourcekeep.repair.text.values import COURTESIES, Contents, find_values
+from sourcekeep.repair.text.words import STOP_WORDS, stem, stems, words
 
 Triple = tuple[str, str, str]
 _THE_USER = {"user", "the user", "customer", "the customer", "i", "me", "my", "you", "your", "we"}

@@ -6,11 +6,11 @@ from typing import Any
 import regex
 
 from sourcekeep.errors import Stopped
-from sourcekeep.ledger.events import Event
+from sourcekeep.ledger.histories.events import Event
+from sourcekeep.repair.builders.items import Cited, Item
+from sourcekeep.repair.builders.kg_schema import USER, Schema
 from sourcekeep.repair.builders.passages import Passage, call_arguments, passages, structured
-from sourcekeep.repair.items import Cited, Item
-from sourcekeep.repair.kg_schema import USER, Schema
-from sourcekeep.repair.words import STOP_WORDS
+from sourcekeep.repair.text.words import STOP_WORDS
 
 _IDENTIFIER = regex.compile(r"(?:^|_)(?:id|number|sku|ref|reference)$")
 _ABOUT_ONESELF = regex.compile(r"\b(?:[Mm]y|I am|I['’]m|I (?:live|work|prefer)|[Oo]ur|(?:call|reach) me)\b")

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import regex
 
-from sourcekeep.ledger.events import Event
-from sourcekeep.repair.budget import Budget
+from sourcekeep.ledger.histories.events import Event
 from sourcekeep.repair.builders.asking import Asker, Prompt
 from sourcekeep.repair.builders.grounding import Source, Text, keeps, support
+from sourcekeep.repair.builders.items import Cited, Item, Part
 from sourcekeep.repair.builders.kg_rules import speaker_of
+from sourcekeep.repair.builders.kg_schema import USER
 from sourcekeep.repair.builders.passages import Passage, passages
 from sourcekeep.repair.builders.protocol import Forecast, Unit, unit_key
-from sourcekeep.repair.items import Cited, Item, Part
-from sourcekeep.repair.kg_schema import USER
+from sourcekeep.repair.models.budget import Budget
+from sourcekeep.repair.models.prompt_files import prompt_file
 from sourcekeep.repair.models.protocols import Writer
-from sourcekeep.repair.prompt_files import prompt_file
 
 _DRESSING = regex.compile(r"(?i)^\s*(?:(?:[-*•]|\d{1,2}[.)])\s+)?(?:(?:note|fact|user|assistant|tool|system)\s*:\s*)*")
 _DANGLING = regex.compile(r"(?i)(?:it|this|that) ")

@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 import regex
 
-from sourcekeep.ledger.events import Event
+from sourcekeep.ledger.histories.events import Event
 
 MAX_CHARACTERS = 400
 _LONGEST_SYSTEM_TEXT = 500  # a longer one is the agent's instructions, not something to remember

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import orjson
 
-from sourcekeep.ledger.events import Event
-from sourcekeep.repair.items import Part
+from sourcekeep.ledger.histories.events import Event
+from sourcekeep.repair.builders.items import Part
 
 
 @dataclass(frozen=True)

@@ -7,20 +7,24 @@ from functools import partial
 from itertools import product
 
 from sourcekeep.errors import Denied, Stopped
-from sourcekeep.ledger import deletions, events, segments
-from sourcekeep.ledger.core import Transaction
-from sourcekeep.ledger.events import Event
-from sourcekeep.ledger.segments import Segment
-from sourcekeep.ledger.tables import Generation
-from sourcekeep.ledger.times import iso
-from sourcekeep.repair import entries, evidence, measures, views, workers
-from sourcekeep.repair.answering import Reader
-from sourcekeep.repair.budget import Budget
-from sourcekeep.repair.building import Progress
+from sourcekeep.ledger.base.times import iso
+from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.db.tables import Generation
+from sourcekeep.ledger.deletion import deletions
+from sourcekeep.ledger.histories import events, segments
+from sourcekeep.ledger.histories.events import Event
+from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.repair.engine.building import Progress
 from sourcekeep.repair.migration.outcomes import Outcome, Reading, SideName, locate_loss
-from sourcekeep.repair.probes import Probe
-from sourcekeep.repair.stores import Store
-from sourcekeep.repair.views import ItemView
+from sourcekeep.repair.models import workers
+from sourcekeep.repair.models.budget import Budget
+from sourcekeep.repair.quality import measures
+from sourcekeep.repair.quality.probes import Probe
+from sourcekeep.repair.recall import views
+from sourcekeep.repair.recall.answering import Reader
+from sourcekeep.repair.recall.views import ItemView
+from sourcekeep.repair.stores import entries, evidence
+from sourcekeep.repair.stores.stores import Store
 
 _GIVEN = 4  # events or items, where a probe has more
 _EVENT_CHARACTERS = 500

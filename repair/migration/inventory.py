@@ -3,14 +3,16 @@
 from dataclasses import asdict
 from typing import Any
 
-from sourcekeep.ledger import segments
-from sourcekeep.repair import answering, measures, ranking, recipes, search, spaces, workers
-from sourcekeep.repair.budget import Budget
-from sourcekeep.repair.models import catalogue
+from sourcekeep.ledger.histories import segments
+from sourcekeep.repair.models import catalogue, spaces, workers
+from sourcekeep.repair.models.budget import Budget
+from sourcekeep.repair.models.prompt_files import prompt_file
+from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.models.specs import ModelSpec
-from sourcekeep.repair.prompt_files import prompt_file
-from sourcekeep.repair.spaces import Space
-from sourcekeep.repair.stores import Store
+from sourcekeep.repair.quality import measures
+from sourcekeep.repair.recall import answering, ranking, search
+from sourcekeep.repair.stores import recipes
+from sourcekeep.repair.stores.stores import Store
 
 Inventory = dict[str, Any]
 _METRICS = {"min_coverage", "min_retrieval", "min_answers", "max_latency_ms"}

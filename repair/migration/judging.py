@@ -10,11 +10,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
-from sourcekeep.repair.budget import Spend
 from sourcekeep.repair.migration import intervals
 from sourcekeep.repair.migration.intervals import Estimate, Status
 from sourcekeep.repair.migration.outcomes import CELLS, SIDES, Outcome, SideName
 from sourcekeep.repair.migration.thresholds import Thresholds
+from sourcekeep.repair.models.budget import Spend
 
 _REPAIRED = 0.9  # of a history's old baseline
 _RECOVERY_SHARES = (0.9, 0.95, 0.99)

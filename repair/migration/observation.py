@@ -7,18 +7,20 @@ measured baseline than the plan allows, on those of the plan's probes that are l
 from dataclasses import replace
 
 from sourcekeep.errors import Conflict, MissingExtra, NotFound, Stopped
-from sourcekeep.ledger.core import Caller, Transaction
-from sourcekeep.repair import drills, stores, views
-from sourcekeep.repair.attempts import Watch
-from sourcekeep.repair.budget import Budget
-from sourcekeep.repair.drills import DrillReport
+from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.repair.engine.attempts import Watch
 from sourcekeep.repair.migration import intervals, records, switching
 from sourcekeep.repair.migration.examining import Examination
 from sourcekeep.repair.migration.judging import Judge
 from sourcekeep.repair.migration.records import Record
-from sourcekeep.repair.reasons import Reason
-from sourcekeep.repair.runtime import Runtime
-from sourcekeep.repair.stores import Store
+from sourcekeep.repair.models.budget import Budget
+from sourcekeep.repair.operations import drills
+from sourcekeep.repair.operations.drills import DrillReport
+from sourcekeep.repair.recall import views
+from sourcekeep.repair.stores import stores
+from sourcekeep.repair.stores.reasons import Reason
+from sourcekeep.repair.stores.runtime import Runtime
+from sourcekeep.repair.stores.stores import Store
 
 _DRILLS_IN_A_WINDOW = 7
 _NO_BREACH = {"cancelled", "interrupted", "evidence_lost", "no_evidence"}

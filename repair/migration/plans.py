@@ -7,24 +7,29 @@ from hashlib import sha256
 from typing import Any
 
 from sourcekeep.errors import Conflict, UsageError
-from sourcekeep.ledger import events
-from sourcekeep.ledger.canonical_json import canonical
-from sourcekeep.ledger.core import Caller, Transaction
-from sourcekeep.ledger.events import Skip
-from sourcekeep.ledger.sealing import new_id
-from sourcekeep.ledger.tables import Migration
-from sourcekeep.repair import adoptions, generations, probes, recipes, recoverability, registry, stores, views
-from sourcekeep.repair.budget import Budget
+from sourcekeep.ledger.base.canonical_json import canonical
+from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.db.tables import Migration
+from sourcekeep.ledger.histories import events
+from sourcekeep.ledger.histories.events import Skip
+from sourcekeep.ledger.keys.sealing import new_id
+from sourcekeep.repair.adoption import adoptions
 from sourcekeep.repair.migration import examining, inventory, records, summaries
 from sourcekeep.repair.migration.inventory import Inventory
 from sourcekeep.repair.migration.outcomes import SIDES
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.migration.summaries import MigrationView
 from sourcekeep.repair.migration.thresholds import Thresholds
-from sourcekeep.repair.probes import Probe
-from sourcekeep.repair.runtime import Runtime
-from sourcekeep.repair.spaces import Space
-from sourcekeep.repair.stores import Store
+from sourcekeep.repair.models.budget import Budget
+from sourcekeep.repair.models.spaces import Space
+from sourcekeep.repair.operations import registry
+from sourcekeep.repair.quality import probes
+from sourcekeep.repair.quality.probes import Probe
+from sourcekeep.repair.recall import views
+from sourcekeep.repair.stores import generations, recipes, stores
+from sourcekeep.repair.stores.runtime import Runtime
+from sourcekeep.repair.stores.stores import Store
+from sourcekeep.repair.verdict import recoverability
 
 _GENERATED = 200
 _FROM_SEGMENTS = 50

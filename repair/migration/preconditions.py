@@ -2,15 +2,17 @@
 
 from dataclasses import replace
 
-from sourcekeep.ledger.core import Transaction
-from sourcekeep.repair import adoptions, evidence, generations, recipes, recoverability, verdict
-from sourcekeep.repair.budget import Budget
-from sourcekeep.repair.evidence import Losses
+from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.repair.adoption import adoptions
 from sourcekeep.repair.migration import inventory
 from sourcekeep.repair.migration.outcomes import SIDES, SideName
 from sourcekeep.repair.migration.records import Record
-from sourcekeep.repair.reasons import Reason
-from sourcekeep.repair.spaces import Space
+from sourcekeep.repair.models.budget import Budget
+from sourcekeep.repair.models.spaces import Space
+from sourcekeep.repair.stores import evidence, generations, recipes
+from sourcekeep.repair.stores.evidence import Losses
+from sourcekeep.repair.stores.reasons import Reason
+from sourcekeep.repair.verdict import recoverability, verdict
 
 Spaces = dict[SideName, Space | None]
 NO_PATH = "This repair path does not exist: "

@@ -7,16 +7,18 @@ from typing import Any
 from sqlmodel import col
 
 from sourcekeep.errors import NotFound
-from sourcekeep.ledger import guarded
-from sourcekeep.ledger.core import Transaction
-from sourcekeep.ledger.tables import Generation, Migration, StoreRow
-from sourcekeep.repair import generations, probes, registry, stores
-from sourcekeep.repair.budget import Limits
+from sourcekeep.ledger.core import guarded
+from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.db.tables import Generation, Migration, StoreRow
 from sourcekeep.repair.migration.outcomes import SideName
 from sourcekeep.repair.migration.thresholds import Thresholds
-from sourcekeep.repair.probes import Probe
-from sourcekeep.repair.runtime import Runtime
-from sourcekeep.repair.stores import Store
+from sourcekeep.repair.models.budget import Limits
+from sourcekeep.repair.operations import registry
+from sourcekeep.repair.quality import probes
+from sourcekeep.repair.quality.probes import Probe
+from sourcekeep.repair.stores import generations, stores
+from sourcekeep.repair.stores.runtime import Runtime
+from sourcekeep.repair.stores.stores import Store
 
 # planned -> passed or failed, by each run -> observing, by the cutover -> complete or rolled_back.
 # Before a cutover, a new revision or `migrate close` makes it closed.

@@ -5,12 +5,12 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from sourcekeep.repair.budget import Spend
 from sourcekeep.repair.migration.intervals import Status
 from sourcekeep.repair.migration.judging import Direction, Findings, Gate
 from sourcekeep.repair.migration.records import Record
-from sourcekeep.repair.reasons import Reason
-from sourcekeep.repair.recoverability import AcceptedLoss
+from sourcekeep.repair.models.budget import Spend
+from sourcekeep.repair.stores.reasons import Reason
+from sourcekeep.repair.verdict.recoverability import AcceptedLoss
 
 
 @dataclass

@@ -10,24 +10,27 @@
 from dataclasses import asdict, replace
 
 from sourcekeep.errors import Conflict, MissingExtra, Stopped
-from sourcekeep.ledger import proofs
-from sourcekeep.ledger.core import Caller
-from sourcekeep.ledger.tables import Generation
-from sourcekeep.ledger.times import iso_second
-from sourcekeep.repair import adoptions, generations, recoverability, repairs
-from sourcekeep.repair.attempts import Watch, alone
-from sourcekeep.repair.budget import Budget, Spend
-from sourcekeep.repair.evidence import Losses
+from sourcekeep.ledger.access import proofs
+from sourcekeep.ledger.base.times import iso_second
+from sourcekeep.ledger.core.ledger import Caller
+from sourcekeep.ledger.db.tables import Generation
+from sourcekeep.repair.adoption import adoptions
+from sourcekeep.repair.engine.attempts import Watch, alone
 from sourcekeep.repair.migration import judging, preconditions, records, summaries, switching
 from sourcekeep.repair.migration.examining import Examination
 from sourcekeep.repair.migration.judging import Gate, Judge
 from sourcekeep.repair.migration.outcomes import SideName
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.migration.reports import MigrationReport
-from sourcekeep.repair.reasons import Reason
-from sourcekeep.repair.repairs import Side
-from sourcekeep.repair.runtime import Runtime
-from sourcekeep.repair.stores import Store
+from sourcekeep.repair.models.budget import Budget, Spend
+from sourcekeep.repair.operations import repairs
+from sourcekeep.repair.operations.repairs import Side
+from sourcekeep.repair.stores import generations
+from sourcekeep.repair.stores.evidence import Losses
+from sourcekeep.repair.stores.reasons import Reason
+from sourcekeep.repair.stores.runtime import Runtime
+from sourcekeep.repair.stores.stores import Store
+from sourcekeep.repair.verdict import recoverability
 
 _MEANINGS = {
     "forward": "The new reader on the old store, less its own baseline,",

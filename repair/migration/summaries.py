@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from sourcekeep.errors import Conflict
-from sourcekeep.ledger import guarded
-from sourcekeep.ledger.core import Caller, Ledger, Transaction
-from sourcekeep.ledger.tables import Migration, StoreRow
-from sourcekeep.ledger.times import iso_second
+from sourcekeep.ledger.base.times import iso_second
+from sourcekeep.ledger.core import guarded
+from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.db.tables import Migration, StoreRow
 from sourcekeep.repair.migration import intervals, inventory, judging, records
 from sourcekeep.repair.migration.thresholds import Thresholds
 

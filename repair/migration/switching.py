@@ -14,22 +14,24 @@ from dataclasses import replace
 from sqlmodel import col
 
 from sourcekeep.errors import Conflict, MissingExtra, Stopped
-from sourcekeep.ledger import guarded
-from sourcekeep.ledger.core import Caller, Transaction
-from sourcekeep.ledger.tables import Generation
-from sourcekeep.ledger.times import parse_duration
-from sourcekeep.repair import adoptions, generations, recipes, registry, repairs, stores
-from sourcekeep.repair.attempts import Watch, alone
-from sourcekeep.repair.budget import Budget
-from sourcekeep.repair.evidence import Evidence
+from sourcekeep.ledger.base.times import parse_duration
+from sourcekeep.ledger.core import guarded
+from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.db.tables import Generation
+from sourcekeep.repair.adoption import adoptions
+from sourcekeep.repair.engine.attempts import Watch, alone
 from sourcekeep.repair.migration import preconditions, records, reports
 from sourcekeep.repair.migration.outcomes import SideName
 from sourcekeep.repair.migration.preconditions import Spaces
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.migration.reports import MigrationReport
-from sourcekeep.repair.reasons import Reason
-from sourcekeep.repair.repairs import Side
-from sourcekeep.repair.runtime import Runtime
+from sourcekeep.repair.models.budget import Budget
+from sourcekeep.repair.operations import registry, repairs
+from sourcekeep.repair.operations.repairs import Side
+from sourcekeep.repair.stores import generations, recipes, stores
+from sourcekeep.repair.stores.evidence import Evidence
+from sourcekeep.repair.stores.reasons import Reason
+from sourcekeep.repair.stores.runtime import Runtime
 
 
 class _Refused(Exception):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from sourcekeep.repair.options import Interval, Share
+from sourcekeep.repair.stores.options import Interval, Share
 
 
 class Thresholds(BaseModel):

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sourcekeep.ledger import memory, segments, tombstones
-from sourcekeep.ledger.admission import DELETED
-from sourcekeep.ledger.core import Transaction
-from sourcekeep.ledger.deadlines import set_deadlines, terms_fingerprint
-from sourcekeep.ledger.events import Label
-from sourcekeep.ledger.segments import Segment
+from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.histories import memory, segments, tombstones
+from sourcekeep.ledger.histories.deadlines import set_deadlines, terms_fingerprint
+from sourcekeep.ledger.histories.events import Label
+from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.ingest.admission import DELETED
 from sourcekeep.policy.decisions import RetentionClass
-from sourcekeep.repair.portable.records import Record
+from sourcekeep.repair.formats.records import Record
 
 DEFAULT_HISTORY = "imported"
 _DAY = 86400

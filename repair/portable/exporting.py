@@ -12,17 +12,18 @@ import orjson
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from sourcekeep.errors import IntegrityFailure
-from sourcekeep.ledger.core import Caller, Ledger, Transaction
-from sourcekeep.ledger.sealing import context, keyed_hash
-from sourcekeep.ledger.tables import Generation
-from sourcekeep.repair import stores, views
-from sourcekeep.repair.entries import Entry, SourceRef
-from sourcekeep.repair.portable import formats, pam, pam_writer, vex
-from sourcekeep.repair.portable.records import Record, Source, Streams, VectorSpace
+from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.db.tables import Generation
+from sourcekeep.ledger.keys.sealing import context, keyed_hash
+from sourcekeep.repair.formats import detection, pam, pam_writer, vex
+from sourcekeep.repair.formats.records import Record, Source, Streams, VectorSpace
+from sourcekeep.repair.formats.trust import public_key
 from sourcekeep.repair.portable.store_entries import StoreEntries
-from sourcekeep.repair.portable.trust import public_key
-from sourcekeep.repair.runtime import Runtime
-from sourcekeep.repair.stores import Store
+from sourcekeep.repair.recall import views
+from sourcekeep.repair.stores import stores
+from sourcekeep.repair.stores.entries import Entry, SourceRef
+from sourcekeep.repair.stores.runtime import Runtime
+from sourcekeep.repair.stores.stores import Store
 
 Format = Literal["vmig", "vex", "pam", "jsonl"]
 
@@ -95,7 +96,7 @@ def _imported(found: Iterable[Entry], format: str) -> Iterator[Record]:
     """Each as it came, repeats included. One with no text means nothing in the other format."""
     for entry in found:
         if (imported := entry.item.imported) and (entry.text or imported.format == format):
-            yield replace(formats.record_of(imported), subject=entry.label.subject)
+            yield replace(detection.record_of(imported), subject=entry.label.subject)
 
 
 def _built(store: Store, generation: Generation, found: list[Entry]) -> Iterator[Record]:

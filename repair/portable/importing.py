@@ -5,23 +5,26 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from sourcekeep.errors import Conflict, UsageError
-from sourcekeep.ledger import guarded, memory
-from sourcekeep.ledger.core import Caller, Transaction
-from sourcekeep.ledger.ingest import DEFAULT_CLASS
-from sourcekeep.ledger.memory import Header
-from sourcekeep.ledger.scratch import scratch
-from sourcekeep.ledger.selection import Selector
-from sourcekeep.ledger.tables import StoreRow
-from sourcekeep.repair import generations, items, registry, stores
-from sourcekeep.repair.items import IMPORTED, Cited, Imported, Item, Part
-from sourcekeep.repair.options import Kind
-from sourcekeep.repair.portable import formats
+from sourcekeep.ledger.core import guarded
+from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.db.tables import StoreRow
+from sourcekeep.ledger.histories import memory
+from sourcekeep.ledger.histories.memory import Header
+from sourcekeep.ledger.histories.selection import Selector
+from sourcekeep.ledger.ingest.ingest import DEFAULT_CLASS
+from sourcekeep.ledger.keys.scratch import scratch
+from sourcekeep.repair.builders import items
+from sourcekeep.repair.builders.items import IMPORTED, Cited, Imported, Item, Part
+from sourcekeep.repair.formats import detection
+from sourcekeep.repair.formats.records import Files, Record, Streams, Survey
+from sourcekeep.repair.formats.trust import Trust, spell
+from sourcekeep.repair.formats.waiting import WaitingRecords
+from sourcekeep.repair.operations import registry
 from sourcekeep.repair.portable.admission import Admission, Home
-from sourcekeep.repair.portable.records import Files, Record, Streams, Survey
-from sourcekeep.repair.portable.trust import Trust, spell
-from sourcekeep.repair.portable.waiting import WaitingRecords
-from sourcekeep.repair.runtime import Runtime
-from sourcekeep.repair.stores import Store
+from sourcekeep.repair.stores import generations, stores
+from sourcekeep.repair.stores.options import Kind
+from sourcekeep.repair.stores.runtime import Runtime
+from sourcekeep.repair.stores.stores import Store
 
 _WEIGHT = 2.0  # as a note that holds a fact: it cannot be derived again
 
@@ -86,7 +89,7 @@ def import_store(runtime: Runtime, caller: Caller, name: str, request: ImportReq
     tally = _Tally()
     with scratch() as values:
         records = WaitingRecords(values)
-        file = formats.read(streams, request.file_name, request.trust, records)
+        file = detection.read(streams, request.file_name, request.trust, records)
         _check_subjects(file.survey, subject)
         key = spell(request.trust.key) if file.signed and request.trust.key else None
         with ledger.write() as tx:

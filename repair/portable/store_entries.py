@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from sourcekeep.errors import IntegrityFailure
-from sourcekeep.ledger import memory, segments
-from sourcekeep.ledger.core import Transaction
-from sourcekeep.ledger.segments import Segment
-from sourcekeep.repair import entries, views
-from sourcekeep.repair.entries import Entry
-from sourcekeep.repair.stores import Store
+from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.histories import memory, segments
+from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.repair.recall import views
+from sourcekeep.repair.stores import entries
+from sourcekeep.repair.stores.entries import Entry
+from sourcekeep.repair.stores.stores import Store
 
 _ITEMS_AT_ONCE = 500
 

@@ -13,7 +13,7 @@ from typing import Any
 from sourcekeep.adapters import messages
 from sourcekeep.adapters.recent import Recent, digest
 from sourcekeep.adapters.wrapping import Hooks, T, harmless, wrap
-from sourcekeep.capture import Capture, shared
+from sourcekeep.capture.capture import Capture, shared
 from sourcekeep.errors import UsageError
 
 _THREADS = 4096

@@ -17,7 +17,7 @@ from typing import Any
 from sourcekeep.adapters import messages as chat
 from sourcekeep.adapters.recent import Recent, digest
 from sourcekeep.adapters.wrapping import T, harmless, wrap
-from sourcekeep.capture import Capture, shared
+from sourcekeep.capture.capture import Capture, shared
 from sourcekeep.errors import UsageError
 
 _SCOPE = ("user_id", "agent_id", "run_id")

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from sourcekeep.capture import Capture
+from sourcekeep.capture.capture import Capture
 
 _ROLES = {
     **dict.fromkeys(("user", "human"), "user"),

@@ -6,7 +6,7 @@ from typing import Any
 
 from sourcekeep.adapters import messages
 from sourcekeep.adapters.wrapping import T, harmless, wrap
-from sourcekeep.capture import Capture, shared
+from sourcekeep.capture.capture import Capture, shared
 from sourcekeep.errors import UsageError
 
 

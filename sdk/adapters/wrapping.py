@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import partial, update_wrapper
 from typing import Any, TypeVar, cast
 
-from sourcekeep.capture import Capture
+from sourcekeep.capture.capture import Capture
 
 T = TypeVar("T")
 Hooks = Mapping[str, Callable[..., Any]]  # by method; each is given the wrapped method, then its arguments

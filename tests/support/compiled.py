@@ -3,8 +3,8 @@
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from sourcekeep.api import wiring
-from sourcekeep.ledger import database
+from sourcekeep.api.settings import wiring
+from sourcekeep.ledger.db import database
 
 
 @contextmanager

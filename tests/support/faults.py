@@ -6,7 +6,9 @@ import sqlite3
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
-from sourcekeep.ledger import copies, database, files
+from sourcekeep.ledger.admin import copies
+from sourcekeep.ledger.base import files
+from sourcekeep.ledger.db import database
 
 
 @contextmanager

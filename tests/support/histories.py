@@ -2,7 +2,7 @@
 
 import json
 
-from sourcekeep.ledger.times import iso
+from sourcekeep.ledger.base.times import iso
 
 START = 1_772_357_400  # 2026-03-01T09:30:00Z
 FOUND = "LEIDEN"

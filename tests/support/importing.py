@@ -3,7 +3,7 @@
 import io
 import json
 
-from sourcekeep.ledger.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record, Skip
 from sourcekeep.ledger.importers.files import Reader
 from sourcekeep.ledger.importers.options import Options
 

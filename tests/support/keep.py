@@ -11,8 +11,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 from sourcekeep.api.cli.main import run
-from sourcekeep.api.wiring import Place
-from sourcekeep.ledger.times import Clock, iso
+from sourcekeep.api.settings.wiring import Place
+from sourcekeep.ledger.base.times import Clock, iso
 
 SOURCEKEEP = str(Path(sys.executable).with_name("sourcekeep"))
 DAY = 86400

@@ -11,10 +11,10 @@ from fastapi import Response
 
 from sourcekeep import Capture, Client
 from sourcekeep.api.http import problems
-from sourcekeep.api.http.server import create_app
-from sourcekeep.api.jobs import Jobs
-from sourcekeep.api.wiring import Service
-from sourcekeep.ledger.times import Clock
+from sourcekeep.api.jobs.jobs import Jobs
+from sourcekeep.api.server.server import create_app
+from sourcekeep.api.settings.wiring import Service
+from sourcekeep.ledger.base.times import Clock
 from support.keep import Keep
 from support.outside import wait_for
 

@@ -1,0 +1,1 @@
+"""A tour of the main job, on invented data. Start with tour.py."""

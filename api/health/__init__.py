@@ -1,0 +1,1 @@
+"""Doctor, readiness, metrics and webhooks. Start with conditions.py."""

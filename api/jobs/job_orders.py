@@ -1,0 +1,87 @@
+"""What a job is to do, and for whom, in a form that any replica or worker can read back."""
+
+import hmac
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from sourcekeep.errors import Conflict, Unauthenticated
+from sourcekeep.ledger.base.canonical_json import canonical
+from sourcekeep.ledger.core import guarded
+from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.db.tables import Job, Token
+from sourcekeep.policy.decisions import Principal
+from sourcekeep.repair.engine.attempts import Watch
+from sourcekeep.repair.migration import observation, running, switching
+from sourcekeep.repair.operations import repairs
+from sourcekeep.repair.sinks import publishing
+from sourcekeep.repair.stores.runtime import Runtime
+
+_ACTIONS = {"repair": "repair", "drill": "drill", "publication": "sinks.manage", "migration": "migrate"}
+
+
+@dataclass(frozen=True)
+class Order:
+    caller: Caller
+    operation: str
+    store: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def kind(self) -> str:
+        return self.operation.partition(".")[0]
+
+    @property
+    def action(self) -> str:
+        return _ACTIONS[self.kind]
+
+    def carry_out(self, runtime: Runtime, watch: Watch) -> Any:
+        """Gives a dataclass with an `exit_status`. Each of these asks the policy."""
+        caller, store, arguments = self.caller, self.store, self.arguments
+        match self.operation:
+            case "repair":
+                return repairs.repair(runtime, caller, store, repairs.RepairRequest(**arguments), watch)
+            case "drill":
+                return observation.drill(runtime, caller, store, watch=watch, **arguments)
+            case "publication":
+                return publishing.publish(runtime, caller, store, watch=watch, **arguments)
+            case "migration.run":
+                return running.run(runtime, caller, watch=watch, **arguments)
+            case "migration.cutover":
+                return switching.cutover(runtime, caller, watch=watch, **arguments)
+            case "migration.rollback":
+                return switching.roll_back(runtime, caller, watch=watch, **arguments)
+        raise Conflict("The job was started by a newer Sourcekeep.", "upgrade the workers")
+
+
+def as_job(tx: Transaction, order: Order, job_id: str, schedule: str, request_id: str | None) -> Job:
+    job = Job(
+        id=job_id,
+        tenant=order.caller.tenant,
+        store=order.store,
+        kind=order.kind,
+        state="queued",
+        created=tx.clock.own,
+        request={"order": asdict(order), "request_id": request_id},
+        schedule=schedule,
+        progress={},
+        result={},
+    )
+    job.digest = _digest(tx, job)
+    return job
+
+
+def of_job(tx: Transaction, job: Job) -> Order:
+    if not hmac.compare_digest(job.digest, _digest(tx, job)):
+        raise Conflict("The job dates from before a restore, or was changed outside Sourcekeep.", "start it again")
+    order = job.request["order"]
+    who = order["caller"]["principal"]
+    token = guarded.first(tx, Token, Token.id == who["id"])
+    if token and (token.revoked or token.expires <= tx.now):
+        raise Unauthenticated("The token that started the job has expired or was revoked.", "start it again")
+    caller = Caller(**order["caller"] | {"principal": Principal(**who | {"roles": tuple(who["roles"])})})
+    return Order(**order | {"caller": caller})
+
+
+def _digest(tx: Transaction, job: Job) -> bytes:
+    """A worker acts as the caller, so the row is authenticated. A restore gives the log a new origin."""
+    return tx.ledger.keys.hash("job", tx.state.origin, job.id, canonical(job.request))

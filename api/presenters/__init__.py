@@ -1,0 +1,1 @@
+"""Results as people read them, in text and in HTML."""

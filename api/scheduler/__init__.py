@@ -1,0 +1,1 @@
+"""What `serve` does unasked. Start with scheduler.py."""

@@ -1,0 +1,1 @@
+"""The server, which joins the HTTP API, the console and the scheduler."""

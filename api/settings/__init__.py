@@ -1,0 +1,1 @@
+"""Read the settings, and open a ledger from them. Start with settings.py."""

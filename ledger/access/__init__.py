@@ -1,0 +1,1 @@
+"""Tokens, the audit trail, and proofs about the log. Start with audit.py."""

@@ -1,0 +1,1 @@
+"""Create, back up, restore, upgrade and move a ledger. Start with creation.py."""

@@ -1,0 +1,82 @@
+"""Make a new ledger: its keys first, so that a database never exists without them."""
+
+import secrets
+from contextlib import closing
+from pathlib import Path
+
+from sourcekeep.ledger.admin import copies
+from sourcekeep.ledger.base import files
+from sourcekeep.ledger.base.locks import FileLocks
+from sourcekeep.ledger.core import timekeeping
+from sourcekeep.ledger.core.config import Config
+from sourcekeep.ledger.core.ledger import Ledger, refuse_unmoved, stored_id
+from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db.postgres import AdvisoryLocks
+from sourcekeep.ledger.db.tables import State
+from sourcekeep.ledger.keys.keyring import FORMAT, Keyring
+
+
+def new_origin(ledger_id: str) -> str:
+    """A restore forks the log, so it takes a new origin: no origin ever has two inconsistent checkpoints."""
+    return f"sourcekeep/{ledger_id}/{secrets.token_hex(4)}"
+
+
+def create_ledger(config: Config) -> bool:
+    """False if there is one already, which is left as it is."""
+    files.private_folder(config.home)
+    refuse_unmoved(config)
+    return _in_postgresql(config, config.database_url) if config.database_url else _in_file(config)
+
+
+def _in_file(config: Config) -> bool:
+    with FileLocks(config.home / "locks").hold("init"):
+        if config.database.exists():
+            return False
+        with files.replacing(config.database) as scratch:
+            _draft(config, scratch)
+    return True
+
+
+def _in_postgresql(config: Config, url: str) -> bool:
+    """Drafted in SQLite and copied in one transaction, so that a killed `init` leaves no half-made ledger."""
+    engine = database.open_engine(url)
+    try:
+        with AdvisoryLocks(engine).hold("init"), copies.scratch(config.home) as scratch:
+            if stored_id(config):
+                return False
+            _draft(config, scratch)
+            copies.to_postgresql(scratch, url)
+    finally:
+        engine.dispose()
+    return True
+
+
+def _draft(config: Config, scratch: Path) -> None:
+    ledger_id = secrets.token_hex(8)
+    keystore = config.keystore(ledger_id)
+    if not config.vault:
+        files.private_folder(config.keys)
+    keystore.create()
+    Keyring.create(keystore)
+    with copies.new_file(scratch) as engine, database.begin(engine, write=True) as db:
+        database.save(db, _first_state(config, ledger_id))
+    with closing(Ledger(config, scratch)) as ledger:
+        ledger.update_journals()
+
+
+def _first_state(config: Config, ledger_id: str) -> State:
+    state = State(
+        ledger=ledger_id,
+        version=0,
+        origin=new_origin(ledger_id),
+        log_size=0,
+        frontier=b"",
+        shred_through=0,
+        clock=config.clock.now(),
+        clock_version=0,
+        boots={},
+        verified=0.0,
+        format=FORMAT,
+    )
+    timekeeping.keep(state, timekeeping.read(state, config.clock, None))
+    return state

@@ -1,9 +1,0 @@
-"""The one spelling of a JSON value that is hashed or signed."""
-
-import orjson
-
-from sourcekeep.ledger.config import Config as Config
-
-
-def canonical(value: object) -> bytes:
-    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)

@@ -1,0 +1,1 @@
+"""An open ledger, its transactions and its guarded rows. Start with ledger.py."""

@@ -1,0 +1,1 @@
+"""The tables, their migrations, and connections to SQLite and PostgreSQL. Start with tables.py."""

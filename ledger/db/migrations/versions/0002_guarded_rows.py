@@ -1,0 +1,72 @@
+"""The tables of format 2. This needs no keys; ledger/admin/upgrading.py then fills in whatever does."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+_JOURNALED_BEFORE = ("segments", "tombstones", "holds", "deletions", "erasure_requests", "sinks", "tokens")
+_JOURNALED_WITHOUT_INDEX = ("tenants", "disclosures", "policies")
+_DIGESTED_BEFORE = ("stores", "generations", "runs", "migration_plans")
+_UNGUARDED_BEFORE = ("adoptions", "damage")
+
+
+def upgrade() -> None:
+    _guard_tables()
+    _change_state()
+    _add("tenants", "segment_versions", sa.BigInteger(), "0")
+    _add("segments", "folded", sa.LargeBinary(), _no_bytes())
+    _add("segments", "others_folded", sa.LargeBinary(), _no_bytes())
+    op.create_index("ix_segments_folded", "segments", ["folded"])
+    _add("segments", "withdrawn", sa.String(), "'0'")
+    _add("segments", "abandoned", sa.String(), "'0'")
+    _add("tokens", "all_tenants", sa.Boolean(), "false")
+    _add("tokens", "sign_outs", sa.Integer(), "0")
+    _add("erasure_requests", "deleted", sa.Double(), "0")
+    _add("erasure_requests", "family", sa.LargeBinary(), _no_bytes())
+    _add("erasure_requests", "folded", sa.LargeBinary(), _no_bytes())
+    op.drop_column("stores", "runs")
+    _add("stores", "runs", sa.JSON(), "'{}'")
+    _add("generations", "rejected", sa.Boolean(), "false")
+    _add("generations", "dropped_orphans", sa.Boolean(), "false")
+
+
+def _guard_tables() -> None:
+    op.drop_column("policies", "digest")
+    for table in (*_JOURNALED_BEFORE, *_JOURNALED_WITHOUT_INDEX, *_UNGUARDED_BEFORE):
+        _add(table, "mac", sa.LargeBinary(), _no_bytes())
+    for table in _DIGESTED_BEFORE:
+        op.alter_column(table, "digest", new_column_name="mac")  # the old digest stays there until it is checked
+    for table in (*_DIGESTED_BEFORE, *_UNGUARDED_BEFORE):
+        _add(table, "changed", sa.BigInteger(), "0")
+    op.create_table(
+        "removals",
+        sa.Column("changed", sa.BigInteger(), nullable=False),
+        sa.Column("mac", sa.LargeBinary(), nullable=False),
+        sa.Column("id", sa.String(), primary_key=True),
+    )
+    for table in (*_JOURNALED_WITHOUT_INDEX, *_DIGESTED_BEFORE, *_UNGUARDED_BEFORE, "removals"):
+        op.create_index(f"ix_{table}_changed", table, ["changed"])
+
+
+def _change_state() -> None:
+    _add("state", "format", sa.Integer(), "1")
+    _add("state", "clock_version", sa.BigInteger(), "0")
+    _add("state", "boots", sa.JSON(), "'{}'")
+    op.execute("UPDATE state SET clock_version = version")
+    last = op.get_bind().execute(sa.text("SELECT boot, clock - uptime AS began FROM state")).first()
+    if last and last.boot:
+        state = sa.table("state", sa.column("boots", sa.JSON()))
+        op.execute(state.update().values(boots={last.boot: [last.began, True]}))
+    # Without these, a server of the earlier release that is still running can write no more.
+    op.drop_column("state", "boot")
+    op.drop_column("state", "uptime")
+
+
+def _add(table: str, name: str, kind: sa.types.TypeEngine, default: str) -> None:  # type: ignore[type-arg]
+    op.add_column(table, sa.Column(name, kind, nullable=False, server_default=sa.text(default)))
+
+
+def _no_bytes() -> str:
+    return "x''" if op.get_bind().dialect.name == "sqlite" else "''"

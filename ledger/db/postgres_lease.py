@@ -1,0 +1,99 @@
+"""The lease under which one process keeps its PostgreSQL sessions, and with them its locks and transactions.
+
+1. Every session bears the name of its lease, as its application_name.
+2. A heartbeat runs on one more session, which PostgreSQL itself ends once it has been idle for a whole lease.
+3. Each heartbeat ends the sessions whose own heartbeat is gone. So a frozen process loses all that it held.
+4. A heartbeat that gets no answer shows that the server is frozen, and every wait for it is given up.
+
+A statement or a transaction may therefore take long, provided that both sides are alive.
+"""
+
+import secrets
+import threading
+import time
+from typing import Any
+
+import psycopg
+
+from sourcekeep.ledger.base import leases
+from sourcekeep.ledger.db import postgres_waits
+from sourcekeep.ledger.db.postgres_waits import NoAnswer
+
+SILENCE_SECONDS = 10.0  # a server that leaves a heartbeat unanswered for this long counts as frozen
+_LONGEST_STATEMENT_SECONDS = 1800.0
+# The keepalives free the locks of a machine that vanished, in about half a minute.
+_SESSION = """SET synchronous_commit = on; SET statement_timeout = 0; SET idle_session_timeout = 0;
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4"""
+# A process has a whole lease in which to begin its heartbeat. A role can end only the sessions of roles that it has.
+_END_LAPSED_SESSIONS = """
+    WITH sessions AS (
+        SELECT pid, application_name AS name, backend_start FROM pg_stat_activity
+        WHERE datname = current_database() AND pg_has_role(usesysid, 'USAGE')
+    ), lapsed AS (
+        SELECT name FROM sessions
+        WHERE name ~ '^sourcekeep lease [0-9a-f]+$' AND name || ' heartbeat' NOT IN (SELECT name FROM sessions)
+        GROUP BY name HAVING min(backend_start) < now() - make_interval(secs => %s)
+    )
+    SELECT pg_terminate_backend(pid) FROM sessions JOIN lapsed USING (name)"""
+
+
+class Lease:
+    def __init__(self, url: str):
+        self._url = url
+        self._name = f"sourcekeep lease {secrets.token_hex(8)}"
+        self._starting = threading.Lock()
+        self._ended = threading.Event()
+        self._ended.set()
+        self._unanswered_since: float | None = None
+
+    def connect(self) -> psycopg.Connection[Any]:
+        """Open a session under this lease."""
+        self._start()
+        if self._server_is_frozen():
+            raise NoAnswer
+        db = postgres_waits.connect(self._url, self._gives_up, application_name=self._name)
+        db.execute(f"{_SESSION}; SET lock_timeout = {int(1000 * leases.LONGEST_WAIT_SECONDS)}")
+        db.commit()
+        return db
+
+    def end(self) -> None:
+        """Stop the heartbeat, until another session is opened."""
+        self._ended.set()
+
+    def _start(self) -> None:
+        with self._starting:
+            if self._ended.is_set():
+                self._ended = threading.Event()
+                self._unanswered_since = None
+                threading.Thread(target=self._beat_until, args=[self._ended], daemon=True).start()
+
+    def _gives_up(self, waited: float) -> bool:
+        if waited >= _LONGEST_STATEMENT_SECONDS:
+            return True
+        return waited >= leases.HEARTBEAT_SECONDS and self._server_is_frozen()
+
+    def _server_is_frozen(self) -> bool:
+        since = self._unanswered_since
+        return since is not None and time.monotonic() - since >= SILENCE_SECONDS
+
+    def _beat_until(self, ended: threading.Event) -> None:
+        db: psycopg.Connection[Any] | None = None
+        while not ended.wait(0 if self._unanswered_since else leases.HEARTBEAT_SECONDS):
+            self._unanswered_since = self._unanswered_since or time.monotonic()
+            try:
+                if db is None or db.closed:
+                    db = self._connect_heartbeat()
+                db.execute(_END_LAPSED_SESSIONS, [leases.LEASE_SECONDS])
+            except NoAnswer:
+                continue
+            except psycopg.Error:
+                pass  # a refusal is an answer too, and whoever needs the server will report it
+            self._unanswered_since = None
+        if db is not None:
+            db.close()
+
+    def _connect_heartbeat(self) -> psycopg.Connection[Any]:
+        name = f"{self._name} heartbeat"
+        db = postgres_waits.connect(self._url, self._gives_up, application_name=name, autocommit=True)
+        db.execute(f"SET idle_session_timeout = {int(1000 * leases.LEASE_SECONDS)}")
+        return db

@@ -1,0 +1,1 @@
+"""Holds, erasure, expiry and receipts. Start with erasure.py."""

@@ -1,0 +1,113 @@
+"""Legal holds, on a subject or on one of their histories."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import orjson
+
+from sourcekeep.errors import Conflict, NotFound, UsageError
+from sourcekeep.ledger.base.outages import Effect
+from sourcekeep.ledger.base.times import iso_second
+from sourcekeep.ledger.core import guarded, tenants
+from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.db.tables import Hold
+from sourcekeep.ledger.histories import spellings
+from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.keys.sealing import context, new_id, seal, unseal
+
+
+@dataclass(frozen=True)
+class HoldView:
+    id: str
+    subject: str
+    history: str | None
+    reason: str
+    created: str
+
+
+class Holds:
+    """A tenant's holds in force."""
+
+    def __init__(self, tx: Transaction, tenant: str, *, with_journal: bool = False):
+        """Before a deletion the journal is asked too, so that a hold removed by hand still holds."""
+        found = {hold.id: hold for hold in guarded.rows(tx, Hold, Hold.tenant == tenant, Hold.released == 0)}
+        for journal in tx.ledger.journals if with_journal else ():
+            for hold_id, row in journal.rows(Hold) if journal.exists() else ():
+                if row and row["tenant"] == tenant and not row["released"]:
+                    found[hold_id] = Hold(**row)
+        self.count = len(found)
+        self._by_subject = defaultdict(list)
+        for hold in found.values():
+            self._by_subject[hold.subject].append(hold)
+
+    def on(self, segment: Segment) -> tuple[str, ...]:
+        holds = (hold for subject in segment.subjects() for hold in self._by_subject.get(subject, ()))
+        return tuple(sorted(hold.id for hold in holds if hold.name in (b"", segment.name)))
+
+    def on_all_of(self, subject: bytes) -> list[str]:
+        return sorted(hold.id for hold in self._by_subject.get(subject, ()) if not hold.name)
+
+
+def add(
+    ledger: Ledger, caller: Caller, subject: str, history: str | None, reason: str, *, exact: bool = False
+) -> HoldView:
+    """`exact` is the caller's word that other spellings of the subject are other people."""
+    if not reason.strip():
+        raise UsageError("A hold needs a reason.", "pass --reason")
+    ledger.authorize(caller, "holds.manage", subject)
+    keys, hold_id = ledger.keys, new_id("ho")
+    with ledger.write() as tx:
+        tenants.require(tx, caller.tenant)
+        if not exact:
+            _refuse_if_spelled_otherwise(tx, caller.tenant, subject, history)
+        hold = Hold(
+            id=hold_id,
+            tenant=caller.tenant,
+            subject=keys.subject(caller.tenant, subject),
+            name=keys.name(caller.tenant, history) if history else b"",
+            sealed=seal(keys.records, orjson.dumps([subject, history, reason]), context("hold", hold_id)),
+            created=tx.now,
+            released=0.0,
+        )
+        guarded.save(tx, hold)
+        tx.record(caller, "hold.add", hold=hold_id, subject=hold.subject.hex())
+        tx.effect = Effect(f"The hold {hold_id}", "sourcekeep hold list")
+    return _view(ledger, hold)
+
+
+def _refuse_if_spelled_otherwise(tx: Transaction, tenant: str, subject: str, history: str | None) -> None:
+    if similar := spellings.similar_to(tx, tenant, subject, history):
+        raise Conflict(
+            f"No hold was placed. Data is also kept under {', '.join(similar)}, which this hold would not cover.",
+            "add --exact to hold this spelling alone; if they are one person, hold each spelling that way",
+            details={"similar_subjects": similar},
+        )
+
+
+def release(ledger: Ledger, caller: Caller, hold_id: str) -> None:
+    ledger.authorize(caller, "holds.manage")
+    with ledger.write() as tx:
+        hold = guarded.first(tx, Hold, Hold.id == hold_id, Hold.tenant == caller.tenant)
+        if hold is None:
+            raise NotFound("There is no hold with that id.", "sourcekeep hold list")
+        if not hold.released:
+            hold.released, hold.sealed = tx.now, b""
+            guarded.save(tx, hold)
+            tx.raise_epoch(caller.tenant)  # a sink may hold erased items that only this kept
+            tx.record(caller, "hold.release", hold=hold_id, subject=hold.subject.hex())
+            tx.effect = Effect(f"The release of {hold_id}", "sourcekeep hold list")
+
+
+def in_force(ledger: Ledger, caller: Caller, subject: str | None = None) -> list[HoldView]:
+    ledger.authorize(caller, "holds.list", subject)
+    whose = [Hold.subject == ledger.keys.subject(caller.tenant, subject)] if subject else []
+    with ledger.write() as tx:  # names and reasons are personal data, so the read goes on record first
+        found = guarded.rows(tx, Hold, Hold.tenant == caller.tenant, Hold.released == 0, *whose, order=Hold.created)
+        reached = sorted({hold.subject.hex() for hold in found})
+        tx.record(caller, "holds.list", subject=ledger.hashed(caller, subject), subjects=reached)
+    return [_view(ledger, hold) for hold in found]
+
+
+def _view(ledger: Ledger, hold: Hold) -> HoldView:
+    subject, history, reason = orjson.loads(unseal(ledger.keys.records, hold.sealed, context("hold", hold.id)))
+    return HoldView(hold.id, subject, history, reason, iso_second(hold.created))

@@ -1,0 +1,1 @@
+"""Segments, the events in them, and the memory derived from them. Start with segments.py."""

@@ -1,0 +1,1 @@
+"""Record events, from a file or from requests. Start with ingest.py."""

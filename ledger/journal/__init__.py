@@ -1,0 +1,1 @@
+"""The permanent journal beside the keys, which a restore replays. Start with journal.py."""

@@ -1,0 +1,1 @@
+"""Sealing, and the key stores that can really forget. Start with keystore.py."""

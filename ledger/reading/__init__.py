@@ -1,0 +1,1 @@
+"""Show events and histories to a caller who may read them. Start with reading.py."""

@@ -1,0 +1,1 @@
+"""Check every sealed value, commitment and checkpoint. Start with verify.py."""

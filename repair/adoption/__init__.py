@@ -1,0 +1,1 @@
+"""Stores that something else built. Start with adoptions.py."""

@@ -1,0 +1,1 @@
+"""Build a generation from source. Start with building.py."""

@@ -1,0 +1,1 @@
+"""Declare, repair, drill and roll back a store. Start with repairs.py."""

@@ -1,0 +1,112 @@
+"""Go back to a store's previous generation, and say beforehand what that loses."""
+
+from dataclasses import dataclass
+
+from sqlmodel import col
+
+from sourcekeep.errors import Conflict
+from sourcekeep.ledger.core import guarded
+from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.db.tables import Generation
+from sourcekeep.repair.engine.attempts import alone
+from sourcekeep.repair.operations import registry
+from sourcekeep.repair.operations.registry import StoreView
+from sourcekeep.repair.stores import evidence, generations, stores
+from sourcekeep.repair.stores.runtime import Runtime
+from sourcekeep.repair.stores.stores import Store
+
+
+@dataclass(frozen=True)
+class Rollback:
+    """What going back changes."""
+
+    generation: int
+    writer: str
+    items_before: int
+    items_after: int
+    events_not_reflected: int  # more than before, until the next repair
+    orphans_hidden: int  # which the next repair carries forward again
+    losses_unaccepted: dict[str, int]  # by reason; they make the verdict unavailable until the next repair
+
+    def consequences(self) -> list[str]:
+        """In sentences, for whoever decides."""
+        lines = [f"Readers get {self.items_after:,} items in place of {self.items_before:,}."]
+        if self.events_not_reflected:
+            lines.append(f"What was learnt from {self.events_not_reflected:,} events is gone until the next repair.")
+        if self.orphans_hidden:
+            lines.append(f"{self.orphans_hidden:,} items without a source are hidden until the next repair.")
+        if self.losses_unaccepted:
+            losses = ", ".join(f"{count:,} {reason}" for reason, count in self.losses_unaccepted.items())
+            lines.append(f"It has not accepted the later losses ({losses}), so its verdict is unavailable.")
+        return lines
+
+
+@dataclass(frozen=True)
+class RolledBack(StoreView):
+    rollback: Rollback
+    dry_run: bool
+
+
+def preview(runtime: Runtime, caller: Caller, name: str) -> Rollback | None:
+    """None if there is no generation to go back to."""
+    runtime.ledger.authorize(caller, "repair")
+    with runtime.ledger.read() as tx:
+        store = stores.find(runtime, tx, caller.tenant, name)
+        earlier = _previous(tx, store)
+        return _effect(tx, store, earlier) if earlier else None
+
+
+def roll_back(
+    runtime: Runtime, caller: Caller, name: str, expected: int | None = None, *, dry_run: bool = False
+) -> RolledBack:
+    """What was erased since has no key in the earlier generation, and dropped orphans have left it."""
+    ledger = runtime.ledger
+    ledger.authorize(caller, "repair")
+    with ledger.read() as tx:
+        store = stores.find(runtime, tx, caller.tenant, name)
+    with alone(store, "repair"), ledger.read() if dry_run else ledger.write() as tx:
+        store = stores.find(runtime, tx, caller.tenant, name)
+        registry.refuse_under_observation(tx, store.row)
+        earlier = _previous(tx, store)
+        if earlier is None:
+            raise Conflict(f"{name} has no earlier generation to go back to.", store.command("repair", "--full"))
+        if expected not in (None, earlier.number):
+            raise Conflict("Another generation is active now, so nothing was rolled back.", store.command("store show"))
+
+        effect = _effect(tx, store, earlier)
+        if not dry_run:
+            store = _switch(tx, store, earlier)
+            tx.record(caller, "store.rollback", store=store.row.id, generation=earlier.number)
+        return RolledBack(**vars(registry.view(tx, store)), rollback=effect, dry_run=dry_run)
+
+
+def _previous(tx: Transaction, store: Store) -> Generation | None:
+    active = generations.active(tx, store)
+    earlier = col(Generation.number) < (active.number if active else 0)
+    return generations.one(tx, store, earlier, ~col(Generation.pruned), ~col(Generation.rejected))
+
+
+def _switch(tx: Transaction, store: Store, earlier: Generation) -> Store:
+    generations.reject_active(tx, store)
+    store.row.active = earlier.id
+    guarded.save(tx, store.row)
+    if earlier.recipe["name"] not in store.runtime.models:
+        return store
+    # The model goes back too, or the next refresh would undo the rollback.
+    return registry.apply_options(store.runtime, tx, store.row, {store.use: earlier.recipe["name"]})
+
+
+def _effect(tx: Transaction, store: Store, earlier: Generation) -> Rollback:
+    active = generations.active(tx, store)
+    found = evidence.survey(tx, store.segments(tx), None)
+    before = generations.live(tx, active, found, tx.now)
+    after = generations.live(tx, earlier, found, tx.now)
+    return Rollback(
+        generation=earlier.number or 0,
+        writer=earlier.recipe["name"],
+        items_before=before.items,
+        items_after=after.items,
+        events_not_reflected=max(0, after.stale - before.stale),
+        orphans_hidden=max(0, before.orphans - after.orphans),
+        losses_unaccepted=evidence.totals(evidence.less(active.losses if active else {}, earlier.losses)),
+    )

@@ -1,0 +1,1 @@
+"""Probes, and the gates that a build must pass. Start with gates.py."""

@@ -1,0 +1,1 @@
+"""Publish a store to a place outside the ledger. Start with publishing.py."""

@@ -1,0 +1,1 @@
+"""A store's options, recipe, generations and runs. Start with stores.py."""

@@ -1,0 +1,24 @@
+"""What every operation on stores needs: the ledger, the models, and the defaults from the settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sourcekeep.ledger.core.ledger import Ledger
+from sourcekeep.repair.connectors.locations import Location, SinkSpec
+from sourcekeep.repair.models import catalogue
+from sourcekeep.repair.models.budget import Limits
+from sourcekeep.repair.models.specs import EXTRACTIVE, ModelSpec, Use
+
+
+@dataclass(frozen=True)
+class Runtime:
+    ledger: Ledger
+    models: Mapping[str, ModelSpec]
+    limits: Limits = field(default_factory=Limits)
+    writer: str = EXTRACTIVE
+    embedder: str = "minilm"
+    sinks: Mapping[str, SinkSpec] = field(default_factory=dict)
+    adoptable: Mapping[str, Location] = field(default_factory=dict)
+
+    def model(self, name: str, use: Use) -> ModelSpec:
+        return catalogue.find(self.models, name, use)

@@ -1,0 +1,1 @@
+"""Words and values in a text. Start with words.py."""

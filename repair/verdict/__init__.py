@@ -1,0 +1,1 @@
+"""Whether a store can be recovered. Start with verdict.py."""

@@ -1,0 +1,1 @@
+"""Record events from inside an agent. Start with capture.py."""

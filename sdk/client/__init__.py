@@ -1,0 +1,1 @@
+"""The HTTP client. Its methods are in operations.py."""

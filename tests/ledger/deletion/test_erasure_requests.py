@@ -1,0 +1,102 @@
+import pytest
+
+from sourcekeep import errors
+from sourcekeep.api.health import conditions, webhooks
+from sourcekeep.ledger.core.ledger import Caller
+from sourcekeep.policy.decisions import owner
+from support.keep import PEOPLE, event
+
+
+def listed(keep, *options):
+    found = keep("erasure-request", "list", *options)["requests"]
+    return [(each["subject"], each["history"], each["events"], each["state"]) for each in found]
+
+
+def file(keep, subject, *options):
+    keep.advance(1)
+    return keep("erasure-request", "add", "--subject", subject, *options)["id"]
+
+
+def test_a_request_is_listed_previewed_carried_out_or_declined_and_audited(built, client):
+    alice, bobby = file(built, "alice-s", "--history", "ticket-one"), file(built, "bobby-s")
+    assert listed(built) == [("alice-s", "ticket-one", 2, "open"), ("bobby-s", None, 2, "open")]
+    assert listed(built, "--tenant", "other") == [] and b"alice" not in built.bytes_at_rest()
+    assert 'erasure_requests_open{tenant="default"} 2.0' in client("operator").get("/metrics").text
+    assert built("erasure-request", "carry-out", alice, "--dry-run")["events"] == 2
+    built("erasure-request", "carry-out", alice, exit=2)
+    built("erasure-request", "carry-out", alice, "--subject", "bobby-s", "--yes", exit=2)
+    assert len(built.texts()) == 5
+    built("erasure-request", "carry-out", alice, "--yes", "--receipt", built.folder / "receipt")
+    built("verify", "--receipt", built.folder / "receipt", "--key", built("checkpoint")["verifier_key"])
+    built("erasure-request", "decline", bobby)
+    built("erasure-request", "carry-out", bobby, "--yes", exit=1)
+    assert len(built.texts()) == 3 and listed(built) == []
+    assert listed(built, "--closed") == [(None, None, 0, "erased"), ("bobby-s", None, 2, "declined")]
+    for subject, decision in (("alice-s", "erasure.carry_out"), ("bobby-s", "erasure.decline")):
+        assert {"erasure.request", decision} <= {e["action"] for e in built("audit", "--subject", subject)["entries"]}
+    built("verify")
+
+
+def test_a_hold_leaves_it_open_unless_it_is_deferred(built):
+    hold = built("hold", "add", "--subject", "alice-s", "--reason", "case")["id"]
+    request = file(built, "alice-s")
+    built("erasure-request", "carry-out", request, "--yes", exit=5)
+    assert built("erasure-request", "carry-out", request, "--yes", "--defer")["deferred"] == 3
+    assert listed(built, "--closed")[0][-1] == "deferred"
+    built("hold", "release", hold)
+    assert listed(built, "--closed")[0][-1] == "erased"
+
+
+def test_a_subject_without_a_label_is_never_falsely_erased(keep):
+    keep.ingest([event("b", "h", "1", "About c.", also_about=["c"])])
+    shared, unknown = file(keep, "c"), file(keep, "d")
+    assert listed(keep) == [(None, None, 1, "open"), (None, None, 0, "open")]
+    assert "--subject" in keep("erasure-request", "carry-out", shared, "--yes", exit=1)["error"]["next_step"]
+    one_history = file(keep, "c", "--history", "h")
+    keep("erasure-request", "carry-out", one_history, "--yes", "--subject", "c", exit=1)
+    assert keep("erasure-request", "carry-out", shared, "--yes", "--subject", "c")["events"] == 1
+    assert keep("erasure-request", "carry-out", unknown, "--yes")["receipt"]["status"] == "complete"
+    assert keep.ingest([event("d", "h", "1", "late", time=keep.time(-5))])["events"] == 0
+    keep("verify")
+
+
+def test_a_restore_keeps_later_requests_and_webhooks_hear_of_them(built, service):
+    built("backup", built.folder / "backup")
+    request = file(built, "alice-s")
+    seen = conditions.observe(service, Caller(owner("default"), "default"))
+    assert ("erasure.requested", {}, {"open": 1, "newest": request}) in webhooks._states(seen)
+    service.close()
+    built("restore", built.folder / "backup", "--yes")
+    assert listed(built) == [("alice-s", None, 3, "open")]
+
+
+def test_over_http_an_agent_files_once_and_only_privacy_decides(served, monkeypatch):
+    monkeypatch.setattr("sourcekeep.client.operations._PAGE", 1)
+    served.keep.ingest(PEOPLE)
+    agent, privacy = served.client("agent"), served.client("privacy")
+    filed, other = agent.request_erasure("alice-s", id="1"), agent.request_erasure("bobby-s", id="1")
+    assert agent.request_erasure("alice-s", id="1") == filed and filed.events == 0
+    assert [each.id for each in privacy.erasure_requests()] == [filed.id, other.id]
+    with pytest.raises(errors.Denied):
+        agent.carry_out_request(filed.id)
+    assert privacy.carry_out_request(filed.id).events == 3
+    assert privacy.decline_request(other.id).state == "declined"
+    assert agent.request_erasure("alice-s", id="1").state == "erased"
+
+
+@pytest.mark.parametrize(
+    ("roles", "at_once", "left"), [("agent privacy", True, 0), ("agent privacy", False, 1), ("agent", True, 1)]
+)
+def test_erasing_at_once_needs_both_the_option_and_the_role(served, roles, at_once, left):
+    capture = served.capture(served.token(*roles.split()), erase_at_once=at_once)
+    capture.record("x", subject="a")
+    capture.request_erasure("a")
+    assert capture.flush()
+    assert len(served.keep.texts()) == len(listed(served.keep)) == left
+
+
+def test_a_history_that_is_erased_before_it_arrives_stays_gone(keep):
+    request = keep("erasure-request", "add", "--subject", "a", "--history", "h")["id"]
+    keep("erasure-request", "carry-out", request, "--yes")
+    keep.ingest([{"subject": "a", "history": name, "text": name, "time": keep.time(-5)} for name in ("h", "other")])
+    assert keep.texts() == ["other"]

@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from retrieval import events
-from scratch import CALLER, ledger_of
+from scratch import ledger_of
 
+from sourcekeep.api.operations import rebuilding, stores
+from sourcekeep.api.operations.calls import Call
 from sourcekeep.repair.connectors.detection import locate
-from sourcekeep.repair.operations import drills, registry
-from sourcekeep.repair.stores.runtime import Runtime
 
 KEPT: dict[str, Callable[[int, int], bool]] = {  # by a session's number, and how many there are
     "odd sessions": lambda number, total: number % 2 == 1,
@@ -29,12 +29,12 @@ KEPT: dict[str, Callable[[int, int], bool]] = {  # by a session's number, and ho
 }
 
 
-def given_back(runtime: Runtime, name: str, subject: str, notes: list[str]) -> float:
+def given_back(call: Call, name: str, subject: str, notes: list[str]) -> float:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "MEMORY.md")
         path.write_text("".join(f"- {note}\n" for note in notes))
-        registry.adopt(runtime, CALLER, name, locate(str(path), "markdown", None, None), None, {"subject": subject})
-        (gate,) = (gate for gate in drills.drill(runtime, CALLER, name).gates if gate.name == "fidelity")
+        stores.adopt_store(call, name, locate(str(path), "markdown", None, None), None, {"subject": subject})
+        (gate,) = (gate for gate in rebuilding.drill(call, name).gates if gate.name == "fidelity")
     return (gate.value or 0) * len(notes)
 
 
@@ -46,12 +46,12 @@ def measure(samples: list[Any], observations: dict[str, Any], kept: Callable[[in
         sessions = len({turn["history"] for turn in turns})
         recorded = [turn for turn in turns if kept(int(turn["history"].removeprefix("session_")), sessions)]
         ids = {turn["id"] for turn in recorded}
-        with ledger_of(recorded) as runtime:
+        with ledger_of(recorded) as call:
             for name in found:
                 notes = [
                     each["note"] for each in observations[subject] if (each["turn"] in ids) == (name == "supported")
                 ]
-                found[name] += given_back(runtime, name, subject, notes)
+                found[name] += given_back(call, name, subject, notes)
                 totals[name] += len(notes)
     return {name: round(found[name] / totals[name], 3) for name in found}
 

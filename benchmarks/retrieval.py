@@ -15,9 +15,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from scratch import CALLER, build, ledger_of
+from scratch import build, ledger_of
 
-from sourcekeep.repair.recall.search import Query, SearchOptions, search
+from sourcekeep.api.operations import recall
+from sourcekeep.repair.recall.search import Query, SearchOptions
 
 
 def events(sample: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -46,10 +47,10 @@ def main() -> None:
     samples = json.loads(arguments.file.read_text())
     asked = [pair for sample in samples for pair in questions(sample)]
     variants = [SearchOptions(mode="dense"), SearchOptions(mode="keyword"), SearchOptions()]
-    with ledger_of(event for sample in samples for event in events(sample)) as runtime:
-        print(build(runtime, "embeddings"))
+    with ledger_of(event for sample in samples for event in events(sample)) as call:
+        print(build(call, "embeddings"))
         for options in variants + ([SearchOptions(reranker=arguments.rerank)] if arguments.rerank else []):
-            results = search(runtime, CALLER, "embeddings", [query for query, _ in asked], options)
+            results = recall.search(call, "embeddings", [query for query, _ in asked], options)
             found = [
                 (len(gold & {hit.sources[0].id for hit in result.hits}), len(gold))
                 for (_, gold), result in zip(asked, results, strict=True)

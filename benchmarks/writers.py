@@ -17,23 +17,23 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from scratch import CALLER, build, ledger_of
+from scratch import build, ledger_of
 
+from sourcekeep.api.operations import recall
+from sourcekeep.api.operations.calls import Call
 from sourcekeep.repair.builders import kg, notes
 from sourcekeep.repair.builders.asking import Prompt
 from sourcekeep.repair.builders.kg_schema import Schema
 from sourcekeep.repair.models import calls, catalogue
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.protocols import Reply, Request
-from sourcekeep.repair.recall import views
-from sourcekeep.repair.stores.runtime import Runtime
 
 VALUE = re.compile(r"\b(?:\w*\d\w*[-:.]?)*\w*\d\w*\b|\b[A-Z]{6}\b")
 LIST_NUMBER = re.compile(r"(?m)^\s*\d+\. ")
 
 
-def single_prompts(runtime: Runtime, model: str, prompt: Prompt, texts: list[str]) -> list[Reply]:
-    writer, budget = catalogue.writer(runtime.model(model, "writer")), Budget(runtime.limits)
+def single_prompts(call: Call, model: str, prompt: Prompt, texts: list[str]) -> list[Reply]:
+    writer, budget = catalogue.writer(call.runtime.model(model, "writer")), Budget(call.runtime.limits)
 
     def ask(text: str) -> Reply:
         messages = [*prompt.messages, {"role": "user", "content": text}]
@@ -48,15 +48,15 @@ def single_prompts(runtime: Runtime, model: str, prompt: Prompt, texts: list[str
 def measure_notes(runs: list[dict[str, Any]], model: str, show: bool) -> None:
     spoken = [[m for m in run["traj"] if m["role"] in ("user", "assistant") and m.get("content")] for run in runs]
     sources = ["\n".join(f"{m['role']}: {m['content']}" for m in messages) for messages in spoken]
-    with ledger_of({"subject": str(at), "messages": run["traj"]} for at, run in enumerate(runs)) as runtime:
-        print(build(runtime, "notes", writer=model), flush=True)
-        pages = [views.list_items(runtime, CALLER, "notes", str(at)).items for at in range(len(runs))]
+    with ledger_of({"subject": str(at), "messages": run["traj"]} for at, run in enumerate(runs)) as call:
+        print(build(call, "notes", writer=model), flush=True)
+        pages = [recall.list_items(call, "notes", str(at)).items for at in range(len(runs))]
         print(*(f"[{item.origin}] {item.text}" for page in pages for item in page if show), sep="\n", flush=True)
         kept = {
             "sourcekeep": ["\n".join(item.text for item in page) for page in pages],
             "its model's notes alone": ["\n".join(i.text for i in page if i.origin == "model") for page in pages],
             "baseline, cut-off text included": [
-                r.text for r in single_prompts(runtime, model, notes.prompt(again=False), sources)
+                r.text for r in single_prompts(call, model, notes.prompt(again=False), sources)
             ],
         }
     wanted = [set(VALUE.findall(LIST_NUMBER.sub("", source))) for source in sources]
@@ -105,12 +105,12 @@ def measure_graphs(dialogues: list[dict[str, Any]], others: list[dict[str, Any]]
         for at, dialogue in enumerate(dialogues)
         for turn in dialogue["turns"]
     )
-    with ledger_of(records) as runtime:
-        print(build(runtime, "kg", writer=model, schema=schema), flush=True)
-        items = views.list_items(runtime, CALLER, "kg", None).items
+    with ledger_of(records) as call:
+        print(build(call, "kg", writer=model, schema=schema), flush=True)
+        items = recall.list_items(call, "kg", None).items
         print(*(item.text for item in items if show), sep="\n", flush=True)
         texts = ["\n".join(turn["utterance"] for turn in dialogue["turns"]) for dialogue in dialogues]
-        replies = single_prompts(runtime, model, kg.prompt(Schema(**schema)), texts)
+        replies = single_prompts(call, model, kg.prompt(Schema(**schema)), texts)
     pair = re.compile(r'"predicate": "([^"]*)", "object": "([^"]*)"')
     found = {
         "sourcekeep": {(int(i.sources[0].subject), i.fact.predicate, i.fact.object.lower()) for i in items if i.fact},
@@ -120,8 +120,8 @@ def measure_graphs(dialogues: list[dict[str, Any]], others: list[dict[str, Any]]
     }
     for name, facts in found.items():
         right = len(facts & gold)
-        precision, recall = right / max(1, len(facts)), right / len(gold)
-        print(f"{name}: precision {precision:.2f} of {len(facts)}; recall {recall:.2f} of {len(gold)}")
+        precision, recalled = right / max(1, len(facts)), right / len(gold)
+        print(f"{name}: precision {precision:.2f} of {len(facts)}; recall {recalled:.2f} of {len(gold)}")
 
 
 def main() -> None:

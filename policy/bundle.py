@@ -13,7 +13,27 @@ from pathlib import Path
 
 from sourcekeep.errors import BadSetting
 
-ENTRY_POINTS = ("access", "terms", "deadlines", "deletion", "model_use", "sink_use")
+ENTRY_POINTS = (
+    "access",
+    "role_has_action",
+    "token_roles",
+    "owner_roles",
+    "terms",
+    "deadlines",
+    "deletion",
+    "model_use",
+    "sink_use",
+)
+# The SHA-256 of each built-in file of earlier releases. An unedited copy of one is not the user's own work.
+_RELEASED_FILES = {
+    "531e4a95fb82213a4febaca30e2bbd66d6e38260ca9ef3212bcb07cc5290a5ce",  # access.rego of 0.1.0
+    "08780c3c79ff5729bccbe78d21f53324bacbb2a0c66afae188d7ab27c2f1feb3",  # custom.rego of 0.1.0
+    "3024c3ca431d0b5df6a501a159d54c88c7a734628af43b7f9b59e13df3e0560b",  # deletion.rego of 0.1.0
+    "8ed87dd055039aca1611c1ec63870ce0f652b463b14e656f395b82ac44c6b8ef",  # guards.rego of 0.1.0
+    "a16a1d5fbf919dd98e831dbc062e549c13912b90e96de5bea41d37face251579",  # models.rego of 0.1.0
+    "510eb30590cd9b6d135a3b5a0d9441d44fef2af4f2da6c800ffbbb2522f18454",  # retention.rego of 0.1.0
+    "425ea911d75bfa73977c4479e8e75544cbcea86e3cc8306e310345529ebea023",  # sinks.rego of 0.1.0
+}
 _PACKAGE = re.compile(r"^package[ \t]+sourcekeep[ \t]*(#.*)?$", re.MULTILINE)
 _IMPORT = re.compile(r"^import[ \t].*$", re.MULTILINE)
 
@@ -46,11 +66,28 @@ def _read_rego(file: Path) -> str:
         raise BadSetting(f"{file} is not UTF-8, at byte {error.start:,}.", "save it as UTF-8") from None
 
 
+def files_in_force(custom: Mapping[str, str]) -> dict[str, str]:
+    """Return the files that make up a policy, by name.
+
+    A user's file replaces the built-in file of the same name, and any other is added. An unedited copy of an earlier
+    release's file replaces nothing, so that it is renewed with the built-in ones.
+    """
+    files = built_in_files()
+    for name, text in custom.items():
+        if not (name in files and _is_released_file(text)):
+            files[name] = text
+    return dict(sorted(files.items()))
+
+
+def _is_released_file(text: str) -> bool:
+    return hashlib.sha256(text.strip().encode()).hexdigest() in _RELEASED_FILES
+
+
 def assemble(custom: Mapping[str, str]) -> Bundle:
-    """A custom file replaces the built-in file of the same name; any other is added."""
+    """Join the built-in files and a user's own into one module."""
     imports: set[str] = set()
     bodies = []
-    for name, text in sorted({**built_in_files(), **custom}.items()):
+    for name, text in files_in_force(custom).items():
         if not _PACKAGE.search(text):
             raise BadSetting(f"{name} must declare 'package sourcekeep'.", "sourcekeep policy check")
         imports.update(line.strip() for line in _IMPORT.findall(text))

@@ -12,8 +12,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from sourcekeep.errors import BadSetting, PolicyUnavailable
-from sourcekeep.policy.bundle import ENTRY_POINTS, Bundle, assemble, built_in_files
-from sourcekeep.policy.decisions import Policy, Principal, RetentionClass, Target, owner
+from sourcekeep.policy.bundle import ENTRY_POINTS, Bundle, assemble, files_in_force
+from sourcekeep.policy.decisions import NO_TOPIC, Policy, Principal, RetentionClass, Target, Topic, owner
 from sourcekeep.policy.engines import Engine
 
 _NOW = 1_800_000_000
@@ -25,14 +25,15 @@ _WRONG_IN_REGOPY = {
 }
 _PROBES: dict[str, Callable[[Policy], object]] = {
     "the owner must be able to apply another policy": lambda policy: (
-        policy.access(owner("a"), "a", "policy.apply", "operations", None).allow
+        policy.access(owner("a"), "a", "policy.apply", "operations", NO_TOPIC).allow
     ),
     "a caller must not read another tenant's events": lambda policy: (
-        not policy.access(Principal("p", "a", ("privacy",)), "b", "events.read", "operations", "s").allow
+        not policy.access(Principal("p", "a", ("privacy",)), "b", "events.read", "operations", Topic("s")).allow
     ),
     "a caller with no role must be denied": lambda policy: (
-        not policy.access(Principal("p", "a", ()), "a", "events.read", "operations", "s").allow
+        not policy.access(Principal("p", "a", ()), "a", "events.read", "operations", Topic("s")).allow
     ),
+    "the roles that a token can carry must be listed": lambda policy: policy.token_roles(),
     "terms must be given for a class": lambda policy: policy.terms(_CLASS, _NOW),
     "a new event's deadline must lie ahead": lambda policy: policy.deadlines(_CLASS, [(_NOW, _NOW)])[0].source > _NOW,
     "a hold must block erasure": lambda policy: policy.blockers("erase", [Target(("h",), 0, 0)], _NOW, 0, 1)[0],
@@ -45,7 +46,7 @@ _PROBES: dict[str, Callable[[Policy], object]] = {
 
 def problems(custom: Mapping[str, str], start_engine: Callable[[Bundle], Engine]) -> list[str]:
     """What is wrong with the policy that these files would make."""
-    if found := _compiler_errors({**built_in_files(), **custom}):
+    if found := _compiler_errors(files_in_force(custom)):
         return found
     try:
         engine = start_engine(assemble(custom))

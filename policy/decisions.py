@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from itertools import islice
 from typing import Any, Literal, TypeVar
 
-from sourcekeep.errors import Denied, PolicyUnavailable
+from sourcekeep.errors import PolicyUnavailable
 from sourcekeep.policy.engines import Engine
 
 FOREVER = 253402300799
-TOKEN_ROLES = ("agent", "operator", "privacy", "auditor", "admin")
 ACTIONS = (
     *("events.append", "events.read", "items.read", "search", "export", "histories.list", "histories.set"),
     *("stores.manage", "stores.read", "repair", "drill", "jobs", "verdict.read", "doctor"),
@@ -30,10 +30,25 @@ class Principal:
     roles: tuple[str, ...]
     subject: str | None = None  # the keyed hash of the one subject that a token is tied to
     all_tenants: bool = False
+    is_owner: bool = False  # if so, the policy says which roles it has
 
 
 def owner(tenant: str, name: str = "owner") -> Principal:
-    return Principal(name, tenant, ("owner", *TOKEN_ROLES), all_tenants=True)
+    """Return the principal of whoever has the ledger's files and keys."""
+    return Principal(name, tenant, roles=(), all_tenants=True, is_owner=True)
+
+
+@dataclass(frozen=True)
+class Topic:
+    """What a request concerns. A field is None where the request names none, or several."""
+
+    subject: str | None = None  # a keyed hash
+    history: str | None = None  # a keyed hash of its name
+    store: str | None = None
+    retention: str | None = None
+
+
+NO_TOPIC = Topic()
 
 
 @dataclass(frozen=True)
@@ -52,12 +67,6 @@ class Access:
     allow: bool
     reasons: tuple[str, ...]
     sees_held: bool
-
-    def require(self, action: str) -> None:
-        if not self.allow:
-            raise Denied(
-                f"Policy denies {action}: {'; '.join(self.reasons)}.", f"sourcekeep policy explain --action {action}"
-            )
 
 
 @dataclass(frozen=True)
@@ -89,11 +98,50 @@ class Policy:
         self._engine = engine
         self.hash, self.remote = engine.bundle.hash, engine.remote
 
-    def access(self, principal: Principal, tenant: str, action: str, purpose: str, subject: str | None) -> Access:
-        request = {"tenant": tenant, "action": action, "purpose": purpose, "subject": subject}
-        answer = self._engine.evaluate("access", {"principal": vars(principal), **request})
+    def access(self, principal: Principal, tenant: str, action: str, purpose: str, about: Topic) -> Access:
+        """Decide whether a principal may do an action in a tenant."""
+        request = {
+            "principal": self._describe(principal),
+            "tenant": tenant,
+            "action": action,
+            "purpose": purpose,
+            "subject": about.subject,
+            "history": about.history,
+            "store": about.store,
+            "class": about.retention,
+        }
+        answer = self._engine.evaluate("access", request)
         _check("access", answer, allow=bool, reasons=list, sees_held=bool)
         return Access(answer["allow"], tuple(map(str, answer["reasons"])), answer["sees_held"])
+
+    def role_has_action(self, principal: Principal, action: str) -> bool:
+        """Tell whether any of the principal's roles has the action. Only `access` can allow it."""
+        request = {"principal": self._describe(principal), "action": action}
+        return self._engine.evaluate("role_has_action", request) is True
+
+    def token_roles(self) -> list[str]:
+        """Return the roles that a token can carry."""
+        roles = self._engine.evaluate("token_roles", {})
+        if not isinstance(roles, list):
+            raise _unusable("token_roles")
+        return list(map(str, roles))
+
+    @cached_property
+    def _owner_roles(self) -> list[str]:
+        roles = self._engine.evaluate("owner_roles", {})
+        if not isinstance(roles, list):
+            return ["owner"]  # enough to apply a policy that has the rule
+        return list(map(str, roles))
+
+    def _describe(self, principal: Principal) -> Mapping[str, object]:
+        roles = self._owner_roles if principal.is_owner else principal.roles
+        return {
+            "id": principal.id,
+            "tenant": principal.tenant,
+            "roles": roles,
+            "subject": principal.subject,
+            "all_tenants": principal.all_tenants,
+        }
 
     def terms(self, retention: RetentionClass, now: float) -> Terms:
         answer = self._engine.evaluate("terms", {"class": vars(retention), "now": int(now)})

@@ -1,7 +1,7 @@
 """What the client's methods return. Fields that a newer server adds are ignored. Times are ISO 8601, in UTC."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 
 @dataclass(frozen=True)
@@ -227,3 +227,11 @@ class CaptureStats:
     refused: int = 0  # by the server, and set aside in the spool
     dropped: int = 0  # lost: they were not valid, or there was no room
     last_error: str | None = None  # what holds delivery up now
+
+
+class Failure(TypedDict):
+    """An error, as `--json` and a job's result give it."""
+
+    code: str
+    message: str
+    next_step: str | None

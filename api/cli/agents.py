@@ -14,7 +14,7 @@ def capture_key(call: Invocation) -> None:
     """Print the tenant's public key, with which a client can spool before it has ever reached the server."""
     from sourcekeep.api.operations import captured
 
-    found = captured.capture_key(call.service, call.caller)
+    found = captured.capture_key(call.as_owner)
     call.reply(found, found.key)
 
 

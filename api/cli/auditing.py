@@ -26,6 +26,7 @@ def verify(
     key: Annotated[str | None, typer.Option(metavar="VERIFIER_KEY", help="With it, a receipt needs no ledger.")] = None,
 ) -> None:
     """Check every sealed value, commitment and checkpoint. Exits 7 on any finding."""
+    from sourcekeep.api.operations import oversight
     from sourcekeep.ledger.verify import verify as checks
 
     if (key and not receipt) or (receipt and checkpoint):
@@ -35,7 +36,7 @@ def verify(
     else:
         note = inputs.text_of(checkpoint) if checkpoint else None
         try:
-            report = checks.verify(call.ledger, call.caller, note)
+            report = oversight.verify_ledger(call.as_owner, note)
         except IntegrityFailure as error:  # the database does not even open
             report = checks.failure(error)
     call.reply(report, rendering.verification, 0 if report.ok else 7)
@@ -56,9 +57,9 @@ def _receipt(text: str, key: str) -> "Verification":
 @command(app, "checkpoint", "checkpoint > checkpoint.txt")
 def checkpoint(call: Invocation) -> None:
     """Print the log's signed checkpoint, and (on standard error) the key that verifies it."""
-    from sourcekeep.ledger.access import proofs
+    from sourcekeep.api.operations import oversight
 
-    signed = proofs.checkpoint(call.ledger, call.caller)
+    signed = oversight.checkpoint(call.as_owner)
     call.reply(signed, signed.checkpoint.removesuffix("\n"))
     if not call.as_json:
         warn(f"Verifier key: {signed.verifier_key}")
@@ -72,13 +73,13 @@ def proof(
     size: Annotated[int | None, typer.Option(help="The size of the checkpoint to prove against. Default: now.")] = None,
 ) -> None:
     """Print an RFC 6962 inclusion or consistency proof."""
-    from sourcekeep.ledger.access import proofs
+    from sourcekeep.api.operations import oversight
 
     call.as_json = True
     if index is not None and old_size is None:
-        call.reply(proofs.inclusion(call.ledger, call.caller, index, size), "")
+        call.reply(oversight.prove_inclusion(call.as_owner, index, size), "")
     elif old_size is not None and index is None:
-        call.reply(proofs.consistency(call.ledger, call.caller, old_size, size), "")
+        call.reply(oversight.prove_consistency(call.as_owner, old_size, size), "")
     else:
         raise UsageError("Give --index or --old-size, and not both.", "sourcekeep proof --help")
 
@@ -94,14 +95,16 @@ def audit(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Export it as JSON Lines.")] = None,
 ) -> None:
     """Print or export the audit trail."""
-    from sourcekeep.ledger.access.audit import AuditFilter, trail
-    from sourcekeep.ledger.base.times import moment
+    from sourcekeep.api.operations import oversight
 
-    out, clock = out and inputs.writable(out), call.ledger.config.clock
-    page = trail(
-        call.ledger,
-        call.caller,
-        AuditFilter(action, principal, subject, moment(since, clock, -1), moment(until, clock, -1)),
+    out = out and inputs.writable(out)
+    page = oversight.audit_trail(
+        call.as_owner,
+        action=action,
+        principal=principal,
+        subject=subject,
+        since=since,
+        until=until,
     )
     if out:
         inputs.write_json(out, page.entries, lines=True)
@@ -134,9 +137,9 @@ receipt_group = group(app, "receipt", "The signed receipts of erasures and sweep
 @command(receipt_group, "list", "receipt list")
 def list_receipts(call: Invocation) -> None:
     """List the receipts."""
-    from sourcekeep.ledger.deletion import deletions
+    from sourcekeep.api.operations import receipts
 
-    page = deletions.list_receipts(call.ledger, call.caller)
+    page = receipts.list_receipts(call.as_owner)
     rows = [
         [each[name] for name in ("id", "time", "kind", "status", "principal", "events", "items")]
         for each in page.receipts
@@ -152,7 +155,7 @@ def list_receipts(call: Invocation) -> None:
 @command(receipt_group, "show", "receipt show er_4kq7m2x9wtab > receipt.json")
 def show_receipt(call: Invocation, receipt_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
     """Print a receipt, as JSON."""
-    from sourcekeep.ledger.deletion import deletions
+    from sourcekeep.api.operations import receipts
 
     call.as_json = True
-    call.reply(deletions.get_receipt(call.ledger, call.caller, receipt_id), "")
+    call.reply(receipts.get_receipt(call.as_owner, receipt_id), "")

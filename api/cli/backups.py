@@ -27,9 +27,9 @@ PassphraseFile = Annotated[Path | None, typer.Option(help="Default: SOURCEKEEP_P
 @command(app, "backup", "backup ledger.backup")
 def backup(call: Invocation, file: File) -> None:
     """Copy the ledger and its settings, while it is in use. The copy holds no keys and no secrets."""
-    from sourcekeep.ledger.admin import backups
+    from sourcekeep.api.operations import backups
 
-    report = backups.back_up(call.ledger, call.caller, file)
+    report = backups.back_up(call.as_owner, file)
     call.reply(
         report, rendering.block(f"Wrote {report.file}.", "It opens only with the keys: sourcekeep keys backup FILE")
     )
@@ -40,11 +40,10 @@ def restore(
     call: Invocation, file: File, dry_run: DryRun = False, yes: Yes = False, without_journal: WithoutJournal = False
 ) -> None:
     """Put a backup in place, and replay every later erasure, hold and revocation."""
+    from sourcekeep.api.operations import backups
     from sourcekeep.api.settings.wiring import Place
-    from sourcekeep.ledger.admin import backups
 
-    config = Place.from_environment().config()
-    act = partial(backups.restore, config, call.caller, file, without_journal=without_journal)
+    act = partial(backups.restore, Place.from_environment(), call.caller, file, without_journal=without_journal)
     call.reply(call.after_preview(act, _restored, dry_run=dry_run, yes=yes), _restored)
 
 
@@ -81,10 +80,10 @@ def _settings_lines(settings: "RestoredSettings", *, dry_run: bool) -> list[str]
 @command(app, "move", "move")
 def move(call: Invocation) -> None:
     """Move the ledger to the PostgreSQL, and its keys to the Vault, that the settings now name. Stop `serve` first."""
+    from sourcekeep.api.operations import backups
     from sourcekeep.api.settings.wiring import Place
-    from sourcekeep.ledger.admin import moving
 
-    moved = moving.move(Place.from_environment().config(), call.caller)
+    moved = backups.move(Place.from_environment(), call.caller)
     text = rendering.block(
         "Moved.",
         moved.backup
@@ -101,9 +100,9 @@ keys = group(app, "keys", "Rotate, back up and restore the keys.")
 @command(keys, "rotate", "keys rotate")
 def rotate(call: Invocation) -> None:
     """Replace the root key, while the ledger is in use. If interrupted, run it again."""
-    from sourcekeep.ledger.admin import key_backups
+    from sourcekeep.api.operations import backups
 
-    report = key_backups.rotate(call.ledger, call.caller)
+    report = backups.rotate_keys(call.as_owner)
     call.reply(
         report,
         rendering.block(
@@ -116,9 +115,9 @@ def rotate(call: Invocation) -> None:
 @command(keys, "backup", "keys backup keys.backup")
 def backup_keys(call: Invocation, file: File, passphrase_file: PassphraseFile = None) -> None:
     """Write the keys and the journal under a passphrase, replacing an earlier backup in that file."""
-    from sourcekeep.ledger.admin import key_backups
+    from sourcekeep.api.operations import backups
 
-    report = key_backups.back_up(call.ledger, call.caller, file, _passphrase(passphrase_file, new=True))
+    report = backups.back_up_keys(call.as_owner, file, _passphrase(passphrase_file, new=True))
     advice = "Destroy older key backups: they still hold the keys of what has been erased since."
     call.reply(report, rendering.block(f"Wrote {rendering.count(report.keys, 'key')} to {report.file}.", advice))
 
@@ -132,11 +131,13 @@ def restore_keys(
     yes: Annotated[bool, typer.Option("--yes", hidden=True)] = False,  # it only adds, so it never asks
 ) -> None:
     """Merge a key backup in, and replay every later erasure. No key is removed otherwise."""
+    from sourcekeep.api.operations import backups
     from sourcekeep.api.settings.wiring import Place
-    from sourcekeep.ledger.admin import key_backups
 
-    config, passphrase = Place.from_environment().config(), _passphrase(passphrase_file, new=False)
-    report = key_backups.restore(config, call.caller, file, passphrase, without_journal=without_journal)
+    passphrase = _passphrase(passphrase_file, new=False)
+    report = backups.restore_keys(
+        Place.from_environment(), call.caller, file, passphrase, without_journal=without_journal
+    )
     call.reply(
         report,
         rendering.block(
@@ -156,6 +157,7 @@ def restore_keys(
 @command(keys, "accept-loss", "keys accept-loss --dry-run")
 def accept_lost_keys(call: Invocation, dry_run: DryRun = False, yes: Yes = False) -> None:
     """Go on with keys that are older than the ledger, when the newer ones are lost for good."""
+    from sourcekeep.api.operations import backups
     from sourcekeep.ledger.admin import key_backups
 
     def text(report: key_backups.LostKeys) -> str:
@@ -163,8 +165,8 @@ def accept_lost_keys(call: Invocation, dry_run: DryRun = False, yes: Yes = False
         return f"{verb} up the keys of {rendering.count(report.events, 'event')}."
 
     if not dry_run and not yes:
-        call.confirm(text(key_backups.accept_loss(call.ledger, call.caller, dry_run=True)))
-    call.reply(key_backups.accept_loss(call.ledger, call.caller, dry_run=dry_run), text)
+        call.confirm(text(backups.accept_lost_keys(call.as_owner, dry_run=True)))
+    call.reply(backups.accept_lost_keys(call.as_owner, dry_run=dry_run), text)
 
 
 def _passphrase(file: Path | None, *, new: bool) -> bytes:

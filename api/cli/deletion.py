@@ -23,7 +23,7 @@ from sourcekeep.api.presenters import rendering
 from sourcekeep.errors import StorageFailure
 
 if TYPE_CHECKING:
-    from sourcekeep.api.operations.governance import Erasure
+    from sourcekeep.api.operations.erasures import Erasure
 
 Receipt = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the signed receipt here.")]
 
@@ -43,12 +43,12 @@ def erase(
     receipt: Receipt = None,
 ) -> None:
     """Erase a subject, a history or an event, with all that was derived from it, by destroying its keys."""
-    from sourcekeep.api.operations import governance
+    from sourcekeep.api.operations import erasures
     from sourcekeep.ledger.histories.selection import Selector
 
-    selector, receipt = Selector(subject, history, event), receipt and inputs.writable(receipt)
-    selector.require_some()
-    act = partial(governance.erase, call.service, call.caller, selector, defer=defer, exact=exact)
+    Selector(subject, history, event).require_some()
+    receipt = receipt and inputs.writable(receipt)
+    act = partial(erasures.erase, call.as_owner, subject, history, event, defer=defer, exact=exact)
     report_erasure(call, call.after_preview(act, rendering.erasure, dry_run=dry_run, yes=yes), receipt)
 
 
@@ -78,10 +78,10 @@ def sweep(
     receipt: Receipt = None,
 ) -> None:
     """Destroy the keys of what has expired, and finish deferred erasures."""
-    from sourcekeep.ledger.deletion import expiry
+    from sourcekeep.api.operations import erasures
 
     receipt = receipt and inputs.writable(receipt)
-    report = expiry.sweep(call.ledger, call.caller, dry_run=dry_run, trust_clock=trust_clock)
+    report = erasures.sweep(call.as_owner, dry_run=dry_run, trust_clock=trust_clock)
     _write_receipt(receipt, report.receipt)
     counts = f"{rendering.count(report.events, 'event')} and {rendering.count(report.items, 'item')}"
     receipts = [f"Receipt: {each['id']}" for each in [*report.erasures, report.receipt] if each]
@@ -103,18 +103,18 @@ def add_hold(
     exact: Exact = False,
 ) -> None:
     """Hold a subject's data, or one history. It also covers what is recorded later."""
-    from sourcekeep.ledger.deletion import holds
+    from sourcekeep.api.operations import holds
 
-    added = holds.add(call.ledger, call.caller, subject, history, reason, exact=exact)
+    added = holds.add_hold(call.as_owner, subject, history, reason, exact=exact)
     call.reply(added, f"The hold {added.id} is in force.")
 
 
 @command(hold, "release", "hold release ho_4kq7m2x9wtab")
 def release_hold(call: Invocation, hold_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
     """Release a hold, and finish the deferred erasures that only it blocked."""
-    from sourcekeep.api.operations import governance
+    from sourcekeep.api.operations import holds
 
-    released = governance.release_hold(call.service, call.caller, hold_id)
+    released = holds.release_hold(call.as_owner, hold_id)
     finished = (
         f"Finished a deferred erasure of {rendering.count(r['events'], 'event')} (receipt {r['id']})."
         for r in released.erasures
@@ -126,9 +126,9 @@ def release_hold(call: Invocation, hold_id: Annotated[str, typer.Argument(metava
 @command(hold, "list", "hold list")
 def list_holds(call: Invocation, subject: Subject = None) -> None:
     """List the holds in force."""
-    from sourcekeep.ledger.deletion import holds
+    from sourcekeep.api.operations import holds
 
-    found = holds.in_force(call.ledger, call.caller, subject)
+    found = holds.list_holds(call.as_owner, subject)
     rows = [(each.id, each.subject, each.history, each.created, each.reason) for each in found]
     call.reply(
         {"holds": found},

@@ -28,9 +28,9 @@ requests = group(app, "erasure-request", "Requests to be forgotten, which agents
 @command(requests, "add", "erasure-request add --subject alice")
 def add_request(call: Invocation, subject: RequiredSubject, history: History = None) -> None:
     """File a request. Nothing is erased until it is carried out."""
-    from sourcekeep.ledger.deletion import erasure_requests
+    from sourcekeep.api.operations import erasure_requests
 
-    filed = erasure_requests.file(call.ledger, call.caller, subject, history)
+    filed = erasure_requests.file_request(call.as_owner, subject, history)
     call.reply(filed, rendering.block(f"Filed {filed.id}.", f"Next: sourcekeep erasure-request carry-out {filed.id}"))
 
 
@@ -41,9 +41,9 @@ def list_requests(
     closed: Annotated[bool, typer.Option("--closed", help="Also those that were decided.")] = False,
 ) -> None:
     """List the open requests, oldest first. A name is shown for as long as data is held under it."""
-    from sourcekeep.ledger.deletion import erasure_requests
+    from sourcekeep.api.operations import erasure_requests
 
-    page = erasure_requests.list_requests(call.ledger, call.caller, subject, closed=closed)
+    page = erasure_requests.list_requests(call.as_owner, subject, closed=closed)
     rows = [
         (r.id, r.subject, "(all)" if r.scope == "subject" else r.history, r.events, r.created, r.state, r.receipt)
         for r in page.requests
@@ -64,16 +64,16 @@ def carry_out(
     receipt: Receipt = None,
 ) -> None:
     """Erase what a request names, as erase does, and close the request."""
-    from sourcekeep.api.operations import forgetting
+    from sourcekeep.api.operations import erasure_requests
 
     receipt = receipt and inputs.writable(receipt)
-    act = partial(forgetting.carry_out, call.service, call.caller, request_id, subject, defer=defer, exact=exact)
+    act = partial(erasure_requests.carry_out_request, call.as_owner, request_id, subject, defer=defer, exact=exact)
     report_erasure(call, call.after_preview(act, rendering.erasure, dry_run=dry_run, yes=yes), receipt)
 
 
 @command(requests, "decline", "erasure-request decline rq_5f0c2a9d41b7e8c36a10")
 def decline(call: Invocation, request_id: RequestId) -> None:
     """Close a request, and erase nothing."""
-    from sourcekeep.ledger.deletion import erasure_requests
+    from sourcekeep.api.operations import erasure_requests
 
-    call.reply(erasure_requests.decline(call.ledger, call.caller, request_id), f"Declined {request_id}.")
+    call.reply(erasure_requests.decline_request(call.as_owner, request_id), f"Declined {request_id}.")

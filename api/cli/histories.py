@@ -32,12 +32,11 @@ histories_group = group(app, "histories", "List histories, with their classes, c
 
 
 @command(histories_group, None, "histories --subject alice")
-def histories(call: Invocation, subject: Subject = None, history: History = None) -> None:
+def list_histories(call: Invocation, subject: Subject = None, history: History = None) -> None:
     """List histories, with their classes, counts, deadlines and holds."""
-    from sourcekeep.ledger.histories.selection import Selector
-    from sourcekeep.ledger.reading.reading import list_histories
+    from sourcekeep.api.operations import histories
 
-    page = list_histories(call.ledger, call.caller, Selector(subject, history))
+    page = histories.list_histories(call.as_owner, subject, history)
     rows = [
         (
             h.subject,
@@ -69,10 +68,9 @@ def set_histories(
     yes: Yes = False,
 ) -> None:
     """Move histories to another retention class, after showing what that destroys."""
-    from sourcekeep.api.operations.governance import set_retention
-    from sourcekeep.ledger.histories.selection import Selector
+    from sourcekeep.api.operations import deadlines
 
-    act = partial(set_retention, call.service, call.caller, Selector(subject, history), retention)
+    act = partial(deadlines.set_retention, call.as_owner, subject, history, retention)
     moved = call.after_preview(act, rendering.moved, dry_run=dry_run, yes=yes, harmless=lambda each: not each.histories)
     call.reply(moved, rendering.moved)
 
@@ -87,10 +85,9 @@ def events(
     ] = False,
 ) -> None:
     """Print raw events, in recorded order. The read goes into the audit trail."""
-    from sourcekeep.ledger.histories.selection import Selector
-    from sourcekeep.ledger.reading.event_listing import EventStream
+    from sourcekeep.api.operations import histories
 
-    stream = EventStream(call.ledger, call.caller, Selector(subject, history), original=original)
+    stream = histories.stream_events(call.as_owner, subject, history, original=original)
     failure = None
     if call.as_json:
         failure = _print_as_json(stream)
@@ -153,10 +150,10 @@ def export(
     ] = False,
 ) -> None:
     """Export all that is held about one person, source and derived, with provenance."""
-    from sourcekeep.repair.operations.exports import export_subject
+    from sourcekeep.api.operations import exports
 
     out = out and inputs.writable(out)
-    found = export_subject(call.runtime, call.caller, subject, include_others=include_others)
+    found = exports.export_subject(call.as_owner, subject, include_others=include_others)
     if found.withheld:
         withheld = rendering.count(found.withheld, "event")
         warn(f"Left out: {withheld} of other people's histories, which are only listed. --include-others adds them.")

@@ -5,18 +5,17 @@ import sys
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, BinaryIO, Literal
 
 import typer
 
-from sourcekeep.api.cli import inputs
 from sourcekeep.api.cli.invocation import DryRun, Invocation, Subject, app, command, warn
 from sourcekeep.api.presenters import rendering
 from sourcekeep.errors import UsageError
+from sourcekeep.ledger.base import listing
 
 if TYPE_CHECKING:
-    from sourcekeep.ledger.importers.options import Options
-    from sourcekeep.ledger.ingest.ingest import Ingest, IngestReport
+    from sourcekeep.ledger.ingest.ingest import IngestReport
 
 Format = Literal[
     "native",
@@ -66,49 +65,31 @@ def ingest(
     dry_run: DryRun = False,
 ) -> None:
     """Record histories from files. Running it again adds nothing."""
-    from sourcekeep.ledger.deletion import purging
+    from sourcekeep.api.operations import ingesting
     from sourcekeep.ledger.importers.options import Options
-    from sourcekeep.ledger.ingest.ingest import Ingest
 
-    if subject_field is not None and not subject_field.strip():
-        raise UsageError("--subject-field is empty.", "name a field, or leave it out")
-    columns, roles, codec = _columns(column or []), _roles(role or []), encoding and _codec(encoding)
-    for path in files:
-        if path != _STANDARD_INPUT and not path.is_dir():
-            inputs.existing(path)
-    job = Ingest(call.ledger, call.caller, retention, dry_run=dry_run)
-    report = job.report
-
-    def note(text: str) -> None:
-        if (line := f"WARNING: {text}") not in report.warnings[-20:]:
-            report.warnings.append(line)
-
-    encodings: dict[str, str] = {}
-    options = Options(subject, format, subject_field, date_order, codec, columns, roles, note, encodings.__setitem__)
-    for path in files:
-        _ingest_path(call, job, path, options)
-    purging.catch_up(call.ledger)
-    if report.new_tenant:
-        note(f"there was no tenant '{report.new_tenant}', so this import {'would start' if dry_run else 'started'} it.")
+    options = Options(
+        subject=subject,
+        format=format,
+        subject_field=subject_field,
+        date_order=date_order,
+        encoding=encoding and _codec(encoding),
+        columns=_columns(column or []),
+        roles=_roles(role or []),
+    )
+    sources = [_standard_input() if path == _STANDARD_INPUT else path for path in files]
+    report = ingesting.ingest(
+        call.as_owner, sources, options, retention=retention, dry_run=dry_run, progress=call.progress
+    )
     for line in [*rendering.skips(report.skipped), *_some(report.warnings)]:
         warn(line)
-    call.reply(vars(report) | {"encodings": encodings}, _text(report, encodings), 1 if report.unreadable else 0)
+    call.reply(report, _text(report, report.encodings), 1 if report.unreadable else 0)
 
 
-def _ingest_path(call: Invocation, job: "Ingest", path: Path, options: "Options") -> None:
-    from sourcekeep.ledger.importers.files import Reader, files_in
-
-    reader, piped, before = Reader(options), path == _STANDARD_INPUT, (job.report.seen, len(job.report.warnings))
-    if piped and (not sys.stdin or sys.stdin.isatty()):
+def _standard_input() -> BinaryIO:
+    if not sys.stdin or sys.stdin.isatty():
         raise UsageError("Nothing is piped to standard input.", "pipe a file in, or name it")
-    size = 0 if piped else sum(file.stat().st_size for file in (files_in(path, []) if path.is_dir() else [path]))
-    with call.progress(f"Reading {path.name}") as update:
-        for source in reader.of_stream(sys.stdin.buffer, "stdin") if piped else reader.of_path(path):
-            job.add(source, lambda: update(min(reader.bytes_read, size), size or None), ahead=size > 0)
-    if before == (job.report.seen, len(job.report.warnings)):
-        options.warn(f"{path} holds no events.")
-    if others := reader.passed_over:
-        job.report.warnings.append(f"Passed over, as not histories: {rendering.first_few(others)}.")
+    return sys.stdin.buffer
 
 
 def _text(report: "IngestReport", encodings: dict[str, str]) -> str:
@@ -118,7 +99,7 @@ def _text(report: "IngestReport", encodings: dict[str, str]) -> str:
     by_encoding = defaultdict(list)
     for name, encoding in encodings.items():
         by_encoding[encoding].append(name)
-    read_as = [f"Read {rendering.first_few(names)} as {encoding}." for encoding, names in by_encoding.items()]
+    read_as = [f"Read {listing.first_few(names)} as {encoding}." for encoding, names in by_encoding.items()]
     return "\n".join([summary, *read_as])
 
 

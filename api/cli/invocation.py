@@ -17,9 +17,10 @@ from sourcekeep.errors import PreviewChanged, UsageError
 from sourcekeep.names import SLUG
 
 if TYPE_CHECKING:
+    from sourcekeep.api.operations.calls import Call
     from sourcekeep.api.settings.wiring import Service
-    from sourcekeep.ledger.core.ledger import Caller, Ledger
-    from sourcekeep.repair.stores.runtime import Runtime
+    from sourcekeep.ledger.core.callers import Caller
+    from sourcekeep.ledger.core.ledger import Ledger
 
 # Stored text must not be able to move the cursor or retitle the terminal.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -78,15 +79,18 @@ class Invocation:
         return self.service.ledger
 
     @property
-    def runtime(self) -> "Runtime":
-        return self.service.runtime
-
-    @property
     def caller(self) -> "Caller":
-        from sourcekeep.ledger.core.ledger import Caller
+        from sourcekeep.ledger.core.callers import Caller
         from sourcekeep.policy.decisions import owner
 
         return Caller(owner(self.tenant), self.tenant, self.purpose)
+
+    @property
+    def as_owner(self) -> "Call":
+        """The call that a command passes to an operation. It opens the ledger."""
+        from sourcekeep.api.operations.calls import Call
+
+        return Call(self.service, self.caller)
 
     def reply(self, data: object, text: str | Callable[[Any], str], exit_status: int = 0) -> None:
         self.exit_status = exit_status

@@ -4,7 +4,6 @@ import gc
 import os
 import sys
 import threading
-import traceback
 from contextlib import suppress
 from copy import copy
 from functools import cache
@@ -16,7 +15,8 @@ from typer.models import CommandInfo, TyperInfo
 
 from sourcekeep import __version__
 from sourcekeep.api.cli.invocation import app, print_json, warn
-from sourcekeep.errors import SourcekeepError, StorageFailure, UsageError
+from sourcekeep.api.operations import failures
+from sourcekeep.errors import SourcekeepError, UsageError
 
 _INTERRUPTED = 130  # what Typer makes of Ctrl-C
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000  # at Python's 700, collecting takes a third of a start, and of an ingest
@@ -91,28 +91,12 @@ def run(arguments: list[str]) -> int:
         failure = UsageError(error.format_message(), f"{context.command_path if context else 'sourcekeep'} --help")
     except UnicodeEncodeError:
         failure = UsageError("An argument is not valid UTF-8.")
-    except SourcekeepError as error:
-        failure = error
     except BrokenPipeError:
         return 0
-    except OSError as error:
-        failure = StorageFailure(f"{error.filename or 'A file'}: {error.strerror or type(error).__name__}.")
-    except Exception as error:  # its message, like a traceback's, may quote content
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        what = f"{type(error).__name__} at {place.filename}:{place.lineno}"
-        failure = SourcekeepError(f"Something unexpected went wrong ({what}).", "sourcekeep verify, and report a bug")
-        failure.code = "internal"
+    except Exception as error:
+        failure = failures.explain(error, name_files=True)
     if "--json" in arguments:
-        print_json(
-            {
-                "error": {
-                    "code": failure.code,
-                    "message": failure.message,
-                    "next_step": failure.next_step,
-                    **failure.details,
-                }
-            }
-        )
+        print_json({"error": {**failures.as_json(failure), **failure.details}})
     warn(f"Error: {failure.message}" + (f"\n  Next: {failure.next_step}" if failure.next_step else ""))
     return failure.exit_status
 

@@ -51,6 +51,7 @@ def plan(
     """Record both sides, the probes and the thresholds, and commit to them in the log."""
     from pydantic import ValidationError
 
+    from sourcekeep.api.operations import migrations
     from sourcekeep.ledger.base.validation import describe
     from sourcekeep.repair.migration import plans
     from sourcekeep.repair.migration.thresholds import Thresholds
@@ -61,7 +62,7 @@ def plan(
         raise UsageError(f"The thresholds are not valid. {describe(error)}.") from None
     given = read_probes(probes) if probes else None
     request = plans.PlanRequest(store, old_reader, new_reader, new_writer, new_embedder, given, thresholds)
-    planned = plans.plan(call.runtime, call.caller, name, request)
+    planned = migrations.plan_migration(call.as_owner, name, request)
     for line in rendering.skips(planned.skipped):
         warn(line)
     call.reply(planned, migration_text.migration)
@@ -74,12 +75,12 @@ def run(
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the report: .html, or JSON.")] = None,
 ) -> None:
     """Build the new store beside the old, and put the probes to both readers on both. Nothing is switched."""
+    from sourcekeep.api.operations import migrations
     from sourcekeep.repair.engine.attempts import Watch
-    from sourcekeep.repair.migration import running
 
     report = report and inputs.writable(report)
     with call.progress(f"Running {name}") as update:
-        done = running.run(call.runtime, call.caller, name, Watch(update))
+        done = migrations.run_migration(call.as_owner, name, Watch(update))
     if report and done.report:
         _write_report(report, done.report)
     call.reply(done, migration_text.run, done.exit_status)
@@ -88,11 +89,11 @@ def run(
 @command(migrate, "cutover", "migrate cutover upgrade")
 def cutover(call: Invocation, name: Name) -> None:
     """Switch the store, its recipe and its reader, if the last run passed and nothing has changed since."""
+    from sourcekeep.api.operations import migrations
     from sourcekeep.repair.engine.attempts import Watch
-    from sourcekeep.repair.migration import switching
 
     with call.progress(f"Catching up {name}") as update:
-        done = switching.cutover(call.runtime, call.caller, name, Watch(update))
+        done = migrations.cut_over(call.as_owner, name, Watch(update))
     _reply(call, "cutover", done)
 
 
@@ -105,37 +106,37 @@ def rollback(
     ] = False,
 ) -> None:
     """Take a cutover back, within its window. Nothing erased since returns."""
+    from sourcekeep.api.operations import migrations
     from sourcekeep.repair.engine.attempts import Watch
-    from sourcekeep.repair.migration import switching
 
     with call.progress(f"Catching up {name}") as update:
-        done = switching.roll_back(call.runtime, call.caller, name, Watch(update), at_once=at_once)
+        done = migrations.roll_back_migration(call.as_owner, name, Watch(update), at_once=at_once)
     _reply(call, "rollback", done)
 
 
 @command(migrate, "close", "migrate close upgrade")
 def close(call: Invocation, name: Name) -> None:
     """Give up a plan, or end its window early. Its runs stay on record."""
-    from sourcekeep.repair.migration import switching
+    from sourcekeep.api.operations import migrations
 
-    state = switching.close(call.runtime, call.caller, name)
+    state = migrations.close_migration(call.as_owner, name)
     call.reply({"migration": name, "state": state}, f"{name} is {state.replace('_', ' ')}.")
 
 
 @command(migrate, "show", "migrate show upgrade")
 def show(call: Invocation, name: Name) -> None:
     """Show a plan, and every run of it and of its earlier revisions."""
-    from sourcekeep.repair.migration import summaries
+    from sourcekeep.api.operations import migrations
 
-    call.reply(summaries.show(call.ledger, call.caller, name), migration_text.migration)
+    call.reply(migrations.show_migration(call.as_owner, name), migration_text.migration)
 
 
 @command(migrate, "list", "migrate list")
 def list_migrations(call: Invocation) -> None:
     """List the migrations."""
-    from sourcekeep.repair.migration import summaries
+    from sourcekeep.api.operations import migrations
 
-    found = summaries.list_migrations(call.ledger, call.caller)
+    found = migrations.list_migrations(call.as_owner)
     rows = [(each.name, each.revision, each.store, each.state, len(each.runs), each.observe_until) for each in found]
     header = ["MIGRATION", "REVISION", "STORE", "STATE", "RUNS", "OBSERVED UNTIL"]
     call.reply(
@@ -151,9 +152,9 @@ def write_report(
     run: Annotated[int | None, typer.Option(min=1, help="As numbered by `migrate show`. Default: the last.")] = None,
 ) -> None:
     """Write a run's report. The JSON is checked with `verify --receipt`."""
-    from sourcekeep.repair.migration import summaries
+    from sourcekeep.api.operations import migrations
 
-    signed = summaries.signed_report(call.ledger, call.caller, name, run)
+    signed = migrations.migration_report(call.as_owner, name, run)
     _write_report(inputs.writable(out), signed)
     call.reply({"file": str(out), "report": signed}, f"Wrote {out}.")
 

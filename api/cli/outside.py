@@ -28,19 +28,19 @@ def adopt(
     **options: Any,
 ) -> None:
     """Register a store that something else built, read-only, to drill it and ask whether it can be recovered."""
+    from sourcekeep.api.operations import stores
     from sourcekeep.repair.connectors.detection import locate
-    from sourcekeep.repair.operations import registry
 
-    location = place if place in call.runtime.adoptable else locate(place, format, table, collection)
-    call.reply(registry.adopt(call.runtime, call.caller, name, location, kind, given_options(options)), rendering.store)
+    location = place if place in call.service.settings.adoptable else locate(place, format, table, collection)
+    call.reply(stores.adopt_store(call.as_owner, name, location, kind, given_options(options)), rendering.store)
 
 
 @command(store, "links", "store links agent --subject alice")
 def links(call: Invocation, name: StoreName, subject: Subject = None) -> None:
     """Print an adopted store's own items, and how each is linked to source: id, scope, deleted or none."""
-    from sourcekeep.repair.adoption.adopted_items import list_links
+    from sourcekeep.api.operations import recall
 
-    page = list_links(call.runtime, call.caller, name, subject)
+    page = recall.list_links(call.as_owner, name, subject)
     rows = [(each.link, each.id, each.subject, each.text) for each in page.items]
     call.reply(page, rendering.table(["LINK", "ITEM", "SUBJECT", "TEXT"], rows, "It holds no items."))
 
@@ -55,9 +55,9 @@ def publish(
     ] = False,
 ) -> None:
     """Copy the active generation to a sink, in plain text. Erasure and expiry follow it there."""
-    from sourcekeep.repair.sinks import publishing
+    from sourcekeep.api.operations import sinks
 
-    done = publishing.publish(call.runtime, call.caller, name, sink, new_space=new_space)
+    done = sinks.publish(call.as_owner, name, sink, new_space=new_space)
     text = rendering.block(
         f"{done.store}: generation {done.generation} is in '{done.sink}', as {rendering.count(done.items, 'item')}",
         done.others and f"It also holds {rendering.count(done.others, 'item')} that something else wrote.",
@@ -67,15 +67,15 @@ def publish(
     call.reply(done, text)
 
 
-sinks = group(app, "sink", "The places that stores were published to.")
+sink_group = group(app, "sink", "The places that stores were published to.")
 
 
-@command(sinks, "list", "sink list")
+@command(sink_group, "list", "sink list")
 def list_sinks(call: Invocation) -> None:
     """List the sinks, and whether each has followed every deletion."""
-    from sourcekeep.repair.sinks import sink_list
+    from sourcekeep.api.operations import sinks
 
-    found = sink_list.list_sinks(call.ledger, call.caller)
+    found = sinks.list_sinks(call.as_owner)
     states = (
         f"PURGE DUE. {s.fault or 'Run: sourcekeep sweep'}" if s.purge_due else "behind" if s.behind else "current"
         for s in found
@@ -87,7 +87,7 @@ def list_sinks(call: Invocation) -> None:
     )
 
 
-@command(sinks, "remove", "sink remove agent")
+@command(sink_group, "remove", "sink remove agent")
 def remove_sink(
     call: Invocation,
     name: Annotated[str, typer.Argument(metavar="SINK")],
@@ -96,8 +96,8 @@ def remove_sink(
     ] = False,
 ) -> None:
     """Take out of a sink all that was published to it, and stop listing it."""
-    from sourcekeep.repair.sinks import sink_list
+    from sourcekeep.api.operations import sinks
 
-    done = sink_list.remove(call.ledger, call.caller, name, abandon=abandon)
+    done = sinks.remove_sink(call.as_owner, name, abandon=abandon)
     text = f"Abandoned '{name}'. What it holds is beyond erasure, and later receipts say so."
     call.reply(done, text if done.items is None else f"Removed {rendering.count(done.items, 'item')} from '{name}'.")

@@ -28,10 +28,10 @@ def export_store(
     subject: Subject = None,
 ) -> None:
     """Write a store's items to a file, and print the key that verifies it."""
+    from sourcekeep.api.operations import portable
     from sourcekeep.ledger.base.files import replacing
     from sourcekeep.repair.formats import vex
     from sourcekeep.repair.formats.records import Streams
-    from sourcekeep.repair.portable import exporting
 
     paths = [inputs.writable(out)]
     if format in ("vmig", "vex"):
@@ -41,7 +41,7 @@ def export_store(
     with ExitStack() as placing, ExitStack() as writing:  # all are written and closed before any takes its place
         scratch_files = [placing.enter_context(replacing(path)) for path in paths]
         streams = Streams(*(writing.enter_context(file.open("wb")) for file in scratch_files))
-        report = exporting.write_store(call.runtime, call.caller, name, format, subject, streams)
+        report = portable.export_store(call.as_owner, name, format, subject, streams)
     text = block(
         f"Wrote {count(report.items, 'item')} to {', '.join(map(str, paths))}",
         report.public_key and f"The key to pin: {report.public_key}",
@@ -66,17 +66,19 @@ def import_store(
     ] = False,
 ) -> None:
     """Verify a file of memory, and keep it as a new store. It has no source, so it cannot be rebuilt."""
+    from sourcekeep.api.operations import portable
     from sourcekeep.repair.formats import vex
     from sourcekeep.repair.formats.records import Streams
     from sourcekeep.repair.formats.trust import Trust
-    from sourcekeep.repair.portable import importing
 
     trust = Trust(None if key is None else _pinned(key), allow_unsigned)
     with ExitStack() as reading:
         data = reading.enter_context(inputs.existing(file).open("rb"))
         sidecars = [reading.enter_context(each.open("rb")) if each.is_file() else None for each in vex.sidecars(file)]
-        request = importing.ImportRequest(Streams(data, *sidecars), trust, str(file), subject, retention)
-        report = importing.import_store(call.runtime, call.caller, name, request)
+        streams = Streams(data, *sidecars)
+        report = portable.import_store(
+            call.as_owner, name, streams, trust, subject=subject, retention=retention, file_name=str(file)
+        )
     for skip in report.skipped:
         warn(f"WARNING: {count(skip.records, 'record')} NOT STORED, from {skip.where}: {skip.reason}.")
     call.reply(report, _imported)

@@ -24,12 +24,13 @@ def repair(
     ] = False,
 ) -> None:
     """Build a new generation from source, within the store's limits, and switch to it."""
+    from sourcekeep.api.operations import rebuilding
     from sourcekeep.repair.engine.attempts import Watch
     from sourcekeep.repair.operations import repairs
 
     with call.progress(f"Repairing {name}") as update:
         request = repairs.RepairRequest(full, dry_run, accept_loss, drop_orphans)
-        report = repairs.repair(call.runtime, call.caller, name, request, Watch(update))
+        report = rebuilding.repair(call.as_owner, name, request, Watch(update))
     call.reply(report, rendering.repair, report.exit_status)
 
 
@@ -42,11 +43,11 @@ def drill(
     ] = None,
 ) -> None:
     """Rebuild a store into scratch with its real model and limits, grade it, and throw it away."""
+    from sourcekeep.api.operations import rebuilding
     from sourcekeep.repair.engine.attempts import Watch
-    from sourcekeep.repair.migration import observation
 
     with call.progress(f"Drilling {name}") as update:
-        report = observation.drill(call.runtime, call.caller, name, sample, Watch(update))
+        report = rebuilding.drill(call.as_owner, name, sample, Watch(update))
     call.reply(report, rendering.drill, report.exit_status)
 
 
@@ -61,11 +62,8 @@ def recoverable(
     ] = None,
 ) -> None:
     """Say whether a store can be rebuilt. Exits 0 if recoverable, 3 if unproven, 4 if unavailable."""
-    from sourcekeep.ledger.base.times import moment
-    from sourcekeep.repair.verdict import recoverability
+    from sourcekeep.api.operations import verdicts
     from sourcekeep.repair.verdict.verdict import EXIT_STATUS
 
-    verdict = recoverability.recoverable(
-        call.runtime, call.caller, name, subject, generation, moment(at, call.ledger.config.clock, +1)
-    )
+    verdict = verdicts.recoverable(call.as_owner, name, subject, generation, at)
     call.reply(verdict, rendering.verdict, EXIT_STATUS[verdict.status])

@@ -28,13 +28,14 @@ def search(
     rerank: Rerank = None,
 ) -> None:
     """Search a store."""
-    from sourcekeep.repair.recall.search import Query, SearchOptions, search
+    from sourcekeep.api.operations import recall
+    from sourcekeep.repair.recall.search import Query, SearchOptions
 
     if (query is None) == (queries is None):
         raise UsageError("Give a query or --queries, and not both.", "sourcekeep search --help")
     listed = inputs.records(queries, "query") if queries else [("", {"query": query, "subject": None})]
     asked = [Query(str(record["query"]), record["subject"] or subject) for _, record in listed]
-    results = search(call.runtime, call.caller, name, asked, SearchOptions(k, mode, rerank))
+    results = recall.search(call.as_owner, name, asked, SearchOptions(k, mode, rerank))
     if queries:
         call.reply(
             {"results": results},
@@ -55,9 +56,8 @@ def context(
     rerank: Rerank = None,
 ) -> None:
     """Print ranked memory for a prompt, within a token budget, framed as data."""
-    from sourcekeep.repair.recall.search import Query, SearchOptions, recall
+    from sourcekeep.api.operations import recall
+    from sourcekeep.repair.recall.search import SearchOptions
 
-    found = recall(
-        call.runtime, call.caller, name, Query(query, subject), SearchOptions(mode=mode, reranker=rerank), max_tokens
-    )
+    found = recall.context(call.as_owner, name, query, subject, SearchOptions(mode=mode, reranker=rerank), max_tokens)
     call.reply(found, found.context)

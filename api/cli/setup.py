@@ -8,6 +8,7 @@ import typer
 
 from sourcekeep.api.cli.invocation import Invocation, app, command, say, warn
 from sourcekeep.api.presenters import rendering
+from sourcekeep.errors import PolicyUnavailable
 
 
 @command(app, "demo", "demo --writer extractive")
@@ -66,9 +67,12 @@ def init(call: Invocation) -> None:
 @command(app, "doctor", "doctor")
 def doctor(call: Invocation) -> None:
     """Check keys, database, policy, models and schedules."""
-    from sourcekeep.api.health.doctor import diagnose
+    from sourcekeep.api.health.doctor import diagnose, without_policy
 
-    found = diagnose(call.service, call.caller)
+    try:
+        found = diagnose(call.as_owner)
+    except PolicyUnavailable as error:
+        found = without_policy(error)
     lines = (
         f"{c.status:8}{c.name}{f': {c.message}' if c.message else ''}" + (f"\n        Fix: {c.fix}" if c.fix else "")
         for c in found.checks

@@ -71,9 +71,9 @@ def add(
     **options: Any,
 ) -> None:
     """Declare a store. It is built by `repair`."""
-    from sourcekeep.repair.operations import registry
+    from sourcekeep.api.operations import stores
 
-    call.reply(registry.add(call.runtime, call.caller, name, kind, given_options(options)), rendering.store)
+    call.reply(stores.add_store(call.as_owner, name, kind, given_options(options)), rendering.store)
 
 
 @command(store, "set", "store set notes --max-seconds 600 --unset drill-every")
@@ -87,20 +87,20 @@ def change(
     **options: Any,
 ) -> None:
     """Change a store's options."""
-    from sourcekeep.repair.operations import registry
+    from sourcekeep.api.operations import stores
 
     changes = dict.fromkeys(each.lstrip("-").replace("-", "_") for each in unset or ()) | given_options(options)
     if not changes:
         raise UsageError("No option is given.", "sourcekeep store set --help")
-    call.reply(registry.change(call.runtime, call.caller, name, changes), rendering.store)
+    call.reply(stores.change_store(call.as_owner, name, changes), rendering.store)
 
 
 @command(store, "list", "store list")
 def list_stores(call: Invocation) -> None:
     """List the stores."""
-    from sourcekeep.repair.operations import registry
+    from sourcekeep.api.operations import stores
 
-    found = registry.list_stores(call.runtime, call.caller)
+    found = stores.list_stores(call.as_owner)
     rows = [(s.name, s.kind, s.writer, s.generation, s.last_drill and s.last_drill.at, s.next_drill) for s in found]
     empty = "There are no stores. Add one with: sourcekeep store add NAME --kind notes"
     call.reply(
@@ -112,9 +112,9 @@ def list_stores(call: Invocation) -> None:
 @command(store, "show", "store show notes")
 def show(call: Invocation, name: StoreName) -> None:
     """Show a store's options and generations."""
-    from sourcekeep.repair.operations import registry
+    from sourcekeep.api.operations import stores
 
-    call.reply(registry.show(call.runtime, call.caller, name), rendering.store)
+    call.reply(stores.show_store(call.as_owner, name), rendering.store)
 
 
 @command(store, "items", "store items notes --subject alice")
@@ -127,9 +127,9 @@ def items(
     ] = False,
 ) -> None:
     """Print what a reader would get, with each item's sources."""
-    from sourcekeep.repair.recall.views import list_items
+    from sourcekeep.api.operations import recall
 
-    page = list_items(call.runtime, call.caller, name, subject, everything=everything)
+    page = recall.list_items(call.as_owner, name, subject, everything=everything)
     if page.did_not_fit.items:
         left_out = rendering.count(page.did_not_fit.items, "note")
         warn(f"The store's size cap leaves out {left_out}. --all lists every one.")
@@ -149,9 +149,9 @@ def graph(
     hops: Annotated[int, typer.Option(min=1, max=8)] = 2,
 ) -> None:
     """Print the facts within some hops of an entity."""
-    from sourcekeep.repair.recall.views import look_up
+    from sourcekeep.api.operations import recall
 
-    found = look_up(call.runtime, call.caller, name, entity, subject, hops)
+    found = recall.look_up(call.as_owner, name, entity, subject, hops)
     call.reply(
         {"items": found},
         "\n".join(f"{each.hops}  {rendering.item(each)}" for each in found) or "No fact names that entity.",
@@ -159,16 +159,16 @@ def graph(
 
 
 @command(store, "probes", "store probes notes probes.jsonl")
-def probes(
+def add_probes(
     call: Invocation,
     name: StoreName,
     file: Annotated[Path, typer.Argument(help="JSON Lines of subject, question, answer and perhaps sources.")],
     replace: Annotated[bool, typer.Option("--replace", help="Drop the probes that the store has.")] = False,
 ) -> None:
     """Add your own probes to a store's drills. They are sealed, and go with their evidence."""
-    from sourcekeep.repair.quality.probes import add
+    from sourcekeep.api.operations import probes
 
-    report = add(call.runtime, call.caller, name, read_probes(file), replace=replace)
+    report = probes.add_probes(call.as_owner, name, read_probes(file), replace=replace)
     for line in rendering.skips(report.skipped):
         warn(line)
     call.reply(report, f"Added {rendering.count(report.added, 'probe')}.", 1 if report.skipped else 0)
@@ -185,9 +185,9 @@ def schema(call: Invocation) -> None:
 @command(store, "rollback", "store rollback index")
 def rollback(call: Invocation, name: StoreName, dry_run: DryRun = False) -> None:
     """Go back to the previous generation and its model. Nothing that was erased or dropped returns."""
-    from sourcekeep.repair.operations import rollbacks
+    from sourcekeep.api.operations import rebuilding
 
-    call.reply(rollbacks.roll_back(call.runtime, call.caller, name, dry_run=dry_run), rendering.rollback)
+    call.reply(rebuilding.roll_back(call.as_owner, name, dry_run=dry_run), rendering.rollback)
 
 
 @command(store, "remove", "store remove notes")
@@ -199,7 +199,7 @@ def remove(
     ] = False,
 ) -> None:
     """Remove a store and all its items. The source stays."""
-    from sourcekeep.repair.operations import registry
+    from sourcekeep.api.operations import stores
 
-    registry.remove(call.runtime, call.caller, name, drop_orphans=drop_orphans)
+    stores.remove_store(call.as_owner, name, drop_orphans=drop_orphans)
     call.reply({"removed": name}, f"Removed {name}. Its source is untouched.")

@@ -13,7 +13,9 @@ token = group(app, "token", "Bearer tokens for the HTTP API.")
 @command(token, "create", "token create --role agent --tenant acme")
 def create(
     call: Invocation,
-    role: Annotated[list[str], typer.Option(help="agent, operator, privacy, auditor or admin. Repeat it for several.")],
+    role: Annotated[
+        list[str], typer.Option(help="agent, operator, privacy, auditor, admin or your own. Repeat it for several.")
+    ],
     subject: Subject = None,
     expires: Annotated[str, typer.Option(metavar="DURATION", help="How long it lasts.")] = "90d",
     all_tenants: Annotated[
@@ -21,9 +23,9 @@ def create(
     ] = False,
 ) -> None:
     """Make a token. With --subject, it works for that subject alone."""
-    from sourcekeep.ledger.access import tokens
+    from sourcekeep.api.operations import tokens
 
-    made = tokens.create(call.ledger, call.caller, role, subject, expires, all_tenants=all_tenants)
+    made = tokens.create_token(call.as_owner, role, tied_to=subject, expires=expires, all_tenants=all_tenants)
     call.reply(made, made.token)
     if not call.as_json:
         warn(f"That is the token {made.id}, valid until {made.expires or 'it is revoked'}. It cannot be shown again.")
@@ -32,9 +34,9 @@ def create(
 @command(token, "list", "token list")
 def list_tokens(call: Invocation) -> None:
     """List the tenant's tokens."""
-    from sourcekeep.ledger.access import tokens
+    from sourcekeep.api.operations import tokens
 
-    found = tokens.list_tokens(call.ledger, call.caller)
+    found = tokens.list_tokens(call.as_owner)
     rows = [
         (t.id, ",".join(t.roles), "one" if t.tied_to_subject else "any", t.expires or "never", t.revoked) for t in found
     ]
@@ -45,6 +47,6 @@ def list_tokens(call: Invocation) -> None:
 @command(token, "revoke", "token revoke tk_4kq7m2x9wtab")
 def revoke(call: Invocation, token_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
     """Revoke a token, at once and for good."""
-    from sourcekeep.ledger.access import tokens
+    from sourcekeep.api.operations import tokens
 
-    call.reply(tokens.revoke(call.ledger, call.caller, token_id), f"Revoked {token_id}.")
+    call.reply(tokens.revoke_token(call.as_owner, token_id), f"Revoked {token_id}.")

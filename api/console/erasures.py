@@ -7,11 +7,9 @@ from fastapi import Response
 
 from sourcekeep.api.console.visits import Visit, Visitor, download, redirect, router
 from sourcekeep.api.http.guard import Id, Page
-from sourcekeep.api.operations import forgetting, governance
+from sourcekeep.api.operations import erasure_requests, erasures, receipts
 from sourcekeep.errors import PreviewChanged
-from sourcekeep.ledger.deletion import deletions, erasure_requests
 from sourcekeep.ledger.deletion.erasure import Blocked
-from sourcekeep.ledger.histories.selection import Selector
 
 routes = router()
 _SHOWN = 100
@@ -55,31 +53,31 @@ def confirm_erasure(visit: Visitor) -> Response:
 
 def _erase(
     visit: Visit, subject: str | None, history: str | None = None, request: str | None = None, **how: Any
-) -> governance.Erasure:
+) -> erasures.Erasure:
     if request:
-        return forgetting.carry_out(visit.service, visit.caller, request, subject, **how)
-    return governance.erase(visit.service, visit.caller, Selector(subject, history), **how)
+        return erasure_requests.carry_out_request(visit, request, subject, **how)
+    return erasures.erase(visit, subject, history, **how)
 
 
 @routes.post("/erasure-requests/{id}/decline")
 def decline_erasure_request(visit: Visitor, id: Id) -> Response:
-    erasure_requests.decline(visit.ledger, visit.caller, id)
+    erasure_requests.decline_request(visit, id)
     return redirect("/subjects")
 
 
 @routes.get("/receipts")
 def receipts_page(visit: Visitor, page: Page) -> Response:
-    found = deletions.list_receipts(visit.ledger, visit.caller, after=page["after"], limit=_SHOWN, newest_first=True)
+    found = receipts.list_receipts(visit, after=page["after"], limit=_SHOWN, newest_first=True)
     return visit.page("receipts", found=found)
 
 
 @routes.get("/receipts/{id}")
 def receipt_page(visit: Visitor, id: Id) -> Response:
-    receipt = deletions.get_receipt(visit.ledger, visit.caller, id)
+    receipt = receipts.get_receipt(visit, id)
     return visit.page("receipt", receipt=receipt, key=str(visit.ledger.signer.verifier))
 
 
 @routes.get("/receipts/{id}/signed")
 def download_receipt(visit: Visitor, id: Id) -> Response:
-    receipt = deletions.get_receipt(visit.ledger, visit.caller, id)
+    receipt = receipts.get_receipt(visit, id)
     return download(orjson.dumps(receipt, option=orjson.OPT_INDENT_2), f"{receipt['id']}.json", "application/json")

@@ -8,14 +8,10 @@ from fastapi import Response
 from sourcekeep.api.console import spreadsheets
 from sourcekeep.api.console.visits import Visit, Visitor, download, redirect, router
 from sourcekeep.api.http.guard import Id
-from sourcekeep.api.operations import governance
+from sourcekeep.api.operations import erasure_requests, exports, histories, holds, recall, receipts
 from sourcekeep.errors import IntegrityFailure, UsageError
-from sourcekeep.ledger.deletion import erasure_requests, holds
-from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.ledger.importers.fields import MAX_NAME_LENGTH
-from sourcekeep.ledger.reading import provenance, reading
 from sourcekeep.ledger.reading.reading import EventView
-from sourcekeep.repair.operations import exports
 from sourcekeep.repair.recall import search, views
 from sourcekeep.repair.recall.views import ItemView
 
@@ -28,17 +24,14 @@ _QUERY_LENGTH = 500
 
 @routes.get("/subjects")
 def subjects_page(visit: Visitor) -> Response:
-    ledger, caller = visit.ledger, visit.caller
     if not any(map(visit.may_for_someone, ("histories.list", "items.read"))):
-        ledger.authorize(caller, "histories.list")
-    listed = (
-        reading.list_histories(ledger, caller, Selector(), limit=_HISTORIES) if visit.may("histories.list") else None
-    )
+        visit.authorize("histories.list")
+    listed = histories.list_histories(visit, limit=_HISTORIES) if visit.may("histories.list") else None
     return visit.page(
         "subjects",
         listed=listed,
-        requests=erasure_requests.list_requests(ledger, caller).requests if visit.may("erasure.review") else [],
-        holds=holds.in_force(ledger, caller) if visit.may("holds.list") else [],
+        requests=erasure_requests.list_requests(visit).requests if visit.may("erasure.review") else [],
+        holds=holds.list_holds(visit) if visit.may("holds.list") else [],
     )
 
 
@@ -49,15 +42,15 @@ def look_subject_up(visit: Visitor) -> Response:
 
 @routes.get("/subjects/{reference}")
 def subject_page(visit: Visitor, reference: str) -> Response:
-    ledger, caller, subject = visit.ledger, visit.caller, _subject(visit, reference)
+    subject = _subject(visit, reference)
     if visit.may("items.read", subject) and not visit.may("histories.list", subject):
         return redirect(visit.subject_url(subject, "/memory"))
     return visit.page(
         "subject",
         subject=subject,
-        held=reading.histories_about(ledger, caller, subject, limit=_HISTORIES),
-        holds=holds.in_force(ledger, caller, subject) if visit.may("holds.list", subject) else None,
-        receipts=provenance.receipts_about(ledger, caller, subject) if visit.may("receipts.read", subject) else [],
+        held=histories.histories_about(visit, subject, limit=_HISTORIES),
+        holds=holds.list_holds(visit, subject) if visit.may("holds.list", subject) else None,
+        receipts=receipts.receipts_about(visit, subject) if visit.may("receipts.read", subject) else [],
     )
 
 
@@ -65,14 +58,14 @@ def subject_page(visit: Visitor, reference: str) -> Response:
 def place_hold(visit: Visitor, reference: str) -> Response:
     subject = _subject(visit, reference)
     history = visit.follow("history", chosen)["history"] if (chosen := visit.form.get("history")) else None
-    holds.add(visit.ledger, visit.caller, subject, history, visit.field("reason"), exact="exact" in visit.form)
+    holds.add_hold(visit, subject, history, visit.field("reason"), exact="exact" in visit.form)
     return redirect(visit.subject_url(subject))
 
 
 @routes.post("/subjects/{reference}/holds/{id}/release")
 def lift_hold(visit: Visitor, reference: str, id: Id) -> Response:
     subject = _subject(visit, reference)
-    finished = governance.release_hold(visit.service, visit.caller, id).erasures
+    finished = holds.release_hold(visit, id).erasures
     return redirect(f"/receipts/{finished[-1]['id']}" if finished else visit.subject_url(subject))
 
 
@@ -80,7 +73,7 @@ def lift_hold(visit: Visitor, reference: str, id: Id) -> Response:
 def download_subject(visit: Visitor, reference: str) -> Response:
     """The file's name is kept by the browser, so it does not name the subject."""
     subject = _subject(visit, reference)
-    export = exports.export_subject(visit.runtime, visit.caller, subject, include_others="include_others" in visit.form)
+    export = exports.export_subject(visit, subject, include_others="include_others" in visit.form)
     if visit.form.get("format") != "csv":
         return download(orjson.dumps(export, option=orjson.OPT_INDENT_2), "subject.json", "application/json")
     if export.unreadable:
@@ -93,19 +86,17 @@ def download_subject(visit: Visitor, reference: str) -> Response:
 @routes.get("/subjects/{reference}/memory")
 def memory_page(visit: Visitor, reference: str) -> Response:
     asked = visit.follow("subject", reference)
-    runtime, caller, subject = visit.runtime, visit.caller, asked["subject"]
+    subject = asked["subject"]
     hits = None
     memory = views.SubjectMemory([], [])
     if "query" in asked:
         query = search.Query(asked["query"], subject)
-        hits = search.search(runtime, caller, asked["store"], [query], search.SearchOptions())[0].hits
+        hits = recall.search(visit, asked["store"], [query], search.SearchOptions())[0].hits
     elif "after" in asked:
         store, after = asked["store"], asked["after"]
-        memory.pages.append(
-            views.list_items(runtime, caller, store, subject, everything=True, after=after, limit=_SHOWN)
-        )
+        memory.pages.append(recall.list_items(visit, store, subject, everything=True, after=after, limit=_SHOWN))
     else:
-        memory = views.items_in_every_store(runtime, caller, subject, _SHOWN)
+        memory = recall.items_in_every_store(visit, subject, _SHOWN)
 
     def source_url(item: ItemView) -> str:
         cited = [(source.history, source.id) for source in item.sources]
@@ -123,7 +114,7 @@ def search_memory(visit: Visitor, reference: str) -> Response:
 @routes.get("/subjects/{reference}/sources")
 def sources_page(visit: Visitor, reference: str) -> Response:
     asked = visit.follow("subject", reference)
-    found = provenance.trace(visit.ledger, visit.caller, asked["subject"], asked.get("cited", []))
+    found = histories.trace_sources(visit, asked["subject"], asked.get("cited", []))
     return visit.page("sources", subject=asked["subject"], sources=found, of=asked.get("of", 1))
 
 

@@ -18,11 +18,12 @@ from sourcekeep.api.console import sessions
 from sourcekeep.api.console.sessions import Session
 from sourcekeep.api.http.bodies import body_within
 from sourcekeep.api.http.guard import Asked, authenticate
-from sourcekeep.api.observability.logs import unexpected
+from sourcekeep.api.operations import failures
 from sourcekeep.api.presenters import pages
 from sourcekeep.errors import Denied, SourcekeepError, TooLarge, Unauthenticated, UsageError
-from sourcekeep.ledger.core.ledger import Caller
-from sourcekeep.policy.decisions import Policy
+from sourcekeep.ledger.core import gate
+from sourcekeep.ledger.core.callers import Caller
+from sourcekeep.policy.decisions import Policy, Topic
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
@@ -52,12 +53,14 @@ class Visit(Asked):
     session: Session
     form: Mapping[str, str]
 
-    def may(self, action: str, subject: str | None = None) -> bool:
+    def may(self, action: str, subject: str | None = None, *, store: str | None = None) -> bool:
         """For choosing what to show, so a no is not recorded. Whatever a page then calls asks for itself."""
-        return self._allows(action, self.ledger.hashed(self.caller, subject))
+        about = gate.topic(self.ledger, self.tenant, subject=subject, store=store)
+        return gate.allows(self._policy, self.caller, action, about)
 
     def may_for_someone(self, action: str) -> bool:
-        return self._allows(action, self.caller.principal.subject or self.ledger.hashed(self.caller, "anyone"))
+        someone = self.caller.principal.subject or self.ledger.hashed(self.caller, "anyone")
+        return gate.allows(self._policy, self.caller, action, Topic(subject=someone))
 
     @cached_property
     def sections(self) -> list[tuple[str, str]]:
@@ -84,14 +87,9 @@ class Visit(Asked):
     def page(self, template: str, status: int = 200, **values: object) -> Response:
         return render(template, status, visit=self, now=self.ledger.config.clock.now(), **values)
 
-    def _allows(self, action: str, hashed: str | None) -> bool:
-        caller = self.caller
-        return self._policy.access(caller.principal, caller.tenant, action, caller.purpose, hashed).allow
-
     @cached_property
     def _policy(self) -> Policy:
-        with self.ledger.unchecked() as tx:
-            return self.ledger.policy(tx)
+        return gate.policy_in_force(self.ledger)
 
 
 async def _visit(request: Request) -> Visit:
@@ -104,7 +102,7 @@ async def _visit(request: Request) -> Visit:
     if request.method == "POST" and not hmac.compare_digest(form.get("csrf", "").encode(), session.csrf.encode()):
         raise Denied("That form is from another sign-in, so nothing was done.", "reload the page, and try again")
     caller = Caller(principal, principal.tenant, session.purpose)
-    request.state.visit = visit = Visit(state.service, state.jobs, caller, version, session, form)
+    request.state.visit = visit = Visit(state.service, caller, state.jobs, version, session, form)
     return visit
 
 
@@ -163,7 +161,7 @@ class _PageRoute(APIRoute):
             except SourcekeepError as error:
                 failure = error
             except Exception as error:
-                failure = unexpected(error, self.path)
+                failure = failures.explain_and_log(error, self.path)
             return await run_in_threadpool(_failure, request, failure)
 
         async def with_headers(request: Request) -> Response:

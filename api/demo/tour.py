@@ -8,28 +8,23 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from sourcekeep.api.operations import governance
+from sourcekeep.api.operations import erasures, rebuilding, recall, stores, verdicts
+from sourcekeep.api.operations.calls import call_as_owner
 from sourcekeep.api.presenters import rendering
 from sourcekeep.api.settings import settings
 from sourcekeep.api.settings.wiring import Place, Service, initialise
 from sourcekeep.errors import Stopped
 from sourcekeep.ledger.base.times import Clock
-from sourcekeep.ledger.core.ledger import Caller
 from sourcekeep.ledger.db import database
 from sourcekeep.ledger.db.tables import Memory
-from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.ledger.importers.files import read_file
 from sourcekeep.ledger.ingest.ingest import Ingest, IngestReport
-from sourcekeep.policy.decisions import owner
 from sourcekeep.repair.models.specs import EXTRACTIVE
-from sourcekeep.repair.operations import drills, registry, repairs
 from sourcekeep.repair.operations.repairs import RepairReport, RepairRequest
-from sourcekeep.repair.recall import search, views
+from sourcekeep.repair.recall import search
 from sourcekeep.repair.stores.options import Kind
-from sourcekeep.repair.verdict import recoverability
 
 STORES: dict[str, Kind] = {"notes": "notes", "graph": "kg", "index": "embeddings"}
-CALLER = Caller(owner("default"), "default")
 
 
 def run(writer: str | None, say: Callable[[str], None]) -> dict[str, Any]:
@@ -54,14 +49,14 @@ def throwaway(own_settings: str = "", clock: Clock | None = None) -> Iterator[Se
 
 
 def register(service: Service) -> IngestReport:
-    ingest = Ingest(service.ledger, CALLER)
+    ingest = Ingest(service.ledger, call_as_owner(service).caller)
     with (resources.files("sourcekeep.api") / "data" / "demo.jsonl").open("rb") as stream:
         ingest.add(read_file(stream, "demo.jsonl", None))
     return ingest.report
 
 
 def repair(service: Service, name: str, request: RepairRequest | None = None) -> RepairReport:
-    report = repairs.repair(service.runtime, CALLER, name, request or RepairRequest())
+    report = rebuilding.repair(call_as_owner(service), name, request or RepairRequest())
     if report.reasons:
         raise Stopped(report.reasons[0].code, report.reasons[0].message, report.reasons[0].next_step)
     return report
@@ -70,6 +65,7 @@ def repair(service: Service, name: str, request: RepairRequest | None = None) ->
 class _Tour:
     def __init__(self, service: Service, say: Callable[[str], None]):
         self._service, self._runtime, self._say = service, service.runtime, say
+        self._call = call_as_owner(service)
 
     def take(self, writer: str) -> dict[str, Any]:
         self._runtime.model(writer, "writer")
@@ -77,16 +73,16 @@ class _Tour:
         self._say(rendering.ingest(register(self._service)))
         self._say(f"\n2. Build three stores, with the writer {writer}")
         for name, kind in STORES.items():
-            registry.add(self._runtime, CALLER, name, kind, {} if kind == "embeddings" else {"writer": writer})
+            stores.add_store(self._call, name, kind, {} if kind == "embeddings" else {"writer": writer})
             self._repair(name)
         self._show()
         self._destroy_and_rebuild()
         self._say("\n4. Drill: rebuild from source, under the store's limits, and throw the result away")
         for name in ("notes", "index"):  # the graph's build from scratch is proof too
-            self._say(rendering.drill(drills.drill(self._runtime, CALLER, name)))
+            self._say(rendering.drill(rebuilding.drill(self._call, name)))
         before = self._verdicts()
         self._say("\n5. Erase bruno")
-        erased = governance.erase(self._service, CALLER, Selector("bruno"))
+        erased = erasures.erase(self._call, "bruno")
         self._say(rendering.erasure(erased))
         after = self._verdicts()
         self._say("\n6. Accept the loss, and see what is left")
@@ -105,10 +101,10 @@ class _Tour:
 
     def _destroy_and_rebuild(self) -> None:
         self._say("\n3. Destroy the index, and rebuild it from source")
-        store_id = registry.show(self._runtime, CALLER, "index").id
+        store_id = stores.show_store(self._call, "index").id
         with self._runtime.ledger.unchecked(write=True) as tx:
             database.remove(tx.db, Memory, Memory.store == store_id)
-        self._say(rendering.verdict(recoverability.recoverable(self._runtime, CALLER, "index")))
+        self._say(rendering.verdict(verdicts.recoverable(self._call, "index")))
         self._repair("index")
 
     def _repair(self, name: str, request: RepairRequest | None = None) -> None:
@@ -116,15 +112,13 @@ class _Tour:
 
     def _show(self) -> None:
         for name in ("notes", "graph"):
-            self._say("\n" + rendering.items(views.list_items(self._runtime, CALLER, name, None)))
+            self._say("\n" + rendering.items(recall.list_items(self._call, name, None)))
         query = search.Query("Who got their money back?")
         self._say(f"\nindex, asked: {query.text}")
-        self._say(
-            rendering.hits(search.search(self._runtime, CALLER, "index", [query], search.SearchOptions(k=1))[0]) + "\n"
-        )
+        self._say(rendering.hits(recall.search(self._call, "index", [query], search.SearchOptions(k=1))[0]) + "\n")
 
     def _verdicts(self) -> dict[str, str]:
-        verdicts = [recoverability.recoverable(self._runtime, CALLER, name) for name in STORES]
-        for verdict in verdicts:
+        found = [verdicts.recoverable(self._call, name) for name in STORES]
+        for verdict in found:
             self._say(rendering.verdict(verdict))
-        return {verdict.store: verdict.status for verdict in verdicts}
+        return {verdict.store: verdict.status for verdict in found}

@@ -4,9 +4,8 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from sourcekeep.api.health import conditions
 from sourcekeep.api.health.conditions import StoreCondition
-from sourcekeep.api.settings.wiring import Service
+from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.ledger.base.times import parse_time
-from sourcekeep.ledger.core.ledger import Caller
 from sourcekeep.repair.verdict.verdict import EXIT_STATUS
 
 _BY_STORE = {
@@ -21,9 +20,11 @@ _BY_STORE = {
 }
 
 
-def exposition(service: Service, caller: Caller) -> bytes:
-    service.ledger.authorize(caller, "verdict.read")
-    seen, registry = conditions.observe(service, caller), CollectorRegistry()
+@operation("verdict.read")
+def exposition(call: Permitted) -> bytes:
+    """Return the tenant's metrics in Prometheus's text format."""
+    caller = call.caller
+    seen, registry = conditions.observe(call), CollectorRegistry()
 
     def gauge(name: str, meaning: str, *labels: str) -> Gauge:
         return Gauge(f"sourcekeep_{name}", meaning, ["tenant", *labels], registry=registry)

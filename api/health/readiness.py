@@ -11,7 +11,7 @@ from sourcekeep.ledger.core import missing_keys
 from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.journal.journal_file import JournalFile
 from sourcekeep.ledger.keys.keyring import Keyring
-from sourcekeep.policy.decisions import owner
+from sourcekeep.policy.decisions import NO_TOPIC, owner
 
 _NEEDS = {"journal": ("database", "keys"), "policy": ("database",), "writes": ("journal",)}
 _LEAST_FREE_BYTES = 1 << 20
@@ -86,4 +86,4 @@ def _writes(ledger: Ledger) -> None:
 def _policy(ledger: Ledger) -> None:
     with ledger.unchecked() as tx:
         policy = ledger.policy(tx, authenticated=False)
-    policy.access(owner("default"), "default", "doctor", "operations", None)
+    policy.access(owner("default"), "default", "doctor", "operations", NO_TOPIC)

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sourcekeep.ledger.core.ledger import Caller, Ledger
+from sourcekeep.ledger.core import gate
+from sourcekeep.ledger.core.callers import Caller
+from sourcekeep.ledger.core.ledger import Ledger
+from sourcekeep.policy.decisions import Topic
 
 _ANY_SUBJECT = "0" * 32  # stands for the keyed hash of a subject whom the body may name
 _MOST_REMEMBERED = 10_000
@@ -70,16 +73,14 @@ class PassedRoles:
 
 
 def require_role(ledger: Ledger, caller: Caller, action: str) -> None:
-    """Record and raise a denial if policy allows the action neither with a subject nor without one.
+    """Record and raise a denial if none of the caller's roles has the action.
 
-    This grants nothing: the route asks again, about the subject that the body names.
+    This grants nothing: the route's operation asks again, about what the body names.
     """
-    with ledger.unchecked() as tx:
-        policy = ledger.policy(tx)
-    tied = caller.principal.subject
-    for subject in (None, tied or _ANY_SUBJECT):
-        access = policy.access(caller.principal, caller.tenant, action, caller.purpose, subject)
-        if access.allow:
-            return
-    ledger.record_denial(caller, action, subject=tied, reasons=access.reasons)
-    access.require(action)
+    policy = gate.policy_in_force(ledger)
+    if policy.role_has_action(caller.principal, action):
+        return
+    # A user's access.rego may grant in a way of its own, so the whole rule has the last word.
+    if not gate.allows(policy, caller, action):
+        tied = caller.principal.subject
+        gate.authorize(ledger, caller, action, Topic(subject=tied or _ANY_SUBJECT), policy=policy)

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from sourcekeep.api.http.guard import Body, Call, router
+from sourcekeep.api.http.guard import Authenticated, Body, router
 from sourcekeep.api.operations import captured
 
 routes = router("capture")
@@ -15,12 +15,12 @@ class SealedBatch(Body):
 
 
 @routes.get("/capture/key")
-def capture_key(call: Call) -> captured.CaptureKey:
+def capture_key(call: Authenticated) -> captured.CaptureKey:
     """The tenant's public key, which never changes."""
-    return captured.capture_key(call.service, call.caller)
+    return captured.capture_key(call)
 
 
 @routes.post("/capture/batches")
-def take_batch(call: Call, body: SealedBatch) -> captured.BatchReport:
+def take_batch(call: Authenticated, body: SealedBatch) -> captured.BatchReport:
     """Answers once the entries are durable. Those that are not listed as waiting or refused need not be sent again."""
-    return captured.take(call.service, call.caller, body.entries, body.key, body.sent)
+    return captured.take(call, body.entries, body.key, body.sent)

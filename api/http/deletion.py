@@ -6,10 +6,11 @@ from typing import Annotated, Any
 from fastapi import Response
 from pydantic import Field
 
-from sourcekeep.api.http.guard import Body, Call, Confirmation, Id, Name, Page, router
-from sourcekeep.api.operations import governance
-from sourcekeep.ledger.deletion import deletions, expiry, holds
-from sourcekeep.ledger.histories.selection import Selector
+from sourcekeep.api.http.guard import Authenticated, Body, Confirmation, Id, Name, Page, router
+from sourcekeep.api.operations import erasures, holds, receipts
+from sourcekeep.ledger.deletion.deletions import ReceiptPage
+from sourcekeep.ledger.deletion.expiry import SweepReport
+from sourcekeep.ledger.deletion.holds import HoldView
 
 routes = router("deletion")
 Exact = Annotated[
@@ -40,51 +41,48 @@ class NewHold(Body):
 
 @dataclass(frozen=True)
 class HoldList:
-    holds: list[holds.HoldView]
+    holds: list[HoldView]
 
 
 def incomplete(model: type) -> dict[int | str, dict[str, Any]]:
     return {202: {"model": model, "description": "The receipt is incomplete; `incomplete` says why."}}
 
 
-@routes.post("/erasures", responses=incomplete(governance.Erasure))
-def erase(call: Call, body: Erase, response: Response) -> governance.Erasure:
+@routes.post("/erasures", responses=incomplete(erasures.Erasure))
+def erase(call: Authenticated, body: Erase, response: Response) -> erasures.Erasure:
     """Answers once the keys are destroyed and the receipt is signed."""
-    selector = Selector(body.subject, body.history, body.event)
-    done = governance.erase(
-        call.service, call.caller, selector, **body.model_dump(exclude={"subject", "history", "event"})
-    )
+    done = erasures.erase(call, **body.model_dump())
     response.status_code = 202 if done.incomplete else 200
     return done
 
 
 @routes.post("/sweeps")
-def sweep(call: Call, body: Sweep | None = None) -> expiry.SweepReport:
-    return expiry.sweep(call.ledger, call.caller, dry_run=bool(body and body.dry_run))
+def sweep(call: Authenticated, body: Sweep | None = None) -> SweepReport:
+    return erasures.sweep(call, dry_run=bool(body and body.dry_run))
 
 
 @routes.post("/holds", status_code=201)
-def add_hold(call: Call, body: NewHold) -> holds.HoldView:
-    return holds.add(call.ledger, call.caller, body.subject, body.history, body.reason, exact=body.exact)
+def add_hold(call: Authenticated, body: NewHold) -> HoldView:
+    return holds.add_hold(call, body.subject, body.history, body.reason, exact=body.exact)
 
 
 @routes.get("/holds")
-def list_holds(call: Call, subject: Name | None = None) -> HoldList:
-    return HoldList(holds.in_force(call.ledger, call.caller, subject))
+def list_holds(call: Authenticated, subject: Name | None = None) -> HoldList:
+    return HoldList(holds.list_holds(call, subject))
 
 
-@routes.delete("/holds/{id}", responses=incomplete(governance.Released))
-def release_hold(call: Call, id: Id, response: Response) -> governance.Released:
-    released = governance.release_hold(call.service, call.caller, id)
+@routes.delete("/holds/{id}", responses=incomplete(holds.Released))
+def release_hold(call: Authenticated, id: Id, response: Response) -> holds.Released:
+    released = holds.release_hold(call, id)
     response.status_code = 202 if released.incomplete else 200
     return released
 
 
 @routes.get("/receipts")
-def list_receipts(call: Call, page: Page) -> deletions.ReceiptPage:
-    return deletions.list_receipts(call.ledger, call.caller, **page)
+def list_receipts(call: Authenticated, page: Page) -> ReceiptPage:
+    return receipts.list_receipts(call, **page)
 
 
 @routes.get("/receipts/{id}")
-def get_receipt(call: Call, id: Id) -> dict[str, Any]:
-    return deletions.get_receipt(call.ledger, call.caller, id)
+def get_receipt(call: Authenticated, id: Id) -> dict[str, Any]:
+    return receipts.get_receipt(call, id)

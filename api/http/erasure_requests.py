@@ -4,9 +4,8 @@ from fastapi import Response
 from pydantic import Field
 
 from sourcekeep.api.http.deletion import Exact, incomplete
-from sourcekeep.api.http.guard import Body, Call, Confirmation, Id, Name, Page, router
-from sourcekeep.api.operations import forgetting, governance
-from sourcekeep.ledger.deletion import erasure_requests
+from sourcekeep.api.http.guard import Authenticated, Body, Confirmation, Id, Name, Page, router
+from sourcekeep.api.operations import erasure_requests, erasures
 from sourcekeep.ledger.deletion.erasure_requests import RequestPage, RequestView
 
 routes = router("deletion")
@@ -27,23 +26,25 @@ class CarryOut(Body):
 
 
 @routes.post("/erasure-requests", status_code=201)
-def file_request(call: Call, body: NewRequest) -> RequestView:
-    return erasure_requests.file(call.ledger, call.caller, body.subject, body.history, body.id)
+def file_request(call: Authenticated, body: NewRequest) -> RequestView:
+    return erasure_requests.file_request(call, body.subject, body.history, body.id)
 
 
 @routes.get("/erasure-requests")
-def list_requests(call: Call, page: Page, subject: Name | None = None, closed: bool = False) -> RequestPage:
+def list_requests(call: Authenticated, page: Page, subject: Name | None = None, closed: bool = False) -> RequestPage:
     """The open ones, oldest first; with `closed`, the others too."""
-    return erasure_requests.list_requests(call.ledger, call.caller, subject, closed=closed, **page)
+    return erasure_requests.list_requests(call, subject, closed=closed, **page)
 
 
-@routes.post("/erasure-requests/{id}/carry-out", responses=incomplete(governance.Erasure))
-def carry_out_request(call: Call, id: Id, response: Response, body: CarryOut | None = None) -> governance.Erasure:
-    done = forgetting.carry_out(call.service, call.caller, id, **(body or CarryOut()).model_dump())
+@routes.post("/erasure-requests/{id}/carry-out", responses=incomplete(erasures.Erasure))
+def carry_out_request(
+    call: Authenticated, id: Id, response: Response, body: CarryOut | None = None
+) -> erasures.Erasure:
+    done = erasure_requests.carry_out_request(call, id, **(body or CarryOut()).model_dump())
     response.status_code = 202 if done.incomplete else 200
     return done
 
 
 @routes.post("/erasure-requests/{id}/decline")
-def decline_request(call: Call, id: Id) -> RequestView:
-    return erasure_requests.decline(call.ledger, call.caller, id)
+def decline_request(call: Authenticated, id: Id) -> RequestView:
+    return erasure_requests.decline_request(call, id)

@@ -23,14 +23,14 @@ from sourcekeep.api.http import bodies, private_parameters, problems
 from sourcekeep.api.http.admission import ADMISSIONS, Admission, PassedRoles, RoleQuestion, require_role
 from sourcekeep.api.http.gathering import Gathering
 from sourcekeep.api.jobs.jobs import Jobs
-from sourcekeep.api.observability.logs import unexpected
+from sourcekeep.api.operations import failures
+from sourcekeep.api.operations.calls import Call
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import BadInput, Denied, RateLimited, SourcekeepError, TooLarge, UsageError
 from sourcekeep.ledger.access import tokens
-from sourcekeep.ledger.core.ledger import Caller, Ledger
+from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.importers.fields import MAX_NAME_LENGTH
 from sourcekeep.names import SLUG
-from sourcekeep.repair.stores.runtime import Runtime
 
 log = logging.getLogger("sourcekeep")
 _SCHEME = "HTTPBearer"
@@ -96,21 +96,11 @@ class Rates:
 
 
 @dataclass(frozen=True)
-class Asked:
+class Asked(Call):
     """An authenticated request."""
 
-    service: Service
     jobs: Jobs
-    caller: Caller
     received: int  # the ledger's version when it came
-
-    @property
-    def ledger(self) -> Ledger:
-        return self.service.ledger
-
-    @property
-    def runtime(self) -> Runtime:
-        return self.service.runtime
 
 
 async def _asked(
@@ -121,7 +111,7 @@ async def _asked(
     ] = None,
 ) -> Asked:
     (principal, version), state = request.state.bearer, request.app.state
-    return Asked(state.service, state.jobs, Caller(principal, tenant or principal.tenant, purpose), version)
+    return Asked(state.service, Caller(principal, tenant or principal.tenant, purpose), state.jobs, version)
 
 
 async def _page(
@@ -133,7 +123,7 @@ async def _page(
     return {"after": -1 if cursor is None else int(cursor), "limit": limit}
 
 
-Call = Annotated[Asked, Depends(_asked)]
+Authenticated = Annotated[Asked, Depends(_asked)]
 Page = Annotated[dict[str, Any], Depends(_page)]
 
 
@@ -191,7 +181,7 @@ class GuardedRoute(APIRoute):
             except ClientDisconnect:
                 response = Response(status_code=400)
             except Exception as error:
-                response = problems.from_error(unexpected(error, self.path))
+                response = problems.from_error(failures.explain_and_log(error, self.path))
             response.headers["Cache-Control"] = "no-store"
             log.debug("%s %s %d", request.method, self.path, response.status_code)  # not the URL, which names subjects
             size_read = getattr(request.state, "body_size", None)

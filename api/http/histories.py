@@ -1,22 +1,19 @@
 """Routes for events, histories and exports."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, model_validator
 from pydantic_core import core_schema
 
 from sourcekeep.api.http.gathering import Gathering
-from sourcekeep.api.http.guard import Body, Call, Confirmation, Name, Page, router
-from sourcekeep.api.operations import governance
-from sourcekeep.errors import BadInput, Conflict, TooLarge
-from sourcekeep.ledger.histories.events import Record
-from sourcekeep.ledger.histories.selection import Selector
-from sourcekeep.ledger.importers import native
+from sourcekeep.api.http.guard import Authenticated, Body, Confirmation, Name, Page, router
+from sourcekeep.api.operations import appending, deadlines, exports, histories
 from sourcekeep.ledger.ingest import group_commit
 from sourcekeep.ledger.ingest.ingest import IngestReport
-from sourcekeep.ledger.reading import event_listing, reading
-from sourcekeep.repair.operations import exports
+from sourcekeep.ledger.reading.event_listing import EventPage
+from sourcekeep.ledger.reading.reading import HistoryPage
+from sourcekeep.repair.operations.exports import SubjectExport
 
 routes = router("histories")
 MAX_EVENTS = 10_000
@@ -24,7 +21,7 @@ _MAX_FIELDS = 1000
 _MAX_ALSO_ABOUT = 1000
 _MAX_TIME_LENGTH = 200
 _appends: Gathering[group_commit.Append, IngestReport] = Gathering(
-    group_commit.append_all, patience=0.05, roll_call=True
+    appending.append_together, patience=0.05, roll_call=True
 )
 
 
@@ -83,50 +80,33 @@ class NewRetention(Body):
 
 
 @routes.post("/events")
-async def append_events(call: Call, body: Append) -> IngestReport:
+async def append_events(call: Authenticated, body: Append) -> IngestReport:
     """Answers once the events are durable. If one is malformed, none is recorded; if one conflicts, the others are."""
-    records = _records(body, call.ledger.config.max_event_bytes)
-    append = group_commit.Append(call.caller, records, call.received, body.retention, body.subject)
-    report = await _appends.ask(call.ledger, append)
-    if report.unreadable:
-        first = next(skip for skip in report.skipped if not skip.by_policy)
-        raise Conflict(f"{first.where}: {first.reason}.", details=vars(report))
-    return report
-
-
-def _records(body: Append, limit: int) -> Iterator[Record]:
-    for number, data in enumerate(body.events):
-        try:
-            record = native.to_record(f"events[{number}]", data, None, body.subject)
-        except ValueError as error:
-            raise BadInput(f"events[{number}]: {error}. Nothing was recorded.") from None
-        if len(record.original) > limit:
-            raise TooLarge(f"events[{number}] is over {limit:,} bytes (limits.max_event_bytes). Nothing was recorded.")
-        record.history = record.history or "default"
-        yield record
+    append = appending.prepare_append(call, body.events, call.received, subject=body.subject, retention=body.retention)
+    return await _appends.ask(call.ledger, append)
 
 
 @routes.get("/events")
 def list_events(
-    call: Call, page: Page, subject: Name | None = None, history: Name | None = None, original: bool = False
-) -> event_listing.EventPage:
+    call: Authenticated, page: Page, subject: Name | None = None, history: Name | None = None, original: bool = False
+) -> EventPage:
     """A page of large events ends before `limit`, so follow `next_cursor` until it is null."""
-    return event_listing.list_events(call.ledger, call.caller, Selector(subject, history), original=original, **page)
+    return histories.list_events(call, subject, history, original=original, **page)
 
 
 @routes.get("/histories")
 def list_histories(
-    call: Call, page: Page, subject: Name | None = None, history: Name | None = None
-) -> reading.HistoryPage:
-    return reading.list_histories(call.ledger, call.caller, Selector(subject, history), **page)
+    call: Authenticated, page: Page, subject: Name | None = None, history: Name | None = None
+) -> HistoryPage:
+    return histories.list_histories(call, subject, history, **page)
 
 
 @routes.patch("/histories")
-def set_retention(call: Call, body: NewRetention) -> governance.Moved:
-    return governance.set_retention(
-        call.service,
-        call.caller,
-        Selector(body.subject, body.history),
+def set_retention(call: Authenticated, body: NewRetention) -> deadlines.Moved:
+    return deadlines.set_retention(
+        call,
+        body.subject,
+        body.history,
         body.retention,
         dry_run=not body.confirm,
         confirmation=body.confirmation,
@@ -134,6 +114,6 @@ def set_retention(call: Call, body: NewRetention) -> governance.Moved:
 
 
 @routes.get("/export")
-def export_subject(call: Call, subject: Name, include_others: bool = False) -> exports.SubjectExport:
+def export_subject(call: Authenticated, subject: Name, include_others: bool = False) -> SubjectExport:
     """Other people's histories that are also about the subject are listed. `include_others` adds their content."""
-    return exports.export_subject(call.runtime, call.caller, subject, include_others=include_others)
+    return exports.export_subject(call, subject, include_others=include_others)

@@ -7,12 +7,13 @@ from fastapi import Query, Response
 from fastapi.responses import HTMLResponse
 from pydantic import Field
 
-from sourcekeep.api.http.guard import Body, Call, Name, Slug, StoreName, router
+from sourcekeep.api.http.guard import Authenticated, Body, Name, Slug, StoreName, router
 from sourcekeep.api.http.rebuilding import start_job
 from sourcekeep.api.http.stores import NewProbe, probes_of
 from sourcekeep.api.jobs.jobs import JobView
+from sourcekeep.api.operations import migrations
 from sourcekeep.api.presenters import pages
-from sourcekeep.repair.migration import plans, summaries, switching
+from sourcekeep.repair.migration import plans
 from sourcekeep.repair.migration.summaries import MigrationView
 from sourcekeep.repair.migration.thresholds import Thresholds
 
@@ -46,53 +47,55 @@ class Closed:
 
 
 @routes.post("/migrations", status_code=201)
-def plan_migration(call: Call, body: NewPlan) -> plans.Planned:
+def plan_migration(call: Authenticated, body: NewPlan) -> plans.Planned:
     thresholds = Thresholds(**body.model_dump(include=set(Thresholds.model_fields)))
     models = body.old_reader, body.new_reader, body.new_writer, body.new_embedder
     probes = None if body.probes is None else probes_of(body.probes)
-    return plans.plan(call.runtime, call.caller, body.name, plans.PlanRequest(body.store, *models, probes, thresholds))
+    return migrations.plan_migration(call, body.name, plans.PlanRequest(body.store, *models, probes, thresholds))
 
 
 @routes.get("/migrations")
-def list_migrations(call: Call) -> MigrationList:
-    return MigrationList(summaries.list_migrations(call.ledger, call.caller))
+def list_migrations(call: Authenticated) -> MigrationList:
+    return MigrationList(migrations.list_migrations(call))
 
 
 @routes.get("/migrations/{name}")
-def show_migration(call: Call, name: StoreName) -> MigrationView:
-    return summaries.show(call.ledger, call.caller, name)
+def show_migration(call: Authenticated, name: StoreName) -> MigrationView:
+    return migrations.show_migration(call, name)
 
 
 @routes.post("/migrations/{name}/runs", status_code=202)
-def run_migration(call: Call, name: StoreName, response: Response) -> JobView:
+def run_migration(call: Authenticated, name: StoreName, response: Response) -> JobView:
     return _start(call, name, response, "migration.run")
 
 
 @routes.post("/migrations/{name}/cutover", status_code=202)
-def cut_over(call: Call, name: StoreName, response: Response) -> JobView:
+def cut_over(call: Authenticated, name: StoreName, response: Response) -> JobView:
     return _start(call, name, response, "migration.cutover")
 
 
 @routes.post("/migrations/{name}/rollback", status_code=202)
-def roll_back_migration(call: Call, name: StoreName, response: Response, body: Rollback | None = None) -> JobView:
+def roll_back_migration(
+    call: Authenticated, name: StoreName, response: Response, body: Rollback | None = None
+) -> JobView:
     return _start(call, name, response, "migration.rollback", at_once=bool(body and body.at_once))
 
 
 @routes.get("/migrations/{name}/report")
-def migration_report(call: Call, name: StoreName, run: RunNumber = None) -> dict[str, Any]:
-    return summaries.signed_report(call.ledger, call.caller, name, run)
+def migration_report(call: Authenticated, name: StoreName, run: RunNumber = None) -> dict[str, Any]:
+    return migrations.migration_report(call, name, run)
 
 
 @routes.get("/migrations/{name}/report.html", response_class=HTMLResponse)
-def migration_page(call: Call, name: StoreName, run: RunNumber = None) -> str:
-    return pages.migration_report(summaries.signed_report(call.ledger, call.caller, name, run))
+def migration_page(call: Authenticated, name: StoreName, run: RunNumber = None) -> str:
+    return pages.migration_report(migrations.migration_report(call, name, run))
 
 
 @routes.delete("/migrations/{name}")
-def close_migration(call: Call, name: StoreName) -> Closed:
-    return Closed(name, switching.close(call.runtime, call.caller, name))
+def close_migration(call: Authenticated, name: StoreName) -> Closed:
+    return Closed(name, migrations.close_migration(call, name))
 
 
-def _start(call: Call, name: str, response: Response, operation: str, **arguments: object) -> JobView:
-    store = switching.find(call.runtime, call.caller, name).store.name
+def _start(call: Authenticated, name: str, response: Response, operation: str, **arguments: object) -> JobView:
+    store = migrations.store_of_migration(call, name)
     return start_job(call, response, operation, store, name=name, **arguments)

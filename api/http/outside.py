@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from fastapi import Response
 
-from sourcekeep.api.http.guard import Body, Call, Name, Page, Slug, StoreName, router
+from sourcekeep.api.http.guard import Authenticated, Body, Name, Page, Slug, StoreName, router
 from sourcekeep.api.http.rebuilding import start_job
 from sourcekeep.api.http.stores import StoreChange
 from sourcekeep.api.jobs.jobs import JobView
+from sourcekeep.api.operations import recall, sinks, stores
 from sourcekeep.repair.adoption import adopted_items
 from sourcekeep.repair.operations import registry
-from sourcekeep.repair.quality import probes
 from sourcekeep.repair.sinks import sink_list
 from sourcekeep.repair.stores.options import Kind
 
@@ -34,27 +34,28 @@ class SinkList:
 
 
 @routes.post("/adoptions", status_code=201)
-def adopt_store(call: Call, body: NewAdoption) -> registry.StoreView:
-    probes.authorize_schema(call.ledger, call.caller, body.kg_schema)
+def adopt_store(call: Authenticated, body: NewAdoption) -> registry.StoreView:
     options = body.model_dump(by_alias=True, exclude={"name", "place", "kind"})
-    return registry.adopt(call.runtime, call.caller, body.name, body.place, body.kind, options)
+    return stores.adopt_store(call, body.name, body.place, body.kind, options)
 
 
 @routes.get("/stores/{name}/links")
-def list_links(call: Call, name: StoreName, page: Page, subject: Name | None = None) -> adopted_items.AdoptedItems:
-    return adopted_items.list_links(call.runtime, call.caller, name, subject, **page)
+def list_links(
+    call: Authenticated, name: StoreName, page: Page, subject: Name | None = None
+) -> adopted_items.AdoptedItems:
+    return recall.list_links(call, name, subject, **page)
 
 
 @routes.post("/stores/{name}/publications", status_code=202)
-def publish_store(call: Call, name: StoreName, body: Publication, response: Response) -> JobView:
+def publish_store(call: Authenticated, name: StoreName, body: Publication, response: Response) -> JobView:
     return start_job(call, response, "publication", name, **body.model_dump())
 
 
 @routes.get("/sinks")
-def list_sinks(call: Call) -> SinkList:
-    return SinkList(sink_list.list_sinks(call.ledger, call.caller))
+def list_sinks(call: Authenticated) -> SinkList:
+    return SinkList(sinks.list_sinks(call))
 
 
 @routes.delete("/sinks/{name}")
-def remove_sink(call: Call, name: StoreName, abandon: bool = False) -> sink_list.SinkRemoved:
-    return sink_list.remove(call.ledger, call.caller, name, abandon=abandon)
+def remove_sink(call: Authenticated, name: StoreName, abandon: bool = False) -> sink_list.SinkRemoved:
+    return sinks.remove_sink(call, name, abandon=abandon)

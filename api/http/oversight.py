@@ -8,11 +8,12 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import Field
 
 from sourcekeep.api.health import doctor, metrics
-from sourcekeep.api.http.guard import Body, Call, Count, Id, Name, Page, Slug, router
-from sourcekeep.api.operations import policies
-from sourcekeep.ledger.access import audit, proofs, tokens
-from sourcekeep.ledger.base.times import moment
-from sourcekeep.ledger.verify import verify
+from sourcekeep.api.http.guard import Authenticated, Body, Count, Id, Name, Page, Slug, router
+from sourcekeep.api.operations import oversight, policies, tokens
+from sourcekeep.api.operations.calls import Names
+from sourcekeep.ledger.access import audit, proofs
+from sourcekeep.ledger.access import tokens as access_tokens
+from sourcekeep.ledger.access.tokens import TokenView
 from sourcekeep.ledger.verify.findings import Verification
 
 routes = router("oversight")
@@ -26,7 +27,7 @@ class Verify(Body):
 
 
 class NewToken(Body):
-    roles: list[Slug] = Field(min_length=1, max_length=5)
+    roles: list[Slug] = Field(min_length=1, max_length=32)
     tenant: Slug | None = None
     subject: Name | None = None
     expires: Name = "90d"
@@ -34,7 +35,7 @@ class NewToken(Body):
 
 @dataclass(frozen=True)
 class TokenList:
-    tokens: list[tokens.TokenView]
+    tokens: list[TokenView]
 
 
 @dataclass(frozen=True)
@@ -43,29 +44,29 @@ class Rego:
 
 
 @routes.post("/verifications")
-def verify_ledger(call: Call, body: Verify | None = None) -> Verification:
+def verify_ledger(call: Authenticated, body: Verify | None = None) -> Verification:
     """The whole ledger is checked, but nothing is said of other tenants beyond that they have findings."""
-    return verify.verify(call.ledger, call.caller, body.checkpoint if body else None, only_tenant=call.caller.tenant)
+    return oversight.verify_ledger(call, body.checkpoint if body else None)
 
 
 @routes.get("/checkpoint")
-def checkpoint(call: Call) -> proofs.SignedCheckpoint:
-    return proofs.checkpoint(call.ledger, call.caller)
+def checkpoint(call: Authenticated) -> proofs.SignedCheckpoint:
+    return oversight.checkpoint(call)
 
 
 @routes.get("/proofs/inclusion")
-def inclusion(call: Call, index: Count, size: Count | None = None) -> proofs.InclusionProof:
-    return proofs.inclusion(call.ledger, call.caller, index, size)
+def inclusion(call: Authenticated, index: Count, size: Count | None = None) -> proofs.InclusionProof:
+    return oversight.prove_inclusion(call, index, size)
 
 
 @routes.get("/proofs/consistency")
-def consistency(call: Call, old_size: Count, size: Count | None = None) -> proofs.ConsistencyProof:
-    return proofs.consistency(call.ledger, call.caller, old_size, size)
+def consistency(call: Authenticated, old_size: Count, size: Count | None = None) -> proofs.ConsistencyProof:
+    return oversight.prove_consistency(call, old_size, size)
 
 
 @routes.get("/audit")
 def audit_trail(
-    call: Call,
+    call: Authenticated,
     page: Page,
     action: Slug | None = None,
     principal: Slug | None = None,
@@ -73,54 +74,57 @@ def audit_trail(
     since: Name | None = None,
     until: Name | None = None,
 ) -> audit.AuditPage:
-    clock = call.ledger.config.clock
-    wanted = audit.AuditFilter(action, principal, subject, moment(since, clock, -1), moment(until, clock, -1))
-    return audit.trail(call.ledger, call.caller, wanted, **page)
+    return oversight.audit_trail(
+        call, action=action, principal=principal, subject=subject, since=since, until=until, **page
+    )
 
 
 @routes.get("/policy")
-def show_policy(call: Call) -> Rego:
-    return Rego(policies.rego_in_force(call.service, call.caller))
+def show_policy(call: Authenticated) -> Rego:
+    return Rego(policies.rego_in_force(call))
 
 
 @routes.get("/policy/check")
-def check_policy(call: Call) -> policies.PolicyCheck:
-    return policies.check_policy(call.service, call.caller)
+def check_policy(call: Authenticated) -> policies.PolicyCheck:
+    return policies.check_policy(call)
 
 
 @routes.get("/policy/explain")
 def explain_policy(
-    call: Call,
-    role: Annotated[list[Slug] | None, Query(max_length=6)] = None,
+    call: Authenticated,
+    role: Annotated[list[Slug] | None, Query(max_length=32)] = None,
     action: Slug | None = None,
     subject: Name | None = None,
     for_purpose: Slug = "operations",
+    history: Name | None = None,
+    store: Slug | None = None,
+    retention: Name | None = None,
 ) -> policies.Explanation:
-    return policies.explain(call.service, call.caller, role, action, for_purpose, subject)
+    names = Names(subject=subject, history=history, store=store, retention=retention)
+    return policies.explain(call, role, action, for_purpose, names)
 
 
 @routes.get("/doctor")
-def diagnose(call: Call) -> doctor.Diagnosis:
-    call.ledger.authorize(call.caller, "doctor")
-    return doctor.diagnose(call.service, call.caller)
+def diagnose(call: Authenticated) -> doctor.Diagnosis:
+    return doctor.diagnose(call)
 
 
 @scraped.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-def prometheus_metrics(call: Call) -> Response:
-    return Response(metrics.exposition(call.service, call.caller), media_type=CONTENT_TYPE_LATEST)
+def prometheus_metrics(call: Authenticated) -> Response:
+    return Response(metrics.exposition(call), media_type=CONTENT_TYPE_LATEST)
 
 
 @routes.post("/tokens", status_code=201)
-def create_token(call: Call, body: NewToken) -> tokens.NewToken:
+def create_token(call: Authenticated, body: NewToken) -> access_tokens.NewToken:
     caller = replace(call.caller, tenant=body.tenant or call.caller.tenant)
-    return tokens.create(call.ledger, caller, body.roles, body.subject, body.expires)
+    return tokens.create_token(replace(call, caller=caller), body.roles, tied_to=body.subject, expires=body.expires)
 
 
 @routes.get("/tokens")
-def list_tokens(call: Call) -> TokenList:
-    return TokenList(tokens.list_tokens(call.ledger, call.caller))
+def list_tokens(call: Authenticated) -> TokenList:
+    return TokenList(tokens.list_tokens(call))
 
 
 @routes.delete("/tokens/{id}")
-def revoke_token(call: Call, id: Id) -> tokens.TokenView:
-    return tokens.revoke(call.ledger, call.caller, id)
+def revoke_token(call: Authenticated, id: Id) -> TokenView:
+    return tokens.revoke_token(call, id)

@@ -8,7 +8,8 @@ from typing import IO, cast
 from pydantic import Field
 
 from sourcekeep.api.http.downloads import FilesReply, SealedFile
-from sourcekeep.api.http.guard import Body, Call, Name, Slug, StoreName, router
+from sourcekeep.api.http.guard import Authenticated, Body, Name, Slug, StoreName, router
+from sourcekeep.api.operations import portable
 from sourcekeep.errors import UsageError
 from sourcekeep.repair.formats.records import Files, Streams
 from sourcekeep.repair.formats.trust import Trust, parse_key
@@ -38,23 +39,24 @@ class Exported(exporting.ExportReport):
 
 
 @routes.get("/stores/{name}/export", response_model=Exported)
-def export_store(call: Call, name: StoreName, format: exporting.Format, subject: Name | None = None) -> FilesReply:
+def export_store(
+    call: Authenticated, name: StoreName, format: exporting.Format, subject: Name | None = None
+) -> FilesReply:
     # The files are finished before the reply begins, since an erasure starts the export again and a fault ends it.
     with ExitStack() as cleanup:
         files = {part: cleanup.enter_context(SealedFile()) for part in Streams._fields}
         streams = Streams(*(cast(IO[bytes], file) for file in files.values()))
-        report = exporting.write_store(call.runtime, call.caller, name, format, subject, streams)
+        report = portable.export_store(call, name, format, subject, streams)
         absent = {part: None for part in ("signature", "meta") if files[part].is_empty()}
         present = {part: file for part, file in files.items() if part not in absent}
         return FilesReply(vars(report) | absent, present, cleanup.pop_all())
 
 
 @routes.post("/imports", status_code=201)
-def import_store(call: Call, body: NewImport) -> importing.ImportReport:
+def import_store(call: Authenticated, body: NewImport) -> importing.ImportReport:
     files = Files(_decoded(body.data), *(_decoded(each) if each else None for each in (body.signature, body.meta)))
     trust = Trust(parse_key(body.key) if body.key else None, body.allow_unsigned)
-    request = importing.ImportRequest(files, trust, subject=body.subject, retention=body.retention)
-    return importing.import_store(call.runtime, call.caller, body.name, request)
+    return portable.import_store(call, body.name, files, trust, subject=body.subject, retention=body.retention)
 
 
 def _decoded(text: str) -> bytes:

@@ -6,10 +6,10 @@ from typing import Annotated
 from fastapi import Query, Response
 from pydantic import Field
 
-from sourcekeep.api.http.guard import Body, Call, Confirmation, Id, Name, StoreName, router
-from sourcekeep.api.jobs.job_orders import Order
+from sourcekeep.api.http.guard import Authenticated, Body, Confirmation, Id, Name, StoreName, router
+from sourcekeep.api.jobs import job_operations
 from sourcekeep.api.jobs.jobs import JobView
-from sourcekeep.ledger.base.times import moment
+from sourcekeep.api.operations import verdicts
 from sourcekeep.repair.verdict import recoverability
 
 routes = router("repair")
@@ -33,45 +33,43 @@ class JobList:
 
 
 @routes.post("/stores/{name}/repairs", status_code=202)
-def start_repair(call: Call, name: StoreName, response: Response, body: Repair | None = None) -> JobView:
+def start_repair(call: Authenticated, name: StoreName, response: Response, body: Repair | None = None) -> JobView:
     return start_job(call, response, "repair", name, **(body or Repair()).model_dump())
 
 
 @routes.post("/stores/{name}/drills", status_code=202)
-def start_drill(call: Call, name: StoreName, response: Response, body: Drill | None = None) -> JobView:
+def start_drill(call: Authenticated, name: StoreName, response: Response, body: Drill | None = None) -> JobView:
     return start_job(call, response, "drill", name, sample=body.sample if body else None)
 
 
-def start_job(call: Call, response: Response, operation: str, store: str, **arguments: object) -> JobView:
-    job = call.jobs.start(Order(call.caller, operation, store, arguments))
+def start_job(call: Authenticated, response: Response, operation: str, store: str, **arguments: object) -> JobView:
+    job = job_operations.start_job(call, call.jobs, operation, store, **arguments)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return job
 
 
 @routes.get("/jobs")
-def list_jobs(call: Call) -> JobList:
+def list_jobs(call: Authenticated) -> JobList:
     """The latest 200."""
-    return JobList(call.jobs.recent(call.caller))
+    return JobList(job_operations.list_jobs(call, call.jobs))
 
 
 @routes.get("/jobs/{id}")
-def get_job(call: Call, id: Id) -> JobView:
-    return call.jobs.get(call.caller, id)
+def get_job(call: Authenticated, id: Id) -> JobView:
+    return job_operations.get_job(call, call.jobs, id)
 
 
 @routes.delete("/jobs/{id}")
-def cancel_job(call: Call, id: Id) -> JobView:
-    return call.jobs.cancel(call.caller, id)
+def cancel_job(call: Authenticated, id: Id) -> JobView:
+    return job_operations.cancel_job(call, call.jobs, id)
 
 
 @routes.get("/stores/{name}/recoverability")
 def recoverable(
-    call: Call,
+    call: Authenticated,
     name: StoreName,
     subject: Name | None = None,
     generation: Annotated[int | None, Query(ge=1, le=2**31)] = None,
     at: Name | None = None,
 ) -> recoverability.Verdict:
-    return recoverability.recoverable(
-        call.runtime, call.caller, name, subject, generation, moment(at, call.ledger.config.clock, +1)
-    )
+    return verdicts.recoverable(call, name, subject, generation, at)

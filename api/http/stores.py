@@ -6,11 +6,12 @@ from typing import Annotated
 from fastapi import Query
 from pydantic import BaseModel, Field
 
-from sourcekeep.api.http.guard import Body, Call, Name, Page, Slug, StoreName, router
+from sourcekeep.api.http.guard import Authenticated, Body, Name, Page, Slug, StoreName, router
+from sourcekeep.api.operations import probes, rebuilding, recall, stores
 from sourcekeep.errors import TooLarge, UsageError
-from sourcekeep.repair.operations import registry, rollbacks
+from sourcekeep.repair.operations import rollbacks
 from sourcekeep.repair.operations.registry import StoreView
-from sourcekeep.repair.quality import probes
+from sourcekeep.repair.quality.probes import Probe, ProbesAdded
 from sourcekeep.repair.recall import search, views
 from sourcekeep.repair.recall.context import Context
 from sourcekeep.repair.recall.ranking import Mode
@@ -94,77 +95,77 @@ class Neighbours:
 
 
 @routes.post("/stores", status_code=201)
-def add_store(call: Call, body: NewStore) -> StoreView:
-    probes.authorize_schema(call.ledger, call.caller, body.kg_schema)
-    return registry.add(
-        call.runtime, call.caller, body.name, body.kind, body.model_dump(by_alias=True, exclude={"name", "kind"})
-    )
+def add_store(call: Authenticated, body: NewStore) -> StoreView:
+    return stores.add_store(call, body.name, body.kind, body.model_dump(by_alias=True, exclude={"name", "kind"}))
 
 
 @routes.get("/stores")
-def list_stores(call: Call) -> StoreList:
-    return StoreList(registry.list_stores(call.runtime, call.caller))
+def list_stores(call: Authenticated) -> StoreList:
+    return StoreList(stores.list_stores(call))
 
 
 @routes.get("/stores/{name}")
-def show_store(call: Call, name: StoreName) -> StoreView:
-    return registry.show(call.runtime, call.caller, name)
+def show_store(call: Authenticated, name: StoreName) -> StoreView:
+    return stores.show_store(call, name)
 
 
 @routes.patch("/stores/{name}")
-def change_store(call: Call, name: StoreName, body: StoreChange) -> StoreView:
-    probes.authorize_schema(call.ledger, call.caller, body.kg_schema)
-    return registry.change(call.runtime, call.caller, name, body.model_dump(by_alias=True, exclude_unset=True))
+def change_store(call: Authenticated, name: StoreName, body: StoreChange) -> StoreView:
+    return stores.change_store(call, name, body.model_dump(by_alias=True, exclude_unset=True))
 
 
 @routes.delete("/stores/{name}")
-def remove_store(call: Call, name: StoreName, drop_orphans: bool = False) -> Removed:
-    registry.remove(call.runtime, call.caller, name, drop_orphans=drop_orphans)
+def remove_store(call: Authenticated, name: StoreName, drop_orphans: bool = False) -> Removed:
+    stores.remove_store(call, name, drop_orphans=drop_orphans)
     return Removed(name)
 
 
 @routes.post("/stores/{name}/rollback")
-def roll_back(call: Call, name: StoreName, dry_run: bool = False) -> rollbacks.RolledBack:
-    return rollbacks.roll_back(call.runtime, call.caller, name, dry_run=dry_run)
+def roll_back(call: Authenticated, name: StoreName, dry_run: bool = False) -> rollbacks.RolledBack:
+    return rebuilding.roll_back(call, name, dry_run=dry_run)
 
 
 @routes.post("/stores/{name}/probes")
-def add_probes(call: Call, name: StoreName, body: NewProbes) -> probes.ProbesAdded:
-    return probes.add(call.runtime, call.caller, name, probes_of(body.probes), replace=body.replace)
+def add_probes(call: Authenticated, name: StoreName, body: NewProbes) -> ProbesAdded:
+    return probes.add_probes(call, name, probes_of(body.probes), replace=body.replace)
 
 
-def probes_of(given: list[NewProbe]) -> list[tuple[str, probes.Probe]]:
+def probes_of(given: list[NewProbe]) -> list[tuple[str, Probe]]:
     try:
-        return [(f"probes[{number}]", probes.Probe.of(probe.model_dump())) for number, probe in enumerate(given)]
+        return [(f"probes[{number}]", Probe.of(probe.model_dump())) for number, probe in enumerate(given)]
     except ValueError as error:
         raise UsageError(f"A probe is not valid: {error}.") from None
 
 
 @routes.get("/stores/{name}/items")
 def list_items(
-    call: Call,
+    call: Authenticated,
     name: StoreName,
     page: Page,
     subject: Name | None = None,
     everything: Annotated[bool, Query(alias="all", description="Also the notes beyond the store's size cap.")] = False,
 ) -> views.ItemPage:
     """`did_not_fit` counts the notes that the size cap leaves out. Listing an index needs `events.read`."""
-    return views.list_items(call.runtime, call.caller, name, subject, everything=everything, **page)
+    return recall.list_items(call, name, subject, everything=everything, **page)
 
 
 @routes.get("/stores/{name}/graph")
 def look_up(
-    call: Call, name: StoreName, entity: Name, subject: Name | None = None, hops: Annotated[int, Query(ge=1, le=8)] = 2
+    call: Authenticated,
+    name: StoreName,
+    entity: Name,
+    subject: Name | None = None,
+    hops: Annotated[int, Query(ge=1, le=8)] = 2,
 ) -> Neighbours:
-    return Neighbours(views.look_up(call.runtime, call.caller, name, entity, subject, hops))
+    return Neighbours(recall.look_up(call, name, entity, subject, hops))
 
 
 @routes.post("/stores/{name}/search")
-def search_store(call: Call, name: StoreName, body: Search) -> search.Hits | Results:
+def search_store(call: Authenticated, name: StoreName, body: Search) -> search.Hits | Results:
     """`query` gives `hits`; `queries` gives `results`, in order."""
     options = search.SearchOptions(body.k, body.mode, body.rerank, _MAX_REPLY_BYTES)
     if body.query is not None and body.queries is None:
-        return search.search(call.runtime, call.caller, name, [search.Query(body.query, body.subject)], options)[0]
+        return recall.search(call, name, [search.Query(body.query, body.subject)], options)[0]
     if body.query is not None or not body.queries:
         raise UsageError("Give query or queries, and not both.")
     if len(body.queries) * body.k > _MAX_HITS:
@@ -173,12 +174,10 @@ def search_store(call: Call, name: StoreName, body: Search) -> search.Hits | Res
             "lower k, or send fewer queries in each request",
         )
     queries = [search.Query(each.query, each.subject or body.subject) for each in body.queries]
-    return Results(search.search(call.runtime, call.caller, name, queries, options))
+    return Results(recall.search(call, name, queries, options))
 
 
-@routes.post("/stores/{name}/context")
-def recall(call: Call, name: StoreName, body: Recall) -> Context:
+@routes.post("/stores/{name}/context", name="recall")
+def recall_context(call: Authenticated, name: StoreName, body: Recall) -> Context:
     options = search.SearchOptions(mode=body.mode, reranker=body.rerank)
-    return search.recall(
-        call.runtime, call.caller, name, search.Query(body.query, body.subject), options, body.max_tokens
-    )
+    return recall.context(call, name, body.query, body.subject, options, body.max_tokens)

@@ -4,17 +4,18 @@ import hmac
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from sourcekeep.api.operations import migrations, rebuilding, sinks
+from sourcekeep.api.operations.calls import Call
+from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import Conflict, Unauthenticated
 from sourcekeep.ledger.base.canonical_json import canonical
 from sourcekeep.ledger.core import guarded
-from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.core.callers import Caller
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Job, Token
 from sourcekeep.policy.decisions import Principal
 from sourcekeep.repair.engine.attempts import Watch
-from sourcekeep.repair.migration import observation, running, switching
-from sourcekeep.repair.operations import repairs
-from sourcekeep.repair.sinks import publishing
-from sourcekeep.repair.stores.runtime import Runtime
+from sourcekeep.repair.operations.repairs import RepairRequest
 
 _ACTIONS = {"repair": "repair", "drill": "drill", "publication": "sinks.manage", "migration": "migrate"}
 
@@ -34,22 +35,22 @@ class Order:
     def action(self) -> str:
         return _ACTIONS[self.kind]
 
-    def carry_out(self, runtime: Runtime, watch: Watch) -> Any:
-        """Gives a dataclass with an `exit_status`. Each of these asks the policy."""
-        caller, store, arguments = self.caller, self.store, self.arguments
+    def carry_out(self, service: Service, watch: Watch) -> Any:
+        """Run the order's operation, which asks the policy again. Return its report, which has an `exit_status`."""
+        call = Call(service, self.caller)
         match self.operation:
             case "repair":
-                return repairs.repair(runtime, caller, store, repairs.RepairRequest(**arguments), watch)
+                return rebuilding.repair(call, self.store, RepairRequest(**self.arguments), watch)
             case "drill":
-                return observation.drill(runtime, caller, store, watch=watch, **arguments)
+                return rebuilding.drill(call, self.store, watch=watch, **self.arguments)
             case "publication":
-                return publishing.publish(runtime, caller, store, watch=watch, **arguments)
+                return sinks.publish(call, self.store, watch=watch, **self.arguments)
             case "migration.run":
-                return running.run(runtime, caller, watch=watch, **arguments)
+                return migrations.run_migration(call, watch=watch, **self.arguments)
             case "migration.cutover":
-                return switching.cutover(runtime, caller, watch=watch, **arguments)
+                return migrations.cut_over(call, watch=watch, **self.arguments)
             case "migration.rollback":
-                return switching.roll_back(runtime, caller, watch=watch, **arguments)
+                return migrations.roll_back_migration(call, watch=watch, **self.arguments)
         raise Conflict("The job was started by a newer Sourcekeep.", "upgrade the workers")
 
 

@@ -11,12 +11,13 @@ from typing import Any
 
 from sourcekeep.api.jobs import job_orders, job_rows
 from sourcekeep.api.observability import logs
+from sourcekeep.api.operations import failures, rebuilding
+from sourcekeep.api.operations.calls import Call
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import PolicyUnavailable, SourcekeepError, StorageFailure
 from sourcekeep.ledger.base.locks import Busy
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Job
-from sourcekeep.repair.engine import sharing
 from sourcekeep.repair.engine.attempts import Watch
 from sourcekeep.repair.models.accounts import Account
 
@@ -72,7 +73,7 @@ def assist(service: Service, job_id: str, stopping: threading.Event, go_on: Call
                 order = job_orders.of_job(tx, job)
             log.info("Helping with a repair")
             with _watching(ledger, job, stopping, Account(ledger, job.id)) as watch:
-                sharing.assist(service.runtime, order.caller, order.store, watch, go_on)
+                rebuilding.assist_repair(Call(service, order.caller), order.store, watch, go_on)
 
 
 def _attempt(service: Service, job: Job, stopping: threading.Event, durable: bool) -> tuple[str, dict[str, Any] | None]:
@@ -87,9 +88,9 @@ def _attempt(service: Service, job: Job, stopping: threading.Event, durable: boo
         with ledger.read() as tx:
             order = job_orders.of_job(tx, job)
         with _watching(ledger, job, stopping, Account(ledger, job.id) if durable else None) as watch:
-            report = order.carry_out(service.runtime, watch)
+            report = order.carry_out(service, watch)
     except Exception as error:
-        failure = logs.described(error, f"A {job.kind}")
+        failure = failures.as_json(failures.explain_and_log(error, f"A {job.kind}"))
         if again and isinstance(error, OUTAGES):
             raise Unfinished(error.code) from None
         return "failed", {"error": failure}

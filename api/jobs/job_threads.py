@@ -6,7 +6,7 @@ from contextlib import suppress
 from sqlmodel import col
 
 from sourcekeep.api.jobs import job_rows, job_running
-from sourcekeep.api.observability import logs
+from sourcekeep.api.operations import failures
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import StorageFailure
 from sourcekeep.ledger.db.tables import Job
@@ -48,7 +48,7 @@ class ThreadRunner:
         except job_running.Unfinished:
             pass  # another replica runs it
         except Exception as error:
-            logs.described(error, f"A {job.kind}")
+            failures.explain_and_log(error, f"A {job.kind}")
         finally:
             del self._threads[job.id]
 

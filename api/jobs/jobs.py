@@ -12,10 +12,11 @@ from sourcekeep.api.jobs.job_orders import Order
 from sourcekeep.api.jobs.job_threads import ThreadRunner
 from sourcekeep.api.jobs.temporal import TemporalRunner
 from sourcekeep.api.observability import logs
+from sourcekeep.api.operations.calls import Call
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import NotFound, Unreachable
 from sourcekeep.ledger.base.times import iso_second
-from sourcekeep.ledger.core.ledger import Caller
+from sourcekeep.ledger.core.callers import Caller, Permit
 from sourcekeep.ledger.db import database
 from sourcekeep.ledger.db.tables import Job
 from sourcekeep.ledger.keys.sealing import new_id
@@ -52,7 +53,7 @@ class Jobs:
     def start(self, order: Order, job_id: str | None = None, schedule: str = "") -> JobView:
         """A job is started once under its id, however many replicas ask."""
         caller = order.caller
-        self._ledger.authorize(caller, order.action)
+        Call(self._service, caller).authorize(order.action, store=order.store)
         with self._ledger.read() as tx:
             stores.find(self._service.runtime, tx, caller.tenant, order.store).check_price()
             job = job_orders.as_job(tx, order, job_id or new_id("jb"), schedule, logs.request_id())
@@ -74,20 +75,18 @@ class Jobs:
         with self._ledger.unchecked() as tx:
             return bool(job_rows.open_jobs(tx, *job_rows.alike(tenant, store, kind)))
 
-    def get(self, caller: Caller, job_id: str) -> JobView:
-        self._ledger.authorize(caller, "jobs")
-        return _view(self._one(caller, job_id))
+    def get(self, permit: Permit, job_id: str) -> JobView:
+        return _view(self._one(permit, job_id))
 
-    def recent(self, caller: Caller, store: str | None = None) -> list[JobView]:
-        self._ledger.authorize(caller, "jobs")
-        return list(map(_view, self._find(caller, *([Job.store == store] if store else []))))
+    def recent(self, permit: Permit, store: str | None = None) -> list[JobView]:
+        return list(map(_view, self._find(permit, *([Job.store == store] if store else []))))
 
-    def cancel(self, caller: Caller, job_id: str) -> JobView:
-        self.get(caller, job_id)
+    def cancel(self, permit: Permit, job_id: str) -> JobView:
+        self.get(permit, job_id)
         job_rows.change(self._ledger, job_id, cancel=True)
         job_rows.end(self._ledger, job_id, "cancelled", None, Job.state == "queued")
         deadline = time.monotonic() + _CANCEL_SECONDS
-        while (job := self._one(caller, job_id)).state in job_rows.OPEN and time.monotonic() < deadline:
+        while (job := self._one(permit, job_id)).state in job_rows.OPEN and time.monotonic() < deadline:
             job_rows.end_if_abandoned(self._ledger, job, "cancelled")
             time.sleep(0.05)
         return _view(job)

@@ -17,6 +17,7 @@ from sourcekeep.api.jobs import job_running
 from sourcekeep.api.jobs.temporal import Temporal
 from sourcekeep.api.jobs.workflow import ACTIVITY, JobWorkflow
 from sourcekeep.api.observability import logs
+from sourcekeep.api.operations import failures
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import SourcekeepError
 from sourcekeep.repair.engine import sharing
@@ -86,7 +87,7 @@ class _Worker:
         except Exception as error:
             with logs.context(job=job_id):
                 code = error.args[0] if isinstance(error, job_running.Unfinished) else None
-                code = code or logs.described(error, "A job")["code"]
+                code = code or failures.explain_and_log(error, "A job").code
                 log.info("The job will be tried again: %s", code)
             outcome.set_exception(ApplicationError(code, type=code, category=ApplicationErrorCategory.BENIGN))
         finally:
@@ -109,7 +110,7 @@ class _Worker:
             job_running.assist(self._service, job_id, self._stopping, lambda: not self._running)
         except Exception as error:
             with logs.context(job=job_id):
-                logs.described(error, "Helping with a repair")
+                failures.explain_and_log(error, "Helping with a repair")
             if isinstance(error, job_running.OUTAGES):
                 self._stopping.wait(_OUTAGE_SECONDS)
                 return False

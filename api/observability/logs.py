@@ -16,7 +16,6 @@ from typing import Any
 import orjson
 
 from sourcekeep.api.settings.settings import LogTable
-from sourcekeep.errors import SourcekeepError, StorageFailure
 
 log = logging.getLogger("sourcekeep")
 FIELDS: ContextVar[Mapping[str, str | None]] = ContextVar("fields")
@@ -48,28 +47,6 @@ def logging_to_stderr(settings: LogTable) -> Iterator[None]:
     finally:
         logging.getLogger().removeHandler(handler)
         handler.finish()
-
-
-def described(error: Exception, doing: str) -> dict[str, Any]:
-    """Log a failure. An unexpected error's message may quote content, so only its type and place are given."""
-    if isinstance(error, SourcekeepError):
-        log.warning("%s failed: %s", doing, error.code, extra={"fields": {"code": error.code}})
-        return {"code": error.code, "message": error.message, "next_step": error.next_step}
-    log.error("%s failed with %s\n%s", doing, type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
-    return {
-        "code": "internal",
-        "message": f"An unexpected {type(error).__name__}; the server's log has its place.",
-        "next_step": None,
-    }
-
-
-def unexpected(error: Exception, doing: str) -> SourcekeepError:
-    """What a request is told of an error that is not one of ours."""
-    if isinstance(error, OSError):
-        return StorageFailure(f"The disk failed: {error.strerror}.")
-    failure = SourcekeepError(described(error, doing)["message"])
-    failure.code, failure.http_status = "internal", 500
-    return failure
 
 
 class _Handler(logging.Handler):

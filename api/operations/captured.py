@@ -11,20 +11,22 @@ from itertools import groupby
 
 from pydantic import ValidationError
 
-from sourcekeep.api.operations import forgetting
+from sourcekeep.api.operations import erasure_requests
+from sourcekeep.api.operations.calls import Call, asks_as_it_goes
 from sourcekeep.api.operations.captured_entries import Amendment, Entry, Gap, Request
 from sourcekeep.api.operations.json_size import ValueAllowance
-from sourcekeep.api.settings.wiring import Service
 from sourcekeep.capture import envelopes
 from sourcekeep.errors import Conflict, Denied, PolicyUnavailable
 from sourcekeep.ledger.access import audit, audited_reads
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
-from sourcekeep.ledger.deletion import erasure_requests, withdrawals
+from sourcekeep.ledger.core import gate
+from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.deletion import withdrawals
 from sourcekeep.ledger.histories import gaps
 from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.ledger.ingest.ingest import DEFAULT_CLASS, Ingest
 from sourcekeep.ledger.ingest.late_events import Latecomers
+from sourcekeep.policy.decisions import Topic
 
 MAX_ENTRIES = 1000  # an ingest lists no more skips than this
 _PATIENCE_SECONDS = 7 * 86400  # for the event that a correction names, which another client may still hold
@@ -60,20 +62,23 @@ class _Opened:
     what: Record | Request | Amendment | Gap
 
 
-def capture_key(service: Service, caller: Caller) -> CaptureKey:
-    _authorize_token(service.ledger, caller)
-    key = service.ledger.keys.capture(caller.tenant).public_key()
-    return CaptureKey(envelopes.key_text(key), service.settings.limits.max_request_bytes)
+@asks_as_it_goes("events.append")
+def capture_key(call: Call) -> CaptureKey:
+    """Return the tenant's public key. A token that is tied to a subject is asked about that subject."""
+    gate.authorize(call.ledger, call.caller, "events.append", Topic(subject=call.caller.principal.subject))
+    key = call.ledger.keys.capture(call.tenant).public_key()
+    return CaptureKey(envelopes.key_text(key), call.service.settings.limits.max_request_bytes)
 
 
-def take(service: Service, caller: Caller, sealed: list[str], key: str | None, sent: float | None) -> BatchReport:
+@asks_as_it_goes("events.append")
+def take(call: Call, sealed: list[str], key: str | None, sent: float | None) -> BatchReport:
     """If policy denies some entries the others are taken, and the denial that is raised carries the report."""
-    if key not in (None, capture_key(service, caller).key):
+    if key not in (None, capture_key(call).key):
         raise Conflict(
             "The entries are sealed to the key of another ledger or tenant.",
             "send them with a token of that tenant, or pin the key that 'sourcekeep capture-key' prints",
         )
-    intake = _Intake(service, caller, BatchReport(len(sealed)), sent)
+    intake = _Intake(call, BatchReport(len(sealed)), sent)
     for (are_events, retention), run in groupby(
         intake.opened(sealed), lambda each: (isinstance(each.what, Record), each.entry.retention)
     ):
@@ -87,19 +92,9 @@ def take(service: Service, caller: Caller, sealed: list[str], key: str | None, s
     return intake.report
 
 
-def _authorize_token(ledger: Ledger, caller: Caller) -> None:
-    """Whether it may append at all. A token that is tied to a subject is asked about that subject."""
-    with ledger.unchecked() as tx:
-        policy, tied = ledger.policy(tx), caller.principal.subject
-    access = policy.access(caller.principal, caller.tenant, "events.append", caller.purpose, tied)
-    if not access.allow:
-        ledger.record_denial(caller, "events.append", subject=tied, reasons=access.reasons)
-    access.require("events.append")
-
-
 class _Intake:
-    def __init__(self, service: Service, caller: Caller, report: BatchReport, sent: float | None):
-        self._service, self._ledger, self._caller, self.report = service, service.ledger, caller, report
+    def __init__(self, call: Call, report: BatchReport, sent: float | None):
+        self._call, self._ledger, self._caller, self.report = call, call.ledger, call.caller, report
         with self._ledger.unchecked() as tx:
             self._now = tx.clock.own
         # A client's clock that runs fast must not carry an event past an erasure.
@@ -162,13 +157,13 @@ class _Intake:
         if request.deleted:
             filed = withdrawals.withdraw(ledger, caller, *where, request.id, when, request.family)
         else:
-            filed = erasure_requests.file(ledger, caller, *where, request.id)
+            filed = erasure_requests.file_request(self._call, *where, request.id)
         self.report.erasure_requests += 1
         if not request.at_once or filed.state != "open":
             return
         # What would reach further than the user's own deletion waits for review.
         if not request.deleted or withdrawals.takes_only_what_is_withdrawn(ledger, caller.tenant, filed.id):
-            forgetting.carry_out_if_allowed(self._service, caller, filed.id, request.subject)
+            erasure_requests.carry_out_if_allowed(self._call, filed.id, request.subject)
 
     def _amend(self, amendment: Amendment, when: float) -> None:
         """The report does not count what was found, or it would tell the sender whether a guess was right."""
@@ -177,14 +172,14 @@ class _Intake:
         def reached(tx: Transaction) -> list[str]:
             return audit.subjects_of(Selector(amendment.subject, amendment.history).find(tx, caller.tenant))
 
-        ledger.authorize(caller, "events.append", amendment.subject)
-        audited_reads.record_read(ledger, caller, "events.read", amendment.subject, reached, selector="amendment")
+        permit = self._call.authorize("events.append", subject=amendment.subject, history=amendment.history)
+        audited_reads.record_read(ledger, permit, "events.read", amendment.subject, reached, selector="amendment")
         with ledger.exclusive():
             with ledger.read() as tx:
                 corrections = amendment.corrections(tx, caller.tenant, when)
             if amendment.request_erasure:  # first, since nothing is found any more once the corrections are there
                 for history in sorted({record.history for record in corrections}):
-                    erasure_requests.file(ledger, caller, amendment.subject, history, amendment.id)
+                    erasure_requests.file_request(self._call, amendment.subject, history, amendment.id)
             Ingest(ledger, caller, live=True).add(corrections)
 
     def append(self, run: list[_Opened], retention: str | None) -> None:
@@ -197,7 +192,7 @@ class _Intake:
             with self._ledger.read() as tx:
                 late = Latecomers(tx, self._caller.tenant)
                 admitted = [each for each in allowed if self._admit(late, each)]
-            if len(_by_subjects(admitted)) == 1 or self._may_mix():
+            if len(_by_subjects(admitted)) == 1 or self._may_mix(retention):
                 job.add(_records(admitted))
             else:
                 for group in _by_subjects(admitted):
@@ -217,12 +212,10 @@ class _Intake:
                 allowed += group
         return sorted(allowed, key=lambda each: each.number)
 
-    def _may_mix(self) -> bool:
+    def _may_mix(self, retention: str | None) -> bool:
         """One write for all subjects is faster, but then policy is asked without a subject."""
-        caller = self._caller
-        with self._ledger.unchecked() as tx:
-            policy = self._ledger.policy(tx)
-        return policy.access(caller.principal, caller.tenant, "events.append", caller.purpose, None).allow
+        policy = gate.policy_in_force(self._ledger)
+        return gate.allows(policy, self._caller, "events.append", Topic(retention=retention))
 
     def _admit(self, late: Latecomers, opened: _Opened) -> bool:
         [record], captured = _records([opened]), self._captured(opened)

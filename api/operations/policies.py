@@ -1,14 +1,16 @@
 """Check, explain and show the policy."""
 
 from dataclasses import dataclass
+from itertools import product
 
+from sourcekeep.api.operations.calls import Names, Permitted, operation
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import NotFound, UsageError
 from sourcekeep.ledger.base.times import format_duration
-from sourcekeep.ledger.core.ledger import Caller
+from sourcekeep.ledger.core import gate
 from sourcekeep.ledger.deletion import retention
 from sourcekeep.policy import bundle, conformance
-from sourcekeep.policy.decisions import ACTIONS, TOKEN_ROLES, Principal
+from sourcekeep.policy.decisions import ACTIONS, Principal, RetentionClass
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,13 @@ class Explanation:
     policy: str
     decisions: list[Decision]
     classes: dict[str, dict[str, str]]
+    about: dict[str, str | None]  # the `subject`, `history`, `store` and `class` that the policy was shown
 
 
-def check_policy(service: Service, caller: Caller) -> PolicyCheck:
-    service.ledger.authorize(caller, "policy.read")
+@operation("policy.read")
+def check_policy(call: Permitted) -> PolicyCheck:
+    """Compile and try the policy that `policy apply` would put in force."""
+    service = call.service
     files = custom_files(service)
     problems = conformance.problems(files, service.ledger.config.start_engine)
     with service.ledger.read() as tx:
@@ -46,37 +51,46 @@ def check_policy(service: Service, caller: Caller) -> PolicyCheck:
         )
 
 
-def explain(
-    service: Service, caller: Caller, roles: list[str] | None, action: str | None, purpose: str, subject: str | None
-) -> Explanation:
-    """What the policy in force would say to a token of this tenant. Without roles or an action, to each in turn."""
-    ledger = service.ledger
-    ledger.authorize(caller, "policy.read")
+@operation("policy.read")
+def explain(call: Permitted, roles: list[str] | None, action: str | None, purpose: str, names: Names) -> Explanation:
+    """Return what the policy in force would say to a token of this tenant that asked about these names.
+
+    Without roles it takes each role in turn, and without an action each action.
+    """
     if action not in (None, *ACTIONS):
         raise UsageError(f"There is no such action. The actions are: {', '.join(ACTIONS)}.")
-    with ledger.read() as tx:
-        policy, hashed = ledger.policy(tx), ledger.hashed(caller, subject if subject or action else "anyone")
+    if not action and not names.get("subject"):
+        names = {**names, "subject": "anyone"}  # or the table would show no action for an agent
+    about = gate.topic(call.ledger, call.tenant, **names)
+    policy = gate.policy_in_force(call.ledger)
+
+    actions = [action] if action else ACTIONS
+    role_sets = [roles] if roles else [[role] for role in policy.token_roles()]
     decisions = []
-    for name in [action] if action else ACTIONS:
-        for held in [roles] if roles else [[role] for role in TOKEN_ROLES]:
-            access = policy.access(
-                Principal("example", caller.tenant, tuple(held)), caller.tenant, name, purpose, hashed
-            )
-            decisions.append(Decision(name, held, access.allow, list(access.reasons)))
-    classes = {
-        name: {
-            **{term: format_duration(getattr(each, term)) for term in ("source", "memory", "minimum")},
-            "clock": each.clock,
-        }
-        for name, each in ledger.config.classes.items()
+    for name, role_set in product(actions, role_sets):
+        principal = Principal("example", call.tenant, tuple(role_set))
+        access = policy.access(principal, call.tenant, name, purpose, about)
+        decisions.append(Decision(name, role_set, access.allow, list(access.reasons)))
+
+    classes = {name: _terms(retention) for name, retention in call.ledger.config.classes.items()}
+    shown = {"subject": about.subject, "history": about.history, "store": about.store, "class": about.retention}
+    return Explanation(policy.hash, decisions, classes, shown)
+
+
+def _terms(retention: RetentionClass) -> dict[str, str]:
+    return {
+        "source": format_duration(retention.source),
+        "memory": format_duration(retention.memory),
+        "minimum": format_duration(retention.minimum),
+        "clock": retention.clock,
     }
-    return Explanation(policy.hash, decisions, classes)
 
 
-def rego_in_force(service: Service, caller: Caller, name: str | None = None) -> dict[str, str]:
-    service.ledger.authorize(caller, "policy.read")
-    with service.ledger.read() as tx:
-        files = dict(sorted((bundle.built_in_files() | retention.applied_files(tx)).items()))
+@operation("policy.read")
+def rego_in_force(call: Permitted, name: str | None = None) -> dict[str, str]:
+    """Return the text of the policy's files by name, or of the one that is named."""
+    with call.ledger.read() as tx:
+        files = bundle.files_in_force(retention.applied_files(tx))
     if name not in (None, *files):
         raise NotFound(f"The policy has no such file. Its files are: {', '.join(files)}.")
     return {name: files[name]} if name else files

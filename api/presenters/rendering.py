@@ -4,8 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from sourcekeep.ledger.base.listing import first_few
+
 if TYPE_CHECKING:
-    from sourcekeep.api.operations.governance import Erasure, Moved
+    from sourcekeep.api.operations.deadlines import Moved
+    from sourcekeep.api.operations.erasures import Erasure
     from sourcekeep.ledger.histories.events import Skip
     from sourcekeep.ledger.ingest.ingest import IngestReport
     from sourcekeep.ledger.verify.findings import Verification
@@ -54,11 +57,6 @@ def ingest(report: "IngestReport") -> str:
     }
     rest = "".join(f"; {number:,} {what}" for what, number in others.items() if number)
     return f"Recorded {count(report.events, 'event')} from {count(report.histories, 'history')}{rest}."
-
-
-def first_few(names: list[str]) -> str:
-    first = ", ".join(names[:3])
-    return f"{first} and {len(names) - 3:,} more" if len(names) > 3 else first
 
 
 def skips(skipped: "Sequence[Skip]") -> list[str]:

@@ -17,19 +17,18 @@ from sourcekeep.api.health import conditions, webhooks
 from sourcekeep.api.jobs.job_orders import Order
 from sourcekeep.api.jobs.job_running import OUTAGES
 from sourcekeep.api.jobs.jobs import Jobs
-from sourcekeep.api.observability.logs import described
+from sourcekeep.api.operations import backups, erasures, failures
+from sourcekeep.api.operations.calls import Call, call_as_owner
 from sourcekeep.api.scheduler import ticks
 from sourcekeep.api.scheduler.ticks import NextJob
 from sourcekeep.api.settings.settings import PASSPHRASE_VARIABLE
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import BadSetting, Conflict, SourcekeepError
-from sourcekeep.ledger.admin import key_backups
 from sourcekeep.ledger.base.times import parse_duration
-from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Run, StoreRow
-from sourcekeep.ledger.deletion import expiry, purging, shredding
+from sourcekeep.ledger.deletion import purging, shredding
 from sourcekeep.ledger.histories import segments
-from sourcekeep.policy.decisions import owner
 from sourcekeep.repair.migration import observation, records, switching
 from sourcekeep.repair.sinks import sink_list
 from sourcekeep.repair.stores import evidence, generations, recipes, runs, stores
@@ -87,22 +86,22 @@ class Scheduler:
         with self._service.ledger.read() as tx:
             tenants = segments.tenants(tx)
         for tenant in tenants:
-            self._guarded(f"The sweep of {tenant}", expiry.sweep, self._service.ledger, _caller(tenant))
+            self._guarded(f"The sweep of {tenant}", erasures.sweep, self._call(tenant))
 
     def back_up_keys(self) -> None:
         ledger = self._service.ledger
         if ledger.config.key_backup:
-            key_backups.back_up(ledger, _caller("default"), ledger.config.key_backup, ledger.config.passphrase)
+            backups.back_up_keys(self._call("default"), ledger.config.key_backup, ledger.config.passphrase)
 
     def alert(self) -> None:
         for tenant in self._tenants() if self._service.settings.webhooks else ():
             self._guarded(f"The alerts of {tenant}", self._alert, tenant)
 
     def _alert(self, tenant: str) -> None:
-        webhooks.notify(self._service, tenant, conditions.observe(self._service, _caller(tenant)))
+        webhooks.notify(self._service, tenant, conditions.observe(self._call(tenant)))
 
     def _start_due(self, store: Store) -> None:
-        ledger, options, caller = self._service.ledger, store.options, _caller(store.row.tenant)
+        ledger, options, caller = self._service.ledger, store.options, self._call(store.row.tenant).caller
         with ledger.read() as tx:
             observed, drill, refresh = records.observing(tx, store), self._drill_due(tx, store), None
             if options.refresh_every:
@@ -143,7 +142,9 @@ class Scheduler:
                 >= self._service.settings.sweep.every
             )
             if sink.store and rested:
-                self._start(job, Order(_caller(tenant), "publication", sink.store, {"sink": sink.name}), tx.clock.own)
+                self._start(
+                    job, Order(self._call(tenant).caller, "publication", sink.store, {"sink": sink.name}), tx.clock.own
+                )
 
     def _next(self, tx: Transaction, store: Store, kind: str) -> NextJob:
         run = runs.latest(tx, store, Run.kind == kind)
@@ -160,6 +161,9 @@ class Scheduler:
             self._skipped[job.schedule] = now
             if not isinstance(error, Conflict):
                 raise
+
+    def _call(self, tenant: str) -> Call:
+        return call_as_owner(self._service, tenant, name="scheduler")
 
     def _tenants(self) -> list[str]:
         with self._service.ledger.unchecked() as tx:
@@ -185,13 +189,9 @@ class Scheduler:
                 log.warning("%s failed: %s Next: %s", doing, error.message, error.next_step or "sourcekeep doctor")
             self._failing[doing] = error.code
         except Exception as error:
-            described(error, doing)
+            failures.explain_and_log(error, doing)
         else:
             self._failing.pop(doing, None)
-
-
-def _caller(tenant: str) -> Caller:
-    return Caller(owner(tenant, "scheduler"), tenant)
 
 
 def _behind(tx: Transaction, store: Store) -> bool:

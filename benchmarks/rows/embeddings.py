@@ -6,10 +6,11 @@ from importlib.util import find_spec
 
 import workload
 from measuring import Bench, Figure, NotMeasured, seconds
-from scratch import CALLER, ledger_of
+from scratch import ledger_of
 
-from sourcekeep.repair.operations import registry, repairs
-from sourcekeep.repair.stores.runtime import Runtime
+from sourcekeep.api.operations import rebuilding, stores
+from sourcekeep.api.operations.calls import Call
+from sourcekeep.repair.operations import repairs
 
 _SAME_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -34,11 +35,11 @@ def measure(bench: Bench) -> Iterator[Figure]:
 
 
 def _repair_rate(embedder: str, events: list[dict[str, str]]) -> float:
-    with ledger_of(events) as runtime:
-        registry.add(runtime, CALLER, "index", "embeddings", {"embedder": embedder})
-        return len(events) / seconds(partial(_repair, runtime))
+    with ledger_of(events) as call:
+        stores.add_store(call, "index", "embeddings", {"embedder": embedder})
+        return len(events) / seconds(partial(_repair, call))
 
 
-def _repair(runtime: Runtime) -> None:
-    report = repairs.repair(runtime, CALLER, "index", repairs.RepairRequest())
+def _repair(call: Call) -> None:
+    report = rebuilding.repair(call, "index", repairs.RepairRequest())
     assert report.activated, report.reasons

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import workload
 from measuring import Bench, Figure, NotMeasured, run, seconds
-from scratch import CALLER
 
+from sourcekeep.api.operations.calls import call_as_owner
 from sourcekeep.api.settings.wiring import Place, Service, initialise
 from sourcekeep.ledger.importers.files import read_file
 from sourcekeep.ledger.ingest.ingest import Ingest
@@ -34,7 +34,7 @@ def _ours(bench: Bench, file: Path, count: int) -> float:
     with bench.scratch() as folder, file.open("rb") as lines:
         initialise(place := Place(folder / "home", folder / "keys"))
         with closing(Service(place)) as service:
-            job = Ingest(service.ledger, CALLER)
+            job = Ingest(service.ledger, call_as_owner(service).caller)
             taken = seconds(lambda: job.add(read_file(lines, file.name, None), ahead=True))
     assert job.report.events == count
     return count / taken

@@ -7,12 +7,13 @@ from unittest.mock import patch
 
 import workload
 from measuring import Bench, Figure, NotMeasured, seconds
-from scratch import CALLER, ledger_of
+from scratch import ledger_of
 
+from sourcekeep.api.operations import rebuilding, stores
 from sourcekeep.repair.models import catalogue, hub
 from sourcekeep.repair.models.protocols import Request
 from sourcekeep.repair.models.specs import BUILT_IN
-from sourcekeep.repair.operations import registry, repairs
+from sourcekeep.repair.operations import repairs
 
 _WRITER = BUILT_IN["smollm2-135m"]
 
@@ -28,9 +29,9 @@ def measure(bench: Bench) -> Iterator[Figure]:
     requests: list[Request] = []
 
     def ours() -> float:
-        with ledger_of(events) as runtime, patch.object(writer, "complete", wraps=writer.complete) as watched:
-            registry.add(runtime, CALLER, "notes", "notes", {"writer": _WRITER.name})
-            taken = seconds(lambda: repairs.repair(runtime, CALLER, "notes", repairs.RepairRequest()))
+        with ledger_of(events) as call, patch.object(writer, "complete", wraps=writer.complete) as watched:
+            stores.add_store(call, "notes", "notes", {"writer": _WRITER.name})
+            taken = seconds(lambda: rebuilding.repair(call, "notes", repairs.RepairRequest()))
         requests[:] = [call.args[0] for call in watched.call_args_list]
         return len(requests) / taken
 

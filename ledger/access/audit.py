@@ -9,7 +9,8 @@ from sqlalchemy import select
 from sqlmodel import col
 
 from sourcekeep.ledger.base.times import iso_second, parse_time
-from sourcekeep.ledger.core.ledger import SALT_BYTES, Caller, Ledger
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import SALT_BYTES, Ledger
 from sourcekeep.ledger.db import database
 from sourcekeep.ledger.db.tables import Act, table
 from sourcekeep.ledger.histories.segments import Segment
@@ -62,17 +63,16 @@ def open_act(ledger: Ledger, seq: int, tenant: str, action: str, sealed: bytes) 
 
 def trail(
     ledger: Ledger,
-    caller: Caller,
+    permit: Permit,
     wanted: AuditFilter,
     *,
     after: int = -1,
     limit: int | None = None,
     newest_first: bool = False,
 ) -> AuditPage:
-    ledger.authorize(caller, "audit.read", wanted.subject)
-    subject = ledger.hashed(caller, wanted.subject)
+    subject = ledger.hashed(permit, wanted.subject)
     order, rest = database.paged(Act.seq, after, newest_first)
-    query = select(table(Act)).where(col(Act.tenant) == caller.tenant, rest).order_by(order)
+    query = select(table(Act)).where(col(Act.tenant) == permit.tenant, rest).order_by(order)
     if wanted.action:
         query = query.where(col(Act.action) == wanted.action)
     entries: list[AuditEntry] = []
@@ -90,8 +90,8 @@ def trail(
     return AuditPage(entries, None)
 
 
-def last_verification(ledger: Ledger, caller: Caller) -> LastVerification:
-    entry = next(iter(trail(ledger, caller, AuditFilter("verify"), limit=1, newest_first=True).entries), None)
+def last_verification(ledger: Ledger, permit: Permit) -> LastVerification:
+    entry = next(iter(trail(ledger, permit, AuditFilter("verify"), limit=1, newest_first=True).entries), None)
     with ledger.read() as tx:
         later = int(tx.state.verified) > (parse_time(entry.time) if entry else 0)
         return LastVerification(entry, iso_second(tx.state.verified) if later else None)

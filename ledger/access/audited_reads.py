@@ -1,68 +1,55 @@
 """Record a read of content in the audit trail, and keep it clear of deletions."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from sourcekeep.ledger.access import audit
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.histories.selection import Selector
 
 Result = TypeVar("Result")
+Reached = Callable[[Transaction], list[str]]  # returns the keyed hashes of the people whose data a read reaches
 
 
 def read_content(
     ledger: Ledger,
-    caller: Caller,
-    action: str,
+    permit: Permit,
     subject: str | None,
-    read: Callable[[Transaction, bool], Result],
+    read: Callable[[Transaction], Result],
     *,
-    reached: Callable[[Transaction], list[str]] | None = None,
-    **details: Any,
+    reached: Reached | None = None,
+    **details: object,
 ) -> Result:
-    """Ask the policy, record the read, then run it. `read` is told whether it may see what only a hold keeps.
+    """Record a read under the permit's action, then run it.
 
-    `reached` tells whose data is read. By default that is the subject's or, if none is named, everyone's.
+    By default the read reaches the subject or, if none is named, everyone.
     """
-    sees_held = _authorize_read(ledger, caller, action, subject, reached, details)
-    return read_between_deletions(ledger, caller.tenant, lambda tx: read(tx, sees_held))
+    record_read(ledger, permit, permit.action, subject, reached, **details)
+    return read_between_deletions(ledger, permit.tenant, read)
 
 
-def authorize_selected(ledger: Ledger, caller: Caller, action: str, selector: Selector) -> bool:
-    """Ask the policy and record a read of what the selector names. Return whether it may see what only a hold keeps."""
+def record_selected(ledger: Ledger, permit: Permit, selector: Selector) -> None:
+    """Record a read of all that the selector names."""
 
     def reached(tx: Transaction) -> list[str]:
-        return [audit.EVERYONE] if selector.kind == "tenant" else audit.subjects_of(selector.find(tx, caller.tenant))
+        if selector.kind == "tenant":
+            return [audit.EVERYONE]
+        return audit.subjects_of(selector.find(tx, permit.tenant))
 
-    return _authorize_read(ledger, caller, action, selector.subject, reached, {"selector": selector.kind})
-
-
-def _authorize_read(
-    ledger: Ledger,
-    caller: Caller,
-    action: str,
-    subject: str | None,
-    reached: Callable[[Transaction], list[str]] | None,
-    details: dict[str, Any],
-) -> bool:
-    access = ledger.authorize(caller, action, subject)
-    record_read(ledger, caller, action, subject, reached, **details)
-    return access.sees_held
+    record_read(ledger, permit, permit.action, selector.subject, reached, selector=selector.kind)
 
 
 def record_read(
-    ledger: Ledger,
-    caller: Caller,
-    action: str,
-    subject: str | None,
-    reached: Callable[[Transaction], list[str]] | None,
-    **details: Any,
+    ledger: Ledger, permit: Permit, action: str, subject: str | None, reached: Reached | None, **details: object
 ) -> None:
-    """Put a read in the audit trail, before it is run. The caller has asked the policy."""
+    """Put a read in the audit trail, before it is run."""
     with ledger.write() as tx:
-        if reached or subject is None:
-            details["subjects"] = reached(tx) if reached else [audit.EVERYONE]
-        tx.record(caller, action, subject=ledger.hashed(caller, subject), **details)
+        if reached:
+            details["subjects"] = reached(tx)
+        elif subject is None:
+            details["subjects"] = [audit.EVERYONE]
+        tx.record(permit, action, subject=ledger.hashed(permit, subject), **details)
 
 
 def read_between_deletions(ledger: Ledger, tenant: str, read: Callable[[Transaction], Result]) -> Result:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from sourcekeep.errors import UsageError
-from sourcekeep.ledger.core.ledger import Caller, Ledger
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.log import merkle, statements
 from sourcekeep.ledger.log.checkpoints import Checkpoint, encode
 from sourcekeep.ledger.log.stored_log import Log
@@ -34,15 +35,13 @@ class ConsistencyProof:
     hashes: list[str]
 
 
-def checkpoint(ledger: Ledger, caller: Caller) -> SignedCheckpoint:
-    ledger.authorize(caller, "log.read")
+def checkpoint(ledger: Ledger, permit: Permit) -> SignedCheckpoint:
     with _journaled(ledger) as log:
         note = Checkpoint(log.state.origin, log.size, log.root()).signed(ledger.signer)
         return SignedCheckpoint(note, str(ledger.signer.verifier), log.size)
 
 
-def inclusion(ledger: Ledger, caller: Caller, index: int, size: int | None) -> InclusionProof:
-    ledger.authorize(caller, "log.read")
+def inclusion(ledger: Ledger, permit: Permit, index: int, size: int | None) -> InclusionProof:
     with ledger.read() as tx:
         size = tx.log.size if size is None else size
         if not 0 <= index < size <= tx.log.size:
@@ -51,8 +50,7 @@ def inclusion(ledger: Ledger, caller: Caller, index: int, size: int | None) -> I
         return InclusionProof(index, size, encode(tx.log.subtree(0, index)), list(map(encode, hashes)))
 
 
-def consistency(ledger: Ledger, caller: Caller, old_size: int, size: int | None) -> ConsistencyProof:
-    ledger.authorize(caller, "log.read")
+def consistency(ledger: Ledger, permit: Permit, old_size: int, size: int | None) -> ConsistencyProof:
     with ledger.read() as tx:
         size = tx.log.size if size is None else size
         if not 0 < old_size <= size <= tx.log.size:

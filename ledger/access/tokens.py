@@ -14,11 +14,12 @@ from sqlmodel import col
 from sourcekeep.errors import NotFound, SourcekeepError, Unauthenticated, UsageError
 from sourcekeep.ledger.base.outages import Effect
 from sourcekeep.ledger.base.times import iso_deadline, iso_second, parse_duration
-from sourcekeep.ledger.core import guarded
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.core import gate, guarded
+from sourcekeep.ledger.core.callers import Caller, Permit
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Token, table
 from sourcekeep.ledger.keys.sealing import Damaged, new_id
-from sourcekeep.policy.decisions import FOREVER, TOKEN_ROLES, Principal
+from sourcekeep.policy.decisions import FOREVER, Principal
 
 _TOKEN = re.compile(r"(tk_\w{12})_([0-9a-f]{64})(?:_[0-9a-f]{64})?", re.ASCII)  # its id, its secret, and a key
 _BY_ID = select(table(Token)).where(col(Token.id) == bindparam("id"))
@@ -49,7 +50,7 @@ class NewToken(TokenView):
 
 def create(
     ledger: Ledger,
-    caller: Caller,
+    permit: Permit,
     roles: Sequence[str],
     subject: str | None,
     expires: str,
@@ -64,20 +65,20 @@ def create(
         raise UsageError(
             "--all-tenants lets an admin manage tokens in any tenant, and nothing else.", "add --role admin"
         )
-    if not roles or not set(roles) <= set(TOKEN_ROLES):
-        raise UsageError(f"A token needs one or more of the roles {', '.join(TOKEN_ROLES)}.", "pass --role")
+    known_roles = gate.policy_in_force(ledger).token_roles()
+    if not roles or not set(roles) <= set(known_roles):
+        raise UsageError(f"A token needs one or more of the roles {', '.join(known_roles)}.", "pass --role")
     try:
         lifetime = parse_duration(expires)
     except ValueError as error:
         raise UsageError(f"{error}.") from None
-    ledger.authorize(caller, "tokens.manage")
     secret = secrets.token_hex(32)
     with ledger.write() as tx:
         token = Token(
             id=new_id("tk"),
-            tenant=caller.tenant,
+            tenant=permit.tenant,
             roles=sorted(set(roles)),
-            subject=ledger.keys.subject(caller.tenant, subject) if subject else b"",
+            subject=ledger.keys.subject(permit.tenant, subject) if subject else b"",
             digest=b"",
             created=tx.now,
             expires=min(FOREVER, math.ceil(tx.now) + lifetime),
@@ -86,30 +87,29 @@ def create(
         )
         token.digest = _digest(ledger, token, secret)
         guarded.save(tx, token)
-        tx.record(caller, "token.create", token=token.id, roles=token.roles, all_tenants=all_tenants)
-    capture_key = ledger.keys.capture(caller.tenant).public_key().public_bytes_raw().hex()
+        tx.record(permit, "token.create", token=token.id, roles=token.roles, all_tenants=all_tenants)
+    capture_key = ledger.keys.capture(permit.tenant).public_key().public_bytes_raw().hex()
     return NewToken(**vars(_view(token)), token=f"{token.id}_{secret}_{capture_key}")
 
 
-def list_tokens(ledger: Ledger, caller: Caller) -> list[TokenView]:
-    ledger.authorize(caller, "tokens.manage")
+def list_tokens(ledger: Ledger, permit: Permit) -> list[TokenView]:
     with ledger.read() as tx:
-        return list(map(_view, guarded.rows(tx, Token, Token.tenant == caller.tenant, order=Token.created)))
+        return list(map(_view, guarded.rows(tx, Token, Token.tenant == permit.tenant, order=Token.created)))
 
 
-def revoke(ledger: Ledger, caller: Caller, token_id: str) -> TokenView:
+def revoke(ledger: Ledger, permit: Permit, token_id: str) -> TokenView:
     with ledger.read() as tx:
         token = guarded.first(tx, Token, Token.id == token_id)
-    caller = Caller(caller.principal, token.tenant if token else caller.tenant, caller.purpose)
-    ledger.authorize(caller, "tokens.manage")
     if token is None:
         raise NotFound("There is no token with that id.", "sourcekeep token list")
+    if token.tenant != permit.tenant:
+        permit = gate.authorize(ledger, Caller(permit.principal, token.tenant, permit.purpose), "tokens.manage")
     if not token.revoked:
         with ledger.write() as tx:
             # Without its digest the token stays dead even if the revocation is undone by hand.
             token.revoked, token.digest = tx.now, b""
             guarded.save(tx, token)
-            tx.record(caller, "token.revoke", token=token.id)
+            tx.record(permit, "token.revoke", token=token.id)
             tx.effect = Effect(f"The revocation of {token.id}", "sourcekeep token list")
     return _view(token)
 

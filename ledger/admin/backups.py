@@ -15,10 +15,11 @@ from sourcekeep.ledger.admin import copies, replaying, saved_settings
 from sourcekeep.ledger.admin.saved_settings import RestoredSettings
 from sourcekeep.ledger.base import files
 from sourcekeep.ledger.base.locks import WRITERS
-from sourcekeep.ledger.core import missing_keys
+from sourcekeep.ledger.core import gate, missing_keys
+from sourcekeep.ledger.core.callers import Caller, Permit
 from sourcekeep.ledger.core.config import IN_POSTGRESQL, Config
 from sourcekeep.ledger.core.confirmations import require_confirmed
-from sourcekeep.ledger.core.ledger import Caller, Ledger, refuse_unmoved, stored_id
+from sourcekeep.ledger.core.ledger import Ledger, refuse_unmoved, stored_id
 from sourcekeep.ledger.db import database
 from sourcekeep.ledger.db.postgres import AdvisoryLocks
 from sourcekeep.ledger.deletion import shredding
@@ -61,13 +62,12 @@ def check_target(config: Config, path: Path, *beginnings: bytes) -> None:
                 raise Conflict(f"{path} exists, and is not a backup of this kind.", "choose another file")
 
 
-def back_up(ledger: Ledger, caller: Caller, path: Path) -> BackupReport:
-    ledger.authorize(caller, "backup")
+def back_up(ledger: Ledger, permit: Permit, path: Path) -> BackupReport:
     check_target(ledger.config, path, b"SQLite format 3\0")
     if path.exists() and path.stat().st_size and ledger_id(path) != ledger.id:
         raise Conflict(f"{path} exists, and is not a backup of this ledger.", "choose another file")
     with ledger.write() as tx:
-        tx.record(caller, "backup")
+        tx.record(permit, "backup")
     with _blaming_writes_on(path), files.replacing(path) as scratch:
         copies.of_ledger(ledger.config, scratch, "DELETE")
         saved_settings.add_to_backup(ledger, scratch)
@@ -118,14 +118,13 @@ def restore(
                 replayed = replaying.replay(tx, journal)  # 2
                 if unvouched:
                     replaying.void_proofs(tx)
-                allowed = draft.policy(tx).access(caller.principal, caller.tenant, "restore", caller.purpose, None)
-                allowed.require("restore")
+                permit = gate.authorize_unrecorded(draft.policy(tx), caller, "restore")
                 shown = draft.keys.hash("restore", replayed.lost, unvouched).hex()
                 if not dry_run:
                     require_confirmed(confirmation, shown)
                     replaying.survey_damage(tx)
                 missing_keys.settle(tx, dry_run=dry_run)
-                tx.record(caller, "restore", lost=replayed.lost, without_journal=unvouched)
+                tx.record(permit, "restore", lost=replayed.lost, without_journal=unvouched)
                 tx.save_state()
             if dry_run:
                 return RestoreReport(True, replayed.lost, replayed.rows, unvouched, None, shown, settings.report)

@@ -11,9 +11,10 @@ from sqlmodel import col
 from sourcekeep.errors import Conflict, OutOfStep, UsageError
 from sourcekeep.ledger.admin import backups, upgrading
 from sourcekeep.ledger.base import files
-from sourcekeep.ledger.core import missing_keys
+from sourcekeep.ledger.core import gate, missing_keys
+from sourcekeep.ledger.core.callers import Caller, Permit
 from sourcekeep.ledger.core.config import Config
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import SegmentRow
 from sourcekeep.ledger.deletion import key_backup_file, key_copies, shredding
 from sourcekeep.ledger.histories import segments
@@ -51,27 +52,25 @@ class LostKeys:
     events: int
 
 
-def rotate(ledger: Ledger, caller: Caller) -> Rotation:
+def rotate(ledger: Ledger, permit: Permit) -> Rotation:
     """Readers and writers go on meanwhile. A rotation that was interrupted is finished, not begun again."""
-    ledger.authorize(caller, "keys.manage")
     with ledger.locks.hold(_ROTATION):
         resumed = ledger.keystore.rotating()
         with ledger.write() as tx:
-            tx.record(caller, "keys.rotate", resumed=resumed)
+            tx.record(permit, "keys.rotate", resumed=resumed)
         if not resumed:
             with ledger.exclusive():  # so that no key is stored under the old root after it
                 ledger.keystore.start_rotation()
         return Rotation(ledger.keystore.finish_rotation(), resumed)
 
 
-def back_up(ledger: Ledger, caller: Caller, path: Path, passphrase: bytes) -> KeyBackupReport:
+def back_up(ledger: Ledger, permit: Permit, path: Path, passphrase: bytes) -> KeyBackupReport:
     if len(passphrase) < _SHORTEST_PASSPHRASE:
         raise UsageError(f"The passphrase must have at least {_SHORTEST_PASSPHRASE} characters.")
-    ledger.authorize(caller, "keys.manage")
     ours = orjson.dumps({"ledger": ledger.id})[:-1]
     backups.check_target(ledger.config, path, key_backup_file.MAGIC + ours, key_backup_file.MAGIC_1 + ours)
     with ledger.write() as tx:
-        tx.record(caller, "keys.backup")
+        tx.record(permit, "keys.backup")
     written = key_backup_file.write(ledger, path, passphrase)
     if ledger.config.key_backup and path.resolve() == ledger.config.key_backup.resolve():
         key_copies.answer(ledger, key_copies.BACKUP, written.version)
@@ -96,7 +95,7 @@ def restore(
     with ExitStack() as held:
         if present:
             ledger = held.enter_context(closing(Ledger(config)))
-            ledger.authorize_without_keys(caller, "keys.manage")
+            permit = gate.authorize_unrecorded(gate.policy_in_force(ledger, authenticated=False), caller, "keys.manage")
             held.enter_context(ledger.locks.hold(_ROTATION))
         shelves = config.shelves(ledger_id)
         surviving = [shelf for shelf in shelves if shelf.exists() and list(shelf.entries("head"))]
@@ -130,14 +129,13 @@ def restore(
         with ledger.write() as tx:
             missing_keys.settle(tx)
             keyless = _events_without_keys(tx)
-            tx.record(caller, "keys.restore", keys=added, without_journal=unvouched, events_without_keys=keyless)
+            tx.record(permit, "keys.restore", keys=added, without_journal=unvouched, events_without_keys=keyless)
         keystore.set_mark(backups.PARTIAL_JOURNAL_MARK, 0)
     return KeyRestoreReport(added, unvouched, None, aside, keyless)
 
 
-def accept_loss(ledger: Ledger, caller: Caller, *, dry_run: bool) -> LostKeys:
+def accept_loss(ledger: Ledger, permit: Permit, *, dry_run: bool) -> LostKeys:
     """Go on with a key store that is older than the ledger. Verdicts report what it lacks as `key_missing`."""
-    ledger.authorize(caller, "keys.manage")
     with ledger.exclusive():
         with ledger.read() as tx:
             keyless = _events_without_keys(tx)
@@ -145,7 +143,7 @@ def accept_loss(ledger: Ledger, caller: Caller, *, dry_run: bool) -> LostKeys:
             missing_keys.expect_loss(ledger.keystore)
             with ledger.write() as tx:
                 missing_keys.settle(tx)
-                tx.record(caller, "keys.accept_loss", events_without_keys=keyless)
+                tx.record(permit, "keys.accept_loss", events_without_keys=keyless)
     return LostKeys(dry_run, keyless)
 
 

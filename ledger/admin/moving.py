@@ -10,8 +10,10 @@ from dataclasses import dataclass, replace
 from sourcekeep.errors import Conflict, IntegrityFailure, UsageError
 from sourcekeep.ledger.admin import backups, copies, upgrading
 from sourcekeep.ledger.base import files
+from sourcekeep.ledger.core import gate
+from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.core.config import Config
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction, stored_id
+from sourcekeep.ledger.core.ledger import Ledger, Transaction, stored_id
 from sourcekeep.ledger.core.missing_keys import LOST_MARK
 from sourcekeep.ledger.db import database
 from sourcekeep.ledger.db.tables import State
@@ -45,12 +47,12 @@ def move(config: Config, caller: Caller) -> Moved:
     )
     with closing(Ledger(source)) as ledger, ledger.exclusive():
         upgrading.finish(ledger)
-        ledger.authorize(caller, "restore")
+        permit = gate.authorize(ledger, caller, "restore")
         if to_postgresql and stored_id(config) not in (None, ledger.id):
             raise Conflict("The PostgreSQL database holds another ledger.", "name an empty database under [database]")
         shredding.finish_deletions(ledger)
         with ledger.write() as tx:
-            tx.record(caller, "move", postgresql=to_postgresql, vault=to_vault)
+            tx.record(permit, "move", postgresql=to_postgresql, vault=to_vault)
         keys = _move_keys(ledger, config) if to_vault else None
         backup = _move_database(ledger, config, tx.log.root()) if to_postgresql else None
     return Moved(tx.log.size, backup, keys)

@@ -1,10 +1,10 @@
-"""An open ledger: its transactions, and the one gate through which every request passes."""
+"""An open ledger: its locks, its transactions and the policy in force."""
 
 import os
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -13,12 +13,13 @@ from typing import Any
 from sqlalchemy import Connection, Engine, select
 from sqlmodel import col
 
-from sourcekeep.errors import Conflict, IntegrityFailure, KeyMissing, NotFound, OutOfStep, StorageFailure
+from sourcekeep.errors import Conflict, IntegrityFailure, NotFound, OutOfStep, StorageFailure
 from sourcekeep.ledger.base import leases, outages
 from sourcekeep.ledger.base.canonical_json import canonical
 from sourcekeep.ledger.base.locks import WRITERS, FileLocks, Locks
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import guarded, missing_keys, timekeeping
+from sourcekeep.ledger.core.callers import Caller, Permit
 from sourcekeep.ledger.core.config import Config
 from sourcekeep.ledger.db import database, row_macs
 from sourcekeep.ledger.db.postgres import AdvisoryLocks
@@ -29,19 +30,12 @@ from sourcekeep.ledger.keys.sealing import context, seal
 from sourcekeep.ledger.log.checkpoints import Signer
 from sourcekeep.ledger.log.stored_log import Log, act_leaf
 from sourcekeep.policy.bundle import assemble
-from sourcekeep.policy.decisions import Access, Policy, Principal
+from sourcekeep.policy.decisions import Policy
 
 SALT_BYTES = 32
 # Every request runs these, and building a statement takes longer than running it.
 _STATE = select(table(State))
 _APPLIED = select(table(AppliedPolicy)).order_by(col(AppliedPolicy.id).desc()).limit(1)
-
-
-@dataclass(frozen=True)
-class Caller:
-    principal: Principal
-    tenant: str
-    purpose: str = "operations"
 
 
 class Transaction:
@@ -87,9 +81,9 @@ class Transaction:
         row.epoch = self.version
         guarded.save(self, row)
 
-    def record(self, caller: Caller, action: str, **details: Any) -> tuple[int, bytes]:
+    def record(self, permit: Permit, action: str, **details: Any) -> tuple[int, bytes]:
         """Put an act in the audit trail and the log. Gives its index and salt."""
-        who = {"tenant": caller.tenant, "principal": caller.principal.id, "purpose": caller.purpose}
+        who = {"tenant": permit.tenant, "principal": permit.principal.id, "purpose": permit.purpose}
         return self.record_body({**who, "action": action, "time": iso_second(self.now), **details})
 
     def record_body(self, body: Mapping[str, Any]) -> tuple[int, bytes]:
@@ -262,36 +256,6 @@ class Ledger:
     def hashed(self, caller: Caller, subject: str | None) -> str | None:
         """How a subject appears to the policy and in the audit trail."""
         return None if subject is None else self.keys.subject(caller.tenant, subject).hex()
-
-    def authorize(self, caller: Caller, action: str, subject: str | None = None) -> Access:
-        """Ask the policy. A denial is recorded in the caller's own tenant, and raised."""
-        with self.unchecked() as tx:
-            policy = self.policy(tx)
-        return self.authorize_under(policy, caller, action, subject)
-
-    def authorize_under(self, policy: Policy, caller: Caller, action: str, subject: str | None) -> Access:
-        """The policy must have been read since the request came."""
-        hashed = self.hashed(caller, subject)
-        access = policy.access(caller.principal, caller.tenant, action, caller.purpose, hashed)
-        if not access.allow:
-            self.record_denial(caller, action, subject=hashed, reasons=access.reasons)
-        access.require(action)
-        return access
-
-    def authorize_without_keys(self, caller: Caller, action: str) -> None:
-        """For saying that the keys are missing, and for putting them back. Nothing can be authenticated or recorded."""
-        with self.unchecked() as tx:
-            policy = self.policy(tx, authenticated=False)
-        policy.access(caller.principal, caller.tenant, action, caller.purpose, None).require(action)
-
-    def record_denial(self, caller: Caller, action: str, **details: Any) -> None:
-        # An unknown purpose is the caller's own text, so it is kept short.
-        own = Caller(caller.principal, caller.principal.tenant, caller.purpose[:32])
-        try:
-            with self.write() as tx:
-                tx.record(own, "denied", denied=action, **details)
-        except (KeyMissing, OutOfStep):
-            return  # nothing can be written, and the denial stands all the same
 
 
 def _require_upgraded(tx: Transaction) -> None:

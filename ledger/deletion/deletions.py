@@ -12,7 +12,8 @@ from sourcekeep.ledger.access import audit
 from sourcekeep.ledger.base import outages
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import guarded
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db import database
 from sourcekeep.ledger.db.tables import Deletion, Disclosure, SegmentRow, SinkRow, StoreRow
 from sourcekeep.ledger.deletion import key_backup_file, key_copies, purging, shredding
@@ -84,7 +85,7 @@ class Plan:
         return counts
 
     def commit(
-        self, caller: Caller, kind: Literal["erasure", "sweep"], subject: str | None = None, **facts: Any
+        self, permit: Permit, kind: Literal["erasure", "sweep"], subject: str | None = None, **facts: Any
     ) -> str:
         """Mark the segments and raise the epoch, in the plan's transaction. Gives the id of the receipt to come."""
         tx, deletion_id = self.tx, new_id("er" if kind == "erasure" else "sw")
@@ -96,8 +97,8 @@ class Plan:
             "status": "deferred" if self.waiting else "complete",
             "ledger": tx.state.ledger,
             "tenant": self.tenant,
-            "principal": caller.principal.id,
-            "purpose": caller.purpose,
+            "principal": permit.principal.id,
+            "purpose": permit.purpose,
             "requested": iso_second(tx.now),
             "policy": {"hash": tx.ledger.policy(tx).hash, "decision": "allow", "withheld_for": sorted(self.blockers)},
             "holds": {"checked": self.holds.count, "blocking": sorted(self.blocking_holds)},
@@ -123,7 +124,7 @@ class Plan:
         guarded.save(tx, row)
         tx.raise_epoch(self.tenant)
         action, reached = "erase" if kind == "erasure" else "sweep", audit.subjects_of(self.after.values())
-        tx.record(caller, action, receipt=deletion_id, subject=subject, subjects=reached, events=self.events)
+        tx.record(permit, action, receipt=deletion_id, subject=subject, subjects=reached, events=self.events)
         tx.effect = outages.of_deletions([deletion_id])
         return deletion_id
 
@@ -184,21 +185,19 @@ def shortfalls(ledger: Ledger, *receipts: dict[str, Any] | None, sinks: Iterable
     return lines
 
 
-def get_receipt(ledger: Ledger, caller: Caller, receipt_id: str) -> dict[str, Any]:
-    ledger.authorize(caller, "receipts.read")
+def get_receipt(ledger: Ledger, permit: Permit, receipt_id: str) -> dict[str, Any]:
     with ledger.read() as tx:
-        if guarded.first(tx, Deletion, Deletion.id == receipt_id, Deletion.tenant == caller.tenant) is None:
+        if guarded.first(tx, Deletion, Deletion.id == receipt_id, Deletion.tenant == permit.tenant) is None:
             raise NotFound("There is no receipt with that id.", "sourcekeep receipt list")
-    return finished_receipts(ledger, caller.tenant, [receipt_id])[0]
+    return finished_receipts(ledger, permit.tenant, [receipt_id])[0]
 
 
 def list_receipts(
-    ledger: Ledger, caller: Caller, *, after: int = -1, limit: int | None = None, newest_first: bool = False
+    ledger: Ledger, permit: Permit, *, after: int = -1, limit: int | None = None, newest_first: bool = False
 ) -> ReceiptPage:
-    ledger.authorize(caller, "receipts.read")
     order, rest = database.paged(Deletion.version, after, newest_first)
     with ledger.read() as tx:
-        where = Deletion.tenant == caller.tenant, rest
+        where = Deletion.tenant == permit.tenant, rest
         found = guarded.rows(tx, Deletion, *where, order=order, limit=limit and limit + 1)
     page = found[:limit]
     return ReceiptPage([row.receipt for row in page if row.receipt], str(page[-1].version) if found != page else None)

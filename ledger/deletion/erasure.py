@@ -10,8 +10,9 @@ from sqlmodel import col
 
 from sourcekeep.errors import Denied, NotFound
 from sourcekeep.ledger.base.times import iso
-from sourcekeep.ledger.core import guarded, tenants
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.core import gate, guarded, tenants
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Deletion, SegmentRow, SinkRow
 from sourcekeep.ledger.deletion import purging, shredding
 from sourcekeep.ledger.deletion.deletions import Plan, destroy_keys, finished_receipts
@@ -82,26 +83,27 @@ def refuse_if_held_in_sinks(plan: Plan, subjects: set[bytes]) -> None:
         raise Blocked(plan, "only a sink can hold anything of theirs; erase again once the hold is released")
 
 
-def commit_erasure(ledger: Ledger, caller: Caller, selector: Selector, *, defer: bool, exact: bool) -> str:
+def commit_erasure(ledger: Ledger, permit: Permit, selector: Selector, *, defer: bool, exact: bool) -> str:
     """All but the sinks. Gives the id of the receipt."""
     selector.require_some()
-    ledger.authorize(caller, "erase", selector.subject)
     with ledger.exclusive():
         shredding.finish_deletions(ledger)
-        with refusals_recorded(ledger, caller, selector), ledger.write() as tx:
-            plan = plan_erasure(tx, caller.tenant, selector, defer=defer, exact=exact)
-            _leave_tombstones(tx, caller.tenant, selector)
-            receipt_id = plan.commit(caller, "erasure", ledger.hashed(caller, selector.subject), selector=selector.kind)
+        with refusals_recorded(ledger, permit, selector), ledger.write() as tx:
+            plan = plan_erasure(tx, permit.tenant, selector, defer=defer, exact=exact)
+            _leave_tombstones(tx, permit.tenant, selector)
+            receipt_id = plan.commit(permit, "erasure", ledger.hashed(permit, selector.subject), selector=selector.kind)
         destroy_keys(ledger, receipt_id)
         return receipt_id
 
 
 @contextmanager
-def refusals_recorded(ledger: Ledger, caller: Caller, selector: Selector) -> Iterator[None]:
+def refusals_recorded(ledger: Ledger, permit: Permit, selector: Selector) -> Iterator[None]:
     try:
         yield
     except Blocked as blocked:
-        ledger.record_denial(caller, "erase", subject=ledger.hashed(caller, selector.subject), **blocked.details)
+        gate.record_denial(
+            ledger, permit, "erase", {"subject": ledger.hashed(permit, selector.subject), **blocked.details}
+        )
         raise
 
 
@@ -128,23 +130,23 @@ def plan_deferred(tx: Transaction, tenant: str) -> dict[str, Plan]:
     return plans
 
 
-def finish_deferred(ledger: Ledger, caller: Caller) -> list[dict[str, Any]]:
-    return finished_receipts(ledger, caller.tenant, commit_deferred(ledger, caller))
+def finish_deferred(ledger: Ledger, permit: Permit) -> list[dict[str, Any]]:
+    return finished_receipts(ledger, permit.tenant, commit_deferred(ledger, permit))
 
 
-def commit_deferred(ledger: Ledger, caller: Caller) -> list[str]:
+def commit_deferred(ledger: Ledger, permit: Permit) -> list[str]:
     """Each receipt names whoever asked for the erasure, not whoever happened to unblock it."""
     receipts: list[str] = []
     with ledger.exclusive():
         while True:
             with ledger.read() as tx:
-                if not plan_deferred(tx, caller.tenant):
+                if not plan_deferred(tx, permit.tenant):
                     return receipts
             with ledger.write() as tx:
-                request, plan = plan_deferred(tx, caller.tenant).popitem()
+                request, plan = plan_deferred(tx, permit.tenant).popitem()
                 original = guarded.first(tx, Deletion, Deletion.id == request)
                 asked = original.statement if original else {}
-                asker = replace(caller, principal=replace(caller.principal, id=asked.get("principal", "unknown")))
+                asker = replace(permit, principal=replace(permit.principal, id=asked.get("principal", "unknown")))
                 as_asked = {"selector": asked.get("selector"), "similar_subjects": asked.get("similar_subjects", 0)}
                 receipts.append(plan.commit(asker, "erasure", completes=request, **as_asked))
             destroy_keys(ledger, receipts[-1])

@@ -13,7 +13,8 @@ from sourcekeep.errors import Conflict, NotFound, UsageError
 from sourcekeep.ledger.access.audited_reads import read_content
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import guarded, tenants
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Deletion, ErasureRequest
 from sourcekeep.ledger.deletion.deletions import Plan, finished_receipts
 from sourcekeep.ledger.deletion.erasure import refuse_if_held_in_sinks
@@ -47,7 +48,7 @@ class RequestPage:
 
 def file(
     ledger: Ledger,
-    caller: Caller,
+    permit: Permit,
     subject: str,
     history: str | None,
     key: str | None = None,
@@ -58,8 +59,7 @@ def file(
 
     `also` is run on a new request, in the transaction that saves it.
     """
-    ledger.authorize(caller, "erasure.request", subject)
-    keys, tenant = ledger.keys, caller.tenant
+    keys, tenant = ledger.keys, permit.tenant
     request_id = "rq_" + keys.hash("request", tenant, subject, history or "", key or new_id("")).hex()[:20]
     with ledger.write() as tx:
         tenants.require(tx, tenant)
@@ -72,14 +72,14 @@ def file(
                 name=keys.name(tenant, history) if history else b"",
                 history=keys.history(tenant, subject, history) if history else b"",
                 folded=keys.folded(tenant, subject),
-                principal=caller.principal.id,
+                principal=permit.principal.id,
                 created=tx.now,
                 closed=0.0,
                 outcome="",
             )
             also(tx, request)
             guarded.save(tx, request)
-            tx.record(caller, "erasure.request", request=request_id, subject=request.subject.hex())
+            tx.record(permit, "erasure.request", request=request_id, subject=request.subject.hex())
         return replace(_bare_view(tx, request), subject=subject, history=history)
 
 
@@ -89,7 +89,7 @@ def still_open(tx: Transaction, tenant: str) -> list[ErasureRequest]:
 
 def list_requests(
     ledger: Ledger,
-    caller: Caller,
+    permit: Permit,
     subject: str | None = None,
     *,
     closed: bool = False,
@@ -98,18 +98,18 @@ def list_requests(
 ) -> RequestPage:
     """Oldest first. A cursor counts closed requests too, so that deciding some between pages skips none."""
 
-    def read(tx: Transaction, sees_held: bool) -> RequestPage:
-        where = [ErasureRequest.subject == ledger.keys.subject(caller.tenant, subject)] if subject else []
-        found = enumerate(_rows(tx, caller.tenant, *where))
+    def read(tx: Transaction) -> RequestPage:
+        where = [ErasureRequest.subject == ledger.keys.subject(permit.tenant, subject)] if subject else []
+        found = enumerate(_rows(tx, permit.tenant, *where))
         wanted = [(at, request) for at, request in found if at > after and (closed or not request.closed)]
         page = wanted[:limit]
         cursor = str(page[-1][0]) if len(page) < len(wanted) else None
         return RequestPage([view(tx, request, subject) for _, request in page], cursor)
 
     def reached(tx: Transaction) -> list[str]:
-        return sorted({request.subject.hex() for request in _rows(tx, caller.tenant) if closed or not request.closed})
+        return sorted({request.subject.hex() for request in _rows(tx, permit.tenant) if closed or not request.closed})
 
-    return read_content(ledger, caller, "erasure.review", subject, read, reached=None if subject else reached)
+    return read_content(ledger, permit, subject, read, reached=None if subject else reached)
 
 
 def find_open(tx: Transaction, tenant: str, request_id: str) -> ErasureRequest:
@@ -122,18 +122,17 @@ def find_open(tx: Transaction, tenant: str, request_id: str) -> ErasureRequest:
     return found[0]
 
 
-def decline(ledger: Ledger, caller: Caller, request_id: str) -> RequestView:
-    ledger.authorize(caller, "erasure.review")
+def decline(ledger: Ledger, permit: Permit, request_id: str) -> RequestView:
     with ledger.write() as tx:
-        return view(tx, close(tx, caller, request_id, DECLINED))
+        return view(tx, close(tx, permit, request_id, DECLINED))
 
 
-def close(tx: Transaction, caller: Caller, request_id: str, outcome: str) -> ErasureRequest:
-    request = find_open(tx, caller.tenant, request_id)
+def close(tx: Transaction, permit: Permit, request_id: str, outcome: str) -> ErasureRequest:
+    request = find_open(tx, permit.tenant, request_id)
     request.closed, request.outcome = tx.now, outcome
     guarded.save(tx, request)
     action, details = ("erasure.decline", {}) if outcome == DECLINED else ("erasure.carry_out", {"receipt": outcome})
-    tx.record(caller, action, request=request.id, subject=request.subject.hex(), **details)
+    tx.record(permit, action, request=request.id, subject=request.subject.hex(), **details)
     return request
 
 
@@ -158,14 +157,14 @@ def similar_subjects(tx: Transaction, request: ErasureRequest) -> list[str]:
     return spellings.similar(tx, request.tenant, request.subject, request.folded, request.name)
 
 
-def erase_nothing(ledger: Ledger, caller: Caller, request: ErasureRequest, *, exact: bool) -> dict[str, Any]:
+def erase_nothing(ledger: Ledger, permit: Permit, request: ErasureRequest, *, exact: bool) -> dict[str, Any]:
     """For a request about which nothing is held: a receipt, and tombstones for what may yet arrive from a spool."""
     with ledger.write() as tx:
         tombstones.leave(tx, [request.history or request.subject])
         plan = Plan.start(tx, request.tenant)
         plan.similar_subjects = [] if exact else similar_subjects(tx, request)
         refuse_if_held_in_sinks(plan, {request.subject})
-        receipt_id = plan.commit(caller, "erasure", request.subject.hex(), selector=_scope(request))
+        receipt_id = plan.commit(permit, "erasure", request.subject.hex(), selector=_scope(request))
     return finished_receipts(ledger, request.tenant, [receipt_id])[0]
 
 

@@ -7,7 +7,8 @@ from sqlalchemy import and_, or_
 from sqlmodel import col
 
 from sourcekeep.ledger.core import guarded, tenants, timekeeping
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.core.timekeeping import ClockDoubted
 from sourcekeep.ledger.db.tables import Deletion, SegmentRow, SinkRow
 from sourcekeep.ledger.deletion import clock_jumps, erasure, purging, shredding
@@ -40,40 +41,37 @@ def plan_expiry(tx: Transaction, tenant: str, found: list[Segment]) -> Plan:
     return plan
 
 
-def sweep(ledger: Ledger, caller: Caller, *, dry_run: bool = False, trust_clock: bool = False) -> SweepReport:
-    ledger.authorize(caller, "sweep")
-    if trust_clock:
-        ledger.authorize(caller, "clock.trust")
+def sweep(ledger: Ledger, permit: Permit, *, dry_run: bool = False, trust_clock: bool = False) -> SweepReport:
     with ledger.exclusive():
         shredding.finish_deletions(ledger)
         with ledger.read() as tx:
-            tenants.require(tx, caller.tenant)
+            tenants.require(tx, permit.tenant)
         if not dry_run and timekeeping.worth_keeping(tx.state, tx.clock):
             with ledger.write():  # every write notes the time, so that a quiet spell is not later taken for a jump
                 pass
         if trust_clock and not dry_run:
             with ledger.write() as tx:
                 clock_jumps.confirm(tx)
-                tx.record(caller, "clock.trust")
-        committed = [] if dry_run else erasure.commit_deferred(ledger, caller)
+                tx.record(permit, "clock.trust")
+        committed = [] if dry_run else erasure.commit_deferred(ledger, permit)
         with ledger.read() as tx:
             if trust_clock:
                 tx.clock = tx.clock.confirmed()
-            plan = plan_expiry(tx, caller.tenant, _due(tx, caller.tenant))
-            plans = [plan, *erasure.plan_deferred(tx, caller.tenant).values()] if dry_run else []
+            plan = plan_expiry(tx, permit.tenant, _due(tx, permit.tenant))
+            plans = [plan, *erasure.plan_deferred(tx, permit.tenant).values()] if dry_run else []
             counts = [(each.events, each.items().total()) for each in plans]
         if plan.after and not dry_run:
             with ledger.write() as tx:
-                plan = plan_expiry(tx, caller.tenant, _due(tx, caller.tenant))
-                committed.append(plan.commit(caller, "sweep"))
+                plan = plan_expiry(tx, permit.tenant, _due(tx, permit.tenant))
+                committed.append(plan.commit(permit, "sweep"))
             destroy_keys(ledger, committed[-1])
-    receipts = [] if dry_run else finished_receipts(ledger, caller.tenant, committed)
+    receipts = [] if dry_run else finished_receipts(ledger, permit.tenant, committed)
     if "clock" in plan.blockers:
         raise ClockDoubted(tx.clock.jump)
     counts += [(receipt["events"], receipt["items"]) for receipt in receipts]
     with ledger.read() as tx:
-        unpurged = [row.name for row in purging.listed(tx, SinkRow.tenant == caller.tenant) if row.fault]
-        awaiting = guarded.rows(tx, Deletion, Deletion.tenant == caller.tenant, col(Deletion.awaiting))
+        unpurged = [row.name for row in purging.listed(tx, SinkRow.tenant == permit.tenant) if row.fault]
+        awaiting = guarded.rows(tx, Deletion, Deletion.tenant == permit.tenant, col(Deletion.awaiting))
     return SweepReport(
         dry_run,
         sum(events for events, _ in counts),

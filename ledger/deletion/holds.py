@@ -9,7 +9,8 @@ from sourcekeep.errors import Conflict, NotFound, UsageError
 from sourcekeep.ledger.base.outages import Effect
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import guarded, tenants
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Hold
 from sourcekeep.ledger.histories import spellings
 from sourcekeep.ledger.histories.segments import Segment
@@ -49,28 +50,27 @@ class Holds:
 
 
 def add(
-    ledger: Ledger, caller: Caller, subject: str, history: str | None, reason: str, *, exact: bool = False
+    ledger: Ledger, permit: Permit, subject: str, history: str | None, reason: str, *, exact: bool = False
 ) -> HoldView:
     """`exact` is the caller's word that other spellings of the subject are other people."""
     if not reason.strip():
         raise UsageError("A hold needs a reason.", "pass --reason")
-    ledger.authorize(caller, "holds.manage", subject)
     keys, hold_id = ledger.keys, new_id("ho")
     with ledger.write() as tx:
-        tenants.require(tx, caller.tenant)
+        tenants.require(tx, permit.tenant)
         if not exact:
-            _refuse_if_spelled_otherwise(tx, caller.tenant, subject, history)
+            _refuse_if_spelled_otherwise(tx, permit.tenant, subject, history)
         hold = Hold(
             id=hold_id,
-            tenant=caller.tenant,
-            subject=keys.subject(caller.tenant, subject),
-            name=keys.name(caller.tenant, history) if history else b"",
+            tenant=permit.tenant,
+            subject=keys.subject(permit.tenant, subject),
+            name=keys.name(permit.tenant, history) if history else b"",
             sealed=seal(keys.records, orjson.dumps([subject, history, reason]), context("hold", hold_id)),
             created=tx.now,
             released=0.0,
         )
         guarded.save(tx, hold)
-        tx.record(caller, "hold.add", hold=hold_id, subject=hold.subject.hex())
+        tx.record(permit, "hold.add", hold=hold_id, subject=hold.subject.hex())
         tx.effect = Effect(f"The hold {hold_id}", "sourcekeep hold list")
     return _view(ledger, hold)
 
@@ -84,27 +84,25 @@ def _refuse_if_spelled_otherwise(tx: Transaction, tenant: str, subject: str, his
         )
 
 
-def release(ledger: Ledger, caller: Caller, hold_id: str) -> None:
-    ledger.authorize(caller, "holds.manage")
+def release(ledger: Ledger, permit: Permit, hold_id: str) -> None:
     with ledger.write() as tx:
-        hold = guarded.first(tx, Hold, Hold.id == hold_id, Hold.tenant == caller.tenant)
+        hold = guarded.first(tx, Hold, Hold.id == hold_id, Hold.tenant == permit.tenant)
         if hold is None:
             raise NotFound("There is no hold with that id.", "sourcekeep hold list")
         if not hold.released:
             hold.released, hold.sealed = tx.now, b""
             guarded.save(tx, hold)
-            tx.raise_epoch(caller.tenant)  # a sink may hold erased items that only this kept
-            tx.record(caller, "hold.release", hold=hold_id, subject=hold.subject.hex())
+            tx.raise_epoch(permit.tenant)  # a sink may hold erased items that only this kept
+            tx.record(permit, "hold.release", hold=hold_id, subject=hold.subject.hex())
             tx.effect = Effect(f"The release of {hold_id}", "sourcekeep hold list")
 
 
-def in_force(ledger: Ledger, caller: Caller, subject: str | None = None) -> list[HoldView]:
-    ledger.authorize(caller, "holds.list", subject)
-    whose = [Hold.subject == ledger.keys.subject(caller.tenant, subject)] if subject else []
+def in_force(ledger: Ledger, permit: Permit, subject: str | None = None) -> list[HoldView]:
+    whose = [Hold.subject == ledger.keys.subject(permit.tenant, subject)] if subject else []
     with ledger.write() as tx:  # names and reasons are personal data, so the read goes on record first
-        found = guarded.rows(tx, Hold, Hold.tenant == caller.tenant, Hold.released == 0, *whose, order=Hold.created)
+        found = guarded.rows(tx, Hold, Hold.tenant == permit.tenant, Hold.released == 0, *whose, order=Hold.created)
         reached = sorted({hold.subject.hex() for hold in found})
-        tx.record(caller, "holds.list", subject=ledger.hashed(caller, subject), subjects=reached)
+        tx.record(permit, "holds.list", subject=ledger.hashed(permit, subject), subjects=reached)
     return [_view(ledger, hold) for hold in found]
 
 

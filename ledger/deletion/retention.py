@@ -8,7 +8,8 @@ from sqlmodel import col
 
 from sourcekeep.ledger.access import audit
 from sourcekeep.ledger.core import guarded
-from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import AppliedPolicy
 from sourcekeep.ledger.deletion import expiry
 from sourcekeep.ledger.histories import segments
@@ -57,14 +58,14 @@ def plan_move(tx: Transaction, found: list[Segment], policy: Policy, retention: 
     return move
 
 
-def commit_move(tx: Transaction, caller: Caller, action: str, move: Move, **details: object) -> None:
+def commit_move(tx: Transaction, permit: Permit, action: str, move: Move, **details: object) -> None:
     """A sweep must follow, to destroy what is now past its deadline."""
     segments.save(tx, move.after.values())
-    for tenant in {caller.tenant, *(segment.tenant for segment in move.after.values())}:
+    for tenant in {permit.tenant, *(segment.tenant for segment in move.after.values())}:
         tx.raise_epoch(tenant)
         moved = [segment for segment in move.after.values() if segment.tenant == tenant]
         reached = audit.subjects_of(moved)
-        tx.record(replace(caller, tenant=tenant), action, segments=len(moved), subjects=reached, **details)
+        tx.record(replace(permit, tenant=tenant), action, segments=len(moved), subjects=reached, **details)
 
 
 def applied_files(tx: Transaction) -> dict[str, str]:

@@ -8,8 +8,9 @@ from collections.abc import Iterable
 
 from sqlmodel import col
 
-from sourcekeep.ledger.core import guarded
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.core import gate, guarded
+from sourcekeep.ledger.core.callers import Caller
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import ErasureRequest
 from sourcekeep.ledger.deletion import erasure_requests, sink_marks
 from sourcekeep.ledger.deletion.erasure_requests import RequestView
@@ -33,7 +34,9 @@ def withdraw(
     `when` is the time of the deletion: an event that was captured before it, and arrives later, goes too.
     It is done once for each `key`, so sending it again takes nothing that has been recorded since.
     """
-    ledger.authorize(caller, "events.append", subject)
+    about = gate.topic(ledger, caller.tenant, subject=subject, history=history)
+    gate.authorize(ledger, caller, "events.append", about)
+    permit = gate.authorize(ledger, caller, "erasure.request", about)
 
     def mark(tx: Transaction, request: ErasureRequest) -> None:
         request.deleted = when
@@ -43,7 +46,7 @@ def withdraw(
         chosen = [each for each in found if each.id not in labels or _covers(tx, request, labels[each.id].history)]
         _mark(tx, caller.tenant, ((segment, segment.everything or 1) for segment in chosen))  # imports cite event 0
 
-    return erasure_requests.file(ledger, caller, subject, history, key, also=mark)
+    return erasure_requests.file(ledger, permit, subject, history, key, also=mark)
 
 
 def withdraw_latecomers(ledger: Ledger, tenant: str, captured: list[tuple[Record, float]]) -> None:

@@ -8,6 +8,18 @@ from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.segments import Segment
 
 
+def clean_name(name: str | None, kind: str) -> str | None:
+    """Trim the name of a subject, a history or an event.
+
+    An empty one is refused: an unset shell variable must not widen a request to a whole subject or tenant.
+    """
+    if name is None:
+        return None
+    if not name.strip():
+        raise UsageError(f"The {kind} is empty.", f"give the {kind} a value, or leave it out")
+    return name.strip()
+
+
 @dataclass(frozen=True)
 class Selector:
     subject: str | None = None
@@ -15,12 +27,8 @@ class Selector:
     event: str | None = None
 
     def __post_init__(self) -> None:
-        # An empty shell variable must not widen a request to the whole tenant, or a whole subject.
-        for name, value in vars(self).items():
-            if value is not None:
-                if not value.strip():
-                    raise UsageError(f"The {name} is empty.", f"give the {name} a value, or leave it out")
-                object.__setattr__(self, name, value.strip())
+        for kind, name in vars(self).items():
+            object.__setattr__(self, kind, clean_name(name, kind))
         if self.event and not self.history:
             raise UsageError("An event's id is unique only within its history.", "add --history")
 

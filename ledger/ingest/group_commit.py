@@ -13,10 +13,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.core import gate
+from sourcekeep.ledger.core.callers import Caller
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.ingest.admission import tags_of
-from sourcekeep.ledger.ingest.ingest import Ingest, IngestReport, only_subject
+from sourcekeep.ledger.ingest.ingest import Ingest, IngestReport, topic_of
 from sourcekeep.ledger.ingest.recording import Recording
 from sourcekeep.policy.decisions import Policy
 
@@ -43,8 +45,7 @@ class _Turn:
 def append_all(ledger: Ledger, appends: Sequence[Append]) -> list[IngestReport | Exception]:
     """What became of each. On return, the events of every report are durable."""
     turns = list(map(_Turn, appends))
-    with ledger.unchecked() as tx:
-        policy = ledger.policy(tx)
+    policy = gate.policy_in_force(ledger)
     if policy.remote and len(turns) > 1:
         with ThreadPoolExecutor(_QUESTIONS_AT_ONCE) as pool:
             list(pool.map(partial(_check, ledger, policy), turns))
@@ -62,7 +63,8 @@ def _check(ledger: Ledger, policy: Policy, turn: _Turn) -> None:
         if append.retention is not None:
             ledger.config.retention(append.retention)
         records = list(append.records)
-        ledger.authorize_under(policy, append.caller, "events.append", only_subject(records, append.subject))
+        about = topic_of(ledger, append.caller.tenant, records, append.retention, append.subject)
+        gate.authorize(ledger, append.caller, "events.append", about, policy=policy)
         turn.records = records
     except Exception as error:
         turn.outcome = error

@@ -9,14 +9,16 @@ from dataclasses import dataclass, field, replace
 
 from sourcekeep.ledger.base.compact_table import CompactTable
 from sourcekeep.ledger.base.prefetch import Prefetch
-from sourcekeep.ledger.core import tenants
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.core import gate, tenants
+from sourcekeep.ledger.core.callers import Caller, Permit
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.deletion import withdrawals
 from sourcekeep.ledger.histories import recalled
 from sourcekeep.ledger.histories.events import Record, Skip, Withdrawn
 from sourcekeep.ledger.ingest import generated_names
 from sourcekeep.ledger.ingest.admission import DELETED, History, Unmatched, UnmatchedOfFile, by_history, tags_of
 from sourcekeep.ledger.ingest.recording import Name, Previewed, Recording
+from sourcekeep.policy.decisions import Topic
 
 DEFAULT_CLASS = "standard"
 _BATCH_EVENTS = 10_000
@@ -102,8 +104,10 @@ class Ingest:
             self.report.events += recorded
         return True
 
-    def authorize(self, records: list[Record], default: str | None = None) -> None:
-        self._ledger.authorize(self._caller, "events.append", only_subject(records, default))
+    def authorize(self, records: list[Record]) -> Permit:
+        """Ask the policy whether the caller may append these records."""
+        about = topic_of(self._ledger, self._caller.tenant, records, self._retention)
+        return gate.authorize(self._ledger, self._caller, "events.append", about)
 
     def add_within(self, recording: Recording, records: list[Record], received: int) -> None:
         """Take in live records that are authorized, and within the limits. The report holds if the commit does."""
@@ -252,7 +256,19 @@ def _no_collections() -> Iterator[None]:
             gc.enable()
 
 
-def only_subject(records: list[Record], default: str | None = None) -> str | None:
+def topic_of(
+    ledger: Ledger, tenant: str, records: list[Record], retention: str | None, default_subject: str | None = None
+) -> Topic:
+    """Describe an append for the policy. It names a subject or a history only if all its records have that one."""
+    histories = {record.history for record in records}
+    history = None
+    if len(histories) == 1:
+        history = histories.pop() or None
+    subject = _only_subject(records, default_subject)
+    return gate.topic(ledger, tenant, subject=subject, history=history, retention=retention)
+
+
+def _only_subject(records: list[Record], default: str | None) -> str | None:
     """Whom policy is asked about: nobody, if the records are about several."""
     if not records:
         return default

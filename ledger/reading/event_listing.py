@@ -10,7 +10,8 @@ from sqlmodel import col
 
 from sourcekeep.ledger.access import audited_reads
 from sourcekeep.ledger.base import batching
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db import database
 from sourcekeep.ledger.db.tables import EventRow, SegmentRow
 from sourcekeep.ledger.histories import segments
@@ -41,25 +42,25 @@ class _Choice:
 
 
 def list_events(
-    ledger: Ledger, caller: Caller, selector: Selector, *, original: bool = False, after: int = -1, limit: int
+    ledger: Ledger, permit: Permit, selector: Selector, *, original: bool = False, after: int = -1, limit: int
 ) -> EventPage:
     """Return the page that follows the sequence number `after`. It has fewer than `limit` events if they are large."""
-    sees_held = audited_reads.authorize_selected(ledger, caller, "events.read", selector)
-    opened, more_after = _read_page(ledger, caller.tenant, selector, sees_held, original, after, limit)
+    audited_reads.record_selected(ledger, permit, selector)
+    opened, more_after = _read_page(ledger, permit.tenant, selector, permit.sees_held, original, after, limit)
     opened.require_keys()
     return EventPage(opened.events, opened.unreadable, None if more_after is None else str(more_after))
 
 
 class EventStream:
-    """Every event that a selector names. Policy is asked once, and the audit trail records one read.
+    """Every event that a selector names. The audit trail records one read.
 
     Each page has a transaction of its own, so a slow consumer holds nothing up, and sees no event that was deleted
     before its page was read.
     """
 
-    def __init__(self, ledger: Ledger, caller: Caller, selector: Selector, *, original: bool = False):
-        sees_held = audited_reads.authorize_selected(ledger, caller, "events.read", selector)
-        self._read_page = partial(_read_page, ledger, caller.tenant, selector, sees_held, original)
+    def __init__(self, ledger: Ledger, permit: Permit, selector: Selector, *, original: bool = False):
+        audited_reads.record_selected(ledger, permit, selector)
+        self._read_page = partial(_read_page, ledger, permit.tenant, selector, permit.sees_held, original)
         self.unreadable = 0  # so far
 
     def __iter__(self) -> Iterator[list[EventView]]:

@@ -8,7 +8,8 @@ from sqlmodel import col
 
 from sourcekeep.ledger.access import audited_reads
 from sourcekeep.ledger.core import guarded
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db import database
 from sourcekeep.ledger.db.tables import Deletion
 from sourcekeep.ledger.histories import events, segments
@@ -33,21 +34,20 @@ class Source:
     receipts: list[ReceiptRef]
 
 
-def trace(ledger: Ledger, caller: Caller, subject: str, cited: Sequence[tuple[str, str]]) -> list[Source]:
+def trace(ledger: Ledger, permit: Permit, subject: str, cited: Sequence[tuple[str, str]]) -> list[Source]:
     """`cited` has the history and id of each event."""
 
-    def read(tx: Transaction, sees_held: bool) -> list[Source]:
-        return [_source(tx, caller.tenant, subject, history, event_id, sees_held) for history, event_id in cited]
+    def read(tx: Transaction) -> list[Source]:
+        return [_source(tx, permit.tenant, subject, history, event_id, permit.sees_held) for history, event_id in cited]
 
-    return audited_reads.read_content(ledger, caller, "events.read", subject, read, selector="event")
+    return audited_reads.read_content(ledger, permit, subject, read, selector="event")
 
 
-def receipts_about(ledger: Ledger, caller: Caller, subject: str) -> list[ReceiptRef]:
+def receipts_about(ledger: Ledger, permit: Permit, subject: str) -> list[ReceiptRef]:
     """Of the deletions that took or restricted anything of the subject's own histories, oldest first."""
-    ledger.authorize(caller, "receipts.read", subject)
     with ledger.read() as tx:
-        found = segments.in_scope(tx, caller.tenant, ledger.keys.subject(caller.tenant, subject))
-        return _receipts(tx, caller.tenant, found)
+        found = segments.in_scope(tx, permit.tenant, ledger.keys.subject(permit.tenant, subject))
+        return _receipts(tx, permit.tenant, found)
 
 
 def _source(tx: Transaction, tenant: str, subject: str, history: str, event_id: str, sees_held: bool) -> Source:

@@ -1,4 +1,4 @@
-"""Ask the policy for a read and record it, open events, and list histories."""
+"""Open events, and list histories."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -9,10 +9,11 @@ import orjson
 
 from sourcekeep.errors import KeyMissing
 from sourcekeep.ledger.access import audit
-from sourcekeep.ledger.access.audited_reads import Result, authorize_selected, read_between_deletions, read_content
+from sourcekeep.ledger.access.audited_reads import Result, read_between_deletions, read_content, record_selected
 from sourcekeep.ledger.base.times import iso, iso_deadline, iso_second
 from sourcekeep.ledger.core import tenants
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.deletion.holds import Holds
 from sourcekeep.ledger.histories import events, segments
 from sourcekeep.ledger.histories.events import Event, Label
@@ -119,35 +120,33 @@ def event_view(label: Label, event: Event, corrected: int, original: bool) -> Ev
 
 
 def list_histories(
-    ledger: Ledger, caller: Caller, selector: Selector, *, after: int = -1, limit: int | None = None
+    ledger: Ledger, permit: Permit, selector: Selector, *, after: int = -1, limit: int | None = None
 ) -> HistoryPage:
     def read(tx: Transaction) -> HistoryPage:
-        return history_page(tx, caller.tenant, selector.find(tx, caller.tenant), after=after, limit=limit)
+        return history_page(tx, permit.tenant, selector.find(tx, permit.tenant), after=after, limit=limit)
 
-    authorize_selected(ledger, caller, "histories.list", selector)
-    return read_between_deletions(ledger, caller.tenant, read)
+    record_selected(ledger, permit, selector)
+    return read_between_deletions(ledger, permit.tenant, read)
 
 
-def histories_about(ledger: Ledger, caller: Caller, subject: str, *, limit: int | None = None) -> HistoryPage:
+def histories_about(ledger: Ledger, permit: Permit, subject: str, *, limit: int | None = None) -> HistoryPage:
     """With other people's histories that are also about the subject: all that their erasure would take."""
 
-    def read(tx: Transaction, sees_held: bool) -> HistoryPage:
-        found = segments.about(tx, caller.tenant, ledger.keys.subject(caller.tenant, subject))
-        return history_page(tx, caller.tenant, found, limit=limit)
+    def read(tx: Transaction) -> HistoryPage:
+        found = segments.about(tx, permit.tenant, ledger.keys.subject(permit.tenant, subject))
+        return history_page(tx, permit.tenant, found, limit=limit)
 
-    return read_about(ledger, caller, "histories.list", subject, read)
+    return read_about(ledger, permit, subject, read)
 
 
-def read_about(
-    ledger: Ledger, caller: Caller, action: str, subject: str, read: Callable[[Transaction, bool], Result]
-) -> Result:
+def read_about(ledger: Ledger, permit: Permit, subject: str, read: Callable[[Transaction], Result]) -> Result:
     """As read_content(), for a read of all that is about a subject, which takes in other people's histories."""
 
     def reached(tx: Transaction) -> list[str]:
-        tenants.require(tx, caller.tenant)  # or it would say that nothing is held
-        return audit.subjects_of(segments.about(tx, caller.tenant, ledger.keys.subject(caller.tenant, subject)))
+        tenants.require(tx, permit.tenant)  # or it would say that nothing is held
+        return audit.subjects_of(segments.about(tx, permit.tenant, ledger.keys.subject(permit.tenant, subject)))
 
-    return read_content(ledger, caller, action, subject, read, reached=reached)
+    return read_content(ledger, permit, subject, read, reached=reached)
 
 
 def history_page(

@@ -8,7 +8,8 @@ import orjson
 
 from sourcekeep.errors import IntegrityFailure, KeyMissing, OutOfStep, SourcekeepError
 from sourcekeep.ledger.core import guarded
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db import database
 from sourcekeep.ledger.db.database import RESTORE_LEDGER
 from sourcekeep.ledger.deletion import shredding
@@ -21,13 +22,14 @@ from sourcekeep.ledger.verify.findings import Findings, Verification
 
 
 def verify(
-    ledger: Ledger, caller: Caller, checkpoint: str | None = None, only_tenant: str | None = None
+    ledger: Ledger, permit: Permit, checkpoint: str | None = None, only_tenant: str | None = None
 ) -> Verification:
     """Writers go on meanwhile. If one of them deletes something, the check runs again with them held off."""
+    if permit.fault:
+        return failure(permit.fault)
     try:
-        ledger.authorize(caller, "verify")
         Keyring.load(ledger.keystore)
-        attempts = (_attempt(ledger, caller, checkpoint, Findings(only_tenant), alone=alone) for alone in (False, True))
+        attempts = (_attempt(ledger, permit, checkpoint, Findings(only_tenant), alone=alone) for alone in (False, True))
         with events.noting_unsoundness(ledger):
             return next(filter(None, attempts))
     except (IntegrityFailure, KeyMissing) as error:
@@ -66,7 +68,7 @@ def _note(error: SourcekeepError, findings: Findings) -> None:
 
 
 def _attempt(
-    ledger: Ledger, caller: Caller, checkpoint: str | None, findings: Findings, *, alone: bool
+    ledger: Ledger, permit: Permit, checkpoint: str | None, findings: Findings, *, alone: bool
 ) -> Verification | None:
     with ledger.exclusive() if alone else nullcontext():
         _finish_deletions(ledger)
@@ -81,7 +83,7 @@ def _attempt(
             events.record_damage(tx, damage)
             tx.state.verified = tx.now
             if not any(finding.code.startswith(("log_", "act_")) for finding in report.findings):
-                tx.record(caller, "verify", ok=report.ok, findings=[finding.code for finding in report.findings])
+                tx.record(permit, "verify", ok=report.ok, findings=[finding.code for finding in report.findings])
     return report
 
 

@@ -1,7 +1,7 @@
 # Who may do what.
 #
-# input: principal {id, tenant, roles, subject, all_tenants}, tenant, action, purpose, subject.
-# Subjects are keyed hashes, or null where a request names none or several.
+# input: principal {id, tenant, roles, subject, all_tenants}, tenant, action, purpose, subject, history, store, class.
+# Subjects and histories are keyed hashes. Each of the last four is null where a request names none, or several.
 package sourcekeep
 
 grants := {
@@ -20,7 +20,7 @@ grants := {
 		"verdict.read", "stores.read", "policy.read",
 	},
 	"admin": {"tokens.manage"},
-	# Only the local command line has this role: no token can carry it.
+	# Only the command line and the library have this role: no token can carry it.
 	"owner": {"search", "policy.apply", "keys.manage", "backup", "restore", "clock.trust"},
 }
 

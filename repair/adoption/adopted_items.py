@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from sourcekeep.errors import UsageError
-from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import events, tombstones
 from sourcekeep.repair.adoption import adoptions, linking
 from sourcekeep.repair.adoption.linking import How, Link
@@ -30,18 +31,18 @@ class AdoptedItems:
 
 
 def list_links(
-    runtime: Runtime, caller: Caller, name: str, subject: str | None, *, after: int = -1, limit: int | None = None
+    runtime: Runtime, permit: Permit, name: str, subject: str | None, *, after: int = -1, limit: int | None = None
 ) -> AdoptedItems:
-    def read(tx: Transaction, store: Store, sees_held: bool) -> AdoptedItems:
+    def read(tx: Transaction, store: Store) -> AdoptedItems:
         if not store.row.adopted:
             raise UsageError(f"{name} is not an adopted store.", store.command("store items"))
-        wanted = subject and tx.ledger.keys.subject(caller.tenant, subject)
+        wanted = subject and tx.ledger.keys.subject(permit.tenant, subject)
         held = adoptions.read(adoptions.location(tx, store))
         links = [link for link in linking.link(tx, store, held) if wanted in (None, link.subject)][after + 1 :]
         page = links[:limit]
         return AdoptedItems(name, _views(tx, page), str(after + len(page)) if len(page) < len(links) else None)
 
-    return views.read_listing(runtime, caller, name, subject, read)
+    return views.read_listing(runtime, permit, name, subject, read)
 
 
 def _views(tx: Transaction, links: list[Link]) -> list[AdoptedItem]:

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import orjson
 
 from sourcekeep.errors import Conflict, Stopped
-from sourcekeep.ledger.core.ledger import Caller
+from sourcekeep.ledger.core import gate
+from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.importers.files import read_file
 from sourcekeep.ledger.ingest.ingest import Ingest
 from sourcekeep.policy.decisions import owner
@@ -104,12 +105,14 @@ class Memories:
             added = [store.name for store in stores.of_tenant(self._runtime, tx, _CALLER.tenant)]
         if name not in added:
             spec = self._design.model(side, "embedder" if kind == "index" else "writer")
+            permit = gate.authorize(self._runtime.ledger, _CALLER, "stores.manage")
             registry.add(
-                self._runtime, _CALLER, name, _KINDS[kind], {"embedder" if kind == "index" else "writer": spec.name}
+                self._runtime, permit, name, _KINDS[kind], {"embedder" if kind == "index" else "writer": spec.name}
             )
 
         def repair(limits: Limits) -> RepairReport:
-            return repairs.repair(replace(self._runtime, limits=limits), _CALLER, name, RepairRequest())
+            permit = gate.authorize(self._runtime.ledger, _CALLER, "repair")
+            return repairs.repair(replace(self._runtime, limits=limits), permit, name, RepairRequest())
 
         if reasons := self._meter.repair(f"build {name}", repair).reasons:
             raise Stopped(reasons[0].code, reasons[0].message, reasons[0].next_step)

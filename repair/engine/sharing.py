@@ -19,7 +19,8 @@ from sqlmodel import col
 
 from sourcekeep.errors import Stopped
 from sourcekeep.ledger.base.locks import Busy
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db import database
 from sourcekeep.ledger.db.tables import Generation, Offer
 from sourcekeep.repair.adoption import adoptions
@@ -76,12 +77,11 @@ def lead(
     return made
 
 
-def assist(runtime: Runtime, caller: Caller, name: str, watch: Watch, go_on: Callable[[], bool]) -> None:
+def assist(runtime: Runtime, permit: Permit, name: str, watch: Watch, go_on: Callable[[], bool]) -> None:
     """Build shares of the job's repair until none is left, or `go_on` says no."""
     ledger, job = runtime.ledger, watch.account.job if watch.account else ""
-    ledger.authorize(caller, "repair")
     with ledger.read() as tx:
-        store = stores.find(runtime, tx, caller.tenant, name)
+        store = stores.find(runtime, tx, permit.tenant, name)
     with _seat(store) as seat:
         with _changing(ledger, job) as offer:
             if not offer.open:

@@ -7,7 +7,8 @@ measured baseline than the plan allows, on those of the plan's probes that are l
 from dataclasses import replace
 
 from sourcekeep.errors import Conflict, MissingExtra, NotFound, Stopped
-from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.repair.engine.attempts import Watch
 from sourcekeep.repair.migration import intervals, records, switching
 from sourcekeep.repair.migration.examining import Examination
@@ -27,7 +28,7 @@ _NO_BREACH = {"cancelled", "interrupted", "evidence_lost", "no_evidence"}
 
 
 def drill(
-    runtime: Runtime, caller: Caller, name: str, sample: int | None = None, watch: Watch | None = None
+    runtime: Runtime, permit: Permit, name: str, sample: int | None = None, watch: Watch | None = None
 ) -> DrillReport:
     """An ordinary drill, unless the store is under observation."""
     watch = watch or Watch()
@@ -36,23 +37,23 @@ def drill(
 
     def observe(report: DrillReport) -> DrillReport:
         with runtime.ledger.read() as tx:
-            record = records.observing(tx, stores.find(runtime, tx, caller.tenant, name))
+            record = records.observing(tx, stores.find(runtime, tx, permit.tenant, name))
         if record is None or record.row.id not in before:  # a drill that began before the cutover tried the old side
             return report
         if report.reasons:
-            return _reverse_if_breached(record, caller, report, report.reasons)
+            return _reverse_if_breached(record, permit, report, report.reasons)
         limits = record.limits.within(report.limits.less(report.spent))
         budget = watch.budget(limits, priced=not record.store.unpriced())
         reasons = _answers(record, watch, budget)
         report = replace(report, spent=report.spent.plus(budget.spent()))
         if any(reason.code.startswith("max_") for reason in reasons):  # which says nothing of the answers
             return replace(report, passed=False, reasons=reasons)
-        return _reverse_if_breached(record, caller, report, reasons)
+        return _reverse_if_breached(record, permit, report, reasons)
 
-    return drills.drill(runtime, caller, name, sample, watch, observe)
+    return drills.drill(runtime, permit, name, sample, watch, observe)
 
 
-def _reverse_if_breached(record: Record, caller: Caller, report: DrillReport, reasons: list[Reason]) -> DrillReport:
+def _reverse_if_breached(record: Record, permit: Permit, report: DrillReport, reasons: list[Reason]) -> DrillReport:
     breach = [reason for reason in reasons if reason.code not in _NO_BREACH]
     if not breach:
         return report
@@ -60,7 +61,7 @@ def _reverse_if_breached(record: Record, caller: Caller, report: DrillReport, re
     try:
         for at_once in (False, True):
             if outcome is None or not outcome.passed:
-                outcome = switching.reverse(record, caller, Watch(), at_once=at_once, breach=codes)
+                outcome = switching.reverse(record, permit, Watch(), at_once=at_once, breach=codes)
         message, step = f"The cutover of '{record.row.name}' was reversed.", record.command("show")
         last = Reason("cutover_reversed", message, step)
     except (Conflict, NotFound) as error:

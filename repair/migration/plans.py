@@ -8,7 +8,8 @@ from typing import Any
 
 from sourcekeep.errors import Conflict, UsageError
 from sourcekeep.ledger.base.canonical_json import canonical
-from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Migration
 from sourcekeep.ledger.histories import events
 from sourcekeep.ledger.histories.events import Skip
@@ -51,13 +52,11 @@ class Planned(MigrationView):
     skipped: list[Skip]
 
 
-def plan(runtime: Runtime, caller: Caller, name: str, request: PlanRequest) -> Planned:
+def plan(runtime: Runtime, permit: Permit, name: str, request: PlanRequest) -> Planned:
     registry.check_name(name, "migration")
     ledger = runtime.ledger
-    ledger.authorize(caller, "migrate")
-    probes.authorize(ledger, caller, request.probes or [])
     with ledger.read() as tx:
-        store = stores.find(runtime, tx, caller.tenant, request.store)
+        store = stores.find(runtime, tx, permit.tenant, request.store)
         options = _options(store, request)
         old, new = (registry.with_options(runtime, store.row, options[side]) for side in SIDES)
         _check_sides(tx, old, new, request.thresholds)
@@ -67,16 +66,16 @@ def plan(runtime: Runtime, caller: Caller, name: str, request: PlanRequest) -> P
         "new": inventory.describe(new, inventory.measure_space(new, Budget(new.limits))),
     }
     with ledger.write() as tx:
-        record = Record(_next_revision(tx, caller, name, store), stores.find(runtime, tx, caller.tenant, request.store))
+        record = Record(_next_revision(tx, permit, name, store), stores.find(runtime, tx, permit.tenant, request.store))
         given = _generated(tx, store) if request.probes is None else request.probes
         skipped = probes.keep(tx, store, given, owner=record.row.id).skipped
         record.row.plan = body = _body(tx, record, request, options, sides)
         digest = sha256(canonical(body)).hexdigest()
         index, _ = tx.record(
-            caller, "migration.plan", migration=record.row.id, store=store.row.id, plan=digest, probes=body["probes"]
+            permit, "migration.plan", migration=record.row.id, store=store.row.id, plan=digest, probes=body["probes"]
         )
         record.save(tx, fingerprint=digest, log_index=index)
-        return Planned(**vars(summaries.view(tx, records.revisions(tx, caller.tenant, name))), skipped=skipped)
+        return Planned(**vars(summaries.view(tx, records.revisions(tx, permit.tenant, name))), skipped=skipped)
 
 
 def _options(store: Store, request: PlanRequest) -> dict[str, dict[str, str]]:
@@ -101,14 +100,14 @@ def _check_sides(tx: Transaction, old: Store, new: Store, thresholds: Thresholds
             spec.require_price(use)
 
 
-def _next_revision(tx: Transaction, caller: Caller, name: str, store: Store) -> Migration:
-    earlier = records.rows(tx, Migration.tenant == caller.tenant, Migration.name == name)
+def _next_revision(tx: Transaction, permit: Permit, name: str, store: Store) -> Migration:
+    earlier = records.rows(tx, Migration.tenant == permit.tenant, Migration.name == name)
     for row in earlier[-1:]:
         if (state := records.state(row, tx.now)) == "observing":
             raise Conflict(f"'{name}' was cut over, and is under observation.", "give the new plan another name")
         records.release(tx, row, "closed" if state in records.TESTING else state)
     return Migration(
-        id=new_id("mg"), tenant=caller.tenant, name=name, revision=len(earlier) + 1, store=store.row.id,
+        id=new_id("mg"), tenant=permit.tenant, name=name, revision=len(earlier) + 1, store=store.row.id,
         state="planned", plan={}, runs=[], work={}, created=tx.now,
     )  # fmt: skip
 

@@ -12,7 +12,7 @@ from dataclasses import asdict, replace
 from sourcekeep.errors import Conflict, MissingExtra, Stopped
 from sourcekeep.ledger.access import proofs
 from sourcekeep.ledger.base.times import iso_second
-from sourcekeep.ledger.core.ledger import Caller
+from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.repair.adoption import adoptions
 from sourcekeep.repair.engine.attempts import Watch, alone
@@ -43,16 +43,16 @@ _MEANINGS = {
 }
 
 
-def run(runtime: Runtime, caller: Caller, name: str, watch: Watch | None = None) -> MigrationReport:
-    record = switching.find(runtime, caller, name)
+def run(runtime: Runtime, permit: Permit, name: str, watch: Watch | None = None) -> MigrationReport:
+    record = switching.find(runtime, permit, name)
     with alone(record.store, "migration"), Budget(record.limits).limiting_waits():
         adoptions.refresh(record.store)
-        return _Run(record, caller, watch or Watch()).run()
+        return _Run(record, permit, watch or Watch()).run()
 
 
 class _Run:
-    def __init__(self, record: Record, caller: Caller, watch: Watch):
-        self._record, self._caller, self._watch, self._ledger = record, caller, watch, record.store.runtime.ledger
+    def __init__(self, record: Record, permit: Permit, watch: Watch):
+        self._record, self._permit, self._watch, self._ledger = record, permit, watch, record.store.runtime.ledger
         self._report, self._spent = MigrationReport.of(record), Spend()
         self._losses: Losses = {}
 
@@ -62,7 +62,7 @@ class _Run:
             if (state := records.state(record.row, tx.now)) not in records.TESTING:
                 raise Conflict(f"'{record.row.name}' is {state.replace('_', ' ')}.", "make a new plan")
             record.save(tx, "failed")  # so that a run that is killed cannot leave an earlier pass standing
-            tx.record(self._caller, "migration.start", migration=record.row.id, plan=record.row.work["fingerprint"])
+            tx.record(self._permit, "migration.start", migration=record.row.id, plan=record.row.work["fingerprint"])
             self._losses = preconditions.losses(tx, record)
         try:
             if self._as_planned() and self._build("new") and self._build("old"):  # 1, 2
@@ -95,7 +95,7 @@ class _Run:
         record, store = self._record, self._record.side(name)
         base = record.store.row.active if name == "old" else None
         side = Side(record.owner(name), base, store.limits.within(record.limits.less(self._spent)), despite_loss=True)
-        built = repairs.build_side(store, self._caller, side, self._watch)
+        built = repairs.build_side(store, self._permit, side, self._watch)
         self._spent = self._spent.plus(built.spent)
         self._report.reasons += [
             replace(r, message=f"The {name} store was not built. {r.message}")
@@ -169,14 +169,14 @@ class _Run:
         report.state = record.row.state if record.row.state == "closed" else "passed" if report.passed else "failed"
 
     def _statement(self, record: Record, now: str) -> dict[str, object]:
-        row, caller = record.row, self._caller
+        row, permit = record.row, self._permit
         with self._ledger.read() as tx:
             view = summaries.view(tx, records.revisions(tx, row.tenant, row.name)[: row.revision])
         plan = {name: getattr(view, name) for name in _OF_THE_PLAN}
         statement = {name: value for name, value in asdict(self._report).items() if name != "report"}
         named = {"store": record.store.row.public_name, "earlier_runs": list(map(asdict, view.runs))}
         reasons = [{"code": reason.code, "message": reason.message} for reason in self._report.reasons]
-        who = {"tenant": caller.tenant, "principal": caller.principal.id, "purpose": caller.purpose}
+        who = {"tenant": permit.tenant, "principal": permit.principal.id, "purpose": permit.purpose}
         return {**statement, **named, **who, "reasons": reasons, "plan": plan, "action": "migration.run", "time": now}
 
     def _budget(self) -> Budget:

@@ -6,7 +6,8 @@ from typing import Any
 from sourcekeep.errors import Conflict
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import guarded
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Migration, StoreRow
 from sourcekeep.repair.migration import intervals, inventory, judging, records
 from sourcekeep.repair.migration.thresholds import Thresholds
@@ -42,24 +43,21 @@ class MigrationView:
     reversed_for: list[str]  # the breach, if a drill reversed the cutover
 
 
-def show(ledger: Ledger, caller: Caller, name: str) -> MigrationView:
-    ledger.authorize(caller, "stores.read")
+def show(ledger: Ledger, permit: Permit, name: str) -> MigrationView:
     with ledger.read() as tx:
-        return view(tx, records.revisions(tx, caller.tenant, name))
+        return view(tx, records.revisions(tx, permit.tenant, name))
 
 
-def list_migrations(ledger: Ledger, caller: Caller) -> list[MigrationView]:
-    ledger.authorize(caller, "stores.read")
+def list_migrations(ledger: Ledger, permit: Permit) -> list[MigrationView]:
     with ledger.read() as tx:
-        names = sorted({row.name for row in records.rows(tx, Migration.tenant == caller.tenant)})
-        return [view(tx, records.revisions(tx, caller.tenant, name)) for name in names]
+        names = sorted({row.name for row in records.rows(tx, Migration.tenant == permit.tenant)})
+        return [view(tx, records.revisions(tx, permit.tenant, name)) for name in names]
 
 
-def signed_report(ledger: Ledger, caller: Caller, name: str, number: int | None = None) -> dict[str, Any]:
+def signed_report(ledger: Ledger, permit: Permit, name: str, number: int | None = None) -> dict[str, Any]:
     """Runs are numbered from 1, across revisions. Default: the last."""
-    ledger.authorize(caller, "stores.read")
     with ledger.read() as tx:
-        runs = [run for row in records.revisions(tx, caller.tenant, name) for run in row.runs]
+        runs = [run for row in records.revisions(tx, permit.tenant, name) for run in row.runs]
     if not 1 <= (number or len(runs)) <= len(runs):
         raise Conflict(f"'{name}' has been run {len(runs)} times.", f"sourcekeep migrate run {name}")
     return runs[(number or 0) - 1]
@@ -106,3 +104,11 @@ def too_little(plan: dict[str, Any]) -> str | None:
         f"{count} probes over {histories} histories are too few to settle anything: it takes at least "
         f"{intervals.least_probes(thresholds.max_drop)} over {intervals.LEAST_HISTORIES}."
     )
+
+
+def store_of(ledger: Ledger, tenant: str, name: str) -> str | None:
+    """Return the name of a migration's store, or None if that was removed."""
+    with ledger.read() as tx:
+        migration = records.revisions(tx, tenant, name)[-1]
+        store = guarded.first(tx, StoreRow, StoreRow.id == migration.store)
+    return store.name if store else None

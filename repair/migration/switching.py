@@ -16,7 +16,8 @@ from sqlmodel import col
 from sourcekeep.errors import Conflict, MissingExtra, Stopped
 from sourcekeep.ledger.base.times import parse_duration
 from sourcekeep.ledger.core import guarded
-from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.repair.adoption import adoptions
 from sourcekeep.repair.engine.attempts import Watch, alone
@@ -43,8 +44,8 @@ class _Rehearsed(Exception):
     """Ends a transaction, so that it is thrown away."""
 
 
-def cutover(runtime: Runtime, caller: Caller, name: str, watch: Watch | None = None) -> MigrationReport:
-    record = find(runtime, caller, name)
+def cutover(runtime: Runtime, permit: Permit, name: str, watch: Watch | None = None) -> MigrationReport:
+    record = find(runtime, permit, name)
     report = reports.after_last_run(record)
 
     def switch(tx: Transaction, staged: Generation, found: Evidence) -> None:  # 3
@@ -58,7 +59,7 @@ def cutover(runtime: Runtime, caller: Caller, name: str, watch: Watch | None = N
         before = {"old_generation": old.id, "old_reader": current.store.options.reader}
         current.save(tx, "observing", **before, cut_over=tx.now, observe_until=until)
         _route(tx, current, "new")
-        tx.record(caller, "migration.cutover", migration=current.row.id, store=current.store.row.id)
+        tx.record(permit, "migration.cutover", migration=current.row.id, store=current.store.row.id)
 
     with (
         alone(record.store, "migration"),
@@ -75,7 +76,7 @@ def cutover(runtime: Runtime, caller: Caller, name: str, watch: Watch | None = N
                 _check_cutover(tx, record.again(tx), spaces)
             side = Side(record.owner("new"), switch=switch, despite_loss=True)
             built = repairs.build_side(
-                record.side("new"), caller, side, _reporting(watch or Watch(), record, report)
+                record.side("new"), permit, side, _reporting(watch or Watch(), record, report)
             )  # 2
             report.reasons, report.spent = resumable(built.reasons), built.spent
             report.repair_path_exists = not built.refused
@@ -83,7 +84,7 @@ def cutover(runtime: Runtime, caller: Caller, name: str, watch: Watch | None = N
             report.reasons, report.repair_path_exists = refusal.reasons, not refusal.lost
         except (Stopped, MissingExtra) as error:
             report.reasons = [Reason(error.code, error.message, error.next_step)]
-        return _concluded(record, caller, "migration.cutover", report)
+        return _concluded(record, permit, "migration.cutover", report)
 
 
 def resumable(reasons: list[Reason]) -> list[Reason]:
@@ -94,13 +95,13 @@ def resumable(reasons: list[Reason]) -> list[Reason]:
 
 
 def roll_back(
-    runtime: Runtime, caller: Caller, name: str, watch: Watch | None = None, *, at_once: bool = False
+    runtime: Runtime, permit: Permit, name: str, watch: Watch | None = None, *, at_once: bool = False
 ) -> MigrationReport:
-    return reverse(find(runtime, caller, name), caller, watch or Watch(), at_once=at_once)
+    return reverse(find(runtime, permit, name), permit, watch or Watch(), at_once=at_once)
 
 
 def reverse(
-    record: Record, caller: Caller, watch: Watch, *, at_once: bool, breach: list[str] | None = None
+    record: Record, permit: Permit, watch: Watch, *, at_once: bool, breach: list[str] | None = None
 ) -> MigrationReport:
     """`at_once` goes back to the old generation as it was, and leaves the catching up to a repair."""
     ledger, report = record.store.runtime.ledger, reports.after_last_run(record)
@@ -110,7 +111,7 @@ def reverse(
         generations.reject_active(tx, current.store)
         _route(tx, current, "old", reader=current.row.work["old_reader"])
         current.save(tx, "rolled_back", reversed_for=breach or [])
-        tx.record(caller, "migration.rollback", migration=current.row.id, store=current.store.row.id, breach=breach)
+        tx.record(permit, "migration.rollback", migration=current.row.id, store=current.store.row.id, breach=breach)
 
     def switched(tx: Transaction, summary: MigrationReport) -> None:
         records.release(tx, record.again(tx).row, "rolled_back")
@@ -132,20 +133,19 @@ def reverse(
         else:
             side = Side(record.owner("old"), record.row.work["old_generation"], switch=switch, despite_loss=True)
             releasing = _reporting(replace(watch, switched=switched), record, report)
-            built = repairs.build_side(record.side("old"), caller, side, releasing)
+            built = repairs.build_side(record.side("old"), permit, side, releasing)
             step = f"mend that and try again, or: {record.command('rollback', '--at-once')}"
             report.reasons, report.spent = [replace(reason, next_step=step) for reason in built.reasons], built.spent
-    return _concluded(record, caller, "migration.rollback", report)
+    return _concluded(record, permit, "migration.rollback", report)
 
 
-def close(runtime: Runtime, caller: Caller, name: str) -> str:
+def close(runtime: Runtime, permit: Permit, name: str) -> str:
     """Give up a plan, or end its window early. Its runs stay on record. Gives its state."""
-    runtime.ledger.authorize(caller, "migrate")
     with runtime.ledger.write() as tx:
-        row = records.revisions(tx, caller.tenant, name)[-1]
+        row = records.revisions(tx, permit.tenant, name)[-1]
         ended = "closed" if row.state in records.TESTING else "complete" if row.state == "observing" else row.state
         records.release(tx, row, ended)
-        tx.record(caller, "migration.close", migration=row.id)
+        tx.record(permit, "migration.close", migration=row.id)
     return ended
 
 
@@ -173,10 +173,9 @@ def rehearse(record: Record) -> bool:
     return all(whole)
 
 
-def find(runtime: Runtime, caller: Caller, name: str) -> Record:
-    runtime.ledger.authorize(caller, "migrate")
+def find(runtime: Runtime, permit: Permit, name: str) -> Record:
     with runtime.ledger.read() as tx:
-        return records.find(runtime, tx, caller.tenant, name)
+        return records.find(runtime, tx, permit.tenant, name)
 
 
 def _check_cutover(tx: Transaction, record: Record, spaces: Spaces | None) -> None:
@@ -222,10 +221,10 @@ def _reporting(watch: Watch, record: Record, report: MigrationReport) -> Watch:
     return replace(watch, switched=switched)
 
 
-def _concluded(record: Record, caller: Caller, action: str, report: MigrationReport) -> MigrationReport:
+def _concluded(record: Record, permit: Permit, action: str, report: MigrationReport) -> MigrationReport:
     with record.store.runtime.ledger.write() as tx:
         if report.reasons:
-            tx.record(caller, f"{action}.refused", migration=record.row.id, reasons=[r.code for r in report.reasons])
+            tx.record(permit, f"{action}.refused", migration=record.row.id, reasons=[r.code for r in report.reasons])
         return _summed_up(tx, record, report)
 
 

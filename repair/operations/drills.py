@@ -10,7 +10,8 @@ from typing import Any
 
 from sourcekeep.ledger.access import proofs
 from sourcekeep.ledger.base.times import iso_second
-from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.core.sinks import Held
 from sourcekeep.ledger.histories import events
 from sourcekeep.repair.adoption import adoptions
@@ -78,26 +79,25 @@ class DrillReport:
 
 def drill(
     runtime: Runtime,
-    caller: Caller,
+    permit: Permit,
     name: str,
     sample: int | None = None,
     watch: Watch | None = None,
     afterwards: Callable[[DrillReport], DrillReport] = lambda report: report,
 ) -> DrillReport:
     """`afterwards` may add to the report before it is signed."""
-    runtime.ledger.authorize(caller, "drill")
     with runtime.ledger.read() as tx:
-        store = stores.find(runtime, tx, caller.tenant, name)
+        store = stores.find(runtime, tx, permit.tenant, name)
     with alone(store, "drill"), events.noting_unsoundness(runtime.ledger):
-        job = _Drill(store, caller, watch or Watch())
+        job = _Drill(store, permit, watch or Watch())
         with job.budget.limiting_waits():
             report = job.run(sample, adoptions.refresh(store))
     report = afterwards(report)
     with runtime.ledger.read() as tx:
         who = {
-            "tenant": caller.tenant,
-            "principal": caller.principal.id,
-            "purpose": caller.purpose,
+            "tenant": permit.tenant,
+            "principal": permit.principal.id,
+            "purpose": permit.purpose,
             "time": iso_second(tx.clock.own),
         }
     statement = {key: value for key, value in asdict(report).items() if key != "report"}
@@ -107,8 +107,8 @@ def drill(
 
 
 class _Drill:
-    def __init__(self, store: Store, caller: Caller, watch: Watch):
-        self._store, self._caller, self._ledger = store, caller, store.runtime.ledger
+    def __init__(self, store: Store, permit: Permit, watch: Watch):
+        self._store, self._permit, self._ledger = store, permit, store.runtime.ledger
         self._attempt = Attempt(store, "drill", watch)
         self.budget = self._attempt.budget
         self._grade = Grade()
@@ -117,7 +117,7 @@ class _Drill:
     def run(self, histories: int | None, adopted_items: list[Held]) -> DrillReport:
         store, attempt = self._store, self._attempt
         with self._ledger.write() as tx:
-            tx.record(self._caller, "drill.start", store=store.row.id, model=store.model_name)
+            tx.record(self._permit, "drill.start", store=store.row.id, model=store.model_name)
             found = self._survey(tx)
             damaged, probed = set(events.known_damage(tx)), probes.subjects_probed(tx, store, found.segments)
         with self._ledger.read() as tx:

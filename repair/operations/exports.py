@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from sourcekeep.ledger.base.times import iso_second
-from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.ledger.reading import reading
@@ -40,29 +41,27 @@ class SubjectExport:
     withheld: int  # events of other people's histories, which were left out with all that derives from them
 
 
-def export_subject(runtime: Runtime, caller: Caller, subject: str, *, include_others: bool = False) -> SubjectExport:
+def export_subject(runtime: Runtime, permit: Permit, subject: str, *, include_others: bool = False) -> SubjectExport:
     """Return the subject's events, items and probes, and list every history that is about them.
 
     Other people's histories hold those people's own words, so their content is given only with `include_others`.
     """
-    if include_others:
-        runtime.ledger.authorize(caller, "export")  # with no subject, since it reads the data of several
 
-    def read(tx: Transaction, sees_held: bool) -> SubjectExport:
-        hashed = tx.ledger.keys.subject(caller.tenant, subject)
-        about = segments.about(tx, caller.tenant, hashed)
+    def read(tx: Transaction) -> SubjectExport:
+        hashed = tx.ledger.keys.subject(permit.tenant, subject)
+        about = segments.about(tx, permit.tenant, hashed)
         found = [segment for segment in about if include_others or segment.subject == hashed]
         left_out = [segment for segment in about if not include_others and segment.subject != hashed]
-        readable = reading.readable(tx, caller.tenant, about, sees_held)
+        readable = reading.readable(tx, permit.tenant, about, permit.sees_held)
         wanted = [(segment, readable[segment.id]) for segment in found if readable[segment.id]]
         opened = reading.open_events(tx, wanted, segments.corrected(found), original=True)
         opened.require_keys()
-        every_store = stores.of_tenant(runtime, tx, caller.tenant)
-        derived = [pair for store in every_store for pair in _derived(tx, store, found, sees_held)]
+        every_store = stores.of_tenant(runtime, tx, permit.tenant)
+        derived = [pair for store in every_store for pair in _derived(tx, store, found, permit.sees_held)]
         return SubjectExport(
             subject,
             iso_second(tx.now),
-            reading.history_page(tx, caller.tenant, about).histories,
+            reading.history_page(tx, permit.tenant, about).histories,
             opened.events,
             [each for each, _ in derived if each.items or each.imported],
             [probe for store in every_store for probe in probes.of_store_and_plans(tx, store, found)],
@@ -70,7 +69,7 @@ def export_subject(runtime: Runtime, caller: Caller, subject: str, *, include_ot
             sum(readable[segment.id].bit_count() for segment in left_out),
         )
 
-    return reading.read_about(runtime.ledger, caller, "export", subject, read)
+    return reading.read_about(runtime.ledger, permit, subject, read)
 
 
 def _derived(tx: Transaction, store: Store, found: list[Segment], sees_held: bool) -> list[tuple[Derived, int]]:

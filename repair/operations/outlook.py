@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from sourcekeep.ledger.core.ledger import Caller
+from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.repair.adoption import adoptions
 from sourcekeep.repair.quality.gates import Gate
 from sourcekeep.repair.stores import runs, stores
@@ -30,10 +30,9 @@ class Outlook:
         return self.retained - sum(events for deadline, events in self.expiries if deadline <= time)
 
 
-def outlook(runtime: Runtime, caller: Caller, name: str) -> Outlook:
-    runtime.ledger.authorize(caller, "verdict.read")
+def outlook(runtime: Runtime, permit: Permit, name: str) -> Outlook:
     with runtime.ledger.read() as tx:
-        store = stores.find(runtime, tx, caller.tenant, name)
+        store = stores.find(runtime, tx, permit.tenant, name)
         found = adoptions.survey(tx, store, store.spec_if_known)
         expiries: Counter[int] = Counter()
         for segment, mask in found.usable.items():

@@ -10,7 +10,8 @@ from sourcekeep.errors import Conflict, NotFound, UsageError
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.base.validation import describe
 from sourcekeep.ledger.core import guarded
-from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db import database
 from sourcekeep.ledger.db.tables import Adoption, Generation, Memory, Migration, Run, SinkRow, StoreRow
 from sourcekeep.ledger.deletion import purging
@@ -67,40 +68,38 @@ class StoreView:
     adopted: Adopted | None
 
 
-def add(runtime: Runtime, caller: Caller, name: str, kind: Kind, options: dict[str, Any]) -> StoreView:
-    runtime.ledger.authorize(caller, "stores.manage")
+def add(runtime: Runtime, permit: Permit, name: str, kind: Kind, options: dict[str, Any]) -> StoreView:
     with runtime.ledger.write() as tx:
-        return view(tx, create(runtime, tx, caller, name, kind, options))
+        return view(tx, create(runtime, tx, permit, name, kind, options))
 
 
 def adopt(
-    runtime: Runtime, caller: Caller, name: str, place: Location | str, kind: Kind | None, options: dict[str, Any]
+    runtime: Runtime, permit: Permit, name: str, place: Location | str, kind: Kind | None, options: dict[str, Any]
 ) -> StoreView:
     """`place` may be a name from the settings. The kind and options say how it would be rebuilt."""
-    runtime.ledger.authorize(caller, "stores.manage")
     if isinstance(place, str):
-        if place not in runtime.adoptable or runtime.adoptable[place].tenant != caller.tenant:
+        if place not in runtime.adoptable or runtime.adoptable[place].tenant != permit.tenant:
             raise NotFound(f"There is no place '{place}' to adopt.", f"add [adoptable.{place}] to sourcekeep.toml")
         place = runtime.adoptable[place]
     held, kind = adoptions.read(place), kind or _ADOPTED_KINDS.get(place.kind, "notes")
     with runtime.ledger.write() as tx:
-        store = create(runtime, tx, caller, name, kind, options, adopted=place.kind)
+        store = create(runtime, tx, permit, name, kind, options, adopted=place.kind)
         adoptions.begin(tx, store, place, held)
         return view(tx, store)
 
 
 def create(
-    runtime: Runtime, tx: Transaction, caller: Caller, name: str, kind: Kind, options: dict[str, Any], adopted: str = ""
+    runtime: Runtime, tx: Transaction, permit: Permit, name: str, kind: Kind, options: dict[str, Any], adopted: str = ""
 ) -> Store:
     """`options` may also have `subject`. An adopted store may rest on what was gone before it was added."""
     check_name(name, "store")
-    if guarded.first(tx, StoreRow, StoreRow.tenant == caller.tenant, StoreRow.name == name):
+    if guarded.first(tx, StoreRow, StoreRow.tenant == permit.tenant, StoreRow.name == name):
         raise Conflict(f"The store '{name}' exists already.", f"sourcekeep store set {name}")
     # For the whole tenant, so that changing the scope later cannot hide a loss.
-    earlier = [] if adopted else segments.in_scope(tx, caller.tenant)
+    earlier = [] if adopted else segments.in_scope(tx, permit.tenant)
     row = StoreRow(
         id=new_id("st"),
-        tenant=caller.tenant,
+        tenant=permit.tenant,
         name=name,
         kind=kind,
         subject=b"",
@@ -112,7 +111,7 @@ def create(
     )
     model = {"embedder": runtime.embedder} if kind == "embeddings" else {"writer": runtime.writer}
     store = apply_options(runtime, tx, row, model | {key: value for key, value in options.items() if value is not None})
-    tx.record(caller, "store.adopt" if adopted else "store.add", store=row.id, kind=kind)
+    tx.record(permit, "store.adopt" if adopted else "store.add", store=row.id, kind=kind)
     return store
 
 
@@ -121,36 +120,32 @@ def check_name(name: str, of: str) -> None:
         raise UsageError(f"A {of}'s name has up to 64 letters, digits, dots, dashes and underscores.")
 
 
-def change(runtime: Runtime, caller: Caller, name: str, options: dict[str, Any]) -> StoreView:
+def change(runtime: Runtime, permit: Permit, name: str, options: dict[str, Any]) -> StoreView:
     """An option given as None goes back to its default."""
-    runtime.ledger.authorize(caller, "stores.manage")
     with runtime.ledger.write() as tx:
-        store = apply_options(runtime, tx, stores.find(runtime, tx, caller.tenant, name).row, options)
-        tx.record(caller, "store.set", store=store.row.id, options=sorted(options))
+        store = apply_options(runtime, tx, stores.find(runtime, tx, permit.tenant, name).row, options)
+        tx.record(permit, "store.set", store=store.row.id, options=sorted(options))
         return view(tx, store)
 
 
-def show(runtime: Runtime, caller: Caller, name: str) -> StoreView:
-    runtime.ledger.authorize(caller, "stores.read")
+def show(runtime: Runtime, permit: Permit, name: str) -> StoreView:
     with runtime.ledger.read() as tx:
-        return view(tx, stores.find(runtime, tx, caller.tenant, name))
+        return view(tx, stores.find(runtime, tx, permit.tenant, name))
 
 
-def list_stores(runtime: Runtime, caller: Caller) -> list[StoreView]:
-    runtime.ledger.authorize(caller, "stores.read")
+def list_stores(runtime: Runtime, permit: Permit) -> list[StoreView]:
     with runtime.ledger.read() as tx:
-        return [view(tx, store) for store in stores.of_tenant(runtime, tx, caller.tenant)]
+        return [view(tx, store) for store in stores.of_tenant(runtime, tx, permit.tenant)]
 
 
-def remove(runtime: Runtime, caller: Caller, name: str, *, drop_orphans: bool = False) -> None:
+def remove(runtime: Runtime, permit: Permit, name: str, *, drop_orphans: bool = False) -> None:
     """The source stays. Orphans could not be derived again, so they go only on request."""
-    runtime.ledger.authorize(caller, "stores.manage")
     with runtime.ledger.write() as tx:
-        row = stores.find_row(tx, caller.tenant, name)
+        row = stores.find_row(tx, permit.tenant, name)
         for sink in purging.listed(tx, SinkRow.store == row.id):
             raise Conflict(f"{name} is published to '{sink.name}'.", f"sourcekeep sink remove {sink.name}")
         refuse_under_observation(tx, row)
-        found = {segment.id: segment for segment in segments.in_scope(tx, caller.tenant)}
+        found = {segment.id: segment for segment in segments.in_scope(tx, permit.tenant)}
         rows = orphans.irreplaceable(tx, stores.of_row(runtime, row), found)
         orphans.check_droppable(tx, stores.of_row(runtime, row), rows, found)
         if not drop_orphans and (count := sum(each.items for each in orphans.visible(tx, rows, found))):
@@ -159,7 +154,7 @@ def remove(runtime: Runtime, caller: Caller, name: str, *, drop_orphans: bool = 
         for model in (Generation, Run, Adoption):
             guarded.remove(tx, model, model.store == row.id)
         guarded.remove(tx, StoreRow, StoreRow.id == row.id)
-        tx.record(caller, "store.remove", store=row.id)
+        tx.record(permit, "store.remove", store=row.id)
 
 
 def view(tx: Transaction, store: Store) -> StoreView:

@@ -15,8 +15,9 @@ from functools import partial
 from sqlmodel import col
 
 from sourcekeep.ledger.core import guarded
+from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.confirmations import require_confirmed
-from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories import events, memory, segments
 from sourcekeep.ledger.histories.memory import Header
@@ -96,12 +97,11 @@ class RepairReport:
 
 
 def repair(
-    runtime: Runtime, caller: Caller, name: str, request: RepairRequest, watch: Watch | None = None
+    runtime: Runtime, permit: Permit, name: str, request: RepairRequest, watch: Watch | None = None
 ) -> RepairReport:
-    runtime.ledger.authorize(caller, "repair")
     with runtime.ledger.read() as tx:
-        store = stores.find(runtime, tx, caller.tenant, name)
-    job = _Repair(store, caller, request, watch or Watch())
+        store = stores.find(runtime, tx, permit.tenant, name)
+    job = _Repair(store, permit, request, watch or Watch())
     with job.budget.limiting_waits():
         adoptions.refresh(store)
     if request.dry_run:
@@ -110,16 +110,16 @@ def repair(
         return job.run()
 
 
-def build_side(store: Store, caller: Caller, side: Side, watch: Watch) -> RepairReport:
+def build_side(store: Store, permit: Permit, side: Side, watch: Watch) -> RepairReport:
     """The caller has asked the policy. If the side is to be activated, it also holds the store's repair lock."""
-    job = _Repair(store, caller, RepairRequest(), watch, side)
+    job = _Repair(store, permit, RepairRequest(), watch, side)
     with events.noting_unsoundness(store.runtime.ledger), job.budget.limiting_waits():
         return job.run()
 
 
 class _Repair:
-    def __init__(self, store: Store, caller: Caller, request: RepairRequest, watch: Watch, side: Side | None = None):
-        self._store, self._caller, self._request, self._side = store, caller, request, side
+    def __init__(self, store: Store, permit: Permit, request: RepairRequest, watch: Watch, side: Side | None = None):
+        self._store, self._permit, self._request, self._side = store, permit, request, side
         self._ledger, self._owner, self._finished = store.runtime.ledger, side.owner if side else "", False
         self._attempt = Attempt(store, "migration" if side else "repair", watch, side.limits if side else None)
         self.budget = self._attempt.budget
@@ -158,7 +158,7 @@ class _Repair:
         with attempt.running():
             with self._ledger.write() as tx:
                 tx.record(
-                    self._caller, "repair.start", store=self._store.row.id, model=report.writer, **asdict(self._request)
+                    self._permit, "repair.start", store=self._store.row.id, model=report.writer, **asdict(self._request)
                 )
                 damaged = set(events.known_damage(tx))
             attempt.build.check_source(damaged)
@@ -349,7 +349,7 @@ class _Repair:
             earlier if self._side and self._side.despite_loss else evidence.less(found.losses, store.row.baseline)
         )
         if accepted := evidence.totals(evidence.less(staged.losses, earlier)):
-            tx.record(self._caller, "loss.accept", store=store.row.id, events=accepted)
+            tx.record(self._permit, "loss.accept", store=store.row.id, events=accepted)
         generations.activate(tx, store, staged, kept, self._suspects or ())
         report.activated, report.generation, report.items = True, staged.number, rebuilt + report.orphans
         report.accepted_losses = recoverability.accepted_losses(store, staged, found)
@@ -357,11 +357,11 @@ class _Repair:
     def _carry_orphans(self, tx: Transaction, staged: Generation, found: Evidence) -> list[Header]:
         """Also those that the store's scope no longer takes in, which it may again."""
         scoped = self._store.row.subject or self._store.options.retention
-        homes = {s.id: s for s in segments.in_scope(tx, self._caller.tenant)} if scoped else found.segments
+        homes = {s.id: s for s in segments.in_scope(tx, self._permit.tenant)} if scoped else found.segments
         rows = orphans.irreplaceable(tx, self._store, homes)
         if self._request.drop_orphans and (dropped := orphans.visible(tx, rows, homes)):
             orphans.check_droppable(tx, self._store, dropped, homes)
-            tx.record(self._caller, "orphans.drop", store=self._store.row.id, items=sum(row.items for row in dropped))
+            tx.record(self._permit, "orphans.drop", store=self._store.row.id, items=sum(row.items for row in dropped))
             rows, staged.dropped_orphans = list(set(rows) - set(dropped)), True
         opened = memory.read(tx, [(row, homes[row.segment]) for row in rows])
         carried = [(row.header._replace(generation=staged.id), row.body) for row in opened if row.body is not None]
@@ -376,7 +376,7 @@ class _Repair:
             runs.record(tx, self._store, attempt.run(size, from_scratch=report.from_scratch))
         codes = [reason.code for reason in attempt.reasons]
         tx.record(
-            self._caller,
+            self._permit,
             "repair",
             store=self._store.row.id,
             activated=report.activated,

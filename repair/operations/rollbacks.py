@@ -6,7 +6,8 @@ from sqlmodel import col
 
 from sourcekeep.errors import Conflict
 from sourcekeep.ledger.core import guarded
-from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.repair.engine.attempts import alone
 from sourcekeep.repair.operations import registry
@@ -47,25 +48,23 @@ class RolledBack(StoreView):
     dry_run: bool
 
 
-def preview(runtime: Runtime, caller: Caller, name: str) -> Rollback | None:
+def preview(runtime: Runtime, permit: Permit, name: str) -> Rollback | None:
     """None if there is no generation to go back to."""
-    runtime.ledger.authorize(caller, "repair")
     with runtime.ledger.read() as tx:
-        store = stores.find(runtime, tx, caller.tenant, name)
+        store = stores.find(runtime, tx, permit.tenant, name)
         earlier = _previous(tx, store)
         return _effect(tx, store, earlier) if earlier else None
 
 
 def roll_back(
-    runtime: Runtime, caller: Caller, name: str, expected: int | None = None, *, dry_run: bool = False
+    runtime: Runtime, permit: Permit, name: str, expected: int | None = None, *, dry_run: bool = False
 ) -> RolledBack:
     """What was erased since has no key in the earlier generation, and dropped orphans have left it."""
     ledger = runtime.ledger
-    ledger.authorize(caller, "repair")
     with ledger.read() as tx:
-        store = stores.find(runtime, tx, caller.tenant, name)
+        store = stores.find(runtime, tx, permit.tenant, name)
     with alone(store, "repair"), ledger.read() if dry_run else ledger.write() as tx:
-        store = stores.find(runtime, tx, caller.tenant, name)
+        store = stores.find(runtime, tx, permit.tenant, name)
         registry.refuse_under_observation(tx, store.row)
         earlier = _previous(tx, store)
         if earlier is None:
@@ -76,7 +75,7 @@ def roll_back(
         effect = _effect(tx, store, earlier)
         if not dry_run:
             store = _switch(tx, store, earlier)
-            tx.record(caller, "store.rollback", store=store.row.id, generation=earlier.number)
+            tx.record(permit, "store.rollback", store=store.row.id, generation=earlier.number)
         return RolledBack(**vars(registry.view(tx, store)), rollback=effect, dry_run=dry_run)
 
 

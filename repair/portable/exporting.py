@@ -12,7 +12,8 @@ import orjson
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from sourcekeep.errors import IntegrityFailure
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.keys.sealing import context, keyed_hash
 from sourcekeep.repair.formats import detection, pam, pam_writer, vex
@@ -38,23 +39,23 @@ class ExportReport:
 
 
 def write_store(
-    runtime: Runtime, caller: Caller, name: str, format: Format, subject: str | None, out: Streams
+    runtime: Runtime, permit: Permit, name: str, format: Format, subject: str | None, out: Streams
 ) -> ExportReport:
     """Export a store into streams that can seek. What they hold may be used only if this returns."""
     format = "vmig" if format == "vex" else format
 
-    def read(tx: Transaction, sees_held: bool) -> ExportReport | IntegrityFailure:
+    def read(tx: Transaction) -> ExportReport | IntegrityFailure:
         # An erasure during the export makes it start again.
         for stream in filter(None, out):
             stream.seek(0)
             stream.truncate()
-        store = stores.find(runtime, tx, caller.tenant, name)
+        store = stores.find(runtime, tx, permit.tenant, name)
         try:
-            return _write(StoreEntries(tx, store, subject, sees_held), format, out, tx.now)
+            return _write(StoreEntries(tx, store, subject, permit.sees_held), format, out, tx.now)
         except IntegrityFailure as failure:
             return failure  # it counts only if no erasure took the items' keys meanwhile
 
-    outcome = stores.read_items(runtime, caller, "items.export", name, subject, read, format=format)
+    outcome = stores.read_items(runtime, permit, name, subject, read, format=format)
     if isinstance(outcome, IntegrityFailure):
         raise outcome
     return outcome

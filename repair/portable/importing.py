@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from sourcekeep.errors import Conflict, UsageError
 from sourcekeep.ledger.core import guarded
-from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import StoreRow
 from sourcekeep.ledger.histories import memory
 from sourcekeep.ledger.histories.memory import Header
@@ -80,10 +81,9 @@ class _Tally:
         self.skipped[reason] = replace(so_far, records=so_far.records + records)
 
 
-def import_store(runtime: Runtime, caller: Caller, name: str, request: ImportRequest) -> ImportReport:
+def import_store(runtime: Runtime, permit: Permit, name: str, request: ImportRequest) -> ImportReport:
     """Verify the whole file, then store it in one transaction. In between, its records wait sealed on disk."""
     ledger, subject = runtime.ledger, Selector(request.subject).subject
-    ledger.authorize(caller, "items.import", subject)
     retention = ledger.config.retention(request.retention or DEFAULT_CLASS)
     streams = Streams.of(request.files) if isinstance(request.files, Files) else request.files
     tally = _Tally()
@@ -93,12 +93,12 @@ def import_store(runtime: Runtime, caller: Caller, name: str, request: ImportReq
         _check_subjects(file.survey, subject)
         key = spell(request.trust.key) if file.signed and request.trust.key else None
         with ledger.write() as tx:
-            admission = Admission(tx, caller.tenant, retention, subject)
+            admission = Admission(tx, permit.tenant, retention, subject)
             most_bytes = _admit(admission, records, subject, tally)
-            store = _new_store(runtime, tx, caller, name, subject, _kind(file.survey), most_bytes)
+            store = _new_store(runtime, tx, permit, name, subject, _kind(file.survey), most_bytes)
             _first_generation(tx, store, admission.homes(records.get), tally)
             facts = {"format": file.format, "signed": file.signed, "key": key, "items": tally.items}
-            tx.record(caller, "items.import", store=store.row.id, subject=ledger.hashed(caller, subject), **facts)
+            tx.record(permit, "items.import", store=store.row.id, subject=ledger.hashed(permit, subject), **facts)
     return ImportReport(
         name,
         store.kind,
@@ -146,14 +146,14 @@ def _kind(survey: Survey) -> Kind:
 
 
 def _new_store(
-    runtime: Runtime, tx: Transaction, caller: Caller, name: str, subject: str | None, kind: Kind, most_bytes: int
+    runtime: Runtime, tx: Transaction, permit: Permit, name: str, subject: str | None, kind: Kind, most_bytes: int
 ) -> Store:
-    tenant = caller.tenant
+    tenant = permit.tenant
     if guarded.first(tx, StoreRow, StoreRow.tenant == tenant, StoreRow.name == name):
         raise Conflict(f"The store '{name}' exists already, and an import makes a new one.", "choose another name")
     needs_room = kind == "notes" and most_bytes > stores.DEFAULT_MAX_BYTES  # the size cap must not hide any of it
     options = {"subject": subject, "max_bytes": most_bytes if needs_room else None}
-    return registry.create(runtime, tx, caller, name, kind, options)
+    return registry.create(runtime, tx, permit, name, kind, options)
 
 
 def _first_generation(tx: Transaction, store: Store, batches: Iterable[list[Home]], tally: _Tally) -> None:

@@ -16,7 +16,8 @@ from typing import Any, Self
 import orjson
 
 from sourcekeep.ledger.core import guarded
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories import events, memory, segments
 from sourcekeep.ledger.histories.events import Opened, Skip
@@ -25,7 +26,6 @@ from sourcekeep.ledger.histories.segments import Segment, mask_of
 from sourcekeep.ledger.importers.fields import name_of
 from sourcekeep.ledger.keys.sealing import Damaged, new_key, seal, unseal
 from sourcekeep.repair.builders.grounding import Source
-from sourcekeep.repair.builders.kg_schema import Schema
 from sourcekeep.repair.builders.passages import passages
 from sourcekeep.repair.stores import generations, stores
 from sourcekeep.repair.stores.runtime import Runtime
@@ -92,42 +92,20 @@ def generate(sources: Iterable[Opened], count: int, chance: random.Random) -> li
     return probes
 
 
-def authorize(ledger: Ledger, caller: Caller, probes: Sequence[tuple[str, Probe]]) -> list[str]:
-    """Ask the policy whether the caller may put these probes, and return their subjects for the audit trail.
-
-    Whether a probe is kept, and how it scores, tells whether its answer is in the subject's events. So only a caller
-    who may read those events may supply one.
-    """
-    subjects = sorted({probe.subject for _, probe in probes})
-    if subjects:
-        ledger.authorize(caller, "events.read", subjects[0] if len(subjects) == 1 else None)
-    return sorted(ledger.keys.subject(caller.tenant, subject).hex() for subject in subjects)
-
-
-def authorize_schema(ledger: Ledger, caller: Caller, schema: Schema | None) -> None:
-    """Ask the policy whether the caller may supply this schema of a graph.
-
-    A pattern or a cue tests a guess as a probe does, since a repair tells how many facts it found.
-    """
-    if schema and any(predicate.patterns or predicate.cues for predicate in schema.predicates.values()):
-        ledger.authorize(caller, "events.read")
-
-
 def add(
-    runtime: Runtime, caller: Caller, name: str, probes: Sequence[tuple[str, Probe]], *, replace: bool = False
+    runtime: Runtime, permit: Permit, name: str, probes: Sequence[tuple[str, Probe]], *, replace: bool = False
 ) -> ProbesAdded:
     """Seal a user's probes into a store, for its drills. With `replace`, drop those that it has."""
-    runtime.ledger.authorize(caller, "stores.manage")
-    subjects = authorize(runtime.ledger, caller, probes)
+    subjects = sorted({runtime.ledger.keys.subject(permit.tenant, probe.subject).hex() for _, probe in probes})
     with runtime.ledger.write() as tx:
-        store = stores.find(runtime, tx, caller.tenant, name)
+        store = stores.find(runtime, tx, permit.tenant, name)
         if replace and (holder := _holder(tx, store)):
             generations.discard(tx, holder)
         report = keep(tx, store, probes)
         if report.added or replace:
             store.row.probes = tx.version
             guarded.save(tx, store.row)
-        tx.record(caller, "probes.add", store=store.row.id, probes=report.added, subjects=subjects)
+        tx.record(permit, "probes.add", store=store.row.id, probes=report.added, subjects=subjects)
     return report
 
 

@@ -9,7 +9,8 @@ import orjson
 
 from sourcekeep.errors import Denied, TooLarge, UsageError
 from sourcekeep.ledger.base import batching
-from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.repair.models import calls, catalogue, spaces
@@ -58,7 +59,7 @@ class Hits:
     reader: str | None  # the model that should answer from them; a cutover switches it with the generation
 
 
-class _ReplySize:
+class ReplySize:
     """Add up the size of a search's hits as they are found, so that one that is too large stops early."""
 
     def __init__(self, max_bytes: int | None):
@@ -76,43 +77,30 @@ class _ReplySize:
             )
 
 
-def search(runtime: Runtime, caller: Caller, name: str, queries: Sequence[Query], options: SearchOptions) -> list[Hits]:
-    """Each subject's items are opened once, however many queries name them."""
-    if any(not query.text.strip() for query in queries):
-        raise UsageError("A query is empty.")
-    by_subject: dict[str | None, list[int]] = {}
-    for at, query in enumerate(queries):
-        by_subject.setdefault(query.subject, []).append(at)
-    results: dict[int, Hits] = {}
-    size = _ReplySize(options.max_bytes)
-    for subject, members in by_subject.items():
-        texts = [queries[at].text for at in members]
-        found = _search_subject(runtime, caller, name, subject, texts, options, size)
-        results |= dict(zip(members, found, strict=True))
-    return [results[at] for at in range(len(queries))]
-
-
-def _search_subject(
+def search(
     runtime: Runtime,
-    caller: Caller,
+    permit: Permit,
     name: str,
     subject: str | None,
     texts: list[str],
     options: SearchOptions,
-    size: _ReplySize,
+    size: ReplySize,
 ) -> list[Hits]:
+    """Return the hits of each text. The subject's items are opened once for all of them."""
+    if not all(text.strip() for text in texts):
+        raise UsageError("A query is empty.")
     size_before = size.bytes
 
-    def read(tx: Transaction, sees_held: bool) -> list[Hits]:
+    def read(tx: Transaction) -> list[Hits]:
         size.bytes = size_before  # a deletion makes the read start again
-        store = stores.find(runtime, tx, caller.tenant, name)
+        store = stores.find(runtime, tx, permit.tenant, name)
         generation, found = views.built_generation(tx, store), views.subject_segments(tx, store, subject)
         mode = options.mode or default_mode(store)
         if mode != "keyword" and store.kind != "embeddings":
             raise UsageError(f"{name} holds no vectors, so it is searched by keyword.", "leave out --mode")
         reranker = _reranker(tx, runtime, options.reranker, found)
         vectors = [None] * len(texts) if mode == "keyword" else _query_vectors(store, generation, texts)
-        ranker = ranker_of(store, views.arrange(store, entries.load(tx, generation, found, sees_held).entries))
+        ranker = ranker_of(store, views.arrange(store, entries.load(tx, generation, found, permit.sees_held).entries))
         view_of = cache(views.item_view)  # so that the hits of many queries share their sources
         results = []
         for text, vector in zip(texts, vectors, strict=True):
@@ -123,15 +111,15 @@ def _search_subject(
             results.append(Hits(hits, generation.number, store.options.reader))
         return results
 
-    return stores.read_items(runtime, caller, "search", name, subject, read, queries=len(texts))
+    return stores.read_items(runtime, permit, name, subject, read, queries=len(texts))
 
 
 def recall(
-    runtime: Runtime, caller: Caller, name: str, query: Query, options: SearchOptions, max_tokens: int
+    runtime: Runtime, permit: Permit, name: str, query: Query, options: SearchOptions, max_tokens: int
 ) -> Context:
     """As many of the best hits as fit, framed for a prompt."""
     most = replace(options, k=min(_RERANKED if options.reranker else 1000, max_tokens // 20 + 10))
-    (found,) = search(runtime, caller, name, [query], most)
+    (found,) = search(runtime, permit, name, query.subject, [query.text], most, ReplySize(None))
     return replace(frame(found.hits, max_tokens), generation=found.generation, reader=found.reader)
 
 

@@ -7,8 +7,9 @@ from typing import TypeVar
 from sourcekeep.errors import Conflict, UsageError
 from sourcekeep.ledger.access.audited_reads import read_content
 from sourcekeep.ledger.base.times import iso
-from sourcekeep.ledger.core import guarded
-from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.core import gate, guarded
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation, StoreRow
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.repair.recall import notes_view
@@ -145,7 +146,7 @@ def item_page(
 
 def list_items(
     runtime: Runtime,
-    caller: Caller,
+    permit: Permit,
     name: str,
     subject: str | None,
     *,
@@ -155,58 +156,61 @@ def list_items(
 ) -> ItemPage:
     """Return the items that fit under the store's size cap and count the others, or with `everything` return all."""
 
-    def read(tx: Transaction, store: Store, sees_held: bool) -> ItemPage:
-        return item_page(tx, store, subject, sees_held, everything=everything, after=after, limit=limit)
+    def read(tx: Transaction, store: Store) -> ItemPage:
+        return item_page(tx, store, subject, permit.sees_held, everything=everything, after=after, limit=limit)
 
-    return read_listing(runtime, caller, name, subject, read)
+    return read_listing(runtime, permit, name, subject, read)
 
 
 def read_listing(
-    runtime: Runtime, caller: Caller, name: str, subject: str | None, read: Callable[[Transaction, Store, bool], Result]
+    runtime: Runtime, permit: Permit, name: str, subject: str | None, read: Callable[[Transaction, Store], Result]
 ) -> Result:
-    """Ask the policy whether the caller may list a store's items, record the read, then run it.
+    """Record a listing of a store's items, then run it.
 
     The items of an index are the raw turns, so listing them needs `events.read` as well as `items.read`.
     """
     ledger = runtime.ledger
     with ledger.read() as tx:
-        row = guarded.first(tx, StoreRow, StoreRow.tenant == caller.tenant, StoreRow.name == name)
+        row = guarded.first(tx, StoreRow, StoreRow.tenant == permit.tenant, StoreRow.name == name)
     reads_events = row is not None and _holds_raw_turns(row)
     if reads_events:
-        ledger.authorize(caller, "items.read", subject)  # first, so that a stranger's denial gives no kind away
-        ledger.authorize(caller, "events.read", subject)
+        about = gate.topic(ledger, permit.tenant, subject=subject, store=name)
+        gate.authorize_each_class(ledger, permit, "events.read", about)
 
-    def read_store(tx: Transaction, sees_held: bool) -> Result:
-        store = stores.find(runtime, tx, caller.tenant, name)
+    def read_store(tx: Transaction) -> Result:
+        store = stores.find(runtime, tx, permit.tenant, name)
         if _holds_raw_turns(store.row) and not reads_events:
             raise Conflict(f"The store '{name}' was replaced meanwhile.", "ask again")
-        return read(tx, store, sees_held)
+        return read(tx, store)
 
-    return stores.read_items(runtime, caller, "items.read", name, subject, read_store)
+    return stores.read_items(runtime, permit, name, subject, read_store)
 
 
 def _holds_raw_turns(row: StoreRow) -> bool:
     return row.kind == "embeddings"
 
 
-def items_in_every_store(runtime: Runtime, caller: Caller, subject: str, limit: int) -> SubjectMemory:
-    """Return the first page of each store whose scope takes in the subject, the size caps aside."""
+def items_in_every_store(runtime: Runtime, permit: Permit, subject: str, limit: int) -> SubjectMemory:
+    """Return the first page of each store that takes in the subject and that the caller may read, size caps aside."""
     ledger = runtime.ledger
+    hashed = ledger.keys.subject(permit.tenant, subject)
 
-    def read(tx: Transaction, sees_held: bool) -> SubjectMemory:
-        hashed = ledger.keys.subject(caller.tenant, subject)
-        access = ledger.policy(tx).access(caller.principal, caller.tenant, "events.read", caller.purpose, hashed.hex())
+    def may(tx: Transaction, action: str, store: Store) -> bool:
+        about = gate.topic(ledger, permit.tenant, subject=subject, store=store.name)
+        return gate.allows_each_class(tx, permit, action, about)
+
+    def read(tx: Transaction) -> SubjectMemory:
         memory = SubjectMemory([], [])
-        for store in stores.of_tenant(runtime, tx, caller.tenant):
-            if store.row.subject not in (b"", hashed):
+        for store in stores.of_tenant(runtime, tx, permit.tenant):
+            if store.row.subject not in (b"", hashed) or not may(tx, "items.read", store):
                 continue
-            if access.allow or not _holds_raw_turns(store.row):
-                memory.pages.append(item_page(tx, store, subject, sees_held, everything=True, limit=limit))
+            if not _holds_raw_turns(store.row) or may(tx, "events.read", store):
+                memory.pages.append(item_page(tx, store, subject, permit.sees_held, everything=True, limit=limit))
             elif generations.active(tx, store):
                 memory.unlisted.append(store.name)
         return memory
 
-    return read_content(ledger, caller, "items.read", subject, read)
+    return read_content(ledger, permit, subject, read)
 
 
 @dataclass(frozen=True)
@@ -215,13 +219,13 @@ class Neighbour(ItemView):
 
 
 def look_up(
-    runtime: Runtime, caller: Caller, name: str, entity: str, subject: str | None, hops: int
+    runtime: Runtime, permit: Permit, name: str, entity: str, subject: str | None, hops: int
 ) -> list[Neighbour]:
-    def read(tx: Transaction, sees_held: bool) -> list[Neighbour]:
-        store = stores.find(runtime, tx, caller.tenant, name)
+    def read(tx: Transaction) -> list[Neighbour]:
+        store = stores.find(runtime, tx, permit.tenant, name)
         if store.kind != "kg":
             raise UsageError(f"{name} is not a knowledge graph.", store.command("search", "QUERY"))
-        loaded = entries.load(tx, built_generation(tx, store), subject_segments(tx, store, subject), sees_held)
+        loaded = entries.load(tx, built_generation(tx, store), subject_segments(tx, store, subject), permit.sees_held)
         graphs = (Graph(group, store.schema) for group in entries.by_subject(loaded.entries))
         return [
             Neighbour(**vars(item_view(entry)), hops=hop)
@@ -229,7 +233,7 @@ def look_up(
             for entry, hop in graph.around([entity], hops)
         ]
 
-    return stores.read_items(runtime, caller, "items.read", name, subject, read)
+    return stores.read_items(runtime, permit, name, subject, read)
 
 
 def subject_segments(tx: Transaction, store: Store, subject: str | None) -> list[Segment]:

@@ -15,7 +15,8 @@ from dataclasses import asdict, dataclass, replace
 from sourcekeep.errors import Conflict, Denied, NotFound
 from sourcekeep.ledger.access.audited_reads import read_content
 from sourcekeep.ledger.core import guarded
-from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.core.sinks import Held
 from sourcekeep.ledger.db.tables import Generation, SinkRow
 from sourcekeep.ledger.deletion import purging, sink_marks
@@ -62,33 +63,32 @@ class _Snapshot:
 
 
 def publish(
-    runtime: Runtime, caller: Caller, name: str, sink: str, watch: Watch | None = None, *, new_space: bool = False
+    runtime: Runtime, permit: Permit, name: str, sink: str, watch: Watch | None = None, *, new_space: bool = False
 ) -> Published:
-    runtime.ledger.authorize(caller, "sinks.manage")
     with runtime.ledger.read() as tx:
-        store = stores.find(runtime, tx, caller.tenant, name)
+        store = stores.find(runtime, tx, permit.tenant, name)
     if sink not in runtime.sinks:
         raise NotFound(f"There is no sink '{sink}'.", f"add a [sinks.{sink}] table to sourcekeep.toml")
     budget = (watch or Watch()).budget(store.limits)
     with budget.limiting_waits():
         try:
             with alone(store, "publication"):
-                return _Publication(store, caller, sink, budget, new_space).run()
+                return _Publication(store, permit, sink, budget, new_space).run()
         finally:
             budget.close()
-            purging.sign_receipts(runtime.ledger, caller.tenant)
+            purging.sign_receipts(runtime.ledger, permit.tenant)
 
 
 class _Publication:
-    def __init__(self, store: Store, caller: Caller, name: str, budget: Budget, new_space: bool):
-        self._store, self._caller, self._name, self._budget, self._new_space = store, caller, name, budget, new_space
+    def __init__(self, store: Store, permit: Permit, name: str, budget: Budget, new_space: bool):
+        self._store, self._permit, self._name, self._budget, self._new_space = store, permit, name, budget, new_space
         self._ledger = store.runtime.ledger
         self._spec, self._sink = store.runtime.sinks[name], self._ledger.config.sinks[name]
 
     def run(self) -> Published:
         for _ in range(_PASSES):
             read = read_content(  # 1
-                self._ledger, self._caller, "sinks.manage", None, self._read, store=self._store.row.id, sink=self._name
+                self._ledger, self._permit, None, self._read, store=self._store.row.id, sink=self._name
             )
             vectors = self._vectors(read)
             space = vectors.space if vectors else None
@@ -114,7 +114,7 @@ class _Publication:
             vectors.name if vectors else None, space.fingerprint if space else None, self._budget.spent(),
         )  # fmt: skip
 
-    def _read(self, tx: Transaction, sees_held: bool) -> _Snapshot:
+    def _read(self, tx: Transaction) -> _Snapshot:
         store = replace(self._store, row=stores.find_again(tx, self._store))
         generation, found = views.built_generation(tx, store), {s.id: s for s in store.segments(tx)}
         self._listed(tx)
@@ -168,7 +168,7 @@ class _Publication:
         return sink_marks.mark(home, cited, needs_source=bool(entry.item.stretch))
 
     def _switch(self, read: _Snapshot, rows: Sequence[Row], space: Space | None) -> list[Held]:
-        ledger, tenant = self._ledger, self._caller.tenant
+        ledger, tenant = self._ledger, self._permit.tenant
         with purging.locked(ledger, self._name), self._spec.target(self._name, "publish") as target:
             with ledger.write() as tx:
                 listed = self._list(tx)  # 3
@@ -180,7 +180,7 @@ class _Publication:
                 listed.generation, listed.space = read.generation.number, asdict(space) if space else {}
                 listed.published, listed.published_at = tx.now, read.epoch
                 guarded.save(tx, listed)
-                tx.record(self._caller, "sink.publish", store=listed.store, sink=listed.name, items=len(alive))
+                tx.record(self._permit, "sink.publish", store=listed.store, sink=listed.name, items=len(alive))
             purging.purge(ledger, listed, target)
             return list(target.held())
 
@@ -188,7 +188,7 @@ class _Publication:
         """Due for a purge at once, in case this process dies in the middle of the switch."""
         stores.find_again(tx, self._store)
         row = self._listed(tx) or SinkRow(
-            id=new_id("sk"), tenant=self._caller.tenant, name=self._name, kind=self._sink.kind,
+            id=new_id("sk"), tenant=self._permit.tenant, name=self._name, kind=self._sink.kind,
             place=purging.place_of(self._ledger, self._sink), store=self._store.row.id, published=0.0, space={},
             published_at=0, purged_through=-1, tried_through=-1, classes=[], fault="", closed="",
         )  # fmt: skip

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from sourcekeep.errors import NotFound
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import guarded
-from sourcekeep.ledger.core.ledger import Caller, Ledger, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Generation, SinkRow, StoreRow
 from sourcekeep.ledger.deletion import purging
 
@@ -29,36 +30,34 @@ class SinkRemoved:
     items: int | None  # None if it was abandoned
 
 
-def list_sinks(ledger: Ledger, caller: Caller) -> list[SinkView]:
-    ledger.authorize(caller, "stores.read")
+def list_sinks(ledger: Ledger, permit: Permit) -> list[SinkView]:
     with ledger.read() as tx:
-        return views(tx, caller.tenant)
+        return views(tx, permit.tenant)
 
 
 def views(tx: Transaction, tenant: str) -> list[SinkView]:
     return [_view(tx, row) for row in purging.listed(tx, SinkRow.tenant == tenant)]
 
 
-def remove(ledger: Ledger, caller: Caller, name: str, *, abandon: bool = False) -> SinkRemoved:
+def remove(ledger: Ledger, permit: Permit, name: str, *, abandon: bool = False) -> SinkRemoved:
     """Take out what was published. An abandoned sink is left as it is, and every later receipt says so."""
-    ledger.authorize(caller, "sinks.manage")
     removed = None
     with purging.locked(ledger, name):
         with ledger.read() as tx:
-            row = _open_row(tx, caller.tenant, name)
+            row = _open_row(tx, permit.tenant, name)
         if row is None:
             raise NotFound(f"Nothing is published to '{name}'.", "sourcekeep sink list")
         while row and not abandon:  # again, if a deletion came meanwhile
             with purging.find(ledger, row).open() as contents:
                 removed = (removed or 0) + purging.purge(ledger, row, contents, everything=True)
             with ledger.read() as tx:
-                row = _open_row(tx, caller.tenant, name)
+                row = _open_row(tx, permit.tenant, name)
         with ledger.write() as tx:
             if row:
                 row.closed = "abandoned"
                 purging.answer(tx, row, tx.version, status="abandoned")
-            tx.record(caller, "sink.remove", sink=name, abandoned=abandon)
-    purging.sign_receipts(ledger, caller.tenant)
+            tx.record(permit, "sink.remove", sink=name, abandoned=abandon)
+    purging.sign_receipts(ledger, permit.tenant)
     return SinkRemoved(name, removed)
 
 

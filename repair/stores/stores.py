@@ -11,7 +11,8 @@ from sourcekeep.errors import NotFound, UsageError
 from sourcekeep.ledger.access import audit
 from sourcekeep.ledger.access.audited_reads import read_content
 from sourcekeep.ledger.core import guarded
-from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import StoreRow
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.segments import Segment
@@ -124,21 +125,20 @@ def find(runtime: Runtime, tx: Transaction, tenant: str, name: str) -> Store:
 
 def read_items(
     runtime: Runtime,
-    caller: Caller,
-    action: str,
+    permit: Permit,
     name: str,
     subject: str | None,
-    read: Callable[[Transaction, bool], Result],
+    read: Callable[[Transaction], Result],
     **details: Any,
 ) -> Result:
     """As reading.read_content(), for a read of one store. If it names no subject, it reaches the store's scope."""
 
     def scope(tx: Transaction) -> list[str]:
-        row = guarded.first(tx, StoreRow, StoreRow.tenant == caller.tenant, StoreRow.name == name)
+        row = guarded.first(tx, StoreRow, StoreRow.tenant == permit.tenant, StoreRow.name == name)
         return [row.subject.hex() or audit.EVERYONE] if row else []
 
     reached = None if subject else scope
-    return read_content(runtime.ledger, caller, action, subject, read, reached=reached, store=name[:64], **details)
+    return read_content(runtime.ledger, permit, subject, read, reached=reached, store=name[:64], **details)
 
 
 def find_again(tx: Transaction, store: Store) -> StoreRow:
@@ -156,3 +156,8 @@ def of_tenant(runtime: Runtime, tx: Transaction, tenant: str) -> list[Store]:
 
 def of_row(runtime: Runtime, row: StoreRow) -> Store:
     return Store(runtime, row, StoreOptions.of_stored(row.options))
+
+
+def names(tx: Transaction, tenant: str) -> list[str]:
+    """Return the names of a tenant's stores, in order."""
+    return [row.name for row in guarded.rows(tx, StoreRow, StoreRow.tenant == tenant, order=col(StoreRow.name))]

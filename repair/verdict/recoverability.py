@@ -11,7 +11,8 @@ from sourcekeep.errors import IntegrityFailure, KeyMissing, NotFound, OutOfStep,
 from sourcekeep.ledger.base.canonical_json import canonical
 from sourcekeep.ledger.base.times import iso, iso_deadline, iso_second
 from sourcekeep.ledger.core import guarded, missing_keys
-from sourcekeep.ledger.core.ledger import Caller, Transaction
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.core.timekeeping import ClockDoubted
 from sourcekeep.ledger.db import database
 from sourcekeep.ledger.db.tables import Adoption, AppliedPolicy, Damage, Deletion, Generation, Run, StoreRow
@@ -76,7 +77,7 @@ class VerdictChange:
 
 def recoverable(
     runtime: Runtime,
-    caller: Caller,
+    permit: Permit,
     name: str,
     subject: str | None = None,
     generation: int | None = None,
@@ -87,20 +88,21 @@ def recoverable(
     """Without `reread`, an adopted store is taken as it was last read: monitoring asks every few seconds."""
     ledger = runtime.ledger
     try:
+        if permit.fault:
+            raise permit.fault
         Keyring.load(ledger.keystore)  # afresh, though a server has the keys in memory
-        ledger.authorize(caller, "verdict.read", subject)
         with ledger.read() as tx:
             if at is not None and at < tx.now - 60:
                 raise UsageError("A verdict can be forecast, but not given for the past.", "give a later time")
             missing_keys.require_newest(tx)
-            store = stores.find(runtime, tx, caller.tenant, name)
+            store = stores.find(runtime, tx, permit.tenant, name)
         if reread:
             adoptions.refresh(store)
-        hashed = ledger.keys.subject(caller.tenant, subject) if subject else None
+        hashed = ledger.keys.subject(permit.tenant, subject) if subject else None
         with events.noting_unsoundness(ledger):
             return _checked_verdict(store, generation, hashed, at or 0)
     except (KeyMissing, OutOfStep, guarded.Altered, database.Unsound) as error:
-        return _unvouched(runtime, caller, name, error)
+        return _unvouched(runtime, permit, name, error)
 
 
 def _checked_verdict(store: Store, number: int | None, subject: bytes | None, at: float) -> Verdict:
@@ -357,12 +359,11 @@ def _notes(tx: Transaction, found: Evidence, missing: evidence.Losses) -> dict[s
     return notes
 
 
-def _unvouched(runtime: Runtime, caller: Caller, name: str, error: SourcekeepError) -> Verdict:
+def _unvouched(runtime: Runtime, permit: Permit, name: str, error: SourcekeepError) -> Verdict:
     """The keys, the journal or the rows cannot be relied on, so nothing counts as retained."""
-    runtime.ledger.authorize_without_keys(caller, "verdict.read")
     limits, required = runtime.limits, 0
     with runtime.ledger.unchecked() as tx, suppress(guarded.Altered, ValidationError, TypeError):
-        store = stores.find(runtime, tx, caller.tenant, name)
+        store = stores.find(runtime, tx, permit.tenant, name)
         limits, required = store.limits, sum(segment.retained(tx.now).bit_count() for segment in store.segments(tx))
     code = {"key_missing": "key_missing", "out_of_step": "lost"}.get(error.code, "corrupt")
     return Verdict(

@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sourcekeep.policy.bundle import assemble, built_in_files
-from sourcekeep.policy.decisions import ACTIONS, FOREVER, TOKEN_ROLES
+from sourcekeep.policy.decisions import ACTIONS, FOREVER
 from sourcekeep.policy.engines import EmbeddedEngine, ServerEngine
-from support.keep import DAY, PEOPLE
+from support.keep import DAY, PEOPLE, TOKEN_ROLES
+from support.outside import ROOT
 
 record = st.fixed_dictionaries
 name = st.sampled_from(["a", "b", 'a"', "a\0", "é", "\\", "a\n"])
@@ -43,6 +44,7 @@ INPUTS = {
             "subject": st.none() | name,
         }
     ),
+    "role_has_action": record({"principal": principal, "action": st.sampled_from(ACTIONS)}),
     "terms": record({"class": retention, "now": seconds}),
     "deadlines": record(
         {"class": retention, "segments": st.lists(record({"oldest": seconds, "newest": seconds}), max_size=3)}
@@ -155,3 +157,41 @@ def test_policy_decides_which_model_sees_a_class(keep, server):
     keep("repair", "notes", "--accept-loss")
     assert "BB-20931" in str(server.seen)
     assert "QX-7F3K" not in str(server.seen)
+
+
+def released(name):
+    return (ROOT / "tests/formats/1-policy" / name).read_text()
+
+
+def test_an_unedited_copy_of_an_earlier_built_in_file_is_renewed(built, client):
+    built.force_rego({"access.rego": released("access.rego"), "mine.rego": f"package sourcekeep\n{NO_DEBUGGING}"})
+    assert built("policy", "show", "access.rego")["files"]["access.rego"] == built_in_files()["access.rego"]
+    assert client("admin").post("/v1/tokens", json={"roles": ["agent"], "tenant": "other"}).status_code == 403
+    built("events", "--purpose", "debugging", exit=5)
+
+
+def test_an_edited_copy_of_an_earlier_built_in_file_is_kept(built, client):
+    edited = released("access.rego").replace('"admin": {', '"reader": {"events.read"},\n\t"admin": {')
+    built.force_rego({"access.rego": edited})
+    assert client("reader").get("/v1/events").status_code == 200
+    assert len(built.texts()) == 5
+
+
+@pytest.mark.parametrize("on_server", [False, True])
+def test_what_a_replaced_file_lacks_is_denied_and_doctor_says_what_to_add(built, request, on_server):
+    if on_server:
+        built.configure(f'[policy]\nopa_url = "{request.getfixturevalue("opa").url}"')
+    without_action = built_in_files()["access.rego"].replace('"sweep", ', "")
+    built.force_rego({"access.rego": without_action, "token_roles.rego": "package sourcekeep"})
+    built("sweep", exit=5)
+    built("token", "create", "--role", "agent", exit=5)
+    assert len(built.texts()) == 5
+    fixes = " ".join(check["fix"] or "" for check in built("doctor")["checks"])
+    assert 'add "sweep" to' in fixes and "token_roles := sort(" in fixes
+
+
+def test_doctor_names_a_policy_that_does_not_answer(keep, opa):
+    keep.configure(f'[policy]\nopa_url = "{opa.url}"')
+    opa.stop()
+    [check] = keep("doctor", exit=1)["checks"]
+    assert (check["name"], check["status"]) == ("policy", "error")

@@ -11,10 +11,12 @@ from pathlib import Path
 from unittest.mock import patch
 
 from sourcekeep.api.cli.main import run
-from sourcekeep.api.settings.wiring import Place
+from sourcekeep.api.settings.wiring import Place, Service
 from sourcekeep.ledger.base.times import Clock, iso
+from sourcekeep.ledger.deletion import retention
 
 SOURCEKEEP = str(Path(sys.executable).with_name("sourcekeep"))
+TOKEN_ROLES = ("agent", "operator", "privacy", "auditor", "admin")
 DAY = 86400
 START = 1_800_000_000.0
 CLASSES = """
@@ -113,6 +115,18 @@ class Keep:
         path = self.home / "sourcekeep.toml"
         assert old in path.read_text()
         path.write_text(path.read_text().replace(old, new))
+
+    def apply_rego(self, rules):
+        """Put rules of the user's own in force, as the manual says."""
+        (self.home / "rules").mkdir()
+        (self.home / "rules" / "mine.rego").write_text(f"package sourcekeep\n{rules}")
+        self.configure('[policy]\nfolder = "rules"')
+        self("policy", "apply", "--yes")
+
+    def force_rego(self, files):
+        """Store a policy without today's checks, as an earlier release may have."""
+        with closing(Service(self.place)) as service, service.ledger.write() as tx:
+            retention.put_in_force(tx, files)
 
     def file(self, content):
         self.files += 1

@@ -11,9 +11,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+import typer
 
+from sourcekeep.api.cli.main import app
 from sourcekeep.api.settings import settings
-from support import histories, public_names
+from support import histories
 from support.keep import event
 from support.outside import ROOT, free_port, need
 from support.readers import FACTS, Model
@@ -21,6 +23,11 @@ from support.readers import FACTS, Model
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NOT_RUN = re.compile(r"^(make|docker|kubectl|systemctl) ", re.M)
 SAID = [("user", "My order is QX-7F3K."), ("assistant", "It ships on 14 March."), ("user", "I live in Leiden.")]
+
+
+def flags_of(command):
+    own = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts)}
+    return own.union(*map(flags_of, getattr(command, "commands", {}).values()))
 
 
 def blocks(page, language):
@@ -118,7 +125,7 @@ def test_the_settings_flags_and_links_exist(page, tmp_path):
         (tmp_path / settings.FILE_NAME).write_text(block)
         settings.load(tmp_path)
     prose = re.sub(r"(?ms)^```.*?^```$", "", page.read_text())
-    flags = {name for key, names in public_names.commands() for name in names}
+    flags = flags_of(typer.main.get_command(app))
     own = [code for code in re.findall(r"`([^`]+)`", prose) if not re.match("npm|python|codex|make", code)]
     assert set(re.findall(r"(?<![\w-])--[a-z][\w-]*", " ".join(own))) <= flags | {"--help"}
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):
@@ -129,7 +136,7 @@ def test_the_settings_flags_and_links_exist(page, tmp_path):
 
 
 def test_the_rego_example_is_accepted_and_binds(built):
-    [rules] = blocks(ROOT / "docs/policy.md", "rego")
+    rules, _ = blocks(ROOT / "docs/policy.md", "rego")
     (built.home / "policy").mkdir()
     (built.home / "policy/mine.rego").write_text(rules)
     built.configure(blocks(ROOT / "docs/policy.md", "toml")[0])

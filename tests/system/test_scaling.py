@@ -14,7 +14,8 @@ from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import IntegrityFailure, KeyMissing, StorageFailure
 from sourcekeep.ledger.admin import copies, key_backups, moving
 from sourcekeep.ledger.base.locks import Busy
-from sourcekeep.ledger.core.ledger import Caller
+from sourcekeep.ledger.core import gate
+from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.deletion import holds, shredding
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.importers import native
@@ -161,7 +162,7 @@ def test_the_old_root_stays_until_every_key_is_rewrapped(keep, service):
     ]
     for fault in faults:
         with fault, pytest.raises(StorageFailure):
-            key_backups.rotate(ledger, OWNER)
+            key_backups.rotate(ledger, gate.authorize(ledger, OWNER, "keys.manage"))
 
     def finish(store, original=VaultKeys.finish_rotation):
         with pytest.raises(Busy), ledger.locks.hold("rotation", 0):
@@ -219,11 +220,12 @@ def test_journaled_rows_are_spread_over_many_documents(keep, vault, service):
 @scaled_out
 def test_no_version_in_vault_holds_a_released_holds_reason(keep, vault, service):
     ledger, shelf = service.ledger, service.ledger.journals[0].shelf
-    made = [holds.add(ledger, OWNER, "alice-s", None, reason).id for reason in ("case " * 200, "case " * 4000)]
+    permit = gate.authorize(ledger, OWNER, "holds.manage")
+    made = [holds.add(ledger, permit, "alice-s", None, reason).id for reason in ("case " * 200, "case " * 4000)]
     backed_up = list(shelf.entries("holds"))
-    holds.release(ledger, OWNER, made[0])
+    holds.release(ledger, permit, made[0])
     with patch.object(Vault, "forget_before", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
-        holds.release(ledger, OWNER, made[1])
+        holds.release(ledger, permit, made[1])
     for step in (ledger.update_journals, lambda: shelf.merge(backed_up)):
         step()
         left = [held for folder in ("journal/holds", "parts") for _, held in documents(keep, vault, folder)]

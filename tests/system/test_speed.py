@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from sourcekeep.api.cli.invocation import app
 from sourcekeep.ledger.base.compact_table import CompactTable
 from sourcekeep.ledger.base.times import parse_time
-from sourcekeep.ledger.core.ledger import Caller
+from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.events import Skip
 from sourcekeep.ledger.importers import fields, native

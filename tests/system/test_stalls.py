@@ -13,22 +13,24 @@ from types import SimpleNamespace
 
 import pytest
 
-from sourcekeep.api.jobs import job_rows, job_running
+from sourcekeep.api.jobs import job_operations, job_rows, job_running
 from sourcekeep.api.jobs.job_orders import Order
 from sourcekeep.api.jobs.job_threads import ThreadRunner
 from sourcekeep.api.jobs.jobs import Jobs
+from sourcekeep.api.operations import rebuilding
+from sourcekeep.api.operations.calls import call_as_owner
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import Stopped, StorageFailure
 from sourcekeep.ledger.base import leases
 from sourcekeep.ledger.base.locks import Busy
-from sourcekeep.ledger.core.ledger import Caller
+from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.db import postgres_lease
 from sourcekeep.policy.decisions import owner
 from sourcekeep.repair.models.accounts import Account
 from sourcekeep.repair.models.budget import Limits
 from sourcekeep.repair.models.protocols import Usage
 from sourcekeep.repair.models.specs import ModelSpec
-from sourcekeep.repair.operations import drills, repairs
+from sourcekeep.repair.operations import repairs
 from support.keep import PEOPLE, event
 from support.models import echo
 from support.outside import wait_for
@@ -45,7 +47,7 @@ import sys
 from pathlib import Path
 from sourcekeep.api.settings.wiring import Place, Service
 from sourcekeep.errors import StorageFailure
-from sourcekeep.ledger import leases
+from sourcekeep.ledger.base import leases
 
 vars(leases).update({short})
 ledger = Service(Place(Path(sys.argv[1]), Path(sys.argv[2]))).ledger
@@ -176,8 +178,8 @@ def test_a_job_waits_for_a_living_holder_only_until_its_time_limit(keep, service
         # Another thread, another process, and a transaction that holds only the database's own lock.
         for holding in (service.ledger.write(), other.ledger.write(), other.ledger.unchecked(write=True)):
             with holding:
-                repair = pool.submit(repairs.repair, service.runtime, OWNER, "notes", repairs.RepairRequest())
-                drill = pool.submit(drills.drill, service.runtime, OWNER, "notes")
+                repair = pool.submit(rebuilding.repair, call_as_owner(service), "notes", repairs.RepairRequest())
+                drill = pool.submit(rebuilding.drill, call_as_owner(service), "notes")
                 assert [reason.code for reason in repair.result(20).reasons] == ["max_seconds"]
                 with pytest.raises(Stopped, match="time limit"):
                     drill.result(20)
@@ -241,7 +243,7 @@ def test_a_late_worker_leaves_the_progress_of_the_next_alone(keep, service, monk
     monkeypatch.setattr(Order, "carry_out", wake_late)
     with pytest.raises(job_running.Unfinished):
         job_running.run(service, job, threading.Event(), durable=True)
-    assert Jobs(service).get(OWNER, job).progress == newer
+    assert job_operations.get_job(call_as_owner(service), Jobs(service), job).progress == newer
 
 
 @on_postgresql

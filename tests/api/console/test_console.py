@@ -10,9 +10,8 @@ from fastapi.testclient import TestClient
 from sourcekeep.api.console import sessions, site
 from sourcekeep.api.console.spreadsheets import as_csv
 from sourcekeep.api.console.visits import HEADERS
-from sourcekeep.policy.decisions import TOKEN_ROLES
 from support.console import Console
-from support.keep import DAY, PEOPLE, event
+from support.keep import DAY, PEOPLE, TOKEN_ROLES, event
 from support.outside import wait_for
 
 OPEN = {"GET /sign-in", "POST /sign-in", "GET /static/{name}"}

@@ -4,8 +4,7 @@ from fastapi.testclient import TestClient
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sourcekeep.policy.decisions import TOKEN_ROLES
-from support.keep import DAY, PEOPLE, event
+from support.keep import DAY, PEOPLE, TOKEN_ROLES, event
 from support.outside import wait_for
 
 A = {"subject": "alice-s"}

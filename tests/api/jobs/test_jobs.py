@@ -8,16 +8,17 @@ from unittest.mock import patch
 
 import pytest
 
-from sourcekeep.api.jobs import job_rows, job_running
+from sourcekeep.api.jobs import job_operations, job_rows, job_running
 from sourcekeep.api.jobs.job_orders import Order
 from sourcekeep.api.jobs.job_threads import ThreadRunner
 from sourcekeep.api.jobs.jobs import Jobs
+from sourcekeep.api.operations.calls import call_as_owner
 from sourcekeep.api.scheduler import ticks
 from sourcekeep.api.scheduler.scheduler import Scheduler
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import Stopped, StorageFailure
 from sourcekeep.ledger.access import tokens
-from sourcekeep.ledger.core.ledger import Caller
+from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.policy.decisions import owner
 from sourcekeep.repair.models.accounts import Account
 from sourcekeep.repair.models.budget import Limits
@@ -46,7 +47,7 @@ def queue(service, monkeypatch):
 
 def attempt(service, job, stopping=None):
     job_running.run(service, job, stopping or threading.Event(), durable=True)
-    return Jobs(service).get(OWNER, job).result
+    return job_operations.get_job(call_as_owner(service), Jobs(service), job).result
 
 
 def stop_a_worker(service, server, job, after):
@@ -159,12 +160,12 @@ def test_a_repair_that_activated_has_succeeded_though_its_worker_died(built, ser
     if then == "resumed":
         attempt(service, job)
     elif then == "cancelled":
-        jobs.cancel(OWNER, job)
+        job_operations.cancel_job(call_as_owner(service), jobs, job)
     else:
         with service.ledger.unchecked() as tx:
             row = job_rows.find(tx, job)
         job_rows.end_if_abandoned(service.ledger, row, "interrupted")
-    ended = jobs.get(OWNER, job)
+    ended = job_operations.get_job(call_as_owner(service), jobs, job)
     assert (ended.state, ended.result["generation"], ended.result["segments_built"]) == ("succeeded", 2, 3)
     assert built.sql("SELECT max(number) FROM generations") == [(2,)]
 
@@ -211,7 +212,7 @@ def test_two_replicas_start_a_tick_once_even_if_one_is_slow(built, service, monk
     wait_for(lambda: not quick.busy("default", "notes", "drill"))
     Jobs(service).start(*asked[0])
     Scheduler(service, quick).start_due()
-    assert [job.state for job in quick.recent(OWNER)] == ["succeeded"]
+    assert [job.state for job in job_operations.list_jobs(call_as_owner(service), quick)] == ["succeeded"]
 
 
 def test_a_periodic_task_runs_once_a_period_and_again_if_it_failed_or_the_clock_was_wrong(keep, service):

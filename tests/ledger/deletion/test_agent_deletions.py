@@ -6,10 +6,9 @@ from contextlib import closing
 import pytest
 
 from sourcekeep.api.operations import captured
+from sourcekeep.api.operations.calls import call_as_owner
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.capture import envelopes
-from sourcekeep.ledger.core.ledger import Caller
-from sourcekeep.policy.decisions import owner
 from support.keep import event
 
 ORDER, EMAIL, TEA = "My order is QX-7F3K.", "My email is marmot@example.org.", "I really like green tea."
@@ -18,13 +17,14 @@ DAY = 86400
 
 @pytest.fixture
 def deliver(keep):
-    caller = Caller(owner("default", "capture"), "default")
 
     def deliver(*entries, ago=0):
         plains = [json.dumps(entry | {"captured": keep.clock.now() - ago}).encode() for entry in entries]
         with closing(Service(keep.place)) as service:
             key = service.ledger.keys.capture("default").public_key()
-            report = captured.take(service, caller, [envelopes.seal(key, plain) for plain in plains], None, None)
+            report = captured.take(
+                call_as_owner(service, name="capture"), [envelopes.seal(key, plain) for plain in plains], None, None
+            )
         assert not report.refused and not report.waiting
 
     return deliver

@@ -2,8 +2,7 @@ import pytest
 
 from sourcekeep import errors
 from sourcekeep.api.health import conditions, webhooks
-from sourcekeep.ledger.core.ledger import Caller
-from sourcekeep.policy.decisions import owner
+from sourcekeep.api.operations.calls import call_as_owner
 from support.keep import PEOPLE, event
 
 
@@ -63,7 +62,7 @@ def test_a_subject_without_a_label_is_never_falsely_erased(keep):
 def test_a_restore_keeps_later_requests_and_webhooks_hear_of_them(built, service):
     built("backup", built.folder / "backup")
     request = file(built, "alice-s")
-    seen = conditions.observe(service, Caller(owner("default"), "default"))
+    seen = conditions.observe(call_as_owner(service))
     assert ("erasure.requested", {}, {"open": 1, "newest": request}) in webhooks._states(seen)
     service.close()
     built("restore", built.folder / "backup", "--yes")

@@ -7,7 +7,7 @@ import httpx2 as httpx
 import pytest
 
 from sourcekeep.errors import Denied, IntegrityFailure, NotFound, PolicyUnavailable, StorageFailure
-from sourcekeep.ledger.core.ledger import Caller
+from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.importers import native
 from sourcekeep.ledger.ingest import group_commit, ingest
 from sourcekeep.ledger.ingest.group_commit import Append, append_all

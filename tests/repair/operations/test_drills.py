@@ -6,12 +6,10 @@ from unittest.mock import patch
 
 import pytest
 
-from sourcekeep.api.operations import governance
+from sourcekeep.api.operations import erasures
+from sourcekeep.api.operations.calls import call_as_owner
 from sourcekeep.api.scheduler.scheduler import Scheduler
 from sourcekeep.api.settings.wiring import Service
-from sourcekeep.ledger.core.ledger import Caller
-from sourcekeep.ledger.histories.selection import Selector
-from sourcekeep.policy.decisions import owner
 from support.keep import DAY, PEOPLE, codes, event
 from support.models import echo
 from support.outside import wait_for
@@ -179,7 +177,7 @@ def test_a_reader_is_not_shown_what_was_erased_during_the_drill(built, server):
 
         def erase_all(material):
             for subject in ("alice-s", "bobby-s"):
-                governance.erase(service, Caller(owner("default"), "default"), Selector(subject))
+                erasures.erase(call_as_owner(service), subject)
             return "no"
 
         server.write = erase_all

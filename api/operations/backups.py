@@ -1,0 +1,68 @@
+"""Operations on a ledger's files and keys. Only the owner has their actions.
+
+A restore or a move runs where the ledger may not open. Each asks the policy that it finds in the backup or the files.
+"""
+
+from pathlib import Path
+
+from sourcekeep.api.operations.calls import Permitted, asks_as_it_goes, operation
+from sourcekeep.api.settings.wiring import Place
+from sourcekeep.ledger.admin import backups, key_backups, moving
+from sourcekeep.ledger.admin.backups import BackupReport, RestoreReport
+from sourcekeep.ledger.admin.key_backups import KeyBackupReport, KeyRestoreReport, LostKeys, Rotation
+from sourcekeep.ledger.admin.moving import Moved
+from sourcekeep.ledger.core.callers import Caller
+
+
+@operation("backup")
+def back_up(call: Permitted, file: Path) -> BackupReport:
+    """Copy the ledger and its settings to a file, while it is in use. The copy holds no keys."""
+    return backups.back_up(call.ledger, call.permit, file)
+
+
+@asks_as_it_goes("restore")
+def restore(
+    place: Place,
+    caller: Caller,
+    file: Path,
+    *,
+    without_journal: bool = False,
+    dry_run: bool = False,
+    confirmation: str | None = None,
+) -> RestoreReport:
+    """Put a backup in place, and replay every later erasure, hold and revocation."""
+    return backups.restore(
+        place.config(), caller, file, without_journal=without_journal, dry_run=dry_run, confirmation=confirmation
+    )
+
+
+@asks_as_it_goes("restore")
+def move(place: Place, caller: Caller) -> Moved:
+    """Move the ledger to the PostgreSQL, and its keys to the Vault, that the settings now name."""
+    return moving.move(place.config(), caller)
+
+
+@operation("keys.manage")
+def rotate_keys(call: Permitted) -> Rotation:
+    """Replace the root key, or finish a rotation that was interrupted."""
+    return key_backups.rotate(call.ledger, call.permit)
+
+
+@operation("keys.manage")
+def back_up_keys(call: Permitted, file: Path, passphrase: bytes) -> KeyBackupReport:
+    """Write the keys and the journal to a file, under a passphrase."""
+    return key_backups.back_up(call.ledger, call.permit, file, passphrase)
+
+
+@asks_as_it_goes("keys.manage")
+def restore_keys(
+    place: Place, caller: Caller, file: Path, passphrase: bytes, *, without_journal: bool = False
+) -> KeyRestoreReport:
+    """Merge a key backup in, and replay every later erasure."""
+    return key_backups.restore(place.config(), caller, file, passphrase, without_journal=without_journal)
+
+
+@operation("keys.manage")
+def accept_lost_keys(call: Permitted, *, dry_run: bool) -> LostKeys:
+    """Go on with keys that are older than the ledger, when the newer ones are lost for good."""
+    return key_backups.accept_loss(call.ledger, call.permit, dry_run=dry_run)

@@ -1,0 +1,87 @@
+"""Operations on erasure requests, which agents file and the privacy role decides."""
+
+from contextlib import suppress
+
+from sourcekeep.api.operations import erasures
+from sourcekeep.api.operations.calls import Call, Permitted, operation
+from sourcekeep.api.operations.erasures import Erasure
+from sourcekeep.errors import Conflict, Denied, PolicyUnavailable
+from sourcekeep.ledger.base import outages
+from sourcekeep.ledger.deletion import erasure_requests
+from sourcekeep.ledger.deletion.erasure_requests import RequestPage, RequestView
+
+_NOTHING_HELD = "0"  # the confirmation of such a preview, which no erasure of anything matches
+
+
+@operation("erasure.request")
+def file_request(call: Permitted, subject: str, history: str | None = None, key: str | None = None) -> RequestView:
+    """Ask the privacy role to erase. Filing again with the same `key` adds nothing."""
+    return erasure_requests.file(call.ledger, call.permit, subject, history, key)
+
+
+@operation("erasure.review")
+def list_requests(
+    call: Permitted, subject: str | None = None, *, closed: bool = False, after: int = -1, limit: int | None = None
+) -> RequestPage:
+    """Return one page of the open requests, oldest first. `closed` adds those that were decided."""
+    return erasure_requests.list_requests(call.ledger, call.permit, subject, closed=closed, after=after, limit=limit)
+
+
+@operation("erasure.review")
+def decline_request(call: Permitted, request_id: str) -> RequestView:
+    """Close a request, and erase nothing."""
+    return erasure_requests.decline(call.ledger, call.permit, request_id)
+
+
+@operation("erasure.review")
+def carry_out_request(
+    call: Permitted,
+    request_id: str,
+    subject: str | None = None,
+    *,
+    defer: bool = False,
+    exact: bool = False,
+    dry_run: bool = False,
+    confirmation: str | None = None,
+) -> Erasure:
+    """Erase what a request names, as an ordinary erasure does, and close the request.
+
+    It is closed last, so that it is never falsely done. It stays open after a crash, and while data is held under
+    another spelling of its subject.
+    """
+    ledger = call.ledger
+    with ledger.locks.hold("requests"):  # not the ledger's lock: sinks can be slow
+        with ledger.read() as tx:
+            request = erasure_requests.find_open(tx, call.tenant, request_id)
+            selector = erasure_requests.selector_of(tx, request, subject)
+            similar = [] if exact or selector else erasure_requests.similar_subjects(tx, request)
+        if selector:
+            report = erasures.erase(
+                call,
+                selector.subject,
+                selector.history,
+                defer=defer,
+                exact=exact,
+                dry_run=dry_run,
+                confirmation=confirmation,
+            )
+        else:
+            permit = call.authorize("erase", subject=subject)
+            report = Erasure(dry_run=True, similar_subjects=similar, confirmation=_NOTHING_HELD)
+            if not dry_run:
+                report = report.done(ledger, erasure_requests.erase_nothing(ledger, permit, request, exact=exact))
+        if report.receipt and not report.similar_subjects:
+            with outages.after(outages.of_deletions([report.receipt["id"]])), ledger.write() as tx:
+                erasure_requests.close(tx, call.permit, request_id, report.receipt["id"])
+    return report
+
+
+def carry_out_if_allowed(call: Call, request_id: str, subject: str) -> None:
+    """Carry a request out at once. It stays open if the caller may not decide it, and is deferred if it is held."""
+    try:
+        with suppress(Conflict):  # it was decided when it was first sent
+            carry_out_request(call, request_id, subject, defer=True)
+    except PolicyUnavailable:
+        raise
+    except Denied:
+        return

@@ -1,0 +1,78 @@
+"""Operations that read a store's items. Each read goes into the audit trail."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from sourcekeep.api.operations.calls import Call, Permitted, asks_as_it_goes, operation
+from sourcekeep.repair.adoption import adopted_items
+from sourcekeep.repair.adoption.adopted_items import AdoptedItems
+from sourcekeep.repair.recall import search as searching
+from sourcekeep.repair.recall import views
+from sourcekeep.repair.recall.context import Context
+from sourcekeep.repair.recall.search import Hits, Query, ReplySize, SearchOptions
+from sourcekeep.repair.recall.views import ItemPage, Neighbour, SubjectMemory
+
+
+@operation("items.read", each_class=True)
+def list_items(
+    call: Permitted,
+    store: str,
+    subject: str | None = None,
+    *,
+    everything: bool = False,
+    after: int = -1,
+    limit: int | None = None,
+) -> ItemPage:
+    """Return one page of the items that fit under the store's size cap or, with `everything`, of all."""
+    return views.list_items(call.runtime, call.permit, store, subject, everything=everything, after=after, limit=limit)
+
+
+@operation("items.read", each_class=True)
+def items_in_every_store(call: Permitted, subject: str, limit: int) -> SubjectMemory:
+    """Return the first page of what each store holds about a subject."""
+    return views.items_in_every_store(call.runtime, call.permit, subject, limit)
+
+
+@operation("items.read", each_class=True)
+def list_links(
+    call: Permitted, store: str, subject: str | None = None, *, after: int = -1, limit: int | None = None
+) -> AdoptedItems:
+    """Return one page of an adopted store's own items, each with its link to source."""
+    return adopted_items.list_links(call.runtime, call.permit, store, subject, after=after, limit=limit)
+
+
+@operation("items.read", each_class=True)
+def look_up(call: Permitted, store: str, entity: str, subject: str | None = None, hops: int = 2) -> list[Neighbour]:
+    """Return a graph's facts within some hops of an entity."""
+    return views.look_up(call.runtime, call.permit, store, entity, subject, hops)
+
+
+@asks_as_it_goes("search")
+def search(call: Call, store: str, queries: Sequence[Query], options: SearchOptions) -> list[Hits]:
+    """Return the hits of each query, in order. Policy is asked about each subject that they name."""
+    places_by_subject: dict[str | None, list[int]] = defaultdict(list)
+    for place, query in enumerate(queries):
+        places_by_subject[query.subject].append(place)
+
+    results: dict[int, Hits] = {}
+    size = ReplySize(options.max_bytes)
+    for subject, places in places_by_subject.items():
+        texts = [queries[place].text for place in places]
+        hits = _search_subject(call, store, subject, texts, options, size)
+        results.update(zip(places, hits, strict=True))
+    return [results[place] for place in range(len(queries))]
+
+
+@operation("search", each_class=True)
+def _search_subject(
+    call: Permitted, store: str, subject: str | None, texts: list[str], options: SearchOptions, size: ReplySize
+) -> list[Hits]:
+    return searching.search(call.runtime, call.permit, store, subject, texts, options, size)
+
+
+@operation("search", each_class=True)
+def context(
+    call: Permitted, store: str, query: str, subject: str | None, options: SearchOptions, max_tokens: int
+) -> Context:
+    """Return as many of the best hits as fit the budget, framed as data for a prompt."""
+    return searching.recall(call.runtime, call.permit, store, Query(query, subject), options, max_tokens)

@@ -1,0 +1,31 @@
+"""Operations on sinks: the places outside the ledger that stores are published to."""
+
+from sourcekeep.api.operations.calls import Permitted, operation
+from sourcekeep.repair.engine.attempts import Watch
+from sourcekeep.repair.sinks import publishing, sink_list
+from sourcekeep.repair.sinks.publishing import Published
+from sourcekeep.repair.sinks.sink_list import SinkRemoved, SinkView
+
+
+@operation("sinks.manage")
+def publish(
+    call: Permitted, store: str, sink: str, watch: Watch | None = None, *, new_space: bool = False
+) -> Published:
+    """Copy the active generation to a sink. `new_space` lets a pgvector table change its embedding space."""
+    return publishing.publish(call.runtime, call.permit, store, sink, watch, new_space=new_space)
+
+
+@operation("stores.read")
+def list_sinks(call: Permitted) -> list[SinkView]:
+    """Return the sinks of the stores that the caller may see, and whether each has followed every deletion."""
+    views = sink_list.list_sinks(call.ledger, call.permit)
+    return [view for view in views if call.may_use_store("stores.read", view.store)]
+
+
+@operation("sinks.manage")
+def remove_sink(call: Permitted, name: str, *, abandon: bool = False) -> SinkRemoved:
+    """Take out of a sink all that was published to it. With `abandon`, give it up as it is."""
+    for view in sink_list.list_sinks(call.ledger, call.permit):
+        if view.name == name:
+            call.authorize("sinks.manage", store=view.store)
+    return sink_list.remove(call.ledger, call.permit, name, abandon=abandon)

@@ -5,10 +5,9 @@ the higher version of each entry. It is never ahead of a healthy database: one t
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cache
-from itertools import compress
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import orjson
 from pydantic.fields import FieldInfo
@@ -24,24 +23,30 @@ from sourcekeep.ledger.log.stored_log import Log
 REBUILD_JOURNAL = (
     "put the journal or its mirror back; if neither survives: sourcekeep restore LEDGER --yes --without-journal"
 )
+HEAD_KIND = "head"
+_REMOVED = b"null"  # the entry of a removed row, once it is unsealed
+
 # Removals come first, since a row may be removed and made again in one transaction.
-_COPIED: tuple[type[Guarded], ...] = (Removal, *GUARDED)
-_CHANGED = [
-    select(table(model)).where(table(model).c.changed.between(bindparam("first"), bindparam("last")))
-    for model in _COPIED
-]
-_ANY_CHANGED = select(*(query.exists() for query in _CHANGED))  # most writes change one or two tables
+_JOURNALLED: tuple[type[Guarded], ...] = (Removal, *GUARDED)
+_SELECT_CHANGED = {
+    model: select(table(model)).where(table(model).c.changed.between(bindparam("first"), bindparam("last")))
+    for model in _JOURNALLED
+}
+# Most writes change one or two tables, so one query first asks which.
+_WHICH_CHANGED = select(*(query.exists() for query in _SELECT_CHANGED.values()))
 
 
 class Entry(NamedTuple):
-    kind: str
-    id: str
-    version: int
+    """The sealed state of one row, or the sealed head."""
+
+    kind: str  # the name of the row's table, or HEAD_KIND
+    id: str  # the row's key
+    version: int  # of the transaction that wrote it
     sealed: bytes
 
 
 class Version(NamedTuple):
-    """Of the transaction that last wrote a row, or removed it."""
+    """The transaction that last wrote a row, and whether it removed the row."""
 
     number: int
     removed: bool
@@ -49,17 +54,21 @@ class Version(NamedTuple):
 
 @dataclass(frozen=True)
 class Head:
+    """The state of the ledger up to which a journal is complete. It is stored under the names of these fields."""
+
     version: int
     origin: str
-    size: int
-    root: str
+    size: int  # of the log
+    root: str  # of the log, in hexadecimal
     clock: float
+    # A head of storage format 1 lacks the rest.
     format: int = 1
     clock_version: int = 0
     boots: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, log: Log) -> "Head":
+    def of(cls, log: Log) -> Self:
+        """Return the head that describes the database as it is now."""
         state = log.state
         return cls(
             version=state.version,
@@ -73,100 +82,138 @@ class Head:
         )
 
     def reached_by(self, log: Log) -> bool:
-        """Whether the database holds all that this head vouches for. Only a restore changes the origin."""
+        """Return whether the database holds all that this head vouches for."""
         state = log.state
         if state.format < self.format:
             return False
-        if state.version == self.version and not self._same_time(state):
+        if state.version == self.version and not self._has_same_time(state):
             return False  # a trusted time that was moved ahead would expire everything
-        if state.origin != self.origin:
+        if state.origin != self.origin:  # only a restore changes the origin
             return state.version > self.version
-        return state.version >= self.version and log.size >= self.size and log.root(self.size).hex() == self.root
+        if state.version < self.version or log.size < self.size:
+            return False
+        return log.root(self.size).hex() == self.root
 
-    def _same_time(self, state: State) -> bool:
-        return state.clock == self.clock and (self.format == 1 or state.boots == self.boots)
+    def _has_same_time(self, state: State) -> bool:
+        if state.clock != self.clock:
+            return False
+        return self.format == 1 or state.boots == self.boots
+
+
+_HEAD_FIELDS = frozenset(head_field.name for head_field in fields(Head))
 
 
 class Shelf(Protocol):
-    """Where a journal's entries are kept."""
+    """The place where a journal's entries are stored: a file, or Vault. It sees them only sealed."""
 
-    def exists(self) -> bool: ...
+    def exists(self) -> bool:
+        """Return whether the shelf is there to be read."""
 
-    def create(self) -> None: ...
+    def create(self) -> None:
+        """Make an empty shelf."""
 
     def merge(self, entries: Iterable[Entry]) -> None:
-        """Keep the higher version of each. The head is not durable before the others are."""
+        """Store each entry, unless a higher version of it is there. The head is not durable before the others are."""
 
-    def entries(self, kind: str | None = None, ids: list[str] | None = None) -> Iterable[Entry]: ...
+    def entries(self, kind: str | None = None, ids: list[str] | None = None) -> Iterable[Entry]:
+        """Return all the entries, or only those of one kind, or only those with these ids."""
 
 
 @dataclass(frozen=True)
 class Journal:
+    """Seals the ledger's state into the entries on one shelf, and opens them again."""
+
     shelf: Shelf
     keys: Keyring
 
     def exists(self) -> bool:
+        """Return whether the journal is there to be read. It may still have no head."""
         return self.shelf.exists()
 
     def head(self) -> Head | None:
-        entry = next(iter(self.shelf.entries("head")), None)
-        if entry is None:
+        """Return how far the journal has followed the ledger, or None if it has no head."""
+        entries = list(self.shelf.entries(HEAD_KIND))
+        if not entries:
             return None
-        return Head(**{name: value for name, value in self._open(entry).items() if name in Head.__match_args__})
+        stored = orjson.loads(self._unseal(entries[0]))
+        known = {name: value for name, value in stored.items() if name in _HEAD_FIELDS}
+        return Head(**known)
 
     def catch_up(self, log: Log) -> None:
-        """Copy the rows that changed since this journal's head. The database must have committed them."""
-        head, version = self.head(), log.state.version
-        if head is None or head.version < version:
-            changed = self._changed_rows(log.db, head.version if head else -1, version)
-            self.shelf.merge([*changed, self._entry("head", "", version, vars(Head.of(log)))])
+        """Copy the rows that changed since this journal's head, and move the head. They must have been committed."""
+        head = self.head()
+        version = log.state.version
+        if head is None:
+            first_version = 0
+        elif head.version < version:
+            first_version = head.version + 1
+        else:
+            return
+        entries = list(self._changed_rows(log.db, first_version, version))
+        entries.append(self._seal(HEAD_KIND, "", version, vars(Head.of(log))))
+        self.shelf.merge(entries)
 
     def versions(self, model: type[Guarded], keys: list[str] | None = None) -> dict[str, Version]:
-        entries = self.shelf.entries(table(model).name, keys)
-        return {entry.id: Version(entry.version, self._plain(entry) == b"null") for entry in entries}
+        """Return, by row key, the latest version of every row of a table, or of the rows with these keys."""
+        versions = {}
+        for entry in self.shelf.entries(table(model).name, keys):
+            removed = self._unseal(entry) == _REMOVED
+            versions[entry.id] = Version(entry.version, removed)
+        return versions
 
     def rows(self, model: type[Guarded], keys: list[str] | None = None) -> Iterator[tuple[str, Values | None]]:
-        """Each row's key, and its values or, if it was removed, None."""
+        """Yield the key and values of every row of a table, or of the rows with these keys. A removed row has None."""
         for entry in self.shelf.entries(table(model).name, keys):
-            stored = self._open(entry)
-            yield entry.id, None if stored is None else _values(model, stored)
+            stored = orjson.loads(self._unseal(entry))
+            if stored is None:
+                yield entry.id, None
+            else:
+                yield entry.id, _column_values(model, stored)
 
-    def _changed_rows(self, db: Connection, since: int, version: int) -> Iterator[Entry]:
-        """A row that is not authentic is left out, so that an edit cannot be dressed as one of our writes."""
-        between = {"first": since + 1, "last": version}
-        for model, query in compress(zip(_COPIED, _CHANGED, strict=True), db.execute(_ANY_CHANGED, between).one()):
-            found = db.execute(query, between)
-            columns = list(map(str, found.keys()))
-            for row in found:
+    def _changed_rows(self, db: Connection, first_version: int, last_version: int) -> Iterator[Entry]:
+        """Yield an entry for each row that was last written in this range of versions.
+
+        A row that is not authentic is left out, so that an edit cannot be dressed as one of our writes.
+        """
+        versions = {"first": first_version, "last": last_version}
+        changed_flags = db.execute(_WHICH_CHANGED, versions).one()
+        for model, has_changed in zip(_JOURNALLED, changed_flags, strict=True):
+            if not has_changed:
+                continue
+            rows = db.execute(_SELECT_CHANGED[model], versions)
+            columns = list(map(str, rows.keys()))
+            for row in rows:
                 values = dict(zip(columns, row, strict=True))
                 if row_macs.authentic(self.keys.rows, model, values):
-                    yield self._entry_of(model, values)
+                    yield self._entry_for_row(model, values)
 
-    def _entry_of(self, model: type[Guarded], values: Values) -> Entry:
+    def _entry_for_row(self, model: type[Guarded], values: Values) -> Entry:
+        """Seal a row. A removal becomes an empty entry in the place of the row that it removed."""
         del values["mac"]
+        version = values["changed"]
         if model is Removal:
-            kind, _, key = values["id"].partition("/")
-            return self._entry(kind, key, values["changed"], None)
-        return self._entry(table(model).name, row_macs.row_key(model, values), values["changed"], values)
+            kind, _, row_key = values["id"].partition("/")
+            return self._seal(kind, row_key, version, None)
+        row_key = row_macs.row_key(model, values)
+        return self._seal(table(model).name, row_key, version, values)
 
-    def _entry(self, kind: str, key: str, version: int, row: Values | None) -> Entry:
-        plain = orjson.dumps(row, default=bytes.hex, option=orjson.OPT_NON_STR_KEYS)
-        return Entry(kind, key, version, seal(self.keys.records, plain, context("journal", kind, key, version)))
+    def _seal(self, kind: str, entry_id: str, version: int, values: Values | None) -> Entry:
+        plain = orjson.dumps(values, default=bytes.hex, option=orjson.OPT_NON_STR_KEYS)
+        identity = context("journal", kind, entry_id, version)
+        return Entry(kind, entry_id, version, seal(self.keys.records, plain, identity))
 
-    def _plain(self, entry: Entry) -> bytes:
-        return unseal(self.keys.records, entry.sealed, context("journal", *entry[:3]))
-
-    def _open(self, entry: Entry) -> Any:
-        return orjson.loads(self._plain(entry))
+    def _unseal(self, entry: Entry) -> bytes:
+        identity = context("journal", entry.kind, entry.id, entry.version)
+        return unseal(self.keys.records, entry.sealed, identity)
 
 
-def _values(model: type[Guarded], stored: Mapping[str, Any]) -> Values:
-    """A column that is newer than the entry takes its default."""
+def _column_values(model: type[Guarded], stored: Mapping[str, Any]) -> Values:
+    """Turn an entry's JSON back into a row. A column that is newer than the entry takes its default."""
     values = {}
-    for name, described in _fields(model).items():
+    for name, column in _columns(model).items():
         if name not in stored:
-            values[name] = described.default
-        elif described.annotation is bytes:
+            values[name] = column.default
+        elif column.annotation is bytes:
             values[name] = bytes.fromhex(stored[name])
         else:
             values[name] = stored[name]
@@ -174,5 +221,5 @@ def _values(model: type[Guarded], stored: Mapping[str, Any]) -> Values:
 
 
 @cache
-def _fields(model: type[Guarded]) -> dict[str, FieldInfo]:
+def _columns(model: type[Guarded]) -> dict[str, FieldInfo]:
     return {name: model.model_fields[name] for name in row_macs.columns(model)}

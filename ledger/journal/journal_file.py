@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import orjson
 
@@ -21,24 +20,28 @@ _MERGE = (
     "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE"
     " SET version = excluded.version, sealed = excluded.sealed WHERE excluded.version >= entries.version"
 )
-_PAGE = 1000
-_FROM = f"SELECT * FROM entries WHERE kind = ? AND id >= ? ORDER BY id LIMIT {_PAGE + 1}"
-_NAMED = "SELECT * FROM entries WHERE kind = ? AND id IN (SELECT value FROM json_each(?))"
+_PAGE_SIZE = 1000
+# A row beyond the page says where the next page starts.
+_SELECT_PAGE = f"SELECT * FROM entries WHERE kind = ? AND id >= ? ORDER BY id LIMIT {_PAGE_SIZE + 1}"
+_SELECT_BY_ID = "SELECT * FROM entries WHERE kind = ? AND id IN (SELECT value FROM json_each(?))"
 
 
 @dataclass(frozen=True)
 class JournalFile:
+    """A journal's shelf in one file: beside the keys, or as a mirror. Shelf says what its methods do."""
+
     path: Path
 
     def exists(self) -> bool:
         return self.path.exists()
 
     def create(self) -> None:
+        folder = self.path.parent
         try:
-            self.path.parent.mkdir(mode=0o700, exist_ok=True)  # not its parents, which may be an unmounted disk
+            folder.mkdir(mode=0o700, exist_ok=True)  # not its parents, which may be an unmounted disk
         except OSError as error:
             raise StorageFailure(
-                f"The journal's folder {self.path.parent.parent} is not available: {error.strerror}.",
+                f"The journal's folder {folder.parent} is not available: {error.strerror}.",
                 "mount or create it, or correct journal.mirror in sourcekeep.toml",
             ) from error
         with files.replacing(self.path) as scratch, files.transaction(scratch, write=True) as db:
@@ -49,23 +52,36 @@ class JournalFile:
             db.executemany(_MERGE, entries)
 
     def entries(self, kind: str | None = None, ids: list[str] | None = None) -> Iterator[Entry]:
-        """A page at a time, so that memory does not grow with the journal, and no writer waits for the caller."""
-        for each in [kind] if kind else [row[0] for row in self._read("SELECT DISTINCT kind FROM entries")]:
-            if ids is not None:
-                yield from map(Entry._make, self._read(_NAMED, each, orjson.dumps(ids).decode()))
-                continue
-            page = self._read(_FROM, each, "")
-            while len(page) > _PAGE:
-                yield from map(Entry._make, page[:-1])
-                page = self._read(_FROM, each, page[-1][1])
-            yield from map(Entry._make, page)
+        if not kind:
+            for stored_kind in self._list_kinds():
+                yield from self.entries(stored_kind, ids)
+        elif ids is None:
+            yield from self._all_of_kind(kind)
+        else:
+            ids_json = orjson.dumps(ids).decode()
+            yield from self._select(_SELECT_BY_ID, kind, ids_json)
 
-    def _read(self, query: str, *values: str) -> list[Any]:
+    def _all_of_kind(self, kind: str) -> Iterator[Entry]:
+        """Read a page at a time, so that memory does not grow with the journal, and no writer waits for the caller."""
+        page = self._select(_SELECT_PAGE, kind, "")
+        while len(page) > _PAGE_SIZE:
+            start_of_next = page.pop()
+            yield from page
+            page = self._select(_SELECT_PAGE, kind, start_of_next.id)
+        yield from page
+
+    def _list_kinds(self) -> list[str]:
         with self._transaction(write=False) as db:
-            return db.execute(query, values).fetchall()
+            return [kind for (kind,) in db.execute("SELECT DISTINCT kind FROM entries")]
+
+    def _select(self, query: str, *parameters: str) -> list[Entry]:
+        with self._transaction(write=False) as db:
+            rows = db.execute(query, parameters).fetchall()
+        return list(map(Entry._make, rows))
 
     @contextmanager
     def _transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
+        """Open a transaction. A missing or damaged file is OutOfStep, and any other failure a StorageFailure."""
         if not self.exists():
             raise OutOfStep(f"The journal {self.path} is missing.", REBUILD_JOURNAL)
         try:

@@ -1,1 +1,14 @@
-"""Sealing, and the key stores that can really forget. Start with keystore.py."""
+"""Encryption, and the key stores that can really forget a key. Start with keystore.py.
+
+The root key wraps every stored key: three for the whole ledger (keyring.py), and two for each segment. A segment's
+source key yields a key for each of its events (sealing.py). Its memory key seals what is derived from them.
+
+    a key is      in a file (key_file.py)     in Vault (vault_keys.py)
+    made by       sealing.new_key             sealing.new_key; the root key, by Vault
+    wrapped by    KeyFile.put                 VaultKeys.put
+    unwrapped by  KeyFile.get                 VaultKeys.get
+    rewrapped by  KeyFile.finish_rotation     VaultKeys.finish_rotation, which also destroys the old root key
+    destroyed by  KeyFile.destroy             VaultKeys.destroy
+
+Nothing here decides when a key goes. Only deletion/shredding.py calls `destroy`.
+"""

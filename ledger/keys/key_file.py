@@ -1,4 +1,4 @@
-"""Wrapped keys in their own SQLite file, and the root key beside it.
+"""The default key store: wrapped keys in their own SQLite file, and the root key in a file beside it.
 
 Rows are only appended or overwritten at the same size. SQLite then never moves one between pages,
 which could leave a copy that secure_delete does not clear. A destroyed key keeps its row, zeroed,
@@ -8,159 +8,199 @@ so that no merge can bring it back.
 import json
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from sourcekeep.errors import KeyMissing, StorageFailure
 from sourcekeep.ledger.base import files
-from sourcekeep.ledger.keys.keystore import RESTORE_KEYS, SHREDDED, KeyId, WrappedKey, root_id, unwrap
-from sourcekeep.ledger.keys.sealing import KEY_BYTES, context, new_key, seal
+from sourcekeep.ledger.keys.keystore import (
+    RESTORE_KEYS,
+    ROOT_ID_BYTES,
+    SHREDDED_MARK,
+    KeyDump,
+    KeyId,
+    WrappedKey,
+    unwrap,
+    unwrap_all,
+    wrap,
+)
+from sourcekeep.ledger.keys.root_key_file import RootKeyFile
+from sourcekeep.ledger.keys.sealing import new_key
 
-_DESTROYED = bytes(8)
+_DESTROYED = bytes(ROOT_ID_BYTES)  # what a destroyed key's row has in place of its root key's id
 _ROTATION_BATCH = 2000
-_SET_ASIDE = ".unreadable"
+_SET_ASIDE_SUFFIX = ".unreadable"
+
 _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS keys (segment INTEGER NOT NULL, kind TEXT NOT NULL, revision INTEGER NOT NULL,"
     " root BLOB NOT NULL, wrapped BLOB NOT NULL, UNIQUE (segment, kind, revision))",
     "CREATE TABLE IF NOT EXISTS marks (name TEXT PRIMARY KEY, value INTEGER NOT NULL)",
 )
-_ONE_KEY = "segment = ? AND kind = ? AND revision = ?"
-_AMONG = "segment IN (SELECT value FROM json_each(?))"
-_OF_A_KIND = f"SELECT segment, root, wrapped FROM keys WHERE {_AMONG} AND kind = ? AND revision = ?"
+_HAS_ID = "segment = ? AND kind = ? AND revision = ?"
+_IN_SEGMENTS = "segment IN (SELECT value FROM json_each(?))"
+_INSERT_KEY = "INSERT INTO keys VALUES (?, ?, ?, ?, ?)"
+_OVERWRITE_KEY = f"UPDATE keys SET root = ?, wrapped = ? WHERE {_HAS_ID}"
+_ZERO_KEY = f"UPDATE keys SET root = zeroblob({ROOT_ID_BYTES}), wrapped = zeroblob(length(wrapped)) WHERE {_HAS_ID}"
+_SELECT_IDS = f"SELECT segment, kind, revision, root FROM keys WHERE {_IN_SEGMENTS}"
+_SELECT_OF_KIND = f"SELECT segment, root, wrapped FROM keys WHERE {_IN_SEGMENTS} AND kind = ? AND revision = ?"
+_SELECT_TO_REWRAP = "SELECT rowid, * FROM keys WHERE rowid > ? AND root NOT IN (?, ?) ORDER BY rowid LIMIT ?"
+_SET_MARK = "REPLACE INTO marks VALUES (?, ?)"
 
 
 class KeyFile:
+    """A key store in one folder. KeyStore says what its methods do."""
+
     def __init__(self, folder: Path):
-        self.folder, self.place = folder, str(folder)
+        self.folder = folder
+        self.place = str(folder)
         self._database = folder / "keys.db"
-        self._root_file = folder / "root.key"
+        self._root_file = RootKeyFile(folder / "root.key")
+
+    # The life of a key
+
+    def create(self) -> None:
+        self.merge(roots=[new_key()], rows=[])
+
+    def put(self, keys: Mapping[KeyId, bytes]) -> None:
+        with self._transaction(write=True) as db:
+            roots = self._root_file.read()
+            newest_id = _newest_id(roots)
+            rows = [(*key_id, newest_id, wrap(key_id, key, roots[newest_id])) for key_id, key in keys.items()]
+            db.executemany(_INSERT_KEY, rows)
+
+    def get(self, key_ids: Iterable[KeyId]) -> dict[KeyId, bytes]:
+        with self._transaction(write=False) as db:
+            rows = _select_keys(db, key_ids)
+            roots = self._root_file.read()  # inside the transaction, so that a rotation cannot come between
+        return unwrap_all(rows, roots)
+
+    def ids(self, segments: Iterable[int]) -> dict[KeyId, bool]:
+        segments_json = json.dumps(list(segments))
+        with self._transaction(write=False) as db:
+            rows = db.execute(_SELECT_IDS, (segments_json,))
+            return {KeyId(segment, kind, revision): root != _DESTROYED for segment, kind, revision, root in rows}
+
+    def destroy(self, key_ids: Iterable[KeyId]) -> None:
+        """Overwrite each key with zeros where it lies. See files.transaction for why no old copy is left."""
+        with self._transaction(write=True) as db:
+            db.executemany(_ZERO_KEY, key_ids)
+
+    # Marks
+
+    def mark(self, name: str) -> int:
+        with self._transaction(write=False) as db:
+            row = db.execute("SELECT value FROM marks WHERE name = ?", (name,)).fetchone()
+        if row is None:
+            return 0
+        return int(row[0])
+
+    def set_mark(self, name: str, value: int) -> None:
+        with self._transaction(write=True) as db:
+            db.execute(_SET_MARK, (name, value))
+
+    # Rotating the root key
+
+    def rotating(self) -> bool:
+        return len(self._root_file.read()) > 1
+
+    def start_rotation(self) -> None:
+        with self._transaction(write=True):
+            older_roots = self._root_file.read().values()
+            self._root_file.write([new_key(), *older_roots])
+
+    def finish_rotation(self) -> int:
+        rewrapped = 0
+        last_rowid = 0
+        while True:
+            with self._transaction(write=True) as db:
+                roots = self._root_file.read()
+                parameters = (last_rowid, _newest_id(roots), _DESTROYED, _ROTATION_BATCH)
+                rows = db.execute(_SELECT_TO_REWRAP, parameters).fetchall()
+                if not rows:
+                    self._destroy_unused_roots(db, roots)
+                    return rewrapped
+                rewrapped += _rewrap(db, rows, roots)
+                last_rowid = rows[-1][0]
+
+    def _destroy_unused_roots(self, db: sqlite3.Connection, roots: Mapping[bytes, bytes]) -> None:
+        """Keep only the newest root key, and any older one that is still named by a key that did not open."""
+        needed_ids = _root_ids_in_use(db) | {_newest_id(roots)}
+        self._root_file.write(root for root_id, root in roots.items() if root_id in needed_ids)
+
+    # Backing up and restoring
+
+    def dump(self) -> KeyDump:
+        with self._transaction(write=False) as db:
+            rows = db.execute("SELECT * FROM keys WHERE root != ?", (_DESTROYED,))
+            roots = self._root_file.read()
+            return KeyDump(roots=list(roots.values()), keys=[_wrapped_key(row) for row in rows])
+
+    def merge(self, roots: list[bytes], rows: Iterable[WrappedKey]) -> int:
+        files.private_folder(self.folder)
+        self._set_aside_unusable_files()
+        files.create_private(self._database)
+        with self._transaction(write=True) as db:
+            for statement in _SCHEMA:
+                db.execute(statement)
+            all_roots = self._add_roots(roots)
+            added = 0
+            for row in rows:
+                if _merge_key(db, row, all_roots):
+                    added += 1
+            db.execute(_SET_MARK, (SHREDDED_MARK, 0))
+        return added
+
+    def _add_roots(self, roots: list[bytes]) -> dict[bytes, bytes]:
+        """Add root keys behind the present ones, so that the newest stays the newest. Return them all by id."""
+        present_roots: list[bytes] = []
+        if self.exists():
+            present_roots = list(self._root_file.read().values())
+        self._root_file.write([*present_roots, *roots])
+        return self._root_file.read()
+
+    def _set_aside_unusable_files(self) -> None:
+        """Move a damaged database, or a damaged or foreign root key, out of the way of a merge."""
+        try:
+            with self._transaction(write=False) as db:
+                ids_in_use = _root_ids_in_use(db)
+        except KeyMissing:
+            ids_in_use = set()
+            _set_aside(self._database)
+
+        try:
+            roots = self._root_file.read()
+        except KeyMissing:
+            _set_aside(self._root_file.path)
+            return
+        # A root key that wraps nothing in the store is not this ledger's, and must not become its root.
+        if ids_in_use and ids_in_use.isdisjoint(roots):
+            _set_aside(self._root_file.path)
+
+    # The folder
 
     def exists(self) -> bool:
-        return self._root_file.exists()
+        """Return whether the folder has a root key."""
+        return self._root_file.path.exists()
+
+    def set_aside(self) -> list[Path]:
+        """Return the damaged files that a merge moved out of its way.
+
+        Newer keys may be salvaged from them, and no erasure reaches them.
+        """
+        return sorted(self.folder.glob(f"*{_SET_ASIDE_SUFFIX}"))
 
     def remove(self) -> None:
-        """The root key first, since nothing else opens without it."""
-        self._root_file.unlink(missing_ok=True)
+        """Delete the whole folder. The root key goes first, since nothing else opens without it."""
+        self._root_file.path.unlink(missing_ok=True)
         for path in self.folder.iterdir():
             path.unlink()
         self.folder.rmdir()
 
-    def set_aside(self) -> list[Path]:
-        """Damaged files that a merge replaced. Newer keys may be salvaged from them, and no erasure reaches them."""
-        return sorted(self.folder.glob(f"*{_SET_ASIDE}"))
-
-    def create(self) -> None:
-        self.merge([new_key()], [])
-
-    def put(self, keys: Mapping[KeyId, bytes]) -> None:
-        with self._open(write=True) as db:
-            newest, root = next(iter(self._roots().items()))
-            rows = [(*key_id, newest, seal(root, key, context(*key_id))) for key_id, key in keys.items()]
-            db.executemany("INSERT INTO keys VALUES (?, ?, ?, ?, ?)", rows)
-
-    def get(self, key_ids: Iterable[KeyId]) -> dict[KeyId, bytes]:
-        alike: dict[tuple[str, int], dict[int, KeyId]] = defaultdict(dict)
-        for key_id in key_ids:
-            alike[key_id[1:]][key_id.segment] = key_id
-        with self._open(write=False) as db:
-            rows = [
-                WrappedKey(wanted[segment], root, wrapped)
-                for (kind, revision), wanted in alike.items()
-                for segment, root, wrapped in db.execute(_OF_A_KIND, (json.dumps(list(wanted)), kind, revision))
-            ]
-            roots = self._roots()  # inside the transaction, so that a rotation cannot come between
-        return {row.id: key for row in rows if (key := unwrap(row, roots)) is not None}
-
-    def ids(self, segments: Iterable[int]) -> dict[KeyId, bool]:
-        query = f"SELECT segment, kind, revision, root FROM keys WHERE {_AMONG}"
-        with self._open(write=False) as db:
-            return {KeyId(*row[:3]): row[3] != _DESTROYED for row in db.execute(query, (json.dumps(list(segments)),))}
-
-    def destroy(self, key_ids: Iterable[KeyId]) -> None:
-        with self._open(write=True) as db:
-            db.executemany(
-                f"UPDATE keys SET root = zeroblob(8), wrapped = zeroblob(length(wrapped)) WHERE {_ONE_KEY}", key_ids
-            )
-
-    def mark(self, name: str) -> int:
-        with self._open(write=False) as db:
-            row = db.execute("SELECT value FROM marks WHERE name = ?", (name,)).fetchone()
-        return int(row[0]) if row else 0
-
-    def set_mark(self, name: str, value: int) -> None:
-        with self._open(write=True) as db:
-            db.execute("REPLACE INTO marks VALUES (?, ?)", (name, value))
-
-    def rotating(self) -> bool:
-        return len(self._roots()) > 1
-
-    def start_rotation(self) -> None:
-        with self._open(write=True):
-            self._write_roots([new_key(), *self._roots().values()])
-
-    def finish_rotation(self) -> int:
-        rewrapped = after = 0
-        while True:
-            with self._open(write=True) as db:
-                roots = self._roots()
-                newest, root = next(iter(roots.items()))
-                query = "SELECT rowid, * FROM keys WHERE rowid > ? AND root NOT IN (?, ?) ORDER BY rowid LIMIT ?"
-                rows = db.execute(query, (after, newest, _DESTROYED, _ROTATION_BATCH)).fetchall()
-                if not rows:
-                    used = _roots_in_use(db)
-                    self._write_roots([key for key_id, key in roots.items() if key_id == newest or key_id in used])
-                    return rewrapped
-                for after, *row in rows:
-                    if (key := unwrap(old := _wrapped(row), roots)) is not None:
-                        wrapped = seal(root, key, context(*old.id))
-                        db.execute("UPDATE keys SET root = ?, wrapped = ? WHERE rowid = ?", (newest, wrapped, after))
-                        rewrapped += 1
-
-    def dump(self) -> tuple[list[bytes], list[WrappedKey]]:
-        with self._open(write=False) as db:
-            rows = db.execute("SELECT * FROM keys WHERE root != ?", (_DESTROYED,))
-            return list(self._roots().values()), [_wrapped(row) for row in rows]
-
-    def merge(self, roots: list[bytes], rows: Iterable[WrappedKey]) -> int:
-        files.private_folder(self.folder)
-        self._set_aside_unreadable()
-        files.create_private(self._database)
-        with self._open(write=True) as db:
-            for statement in _SCHEMA:
-                db.execute(statement)
-            self._write_roots([*(self._roots().values() if self._root_file.exists() else ()), *roots])
-            known = self._roots()
-            added = 0
-            for row in rows:
-                held = db.execute(f"SELECT * FROM keys WHERE {_ONE_KEY}", row.id).fetchone()
-                if held is None:
-                    db.execute("INSERT INTO keys VALUES (?, ?, ?, ?, ?)", (*row.id, row.root, row.wrapped))
-                elif held[3] != _DESTROYED and unwrap(_wrapped(held), known) is None:
-                    db.execute(f"UPDATE keys SET root = ?, wrapped = ? WHERE {_ONE_KEY}", (*row[1:], *row.id))
-                else:
-                    continue
-                added += 1
-            db.execute("REPLACE INTO marks VALUES (?, 0)", (SHREDDED,))
-        return added
-
-    def _set_aside_unreadable(self) -> None:
-        """A root key that wraps nothing in the store is not this ledger's, and must not become its root."""
-        used: set[bytes] = set()
-        try:
-            with self._open(write=False) as db:
-                used = _roots_in_use(db)
-        except KeyMissing:
-            _set_aside(self._database)
-        try:
-            if used and not used & self._roots().keys():
-                _set_aside(self._root_file)
-            self._roots()
-        except KeyMissing:
-            _set_aside(self._root_file)
-
     @contextmanager
-    def _open(self, *, write: bool) -> Iterator[sqlite3.Connection]:
+    def _transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
+        """Open a transaction. A missing or damaged file is KeyMissing, and any other failure a StorageFailure."""
         if not self._database.exists():
             raise KeyMissing(f"The key store {self._database} is missing.", RESTORE_KEYS)
         try:
@@ -171,31 +211,65 @@ class KeyFile:
                 raise KeyMissing(f"The key store {self._database} is unreadable: {error}.", RESTORE_KEYS) from error
             raise StorageFailure(f"The key store {self._database} failed: {error}.", files.advice(error)) from error
 
-    def _roots(self) -> dict[bytes, bytes]:
-        """Root keys by id, the newest first. There is more than one only during a rotation."""
-        try:
-            keys = [bytes.fromhex(line) for line in self._root_file.read_text("ascii").split()]
-        except (OSError, ValueError):
-            keys = []
-        if not keys or any(len(key) != KEY_BYTES for key in keys):
-            raise KeyMissing(f"The root key {self._root_file} is missing or unreadable.", RESTORE_KEYS)
-        return {root_id(key): key for key in keys}
 
-    def _write_roots(self, keys: list[bytes]) -> None:
-        for leftover in self.folder.glob(".root.key.*"):  # of a write that was killed; it holds root keys
-            leftover.unlink()
-        files.write_private(self._root_file, "".join(f"{key.hex()}\n" for key in dict.fromkeys(keys)).encode())
+def _select_keys(db: sqlite3.Connection, key_ids: Iterable[KeyId]) -> list[WrappedKey]:
+    """Read these keys with one query for each kind and revision, however many segments they are of."""
+    groups: dict[tuple[str, int], dict[int, KeyId]] = defaultdict(dict)
+    for key_id in key_ids:
+        groups[key_id.kind, key_id.revision][key_id.segment] = key_id
+
+    keys = []
+    for (kind, revision), id_of_segment in groups.items():
+        segments_json = json.dumps(list(id_of_segment))
+        for segment, root, wrapped in db.execute(_SELECT_OF_KIND, (segments_json, kind, revision)):
+            keys.append(WrappedKey(id_of_segment[segment], root, wrapped))
+    return keys
 
 
-def _roots_in_use(db: sqlite3.Connection) -> set[bytes]:
-    return {row[0] for row in db.execute("SELECT DISTINCT root FROM keys")} - {_DESTROYED}
+def _rewrap(db: sqlite3.Connection, rows: Iterable[Sequence[Any]], roots: Mapping[bytes, bytes]) -> int:
+    """Wrap the keys in these rows under the newest root key, and return how many of them opened."""
+    newest_id = _newest_id(roots)
+    rewrapped = 0
+    for rowid, *columns in rows:
+        old = _wrapped_key(columns)
+        key = unwrap(old, roots)
+        if key is None:
+            continue
+        wrapped = wrap(old.id, key, roots[newest_id])
+        db.execute("UPDATE keys SET root = ?, wrapped = ? WHERE rowid = ?", (newest_id, wrapped, rowid))
+        rewrapped += 1
+    return rewrapped
+
+
+def _merge_key(db: sqlite3.Connection, key: WrappedKey, roots: Mapping[bytes, bytes]) -> bool:
+    """Store a key from a dump if it is absent or damaged here, and return whether it was stored."""
+    row = db.execute(f"SELECT * FROM keys WHERE {_HAS_ID}", key.id).fetchone()
+    if row is None:
+        db.execute(_INSERT_KEY, (*key.id, key.root, key.wrapped))
+        return True
+    present = _wrapped_key(row)
+    if present.root == _DESTROYED:
+        return False
+    if unwrap(present, roots) is not None:
+        return False
+    db.execute(_OVERWRITE_KEY, (key.root, key.wrapped, *key.id))
+    return True
+
+
+def _newest_id(roots: Mapping[bytes, bytes]) -> bytes:
+    return next(iter(roots))
+
+
+def _root_ids_in_use(db: sqlite3.Connection) -> set[bytes]:
+    rows = db.execute("SELECT DISTINCT root FROM keys")
+    return {root for (root,) in rows if root != _DESTROYED}
 
 
 def _set_aside(path: Path) -> None:
     if path.exists():
-        path.replace(path.with_suffix(_SET_ASIDE))
+        path.replace(path.with_suffix(_SET_ASIDE_SUFFIX))
 
 
-def _wrapped(row: Iterable[object]) -> WrappedKey:
+def _wrapped_key(row: Sequence[Any]) -> WrappedKey:
     segment, kind, revision, root, wrapped = row
-    return WrappedKey(KeyId(segment, kind, revision), root, wrapped)  # type: ignore[arg-type]
+    return WrappedKey(KeyId(segment, kind, revision), root, wrapped)

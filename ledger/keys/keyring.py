@@ -1,4 +1,8 @@
-"""The three keys of a whole ledger: for hashing names, for sealing governance records, and for signing."""
+"""The three keys of a whole ledger: for hashing names, for sealing governance records, and for signing.
+
+They are made once, by Keyring.create. The keys for rows, capture and the console are derived from them and never
+stored, so they outlast rotations of the root key and restores.
+"""
 
 import unicodedata
 from dataclasses import dataclass, field
@@ -12,71 +16,95 @@ from sourcekeep.errors import Conflict, KeyMissing
 from sourcekeep.ledger.keys.keystore import RESTORE_KEYS, KeyId, KeyStore
 from sourcekeep.ledger.keys.sealing import KEY_BYTES, context, keyed_hash, new_key
 
-_IDS = (KeyId(0, "names"), KeyId(0, "records"), KeyId(0, "signing"))
+_NAMES_KEY = KeyId(0, "names")
+_RECORDS_KEY = KeyId(0, "records")
+_SIGNING_KEY = KeyId(0, "signing")
+_KEY_IDS = (_NAMES_KEY, _RECORDS_KEY, _SIGNING_KEY)
+_TAG_BYTES = 8
+_INVISIBLE = "Cf"  # Unicode's category of format characters, such as the zero-width space
+
 # A release that changes anything stored raises the key store's mark first, so that no older one restores over its work.
 FORMAT = 2
 FORMAT_MARK = "format"
 
 
 class NewerFormat(Conflict):
+    """The ledger is in a storage format that this release does not know."""
+
     def __init__(self) -> None:
         super().__init__("This ledger was written by a newer Sourcekeep.", "upgrade Sourcekeep")
 
 
 @dataclass(frozen=True)
 class Keyring:
+    """A ledger's own keys, unwrapped, and the keyed hashes that stand for names in its database."""
+
     names: bytes = field(repr=False)
     records: bytes = field(repr=False)
     signing: Ed25519PrivateKey = field(repr=False)
 
     @staticmethod
     def create(store: KeyStore) -> None:
-        store.put({key_id: new_key() for key_id in _IDS})
+        """Make the keys of a new ledger, and put them in its key store."""
+        store.put({key_id: new_key() for key_id in _KEY_IDS})
         store.set_mark(FORMAT_MARK, FORMAT)
 
     @classmethod
     def load(cls, store: KeyStore) -> Self:
-        keys = store.get(_IDS)
-        if len(keys) < len(_IDS):
+        """Unwrap the keys. Raise KeyMissing if any does not open, and NewerFormat if a newer release used the store."""
+        keys = store.get(_KEY_IDS)
+        if len(keys) < len(_KEY_IDS):
             raise KeyMissing(f"The root key in {store.place} does not open this ledger's keys.", RESTORE_KEYS)
         if store.mark(FORMAT_MARK) > FORMAT:
             raise NewerFormat
-        names, records, signing = (keys[key_id] for key_id in _IDS)
-        return cls(names, records, Ed25519PrivateKey.from_private_bytes(signing))
+        return cls(
+            names=keys[_NAMES_KEY],
+            records=keys[_RECORDS_KEY],
+            signing=Ed25519PrivateKey.from_private_bytes(keys[_SIGNING_KEY]),
+        )
+
+    # Derived keys
 
     def capture(self, tenant: str) -> X25519PrivateKey:
-        """Opens what clients sealed for this tenant. It is derived, so it outlasts rotations and restores."""
-        return X25519PrivateKey.from_private_bytes(keyed_hash(self.records, context("capture", tenant), KEY_BYTES))
+        """Return the private key that opens what clients sealed for this tenant."""
+        secret = keyed_hash(self.records, context("capture", tenant), KEY_BYTES)
+        return X25519PrivateKey.from_private_bytes(secret)
 
     @property
     def console(self) -> bytes:
-        """Seals the console's cookies and links, so that every replica opens them."""
+        """The key that seals the console's cookies and links. It is the same on every replica."""
         return keyed_hash(self.records, context("console"), KEY_BYTES)
 
     @cached_property
     def rows(self) -> bytes:
-        """Authenticates the rows of guarded tables."""
+        """The key that authenticates the rows of guarded tables."""
         return keyed_hash(self.names, context("row key"), KEY_BYTES)
 
+    # Keyed hashes of names
+
     def hash(self, *parts: str | int | bytes) -> bytes:
+        """Return a keyed hash of the parts. The first should say what is hashed, so that no two uses collide."""
         return keyed_hash(self.names, context(*parts))
 
     def subject(self, tenant: str, subject: str) -> bytes:
+        """Return the hash of a subject, exactly as it is spelled."""
         return self.hash("subject", tenant, subject)
 
     def folded(self, tenant: str, subject: str) -> bytes:
-        """One hash for all the spellings of a subject that differ only in case, spaces or Unicode form."""
-        caseless = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", subject).casefold())
-        visible = (each for each in caseless if not each.isspace() and unicodedata.category(each) != "Cf")
+        """Return one hash for all the spellings of a subject that differ only in case, spaces or Unicode form."""
+        normalized = unicodedata.normalize("NFKC", subject)
+        caseless = unicodedata.normalize("NFKC", normalized.casefold())
+        visible = (char for char in caseless if not char.isspace() and unicodedata.category(char) != _INVISIBLE)
         return self.hash("folded", tenant, "".join(visible))
 
     def name(self, tenant: str, history: str) -> bytes:
-        """A history's name alone, which several subjects may share."""
+        """Return the hash of a history's name alone, which several subjects may share."""
         return self.hash("name", tenant, history)
 
     def history(self, tenant: str, subject: str, history: str) -> bytes:
+        """Return the hash that identifies one subject's history."""
         return self.hash("history", tenant, subject, history)
 
     def tag(self, history: bytes, event_id: str) -> bytes:
-        """Finds an event by its id without opening the history."""
-        return keyed_hash(self.names, history + event_id.encode("utf-8", "surrogatepass"), 8)
+        """Return the short hash by which an event's id is found without opening its history, which is given by hash."""
+        return keyed_hash(self.names, history + event_id.encode("utf-8", "surrogatepass"), _TAG_BYTES)

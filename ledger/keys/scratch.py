@@ -18,7 +18,7 @@ class Scratch:
     def __init__(self, file: IO[bytes]):
         self._file = file
         self._key = new_key()
-        self._offsets = array("Q", [0])
+        self._offsets = array("Q", [0])  # where each value starts, and where the last one ends
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
@@ -37,15 +37,16 @@ class Scratch:
         self._offsets.append(self._offsets[-1] + len(sealed))
 
     def get(self, index: int) -> bytes:
-        """Return the value that was added in that place."""
+        """Return the value at this index, counting from 0 in the order of adding."""
         start = self._offsets[index]
+        end = self._offsets[index + 1]
         self._file.seek(start)
-        sealed = self._file.read(self._offsets[index + 1] - start)
+        sealed = self._file.read(end - start)
         return unseal(self._key, sealed, context("scratch", index))
 
 
 @contextmanager
 def scratch() -> Iterator[Scratch]:
-    """Give an empty list, whose file has no name and goes when the block or the process ends."""
+    """Open an empty list, whose file has no name and goes when the block or the process ends."""
     with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as file:
         yield Scratch(file)

@@ -1,169 +1,260 @@
-"""One ledger's part of a Vault: documents in a KV version 2 mount, and a root key in a transit mount."""
+"""One ledger's part of a Vault: documents in a KV version 2 mount, and a root key in a transit mount.
+
+Every failure of Vault, and every answer that may not be Vault's own, becomes a StorageFailure.
+"""
 
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from sourcekeep.errors import BadSetting, MissingExtra, StorageFailure
 from sourcekeep.ledger.base import leases
 from sourcekeep.names import LOOPBACK
 
-Document = dict[str, Any]
+Document = dict[str, Any]  # a JSON object that is sent to Vault or comes from it
 Value = TypeVar("Value")
 Result = TypeVar("Result")
-_AT_ONCE = 8
+
+_TIMEOUT_SECONDS = 15
+_THREADS = 8
+_FEWEST_FOR_THREADS = 4
 _ATTEMPTS = 20
-_PAUSE = 0.01  # seconds, times the attempts so far, for a replica to catch up
+_REPLICA_LAG_SECONDS = 0.01  # all of one retry's pauses together stay under leases.GRACE_SECONDS
 
 
 @dataclass(frozen=True)
 class VaultPlace:
+    """The [vault] settings: the address, the variable that holds the token, and the names of the two mounts."""
+
     url: str
     token_env: str = "VAULT_TOKEN"
     kv: str = "secret"
     transit: str = "transit"
 
 
+class _Versioned(NamedTuple):
+    document: Document
+    version: int  # 0 if the document was never written
+
+
+class _Unsettled(StorageFailure):
+    """Vault is working, but this attempt did not settle the matter. The caller sees it only after the last one."""
+
+
 class Vault:
+    """A client for the documents and the root key of one ledger. Paths are relative to the ledger's own folder."""
+
     def __init__(self, place: VaultPlace, ledger_id: str):
         try:
             import hvac
         except ImportError:
             raise MissingExtra("Vault", "vault") from None
-        if not (token := os.environ.get(place.token_env, "").strip()):
+        token = os.environ.get(place.token_env, "").strip()
+        if not token:
             raise BadSetting("There is no token for Vault.", f"set the variable {place.token_env}")
-        self._place, self._ledger, self._errors = place, ledger_id, hvac.exceptions
-        self._client = hvac.Client(place.url, token, timeout=15)
-        self._client.session.trust_env = urlsplit(place.url).hostname not in LOOPBACK
         self.name = f"Vault at {place.url}"
+        self._place = place
+        self._ledger_id = ledger_id
+        self._errors = hvac.exceptions
+        self._client = hvac.Client(place.url, token, timeout=_TIMEOUT_SECONDS)
+        # A Vault on this machine is never reached through a proxy that the environment names.
+        self._client.session.trust_env = urlsplit(place.url).hostname not in LOOPBACK
+
+    # Documents
 
     def read(self, path: str) -> Document:
-        """Empty if there is none."""
-        return self._read(path)[0]
+        """Return the latest version of a document, or an empty one if there is none."""
+        return self._read_versioned(path).document
 
     def names(self, folder: str) -> list[str]:
-        return list(self._get(self._kv("metadata", folder), list=True).get("keys", ()))
+        """Return the names in a folder. Those of subfolders end with a slash."""
+        listing = self._get(self._kv_path("metadata", folder), list=True)
+        return list(listing.get("keys", ()))
 
     def update(self, path: str, change: Callable[[Document], Document]) -> int:
-        """Check and set, so that no change made meanwhile is overwritten. Gives the version that has this one."""
-        for _ in range(_ATTEMPTS):
-            old, version = self._read(path)
-            if (new := change(dict(old))) == old:
-                return version
-            leases.require_held()  # if the lock is lost after this, the next holder's change fails the check-and-set
-            with self._answering():
-                try:
-                    self._client.write_data(self._kv("data", path), data={"data": new, "options": {"cas": version}})
-                    return version + 1
-                except self._errors.InvalidRequest as error:
-                    if "check-and-set" not in str(error):
-                        raise
-        raise StorageFailure(f"{self.name} is changing faster than it can be written to.", "try again")
+        """Replace a document by `change` of it, and return the version that has the change.
+
+        Nothing that another writer changed meanwhile is overwritten: `change` is then called again.
+        """
+        return _retry(lambda: self._check_and_set(path, change))
 
     def forget_before(self, path: str, version: int) -> None:
-        """Destroy a document's versions before one that was written, and read back that they are gone.
+        """Destroy all of a document's versions before `version`, and read back that they are gone.
 
-        Vault destroys only the versions that are named. A read may be stale, so it never says which the last is.
+        Vault destroys only the versions that are named. A read may be stale, so it cannot be trusted to say which
+        the last is. Pass the version that `update` returned.
         """
-        for attempt in range(_ATTEMPTS):
-            found = self._get(self._kv("metadata", path))  # empty, if a stale read is from before the first version
-            described, oldest = found.get("versions", {}), found.get("oldest_version") or 1
-            left = [each for each in range(oldest, version) if not described.get(str(each), {}).get("destroyed")]
-            if not left:
-                return
-            with self._answering():
-                self._client.write_data(self._kv("destroy", path), data={"versions": left})
-            time.sleep(_PAUSE * attempt)
-        raise StorageFailure(f"{self.name} did not confirm that it destroyed a key's earlier versions.", "check it")
+        _retry(lambda: self._destroy_remaining_versions(path, version), pause_step=_REPLICA_LAG_SECONDS)
+
+    def _check_and_set(self, path: str, change: Callable[[Document], Document]) -> int:
+        old, version = self._read_versioned(path)
+        new = change(dict(old))
+        if new == old:
+            return version
+        leases.require_held()  # if the lock is lost after this, the next holder's change fails the check-and-set
+        request = {"data": new, "options": {"cas": version}}
+        with self._translating_errors():
+            try:
+                self._client.write_data(self._kv_path("data", path), data=request)
+            except self._errors.InvalidRequest as error:
+                if "check-and-set" not in str(error):
+                    raise
+                raise _Unsettled(f"{self.name} is changing faster than it can be written to.", "try again") from None
+        return version + 1
+
+    def _destroy_remaining_versions(self, path: str, before: int) -> None:
+        """Return only if Vault says that none remains. Otherwise destroy them, and ask for another attempt."""
+        metadata = self._get(self._kv_path("metadata", path))  # empty, if a stale read is from before the first version
+        versions = metadata.get("versions", {})
+        oldest = metadata.get("oldest_version") or 1
+        remaining = []
+        for version in range(oldest, before):
+            state = versions.get(str(version), {})
+            if not state.get("destroyed"):
+                remaining.append(version)
+        if not remaining:
+            return
+        with self._translating_errors():
+            self._client.write_data(self._kv_path("destroy", path), data={"versions": remaining})
+        raise _Unsettled(f"{self.name} did not confirm that it destroyed a key's earlier versions.", "check it")
+
+    def _read_versioned(self, path: str) -> _Versioned:
+        answer = self._get(self._kv_path("data", path))
+        if not answer:
+            return _Versioned({}, 0)
+        document = answer["data"]
+        version = answer["metadata"]["version"]
+        if document is not None:
+            return _Versioned(document, version)
+        if answer["metadata"]["destroyed"]:
+            return _Versioned({}, version)
+        # It was only deleted, so what it holds can still be had.
+        raise StorageFailure(
+            f"A document was deleted in {self.name}.",
+            f"vault kv undelete -mount={self._place.kv} -versions={version} sourcekeep/{self._ledger_id}/{path}",
+        )
+
+    # The root key
 
     def root(self) -> Document | None:
-        return self._get(self._transit("keys", "")) or None
+        """Return Vault's description of the root key, or None if there is none. The key itself never leaves Vault."""
+        return self._get(self._transit_path("keys")) or None
 
     def transit(self, operation: str, action: str = "", **data: Any) -> None:
+        """Change the root key, by a write to the transit mount's `operation/KEY/action`."""
         leases.require_held()
-        with self._answering():
-            self._client.write_data(self._transit(operation, action), data=data)
+        with self._translating_errors():
+            self._client.write_data(self._transit_path(operation, action), data=data)
 
     def transit_batch(self, operation: str, inputs: list[Document]) -> list[Document]:
-        """An answer for each input. One lacks its result only if Vault refused that input, or has no root key."""
-        data = {"batch_input": inputs, "partial_failure_response_code": 200}
-        with self._answering():
+        """Encrypt, decrypt or rewrap with the root key, and return an answer for each input, in order.
+
+        An answer lacks its result only if Vault refused that input, or has no root key.
+        """
+        request = {"batch_input": inputs, "partial_failure_response_code": 200}
+        with self._translating_errors():
             try:
-                reply = self._client.write_data(self._transit(operation, ""), data=data)
+                reply = self._client.write_data(self._transit_path(operation), data=request)
             except self._errors.InvalidRequest as error:
                 if error.errors == ["encryption key not found"]:
                     return [{} for _ in inputs]
-                reply = error.json  # if every one failed, it says so of each
-        if len(answers := _data(reply).get("batch_results") or []) != len(inputs):
-            raise self._unexpected()
+                reply = error.json  # if every input failed, Vault still answers for each
+        answers = _data_of(reply).get("batch_results") or []
+        if len(answers) != len(inputs):
+            raise self._unexpected_answer()
         return answers
 
-    def each(self, work: Callable[[Value], Result], values: Iterable[Value]) -> list[Result]:
-        if len(listed := list(values)) < 4:
-            return list(map(work, listed))
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
+    # Requests
+
+    def in_parallel(self, work: Callable[[Value], Result], values: Iterable[Value]) -> list[Result]:
+        """Call `work` with each value, and return the results in order. A failure cancels the calls not yet begun."""
+        values = list(values)
+        if len(values) < _FEWEST_FOR_THREADS:
+            return [work(value) for value in values]
+        with ThreadPoolExecutor(_THREADS) as pool:
             # Each call runs in the caller's context, which says what locks its writes depend on.
-            calls = [pool.submit(copy_context().run, work, value) for value in listed]
+            calls = [pool.submit(copy_context().run, work, value) for value in values]
             try:
                 return [call.result() for call in calls]
             finally:
                 pool.shutdown(cancel_futures=True)
 
-    def _read(self, path: str) -> tuple[Document, int]:
-        if not (found := self._get(self._kv("data", path))):
-            return {}, 0
-        if found["data"] is None and not found["metadata"]["destroyed"]:  # what it holds can still be had
-            step = f"vault kv undelete -mount={self._place.kv} -versions={found['metadata']['version']}"
-            raise StorageFailure(f"A document was deleted in {self.name}.", f"{step} sourcekeep/{self._ledger}/{path}")
-        return found["data"] or {}, found["metadata"]["version"]
-
     def _get(self, path: str, **query: Any) -> Document:
-        """Empty only on Vault's own word that nothing is there. A proxy or a missing mount answers 404 too."""
-        with self._answering():
+        """Return the data at a path. It is empty only on Vault's own word that nothing is there.
+
+        The status alone is not enough, since a proxy or a missing mount answers 404 too.
+        """
+        with self._translating_errors():
             try:
                 reply = self._client.adapter.get(f"/v1/{path}", params=query)
             except self._errors.InvalidPath as error:
-                if error.json == {"errors": []}:
+                reply = error.json
+                if reply == {"errors": []}:
                     return {}
-                if "metadata" not in _data(reply := error.json):  # which a deleted or destroyed version still has
+                if "metadata" not in _data_of(reply):  # which a deleted or destroyed version still has
                     raise
-        if not (found := _data(reply)):
-            raise self._unexpected()
-        return found
+        data = _data_of(reply)
+        if not data:
+            raise self._unexpected_answer()
+        return data
 
-    def _unexpected(self) -> StorageFailure:
-        return StorageFailure(f"{self.name} gave an unexpected answer.", "check it and any proxy before it")
+    def _kv_path(self, operation: str, path: str) -> str:
+        return f"{self._place.kv}/{operation}/sourcekeep/{self._ledger_id}/{path}"
 
-    def _kv(self, operation: str, path: str) -> str:
-        return f"{self._place.kv}/{operation}/sourcekeep/{self._ledger}/{path}"
-
-    def _transit(self, operation: str, action: str) -> str:
-        return f"{self._place.transit}/{operation}/sourcekeep-{self._ledger}/{action}".rstrip("/")
+    def _transit_path(self, operation: str, action: str = "") -> str:
+        return f"{self._place.transit}/{operation}/sourcekeep-{self._ledger_id}/{action}".rstrip("/")
 
     @contextmanager
-    def _answering(self) -> Iterator[None]:
-        errors, place = self._errors, self._place
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
-        except (errors.VaultError, OSError) as error:
-            problem, step = {
-                errors.VaultDown: ("is sealed or down", "unseal it"),
-                errors.Forbidden: ("refused the token", f"renew {place.token_env}, or check its policy"),
-                errors.InvalidPath: (
-                    "lacks a mount, or was not reached",
-                    f"enable kv-v2 at {place.kv}/ and transit at {place.transit}/, or name others under [vault];"
-                    " check any proxy before it",
-                ),
-            }.get(type(error), (f"failed ({type(error).__name__})", "check that it is running"))
-            raise StorageFailure(f"{self.name} {problem}.", step) from error
+        except (self._errors.VaultError, OSError) as error:
+            raise self._explain(error) from error
+
+    def _explain(self, error: Exception) -> StorageFailure:
+        place = self._place
+        if isinstance(error, self._errors.VaultDown):
+            return StorageFailure(f"{self.name} is sealed or down.", "unseal it")
+        if isinstance(error, self._errors.Forbidden):
+            return StorageFailure(f"{self.name} refused the token.", f"renew {place.token_env}, or check its policy")
+        if isinstance(error, self._errors.InvalidPath):
+            return StorageFailure(
+                f"{self.name} lacks a mount, or was not reached.",
+                f"enable kv-v2 at {place.kv}/ and transit at {place.transit}/, or name others under [vault];"
+                " check any proxy before it",
+            )
+        return StorageFailure(f"{self.name} failed ({type(error).__name__}).", "check that it is running")
+
+    def _unexpected_answer(self) -> StorageFailure:
+        return StorageFailure(f"{self.name} gave an unexpected answer.", "check it and any proxy before it")
 
 
-def _data(reply: object) -> Document:
-    data = reply.get("data") if isinstance(reply, dict) else None
-    return data if isinstance(data, dict) else {}
+def _retry(attempt: Callable[[], Result], pause_step: float = 0) -> Result:
+    """Repeat an attempt while it raises _Unsettled. Each pause is `pause_step` seconds longer than the one before.
+
+    Any other error ends it at once: an outage, for example, or the loss of a lock.
+    """
+    import tenacity  # here, so that a ledger without Vault starts without it
+
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(_Unsettled),
+        stop=tenacity.stop_after_attempt(_ATTEMPTS),
+        wait=tenacity.wait_incrementing(start=0, increment=pause_step),
+        reraise=True,
+    )
+    return retrying(attempt)
+
+
+def _data_of(reply: object) -> Document:
+    """Return the `data` object of a reply, or an empty one if the reply has any other shape."""
+    if not isinstance(reply, dict):
+        return {}
+    data = reply.get("data")
+    if not isinstance(data, dict):
+        return {}
+    return data

@@ -1,1 +1,4 @@
-"""Time, files, text, locks and waits: what every other folder uses, and nothing that knows of a ledger."""
+"""Small parts that every other folder uses: time, files, text, locks and waits. None reads a ledger's data.
+
+Each module can be read alone, except locks.py: read leases.py first, which sets the limits of every wait.
+"""

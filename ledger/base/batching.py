@@ -8,6 +8,7 @@ Value = TypeVar("Value")
 
 
 def batches(values: Iterable[Value], size: int = 500) -> Iterator[list[Value]]:
+    """Yield the values in order, `size` at a time. The last list may be shorter, and none is empty."""
     remaining = iter(values)
     while batch := list(islice(remaining, size)):
         yield batch

@@ -1,4 +1,4 @@
-"""Owner-only files, written durably."""
+"""Files and SQLite databases that only their owner can read, written durably, and what SQLite's errors mean."""
 
 import os
 import sqlite3
@@ -11,6 +11,8 @@ from sourcekeep.ledger.base import leases
 
 BUSY_SECONDS = 60  # how long SQLite waits for a file that is locked
 _SIDE_FILES = ("-journal", "-wal", "-shm")  # SQLite leaves these beside a file that it failed to write
+_PRIMARY_CODE = 0xFF  # the bits of an extended SQLite error code that give its general kind
+_DAMAGE_ERRORS = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT)
 _WRITE_ERRORS = (
     sqlite3.SQLITE_FULL,
     sqlite3.SQLITE_IOERR_WRITE,
@@ -21,18 +23,22 @@ _WRITE_ERRORS = (
 
 
 def private_folder(path: Path) -> None:
+    """Make a folder that only its owner can enter, unless it exists."""
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
 def create_private(path: Path) -> None:
-    """SQLite gives its side files the mode of the database, so the database is made first."""
+    """Make an empty file that only its owner can read, unless it exists.
+
+    Call this before SQLite opens a new database, since SQLite gives its side files the mode of the database.
+    """
     path.touch(mode=0o600)
     _sync(path.parent)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A private scratch file that takes the place of `path` if the block ends well."""
+    """Yield a private scratch file. If the block ends well, it takes the place of `path` in one durable step."""
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     os.close(descriptor)
     scratch = Path(name)
@@ -51,6 +57,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_private(path: Path, data: bytes) -> None:
+    """Write a file that only its owner can read. A crash leaves the old content or the new, never a part."""
     with replacing(path) as scratch:
         scratch.write_bytes(data)
 
@@ -63,7 +70,7 @@ def connect(path: Path, mode: str = "rw") -> sqlite3.Connection:
 
 @contextmanager
 def transaction(path: Path, *, write: bool) -> Iterator[sqlite3.Connection]:
-    """One transaction on a fresh connection, so that a replaced or removed file is noticed at once.
+    """Run one transaction on a fresh connection, so that a replaced or removed file is noticed at once.
 
     A rollback journal and secure_delete leave no old value behind, which a write-ahead log would.
     """
@@ -71,7 +78,9 @@ def transaction(path: Path, *, write: bool) -> Iterator[sqlite3.Connection]:
         if write:
             db.execute("PRAGMA secure_delete=ON")
             db.execute("PRAGMA synchronous=EXTRA")  # also makes the removal of the rollback journal durable
-        db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            db.execute("BEGIN IMMEDIATE")
+        else:
+            db.execute("BEGIN")
         yield db
         if write:
             leases.require_held()
@@ -79,23 +88,24 @@ def transaction(path: Path, *, write: bool) -> Iterator[sqlite3.Connection]:
 
 
 def means_damage(error: BaseException) -> bool:
-    """Whether a SQLite error comes from what is in the file, rather than from the disk or a lock."""
-    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
-    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT)
+    """Return whether a SQLite error comes from what is in the file, rather than from the disk or a lock."""
+    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)
+    return (code & _PRIMARY_CODE) in _DAMAGE_ERRORS
 
 
 def means_unwritable(error: BaseException) -> bool:
-    """Whether a SQLite error comes from a disk that is full or refuses writes."""
+    """Return whether a SQLite error comes from a disk that is full or refuses writes."""
     return getattr(error, "sqlite_errorcode", None) in _WRITE_ERRORS
 
 
 def means_locked(error: BaseException) -> bool:
-    """Whether a SQLite error comes from a wait for a lock that ran out."""
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+    """Return whether a SQLite error comes from a wait for a lock that ran out."""
+    code = getattr(error, "sqlite_errorcode", 0)
+    return (code & _PRIMARY_CODE) == sqlite3.SQLITE_BUSY
 
 
 def advice(error: BaseException) -> str:
-    """The next step after a SQLite error that does not mean damage."""
+    """Return the next step for a user after a SQLite error that does not mean damage."""
     if means_locked(error):
         return "resume or end the process that keeps it locked, then try again"
     return "check the disk, then try again"

@@ -20,12 +20,15 @@ LEASE_SECONDS = 15.0
 LONGEST_WAIT_SECONDS = 600.0  # for a holder that is alive, such as a large restore
 GRACE_SECONDS = 3.0  # a job that has no time left may still wait this long, to save its work and record how it ended
 _LEAST_WAIT_SECONDS = 0.01
+_MOST_MILLISECONDS = 2**31 - 1  # a database takes a timeout as a 32-bit integer
 
-_held: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("held", default=())
+_lock_checks: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("lock_checks", default=())
 _time_limit: ContextVar["TimeLimit | None"] = ContextVar("time_limit", default=None)
 
 
 class Frozen(StorageFailure):
+    """The holder of a lock has been silent for a whole lease."""
+
     def __init__(self) -> None:
         super().__init__(
             "Another Sourcekeep process holds a lock on the ledger, and has stopped responding.",
@@ -34,11 +37,15 @@ class Frozen(StorageFailure):
 
 
 class WaitedTooLong(StorageFailure):
+    """The holder of a lock is alive, but kept it for all of the wait."""
+
     def __init__(self) -> None:
         super().__init__("Other work has kept the ledger locked for too long.", "try again once it has ended")
 
 
 class LockLost(StorageFailure):
+    """This process was about to write under a lock that is no longer its own."""
+
     def __init__(self) -> None:
         super().__init__(
             "This process lost its lock on the ledger, because it was paused or cut off from PostgreSQL.", "try again"
@@ -48,21 +55,21 @@ class LockLost(StorageFailure):
 @contextmanager
 def holding(is_held: Callable[[], bool]) -> Iterator[None]:
     """Make the writes within the block depend on a lock that can be lost."""
-    token = _held.set((*_held.get(), is_held))
+    token = _lock_checks.set((*_lock_checks.get(), is_held))
     try:
         yield
     finally:
-        _held.reset(token)
+        _lock_checks.reset(token)
 
 
 def check_of_held_locks() -> Callable[[], bool]:
-    """Give a check, which any thread may call, of whether the locks that this thread holds now are all still held."""
-    checks = _held.get()
+    """Return a check, which any thread may call, of whether the locks that this thread holds now are still held."""
+    checks = _lock_checks.get()
     return lambda: all(check() for check in checks)
 
 
 def require_held() -> None:
-    """Raise if the calling thread has lost any lock that it took."""
+    """Raise LockLost if the calling thread has lost any lock that it took."""
     all_held = check_of_held_locks()
     if not all_held():
         raise LockLost
@@ -73,7 +80,7 @@ class TimeLimit:
     """The time that one job has for its waits."""
 
     seconds_left: Callable[[], float]
-    error: Callable[[], SourcekeepError]
+    error: Callable[[], SourcekeepError]  # makes what is raised when the limit ends a wait
     reached: bool = False  # once one wait has run out, the later ones get no grace
 
 
@@ -97,10 +104,11 @@ class Wait:
     @property
     def milliseconds(self) -> int:
         """The length as a database takes it. To PostgreSQL, 0 would mean no limit."""
-        return max(1, int(min(2**31 - 1, 1000 * self.seconds)))
+        milliseconds = min(1000 * self.seconds, _MOST_MILLISECONDS)
+        return max(1, int(milliseconds))
 
     def ran_out(self, usual: Exception) -> Exception:
-        """Note that the wait was in vain. Give the job's error if its limit ended the wait, and otherwise `usual`."""
+        """Note that the wait was in vain. Return the job's error if its limit ended the wait, or else `usual`."""
         if self.shortened_by is None:
             return usual
         self.shortened_by.reached = True
@@ -118,4 +126,4 @@ def plan_wait(longest: float | None = None) -> Wait:
     allowed = max(limit.seconds_left(), grace)
     if allowed >= longest:
         return Wait(longest)
-    return Wait(allowed, limit)
+    return Wait(allowed, shortened_by=limit)

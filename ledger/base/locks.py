@@ -13,6 +13,7 @@ from sourcekeep.ledger.base import files, leases
 
 WRITERS = "ledger"  # the lock under which writers take turns
 _LOOK_SECONDS = 0.5  # long enough for a new holder to give its first sign of life
+_POLL_SECONDS = 0.005
 
 
 class Busy(Exception):
@@ -20,6 +21,8 @@ class Busy(Exception):
 
 
 class Locks(Protocol):
+    """The locks of one ledger: files on SQLite, and the database's own locks on PostgreSQL."""
+
     def hold(self, name: str, wait: float | None = None) -> AbstractContextManager[None]:
         """Hold a lock, which is not re-entrant. Raise Busy if it is not free within `wait` seconds.
 
@@ -28,11 +31,11 @@ class Locks(Protocol):
         """
 
     def writer_is_silent(self) -> bool:
-        """Whether the writers' lock is held by a process that has missed several heartbeats."""
+        """Return whether the writers' lock is held by a process that has missed several heartbeats."""
 
 
 class FileLocks:
-    """These are never taken from a frozen holder, since SQLite's own locks cannot be either."""
+    """Locks as files in a folder. None is taken from a frozen holder, since SQLite's own locks cannot be either."""
 
     def __init__(self, folder: Path):
         self._folder = folder
@@ -54,6 +57,7 @@ class FileLocks:
     def writer_is_silent(self) -> bool:
         if self._silence(WRITERS) < leases.SUSPECT_SECONDS:
             return False
+        # A lock that nobody holds is silent too.
         lock = self._lock(WRITERS)
         if _acquire(lock, _LOOK_SECONDS):
             lock.release()
@@ -61,12 +65,27 @@ class FileLocks:
         return self._silence(WRITERS) >= leases.SUSPECT_SECONDS
 
     def _await_living_holder(self, name: str, lock: BaseFileLock, wait: leases.Wait) -> None:
-        deadline = time.monotonic() + wait.seconds
-        while not _acquire(lock, min(_LOOK_SECONDS, wait.seconds)):
+        """Take the lock. Give up when the wait runs out, or as soon as the holder has been silent for a lease."""
+        if _acquire(lock, 0):
+            return
+        import tenacity  # here, so that a command which never waits starts without it
+
+        def attempt() -> None:
+            if _acquire(lock, min(_LOOK_SECONDS, wait.seconds)):
+                return
             if self._silence(name) >= leases.LEASE_SECONDS:
                 raise leases.Frozen
-            if time.monotonic() >= deadline:
-                raise wait.ran_out(leases.WaitedTooLong())
+            raise Busy(name)
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(Busy),
+            stop=tenacity.stop_after_delay(wait.seconds),
+            reraise=True,
+        )
+        try:
+            retrying(attempt)
+        except Busy:
+            raise wait.ran_out(leases.WaitedTooLong()) from None
 
     def _lock(self, name: str) -> BaseFileLock:
         files.private_folder(self._folder)
@@ -76,16 +95,18 @@ class FileLocks:
         return self._folder / f"{name}.alive"
 
     def _silence(self, name: str) -> float:
-        """The seconds since a holder of the lock last showed that it was alive."""
+        """Return the seconds since a holder of the lock last showed that it was alive."""
         try:
-            return time.time() - self._sign_of_life(name).stat().st_mtime
+            last_heartbeat = self._sign_of_life(name).stat().st_mtime
         except FileNotFoundError:
             return 0.0
+        return time.time() - last_heartbeat
 
 
 def _acquire(lock: BaseFileLock, wait: float) -> bool:
+    """Take the lock if it is free within `wait` seconds, and return whether it was."""
     try:
-        lock.acquire(timeout=wait, poll_interval=0.005)
+        lock.acquire(timeout=wait, poll_interval=_POLL_SECONDS)
     except Timeout:
         return False
     return True
@@ -100,6 +121,7 @@ class _Heartbeat:
 
     @contextmanager
     def touching(self, path: Path) -> Iterator[None]:
+        """Touch a file now, and at every heartbeat until the block ends."""
         _touch(path)
         if self._thread is None or not self._thread.is_alive():  # no thread survives a fork
             self._thread = threading.Thread(target=self._beat, daemon=True)

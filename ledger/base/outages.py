@@ -11,21 +11,26 @@ from sourcekeep.errors import KeyMissing, OutOfStep, SourcekeepError, StorageFai
 class Effect:
     """What a transaction brings about, in words for whoever asked for it."""
 
-    what: str
+    what: str  # the subject of a sentence
     check: str  # the command that shows how it stands
     receipts: tuple[str, ...] = ()
 
 
-def of_deletions(receipt_ids: Sequence[str]) -> Effect | None:
+def effect_of_deletions(receipt_ids: Sequence[str]) -> Effect | None:
+    """Describe the deletions that have these receipts. Return None if there are none."""
     if not receipt_ids:
         return None
-    what = f"The deletion {', '.join(receipt_ids)}, which makes its data unreadable,"
-    return Effect(what, f"sourcekeep receipt show {receipt_ids[0]}", tuple(receipt_ids))
+    listed = ", ".join(receipt_ids)
+    return Effect(
+        what=f"The deletion {listed}, which makes its data unreadable,",
+        check=f"sourcekeep receipt show {receipt_ids[0]}",
+        receipts=tuple(receipt_ids),
+    )
 
 
 @contextmanager
-def after(effect: Effect | None) -> Iterator[None]:
-    """For the steps that follow the commit of `effect`."""
+def after_commit(effect: Effect | None) -> Iterator[None]:
+    """Run the steps that follow the commit of `effect`, and report an outage in them as Unfinished."""
     try:
         yield
     except (StorageFailure, KeyMissing, OutOfStep, OSError) as error:
@@ -40,7 +45,7 @@ def after(effect: Effect | None) -> Iterator[None]:
 
 
 def in_doubt(effect: Effect, error: StorageFailure) -> StorageFailure:
-    """For a commit whose answer never came."""
+    """Return the error to raise for a commit whose answer never came."""
     return StorageFailure(
         f"{effect.what} may or may not have taken effect. {error.message}",
         f"once that is mended, see whether it did: {effect.check}",
@@ -48,7 +53,12 @@ def in_doubt(effect: Effect, error: StorageFailure) -> StorageFailure:
     )
 
 
+of_deletions = effect_of_deletions  # RENAMED
+after = after_commit  # RENAMED
+
+
 def _cause(error: SourcekeepError | OSError) -> str:
     if isinstance(error, SourcekeepError):
         return error.message
-    return f"{error.filename or 'A file'}: {error.strerror}."
+    filename = error.filename or "A file"
+    return f"{filename}: {error.strerror}."

@@ -8,9 +8,15 @@ Value = TypeVar("Value")
 
 
 class Prefetch(Generic[Value]):
+    """Reads at most one value ahead, and only when asked to. No value may be None.
+
+    Leaving the `with` block waits for a value that is being made.
+    """
+
     def __init__(self, values: Iterator[Value]):
-        self._values, self._thread = values, ThreadPoolExecutor(1)
-        self._begun: Future[Value | None] | None = None
+        self._values = values
+        self._thread = ThreadPoolExecutor(max_workers=1)
+        self._pending: Future[Value | None] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -19,9 +25,14 @@ class Prefetch(Generic[Value]):
         self._thread.shutdown()
 
     def begin(self) -> None:
-        self._begun = self._begun or self._thread.submit(next, self._values, None)
+        """Start to make the next value on the other thread, unless that has been started."""
+        if self._pending is None:
+            self._pending = self._thread.submit(next, self._values, None)
 
     def take(self) -> Value | None:
-        """None at the end. What making the value raised is raised here."""
-        begun, self._begun = self._begun, None
-        return begun.result() if begun else next(self._values, None)
+        """Return the next value, or None at the end. What making the value raised is raised here."""
+        pending = self._pending
+        if pending is None:
+            return next(self._values, None)
+        self._pending = None
+        return pending.result()

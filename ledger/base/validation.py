@@ -2,12 +2,18 @@
 
 from pydantic import ValidationError
 
+_MOST_FAULTS = 5
+
 
 def describe(error: ValidationError) -> str:
-    """Each fault with its place, and without the value, which may be content."""
-    faults = []
-    for fault in error.errors()[:5]:
-        message = "unknown name" if fault["type"] == "extra_forbidden" else fault["msg"].removeprefix("Value error, ")
+    """Return the first few faults on one line, each with its place. The value is left out, since it may be content."""
+    descriptions = []
+    for fault in error.errors()[:_MOST_FAULTS]:
+        message = fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "extra_forbidden":
+            message = "unknown name"
         place = ".".join(map(str, fault["loc"]))
-        faults.append(f"{place}: {message[0].lower()}{message[1:]}" if place else message)
-    return "; ".join(faults)
+        if place:
+            message = f"{place}: {message[0].lower()}{message[1:]}"
+        descriptions.append(message)
+    return "; ".join(descriptions)

@@ -8,83 +8,118 @@ from typing import Self
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-_ED25519 = b"\x01"
+_ED25519 = b"\x01"  # the byte by which a key says what its algorithm is
+_PUBLIC_KEY_BYTES = 32
+_KEY_ID_BYTES = 4
 
 
-def encode(data: bytes) -> str:
+def encode_base64(data: bytes) -> str:
+    """Return standard, padded base64 as text."""
     return b64encode(data).decode()
 
 
-def decode(text: str) -> bytes:
-    """Strict base64: no other spelling of the same bytes is accepted."""
+def decode_base64(text: str) -> bytes:
+    """Decode base64 strictly. Any spelling of the bytes but the one that encode_base64 gives is a ValueError."""
     data = b64decode(text, validate=True)
-    if encode(data) != text:
+    if encode_base64(data) != text:
         raise ValueError("base64 is not in its canonical form")
     return data
 
 
+encode = encode_base64  # RENAMED
+decode = decode_base64  # RENAMED
+
+
 @dataclass(frozen=True)
 class Verifier:
+    """A named Ed25519 public key. As text it is `name+key id+key`."""
+
     name: str
     public_key: bytes
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        name, key_id, key = text.strip().split("+", 2)
-        data = decode(key)
-        verifier = cls(name, data[1:])
-        if data[:1] != _ED25519 or len(data) != 33 or verifier.key_id.hex() != key_id:
+        """Read a verifier key from its text. Raise ValueError if it is not one."""
+        name, key_id, encoded_key = text.strip().split("+", 2)
+        key = decode_base64(encoded_key)
+        algorithm = key[:1]
+        verifier = cls(name, public_key=key[1:])
+        is_ed25519 = algorithm == _ED25519 and len(verifier.public_key) == _PUBLIC_KEY_BYTES
+        if not is_ed25519 or verifier.key_id.hex() != key_id:
             raise ValueError("not an Ed25519 verifier key")
         return verifier
 
     @property
     def key_id(self) -> bytes:
-        return sha256(self.name.encode() + b"\n" + _ED25519 + self.public_key).digest()[:4]
+        """The short hash by which a signature says which key made it."""
+        digest = sha256(self.name.encode() + b"\n" + _ED25519 + self.public_key).digest()
+        return digest[:_KEY_ID_BYTES]
 
     def __str__(self) -> str:
-        return f"{self.name}+{self.key_id.hex()}+{encode(_ED25519 + self.public_key)}"
+        encoded_key = encode_base64(_ED25519 + self.public_key)
+        return f"{self.name}+{self.key_id.hex()}+{encoded_key}"
 
     def accepts(self, signature: bytes, message: bytes) -> bool:
+        """Return whether this key made the signature over the message."""
+        key = Ed25519PublicKey.from_public_bytes(self.public_key)
         try:
-            Ed25519PublicKey.from_public_bytes(self.public_key).verify(signature, message)
+            key.verify(signature, message)
         except InvalidSignature:
             return False
         return True
 
     def open_note(self, note: str) -> str:
-        """The note's text, if this key signed it; otherwise ValueError."""
-        text, _, signatures = note.rpartition("\n\n")
+        """Return a note's text if this key signed it, and otherwise raise ValueError. Other signatures are ignored."""
+        body, _, signature_block = note.rpartition("\n\n")
+        text = f"{body}\n"
         prefix = f"— {self.name} "
-        for line in signatures.split("\n")[:-1]:
-            data = decode(line.removeprefix(prefix)) if line.startswith(prefix) else b""
-            if data[:4] == self.key_id and self.accepts(data[4:], f"{text}\n".encode()):
-                return f"{text}\n"
+        complete_lines = signature_block.split("\n")[:-1]
+        for line in complete_lines:
+            if not line.startswith(prefix):
+                continue
+            decoded = decode_base64(line.removeprefix(prefix))
+            key_id = decoded[:_KEY_ID_BYTES]
+            signature = decoded[_KEY_ID_BYTES:]
+            if key_id == self.key_id and self.accepts(signature, text.encode()):
+                return text
         raise ValueError("it is not signed by this key")
 
 
 @dataclass(frozen=True)
 class Signer:
+    """A named Ed25519 private key."""
+
     name: str
     key: Ed25519PrivateKey
 
     @property
     def verifier(self) -> Verifier:
+        """The public half, which checks what this key signs."""
         return Verifier(self.name, self.key.public_key().public_bytes_raw())
 
     def sign_note(self, text: str) -> str:
-        return f"{text}\n— {self.name} {encode(self.verifier.key_id + self.key.sign(text.encode()))}\n"
+        """Return the text, a blank line and a line with the signature. The text must end with a newline."""
+        signature = self.key.sign(text.encode())
+        encoded = encode_base64(self.verifier.key_id + signature)
+        return f"{text}\n— {self.name} {encoded}\n"
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The root that the log named `origin` had when it held `size` leaves."""
+
     origin: str
     size: int
     root: bytes
 
     @classmethod
     def open(cls, note: str, verifier: Verifier) -> Self:
-        origin, size, root, *_ = verifier.open_note(note).split("\n")
-        return cls(origin, int(size), decode(root))
+        """Read a checkpoint from a signed note. Raise ValueError if it is malformed, or this key did not sign it."""
+        text = verifier.open_note(note)
+        origin, size, root, *_ = text.split("\n")
+        return cls(origin, int(size), decode_base64(root))
 
     def signed(self, signer: Signer) -> str:
-        return signer.sign_note(f"{self.origin}\n{self.size}\n{encode(self.root)}\n")
+        """Return this checkpoint as a signed note."""
+        text = f"{self.origin}\n{self.size}\n{encode_base64(self.root)}\n"
+        return signer.sign_note(text)

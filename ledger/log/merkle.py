@@ -1,115 +1,208 @@
-"""The RFC 6962 Merkle tree: hashing, proofs and their checks. No I/O."""
+"""The RFC 6962 Merkle tree: hashing, proofs and their checks. No I/O.
+
+Leaves are at level 0. The node at (level, position) is the root of a complete subtree of 2**level leaves.
+A tree's frontier is the roots of the largest complete subtrees that make it up, from left to right. There is one for
+each bit that is set in the tree's size, and they are all that is needed to add leaves or to compute the root.
+"""
 
 from collections.abc import Callable, Sequence
 from hashlib import sha256
+from typing import NamedTuple
 
 EMPTY_ROOT = sha256().digest()
 HASH_BYTES = 32
+_LEAF_PREFIX = b"\x00"
+_NODE_PREFIX = b"\x01"
 
-# The hash of the complete subtree of 2**level leaves that stands at `position` in its level.
+# Takes a level and a position, and returns the hash of that node.
 Subtree = Callable[[int, int], bytes]
 
 
+class TreeNode(NamedTuple):
+    """The root of a complete subtree."""
+
+    level: int
+    position: int
+    hash: bytes
+
+
+class Extension(NamedTuple):
+    """What adding leaves gives: the tree's new frontier, and the nodes that the leaves completed."""
+
+    frontier: list[bytes]
+    nodes: list[TreeNode]
+
+
+# Hashing
+
+
 def leaf_hash(data: bytes) -> bytes:
-    return sha256(b"\x00" + data).digest()
+    """Return the hash of a leaf. Its prefix keeps a leaf from passing for an inner node."""
+    return sha256(_LEAF_PREFIX + data).digest()
 
 
 def node_hash(left: bytes, right: bytes) -> bytes:
-    return sha256(b"\x01" + left + right).digest()
+    """Return the hash of the inner node with these two children."""
+    return sha256(_NODE_PREFIX + left + right).digest()
 
 
-def extend(
-    frontier: Sequence[bytes], size: int, leaf_hashes: Sequence[bytes], lowest: int
-) -> tuple[list[bytes], list[tuple[int, int, bytes]]]:
-    """Add leaves to a tree. Gives the new frontier, and the new nodes from level `lowest` up."""
-    older, newer, nodes = list(frontier), [], []
-    row, start, level = list(leaf_hashes), size, 0
+def extend(frontier: Sequence[bytes], size: int, leaf_hashes: Sequence[bytes], lowest: int) -> Extension:
+    """Add leaves to a tree of `size` leaves, a level at a time. Of the new nodes, list those from level `lowest` up."""
+    old_frontier = list(frontier)
+    unpaired = []  # these join the frontier; the lowest comes first
+    nodes = []
+
+    level = 0
+    row = list(leaf_hashes)  # the new nodes of this level
+    start = size  # the position of the first of them
     while row:
         if level >= lowest:
-            nodes += [(level, start + offset, node) for offset, node in enumerate(row)]
-        if start % 2:
-            row.insert(0, older.pop())
+            nodes += [TreeNode(level, position, node) for position, node in enumerate(row, start)]
+        if start % 2:  # the first is a right child, whose sibling was waiting in the frontier
+            row.insert(0, old_frontier.pop())
         if len(row) % 2:
-            newer.append(row.pop())
-        row = [sha256(b"\x01" + left + right).digest() for left, right in zip(row[::2], row[1::2], strict=True)]
-        start, level = start // 2, level + 1
-    return older + newer[::-1], nodes
+            unpaired.append(row.pop())
+        pairs = zip(row[::2], row[1::2], strict=True)
+        # This is node_hash, spelled out because it runs once for every event.
+        row = [sha256(_NODE_PREFIX + left + right).digest() for left, right in pairs]
+        start //= 2
+        level += 1
+    return Extension(old_frontier + unpaired[::-1], nodes)
 
 
 def frontier_root(frontier: Sequence[bytes]) -> bytes:
-    root = frontier[-1] if frontier else EMPTY_ROOT
+    """Return the root of the tree that has this frontier."""
+    if not frontier:
+        return EMPTY_ROOT
+    root = frontier[-1]
     for left in reversed(frontier[:-1]):
         root = node_hash(left, root)
     return root
 
 
 def range_hash(subtree: Subtree, start: int, end: int) -> bytes:
+    """Return the root over the leaves from `start` up to `end`. They must be a subtree of the tree of size `end`."""
     width = end - start
     if width == 0:
         return EMPTY_ROOT
-    if width & (width - 1) == 0:
-        return subtree(width.bit_length() - 1, start // width)
-    middle = _split(start, end)
-    return node_hash(range_hash(subtree, start, middle), range_hash(subtree, middle, end))
+    if width.bit_count() == 1:  # a power of two, so the subtree is complete
+        level = width.bit_length() - 1
+        return subtree(level, start // width)
+    middle = _split_point(start, end)
+    left = range_hash(subtree, start, middle)
+    right = range_hash(subtree, middle, end)
+    return node_hash(left, right)
+
+
+# Making proofs. Each walks down from the root, noting the side that it does not take, and is listed from the bottom up.
 
 
 def inclusion_proof(subtree: Subtree, index: int, size: int) -> list[bytes]:
-    proof, start, end = [], 0, size
+    """Return the proof that the leaf at `index` is in the tree of this size."""
+    proof = []
+    start = 0
+    end = size
     while end - start > 1:
-        middle = _split(start, end)
-        proof.append(range_hash(subtree, middle, end) if index < middle else range_hash(subtree, start, middle))
-        start, end = (start, middle) if index < middle else (middle, end)
+        middle = _split_point(start, end)
+        if index < middle:
+            proof.append(range_hash(subtree, middle, end))
+            end = middle
+        else:
+            proof.append(range_hash(subtree, start, middle))
+            start = middle
     return proof[::-1]
 
 
 def consistency_proof(subtree: Subtree, old_size: int, size: int) -> list[bytes]:
-    proof, start, end = [], 0, size
+    """Return the proof that the tree of `size` begins with the tree of `old_size`, where 0 < old_size <= size."""
+    proof = []
+    start = 0
+    end = size
     while end != old_size:
-        middle = _split(start, end)
-        proof.append(range_hash(subtree, middle, end) if old_size <= middle else range_hash(subtree, start, middle))
-        start, end = (start, middle) if old_size <= middle else (middle, end)
-    if start:
+        middle = _split_point(start, end)
+        if old_size <= middle:
+            proof.append(range_hash(subtree, middle, end))
+            end = middle
+        else:
+            proof.append(range_hash(subtree, start, middle))
+            start = middle
+    if start > 0:  # otherwise this is the old root, which the verifier has
         proof.append(range_hash(subtree, start, end))
     return proof[::-1]
 
 
-def includes(root: bytes, size: int, index: int, leaf: bytes, proof: Sequence[bytes]) -> bool:
-    if not 0 <= index < size or len(leaf) != HASH_BYTES:
+# Checking proofs
+
+
+def proves_inclusion(root: bytes, size: int, index: int, leaf: bytes, proof: Sequence[bytes]) -> bool:
+    """Return whether the proof places the hash `leaf` at `index` in the tree with this root and size."""
+    if not 0 <= index < size:
         return False
-    sides = _sibling_is_left(index, size - 1)
+    if len(leaf) != HASH_BYTES:
+        return False
+    sides = _sibling_sides(index, last=size - 1)
     if len(sides) != len(proof):
         return False
-    for left, sibling in zip(sides, proof, strict=True):
-        leaf = node_hash(sibling, leaf) if left else node_hash(leaf, sibling)
-    return leaf == root
+
+    node = leaf
+    for is_left, sibling in zip(sides, proof, strict=True):
+        if is_left:  # noqa: SIM108
+            node = node_hash(sibling, node)
+        else:
+            node = node_hash(node, sibling)
+    return node == root
 
 
-def consistent(old_root: bytes, old_size: int, root: bytes, size: int, proof: Sequence[bytes]) -> bool:
+def proves_consistency(old_root: bytes, old_size: int, root: bytes, size: int, proof: Sequence[bytes]) -> bool:
+    """Return whether the proof shows that the newer tree is the old one with leaves added, and none changed."""
     if not 0 < old_size <= size:
         return False
     if old_size == size:
         return not proof and old_root == root
-    # The proof starts from the old tree's last complete subtree, which is the old root if that is all of it.
-    level = (old_size & -old_size).bit_length() - 1
-    path = [old_root, *proof] if old_size == 1 << level else list(proof)
-    sides = _sibling_is_left((old_size - 1) >> level, (size - 1) >> level)
+
+    # The path starts from the old tree's last complete subtree. If that is all of it, the proof leaves it out.
+    subtree_width = old_size & -old_size  # the lowest bit that is set
+    path = list(proof)
+    if subtree_width == old_size:
+        path.insert(0, old_root)
+    position = (old_size - 1) // subtree_width
+    sides = _sibling_sides(position, last=(size - 1) // subtree_width)
     if len(path) != len(sides) + 1:
         return False
-    old = new = path[0]
-    for left, sibling in zip(sides, path[1:], strict=True):
-        old, new = (node_hash(sibling, old), node_hash(sibling, new)) if left else (old, node_hash(new, sibling))
-    return old == old_root and new == root
+
+    # Both trees have the siblings on the left. Only the newer one has those on the right.
+    old_node = path[0]
+    new_node = path[0]
+    for is_left, sibling in zip(sides, path[1:], strict=True):
+        if is_left:
+            old_node = node_hash(sibling, old_node)
+            new_node = node_hash(sibling, new_node)
+        else:
+            new_node = node_hash(new_node, sibling)
+    return old_node == old_root and new_node == root
 
 
-def _split(start: int, end: int) -> int:
-    return start + (1 << (end - start - 1).bit_length() - 1)
+includes = proves_inclusion  # RENAMED
+consistent = proves_consistency  # RENAMED
 
 
-def _sibling_is_left(position: int, last: int) -> list[bool]:
-    """For each sibling on the way from a node to the root, whether it stands on the left."""
+def _split_point(start: int, end: int) -> int:
+    """Return where a range's right subtree starts. The left takes the largest power of two that is less than all."""
+    left_level = (end - start - 1).bit_length() - 1
+    return start + (1 << left_level)
+
+
+def _sibling_sides(position: int, last: int) -> list[bool]:
+    """Return, for each sibling on the way from a node to the root, whether it stands on the left.
+
+    `last` is the last position in the node's level. A left child in that position has no sibling.
+    """
     sides = []
     while last:
-        if position % 2 or position != last:
-            sides.append(position % 2 == 1)
-        position, last = position // 2, last // 2
+        if position % 2:
+            sides.append(True)
+        elif position != last:
+            sides.append(False)
+        position //= 2
+        last //= 2
     return sides

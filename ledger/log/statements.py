@@ -9,7 +9,7 @@ from typing import Any
 
 from sourcekeep.ledger.base.canonical_json import canonical
 from sourcekeep.ledger.log import merkle
-from sourcekeep.ledger.log.checkpoints import Checkpoint, Signer, Verifier, decode, encode
+from sourcekeep.ledger.log.checkpoints import Checkpoint, Signer, Verifier, decode_base64, encode_base64
 from sourcekeep.ledger.log.stored_log import act_leaf
 
 # A checkpoint begins with its origin, so neither kind of message can pass for the other.
@@ -24,30 +24,49 @@ def sign(
     checkpoint: Checkpoint,
     signer: Signer,
 ) -> dict[str, Any]:
+    """Return a receipt: the statement's fields, with `proof` and `signature` added.
+
+    The log must hold the statement's commitment, made with `salt`, at `index`. `hashes` must be that leaf's
+    inclusion proof in `checkpoint`.
+    """
     proof = {
         "index": index,
-        "salt": encode(salt),
-        "hashes": list(map(encode, hashes)),
+        "salt": encode_base64(salt),
+        "hashes": [encode_base64(node) for node in hashes],
         "checkpoint": checkpoint.signed(signer),
     }
-    receipt = {**statement, "proof": proof}
-    return {**receipt, "signature": encode(signer.key.sign(_DOMAIN + canonical(receipt)))}
+    unsigned = {**statement, "proof": proof}
+    signature = signer.key.sign(_DOMAIN + canonical(unsigned))
+    return {**unsigned, "signature": encode_base64(signature)}
 
 
-def fault(receipt: Any, verifier: Verifier) -> str | None:
-    """Why the receipt must not be believed, if there is a reason."""
+def find_fault(receipt: Any, verifier: Verifier) -> str | None:
+    """Return why a receipt must not be believed, or None if it is sound. It may be any value from a JSON file."""
     try:
-        statement = dict(receipt)
-        signature = decode(statement.pop("signature"))
-        if not verifier.accepts(signature, _DOMAIN + canonical(statement)):
+        unsigned = dict(receipt)
+        signature = decode_base64(unsigned.pop("signature"))
+        if not verifier.accepts(signature, _DOMAIN + canonical(unsigned)):
             return "its signature does not match: it was changed, or another key signed it"
+        statement = dict(unsigned)
         proof = statement.pop("proof")
-        checkpoint = Checkpoint.open(proof["checkpoint"], verifier)
-        leaf = merkle.leaf_hash(act_leaf(sha256(decode(proof["salt"]) + canonical(statement)).digest()))
-        if not merkle.includes(
-            checkpoint.root, checkpoint.size, proof["index"], leaf, list(map(decode, proof["hashes"]))
-        ):
+        if not _is_in_log(statement, proof, verifier):
             return "its proof does not place it in the log"
     except (KeyError, TypeError, ValueError):
         return "it is not a well-formed receipt"
     return None
+
+
+fault = find_fault  # RENAMED
+
+
+def _is_in_log(statement: Mapping[str, Any], proof: Mapping[str, Any], verifier: Verifier) -> bool:
+    checkpoint = Checkpoint.open(proof["checkpoint"], verifier)
+    salt = decode_base64(proof["salt"])
+    commitment = sha256(salt + canonical(statement)).digest()
+    return merkle.proves_inclusion(
+        root=checkpoint.root,
+        size=checkpoint.size,
+        index=proof["index"],
+        leaf=merkle.leaf_hash(act_leaf(commitment)),
+        proof=[decode_base64(node) for node in proof["hashes"]],
+    )

@@ -17,69 +17,104 @@ from sourcekeep.ledger.keys.sealing import Damaged
 from sourcekeep.ledger.log import merkle
 
 LEAF = struct.Struct(">cQH32s")
-LOWEST_STORED = 8
+LOWEST_STORED = 8  # a node below this level is computed from its leaves when it is needed
 _LEAVES_A_ROW = 1024  # so that reading one leaf never loads a whole import batch
-_ADD_LEAVES, _ADD_NODES = table(Leaves).insert(), table(Node).insert()
+_INSERT_LEAVES = table(Leaves).insert()
+_INSERT_NODES = table(Node).insert()
 
-
-event_leaf: Callable[[int, int, bytes], bytes] = partial(LEAF.pack, b"E")  # of a segment, position and commitment
+# Takes an event's segment, position and commitment, and returns its leaf. A partial saves a call for every event.
+event_leaf: Callable[[int, int, bytes], bytes] = partial(LEAF.pack, b"E")
 
 
 def act_leaf(commitment: bytes) -> bytes:
+    """Return the leaf of a governance act, which has no segment and no position."""
     return LEAF.pack(b"A", 0, 0, commitment)
 
 
-def split(blob: bytes, width: int) -> list[bytes]:
-    return [blob[at : at + width] for at in range(0, len(blob), width)]
+def split_blob(blob: bytes, width: int) -> list[bytes]:
+    """Cut a blob into the values of `width` bytes that were joined to make it."""
+    return [blob[start : start + width] for start in range(0, len(blob), width)]
+
+
+split = split_blob  # RENAMED
 
 
 @dataclass(frozen=True)
 class Log:
+    """The log as one transaction sees it. Its size and its frontier are kept in the ledger's state."""
+
     db: Connection
     state: State
 
     @property
     def size(self) -> int:
+        """The number of leaves."""
         return self.state.log_size
 
     def append(self, leaves: Sequence[bytes]) -> None:
+        """Add leaves at the end. This changes `state`, which the transaction must save before it commits."""
         if not leaves:
             return
-        frontier = split(self.state.frontier, merkle.HASH_BYTES)
-        frontier, nodes = merkle.extend(frontier, self.size, list(map(merkle.leaf_hash, leaves)), LOWEST_STORED)
-        starts = range(0, len(leaves), _LEAVES_A_ROW)
-        blobs = [{"start": self.size + at, "leaves": b"".join(leaves[at : at + _LEAVES_A_ROW])} for at in starts]
-        self.db.execute(_ADD_LEAVES, blobs)
-        if nodes:
-            values = [{"level": level, "position": position, "hash": node} for level, position, node in nodes]
-            self.db.execute(_ADD_NODES, values)
-        self.state.frontier = b"".join(frontier)
+        leaf_hashes = list(map(merkle.leaf_hash, leaves))
+        extension = merkle.extend(self._frontier(), self.size, leaf_hashes, LOWEST_STORED)
+        self._insert_leaves(leaves)
+        if extension.nodes:
+            self.db.execute(_INSERT_NODES, [node._asdict() for node in extension.nodes])
+        self.state.frontier = b"".join(extension.frontier)
         self.state.log_size += len(leaves)
 
     def root(self, size: int | None = None) -> bytes:
+        """Return the root that the log has now, or the one that it had at an earlier size."""
         if size is None or size == self.size:
-            return merkle.frontier_root(split(self.state.frontier, merkle.HASH_BYTES))
+            return merkle.frontier_root(self._frontier())
         return merkle.range_hash(self.subtree, 0, size)
 
     def leaves(self, start: int, end: int) -> list[bytes]:
-        earliest = select(func.max(Leaves.start)).where(col(Leaves.start) <= start).scalar_subquery()
-        rows = database.rows(
-            self.db, Leaves, col(Leaves.start) >= earliest, col(Leaves.start) < end, order=Leaves.start
-        )
-        found = split(b"".join(row.leaves for row in rows), LEAF.size)[start - rows[0].start :] if rows else []
-        if len(found) < end - start:
+        """Return the leaves from `start` up to `end`. Raise Damaged if too few are stored."""
+        row_start = col(Leaves.start)
+        first_row_start = select(func.max(row_start)).where(row_start <= start).scalar_subquery()
+        rows = database.rows(self.db, Leaves, row_start >= first_row_start, row_start < end, order=Leaves.start)
+        leaves = []
+        if rows:
+            blob = b"".join(row.leaves for row in rows)
+            skipped = start - rows[0].start
+            leaves = split_blob(blob, LEAF.size)[skipped:]
+        count = end - start
+        if len(leaves) < count:
             raise Damaged("The log")
-        return found[: end - start]
+        return leaves[:count]
 
     def blobs(self) -> Iterator[tuple[int, list[bytes]]]:
-        for start, blob in database.stream(self.db, select(table(Leaves)).order_by(col(Leaves.start))):
-            yield start, split(blob, LEAF.size) if isinstance(blob, bytes) else []
+        """Yield, for each stored blob in order, the index of its first leaf and its leaves."""
+        query = select(table(Leaves)).order_by(col(Leaves.start))
+        for start, blob in database.stream(self.db, query):
+            if isinstance(blob, bytes):
+                yield start, split_blob(blob, LEAF.size)
+            else:  # SQLite lets a damaged column hold any type
+                yield start, []
 
     def subtree(self, level: int, position: int) -> bytes:
+        """Return the hash of one node of the tree. Raise Damaged if it or its leaves are missing."""
         if level < LOWEST_STORED:
-            hashes = list(map(merkle.leaf_hash, self.leaves(position << level, position + 1 << level)))
-            return merkle.extend([], 0, hashes, LOWEST_STORED)[0][0]
+            return self._compute_node(level, position)
         node = database.first(self.db, Node, Node.level == level, Node.position == position)
         if node is None:
             raise Damaged("The log")
         return node.hash
+
+    def _compute_node(self, level: int, position: int) -> bytes:
+        width = 1 << level
+        start = position * width
+        leaf_hashes = list(map(merkle.leaf_hash, self.leaves(start, start + width)))
+        subtree = merkle.extend([], 0, leaf_hashes, LOWEST_STORED)
+        return merkle.frontier_root(subtree.frontier)
+
+    def _frontier(self) -> list[bytes]:
+        return split_blob(self.state.frontier, merkle.HASH_BYTES)
+
+    def _insert_leaves(self, leaves: Sequence[bytes]) -> None:
+        rows = []
+        for offset in range(0, len(leaves), _LEAVES_A_ROW):
+            blob = b"".join(leaves[offset : offset + _LEAVES_A_ROW])
+            rows.append({"start": self.size + offset, "leaves": blob})
+        self.db.execute(_INSERT_LEAVES, rows)

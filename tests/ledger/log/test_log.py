@@ -19,34 +19,61 @@ def vectors(name):
 
 
 def plain_root(hashes):
-    if len(hashes) < 2:
-        return hashes[0] if hashes else merkle.EMPTY_ROOT
+    """Compute a root as RFC 6962 defines it."""
+    if not hashes:
+        return merkle.EMPTY_ROOT
+    if len(hashes) == 1:
+        return hashes[0]
     split = max(2**power for power in range(20) if 2**power < len(hashes))
     return merkle.node_hash(plain_root(hashes[:split]), plain_root(hashes[split:]))
 
 
 @given(st.lists(st.integers(1, 20), min_size=1, max_size=5), st.data())
-def test_the_fast_tree_agrees_with_the_plain_one(batches, data):
-    hashes, frontier, nodes = [], [], {}
-    for size in batches:
-        new = [merkle.leaf_hash(bytes([len(hashes) + at])) for at in range(size)]
-        frontier, made = merkle.extend(frontier, len(hashes), new, 0)
-        hashes += new
-        nodes |= {(level, at): node for level, at, node in made}
-    root, size, index = plain_root(hashes), len(hashes), data.draw(st.integers(0, len(hashes) - 1))
+def test_the_fast_tree_agrees_with_the_plain_one(batch_sizes, data):
+    hashes = []
+    frontier = []
+    nodes = {}
+    for batch_size in batch_sizes:
+        batch = [merkle.leaf_hash(bytes([len(hashes) + offset])) for offset in range(batch_size)]
+        frontier, completed = merkle.extend(frontier, len(hashes), batch, lowest=0)
+        hashes += batch
+        nodes |= {(node.level, node.position): node.hash for node in completed}
+
+    def subtree(level, position):
+        return nodes[level, position]
+
+    root = plain_root(hashes)
+    size = len(hashes)
     assert merkle.frontier_root(frontier) == root
-    assert merkle.includes(root, size, index, hashes[index], merkle.inclusion_proof(lambda *at: nodes[at], index, size))
-    proof = merkle.consistency_proof(lambda *at: nodes[at], index + 1, size)
-    assert merkle.consistent(plain_root(hashes[: index + 1]), index + 1, root, size, proof)
+
+    index = data.draw(st.integers(0, size - 1))
+    proof = merkle.inclusion_proof(subtree, index, size)
+    assert merkle.proves_inclusion(root, size, index, hashes[index], proof)
+
+    old_size = index + 1
+    proof = merkle.consistency_proof(subtree, old_size, size)
+    assert merkle.proves_consistency(plain_root(hashes[:old_size]), old_size, root, size, proof)
 
 
 def test_published_proof_vectors():
     for case in vectors("merkle_inclusion")["cases"]:
-        given = b64decode(case["root"]), case["treeSize"], case["leafIdx"], b64decode(case["leafHash"])
-        assert merkle.includes(*given, list(map(b64decode, case["proof"]))) != case["wantErr"], case["file"]
+        accepted = merkle.proves_inclusion(
+            root=b64decode(case["root"]),
+            size=case["treeSize"],
+            index=case["leafIdx"],
+            leaf=b64decode(case["leafHash"]),
+            proof=list(map(b64decode, case["proof"])),
+        )
+        assert accepted != case["wantErr"], case["file"]
     for case in vectors("merkle_consistency")["cases"]:
-        given = b64decode(case["root1"]), case["size1"], b64decode(case["root2"]), case["size2"]
-        assert merkle.consistent(*given, list(map(b64decode, case["proof"]))) != case["wantErr"], case["file"]
+        accepted = merkle.proves_consistency(
+            old_root=b64decode(case["root1"]),
+            old_size=case["size1"],
+            root=b64decode(case["root2"]),
+            size=case["size2"],
+            proof=list(map(b64decode, case["proof"])),
+        )
+        assert accepted != case["wantErr"], case["file"]
     roots = vectors("merkle_roots")
     assert [merkle.leaf_hash(bytes.fromhex(leaf)).hex() for leaf in roots["leaves"]] == roots["leaf_hashes"]
 
@@ -56,7 +83,8 @@ def test_published_checkpoints_and_notes():
     hashes = [merkle.leaf_hash(leaf.encode()) for leaf in tessera["leaves_utf8"]]
     for size, note in enumerate(tessera["checkpoints_by_size"]):
         opened = Checkpoint.open(note, Verifier.parse(tessera["verifier_key"]))
-        assert (opened.size, opened.root) == (size, merkle.frontier_root(merkle.extend([], 0, hashes[:size], 8)[0]))
+        tree = merkle.extend([], 0, hashes[:size], lowest=8)
+        assert (opened.size, opened.root) == (size, merkle.frontier_root(tree.frontier))
     for signed in map(vectors, ["signed_note_c2sp", "signed_note_go"]):
         for verifier in map(Verifier.parse, signed["verifier_keys"]):
             assert signed["note"].startswith(verifier.open_note(signed["note"]))
@@ -65,7 +93,8 @@ def test_published_checkpoints_and_notes():
 
 
 def test_go_accepts_our_checkpoints_and_proofs(keep, tmp_path):
-    go, library = need("go"), Path("/usr/share/gocode")
+    go = need("go")
+    library = Path("/usr/share/gocode")
     if not (library / "src/golang.org/x/mod").exists():
         missing("Debian's golang-golang-x-mod-dev is not installed")
     environment = {**os.environ, "GO111MODULE": "off", "GOPATH": str(library), "GOCACHE": str(tmp_path / "cache")}

@@ -34,14 +34,20 @@ class _Thread:
     seen: set[object] = field(default_factory=set)
     subject: Any = None  # as its checkpoints last named them
     said: dict[str, bytes] = field(default_factory=dict)  # by id, a digest of what each message last said
-    written: list[Any] = field(default_factory=list)  # by nodes, since the last checkpoint
+    # What nodes wrote, by the checkpoint that their step began from, and then by the write's place in the step.
+    writes: dict[str, dict[tuple[str, str, int], list[Any]]] = field(default_factory=dict)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def take_new(self, saved: Any) -> list[Any]:
+    def take_writes(self, checkpoint_id: str) -> list[Any]:
+        """Return what the step after this checkpoint wrote, in the order in which LangGraph applies it."""
+        step = self.writes.pop(checkpoint_id, {})
+        return [step[place] for place in sorted(step)]
+
+    def take_new(self, saved: Any, written: list[Any]) -> list[Any]:
         """`saved` is what a checkpoint holds of the channel: all of it, or for a DeltaChannel nothing or a snapshot."""
         snapshot = hasattr(saved, "value")
-        new = _by_id(self.written, self.seen) if saved is None or snapshot else {}
-        self.seen, self.written, known = self.seen | new.keys(), [], self.seen
+        new = _by_id(written, self.seen) if saved is None or snapshot else {}
+        self.seen, known = self.seen | new.keys(), self.seen
         for key, message in _by_id(saved).items():
             # A snapshot gives ids to messages that were written without one.
             if not (snapshot and digest(_plain(message)) in self.seen):
@@ -96,11 +102,11 @@ class _Checkpointer:
         return await put(self._naming_subject(config), checkpoint, *args, **kwargs)
 
     def _put_writes(self, put: Method, /, config: Config, writes: Any, *args: Any, **kwargs: Any) -> Any:
-        self._note(config, writes)
+        self._note(config, writes, *args, **kwargs)
         return put(config, writes, *args, **kwargs)
 
     async def _aput_writes(self, put: Method, /, config: Config, writes: Any, *args: Any, **kwargs: Any) -> Any:
-        self._note(config, writes)
+        self._note(config, writes, *args, **kwargs)
         return await put(config, writes, *args, **kwargs)
 
     def _delete(self, delete: Method, /, thread_id: Any, *args: Any, **kwargs: Any) -> Any:
@@ -145,14 +151,16 @@ class _Checkpointer:
                 thread.subject = (hasattr(result, "metadata") and self._subject_of(result)) or thread.subject
         return result
 
-    def _note(self, config: Config, writes: Any) -> None:
-        """A DeltaChannel's checkpoints hold no messages, so only the writes show them."""
+    def _note(self, config: Config, writes: Any, task_id: str = "", task_path: str = "", *_: Any, **__: Any) -> None:
+        """A DeltaChannel's checkpoints hold no messages, so only the writes show them. They arrive in any order."""
         with harmless(self._capture):
             if _thread_id(config) in self._threads:
-                found = list(_messages([value for channel, value in writes if channel == self._channel]))
                 thread = self._threads.setdefault(_thread_id(config), _Thread())
                 with thread.lock:
-                    thread.written += found
+                    for index, (channel, value) in enumerate(writes):
+                        if channel == self._channel:
+                            step = thread.writes.setdefault(config["configurable"]["checkpoint_id"], {})
+                            step[task_path, task_id, index] = list(_messages(value))
 
     def _record(self, config: Config, checkpoint: Config) -> None:
         thread = self._threads.setdefault(_thread_id(config), _Thread())
@@ -160,8 +168,9 @@ class _Checkpointer:
         if saved is None and self._channel not in checkpoint["channel_versions"]:
             return  # nothing has reached the channel yet
         with thread.lock:
-            edited = thread.take_edited([thread.written, saved] if saved is None or hasattr(saved, "value") else saved)
-            for message in thread.take_new(saved):
+            written = thread.take_writes(config["configurable"].get("checkpoint_id"))
+            edited = thread.take_edited([written, saved] if saved is None or hasattr(saved, "value") else saved)
+            for message in thread.take_new(saved, written):
                 with harmless(self._capture):
                     subject = self._subject(config)
                     messages.record(self._capture, _plain(message), subject, _thread_id(config), message.id)

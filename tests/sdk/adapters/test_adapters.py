@@ -1,5 +1,6 @@
 import asyncio
 import operator
+import time
 from typing import Annotated, TypedDict
 
 import pytest
@@ -11,6 +12,7 @@ from sourcekeep.capture import capture as capture_module
 TURN = [("user", "Hi."), ("assistant", 'look({"q": 1})'), ("tool", "found"), ("assistant", "Done.")]
 ORDER, NEW_ORDER, LOCKER = "My order is QX-7F3K.", "My order is NEW-1111.", "My locker is LK-5521."
 CONFIG = {"configurable": {"thread_id": "t1", "user_id": "alice"}}
+KINDS = ["add_messages", "nested", "plain", "delta", "snapshots", "transcript"]
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +51,7 @@ def graph_of(saver, kind="add_messages"):
     return graph.compile(checkpointer=saver)
 
 
-@pytest.mark.parametrize("kind", ["add_messages", "nested", "plain", "delta", "snapshots", "transcript"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_langgraph_captures_each_message_once_and_never_what_was_erased(served, kind):
     from langgraph.checkpoint.memory import InMemorySaver
 
@@ -65,6 +67,41 @@ def test_langgraph_captures_each_message_once_and_never_what_was_erased(served, 
     restarted = graph_of(wrap_checkpointer(saver, capture), kind)
     assert len(restarted.invoke({"messages": [("user", "Hi.")]}, CONFIG, durability="exit")["messages"]) == 12
     assert capture.flush() and served.said() == TURN and not capture.stats.refused + capture.stats.dropped
+
+
+@pytest.mark.parametrize("late", ["a write", "a checkpoint"])
+def test_langgraph_is_captured_in_the_order_of_its_steps_when_a_save_starts_late(served, monkeypatch, late):
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.pregel._executor import BackgroundExecutor
+
+    def is_late(save, args):
+        if late == "a write":
+            return save.__name__ == "put_writes" and "found" in str(args[1])
+        return "put_checkpoint" in save.__name__ and args[4].get("source") == "input"
+
+    def submit_late(executor, save, *args, **kwargs):
+        def after_a_pause(*args, **kwargs):
+            time.sleep(0.05)
+            delayed.add(thread)
+            return save(*args, **kwargs)
+
+        return submit(executor, after_a_pause if is_late(save, args) else save, *args, **kwargs)
+
+    submit = BackgroundExecutor.submit
+    monkeypatch.setattr(BackgroundExecutor, "submit", submit_late)
+    capture = served.capture()
+    delayed = set()
+    expected = {}
+    for kind in KINDS:
+        graph = graph_of(wrap_checkpointer(InMemorySaver(), capture), kind)
+        for durability in ("async", "exit"):
+            thread = f"{kind}-{durability}"
+            config = {"configurable": {"thread_id": thread, "user_id": "alice"}}
+            graph.invoke({"messages": [("user", "Hi.")]}, config, durability=durability)
+            expected[thread] = TURN
+    assert delayed >= {f"{kind}-async" for kind in KINDS}
+    assert capture.flush()
+    assert {thread: served.said("--history", thread) for thread in expected} == expected
 
 
 def test_langgraph_runs_on_without_a_subject_and_guesses_none(served, monkeypatch, caplog):

@@ -6,100 +6,151 @@ from typing import Any, NamedTuple
 
 from sourcekeep.capture.capture import Capture
 
+Json = Mapping[str, Any]  # a message or a part of one, as another library shaped it
+
 _ROLES = {
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "ai", "model"), "assistant"),
-    **dict.fromkeys(("tool", "function"), "tool"),
+    "user": "user",
+    "human": "user",
+    "assistant": "assistant",
+    "ai": "assistant",
+    "model": "assistant",
+    "tool": "tool",
+    "function": "tool",
 }
-_CALLS = ("function_call", "custom_tool_call", "tool_use")
-_UNSPOKEN = ("reasoning", "compaction", "item_reference", "mcp_list_tools", "image_generation_call")
+_CALL_TYPES = ("function_call", "custom_tool_call", "tool_use")
+_TEXT_TYPES = (None, "text", "input_text", "output_text", "refusal")
+_UNSPOKEN_TYPES = ("reasoning", "compaction", "item_reference", "mcp_list_tools", "image_generation_call")
 
 
 class Turn(NamedTuple):
+    """What one speaker said in a message. It becomes one event."""
+
     role: str
     text: str
     name: str | None = None
 
 
 def role_of(name: object) -> str:
+    """Return our role for another library's. An unknown one is `system`."""
     return _ROLES.get(str(name).lower(), "system")
 
 
-def record(capture: Capture, message: Any, subject: str, history: str, id: str | None = None) -> list[str]:
-    """Gives the ids of the events: one for each speaker in the message."""
-    ids = (
-        capture.record(
+def record(capture: Capture, message: Any, *, subject: str, history: str, message_id: str | None = None) -> list[str]:
+    """Record an event for each speaker in the message, and return the ids of those that reached the spool.
+
+    With a `message_id`, the first event has that id, and the others have it with `#1`, `#2` and so on.
+    """
+    event_ids = []
+    for number, turn in enumerate(_turns_with_text(message)):
+        turn_id = message_id
+        if message_id and number > 0:
+            turn_id = f"{message_id}#{number}"
+        event_id = capture.record(
             turn.text,
             subject=subject,
             history=history,
             role=turn.role,
             name=turn.name,
-            id=f"{id}#{number}" if id and number else id,
+            id=turn_id,
         )
-        for number, turn in enumerate(spoken(message))
-    )
-    return list(filter(None, ids))
+        if event_id:
+            event_ids.append(event_id)
+    return event_ids
 
 
-def spoken(message: Any) -> list[Turn]:
-    """The turns that are recorded."""
-    return [turn for turn in turns(message) if turn.text.strip()]
+def amendment_turns(message: Any) -> list[tuple[str, str, str | None]]:
+    """Return the turns that `record` records, as the plain tuples that an amendment needs to be written as JSON."""
+    return [(turn.role, turn.text, turn.name) for turn in _turns_with_text(message)]
 
 
 def turns(message: Any) -> Iterator[Turn]:
+    """Yield the turns of a message, which is a string, a mapping or a pydantic model. Some may have no text."""
     if isinstance(message, str):
         message = {"role": "user", "content": message}
     elif not isinstance(message, Mapping):
         message = message.model_dump()
+
     if message.get("role"):
-        yield from _spoken(message)
-    elif message.get("type") in _CALLS:
-        yield Turn("assistant", _call(message))
+        yield from _chat_turns(message)
+    elif message.get("type") in _CALL_TYPES:
+        yield Turn("assistant", _call_text(message))
     elif "output" in message:
-        output = message["output"]
-        yield Turn("tool", _text(output) if _is_content(output) else _json(output), message.get("name"))
-    elif message.get("type") not in _UNSPOKEN:
-        yield Turn("tool", _json(message))  # a hosted tool's call, with its results
+        yield Turn("tool", _output_text(message["output"]), message.get("name"))
+    elif message.get("type") not in _UNSPOKEN_TYPES:
+        yield Turn("tool", _to_json(message))  # This is a hosted tool's call, with its results.
 
 
-def _spoken(message: Mapping[str, Any]) -> Iterator[Turn]:
+def _turns_with_text(message: Any) -> list[Turn]:
+    return [turn for turn in turns(message) if turn.text.strip()]
+
+
+def _chat_turns(message: Json) -> Iterator[Turn]:
     content = message.get("content")
-    blocks = [each for each in _listed(content) if isinstance(each, Mapping)]
+    blocks = [block for block in _as_list(content) if isinstance(block, Mapping)]
+
     # Anthropic's format returns tools' results inside the user's message.
     for block in blocks:
         if str(block.get("type")).endswith("tool_result"):
-            yield Turn("tool", _text(block.get("content")))
-    calls = message.get("tool_calls") or [block for block in blocks if block.get("type") in _CALLS]
-    said = [_text(content) or message.get("refusal") or "", *map(_call, calls)]
-    yield Turn(role_of(message["role"]), "\n".join(filter(None, said)), message.get("name"))
+            yield Turn("tool", _content_text(block.get("content")))
+
+    calls = message.get("tool_calls")
+    if not calls:
+        calls = [block for block in blocks if block.get("type") in _CALL_TYPES]
+    lines = [_call_text(call) for call in calls]
+    if text := _content_text(content) or message.get("refusal"):
+        lines.insert(0, text)
+    yield Turn(role_of(message["role"]), "\n".join(lines), message.get("name"))
 
 
-def _text(content: Any) -> str:
-    """Images, audio, files and reasoning are left out."""
-    return "\n".join(filter(None, map(_block_text, _listed(content))))
+def _content_text(content: Any) -> str:
+    """Return the text of one block or a list of them. Images, audio, files and reasoning are left out."""
+    texts = [_block_text(block) for block in _as_list(content)]
+    return "\n".join(text for text in texts if text)
 
 
 def _block_text(block: Any) -> str:
+    if block is None:
+        return ""
     if not isinstance(block, Mapping):
-        return "" if block is None else str(block)
-    if block.get("type") in (None, "text", "input_text", "output_text", "refusal"):
-        return str(block.get("text") or block.get("refusal") or ("" if "type" in block else _json(block)))
+        return str(block)
+    if block.get("type") not in _TEXT_TYPES:
+        return ""
+    if text := block.get("text") or block.get("refusal"):
+        return str(text)
+    if "type" in block:
+        return ""
+    return _to_json(block)  # It is no content block, but data such as a tool's result.
+
+
+def _call_text(call: Json) -> str:
+    """Return a tool call as `name(arguments)`."""
+    function = call.get("function") or call
+    return f"{function.get('name')}({_arguments_text(function)})"
+
+
+def _arguments_text(function: Json) -> str:
+    for key in ("arguments", "args", "input"):
+        if key not in function:
+            continue
+        arguments = function[key]
+        if isinstance(arguments, str):
+            return arguments
+        return _to_json(arguments)
     return ""
 
 
-def _call(call: Mapping[str, Any]) -> str:
-    call = call.get("function") or call
-    arguments = next((call[key] for key in ("arguments", "args", "input") if key in call), "")
-    return f"{call.get('name')}({arguments if isinstance(arguments, str) else _json(arguments)})"
+def _output_text(output: Any) -> str:
+    """Return a tool's output as text. A mapping is data, unless it is a screenshot."""
+    if isinstance(output, Mapping) and output.get("type") != "computer_screenshot":
+        return _to_json(output)
+    return _content_text(output)
 
 
-def _is_content(output: Any) -> bool:
-    return not isinstance(output, Mapping) or output.get("type") == "computer_screenshot"
+def _as_list(content: Any) -> list[Any]:
+    if isinstance(content, list | tuple):
+        return list(content)
+    return [content]
 
 
-def _listed(content: Any) -> list[Any]:
-    return list(content) if isinstance(content, list | tuple) else [content]
-
-
-def _json(value: Any) -> str:
+def _to_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)

@@ -1,46 +1,43 @@
-"""A stand-in for another library's object, and the guard that keeps our faults out of the agent."""
+"""A stand-in for another library's object, which passes calls of chosen methods through our hooks."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial, update_wrapper
 from typing import Any, TypeVar, cast
 
-from sourcekeep.capture.capture import Capture
-
 T = TypeVar("T")
-Hooks = Mapping[str, Callable[..., Any]]  # by method; each is given the wrapped method, then its arguments
+Method = Callable[..., Any]
+Hooks = Mapping[str, Method]  # by the method's name
 
 
 def wrap(inner: T, hooks: Hooks) -> T:
-    """Wrapping again replaces the hooks, so that nothing is captured twice."""
+    """Return a stand-in for `inner`. A hook is called in its method's place, with that method and then its arguments.
+
+    Wrapping a stand-in again replaces its hooks, so that nothing is captured twice.
+    """
     if type(inner) is _Wrapper:
         inner = vars(inner)["_wrapped"]
     return cast(T, _Wrapper(inner, hooks))
-
-
-@contextmanager
-def harmless(capture: Capture) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        capture._failed(error)
 
 
 class _Wrapper:
     """Frameworks test the classes, attributes and signatures of what they are given, so all three show through."""
 
     def __init__(self, inner: object, hooks: Hooks):
-        vars(self).update(_wrapped=inner, _hooks=hooks)
+        vars(self).update(_wrapped=inner, _hooks=hooks)  # Plain assignment would set them on `inner`.
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return type(self._wrapped)
 
     def __getattr__(self, name: str) -> Any:
-        found = getattr(vars(self).get("_wrapped"), name)
-        hook = vars(self).get("_hooks", {}).get(name)
-        return update_wrapper(partial(hook, found), found) if hook else found
+        # While it is being unpickled, a wrapper has no state, and `self._wrapped` would recurse.
+        state = vars(self)
+        attribute = getattr(state.get("_wrapped"), name)
+        hook = state.get("_hooks", {}).get(name)
+        if hook is None:
+            return attribute
+        return update_wrapper(partial(hook, attribute), attribute)
 
     def __setattr__(self, name: str, value: object) -> None:
         setattr(self._wrapped, name, value)

@@ -11,21 +11,31 @@ DIMENSIONS = 64  # of ScriptedServer.vector
 
 
 def extract(prompt):
-    """As mem0's writer: a memory for each of the user's new sentences."""
-    new = prompt.partition("## New Messages\n")[2].partition("\n## ")[0]
-    sentences = re.findall(r"\S.*?[.!](?= |$)", " ".join(re.findall(r"(?m)^user: (.*)", new)))
-    return json.dumps({"memory": [{"text": sentence, "attributed_to": "user"} for sentence in sentences]})
+    """Answer as mem0's writer would, with a memory for each of the user's new sentences."""
+    _, _, rest = prompt.partition("## New Messages\n")
+    new_messages, _, _ = rest.partition("\n## ")
+    user_text = " ".join(re.findall(r"(?m)^user: (.*)", new_messages))
+    sentences = re.findall(r"\S.*?[.!](?= |$)", user_text)
+    memories = [{"text": sentence, "attributed_to": "user"} for sentence in sentences]
+    return json.dumps({"memory": memories})
 
 
 @contextmanager
 def real_mem0(folder, server, *, collection="memories", path=None, asynchronous=False):
-    """Local Qdrant (at `path`; default folder/qdrant) admits one client at a time, and is released on leaving.
+    """Yield a Memory or an AsyncMemory whose Qdrant is at `path`, or else at folder/qdrant.
 
+    Local Qdrant admits one client at a time, and is released on leaving.
     The server's other chat prompts are still answered by the `write` that it had.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    earlier = server.write
-    server.write = lambda prompt: extract(prompt) if "## New Messages\n" in prompt else earlier(prompt)
+    earlier_write = server.write
+
+    def write(prompt):
+        if "## New Messages\n" in prompt:
+            return extract(prompt)
+        return earlier_write(prompt)
+
+    server.write = write
     model = {"model": "scripted", "api_key": "unused", "openai_base_url": f"{server.url}/v1"}
     store = {"path": str(path or folder / "qdrant"), "collection_name": collection, "on_disk": True}
     config = {
@@ -40,10 +50,11 @@ def real_mem0(folder, server, *, collection="memories", path=None, asynchronous=
         import mem0
 
         assert not sys.modules["mem0.memory.telemetry"].MEM0_TELEMETRY, "mem0 was imported with its telemetry on"
-        memory = (mem0.AsyncMemory if asynchronous else mem0.Memory).from_config(config)
+        memory_class = mem0.AsyncMemory if asynchronous else mem0.Memory
+        memory = memory_class.from_config(config)
         try:
             yield memory
         finally:
             memory.vector_store.client.close()
             memory.close()
-            server.write = earlier
+            server.write = earlier_write

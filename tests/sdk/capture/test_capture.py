@@ -184,10 +184,12 @@ capture.record("parent" if pid else "child", subject="a")"""
     assert sorted(served.keep.texts()) == ["before", "child", "parent", "worker"]
 
 
-def test_the_background_threads_import_nothing_that_a_fork_could_interrupt(served):
-    script = """
+@pytest.mark.parametrize("fault", [None, 503])
+def test_the_background_threads_import_nothing_that_a_fork_could_interrupt(served, fault):
+    served.fault = fault
+    script = f"""
 capture.record("x", subject="a")
-assert capture.flush()
+assert capture.flush({0.5 if fault else 30}) == {fault is None}
 assert not imported, imported"""
     watch = """import sys, threading
 imported = []
@@ -201,8 +203,8 @@ sys.addaudithook(note)
 
 @pytest.mark.parametrize("clock_ahead", [0, 3600])
 def test_what_was_captured_before_an_erasure_stays_gone(served, monkeypatch, clock_ahead):
-    for name in ("sourcekeep.capture.capture._now", "sourcekeep.capture.delivery._now"):
-        monkeypatch.setattr(name, lambda: time.time() + clock_ahead)
+    for module in ("capture", "recorder", "delivery"):
+        monkeypatch.setattr(f"sourcekeep.capture.{module}._now", lambda: time.time() + clock_ahead)
     capture = ready(served)
     served.fault = 503
     capture.record("old", subject="a")

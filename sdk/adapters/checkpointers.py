@@ -122,15 +122,20 @@ class _CheckpointerAdapter:
     def _note_loaded(self, result: Any, /, config: Any = None, *_: Any, **__: Any) -> None:
         """Remember what a read returned. The read's own arguments follow `result`."""
         with self._recorder.errors_as_losses():
-            channel_value = result
-            subject = None
-            if hasattr(result, "checkpoint"):
-                channel_value = result.checkpoint["channel_values"].get(self._channel)
-                subject = self._saved_subject(result)
             thread = self._thread(config)
             with thread.lock:
-                thread.note_loaded(channel_value)
-                thread.subject = subject or thread.subject
+                if hasattr(result, "checkpoint"):
+                    self._note_loaded_checkpoint(thread, result)
+                else:
+                    thread.note_loaded(result)
+
+    def _note_loaded_checkpoint(self, thread: ThreadState, saved: Any) -> None:
+        thread.note_loaded(saved.checkpoint["channel_values"].get(self._channel))
+        thread.subject = self._saved_subject(saved) or thread.subject
+        pending = saved.pending_writes or []
+        writes = [(task_id, value) for task_id, channel, value in pending if channel == self._channel]
+        if writes:
+            thread.note_loaded_writes(saved.checkpoint["id"], writes)
 
     def _note_writes(
         self, config: Config, writes: Any, task_id: str = "", task_path: str = "", *_: Any, **__: Any

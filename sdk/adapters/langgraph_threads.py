@@ -38,6 +38,7 @@ class ThreadState:
         self._seen: set[MessageKey] = set()
         self._content_digests: dict[str, bytes] = {}  # of what each message last said, by its id
         self._writes: dict[str, dict[WritePosition, list[Message]]] = {}  # by the checkpoint that their step began from
+        self._loaded_writes: dict[str, list[tuple[str, Any]]] = {}  # likewise, each with its task's id
 
     def note_loaded(self, channel_value: Any) -> None:
         """Remember messages that were read from the checkpointer, so that they never count as new."""
@@ -49,16 +50,29 @@ class ThreadState:
         step = self._writes.setdefault(checkpoint_id, {})
         step[position] = list(find_messages(value))
 
+    def note_loaded_writes(self, checkpoint_id: str, writes: list[tuple[str, Any]]) -> None:
+        """Keep the writes that were stored with a checkpoint, each as its task's id and its value.
+
+        If their step was interrupted, a run that resumes it applies them without saving them again.
+        """
+        self._loaded_writes[checkpoint_id] = writes
+
     def take_changes(self, parent_id: str, channel_value: Any) -> Changes:
         """Return what has changed with a new checkpoint, which holds this value and follows the checkpoint `parent_id`.
 
         Each change is returned only once.
         """
         step = self._writes.pop(parent_id, {})
+        loaded_writes = self._loaded_writes.pop(parent_id, [])
         is_delta_channel = channel_value is None or hasattr(channel_value, "value")
         if not is_delta_channel:
             return Changes(new=self._take_new(channel_value), edited=self._take_edited(channel_value))
-        written = [step[position] for position in sorted(step)]
+
+        written = []
+        if channel_value is None:  # Where LangGraph discards stored writes, it takes a snapshot.
+            tasks_noted = {position.task_id for position in step}
+            written += [value for task_id, value in loaded_writes if task_id not in tasks_noted]
+        written += [step[position] for position in sorted(step)]
         return Changes(
             new=self._take_new_deltas(written, snapshot=channel_value),
             edited=self._take_edited([written, channel_value]),
@@ -70,16 +84,19 @@ class ThreadState:
         self._seen.update(keyed)
         return new
 
-    def _take_new_deltas(self, written: list[list[Message]], snapshot: Any) -> list[Message]:
+    def _take_new_deltas(self, written: list[Any], snapshot: Any) -> list[Message]:
         keyed = by_key(written, taken=self._seen)
         new = {key: message for key, message in keyed.items() if key not in self._seen}
         self._seen.update(new)
-        for key, message in by_key(snapshot).items():
+        in_snapshot = by_key(snapshot)
+        for key, message in in_snapshot.items():
             is_new = key in new or key not in self._seen
             # A snapshot gives ids to messages that were written without one, and so are known by their content.
             if is_new and content_digest(message) not in self._seen:
                 new[key] = message
             self._seen.add(key)
+        if new.keys() <= in_snapshot.keys():  # The snapshot also orders the messages whose writes we did not see.
+            return [new[key] for key in in_snapshot if key in new]
         return list(new.values())
 
     def _take_edited(self, value: Any) -> list[Message]:

@@ -1,6 +1,7 @@
 import asyncio
 import operator
 import time
+from itertools import product
 from typing import Annotated, TypedDict
 
 import pytest
@@ -23,18 +24,24 @@ def untraced(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
-def graph_of(saver, kind="add_messages"):
-    from langchain_core.messages import AIMessage, ToolMessage
+def state_of(kind):
     from langgraph.channels.delta import DeltaChannel
     from langgraph.channels.transcript import TranscriptChannel
-    from langgraph.graph import StateGraph, add_messages
+    from langgraph.graph import add_messages
 
     def in_turn(state, writes):
         return add_messages(state or [], [message for write in writes for message in write])
 
     reducers = {"plain": operator.add, "delta": DeltaChannel(in_turn), "transcript": TranscriptChannel(list)}
     reducers["snapshots"] = DeltaChannel(in_turn, snapshot_frequency=3)
-    state = TypedDict("State", {"messages": Annotated[list, reducers.get(kind, add_messages)]})  # noqa: UP013
+    return TypedDict("State", {"messages": Annotated[list, reducers.get(kind, add_messages)]})
+
+
+def graph_of(saver, kind="add_messages"):
+    from langchain_core.messages import AIMessage, ToolMessage
+    from langgraph.graph import StateGraph
+
+    state = state_of(kind)
     graph = StateGraph(state).add_sequence(
         [
             (
@@ -100,6 +107,34 @@ def test_langgraph_is_captured_in_the_order_of_its_steps_when_a_save_starts_late
             graph.invoke({"messages": [("user", "Hi.")]}, config, durability=durability)
             expected[thread] = TURN
     assert delayed >= {f"{kind}-async" for kind in KINDS}
+    assert capture.flush()
+    assert {thread: served.said("--history", thread) for thread in expected} == expected
+
+
+def test_langgraph_captures_what_a_node_wrote_before_its_step_was_interrupted(served):
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.graph import StateGraph
+    from langgraph.types import Command, interrupt
+
+    def compiled(kind, saver):
+        graph = StateGraph(state_of(kind))
+        graph.add_node("first", lambda _: {"messages": [("assistant", "Looking.")]})
+        graph.add_node("second", lambda _: {"messages": [("assistant", interrupt("May I?"))]})
+        graph.set_entry_point("first").set_entry_point("second")
+        return graph.compile(checkpointer=wrap_checkpointer(saver, capture))
+
+    capture = served.capture()
+    expected = {}
+    for kind, durability, restart in product(["add_messages", "delta", "snapshots"], ["async", "exit"], [False, True]):
+        thread = f"{kind}-{durability}-{restart}"
+        config = {"configurable": {"thread_id": thread, "user_id": "alice"}}
+        saver = InMemorySaver()
+        graph = compiled(kind, saver)
+        graph.invoke({"messages": [("user", "Hi.")]}, config, durability=durability)
+        if restart:
+            graph = compiled(kind, saver)
+        graph.invoke(Command(resume="Done."), config, durability=durability)
+        expected[thread] = [("user", "Hi."), ("assistant", "Looking."), ("assistant", "Done.")]
     assert capture.flush()
     assert {thread: served.said("--history", thread) for thread in expected} == expected
 

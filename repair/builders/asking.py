@@ -1,12 +1,12 @@
-"""Put passages to a writer in chunks that fit it, splitting any whose reply is cut off or invalid."""
+"""Send passages to a writer in chunks that fit it. A chunk whose reply is cut off or invalid is split and retried."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from sourcekeep.errors import Stopped
-from sourcekeep.repair.builders.grounding import Source
+from sourcekeep.repair.builders.analysis import Source
 from sourcekeep.repair.builders.passages import Passage
 from sourcekeep.repair.builders.protocol import Unit, unit_key
 from sourcekeep.repair.models import calls
@@ -14,61 +14,100 @@ from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.protocols import Message, Request, TooLong, Writer
 
 Parsed = TypeVar("Parsed")
-_FRAME_TOKENS = 8  # around each message or line
-_LEAST_ROOM = 48
-_SHORTEST_SPLIT = 120  # characters; a shorter passage is not halved
+_FRAME_TOKENS = 8  # what a chat template adds around a message
+_SPARE_FRAMES = 6  # beyond those of the prompt's own messages
+_SENTENCE_TOKENS = 48  # room for about one sentence
+_MIN_CHUNK_TOKENS = 16
+_MIN_REPLY_TOKENS = 8
+_MIN_CHARACTERS_TO_HALVE = 120
+_FAILURES_TO_SPLIT_UNASKED = 3
 _FAILURES_TO_GIVE_UP = 40
+_SENTENCE_FAILURES_TO_GIVE_UP = 10
 
 
 @dataclass(frozen=True)
 class Prompt:
+    """How to ask a writer about a chunk of passages."""
+
     messages: list[Message]  # instructions and examples
-    render: Callable[[Passage], str]
-    growth: float  # the most output that a token of material is expected to need
-    schema: dict[str, Any] | None = None
+    render: Callable[[Passage], str]  # Returns the line that the writer is shown for a passage.
+    growth: float  # the most output tokens that a token of material is expected to need
+    schema: dict[str, Any] | None = None  # the JSON Schema that a reply must follow
+
+
+def few_shot_messages(instructions: str, examples: Iterable[tuple[str, str]]) -> list[Message]:
+    """Return the messages that open a prompt. Each example is some material and the reply that it should get."""
+    messages = [{"role": "system", "content": instructions}]
+    for material, reply in examples:
+        messages.append({"role": "user", "content": material})
+        messages.append({"role": "assistant", "content": reply})
+    return messages
+
+
+def parallel_units(writer: Writer) -> int:
+    """Return how many units to build at once with this writer."""
+    if writer.spec.remote:
+        return writer.spec.concurrency
+    return 2 * writer.spec.concurrency  # The second half waits, so that a local batch is always full.
 
 
 class Asker:
+    """Asks one writer with one prompt, and learns which sizes of chunk it fails on. All sizes are in tokens."""
+
     def __init__(self, writer: Writer, prompt: Prompt, budget: Budget):
-        self._writer, self._prompt, self._budget = writer, prompt, budget
-        self._overhead = (
-            sum(writer.count(message["content"]) + _FRAME_TOKENS for message in prompt.messages) + 6 * _FRAME_TOKENS
-        )
-        self._room = writer.context_tokens - self._overhead
-        if self._room < 2 * _LEAST_ROOM:
+        self._writer = writer
+        self._prompt = prompt
+        self._budget = budget
+
+        instructions = sum(writer.count(message["content"]) for message in prompt.messages)
+        frames = len(prompt.messages) + _SPARE_FRAMES
+        self._overhead = instructions + frames * _FRAME_TOKENS
+        self._room = writer.context_tokens - self._overhead  # for the material and the reply together
+        if self._room < 2 * _SENTENCE_TOKENS:
             message = (
                 f"The context of '{writer.spec.name}' ({writer.context_tokens} tokens) barely holds the instructions."
             )
             raise Stopped("context_too_small", message, "raise context_tokens, or choose another writer")
-        fitting = min(self._room / (1 + prompt.growth), writer.spec.max_output_tokens / prompt.growth)
-        self._chunk_tokens = max(16, min(writer.spec.chunk_tokens, int(fitting)))
-        self._failed_at: list[int] = []  # sizes of chunks whose replies were unusable
+
+        fits_context = int(self._room / (1 + prompt.growth))
+        fits_output = int(writer.spec.max_output_tokens / prompt.growth)
+        largest_chunk = min(writer.spec.chunk_tokens, fits_context, fits_output)
+        self._chunk_tokens = max(_MIN_CHUNK_TOKENS, largest_chunk)
+
+        self._failed_sizes: list[int] = []  # the smallest chunks whose replies were unusable, in ascending order
         self._largest_answered = 0
 
     def chunks(self, passages: list[Passage]) -> list[Unit]:
-        """The same passages always give the same chunks, so that a repair can go on where another stopped."""
-        groups: list[list[Passage]] = []
-        used = self._chunk_tokens
-        for passage in (piece for whole in passages for piece in self._fitting(whole)):
+        """Group the passages into units that the writer can answer in one call.
+
+        The same passages always give the same chunks, so that a repair can go on where another stopped.
+        """
+        chunks: list[list[Passage]] = []
+        used = 0
+        for passage in self._cut_to_fit(passages):
             size = self.size([passage])
-            if used + size > self._chunk_tokens or not groups:
-                groups.append([])
+            if not chunks or used + size > self._chunk_tokens:
+                chunks.append([])
                 used = 0
-            groups[-1].append(passage)
+            chunks[-1].append(passage)
             used += size
-        return [Unit(unit_key("chunk", ((p.event.position, p.start, p.end) for p in group)), group) for group in groups]
+        return [Unit(_chunk_key(chunk), chunk) for chunk in chunks]
 
     def ask(
         self, sources: Sequence[Source], parse: Callable[[str], Parsed], tally: Counter[str]
     ) -> Iterator[tuple[Sequence[Source], Parsed]]:
-        """Each valid reply, with what the writer was shown for it. `parse` raises ValueError for an invalid one."""
+        """Yield each valid reply, parsed, after the sources that the writer was shown for it.
+
+        `parse` must raise ValueError for an invalid reply. The sources are then halved and asked about again, and
+        one that is too short to halve yields nothing. Usable and unusable replies are counted in `tally`.
+        """
         size = self.size([source.passage for source in sources])
         if len(sources) == 1 or not self._likely_to_fail(size):
             try:
-                parsed = parse(self._call(sources))
+                parsed = parse(self._complete(sources))
             except (ValueError, TooLong):
                 tally["unusable_replies"] += 1
-                self._note_failure(size)
+                self._record_failure(size)
             else:
                 self._largest_answered = max(self._largest_answered, size)
                 tally["replies"] += 1
@@ -77,58 +116,79 @@ class Asker:
         for half in _halves(sources):
             yield from self.ask(half, parse, tally)
 
+    def size(self, passages: Sequence[Passage]) -> int:
+        """Return the tokens that the passages take in a prompt, each with its line break."""
+        lines = map(self._prompt.render, passages)
+        return sum(self._writer.count(line) + 1 for line in lines)
+
     def prompt_size(self, passages: list[Passage]) -> int:
+        """Return the tokens of a whole prompt for the passages, with its instructions and examples."""
         return self._overhead + self.size(passages)
 
-    def _call(self, sources: Sequence[Source]) -> str:
+    def _complete(self, sources: Sequence[Source]) -> str:
+        """Call the writer once and return its reply. Raise ValueError if there is no complete one."""
         shown = _with_leads(sources)
         size = self.size(shown)
-        allowance = min(
-            self._writer.spec.max_output_tokens, int(size * self._prompt.growth) + _LEAST_ROOM, self._room - size
-        )
-        if allowance < 8:
+        expected_tokens = int(size * self._prompt.growth) + _SENTENCE_TOKENS
+        max_tokens = min(expected_tokens, self._writer.spec.max_output_tokens, self._room - size)
+        if max_tokens < _MIN_REPLY_TOKENS:
             raise ValueError("no room for a reply")
-        material = {"role": "user", "content": "\n".join(map(self._prompt.render, shown))}
-        reply = calls.complete(
-            self._writer, Request([*self._prompt.messages, material], allowance, self._prompt.schema), self._budget
-        )
+
+        material = "\n".join(map(self._prompt.render, shown))
+        messages = [*self._prompt.messages, {"role": "user", "content": material}]
+        request = Request(messages, max_tokens, self._prompt.schema)
+        reply = calls.complete(self._writer, request, self._budget)
         if not reply.finished:
             raise ValueError("cut off")
         return reply.text
 
     def _likely_to_fail(self, size: int) -> bool:
-        """Once three smaller chunks have failed, and none this large has been answered, it is split without asking."""
-        return size > self._largest_answered and sum(failed <= size for failed in self._failed_at) >= 3
+        """Return whether no chunk this large has been answered, and several that were no larger have failed."""
+        if size <= self._largest_answered:
+            return False
+        failures = sum(failed_size <= size for failed_size in self._failed_sizes)
+        return failures >= _FAILURES_TO_SPLIT_UNASKED
 
-    def _note_failure(self, size: int) -> None:
-        self._failed_at = sorted([*self._failed_at, size])[:_FAILURES_TO_GIVE_UP]
-        if (
-            not self._largest_answered
-            and len(self._failed_at) == _FAILURES_TO_GIVE_UP
-            and self._failed_at[9] < _LEAST_ROOM
-        ):
+    def _record_failure(self, size: int) -> None:
+        """Remember the size of a failed chunk, and stop the job if the writer seems unable to answer at all."""
+        failed_sizes = sorted([*self._failed_sizes, size])[:_FAILURES_TO_GIVE_UP]
+        self._failed_sizes = failed_sizes
+        if self._largest_answered or len(failed_sizes) < _FAILURES_TO_GIVE_UP:
+            return
+        failed_sentences = sum(failed_size < _SENTENCE_TOKENS for failed_size in failed_sizes)
+        if failed_sentences >= _SENTENCE_FAILURES_TO_GIVE_UP:
             message = f"Every reply of '{self._writer.spec.name}' was cut off or invalid, even for single sentences."
             raise Stopped("gate_writer", message, "raise the server's output limit, or choose another writer")
 
-    def size(self, passages: Sequence[Passage]) -> int:
-        return sum(self._writer.count(self._prompt.render(passage)) + 1 for passage in passages)
+    def _cut_to_fit(self, passages: list[Passage]) -> Iterator[Passage]:
+        """Yield the passages, halving any that would take more than a third of the room."""
+        for passage in passages:
+            if len(passage.text) < _MIN_CHARACTERS_TO_HALVE or self.size([passage]) <= self._room / 3:
+                yield passage
+            else:
+                yield from self._cut_to_fit(passage.halves())
 
-    def _fitting(self, passage: Passage) -> list[Passage]:
-        if len(passage.text) < _SHORTEST_SPLIT or self.size([passage]) <= self._room / 3:
-            return [passage]
-        return [piece for half in passage.halves() for piece in self._fitting(half)]
+
+def _chunk_key(chunk: list[Passage]) -> str:
+    stretches = [(passage.event.position, passage.start, passage.end) for passage in chunk]
+    return unit_key("chunk", stretches)
 
 
 def _halves(sources: Sequence[Source]) -> list[Sequence[Source]]:
+    """Return the two halves of a chunk, or none if it is one short passage."""
     if len(sources) > 1:
-        return [sources[: len(sources) // 2], sources[len(sources) // 2 :]]
+        middle = len(sources) // 2
+        return [sources[:middle], sources[middle:]]
     passage = sources[0].passage
-    return [[Source(half)] for half in passage.halves()] if len(passage.text) >= _SHORTEST_SPLIT else []
+    if len(passage.text) < _MIN_CHARACTERS_TO_HALVE:
+        return []
+    return [[Source(half)] for half in passage.halves()]
 
 
 def _with_leads(sources: Sequence[Source]) -> list[Passage]:
+    """Return the passages to show, each once, with a lead before any that needs it."""
     shown: dict[tuple[int, int], Passage] = {}
     for source in sources:
-        for passage in filter(None, [source.passage.lead if source.needs_lead else None, source.passage]):
+        for passage in source.with_lead():
             shown.setdefault((passage.event.position, passage.start), passage)
     return list(shown.values())

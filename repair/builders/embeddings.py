@@ -1,4 +1,4 @@
-"""An index: one vector for each event, or for each piece of a long one."""
+"""Build an embedding index: one vector for each event, or for each piece of a long one."""
 
 import math
 import os
@@ -16,54 +16,88 @@ from sourcekeep.repair.models.protocols import Embedder
 if TYPE_CHECKING:
     from sourcekeep.repair.models.protocols import Vectors
 
-_PIECES_A_UNIT = 64
-_REPEATS_KEPT = 4096
+_PIECES_PER_UNIT = 64
+_MAX_CACHED_VECTORS = 4096
 
-Piece = tuple[Event, int, int]
+Piece = tuple[Event, int, int]  # an event, and the start and end of a stretch of its text
 
 
-class Index:
+class IndexBuilder:
+    """Embeds the text of events. One instance serves one job."""
+
     def __init__(self, embedder: Embedder, dimensions: int, budget: Budget):
-        self._embedder, self._dimensions, self._budget = embedder, dimensions, budget
-        self.width = (
-            embedder.spec.concurrency if embedder.spec.remote else min(os.cpu_count() or 1, embedder.spec.concurrency)
-        )
-        # Every history may open with the same long system prompt. This lasts for one job.
+        self._embedder = embedder
+        self._dimensions = dimensions
+        self._budget = budget
+        self.width = embedder.spec.concurrency
+        if not embedder.spec.remote:
+            self.width = min(self.width, os.cpu_count() or 1)
+        # Every history may open with the same long system prompt, so it is embedded once and forecast once.
         self._system_vectors: dict[str, Vectors] = {}
-        self._forecast: set[str] = set()
+        self._system_texts_forecast: set[str] = set()
 
     def units(self, events: list[Event]) -> list[Unit]:
-        pieces = [
-            (event, *stretch) for event in events if event.text.strip() for stretch in self._embedder.pieces(event.text)
-        ]
-        return [
-            Unit(unit_key("pieces", ((event.position, start, end) for event, start, end in group)), group)
-            for group in batches(pieces, _PIECES_A_UNIT)
-        ]
+        """Cut the events into pieces that fit the embedder, and group the pieces."""
+        pieces: list[Piece] = []
+        for event in events:
+            if not event.text.strip():
+                continue
+            for start, end in self._embedder.pieces(event.text):
+                pieces.append((event, start, end))
+
+        units = []
+        for group in batches(pieces, _PIECES_PER_UNIT):
+            stretches = [(event.position, start, end) for event, start, end in group]
+            units.append(Unit(unit_key("pieces", stretches), group))
+        return units
 
     def build(self, unit: Unit) -> Part:
-        texts = list(map(self._text, unit.material))
-        vectors = {text: self._system_vectors[text] for text in texts if text in self._system_vectors}
-        for batch in batches(sorted(set(texts) - vectors.keys(), key=lambda t: (len(t), t)), self._embedder.batch_size):
-            embedded = calls.embed(self._embedder, batch, self._budget)
-            if embedded.shape[1] != self._dimensions:
-                raise Stopped(
-                    "space_changed", "The embedder changed its dimension during the build.", "run the repair again"
-                )
-            vectors.update(zip(batch, embedded, strict=True))
-        for (event, _, _), text in zip(unit.material, texts, strict=True):
-            if event.role == "system" and len(self._system_vectors) < _REPEATS_KEPT:
+        """Return an item and a vector for each piece."""
+        texts = list(map(self._text_to_embed, unit.material))
+        vectors = self._embed(set(texts))
+        items = []
+        rows = []
+        for (event, start, end), text in zip(unit.material, texts, strict=True):
+            items.append(Item("embedded", [Cited.of(event)], stretch=(start, end)))
+            rows.append(vectors[text].astype("<f4").tobytes())
+            if event.role == "system" and len(self._system_vectors) < _MAX_CACHED_VECTORS:
                 self._system_vectors[text] = vectors[text]
-        items = [Item("embedded", [Cited.of(event)], stretch=(start, end)) for event, start, end in unit.material]
-        return Part(items, vectors=b"".join(vectors[text].astype("<f4").tobytes() for text in texts))
+        return Part(items, vectors=b"".join(rows))
 
     def forecast(self, unit: Unit) -> Forecast:
-        texts = set(map(self._text, unit.material)) - self._forecast
-        self._forecast.update(self._text(piece) for piece in unit.material if piece[0].role == "system")
-        tokens = self._embedder.input_tokens(list(texts)) if texts else 0
-        calls = math.ceil(len(texts) / self._embedder.batch_size)
-        return Forecast(tokens * 2 // 7 if self._embedder.spec.remote else tokens, 0, calls)  # a server's is in bytes
+        """Estimate the cost of a unit. A system prompt counts only in the first unit that has it."""
+        texts = set(map(self._text_to_embed, unit.material)) - self._system_texts_forecast
+        for piece in unit.material:
+            event, _, _ = piece
+            if event.role == "system":
+                self._system_texts_forecast.add(self._text_to_embed(piece))
+        if not texts:
+            return Forecast()
 
-    def _text(self, piece: Piece) -> str:
+        tokens = self._embedder.input_tokens(list(texts))
+        if self._embedder.spec.remote:
+            tokens = tokens * 2 // 7  # The bound for a server counts bytes, and a token has about 3.5 of them.
+        return Forecast(input=tokens, calls=math.ceil(len(texts) / self._embedder.batch_size))
+
+    def _embed(self, texts: set[str]) -> dict[str, "Vectors"]:
+        """Return the vector of each text, from the cache or from the embedder."""
+        vectors = {text: self._system_vectors[text] for text in texts if text in self._system_vectors}
+        # Texts of like length share a batch, so that little of it is padding.
+        uncached = sorted(texts - vectors.keys(), key=lambda text: (len(text), text))
+        for batch in batches(uncached, self._embedder.batch_size):
+            embedded = calls.embed(self._embedder, batch, self._budget)
+            if embedded.shape[1] != self._dimensions:
+                message = "The embedder changed its dimension during the build."
+                raise Stopped("space_changed", message, "run the repair again")
+            vectors.update(zip(batch, embedded, strict=True))
+        return vectors
+
+    def _text_to_embed(self, piece: Piece) -> str:
         event, start, end = piece
-        return self._embedder.spec.passage_prefix + (f"{event.name}: " if event.name else "") + event.text[start:end]
+        prefix = self._embedder.spec.passage_prefix
+        if event.name:
+            prefix += f"{event.name}: "
+        return prefix + event.text[start:end]
+
+
+Index = IndexBuilder  # RENAMED

@@ -1,4 +1,7 @@
-"""Items as builders make them, and the value in which a segment's items are sealed."""
+"""Items as builders make them, and the bytes in which a segment's items are sealed.
+
+Rows are stored by position, so the order of the fields here is part of the storage format.
+"""
 
 from base64 import b64decode, b64encode
 from collections import Counter
@@ -9,10 +12,12 @@ import orjson
 
 from sourcekeep.ledger.histories.events import Event
 
-IMPORTED = "imported"
+IMPORTED = "imported"  # the key of the one part that holds a segment's imported items
 
 
 class Cited(NamedTuple):
+    """A reference to an event that an item came from."""
+
     position: int
     id: str
     seq: int
@@ -22,13 +27,14 @@ class Cited(NamedTuple):
 
     @classmethod
     def of(cls, event: Event) -> "Cited":
-        return cls(
-            event.position, event.id, event.seq, event.time, event.claimed_time is not None, event.name or event.role
-        )
+        """Return a reference to the event."""
+        dated = event.claimed_time is not None
+        speaker = event.name or event.role
+        return cls(event.position, event.id, event.seq, event.time, dated, speaker)
 
 
 class Imported(NamedTuple):
-    """What a file said of an item. A vector stays inside `original`, where no index can reach it."""
+    """What an imported file said of an item. Its vector stays inside `original`, where no index can reach it."""
 
     format: str
     original: str  # JSON
@@ -38,11 +44,13 @@ class Imported(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Item:
+    """A note, fact or vector, with the events that it came from."""
+
     origin: str  # model, quoted, extracted (by rule), embedded or imported
     sources: list[Cited]
     text: str = ""  # empty for a vector, which points to a stretch of its event instead
-    stretch: tuple[int, int] | None = None
-    fact: tuple[str, str, str] | None = None
+    stretch: tuple[int, int] | None = None  # start and end
+    fact: tuple[str, str, str] | None = None  # subject, predicate and object
     qualifier: str = ""  # the field of a tool's result that a fact came from
     weight: float = 0.0  # a note's claim to room under the size cap
     topic: str = ""  # notes of one topic give values for the same thing
@@ -51,13 +59,14 @@ class Item:
 
 @dataclass
 class Part:
-    """What one unit of work yielded."""
+    """The items that one unit of work yielded, with counts of what the writer covered and what was rejected."""
 
     items: list[Item] = field(default_factory=list)
     tally: Counter[str] = field(default_factory=Counter)
     vectors: bytes = b""  # little-endian float32, a row for each item
 
     def extend(self, other: "Part") -> None:
+        """Add the items and counts of another part, but not its vectors."""
         self.items += other.items
         self.tally.update(other.tally)
 
@@ -66,34 +75,38 @@ Parts = dict[str, Part]  # by the key of the unit
 
 
 def encode(parts: Parts) -> bytes:
-    def row(item: Item) -> tuple[object, ...]:
-        return (
-            item.origin,
-            list(map(tuple, item.sources)),
-            item.text,
-            item.stretch,
-            item.fact,
-            item.qualifier,
-            item.weight,
-            item.topic,
-            *(item.imported or ()),
-        )
-
-    return orjson.dumps(
-        {key: (list(map(row, p.items)), dict(p.tally), b64encode(p.vectors).decode()) for key, p in parts.items()}
-    )
+    """Serialise a segment's parts as JSON. The result holds readable text, so the caller must seal it."""
+    encoded = {}
+    for key, part in parts.items():
+        rows = list(map(_to_row, part.items))
+        vectors = b64encode(part.vectors).decode()
+        encoded[key] = (rows, dict(part.tally), vectors)
+    return orjson.dumps(encoded)
 
 
 def decode(body: bytes) -> Parts:
-    return {
-        key: Part(list(map(_item, rows)), Counter(tally), b64decode(vectors))
-        for key, (rows, tally, vectors) in orjson.loads(body).items()
-    }
+    """Return the parts that `encode` serialised."""
+    parts = {}
+    for key, (rows, tally, vectors) in orjson.loads(body).items():
+        items = list(map(_from_row, rows))
+        parts[key] = Part(items, Counter(tally), b64decode(vectors))
+    return parts
 
 
-def _item(row: list[Any]) -> Item:
-    origin, sources, text, stretch, fact, qualifier, weight, topic, *rest = row
-    cited, imported = list(map(Cited._make, sources)), Imported(*rest) if rest else None
-    return Item(
-        origin, cited, text, stretch and tuple(stretch), fact and tuple(fact), qualifier, weight, topic, imported
-    )
+def _to_row(item: Item) -> tuple[object, ...]:
+    sources = list(map(tuple, item.sources))
+    row = (item.origin, sources, item.text, item.stretch, item.fact, item.qualifier, item.weight, item.topic)
+    if item.imported:
+        return row + item.imported
+    return row
+
+
+def _from_row(row: list[Any]) -> Item:
+    origin, cited_rows, text, stretch, fact, qualifier, weight, topic, *imported_fields = row
+    sources = list(map(Cited._make, cited_rows))
+    if stretch:
+        stretch = tuple(stretch)
+    if fact:
+        fact = tuple(fact)
+    imported = Imported(*imported_fields) if imported_fields else None
+    return Item(origin, sources, text, stretch, fact, qualifier, weight, topic, imported)

@@ -1,130 +1,174 @@
-"""Facts that need no model: from structured tool results, and from the schema's patterns."""
+"""Extract the facts that need no model: from structured tool results, and with the schema's patterns."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import regex
 
 from sourcekeep.errors import Stopped
 from sourcekeep.ledger.histories.events import Event
 from sourcekeep.repair.builders.items import Cited, Item
-from sourcekeep.repair.builders.kg_schema import USER, Schema
-from sourcekeep.repair.builders.passages import Passage, call_arguments, passages, structured
+from sourcekeep.repair.builders.kg_schema import MAX_OBJECT_LENGTH, Schema
+from sourcekeep.repair.builders.passages import Passage, cut_into_passages
+from sourcekeep.repair.builders.speakers import implied_subject
+from sourcekeep.repair.builders.tool_calls import ToolJson, call_arguments, parse_json
 from sourcekeep.repair.text.words import STOP_WORDS
 
-_IDENTIFIER = regex.compile(r"(?:^|_)(?:id|number|sku|ref|reference)$")
-_ABOUT_ONESELF = regex.compile(r"\b(?:[Mm]y|I am|I['’]m|I (?:live|work|prefer)|[Oo]ur|(?:call|reach) me)\b")
-_FIRST_PERSON = regex.compile(r"\b(?:I|[Ww]e)\b")
-_SECOND_PERSON = regex.compile(r"(?i)\byour?\b")
-_LONGEST_VALUE = 200
-_DEEPEST = 12
-_PATTERN_SECONDS = 1.0
+_IDENTIFIER_KEY = regex.compile(r"(?:^|_)(?:id|number|sku|ref|reference)$")
+_WORD_BREAK_IN_KEY = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|[ -]")
+_MAX_DEPTH = 12
+_PATTERN_TIMEOUT_SECONDS = 1.0
 
-Found = tuple[str, str, str, str]  # subject, predicate, object, qualifier
+
+class _Field(NamedTuple):
+    """One plain value in a tool's result."""
+
+    subject: str  # the identifier of the nearest object around it that has one
+    path: str  # the keys that lead from that object to the value, joined by dots
+    value: str
 
 
 class Rules:
+    """The patterns and field names of one schema, ready to be applied to events."""
+
     def __init__(self, schema: Schema):
         self._schema = schema
-        self._by_field = {field: name for name, rule in schema.predicates.items() for field in (name, *rule.fields)}
-        self._patterns = [
-            (name, regex.compile(each)) for name, rule in schema.predicates.items() for each in rule.patterns
-        ]
+        self._predicate_by_key: dict[str, str] = {}
+        self._patterns: list[tuple[str, regex.Pattern[str]]] = []
+        for name, predicate in schema.predicates.items():
+            for key in (name, *predicate.fields):
+                self._predicate_by_key[key] = name
+            for pattern in predicate.patterns:
+                self._patterns.append((name, regex.compile(pattern)))
+        # The catch-all predicate comes last, because it takes only what no other has taken.
+        self._patterns.sort(key=lambda pair: pair[0] == schema.other_fields)
 
     def facts(self, events: list[Event]) -> list[Item]:
-        items = list(self._from_patterns(events))
-        for before, event in zip([None, *events], events, strict=False):
-            if event.role == "tool" and (data := structured(event.text)):
-                asked_for = _identifier(call_arguments(before)) if before and isinstance(data, dict) else None
-                owner = _identifier(data) or asked_for
-                cited = [
-                    Cited.of(each) for each in ([before] if before and owner is asked_for is not None else []) + [event]
-                ]
-                found = dict.fromkeys(self._walk(data, owner or event.name or "result", "", isinstance(data, dict), 0))
-                items += [Item("extracted", cited, fact=(s, p, o), qualifier=qualifier) for s, p, o, qualifier in found]
+        """Return the facts in one segment's events: first those in its prose, then those in its tool results."""
+        items: list[Item] = []
+        for passage in cut_into_passages(events):
+            items += self._facts_in_passage(passage)
+        previous = None
+        for event in events:
+            if event.role == "tool":
+                items += self._facts_in_result(event, previous)
+            previous = event
         return items
 
-    def _from_patterns(self, events: list[Event]) -> Iterator[Item]:
-        for passage in passages(events):
-            line, claimed = passage.line, set[str]()
-            # The catch-all predicate comes last, and takes only what no other has.
-            for predicate, pattern in sorted(self._patterns, key=lambda pair: pair[0] == self._schema.other_fields):
-                for subject, value in _matches(predicate, pattern, line):
-                    if predicate != self._schema.other_fields or not any(each in value for each in claimed):
-                        claimed.add(value)
-                        if subject := subject or speaker_of(passage):
-                            yield Item("extracted", [Cited.of(passage.event)], fact=(subject, predicate, value))
+    def _facts_in_passage(self, passage: Passage) -> Iterator[Item]:
+        line = passage.line
+        taken: set[str] = set()
+        for predicate, pattern in self._patterns:
+            for named_subject, value in _find_matches(predicate, pattern, line):
+                is_catch_all = predicate == self._schema.other_fields
+                if is_catch_all and any(earlier in value for earlier in taken):
+                    continue
+                taken.add(value)
+                subject = named_subject or implied_subject(passage)
+                if subject:
+                    yield Item("extracted", [Cited.of(passage.event)], fact=(subject, predicate, value))
 
-    def _walk(self, data: Any, subject: str, path: str, in_record: bool, depth: int) -> Iterator[Found]:
-        """A listing, such as search results, gives only the fields that the schema names. A record gives them all."""
-        if depth > _DEEPEST:
+    def _facts_in_result(self, event: Event, previous: Event | None) -> Iterator[Item]:
+        """Yield the facts in a tool's result, each once. `previous` may hold the call that it answers.
+
+        A record gives all its fields. A listing, such as search results, gives only those that the schema names.
+        """
+        data = parse_json(event.text)
+        if not data:
             return
-        if isinstance(data, list):
-            for number, child in enumerate(data, 1):
-                anonymous = isinstance(child, dict) and not _identifier(child)
-                yield from self._walk(child, subject, f"{path}.{number}" if anonymous else path, in_record, depth + 1)
-        elif isinstance(data, dict):
-            if depth and (own := _identifier(data)) and own != subject:
-                if in_record:
-                    key = next(key for key, value in data.items() if str(value) == own)
-                    yield from self._field(subject, _snake(key), own, in_record)
-                subject, path = own, ""
-            for key, child in data.items():
-                yield from self._walk(child, subject, f"{path}.{_snake(key)}", in_record, depth + 1)
-        elif (
-            data is not None
-            and 0 < len(value := str(data).lower() if isinstance(data, bool) else str(data)) <= _LONGEST_VALUE
-        ):
-            yield from self._field(subject, path.strip("."), value, in_record) if value != subject else ()
+        is_record = isinstance(data, dict)
+        cited = [Cited.of(event)]
+        identifier = _identifier(data)
+        if previous and is_record:
+            requested = _identifier(call_arguments(previous))
+            identifier = identifier or requested
+            if requested and identifier is requested:  # The subject was taken from the call, so it is cited too.
+                cited.insert(0, Cited.of(previous))
+        subject = identifier or event.name or "result"
 
-    def _field(self, subject: str, path: str, value: str, in_record: bool) -> Iterator[Found]:
-        key = path.rpartition(".")[2]
-        predicate = self._by_field.get(key) or (self._schema.other_fields if in_record else None)
-        if predicate:
-            plain = path == predicate or (
-                path == key and key in self._by_field and self._schema.predicates[predicate].type == "code"
-            )
-            yield subject, predicate, value, "" if plain else path
+        seen = set()
+        for field in _fields(data, subject, path="", in_record=is_record, depth=0):
+            key = field.path.rpartition(".")[2]
+            predicate = self._predicate_by_key.get(key)
+            if not predicate and is_record:
+                predicate = self._schema.other_fields
+            if not predicate:
+                continue
+            fact = (field.subject, predicate, field.value)
+            qualifier = self._qualifier(field.path, predicate)
+            if (fact, qualifier) not in seen:
+                seen.add((fact, qualifier))
+                yield Item("extracted", cited, fact=fact, qualifier=qualifier)
 
-
-def speaker_of(passage: Passage) -> str | None:
-    """Return whom a statement without a subject is about. What others say of themselves is not about the user."""
-    event, line = passage.event, passage.line
-    about_oneself = _ABOUT_ONESELF.search(line)
-    about_listener = _SECOND_PERSON.search(line) and not about_oneself
-    if event.role == "user":
-        if not (passage.in_group and event.name):
-            return USER
-        return None if about_listener else event.name
-    if about_oneself:
-        return event.name if event.role == "assistant" else None
-    if event.role == "assistant" and event.name and _FIRST_PERSON.search(line) and not about_listener:
-        return event.name
-    return USER
+    def _qualifier(self, path: str, predicate: str) -> str:
+        """Return the path of a field, or nothing if the predicate says as much."""
+        if path == predicate:
+            return ""
+        is_named_key = "." not in path and path in self._predicate_by_key
+        if is_named_key and self._schema.predicates[predicate].type == "code":
+            return ""
+        return path
 
 
-def _matches(predicate: str, pattern: "regex.Pattern[str]", line: str) -> Iterator[tuple[str | None, str]]:
+def _find_matches(predicate: str, pattern: "regex.Pattern[str]", line: str) -> Iterator[tuple[str | None, str]]:
+    """Yield the subject, if the pattern names one, and the object of each match."""
     try:
-        for match in pattern.finditer(line, timeout=_PATTERN_SECONDS):
+        for match in pattern.finditer(line, timeout=_PATTERN_TIMEOUT_SECONDS):
             groups = match.groupdict()
-            subject, value = groups.get("subject"), groups.get("object", match[1])
-            if value and value.strip() and (subject or "").casefold() not in STOP_WORDS:
+            subject = groups.get("subject")
+            if subject and subject.casefold() in STOP_WORDS:
+                continue
+            value = groups.get("object", match[1])
+            if value and value.strip():
                 yield subject, value.strip()
     except TimeoutError:
-        raise Stopped(
-            "slow_pattern", f"A pattern of '{predicate}' takes too long.", "simplify it in the schema"
-        ) from None
+        message = f"A pattern of '{predicate}' takes too long."
+        raise Stopped("slow_pattern", message, "simplify it in the schema") from None
 
 
-def _identifier(data: Any) -> str | None:
-    fields = data.items() if isinstance(data, dict) else ()
-    found = (
-        str(value)
-        for key, value in fields
-        if type(value) in (str, int) and _IDENTIFIER.search(_snake(key)) and "phone" not in key
-    )
-    return next(filter(None, found), None)
+def _fields(data: ToolJson, subject: str, *, path: str, in_record: bool, depth: int) -> Iterator[_Field]:
+    """Yield the plain values in some JSON. An object with an identifier of its own is the subject of those in it."""
+    if data is None or depth > _MAX_DEPTH:
+        return
+
+    if isinstance(data, list):
+        for number, child in enumerate(data, 1):
+            is_anonymous = isinstance(child, dict) and not _identifier(child)
+            child_path = f"{path}.{number}" if is_anonymous else path
+            yield from _fields(child, subject, path=child_path, in_record=in_record, depth=depth + 1)
+        return
+
+    if isinstance(data, dict):
+        identifier = _identifier(data)
+        if depth and identifier and identifier != subject:
+            if in_record:  # This field links the outer object to the inner one.
+                key = next(key for key, value in data.items() if str(value) == identifier)
+                yield _Field(subject, _snake_case(key), identifier)
+            subject = identifier
+            path = ""
+        for key, child in data.items():
+            child_path = f"{path}.{_snake_case(key)}"
+            yield from _fields(child, subject, path=child_path, in_record=in_record, depth=depth + 1)
+        return
+
+    value = str(data)
+    if isinstance(data, bool):
+        value = value.lower()
+    if 0 < len(value) <= MAX_OBJECT_LENGTH and value != subject:
+        yield _Field(subject, path.strip("."), value)
 
 
-def _snake(key: str) -> str:
-    return regex.sub(r"(?<=\p{Ll})(?=\p{Lu})|[ -]", "_", key).lower()
+def _identifier(data: ToolJson) -> str | None:
+    """Return the first value of a JSON object whose key is like `order_id` or `sku`, or None."""
+    if not isinstance(data, dict):
+        return None
+    for key, value in data.items():
+        if type(value) not in (str, int) or value == "":
+            continue
+        if _IDENTIFIER_KEY.search(_snake_case(key)) and "phone" not in key:
+            return str(value)
+    return None
+
+
+def _snake_case(key: str) -> str:
+    return _WORD_BREAK_IN_KEY.sub("_", key).lower()

@@ -1,4 +1,7 @@
-"""The fixed, versioned schema of a knowledge graph."""
+"""The schema of a knowledge graph: which predicates it has, and how each is recognised.
+
+The fields of these models are part of a recipe's fingerprint.
+"""
 
 import tomllib
 from functools import cache
@@ -13,14 +16,19 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 from sourcekeep.errors import BadInput
 from sourcekeep.ledger.base.decoding import unicode_text
 
-USER = "user"  # stands for the subject whose history it is
+USER = "user"  # In a fact, this stands for the subject whose history it is.
+MAX_OBJECT_LENGTH = 200  # characters
 ValueType = Literal["text", "name", "code", "number", "amount", "date", "time", "email", "phone"]
-STORED = "stored"  # the context in which to validate what a store has already: a limit on input does not apply
+# The validation context for a schema that a store has already, to which limits on new input do not apply.
+STORED = "stored"
 _MAX_PATTERN_LENGTH = 2000
+# An escape, a character class, a counted repeat or any one character.
 _PATTERN_PART = regex.compile(r"\\.|\[\^?\]?(?:\\.|[^\]])*+\]|\{(?P<least>[0-9]+)(?:,[0-9]*)?\}|.", regex.DOTALL)
 
 
 class Predicate(BaseModel):
+    """One kind of fact, with the rules that find it and the checks that a model's facts must pass."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     description: str = ""
@@ -39,14 +47,17 @@ class Predicate(BaseModel):
             if info.context != STORED and _unrolled_length(pattern) > _MAX_PATTERN_LENGTH:
                 raise ValueError(f"a pattern may have {_MAX_PATTERN_LENGTH:,} parts, with its repeats written out")
             try:
-                if not regex.compile(pattern).groups:
-                    raise ValueError(f"the pattern {pattern!r} needs a group (?P<object>...)")
+                compiled = regex.compile(pattern)
             except regex.error as error:
                 raise ValueError(f"the pattern {pattern!r} is invalid: {error}") from None
+            if not compiled.groups:
+                raise ValueError(f"the pattern {pattern!r} needs a group (?P<object>...)")
         return patterns
 
 
 class Example(BaseModel):
+    """A text and the facts in it, each a subject, a predicate and an object. The writer is shown it as a guide."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     text: str
@@ -54,6 +65,8 @@ class Example(BaseModel):
 
 
 class Schema(BaseModel):
+    """The fixed, versioned set of predicates that a knowledge graph may use."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
     name: str = "custom"
@@ -65,67 +78,96 @@ class Schema(BaseModel):
 
     @field_validator("predicates", mode="before")
     @classmethod
-    def _from_short_forms(cls, value: Any) -> Any:
-        """A list of names, a list of tables with `name`, and a table of descriptions are all accepted."""
-        if isinstance(value, list):
-            entries = [dict(entry) if isinstance(entry, dict) else {"name": entry} for entry in value]
-            if not all(isinstance(entry.get("name"), str) for entry in entries):
-                raise ValueError("each predicate needs a name")
-            value = {entry.pop("name"): entry for entry in entries}
-        if isinstance(value, dict):
-            return {name: {"description": entry} if isinstance(entry, str) else entry for name, entry in value.items()}
-        return value
+    def _expand_short_forms(cls, predicates: Any) -> Any:
+        """Accept a list of names, a list of tables with `name`, or a table of descriptions."""
+        if isinstance(predicates, list):
+            predicates = _index_by_name(predicates)
+        if not isinstance(predicates, dict):
+            return predicates  # Pydantic reports what is wrong with it.
+        expanded = dict(predicates)
+        for name, entry in predicates.items():
+            if isinstance(entry, str):
+                expanded[name] = {"description": entry}
+        return expanded
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
-        used = {fact[1] for example in self.examples for fact in example.facts} | {self.other_fields}
-        if unknown := used - {None, *self.predicates}:
-            raise ValueError(f"no predicate is named {', '.join(sorted(map(str, unknown)))}")
+        used: set[str] = set()
+        for example in self.examples:
+            used.update(predicate for _, predicate, _ in example.facts)
+        if self.other_fields is not None:
+            used.add(self.other_fields)
+        unknown = sorted(used - self.predicates.keys())
+        if unknown:
+            raise ValueError(f"no predicate is named {', '.join(unknown)}")
         return self
 
     def reply_format(self) -> dict[str, Any]:
+        """Return the JSON Schema that a writer's reply must follow."""
         text = {"type": "string"}
-        fact = _record(subject=text, predicate={"type": "string", "enum": list(self.predicates)}, object=text)
-        return _record(facts={"type": "array", "items": fact})
+        predicate = {"type": "string", "enum": list(self.predicates)}
+        fact = _object_with(subject=text, predicate=predicate, object=text)
+        return _object_with(facts={"type": "array", "items": fact})
 
 
 def default_schema_text() -> str:
-    return (resources.files("sourcekeep.repair") / "schemas" / "default.toml").read_text("utf-8")
+    """Return the TOML of the built-in schema, with its comments."""
+    file = resources.files("sourcekeep.repair") / "schemas" / "default.toml"
+    return file.read_text("utf-8")
 
 
 @cache
 def default_schema() -> Schema:
+    """Return the schema of a graph for which the user has given none."""
     return Schema(**tomllib.loads(default_schema_text()))
 
 
 def read_schema_file(path: Path) -> Any:
-    """TOML or JSON, whatever the file is called."""
+    """Parse a file of TOML or JSON, whatever it is called. The caller must validate the result as a `Schema`."""
     data = path.read_bytes()
     try:
         text = unicode_text(data)
-        return orjson.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+        if text.lstrip().startswith("{"):
+            return orjson.loads(text)
+        return tomllib.loads(text)
     except ValueError as error:
-        raise BadInput(
-            f"{path} is not a schema in TOML or JSON: {error}.", "see an example with: sourcekeep store schema"
-        ) from None
+        message = f"{path} is not a schema in TOML or JSON: {error}."
+        raise BadInput(message, "see an example with: sourcekeep store schema") from None
+
+
+def _index_by_name(entries: list[Any]) -> dict[str, Any]:
+    """Turn a list of names, or of tables with `name`, into a table of predicates."""
+    by_name = {}
+    for entry in entries:
+        fields = dict(entry) if isinstance(entry, dict) else {"name": entry}
+        name = fields.pop("name", None)
+        if not isinstance(name, str):
+            raise ValueError("each predicate needs a name")
+        by_name[name] = fields
+    return by_name
 
 
 def _unrolled_length(pattern: str) -> int:
     """Count a pattern's parts with each `{n}` written out, as its compiler does at some 200 bytes a part."""
-    groups = [0]  # the length so far of each open group
-    last = 0  # the length of what a repeat would apply to
+    open_groups = [0]  # the length of each so far
+    last_length = 0  # of what a repeat would apply to
     for part in _PATTERN_PART.finditer(pattern):
         if part[0] == "(":
-            groups.append(0)
+            open_groups.append(0)
         elif part["least"]:
-            groups[-1] += last * max(0, int(part["least"]) - 1)
+            extra_copies = max(0, int(part["least"]) - 1)
+            open_groups[-1] += last_length * extra_copies
+        elif part[0] == ")" and len(open_groups) > 1:
+            last_length = open_groups.pop()
+            open_groups[-1] += last_length
         else:
-            last = groups.pop() if part[0] == ")" and len(groups) > 1 else 1
-            groups[-1] += last
-        if groups[-1] > _MAX_PATTERN_LENGTH:
+            last_length = 1
+            open_groups[-1] += 1
+        if open_groups[-1] > _MAX_PATTERN_LENGTH:
             break
-    return sum(groups)
+    return sum(open_groups)
 
 
-def _record(**properties: Any) -> dict[str, Any]:
+def _object_with(**properties: Any) -> dict[str, Any]:
+    """Return the JSON Schema of an object with exactly these properties."""
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}

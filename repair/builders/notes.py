@@ -1,163 +1,258 @@
-"""Notes. A model writes them; what it misses is asked for again, then quoted; what it invents is rejected."""
+"""Build notes, with a writer or by quoting.
 
-from collections.abc import Sequence
+What a writer invents is rejected. What it misses is asked for again, and quoted if it is missed again.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import regex
 
 from sourcekeep.ledger.histories.events import Event
-from sourcekeep.repair.builders.asking import Asker, Prompt
-from sourcekeep.repair.builders.grounding import Source, Text, keeps, support
+from sourcekeep.repair.builders.analysis import Source, Text
+from sourcekeep.repair.builders.asking import Asker, Prompt, few_shot_messages, parallel_units
+from sourcekeep.repair.builders.grounding import keeps_fact, supporting_sources
 from sourcekeep.repair.builders.items import Cited, Item, Part
-from sourcekeep.repair.builders.kg_rules import speaker_of
 from sourcekeep.repair.builders.kg_schema import USER
-from sourcekeep.repair.builders.passages import Passage, passages
-from sourcekeep.repair.builders.protocol import Forecast, Unit, unit_key
+from sourcekeep.repair.builders.passages import Passage, cut_into_passages
+from sourcekeep.repair.builders.protocol import Forecast, Unit, whole_events_key
+from sourcekeep.repair.builders.speakers import implied_subject
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.prompt_files import prompt_file
 from sourcekeep.repair.models.protocols import Writer
 
-_DRESSING = regex.compile(r"(?i)^\s*(?:(?:[-*•]|\d{1,2}[.)])\s+)?(?:(?:note|fact|user|assistant|tool|system)\s*:\s*)*")
-_DANGLING = regex.compile(r"(?i)(?:it|this|that) ")
-_SERVICE = regex.compile(r"(?i)\b(?:please|let me|I|feel free)\b")
+# A bullet, a number or a label such as "Note:" that a writer puts before a note.
+_LINE_PREFIX = regex.compile(
+    r"(?i)^\s*(?:(?:[-*•]|\d{1,2}[.)])\s+)?(?:(?:note|fact|user|assistant|tool|system)\s*:\s*)*"
+)
+_DANGLING_PRONOUN = regex.compile(r"(?i)(?:it|this|that) ")
+_SERVICE_PHRASE = regex.compile(r"(?i)\b(?:please|let me|I|feel free)\b")
 _THINKING = regex.compile(r"(?s)^\s*<think>.*?</think>")
-_WORDY = regex.compile(r"\w")
+_WORD_CHARACTER = regex.compile(r"\w")
 _ROLE_WEIGHTS = {"user": 0.2, "assistant": 0.1}
-_REDUNDANT = 0.5  # the weight of a note that a quote says better
+_QUESTION_PENALTY = 0.6
+_REDUNDANT_WEIGHT = 0.5  # the most that a note weighs if a quote says it better
+
+
+class _Note(NamedTuple):
+    """A writer's note that has been checked, with the passages that bear it out."""
+
+    text: Text
+    sources: list[Source]
 
 
 class ExtractiveNotes:
-    """Verbatim sentences: those with a value, and the user's other statements."""
+    """Builds notes without a model. It quotes the sentences that have a value, and the user's other statements."""
 
     width = 1
 
     def units(self, events: list[Event]) -> list[Unit]:
-        return [Unit(unit_key("all", ((event.position, 0, 0) for event in events)), events)]
+        """Return one unit for the whole segment."""
+        return [Unit(whole_events_key("all", events), events)]
 
     def build(self, unit: Unit) -> Part:
+        """Return the quotes from a unit's events."""
         part = Part()
-        for source in map(Source, passages(unit.material)):
-            facts = len({value.key for value in source.values})  # as many as `source.facts`, which is slower
+        for passage in cut_into_passages(unit.material):
+            source = Source(passage)
+            facts = len({value.key for value in source.values})  # As many as `source.facts`, which is slower.
             part.tally["facts"] += facts
             part.tally["facts_quoted"] += facts
-            if facts or (source.passage.event.role == "user" and _states_something(source)):
-                part.items += _quotes(source, joined=False)
+            if facts or (passage.event.role == "user" and _states_something(source)):
+                part.items += _quote(source, join_lead=False)
         return part
 
     def forecast(self, unit: Unit) -> Forecast:
+        """Return no cost, since no model is called."""
         return Forecast()
 
 
 class ModelNotes:
+    """Builds notes with a writer."""
+
     def __init__(self, writer: Writer, budget: Budget):
-        self.width = writer.spec.concurrency * (1 if writer.spec.remote else 2)  # so that a local batch is always full
-        self._first, self._again = (Asker(writer, prompt(again=again), budget) for again in (False, True))
+        self.width = parallel_units(writer)
+        self._first_asker = Asker(writer, prompt(again=False), budget)
+        self._second_asker = Asker(writer, prompt(again=True), budget)
 
     def units(self, events: list[Event]) -> list[Unit]:
-        return self._again.chunks(passages(events))
+        """Return chunks of passages that fit beside the second prompt, which is the longer one."""
+        return self._second_asker.chunks(cut_into_passages(events))
 
     def build(self, unit: Unit) -> Part:
+        """Return the writer's valid notes, followed by a quote of each passage with a fact that they lack."""
         sources = list(map(Source, unit.material))
         part = Part()
-        notes: dict[str, tuple[Text, list[Source]]] = {}
+        notes: dict[str, _Note] = {}  # by text, so that a repeated note is kept once
 
-        def missed(source: Source) -> int:
-            return sum(not any(keeps(note, fact) for note, _ in notes.values()) for fact in source.facts)
-
-        wanted = sources
-        for asker in (self._first, self._again):
-            for shown, lines in asker.ask(wanted, note_lines, part.tally) if wanted else ():
-                for note in map(Text, lines):
-                    if supporting := support(note, shown):
-                        notes.setdefault(note.text.casefold(), (note, supporting))
+        uncovered = sources
+        for asker in (self._first_asker, self._second_asker):
+            if not uncovered:
+                break
+            for shown, lines in asker.ask(uncovered, note_lines, part.tally):
+                for line in lines:
+                    text = Text(line)
+                    supporting = supporting_sources(text, shown)
+                    if supporting:
+                        notes.setdefault(line.casefold(), _Note(text, supporting))
                     else:
                         part.tally["rejected"] += 1
-            wanted = list(filter(missed, sources))
-        facts, quoted = sum(len(source.facts) for source in sources), sum(map(missed, wanted))
-        part.tally["firm"] = sum(source.firm for source in sources)
-        part.tally.update(facts=facts, facts_by_model=facts - quoted, facts_quoted=quoted, model_items=len(notes))
-        part.items += [
-            _note(note, supporting, wanted) for note, supporting in notes.values() if _useful(note, supporting, wanted)
-        ]
-        part.items += [quote for source in wanted for quote in _quotes(source, joined=True)]
+            uncovered = [source for source in sources if _count_missed(source, notes.values())]
+
+        for note in notes.values():
+            if _is_useful(note, quoted=uncovered):
+                part.items.append(_note_item(note, quoted=uncovered))
+        for source in uncovered:
+            part.items += _quote(source, join_lead=True)
+
+        facts = sum(len(source.facts) for source in sources)
+        missed = sum(_count_missed(source, notes.values()) for source in uncovered)
+        part.tally.update(
+            firm=sum(source.is_firm for source in sources),
+            facts=facts,
+            facts_by_model=facts - missed,
+            facts_quoted=missed,
+            model_items=len(notes),
+        )
         return part
 
     def forecast(self, unit: Unit) -> Forecast:
-        """As if each sentence with a value became a note, and half of them had to be asked for again."""
+        """Estimate the cost as if each sentence with a value became a note, and half had to be asked for again."""
+        first_prompt = self._first_asker.prompt_size(unit.material)
         with_facts = [passage for passage in unit.material if Source(passage).facts]
-        first, again = self._first.prompt_size(unit.material), self._again.prompt_size(with_facts) if with_facts else 0
-        return Forecast(first + again // 2, self._again.size(with_facts) * 3 // 2, 1 + bool(with_facts))
+        if not with_facts:
+            return Forecast(input=first_prompt, calls=1)
+        second_prompt = self._second_asker.prompt_size(with_facts)
+        note_tokens = self._second_asker.size(with_facts)
+        return Forecast(input=first_prompt + second_prompt // 2, output=note_tokens * 3 // 2, calls=2)
 
 
 def prompt(*, again: bool) -> Prompt:
+    """Return the prompt that asks for notes. With `again`, it is the one for passages that the writer has missed."""
     file = prompt_file("notes")
-    messages = [{"role": "system", "content": " ".join([file["instructions"], *([file["again"]] if again else [])])}]
-    for example in file["examples"]:
-        messages += [
-            {"role": "user", "content": example["conversation"]},
-            {"role": "assistant", "content": example["notes"]},
-        ]
-    return Prompt(messages, _render, growth=1.25)
+    instructions = file["instructions"]
+    if again:
+        instructions += " " + file["again"]
+    examples = [(example["conversation"], example["notes"]) for example in file["examples"]]
+    return Prompt(few_shot_messages(instructions, examples), _render, growth=1.25)
+
+
+def note_lines(reply: str) -> list[str]:
+    """Return the notes in a writer's reply, one for each line, without reasoning, bullets or labels."""
+    notes = []
+    for line in _THINKING.sub("", reply).splitlines():
+        note = _LINE_PREFIX.sub("", line).strip()
+        if _WORD_CHARACTER.search(note):
+            notes.append(note)
+    return notes
 
 
 def _render(passage: Passage) -> str:
     event = passage.event
-    return f"{event.name if event.name and event.role != 'tool' else event.role}: {passage.line}"
+    if event.name and event.role != "tool":
+        return f"{event.name}: {passage.line}"
+    return f"{event.role}: {passage.line}"
 
 
-def note_lines(reply: str) -> list[str]:
-    lines = (_DRESSING.sub("", line).strip() for line in _THINKING.sub("", reply).splitlines())
-    return list(filter(_WORDY.search, lines))
+def _count_missed(source: Source, notes: Collection[_Note]) -> int:
+    """Count the facts of a passage that no note keeps."""
+    missed = 0
+    for fact in source.facts:
+        if not any(keeps_fact(note.text, fact) for note in notes):
+            missed += 1
+    return missed
 
 
-def _cited(sources: Sequence[Source]) -> list[Cited]:
-    events = [
-        p.event for source in sources for p in (source.passage.lead if source.needs_lead else None, source.passage) if p
-    ]
-    return sorted(set(map(Cited.of, events)))
+def _sources_of_kept_facts(note: _Note) -> list[Source]:
+    """Return those of a note's passages from which it keeps at least one fact."""
+    return [source for source in note.sources if _count_missed(source, [note]) < len(source.facts)]
 
 
-def _weight(text: Text, source: Source) -> float:
-    asks = 0.6 if text.text.endswith("?") else 0.0
-    return max(0.0, text.weight - asks) + _ROLE_WEIGHTS.get(source.passage.event.role, 0.0)
+def _is_redundant(note: _Note, quoted: list[Source]) -> bool:
+    return all(source in quoted for source in note.sources)
 
 
-def _topic(text: Text, source: Source) -> str:
-    """Keep what another speaker says of themselves from superseding the subject's notes."""
-    speaker = speaker_of(source.passage) if text.topic and source.passage.event.name else None
-    return text.topic if speaker in (USER, None) else f"{speaker}: {text.topic}"
-
-
-def _useful(note: Text, supporting: list[Source], quoted: list[Source]) -> bool:
-    """Not a loose retelling of a sentence that is quoted, a dangling fragment, or the assistant's pleasantries."""
-    if any(keeps(note, fact) for source in supporting for fact in source.facts):
+def _is_useful(note: _Note, quoted: list[Source]) -> bool:
+    """Return False for a loose retelling of a quoted sentence, a dangling fragment or a pleasantry."""
+    if _sources_of_kept_facts(note):
         return True
-    if all(source in quoted for source in supporting) or _DANGLING.match(note.text):
+    if _is_redundant(note, quoted) or _DANGLING_PRONOUN.match(note.text.text):
         return False
-    return len(note.stems) > 1 and any(map(_states_something, supporting))
+    return len(note.text.stems) > 1 and any(map(_states_something, note.sources))
 
 
 def _states_something(source: Source) -> bool:
+    """Return whether the passage is a statement with some content, and not a question or an agent's pleasantry."""
+    if len(source.stems) < 2 or source.text.endswith("?"):
+        return False
     event = source.passage.event
-    polite = event.role != "user" and not event.name and (len(source.stems) < 4 or _SERVICE.search(source.text))
-    return len(source.stems) > 1 and not source.text.endswith("?") and not polite
+    if event.role == "user" or event.name:
+        return True
+    return len(source.stems) >= 4 and not _SERVICE_PHRASE.search(source.text)
 
 
-def _note(note: Text, supporting: list[Source], quoted: list[Source]) -> Item:
-    if all(source in quoted for source in supporting):
-        return Item("model", _cited(supporting), note.text, weight=min(_REDUNDANT, note.weight))
-    weight = max(
-        _weight(note, supporting[0]), *(_weight(s, s) for s in supporting if any(keeps(note, f) for f in s.facts)), 0
-    )
-    return Item("model", _cited(supporting), note.text, weight=weight, topic=_topic(note, supporting[0]))
+def _note_item(note: _Note, quoted: list[Source]) -> Item:
+    """Return the note as an item. It weighs at least as much as any passage whose fact it keeps."""
+    text = note.text
+    cited = _cite(note.sources)
+    if _is_redundant(note, quoted):
+        return Item("model", cited, text.text, weight=min(_REDUNDANT_WEIGHT, text.weight))
+    first_source = note.sources[0]
+    weight = _weight(text, first_source)
+    for source in _sources_of_kept_facts(note):
+        weight = max(weight, _weight(source, source))
+    return Item("model", cited, text.text, weight=weight, topic=_topic(text, first_source))
 
 
-def _quotes(source: Source, *, joined: bool) -> list[Item]:
-    """A bare answer comes with its question: in the same note if `joined`, or else in the note before."""
-    passage, lead, weight = source.passage, source.passage.lead, _weight(source, source)
-    if lead is None or not source.needs_lead:
-        return [Item("quoted", _cited([source]), passage.text, weight=weight, topic=_topic(source, source))]
+def _quote(source: Source, *, join_lead: bool) -> list[Item]:
+    """Return the passage, word for word, as a note.
+
+    A bare answer comes with its question: in the same note if `join_lead` is set or one event has both, and
+    otherwise in a note before it.
+    """
+    passage = source.passage
+    lead = source.needed_lead
+    cited = _cite([source])
+    weight = _weight(source, source)
+    if lead is None:
+        return [Item("quoted", cited, passage.text, weight=weight, topic=_topic(source, source))]
     if lead.event is passage.event:
-        return [Item("quoted", _cited([source]), passage.event.text[lead.start : passage.end], weight=weight)]
-    if joined:
-        return [Item("quoted", _cited([source]), f"{lead.text} {passage.text}", weight=weight)]
-    return [Item("quoted", [Cited.of(each.event)], each.text, weight=weight) for each in (lead, passage)]
+        both = passage.event.text[lead.start : passage.end]
+        return [Item("quoted", cited, both, weight=weight)]
+    if join_lead:
+        return [Item("quoted", cited, f"{lead.text} {passage.text}", weight=weight)]
+    return [
+        Item("quoted", [Cited.of(lead.event)], lead.text, weight=weight),
+        Item("quoted", [Cited.of(passage.event)], passage.text, weight=weight),
+    ]
+
+
+def _cite(sources: Sequence[Source]) -> list[Cited]:
+    """Return the events of the passages and of the leads that they need, in order."""
+    cited = set()
+    for source in sources:
+        for passage in source.with_lead():
+            cited.add(Cited.of(passage.event))
+    return sorted(cited)
+
+
+def _weight(text: Text, source: Source) -> float:
+    """Return the claim to room under the size cap of a text that was drawn from `source`."""
+    weight = text.weight
+    if text.text.endswith("?"):
+        weight = max(0.0, weight - _QUESTION_PENALTY)
+    return weight + _ROLE_WEIGHTS.get(source.passage.event.role, 0.0)
+
+
+def _topic(text: Text, source: Source) -> str:
+    """Return the topic of a text that was drawn from `source`.
+
+    What another speaker says of themselves gets their name, so that it does not supersede the subject's notes.
+    """
+    topic = text.topic
+    if not topic or not source.passage.event.name:
+        return topic
+    person = implied_subject(source.passage)
+    if person in (USER, None):
+        return topic
+    return f"{person}: {topic}"

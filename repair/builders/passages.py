@@ -2,125 +2,154 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
-import orjson
 import regex
 
 from sourcekeep.ledger.histories.events import Event
+from sourcekeep.repair.builders.tool_calls import find_call, parse_json
 
-MAX_CHARACTERS = 400
-_LONGEST_SYSTEM_TEXT = 500  # a longer one is the agent's instructions, not something to remember
-_LONGEST_RESULT = 300  # a longer structured result is for the graph and the index
+_MAX_CHARACTERS = 400
+_OVERLAP = 60  # characters that two pieces of an overlong sentence share
+_QUESTION_MARKS = ("?", "？")
+_LONGEST_SYSTEM_TEXT = 500  # A longer one is the agent's instructions, not something to remember.
+_LONGEST_RESULT = 300  # A longer structured result is for the graph and the index.
 # A flat list with the line that introduces it, or else a line with the indented lines below it.
 _ENTRY = regex.compile(
     r"(?:\S.{0,200}:\**\n\n?)?(?:[-*•] .{1,80}\n){1,7}[-*•] .{1,80}(?=\n(?![ \t])|\Z)|\S.*(?:\n[ \t]+\S.*)*"
 )
 _LINE = regex.compile(r"\S.*")
-_MARKER = regex.compile(r"(?:[-*•]|\d{1,2}[.)]|#{1,6})[ \t]+")
+_LIST_OR_HEADING_MARKER = regex.compile(r"(?:[-*•]|\d{1,2}[.)]|#{1,6})[ \t]+")
 _SENTENCE_END = regex.compile(
     r"(?<=[.!?][\"”')]?)(?<!\b(?:Mr|Mrs|Ms|Dr|Prof|St|Mt|No|Nr|Apt|vs|approx|e\.g|i\.e|\p{Lu}|Jan|Feb|Aug|Sept?|Oct|Nov|Dec)\.)"
     r"[ \t]+|(?<=[。！？])"
 )
-_CALL_START = regex.compile(r"(?m)^[\w.-]+\(")
-_CALL = regex.compile(r"([\w.-]+)\(([{\[].*[}\]])\)$", regex.DOTALL | regex.MULTILINE)
+_LETTER = regex.compile(r"\p{L}")
 
 
 @dataclass(frozen=True, slots=True)
 class Passage:
+    """A sentence or list entry, given by its offsets in the text of one event."""
+
     event: Event
     start: int
     end: int
     lead: "Passage | None" = None  # the question or sentence before it, which may say what it is about
-    in_group: bool = False  # several people speak as users in its segment, so not all of them are the subject
+    in_group: bool = False  # Several people speak as users in its segment, so not all of them are the subject.
 
     @property
     def text(self) -> str:
+        """The passage exactly as it was said."""
         return self.event.text[self.start : self.end]
 
     @property
     def line(self) -> str:
+        """The passage on one line, without Markdown's bold marks."""
         return " ".join(self.text.replace("**", "").split())
 
     def halves(self) -> list["Passage"]:
-        """Two overlapping halves, cut between words."""
-        text, middle = self.event.text, (self.start + self.end) // 2
-        end = text.find(" ", middle + 10, self.end)
-        start = text.rfind(" ", self.start, middle - 10) + 1
-        if end - middle > 30 or middle - start > 30 or end < 0:
-            start = end = middle
-        return [replace(self, end=end), replace(self, start=start, lead=None)]
+        """Cut the passage between words into two halves that overlap.
+
+        If there is no space near the middle, the cut falls at the middle and the halves do not overlap.
+        """
+        text = self.event.text
+        middle = (self.start + self.end) // 2
+        first_end = text.find(" ", middle + 10, self.end)
+        second_start = text.rfind(" ", self.start, middle - 10) + 1
+        if first_end < 0 or first_end - middle > 30 or middle - second_start > 30:
+            first_end = second_start = middle
+        return [replace(self, end=first_end), replace(self, start=second_start, lead=None)]
 
 
-def structured(text: str) -> Any:
-    """The text as a JSON object or array, or None."""
-    try:
-        return orjson.loads(text) if text.lstrip()[:1] in ("{", "[") else None
-    except orjson.JSONDecodeError:
-        return None
+def cut_into_passages(events: list[Event]) -> list[Passage]:
+    """Return the passages of one segment's events, in order.
 
-
-def call_arguments(event: Event) -> Any:
-    call = _call(event)
-    return structured(call[2]) if call else None
-
-
-def passages(events: list[Event]) -> list[Passage]:
-    found: list[Passage] = []
-    in_group = len({event.name.casefold() for event in events if event.role == "user" and event.name}) > 1
+    Tool calls, long system prompts and long structured results are left out.
+    """
+    user_names = {event.name.casefold() for event in events if event.role == "user" and event.name}
+    in_group = len(user_names) > 1
+    result: list[Passage] = []
     for event in events:
-        lead = _question(found)
-        for start, end in _stretches(event.text[: _prose_end(event)]):
-            # What a lead itself follows is not needed, and a long chain would be slow to compare.
-            found.append(Passage(event, start, end, lead and Passage(lead.event, lead.start, lead.end), in_group))
-            lead = found[-1]
-    return found
+        lead = _closing_question(result)
+        prose = event.text[: _prose_length(event)]
+        for start, end in _sentence_spans(prose):
+            if lead:
+                # A lead's own lead is not needed, and a long chain of them would be slow to compare.
+                lead = Passage(lead.event, lead.start, lead.end)
+            passage = Passage(event, start, end, lead, in_group)
+            result.append(passage)
+            lead = passage
+    return result
 
 
-def _call(event: Event) -> "regex.Match[str] | None":
-    if event.role != "assistant":
-        return None
-    return next(filter(None, (_CALL.match(event.text, m.start()) for m in _CALL_START.finditer(event.text))), None)
+passages = cut_into_passages  # RENAMED
 
 
-def _prose_end(event: Event) -> int:
-    if event.role == "system" and len(event.text) > _LONGEST_SYSTEM_TEXT:
+def _prose_length(event: Event) -> int:
+    """Return how many characters at the start of the event are worth cutting into passages."""
+    length = len(event.text)
+    if event.role == "system" and length > _LONGEST_SYSTEM_TEXT:
         return 0
-    if event.role == "tool" and (
-        len(event.text.split()) < 2 or (len(event.text) > _LONGEST_RESULT and structured(event.text))
-    ):
-        return len(event.text) if len(event.text) <= _LONGEST_RESULT and regex.search(r"\p{L}", event.text) else 0
-    call = _call(event)
-    return call.start() if call else len(event.text)
+    if event.role == "tool" and not _result_is_prose(event.text):
+        return 0
+    call = find_call(event)
+    if call:
+        return call.start()
+    return length
 
 
-def _question(before: list[Passage]) -> Passage | None:
-    """The previous event's question, if it ended on just one."""
-    last = [passage for passage in before[-3:] if passage.event is before[-1].event]
-    if not last or not any(passage.text.endswith(("?", "？")) or "please" in passage.text.lower() for passage in last):
-        return None
-    asking = [passage for passage in last if passage.text.endswith(("?", "？"))] or last[-1:]
-    return asking[-1]
+def _result_is_prose(text: str) -> bool:
+    is_one_word = len(text.split()) < 2
+    if len(text) > _LONGEST_RESULT:
+        return not is_one_word and not parse_json(text)
+    return not is_one_word or _LETTER.search(text) is not None
 
 
-def _stretches(text: str) -> Iterator[tuple[int, int]]:
+def _closing_question(earlier: list[Passage]) -> Passage | None:
+    """Return the question or request on which the previous event ended, if its last three passages have one."""
+    closing = [passage for passage in earlier[-3:] if passage.event is earlier[-1].event]
+    for passage in reversed(closing):
+        if passage.text.endswith(_QUESTION_MARKS):
+            return passage
+    if any("please" in passage.text.lower() for passage in closing):
+        return closing[-1]
+    return None
+
+
+def _sentence_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each sentence. A short entry of several lines counts as one sentence."""
     for entry in _ENTRY.finditer(text):
-        whole = len(entry[0]) <= MAX_CHARACTERS and "\n" in entry[0]
-        for line in [entry] if whole else _LINE.finditer(text, *entry.span()):
-            marker = _MARKER.match(text, line.start(), line.end())
-            start = marker.end() if marker else line.start()
-            breaks = [] if whole else [gap.span() for gap in _SENTENCE_END.finditer(text, start, line.end())]
-            for end, following in [*breaks, (line.end(), line.end())]:
-                yield from _bounded(text, start, start + len(text[start:end].rstrip()))
-                start = following
+        if "\n" in entry[0] and len(entry[0]) <= _MAX_CHARACTERS:
+            yield from _bounded_spans(text, _start_after_marker(text, entry), entry.end())
+            continue
+        for line in _LINE.finditer(text, entry.start(), entry.end()):
+            start = _start_after_marker(text, line)
+            for gap in _SENTENCE_END.finditer(text, start, line.end()):
+                yield from _bounded_spans(text, start, gap.start())
+                start = gap.end()
+            yield from _bounded_spans(text, start, line.end())
 
 
-def _bounded(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
-    """An overlong sentence is cut between words, with some overlap so that a value keeps the words before it."""
-    while end - start > MAX_CHARACTERS:
-        cut = text.rfind(" ", start + MAX_CHARACTERS // 2, start + MAX_CHARACTERS)
-        cut = cut if cut > 0 else start + MAX_CHARACTERS
+def _start_after_marker(text: str, line: "regex.Match[str]") -> int:
+    marker = _LIST_OR_HEADING_MARKER.match(text, line.start(), line.end())
+    if marker:
+        return marker.end()
+    return line.start()
+
+
+def _bounded_spans(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """Yield a sentence without its trailing space, in pieces if it is overlong.
+
+    Pieces are cut between words where possible. They overlap, so that a value keeps the words before it.
+    """
+    end = start + len(text[start:end].rstrip())
+    while end - start > _MAX_CHARACTERS:
+        cut = text.rfind(" ", start + _MAX_CHARACTERS // 2, start + _MAX_CHARACTERS)
+        if cut < 0:
+            cut = start + _MAX_CHARACTERS
         yield start, cut
-        start = text.find(" ", cut - 60, cut + 1) + 1 or cut - 60
+        start = cut - _OVERLAP
+        space = text.find(" ", start, cut + 1)
+        if space >= 0:
+            start = space + 1
     if start < end:
         yield start, end

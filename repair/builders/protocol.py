@@ -13,37 +13,57 @@ from sourcekeep.repair.builders.items import Part
 
 @dataclass(frozen=True)
 class Unit:
-    """Work that draws on one segment. A part made for the same key under the same recipe can be used again."""
+    """A piece of work that draws on one segment.
+
+    A part that was built for the same key under the same recipe can be used again.
+    """
 
     key: str
-    material: Any
+    material: Any  # Only the builder that made the unit knows what this is.
 
 
 @dataclass(frozen=True)
 class Forecast:
+    """An estimate of the tokens and model calls that some work will take."""
+
     input: int = 0  # tokens
-    output: int = 0
+    output: int = 0  # tokens
     calls: int = 0
 
     @property
     def tokens(self) -> int:
+        """The input and output tokens together."""
         return self.input + self.output
 
     def plus(self, other: "Forecast") -> "Forecast":
+        """Return the forecast for both pieces of work."""
         return Forecast(self.input + other.input, self.output + other.output, self.calls + other.calls)
 
 
 def unit_key(kind: str, stretches: Iterable[tuple[int, int, int]]) -> str:
-    """Events never change, so positions and offsets say what the material is."""
-    return sha256(orjson.dumps([kind, *stretches])).hexdigest()[:16]
+    """Return the key of a unit made of these stretches, each an event's position, a start and an end.
+
+    Events never change, so positions and offsets are enough to identify the material.
+    """
+    description = orjson.dumps([kind, *stretches])
+    return sha256(description).hexdigest()[:16]
+
+
+def whole_events_key(kind: str, events: Iterable[Event]) -> str:
+    """Return the key of a unit made of these events, uncut."""
+    return unit_key(kind, ((event.position, 0, 0) for event in events))
 
 
 class Builder(Protocol):
-    width: int  # how many units may run at once
+    """Makes the items of one kind of store, one unit at a time."""
 
-    def units(self, events: list[Event]) -> list[Unit]: ...
+    width: int  # how many units may be built at once
 
-    def build(self, unit: Unit) -> Part: ...
+    def units(self, events: list[Event]) -> list[Unit]:
+        """Divide the events of one segment into units. The same events must always give the same units."""
+
+    def build(self, unit: Unit) -> Part:
+        """Return the items of one unit. Several threads may call this at once."""
 
     def forecast(self, unit: Unit) -> Forecast:
-        """About how many tokens and model calls the unit will take."""
+        """Estimate the tokens and model calls that building the unit will take."""

@@ -1,1 +1,5 @@
-"""Words and values in a text. Start with words.py."""
+"""Words and values in a text. Nothing here does I/O or asks a model.
+
+Start with words.py, which splits a text into words and stems. values.py finds codes, dates, amounts and names, with
+the expressions in value_patterns.py. scoring.py uses both to decide whether a reply answers a question.
+"""

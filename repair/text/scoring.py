@@ -1,4 +1,4 @@
-"""Whether a text holds an answer, and whether a reader's reply gives it. No model judges.
+"""Decide whether a text contains an answer, and whether a reader's reply gives it. No model judges.
 
 Case, and the spelling of numbers, amounts and dates, do not matter. Codes and signs must be exact.
 """
@@ -8,39 +8,68 @@ import regex
 from sourcekeep.repair.text.values import Contents, Value, find_values
 from sourcekeep.repair.text.words import words
 
-_SIGNED = regex.compile(r"(?<!\w)[-+−]\d[\d.,]*(?<![.,])|\w+[-+#]+(?![\w#+-])")
+# A number with a sign before it, as in "-5", or a word with signs after it, as in "C++" and "A-".
+_SIGNED_TERM = regex.compile(r"(?<!\w)[-+−]\d[\d.,]*(?<![.,])|\w+[-+#]+(?![\w#+-])")
+_DOES_NOT_KNOW = ("no idea", "no record", "no information")
 
 
-def holds(text: str, answer: str) -> bool:
-    contents, values, rest = Contents(text), find_values(answer), answer
+def contains_answer(text: str, answer: str) -> bool:
+    """Return whether the text has every value, phrase and sign of the answer. An empty answer is in no text."""
+    values = find_values(answer)
+    phrases = _phrases_between(values, answer)
+    if not values and not phrases:
+        return False
+    contents = Contents(text)
+    if not all(map(contents.has, values)):
+        return False
+    if not all(map(contents.has_phrase, phrases)):
+        return False
+    return _signed_terms(answer) <= _signed_terms(text)
+
+
+def gives_answer(reply: str, question: str, answer: str) -> bool:
+    """Return whether the reply contains the answer, without denying it or offering another beside it."""
+    reply_words = " ".join(words(reply))
+    answer_words = " ".join(words(answer))
+    if answer_words in ("yes", "no"):
+        first_word = reply_words.partition(" ")[0]
+        return first_word == answer_words and not reply_words.startswith(_DOES_NOT_KNOW)
+
+    denial = rf"\b(?:not|never|(?:is|was|are|were)n t) {regex.escape(answer_words)}\b"
+    if regex.search(denial, reply_words):
+        return False
+    if f"-{answer.strip()}" in _signed_terms(reply):
+        return False
+    return contains_answer(reply, answer) and not _offers_alternative(reply, question, answer)
+
+
+holds = contains_answer  # RENAMED
+gives = gives_answer  # RENAMED
+
+
+def _phrases_between(values: list[Value], text: str) -> list[str]:
+    """Return the stretches of words that remain when the values are cut out of the text."""
     for value in reversed(values):
-        rest = rest[: value.start] + "\0" + rest[value.end :]
-    phrases = [phrase for phrase in rest.split("\0") if any(map(str.isalnum, phrase))]
-    said = bool(values or phrases) and all(map(contents.has, values)) and all(map(contents.has_phrase, phrases))
-    return said and _signs(answer) <= _signs(text)
+        text = text[: value.start] + "\0" + text[value.end :]
+    return [phrase for phrase in text.split("\0") if any(map(str.isalnum, phrase))]
 
 
-def gives(reply: str, question: str, answer: str) -> bool:
-    """A reply that denies the answer, or offers others beside it, has not given it."""
-    said, wanted = " ".join(words(reply)), " ".join(words(answer))
-    if wanted in ("yes", "no"):
-        return said.split()[:1] == [wanted] and not said.startswith(("no idea", "no record", "no information"))
-    denied = regex.search(rf"\b(?:not|never|(?:is|was|are|were)n t) {regex.escape(wanted)}\b", said)
-    negated = any(sign[1:] == answer.strip() for sign in _signs(reply) if sign[0] == "-")
-    return holds(reply, answer) and not (denied or negated or _has_rival(reply, question, answer))
+def _offers_alternative(reply: str, question: str, answer: str) -> bool:
+    """Return whether the reply has another value of the answer's kind that competes with the answer.
+
+    Another code always competes. Other values come up in any plain sentence, so they compete only beside an "or".
+    """
+    expected_keys = {value.key for value in find_values(f"{question}\n{answer}")}
+    answer_kinds = {value.kind for value in find_values(answer)} or {"name"}
+    hedges = "or" in words(reply) and "or" not in words(answer)
+    for value in find_values(reply):
+        if value.kind not in answer_kinds or value.key in expected_keys:
+            continue
+        is_code = value.kind == "code" and not value.key.isalpha()
+        if hedges or is_code:
+            return True
+    return False
 
 
-def _has_rival(reply: str, question: str, answer: str) -> bool:
-    """Another code always is one. Other values come up in a plain sentence, so they are only after an "or"."""
-    known = {value.key for value in find_values(f"{question}\n{answer}")}
-    kinds = {value.kind for value in find_values(answer)} or {"name"}
-    hedged = "or" in words(reply) and "or" not in words(answer)
-
-    def competes(value: Value) -> bool:
-        return hedged or (value.kind == "code" and not value.key.isalpha())
-
-    return any(value.kind in kinds and value.key not in known and competes(value) for value in find_values(reply))
-
-
-def _signs(text: str) -> set[str]:
-    return {each.replace("−", "-").casefold() for each in _SIGNED.findall(text)}
+def _signed_terms(text: str) -> set[str]:
+    return {term.replace("−", "-").casefold() for term in _SIGNED_TERM.findall(text)}

@@ -5,26 +5,11 @@ from typing import NamedTuple
 
 import regex
 
-from sourcekeep.repair.text.words import LETTER, STOP_WORDS, is_long, words
+from sourcekeep.repair.text.value_patterns import MONTH_OR_WEEKDAY, NUMBER_WORDS, VALUE
+from sourcekeep.repair.text.words import STOP_WORDS, is_long, words
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_MONTH = (
-    r"(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
-    r"|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\b\.?"
-)
-_SMALL = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen"
-)
-_NUMBER_WORDS = {
-    **{word: str(number) for number, word in enumerate(f"{_SMALL} eighteen nineteen".split())},
-    **{
-        word: f"{tens}0"
-        for tens, word in enumerate(["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"], 2)
-    },
-    **{"hundred": "100", "thousand": "1000", "million": "1000000", "dozen": "12"},
-}
-_SPELLED = "|".join(word for word in _NUMBER_WORDS if word != "one")  # "one" is seldom a number
-_CURRENCIES = {
+_CURRENCY_CODES = {
     "$": "usd",
     "dollar": "usd",
     "€": "eur",
@@ -34,41 +19,13 @@ _CURRENCIES = {
     "¥": "jpy",
     "yen": "jpy",
 }
-_CURRENCY = r"(?i:usd|eur|gbp|chf|jpy|cad|aud|inr|dollars?|euros?|pounds?|yen)\b"
-_NUMBER = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:[.,]\d+)?"
-_DAY = r"\d{1,2}(?:st|nd|rd|th)?\b"
-_CAPITALISED = r"\p{Lu}\p{Ll}[\p{L}\p{M}]*+(?:[-'’]\p{Lu}\p{L}+)*|\p{Lu}['’]\p{Lu}\p{Ll}+"
-_END = rf"(?![-_/.:]?{LETTER})"
-_KINDS = {
-    "email": r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+",
-    "url": r"(?:https?://|www\.)[^\s<>\"]*[^\s<>\".,;:!?)]",
-    "date": (
-        rf"(?P<year>\d{{4}})-(?P<month>\d\d)-(?P<day>\d\d)(?![-\d])"
-        rf"|(?:(?P<month>{_MONTH}) (?:the )?(?P<day>{_DAY})(?![:.,]\d)|(?P<day>{_DAY}) (?:of )?(?P<month>{_MONTH}))"
-        r"(?:,? (?P<year>\d{4})\b)?"
-    ),
-    "time": r"(?P<hour>\d{1,2})(?::(?P<minute>\d\d)(?::\d\d)?(?: ?(?P<half>[AaPp])\.?[Mm]\b)?"
-    r"| ?(?P<half>[AaPp])\.?[Mm]\b)" + _END,
-    "amount": rf"(?P<unit>\p{{Sc}}|{_CURRENCY}) ?(?P<sum>{_NUMBER})(?:[kKmM]\b)?"
-    rf"|(?P<sum>{_NUMBER}) ?(?P<unit>\p{{Sc}}|%|{_CURRENCY})",
-    "phone": r"(?:\+\d{1,3}[ .-]?)?(?:\(\d{1,4}\)[ .-]?)?\d{1,5}(?:[ -]\d{2,5}){2,5}" + _END,
-    "number": rf"{_NUMBER}(?:st|nd|rd|th)?{_END}|(?i:{_SPELLED})\b(?!-\d)",
-    "code": (
-        rf"(?={LETTER}{{0,64}}(?:[-./:]{LETTER}{{1,64}}){{0,8}}?[-./:]?[\d_]){LETTER}++(?:[-./:]{LETTER}++)*+"
-        r"|\p{Lu}{2,}+(?:-\p{L}+)+|\p{Lu}{3,}+\b|\p{Ll}++\p{Lu}\p{L}*+|\p{Ll}{3,}+(?:-\p{Ll}{3,}+){2,}"
-    ),
-    "name": rf"(?:{_CAPITALISED})(?: (?:(?:de|van|von|der|la|da|bin|al) )*(?:{_CAPITALISED}))*",
-    "quote": r"(?<=[\"“‘]|(?<!\w)')\w[^\"“”‘’'\n]{1,40}(?=[\"”’]|'(?!\w))",
-}
-# Most words are plain and in lower case. Passing over them halves the time, and changes no match.
-_MAY_START = rf"(?=\S)(?:(?![a-z]++ )|(?<=[\"“‘'])|(?={_MONTH}|{_CURRENCY}|(?i:{_SPELLED})))"
-_ANY_KIND = "|".join(f"(?P<is_{kind}>{pattern})" for kind, pattern in _KINDS.items())
-_VALUE = regex.compile(rf"(?V1)(?<!{LETTER}){_MAY_START}(?:{_ANY_KIND})")
+_ORDINAL_LETTERS = "stndrh"  # the letters of "st", "nd", "rd" and "th"
+_WORD_KINDS = ("name", "day", "quote")  # Values of these kinds are ordinary words. All others are indivisible.
 _SENTENCE_START = regex.compile(r"(?:^|[.!?:\n])[\s*_#>\"“(\[-]*$")
-_LABEL = regex.compile(r"(?: ID)?\**:")  # "Flight Date:" names a field, not a person
+_SENTENCE_START_REACH = 12  # characters
 _BEFORE_LABEL = regex.compile(r"(?<=(?:^|\n|- )\**)")
-_DATE_WORDS = regex.compile(rf"{_MONTH}|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day")
-_THOUSANDS = regex.compile(r",(?=\d{3}(?!\d))")
+_AFTER_LABEL = regex.compile(r"(?: ID)?\**:")
+_THOUSANDS_SEPARATOR = regex.compile(r",(?=\d{3}(?!\d))")
 COURTESIES = frozenset(
     """hi hello hey dear thanks thank please sorry sure ok okay yes yeah yep oh ah well great good fine cheers
     bye goodbye lol haha hmm btw fyi wow anyway actually really right alright certainly unfortunately however
@@ -78,100 +35,160 @@ COURTESIES = frozenset(
 
 
 class Value(NamedTuple):
-    kind: str
+    """A stretch of text that can be checked, such as a code, a date, an amount or a name."""
+
+    kind: str  # one of the kinds in value_patterns.py, or "day" for a weekday or a month that stands alone
     key: str  # the same for every spelling
     start: int
     end: int
 
 
 def find_values(text: str) -> list[Value]:
-    found = []
-    for match in _VALUE.finditer(text, concurrent=is_long(text)):
+    """Return the values in the text, in order. They do not overlap."""
+    values = []
+    for match in VALUE.finditer(text, concurrent=is_long(text)):
         kind = str(match.lastgroup).removeprefix("is_")
         start, end = match.span()
         if kind == "name":
             start = _name_start(text, start, end)
-            kind = "day" if _DATE_WORDS.fullmatch(text, start, end) else kind
-        label = kind == "name" and _LABEL.match(text, end) and _BEFORE_LABEL.match(text, start)
-        marker = text[max(0, start - 2) : start] == "##"
-        if start < end and not label and not marker and text[start:end].casefold() not in COURTESIES:
-            found.append(Value(kind, _key(kind, match, text[start:end]), start, end))
-    return found
+            if MONTH_OR_WEEKDAY.fullmatch(text, start, end):
+                kind = "day"
+            elif _AFTER_LABEL.match(text, end) and _BEFORE_LABEL.match(text, start):
+                continue  # "Flight Date:" names a field, not a person.
+        spelling = text[start:end]
+        if not spelling or spelling.casefold() in COURTESIES:
+            continue
+        if text.endswith("##", 0, start):
+            continue  # "###STOP###" is a marker, not something that was said.
+        values.append(Value(kind, _key(kind, match, spelling), start, end))
+    return values
 
 
 class Contents:
-    """The values and words of a text."""
+    """The values and words of a text, prepared for repeated look-ups."""
 
     def __init__(self, text: str):
-        self._text, self.values = text, find_values(text)
+        self._text = text
+        self.values = find_values(text)
+
+    def has(self, value: Value) -> bool:
+        """Return whether the text has the value, in any spelling."""
+        if value.key in self._keys:
+            return True
+        if value.kind in _WORD_KINDS:
+            return f" {value.key} " in self._all_words
+        return f" {value.key} " in self._ordinary_words
+
+    def has_phrase(self, text: str) -> bool:
+        """Return whether the words of `text` occur here one after another. Case and punctuation do not matter."""
+        phrase = " ".join(words(text))
+        if not phrase:
+            return False
+        return f" {phrase} " in self._all_words
 
     @cached_property
     def _keys(self) -> set[str]:
-        return {key for value in self.values for key in (value.key, *_implied(value))}
+        keys = set()
+        for value in self.values:
+            keys.add(value.key)
+            keys.update(_implied_keys(value))
+        return keys
 
     @cached_property
-    def _phrase(self) -> str:
+    def _all_words(self) -> str:
+        """The words, each between spaces, so that a search for a substring matches whole words."""
         return f" {' '.join(words(self._text))} "
 
     @cached_property
-    def _plain(self) -> str:
-        """A piece of a code is not that code, and a number inside one is not a number."""
-        plain = self._text
+    def _ordinary_words(self) -> str:
+        """Like `_all_words`, without the indivisible values.
+
+        A piece of a code is not that code, and a number inside one is not a number.
+        """
+        text = self._text
         for value in reversed(self.values):
-            if value.kind in ("code", "email", "url", "phone", "number", "amount", "time", "date"):
-                plain = f"{plain[: value.start]} _ {plain[value.end :]}"
-        return f" {' '.join(_NUMBER_WORDS.get(word, word) for word in words(plain))} "
-
-    def has(self, value: Value) -> bool:
-        if value.key in self._keys:
-            return True
-        return f" {value.key} " in (self._phrase if value.kind in ("name", "day", "quote") else self._plain)
-
-    def has_phrase(self, text: str) -> bool:
-        return bool(parts := words(text)) and f" {' '.join(parts)} " in self._phrase
+            if value.kind not in _WORD_KINDS:
+                text = f"{text[: value.start]} _ {text[value.end :]}"
+        with_digits = [NUMBER_WORDS.get(word, word) for word in words(text)]
+        return f" {' '.join(with_digits)} "
 
 
 def _name_start(text: str, start: int, end: int) -> int:
-    """A capital that only opens a sentence makes no name."""
-    first, _, rest = text[start:end].partition(" ")
-    common = first.casefold() in STOP_WORDS or first.casefold() in COURTESIES
-    opens = (
-        _SENTENCE_START.search(text[max(0, start - 12) : start])
-        and not rest
-        and text[end : end + 2] not in ("'s", "’s")
-    )
-    return min(end, start + len(first) + 1) if common or opens else start
+    """Return where the name begins in a run of capitalised words, or `end` if the run has no name."""
+    first_word, _, other_words = text[start:end].partition(" ")
+    folded = first_word.casefold()
+    if folded in STOP_WORDS or folded in COURTESIES:
+        return min(end, start + len(first_word) + 1)
+    if other_words or text.startswith(("'s", "’s"), end):
+        return start
+    # A capital that only opens a sentence makes no name.
+    preceding = text[max(0, start - _SENTENCE_START_REACH) : start]
+    if _SENTENCE_START.search(preceding):
+        return end
+    return start
 
 
-def _key(kind: str, match: "regex.Match[str]", text: str) -> str:
+def _key(kind: str, match: "regex.Match[str]", spelling: str) -> str:
+    """Return the form that all spellings of a value share."""
     if kind == "date":
-        month = match["month"]
-        number = int(month) if month.isdigit() else _MONTHS.index(month[:3].lower()) + 1
-        return f"{match['year'] or ''}-{number}-{int(match['day'].rstrip('stndrh'))}"
+        return _date_key(match)
     if kind == "time":
-        hour, half = int(match["hour"]), (match["half"] or "").lower()
-        return f"{hour % 12 + 12 * (half == 'p') if half else hour}:{match['minute'] or '00'}"
+        return _time_key(match)
     if kind == "amount":
-        unit = match["unit"].lower().removesuffix("s")
-        scale = text[-1].lower() if text[-1] in "kKmM" else ""
-        return f"{_plain_number(match['sum'])}{scale} {_CURRENCIES.get(unit, unit)}"
+        return _amount_key(match, spelling)
     if kind == "number":
-        return _NUMBER_WORDS.get(text.lower()) or _plain_number(text.rstrip("stndrh"))
+        return NUMBER_WORDS.get(spelling.lower()) or _number_key(spelling.rstrip(_ORDINAL_LETTERS))
     if kind == "phone":
-        return "".join(filter(str.isdigit, text))
-    return " ".join(words(text))
+        return "".join(filter(str.isdigit, spelling))
+    return " ".join(words(spelling))
 
 
-def _plain_number(text: str) -> str:
-    digits = _THOUSANDS.sub("", text).replace(",", ".") if "," in text else text
-    return digits.rstrip("0").rstrip(".") if "." in digits else digits
+def _date_key(match: "regex.Match[str]") -> str:
+    year = match["year"] or ""
+    month = match["month"]
+    day = int(match["day"].rstrip(_ORDINAL_LETTERS))
+    if month.isdigit():
+        return f"{year}-{int(month)}-{day}"
+    month_number = _MONTHS.index(month[:3].lower()) + 1
+    return f"{year}-{month_number}-{day}"
 
 
-def _implied(value: Value) -> list[str]:
-    """What may be said of a value without inventing anything: a date without its year, an amount's number."""
+def _time_key(match: "regex.Match[str]") -> str:
+    hour = int(match["hour"])
+    minute = match["minute"] or "00"
+    half_of_day = match["half"]
+    if half_of_day:
+        hour %= 12
+        if half_of_day in "Pp":
+            hour += 12
+    return f"{hour}:{minute}"
+
+
+def _amount_key(match: "regex.Match[str]", spelling: str) -> str:
+    number = _number_key(match["sum"])
+    if spelling[-1] in "kKmM":  # thousands or millions, as in "$5k"
+        number += spelling[-1].lower()
+    unit = match["unit"].lower().removesuffix("s")
+    return f"{number} {_CURRENCY_CODES.get(unit, unit)}"
+
+
+def _number_key(digits: str) -> str:
+    """Return "1200.5" for "1,200.50" and for "1200,5"."""
+    if "," in digits:
+        digits = _THOUSANDS_SEPARATOR.sub("", digits).replace(",", ".")
+    if "." in digits:
+        digits = digits.rstrip("0").rstrip(".")
+    return digits
+
+
+def _implied_keys(value: Value) -> list[str]:
+    """Return what may be said of a value without inventing anything, such as a date without its year."""
     if value.kind == "date":
         year, month, day = value.key.split("-")
         return [f"-{month}-{day}", year, day]
     if value.kind == "code":
         return [word for word in value.key.split() if word.isdigit() and len(word) > 4]
-    return value.key.split()[:1] if value.kind == "amount" else []
+    if value.kind == "amount":
+        number = value.key.split()[0]
+        return [number]
+    return []

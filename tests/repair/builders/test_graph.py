@@ -121,3 +121,17 @@ def test_a_stored_pattern_that_is_over_the_limit_on_input_goes_on_working(keep, 
     keep("store", "set", "kg", "--max-tokens", 1000)
     keep("repair", "kg")
     assert "City17" in str(keep.items("kg")) and keep.verdict("kg") == ("recoverable",)
+
+
+def test_json_that_breaks_off_gives_no_fact_even_if_the_server_calls_it_finished(keep, server):
+    keep.configure(server.settings())
+    keep.ingest([event("a", "h", "1", "Atlas may spend $900."), event("a", "h", "2", "Zeus may spend $70.")])
+
+    def write(material):
+        subject, amount = ("Atlas", "$900") if "Atlas" in material else ("Zeus", "$70")
+        reply = json.dumps({"facts": [{"subject": subject, "predicate": "budget", "object": amount}]})
+        return reply.removesuffix("]}") if subject == "Atlas" else reply
+
+    server.write = write
+    keep.build("kg", None, "--writer", "remote", "--schema", keep.file(SCHEMA))
+    assert [fact[:3] for fact in facts(keep)] == [("Zeus", "budget", "$70")]

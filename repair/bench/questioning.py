@@ -1,7 +1,8 @@
-"""Put one history's questions to one reader."""
+"""Ask one reader the questions of one history, and mark its replies."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sourcekeep.repair.bench.meter import Account
 from sourcekeep.repair.bench.workfolder import Work
@@ -14,7 +15,7 @@ from sourcekeep.repair.recall.answering import Reader
 from sourcekeep.repair.recall.views import ItemView
 from sourcekeep.repair.stores import recipes
 
-_UNBOUNDED = 10**9
+_UNBOUNDED_TOKENS = 10**9
 
 
 @dataclass(frozen=True)
@@ -25,49 +26,85 @@ class Marks:
     retrieved: int = 0  # probes whose answer was in what the reader was given
     empty: int = 0  # replies that were empty or cut off
     by_vectors: int | None = None  # of an index: probes whose answer its vectors alone would have retrieved
-    did_not_fit: str | None = None
-    needs: int = 0  # the context in which it would have
+    did_not_fit: str | None = None  # why the history was not put to the reader
+    needs: int = 0  # the tokens of context in which it would have fitted
+
+
+class _Question(NamedTuple):
+    """A question, with the items that the reader is shown for it."""
+
+    text: str
+    items: list[ItemView]
 
 
 class Questioner:
-    """The same prompt is paid for once, in whichever run and on whichever memory it comes up."""
+    """Questions one reader. The same prompt is paid for once, in whichever run and on whichever memory it comes up."""
 
     def __init__(self, spec: ModelSpec, work: Work, account: Account):
-        self._spec, self._work, self._account = spec, work, account
+        self._spec = spec
+        self._work = work
+        self._account = account
 
-    def on_hits(self, probes: Sequence[Probe], given: Sequence[list[ItemView]]) -> Marks:
-        return self._mark(probes, given, answering.CONTEXT_TOKENS)
+    def on_hits(self, probes: Sequence[Probe], shown: Sequence[list[ItemView]]) -> Marks:
+        """Mark the reader on search results. `shown` has the hits for each probe."""
+        return self._mark(probes, shown, room=answering.CONTEXT_TOKENS)
 
-    def on_whole(self, probes: Sequence[Probe], given: Sequence[list[ItemView]]) -> Marks:
-        """A reader leaves out what it has no room for, so such a history is not put to it."""
-        has = workers.run_one(lambda: catalogue.writer(self._spec).context_tokens, self._account.budget)
-        if (size := context.frame(given[0], _UNBOUNDED).tokens) > answering.room(has):
-            needs = answering.context_for(size)
-            why = f"the longest needs context_tokens of {needs:,}, and '{self._spec.name}' has {has:,}"
-            return Marks(did_not_fit=why, needs=needs)
+    def on_whole(self, probes: Sequence[Probe], shown: Sequence[list[ItemView]]) -> Marks:
+        """Mark the reader on a whole history, which `shown` has once for each probe.
+
+        A reader leaves out what it has no room for, so a history that does not fit is not put to it.
+        """
+        name = self._spec.name
+        context_tokens = workers.run_one(lambda: catalogue.writer(self._spec).context_tokens, self._account.budget)
+        history_tokens = context.frame(shown[0], _UNBOUNDED_TOKENS).tokens
+        if history_tokens > answering.room(context_tokens):
+            needed = answering.context_for(history_tokens)
+            reason = f"the longest needs context_tokens of {needed:,}, and '{name}' has {context_tokens:,}"
+            return Marks(did_not_fit=reason, needs=needed)
         try:
-            return self._mark(probes, given, _UNBOUNDED)
+            return self._mark(probes, shown, room=_UNBOUNDED_TOKENS)
         except TooLong:
-            return Marks(did_not_fit=f"the server of '{self._spec.name}' refused the prompt as too long")
+            return Marks(did_not_fit=f"the server of '{name}' refused the prompt as too long")
 
-    def _mark(self, probes: Sequence[Probe], given: Sequence[list[ItemView]], room: int) -> Marks:
-        asked = [(probe.question, items) for probe, items in zip(probes, given, strict=True)]
-        keys = [self._key(*each) for each in asked]
-        todo = {key: each for key, each in zip(keys, asked, strict=True) if key not in self._work.done}
-        if todo:
-            budget = self._account.budget
-            reader = workers.run_one(lambda: Reader(self._spec, budget), budget)
-            width = self._spec.concurrency
-            for ready in workers.run_all(lambda key: reader.ask(*todo[key], room).text, todo, width, budget):
-                if ready:
-                    self._account.keep(dict(ready))
-        replies = [self._work.done[key] for key in keys]
-        return Marks(
-            [probe.accepts(reply) for probe, reply in zip(probes, replies, strict=True)],
-            sum(any(probe.answer in item.text for item in items) for probe, items in zip(probes, given, strict=True)),
-            sum(not reply.strip() for reply in replies),
-        )
+    def _mark(self, probes: Sequence[Probe], shown: Sequence[list[ItemView]], room: int) -> Marks:
+        questions = [_Question(probe.question, items) for probe, items in zip(probes, shown, strict=True)]
+        replies = self._replies(questions, room)
+        right = []
+        retrieved = 0
+        for probe, items, reply in zip(probes, shown, replies, strict=True):
+            right.append(probe.accepts(reply))
+            if any(probe.answer in item.text for item in items):
+                retrieved += 1
+        empty = sum(not reply.strip() for reply in replies)
+        return Marks(right, retrieved=retrieved, empty=empty)
 
-    def _key(self, question: str, items: list[ItemView]) -> str:
-        shown = [(item.time[:10], item.speaker, item.text, item.status) for item in items]
-        return f"reply/{recipes.fingerprint([self._spec.name, question, shown])}"
+    def _replies(self, questions: list[_Question], room: int) -> list[str]:
+        """Return the reply to each question. The reader is asked only those that have no saved reply."""
+        keys = [self._cache_key(question) for question in questions]
+        unanswered = {}
+        for key, question in zip(keys, questions, strict=True):
+            if key not in self._work.done:
+                unanswered[key] = question
+        if unanswered:
+            self._ask_and_save(unanswered, room)
+        return [self._work.done[key] for key in keys]
+
+    def _ask_and_save(self, questions: dict[str, _Question], room: int) -> None:
+        budget = self._account.budget
+        reader = workers.run_one(lambda: Reader(self._spec, budget), budget)
+
+        def ask(key: str) -> str:
+            question = questions[key]
+            return reader.ask(question.text, question.items, room).text
+
+        for finished in workers.run_all(ask, questions, self._spec.concurrency, budget):
+            if finished:
+                self._account.keep(dict(finished))
+
+    def _cache_key(self, question: _Question) -> str:
+        shown = []
+        for item in question.items:
+            date = item.time[:10]
+            shown.append((date, item.speaker, item.text, item.status))
+        prompt_hash = recipes.fingerprint([self._spec.name, question.text, shown])
+        return f"reply/{prompt_hash}"

@@ -1,4 +1,4 @@
-"""Scores and paired differences, from the histories that are finished. No I/O."""
+"""Compute a benchmark's scores and paired differences from the histories that are finished. No I/O."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,14 +10,17 @@ from sourcekeep.repair.bench.questioning import Marks
 from sourcekeep.repair.migration import intervals
 from sourcekeep.repair.migration.intervals import Estimate
 
-Marked = Mapping[str, Marks]  # by history
+MarksByHistory = Mapping[str, Marks]
+ScoreStatus = Literal["finished", "unfinished", "did_not_fit", "not_made"]
 
 
 @dataclass(frozen=True)
 class Score:
+    """How one reader did on one memory, overall and for each kind of question."""
+
     memory: str
     reader: str
-    status: Literal["finished", "unfinished", "did_not_fit", "not_made"]
+    status: ScoreStatus
     histories: int  # on which it was scored
     score: Estimate | None
     by_kind: dict[str, Estimate]
@@ -30,6 +33,8 @@ class Score:
 
 @dataclass(frozen=True)
 class Difference:
+    """One score less another, taken question by question."""
+
     comparison: str
     name: str
     of: dict[str, str]  # a reader and a memory
@@ -40,51 +45,95 @@ class Difference:
 
 
 class Scorer:
+    """Scores the marks of one benchmark. `kinds` lists, for every history, the kind of each of its questions."""
+
     def __init__(self, kinds: Mapping[str, Sequence[str]]):
-        """`kinds`: of each history's questions."""
         self._kinds = kinds
 
-    def score(self, cell: Cell, marked: Marked, unmade: str | None) -> Score:
+    def score(self, cell: Cell, marked: MarksByHistory, unmade: str | None) -> Score:
+        """Return the score of a reader on a memory. If the memory could not be made, `unmade` says why."""
+        all_marks = marked.values()
         scored = {history: marks.right for history, marks in marked.items() if marks.right}
-        unfit = [each.did_not_fit for each in sorted(marked.values(), key=lambda m: -m.needs) if each.did_not_fit]
-        asked, finished = sum(map(len, scored.values())), len(marked) == len(self._kinds)
-        retrieved = sum(marks.retrieved for marks in marked.values())
-        by_vectors = [marks.by_vectors for marks in marked.values() if marks.by_vectors is not None]
+        questions = sum(map(len, scored.values()))
+
+        retrieved = None
+        if questions and cell.memory not in (NONE, RAW):
+            hits = sum(marks.retrieved for marks in all_marks)
+            retrieved = round(hits / questions, 4)
+
+        retrieved_by_vectors = None
+        vector_hits = [marks.by_vectors for marks in all_marks if marks.by_vectors is not None]
+        if vector_hits:
+            retrieved_by_vectors = round(sum(vector_hits) / questions, 4)
+
+        note = unmade
+        too_long = [marks for marks in all_marks if marks.did_not_fit]
+        if too_long:
+            longest = max(too_long, key=lambda marks: marks.needs)
+            note = f"{len(too_long):,} of {len(self._kinds):,} histories did not fit: {longest.did_not_fit}."
+
         return Score(
-            cell.memory,
-            cell.reader,
-            "not_made" if unmade else "unfinished" if not finished else "finished" if scored else "did_not_fit",
-            len(scored),
-            *self._estimates(scored),
-            round(retrieved / asked, 4) if asked and cell.memory not in (NONE, RAW) else None,
-            round(sum(by_vectors) / asked, 4) if by_vectors else None,
-            sum(marks.empty for marks in marked.values()),
-            len(unfit),
-            f"{len(unfit):,} of {len(self._kinds):,} histories did not fit: {unfit[0]}." if unfit else unmade,
+            memory=cell.memory,
+            reader=cell.reader,
+            status=self._status(marked, unmade),
+            histories=len(scored),
+            score=self._estimate(scored),
+            by_kind=self._estimate_by_kind(scored),
+            retrieved=retrieved,
+            retrieved_by_vectors=retrieved_by_vectors,
+            empty_replies=sum(marks.empty for marks in all_marks),
+            did_not_fit=len(too_long),
+            note=note,
         )
 
-    def difference(self, comparison: str, contrast: Contrast, marks: Mapping[Cell, Marked]) -> Difference:
-        of, against = marks[contrast.of], marks[contrast.against]
-        paired = {
-            history: [one - other for one, other in zip(of[history].right, against[history].right, strict=True)]
-            for history in of
-            if history in against and of[history].right and against[history].right
-        }
-        cells = contrast.of._asdict(), contrast.against._asdict()
-        return Difference(comparison, contrast.name, *cells, len(paired), *self._estimates(paired))
+    def difference(self, comparison: str, contrast: Contrast, marks: Mapping[Cell, MarksByHistory]) -> Difference:
+        """Return the difference between the two cells of a contrast, over the histories that were scored in both."""
+        baselines = marks[contrast.against]
+        differences = {}
+        for history, measured in marks[contrast.of].items():
+            baseline = baselines.get(history)
+            if baseline and baseline.right and measured.right:
+                pairs = zip(measured.right, baseline.right, strict=True)
+                differences[history] = [right - baseline_right for right, baseline_right in pairs]
+        return Difference(
+            comparison=comparison,
+            name=contrast.name,
+            of=contrast.of._asdict(),
+            against=contrast.against._asdict(),
+            histories=len(differences),
+            difference=self._estimate(differences),
+            by_kind=self._estimate_by_kind(differences),
+        )
 
-    def _estimates(self, values: Mapping[str, Sequence[int]]) -> tuple[Estimate | None, dict[str, Estimate]]:
-        rows = [
-            (history, kind, value)
-            for history, group in values.items()
-            for kind, value in zip(self._kinds[history], group, strict=True)
-        ]
-        of_kind = {kind: [row for row in rows if row[1] == kind] for kind in KINDS}
-        return _estimate(rows) if rows else None, {kind: _estimate(each) for kind, each in of_kind.items() if each}
+    def _status(self, marked: MarksByHistory, unmade: str | None) -> ScoreStatus:
+        if unmade:
+            return "not_made"
+        if len(marked) != len(self._kinds):
+            return "unfinished"
+        if any(marks.right for marks in marked.values()):
+            return "finished"
+        return "did_not_fit"
 
+    def _estimate_by_kind(self, by_history: Mapping[str, Sequence[int]]) -> dict[str, Estimate]:
+        estimates = {}
+        for kind in KINDS:
+            estimate = self._estimate(by_history, only_kind=kind)
+            if estimate:
+                estimates[kind] = estimate
+        return estimates
 
-def _estimate(rows: list[tuple[str, str, int]]) -> Estimate:
-    histories, _, values = zip(*rows, strict=True)
-    if len(set(values)) == 1:  # every resample would be the same
-        return Estimate(*[float(values[0])] * 3)
-    return intervals.estimate(values, histories)
+    def _estimate(self, by_history: Mapping[str, Sequence[int]], only_kind: str | None = None) -> Estimate | None:
+        """Return the mean over all questions, or over those of one kind. Return None if there are none."""
+        values = []
+        histories = []
+        for history, history_values in by_history.items():
+            for kind, value in zip(self._kinds[history], history_values, strict=True):
+                if only_kind in (None, kind):
+                    values.append(value)
+                    histories.append(history)
+        if not values:
+            return None
+        if len(set(values)) == 1:  # Every resample would be the same.
+            mean = float(values[0])
+            return Estimate(mean, low=mean, high=mean)
+        return intervals.estimate(values, histories)

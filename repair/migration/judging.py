@@ -1,4 +1,4 @@
-"""Judge a run's outcomes against its plan. Pure functions.
+"""Judge a run's outcomes against its plan. Nothing here does I/O.
 
 - Forward is the new reader on the old store, against the new reader on the new store.
 - Backward is the old reader on the new store, against the old reader on the old store. They are never averaged.
@@ -9,19 +9,22 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 from sourcekeep.repair.migration import intervals
 from sourcekeep.repair.migration.intervals import Estimate, Status
-from sourcekeep.repair.migration.outcomes import CELLS, SIDES, Outcome, SideName
+from sourcekeep.repair.migration.outcomes import CELLS, SIDES, Cell, Loss, Outcome, SideName
 from sourcekeep.repair.migration.thresholds import Thresholds
 from sourcekeep.repair.models.budget import Spend
 
-_REPAIRED = 0.9  # of a history's old baseline
+_REPAIRED_SHARE = 0.9  # A history counts as repaired when it reaches this share of its old score.
 _RECOVERY_SHARES = (0.9, 0.95, 0.99)
 
 
 @dataclass(frozen=True)
 class Gate:
+    """One condition of a migration: what was measured, the bound that it had to keep, and whether it did."""
+
     name: str
     status: Status
     value: float | None = None
@@ -32,11 +35,14 @@ class Gate:
 
     @property
     def passed(self) -> bool:
+        """Whether the gate passed. An inconclusive gate has not."""
         return self.status == "passed"
 
 
 @dataclass(frozen=True)
 class Direction:
+    """A reader's score on its own store (the baseline) and on the other side's (the inherited one)."""
+
     baseline: float | None = None
     inherited: float | None = None
     passed: bool = False
@@ -56,6 +62,8 @@ class Recovery:
 
 @dataclass(frozen=True)
 class Findings:
+    """The measurements that a report shows beside its gates."""
+
     probes: int
     histories: int
     scores: dict[str, Estimate]  # such as new_reader_old_store and old_reader_no_memory
@@ -66,125 +74,189 @@ class Findings:
 
 
 class Judge:
+    """Turns the outcomes of a run's probes into scores, gates and findings. There must be at least one outcome."""
+
     def __init__(self, outcomes: Sequence[Outcome], thresholds: Thresholds):
-        self._outcomes, self._thresholds = outcomes, thresholds
+        self._outcomes = outcomes
+        self._thresholds = thresholds
         self._by_history: dict[Hashable, list[Outcome]] = defaultdict(list)
         for outcome in outcomes:
             self._by_history[outcome.history].append(outcome)
-        self.enough = enough(len(outcomes), len(self._by_history), thresholds)
+        self._conclusive = has_enough_probes(len(outcomes), len(self._by_history), thresholds)
+
+    def score(self, reader: SideName, store: SideName) -> Estimate:
+        """Return the share of probes that this reader answered rightly from this store."""
+        return self._mean(lambda outcome: outcome.score(reader, store))
 
     def direction(self, reader: SideName, store: SideName) -> Direction:
-        baseline, inherited = self.score(reader, reader).value, self.score(reader, store).value
-        difference = self._mean(lambda each: each.score(reader, store) - each.score(reader, reader))
-        status = self._at_least("", difference, -self._thresholds.max_drop).status
-        return Direction(baseline, inherited, status == "passed", status, difference, _ratio(inherited, baseline))
+        """Compare the reader's score on `store` with its score on its own store."""
+        baseline = self.score(reader, reader).value
+        inherited = self.score(reader, store).value
+        difference = self._difference((reader, store), baseline=(reader, reader))
+        gate = self._no_drop_gate("direction", difference)
+        return Direction(
+            baseline=baseline,
+            inherited=inherited,
+            passed=gate.passed,
+            status=gate.status,
+            difference=difference,
+            retained=_ratio(inherited, baseline),
+        )
 
     def gates(self) -> list[Gate]:
-        wanted, new = self._thresholds, [each.readings["new", "new"] for each in self._outcomes]
-        forward, backward = self.direction("new", "old").difference, self.direction("old", "new").difference
-        assert forward and backward
-        overall = self._mean(lambda each: each.score("new", "new") - each.score("old", "old"))
-        slowest = sorted(reading.milliseconds for reading in new)[int(0.95 * (len(new) - 1))]
+        """Return every gate that the outcomes decide, in the order in which a report lists them."""
+        thresholds = self._thresholds
+        forward = self._difference(("new", "old"), baseline=("new", "new"))
+        backward = self._difference(("old", "new"), baseline=("old", "old"))
+        quality = self._difference(("new", "new"), baseline=("old", "old"))
+
+        readings = [outcome.readings["new", "new"] for outcome in self._outcomes]
+        latencies = sorted(reading.milliseconds for reading in readings)
+        p95_latency = latencies[int(0.95 * (len(latencies) - 1))]
+        mean_usd = sum(reading.usd for reading in readings) / len(readings)
         return [
-            self._at_least("forward", forward, -wanted.max_drop),
-            self._at_least("backward", backward, -wanted.max_drop),
-            self._at_least("quality", overall, -wanted.max_drop),
-            self._at_least("old_baseline", self.score("old", "old"), wanted.min_baseline),
-            self._at_least("new_baseline", self.score("new", "new"), wanted.min_baseline),
-            *(self._at_least(f"{side}_lift", self._lift(side), wanted.min_lift) for side in SIDES),
-            self._at_least("coverage", self._mean(lambda each: each.covered["new"]), wanted.min_coverage),
-            self._at_most("retrieval_misses", self._mean(lambda each: not each.retrieved["new"]), wanted.max_misses),
-            self._at_least("repair_success", self._repaired(), wanted.min_repair_success),
-            _limit("latency_ms", round(slowest, 1), wanted.max_latency_ms),
-            _limit("answer_usd", round(sum(reading.usd for reading in new) / len(new), 9), wanted.max_answer_usd),
+            self._no_drop_gate("forward", forward),
+            self._no_drop_gate("backward", backward),
+            self._no_drop_gate("quality", quality),
+            self._minimum_gate("old_baseline", self.score("old", "old"), thresholds.min_baseline),
+            self._minimum_gate("new_baseline", self.score("new", "new"), thresholds.min_baseline),
+            self._minimum_gate("old_lift", self._lift("old"), thresholds.min_lift),
+            self._minimum_gate("new_lift", self._lift("new"), thresholds.min_lift),
+            self._minimum_gate("coverage", self._coverage("new"), thresholds.min_coverage),
+            self._maximum_gate("retrieval_misses", self._retrieval_misses("new"), thresholds.max_misses),
+            self._minimum_gate("repair_success", self._repair_success(), thresholds.min_repair_success),
+            _limit_gate("latency_ms", round(p95_latency, 1), thresholds.max_latency_ms),
+            _limit_gate("answer_usd", round(mean_usd, 9), thresholds.max_answer_usd),
         ]
 
     def findings(self, rebuild: Spend, sizes: Mapping[Hashable, int]) -> Findings:
-        """`sizes` are those of the probed subjects, in recorded order."""
-        scores = {_called(*cell): self.score(*cell) for cell in CELLS}
-        stores = {}
+        """Return the measurements for the report.
+
+        `rebuild` is what the new store cost. `sizes` has the size of each probed subject, in recorded order.
+        """
+        scores = {}
+        losses = {}
+        for reader, store in CELLS:
+            name = f"{reader}_reader_{store}_store"
+            scores[name] = self.score(reader, store)
+            losses[name] = self._count_losses(reader, store)
+
+        stores: dict[str, dict[str, float]] = {}
         for side in SIDES:
-            scores[f"{side}_reader_no_memory"] = self._of([each.without_memory[side] for each in self._outcomes])
-            stores[str(side)] = {
-                "coverage": self._of([each.covered[side] for each in self._outcomes]).value,
-                "retrieval_misses": self._of([not each.retrieved[side] for each in self._outcomes]).value,
+            scores[f"{side}_reader_no_memory"] = self._score_without_memory(side)
+            stores[side] = {
+                "coverage": self._coverage(side).value,
+                "retrieval_misses": self._retrieval_misses(side).value,
             }
-        before = self.score("old", "old").value
+
+        old_score = scores["old_reader_old_store"].value
         return Findings(
-            len(self._outcomes),
-            len(self._by_history),
-            scores,
-            stores,
-            {_called(*cell): self._loss(*cell) for cell in CELLS},
-            [self._recovery(share, rebuild, sizes) for share in _RECOVERY_SHARES],
-            {name: _ratio(self.score("new", store).value, before) for name, store in _AFTER.items()},
+            probes=len(self._outcomes),
+            histories=len(self._by_history),
+            scores=scores,
+            stores=stores,
+            loss=losses,
+            recovery=[self._recovery(share, rebuild, sizes) for share in _RECOVERY_SHARES],
+            transfer_continuity={
+                "inherited": _ratio(scores["new_reader_old_store"].value, old_score),
+                "rebuilt": _ratio(scores["new_reader_new_store"].value, old_score),
+            },
         )
 
-    def score(self, reader: SideName, store: SideName) -> Estimate:
-        return self._mean(lambda each: each.score(reader, store))
+    def _difference(self, cell: Cell, baseline: Cell) -> Estimate:
+        return self._mean(lambda outcome: outcome.score(*cell) - outcome.score(*baseline))
+
+    def _score_without_memory(self, reader: SideName) -> Estimate:
+        return self._mean(lambda outcome: outcome.without_memory[reader])
 
     def _lift(self, side: SideName) -> Estimate:
-        return self._mean(lambda each: each.score(side, side) - each.without_memory[side])
+        """Return how much better a side's reader does with its store than with no memory."""
+        return self._mean(lambda outcome: outcome.score(side, side) - outcome.without_memory[side])
 
-    def _loss(self, reader: SideName, store: SideName) -> dict[str, int]:
-        counts = Counter(str(each.readings[reader, store].loss) for each in self._outcomes)
-        return {name: counts[name] for name in ("writing", "retrieval", "reading")}
+    def _coverage(self, store: SideName) -> Estimate:
+        return self._mean(lambda outcome: outcome.covered[store])
 
-    def _repaired(self) -> Estimate:
-        """The share of histories on which the new system reaches most of the old one's score."""
-        repaired = [
-            sum(each.score("new", "new") for each in group)
-            >= _REPAIRED * sum(each.score("old", "old") for each in group)
-            for group in self._by_history.values()
-        ]
-        return intervals.estimate(repaired, range(len(repaired)))
+    def _retrieval_misses(self, store: SideName) -> Estimate:
+        return self._mean(lambda outcome: not outcome.retrieved[store])
+
+    def _count_losses(self, reader: SideName, store: SideName) -> dict[str, int]:
+        counts = Counter(outcome.readings[reader, store].loss for outcome in self._outcomes)
+        return {stage: counts[stage] for stage in get_args(Loss)}
+
+    def _repair_success(self) -> Estimate:
+        """Return the share of histories on which the new system reaches most of the old one's score."""
+        repaired = []
+        for outcomes in self._by_history.values():
+            new_score = sum(outcome.score("new", "new") for outcome in outcomes)
+            old_score = sum(outcome.score("old", "old") for outcome in outcomes)
+            repaired.append(new_score >= _REPAIRED_SHARE * old_score)
+        return intervals.estimate(repaired, histories=list(self._by_history))
 
     def _recovery(self, share: float, rebuild: Spend, sizes: Mapping[Hashable, int]) -> Recovery:
-        gains: Counter[Hashable] = Counter()
-        for each in self._outcomes:
-            gains[each.subject] += each.score("new", "new") - each.score("new", "old")
-        score, rebuilt = sum(each.score("new", "old") for each in self._outcomes), 0
-        wanted = share * (score + gains.total())
+        """Start from the old store, and count subjects as rebuilt until the new reader reaches the target."""
+        score = 0
+        gain_by_subject: Counter[Hashable] = Counter()
+        for outcome in self._outcomes:
+            inherited = outcome.score("new", "old")
+            score += inherited
+            gain_by_subject[outcome.subject] += outcome.score("new", "new") - inherited
+        target = share * (score + gain_by_subject.total())
+
+        rebuilt_size = 0
         for subject, size in sizes.items():
-            if score >= wanted:
+            if score >= target:
                 break
-            score, rebuilt = score + gains[subject], rebuilt + size
-        part = rebuilt / max(1, sum(sizes.values()))
-        return Recovery(share, round(part, 4), Spend().plus(rebuild, part))
+            score += gain_by_subject[subject]
+            rebuilt_size += size
+        rebuilt_share = rebuilt_size / max(1, sum(sizes.values()))
+        return Recovery(share, rebuilt=round(rebuilt_share, 4), spend=Spend().plus(rebuild, rebuilt_share))
 
     def _mean(self, measure: Callable[[Outcome], float]) -> Estimate:
-        return self._of(list(map(measure, self._outcomes)))
+        values = [measure(outcome) for outcome in self._outcomes]
+        histories = [outcome.history for outcome in self._outcomes]
+        return intervals.estimate(values, histories)
 
-    def _of(self, values: Sequence[float]) -> Estimate:
-        return intervals.estimate(values, [each.history for each in self._outcomes])
+    def _no_drop_gate(self, name: str, difference: Estimate) -> Gate:
+        lowest = 0.0 - self._thresholds.max_drop  # Plain negation would show no allowed drop as -0.0.
+        return self._minimum_gate(name, difference, lowest)
 
-    def _at_least(self, name: str, found: Estimate, bound: float) -> Gate:
-        status = intervals.at_least(found, bound) if self.enough else "inconclusive"
-        return Gate(name, status, found.value, found.low, found.high, at_least=bound + 0.0)
+    def _minimum_gate(self, name: str, measured: Estimate, bound: float) -> Gate:
+        status: Status = "inconclusive"
+        if self._conclusive:
+            status = intervals.at_least(measured, bound)
+        return Gate(name, status, measured.value, measured.low, measured.high, at_least=bound)
 
-    def _at_most(self, name: str, found: Estimate, bound: float) -> Gate:
-        status = intervals.at_most(found, bound) if self.enough else "inconclusive"
-        return Gate(name, status, found.value, found.low, found.high, at_most=bound)
+    def _maximum_gate(self, name: str, measured: Estimate, bound: float) -> Gate:
+        status: Status = "inconclusive"
+        if self._conclusive:
+            status = intervals.at_most(measured, bound)
+        return Gate(name, status, measured.value, measured.low, measured.high, at_most=bound)
 
 
-_AFTER: dict[str, SideName] = {"inherited": "old", "rebuilt": "new"}
-
-
-def enough(probes: int, histories: int, thresholds: Thresholds) -> bool:
+def has_enough_probes(probes: int, histories: int, thresholds: Thresholds) -> bool:
+    """Return whether this many probes, over this many histories, can pass or fail a gate."""
     return probes >= intervals.least_probes(thresholds.max_drop) and histories >= intervals.LEAST_HISTORIES
 
 
-def check(name: str, passed: bool) -> Gate:
-    return Gate(name, "passed" if passed else "failed")
+def yes_no_gate(name: str, passed: bool) -> Gate:
+    """Return the gate for a condition that is simply met or not, with nothing to measure."""
+    if passed:
+        return Gate(name, "passed")
+    return Gate(name, "failed")
 
 
-def _limit(name: str, value: float, limit: float | None) -> Gate:
-    return Gate(name, "passed" if limit is None or value <= limit else "failed", value, at_most=limit)
+enough = has_enough_probes  # RENAMED
+check = yes_no_gate  # RENAMED
 
 
-def _called(reader: SideName, store: SideName) -> str:
-    return f"{reader}_reader_{store}_store"
+def _limit_gate(name: str, value: float, limit: float | None) -> Gate:
+    """Return the gate for a figure that has no interval. With no limit, it passes."""
+    if limit is None or value <= limit:
+        return Gate(name, "passed", value, at_most=limit)
+    return Gate(name, "failed", value, at_most=limit)
 
 
 def _ratio(value: float, base: float) -> float | None:
-    return round(value / base, 4) if base else None
+    if not base:
+        return None
+    return round(value / base, 4)

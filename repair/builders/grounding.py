@@ -9,6 +9,8 @@ from sourcekeep.repair.builders.analysis import FILLER_WORDS, FRAMING_STEMS, MAX
 from sourcekeep.repair.text.values import Contents, Value
 from sourcekeep.repair.text.words import stem, stems, words
 
+__all__ = ["CHANGE", "Source"]  # RENAMED
+
 # What something is said to be, or where: the words after "is", "prefers", "in" and the like.
 _COMPLEMENT = regex.compile(
     r"(?i)(?:\b(?:is|are|was|were|to|in|at|on|as|for|prefers?|likes?|called|named)\s|[:=])\s*([^.,;:!?]+)"

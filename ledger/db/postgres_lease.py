@@ -22,7 +22,7 @@ from sourcekeep.ledger.db.postgres_waits import NoAnswer
 SILENCE_SECONDS = 10.0  # a server that leaves a heartbeat unanswered for this long counts as frozen
 _LONGEST_STATEMENT_SECONDS = 1800.0
 # The keepalives free the locks of a machine that vanished, in about half a minute.
-_SESSION = """SET synchronous_commit = on; SET statement_timeout = 0; SET idle_session_timeout = 0;
+_SESSION_SETTINGS = """SET synchronous_commit = on; SET statement_timeout = 0; SET idle_session_timeout = 0;
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4"""
 # A process has a whole lease in which to begin its heartbeat. A role can end only the sessions of roles that it has.
 _END_LAPSED_SESSIONS = """
@@ -38,21 +38,24 @@ _END_LAPSED_SESSIONS = """
 
 
 class Lease:
+    """Opens the sessions of one engine, and runs the heartbeat that keeps them from being ended."""
+
     def __init__(self, url: str):
         self._url = url
         self._name = f"sourcekeep lease {secrets.token_hex(8)}"
         self._starting = threading.Lock()
         self._ended = threading.Event()
-        self._ended.set()
+        self._ended.set()  # no heartbeat runs until the first session is opened
         self._unanswered_since: float | None = None
 
     def connect(self) -> psycopg.Connection[Any]:
-        """Open a session under this lease."""
-        self._start()
+        """Open a session under this lease. Raise NoAnswer if the server is frozen."""
+        self._start_heartbeat()
         if self._server_is_frozen():
             raise NoAnswer
-        db = postgres_waits.connect(self._url, self._gives_up, application_name=self._name)
-        db.execute(f"{_SESSION}; SET lock_timeout = {int(1000 * leases.LONGEST_WAIT_SECONDS)}")
+        db = postgres_waits.connect(self._url, self._should_give_up, application_name=self._name)
+        milliseconds = int(1000 * leases.LONGEST_WAIT_SECONDS)
+        db.execute(f"{_SESSION_SETTINGS}; SET lock_timeout = {milliseconds}")
         db.commit()
         return db
 
@@ -60,26 +63,31 @@ class Lease:
         """Stop the heartbeat, until another session is opened."""
         self._ended.set()
 
-    def _start(self) -> None:
+    def _start_heartbeat(self) -> None:
         with self._starting:
-            if self._ended.is_set():
-                self._ended = threading.Event()
-                self._unanswered_since = None
-                threading.Thread(target=self._beat_until, args=[self._ended], daemon=True).start()
+            if not self._ended.is_set():
+                return
+            self._ended = threading.Event()  # a new one, since the last heartbeat may not have seen its own yet
+            self._unanswered_since = None
+            heartbeat = threading.Thread(target=self._beat_until, args=[self._ended], daemon=True)
+            heartbeat.start()
 
-    def _gives_up(self, waited: float) -> bool:
-        if waited >= _LONGEST_STATEMENT_SECONDS:
+    def _should_give_up(self, silent_seconds: float) -> bool:
+        if silent_seconds >= _LONGEST_STATEMENT_SECONDS:
             return True
-        return waited >= leases.HEARTBEAT_SECONDS and self._server_is_frozen()
+        return silent_seconds >= leases.HEARTBEAT_SECONDS and self._server_is_frozen()
 
     def _server_is_frozen(self) -> bool:
         since = self._unanswered_since
-        return since is not None and time.monotonic() - since >= SILENCE_SECONDS
+        if since is None:
+            return False
+        return time.monotonic() - since >= SILENCE_SECONDS
 
     def _beat_until(self, ended: threading.Event) -> None:
         db: psycopg.Connection[Any] | None = None
-        while not ended.wait(0 if self._unanswered_since else leases.HEARTBEAT_SECONDS):
-            self._unanswered_since = self._unanswered_since or time.monotonic()
+        while not ended.wait(self._seconds_to_next_beat()):
+            if self._unanswered_since is None:
+                self._unanswered_since = time.monotonic()
             try:
                 if db is None or db.closed:
                     db = self._connect_heartbeat()
@@ -92,8 +100,14 @@ class Lease:
         if db is not None:
             db.close()
 
+    def _seconds_to_next_beat(self) -> float:
+        if self._unanswered_since is None:
+            return leases.HEARTBEAT_SECONDS
+        return 0
+
     def _connect_heartbeat(self) -> psycopg.Connection[Any]:
         name = f"{self._name} heartbeat"
-        db = postgres_waits.connect(self._url, self._gives_up, application_name=name, autocommit=True)
-        db.execute(f"SET idle_session_timeout = {int(1000 * leases.LEASE_SECONDS)}")
+        db = postgres_waits.connect(self._url, self._should_give_up, application_name=name, autocommit=True)
+        milliseconds = int(1000 * leases.LEASE_SECONDS)
+        db.execute(f"SET idle_session_timeout = {milliseconds}")
         return db

@@ -6,46 +6,55 @@ from typing import Any
 
 import psycopg
 
-GivesUp = Callable[[float], bool]  # is told for how many seconds the server has sent nothing
+ShouldGiveUp = Callable[[float], bool]  # is told for how many seconds the server has sent nothing
 
 
 class NoAnswer(psycopg.OperationalError):
+    """The server stayed silent, so the wait for it was given up."""
+
     def __init__(self) -> None:
         super().__init__("it does not answer")
 
 
-def connect(url: str, gives_up: GivesUp, **options: Any) -> psycopg.Connection[Any]:
-    """Open a connection that closes itself, and raises NoAnswer, as soon as `gives_up` says so."""
-    keepalives: dict[str, Any] = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 4}
+def connect(url: str, should_give_up: ShouldGiveUp, **options: Any) -> psycopg.Connection[Any]:
+    """Open a connection that closes itself, and raises NoAnswer, as soon as `should_give_up` says so."""
     try:
-        db = _Connection.connect(url, connect_timeout=5, **keepalives, **options)
+        db = _WatchedConnection.connect(
+            url,
+            connect_timeout=5,
+            keepalives_idle=10,
+            keepalives_interval=5,
+            keepalives_count=4,
+            **options,
+        )
     except psycopg.errors.ConnectionTimeout:
         raise NoAnswer from None
-    db.gives_up = gives_up
+    db.should_give_up = should_give_up
     return db
 
 
-class _Connection(psycopg.Connection[Any]):
-    gives_up: GivesUp
+class _WatchedConnection(psycopg.Connection[Any]):
+    should_give_up: ShouldGiveUp
 
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
-        """The driver runs every exchange through this method, and resumes `gen` several times a second."""
+        """Run an exchange. The driver runs every one here, and resumes `gen` several times a second."""
         try:
-            return super().wait(self._watched(gen), *arguments, **options)
+            return super().wait(self._watch(gen), *arguments, **options)
         except NoAnswer:
             self.pgconn.finish()
             raise
 
-    def _watched(self, exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        heard = time.monotonic()
+    def _watch(self, exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        """Pass an exchange through unchanged, while timing the server's silence."""
+        last_heard = time.monotonic()
         try:
-            wanted = next(exchange)
+            awaited = next(exchange)
             while True:
-                ready = yield wanted
+                ready = yield awaited
                 if ready:
-                    heard = time.monotonic()
-                elif self.gives_up(time.monotonic() - heard):
+                    last_heard = time.monotonic()
+                elif self.should_give_up(time.monotonic() - last_heard):
                     raise NoAnswer
-                wanted = exchange.send(ready)
+                awaited = exchange.send(ready)
         except StopIteration as finished:
             return finished.value

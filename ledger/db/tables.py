@@ -1,77 +1,92 @@
 """Every table of the ledger's database. A change here needs a migration in migrations/versions/.
 
 Subjects and histories appear only as keyed hashes. Whatever a verdict, a hold, a deadline or a deletion rests on is in
-a guarded table, which is read and written through guarded.py.
+a guarded table, which is read and written through core/guarded.py. A guarded row's keyed hash covers its columns in
+the order in which they are declared here, so that order must not change.
 """
 
 from typing import Any
 
 from sqlalchemy import JSON, BigInteger, Column, Double, Index, Integer, Table, UniqueConstraint, text
+from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
+from sourcekeep.ledger.db.json_columns import AlertState, JobRequest, LossesBySegment
 
-def _big(**options: Any) -> Any:
+
+def _bigint(**options: Any) -> Any:
     return Field(sa_type=BigInteger, **options)
 
 
-def _big_key() -> Any:
+def _bigint_key() -> Any:
     # SQLite stores rows in the order of a key only if it is declared INTEGER.
-    return Field(sa_column=Column(BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False))
+    column_type = BigInteger().with_variant(Integer, "sqlite")
+    return Field(sa_column=Column(column_type, primary_key=True, autoincrement=False))
 
 
-def _time() -> Any:
-    return Field(sa_type=Double)
+def _time(**options: Any) -> Any:
+    """Declare a column of seconds since the Unix epoch."""
+    return Field(sa_type=Double, **options)
 
 
-def _json(**options: Any) -> Any:
-    return Field(sa_type=JSON, **options)
+def _json() -> Any:
+    return Field(sa_type=JSON)
 
 
-class Guarded(SQLModel):
-    """The two columns that every guarded table has."""
+class BaseRow(SQLModel, registry=registry()):
+    """The base of all our tables, which `BaseRow.metadata` lists.
 
-    changed: int = _big(default=0, index=True)  # the version of the transaction that last wrote the row
+    It has a registry of its own, because SQLModel's global one belongs to the program that imports us.
+    """
+
+
+class Guarded(BaseRow):
+    """The base of the tables whose rows are authenticated and journalled."""
+
+    changed: int = _bigint(default=0, index=True)  # the version of the transaction that last wrote the row
     mac: bytes = b""  # a keyed hash of all the other columns
 
 
-class State(SQLModel, table=True):
+class State(BaseRow, table=True):
     """The one row that every write transaction updates."""
 
     __tablename__ = "state"
     ledger: str = Field(primary_key=True)
-    version: int = _big()
+    version: int = _bigint()
     origin: str
-    log_size: int = _big()
+    log_size: int = _bigint()
     frontier: bytes  # the hashes of the log's complete subtrees, largest first
-    shred_through: int = _big()  # the version of the last transaction that called for keys to be destroyed
+    shred_through: int = _bigint()  # the version of the last transaction that called for keys to be destroyed
     clock: float = _time()  # the latest time that was trusted
-    clock_version: int = _big()  # the version of the last transaction that trusted the system clock
-    boots: dict[str, Any] = _json()  # by id, the machines' boots that have written lately; see timekeeping.py
+    clock_version: int = _bigint()  # the version of the last transaction that trusted the system clock
+    boots: dict[str, Any] = _json()  # by id, the machines' boots that have written lately; see timekeeping.Boot
     verified: float = _time()
     format: int  # 1 until upgrading.py has finished what the Alembic migration began
 
 
 class Removal(Guarded, table=True):
-    """The word that a guarded row was removed on purpose."""
+    """A record that a guarded row was removed on purpose."""
 
     __tablename__ = "removals"
     id: str = Field(primary_key=True)  # the table's name, a slash, and the row's key
 
 
 class Tenant(Guarded, table=True):
+    """One tenant, with the counters that show whether its data has changed."""
+
     __tablename__ = "tenants"
     name: str = Field(primary_key=True)
-    epoch: int = _big(default=0)
-    segment_versions: int = _big(default=0)  # the sum of its segments' `changed`, which only a loss of rows lowers
+    epoch: int = _bigint(default=0)  # an erasure raises it, and every commit and cached read checks it
+    segment_versions: int = _bigint(default=0)  # the sum of its segments' `changed`, which only a loss of rows lowers
 
 
 class SegmentRow(Guarded, table=True):
-    """Read and written as segments.Segment, which explains the columns."""
+    """One segment of a history. It is read and written as segments.Segment, which explains the columns."""
 
     __tablename__ = "segments"
     # The migration makes it partial in PostgreSQL too. To say so here would import that dialect at every start.
     __table_args__ = (Index("ix_segments_shared", "tenant", sqlite_where=text("shared")),)
-    id: int = _big_key()
+    id: int = _bigint_key()
     tenant: str
     subject: bytes = Field(index=True)
     history: bytes = Field(index=True)
@@ -83,17 +98,17 @@ class SegmentRow(Guarded, table=True):
     label: bytes
     memory_label: bytes
     events: int
-    size: int = _big()
+    size: int = _bigint()
     tags: bytes
     corrections: bytes
-    first_time: int = _big()
-    last_time: int = _big()
-    first_recorded: int = _big()
-    last_recorded: int = _big()
+    first_time: int = _bigint()
+    last_time: int = _bigint()
+    first_recorded: int = _bigint()
+    last_recorded: int = _bigint()
     latest_claim: float = _time()
-    source_deadline: int = _big()
-    memory_deadline: int = _big()
-    minimum: int = _big()
+    source_deadline: int = _bigint()
+    memory_deadline: int = _bigint()
+    minimum: int = _bigint()
     closed: bool
     source_kept: bool
     memory_kept: bool
@@ -111,51 +126,63 @@ class SegmentRow(Guarded, table=True):
     abandoned: str = "0"
 
 
-class EventRow(SQLModel, table=True):
+class EventRow(BaseRow, table=True):
+    """One sealed event, at its position in a segment."""
+
     __tablename__ = "events"
     __table_args__ = (UniqueConstraint("segment", "position", name="uq_events_place"),)
-    seq: int = _big_key()  # the index of its leaf in the log, and so the recorded order
-    segment: int = _big()
+    seq: int = _bigint_key()  # the index of its leaf in the log, and so the recorded order
+    segment: int = _bigint()
     position: int
     sealed: bytes
 
 
 class Damage(Guarded, table=True):
-    """Events that did not open at the last drill, repair or verification."""
+    """The events of one segment that did not open at the last drill, repair or verification."""
 
     __tablename__ = "damage"
-    segment: int = _big_key()
+    segment: int = _bigint_key()
     positions: str  # a mask in hexadecimal, which is 0 once they have been mended
 
 
-class Leaves(SQLModel, table=True):
+class Leaves(BaseRow, table=True):
+    """A run of consecutive leaves of the log."""
+
     __tablename__ = "log_leaves"
-    start: int = _big_key()
+    start: int = _bigint_key()
     leaves: bytes
 
 
-class Node(SQLModel, table=True):
+class Node(BaseRow, table=True):
+    """The hash of one complete subtree of the log."""
+
     __tablename__ = "log_nodes"
     level: int = Field(primary_key=True)
-    position: int = _big(primary_key=True)
+    position: int = _bigint(primary_key=True)
     hash: bytes
 
 
-class Act(SQLModel, table=True):
+class Act(BaseRow, table=True):
+    """One governance act, such as an erasure or a hold, with its details sealed."""
+
     __tablename__ = "acts"
-    seq: int = _big_key()
+    seq: int = _bigint_key()
     tenant: str
     action: str
     sealed: bytes
 
 
 class Tombstone(Guarded, table=True):
+    """The keyed hash of a deleted name. What was captured under it before `time` is skipped if it comes again."""
+
     __tablename__ = "tombstones"
     name: bytes = Field(primary_key=True)
     time: float = _time()
 
 
 class Hold(Guarded, table=True):
+    """A legal hold on one history of a subject, or on all of them."""
+
     __tablename__ = "holds"
     id: str = Field(primary_key=True)
     tenant: str
@@ -167,10 +194,12 @@ class Hold(Guarded, table=True):
 
 
 class Deletion(Guarded, table=True):
+    """One erasure or expiry: what it covers, and its receipt."""
+
     __tablename__ = "deletions"
     id: str = Field(primary_key=True)
     tenant: str
-    version: int = _big(index=True)
+    version: int = _bigint(index=True)
     statement: dict[str, Any] = _json()
     segments: dict[str, Any] = _json()
     receipt: dict[str, Any] = _json()  # empty until the keys are destroyed and the sinks have been tried
@@ -178,7 +207,7 @@ class Deletion(Guarded, table=True):
 
 
 class ErasureRequest(Guarded, table=True):
-    """An agent's word that a person asked to be forgotten, for the privacy role to act on."""
+    """An agent's report that a person asked to be forgotten, for the privacy role to act on."""
 
     __tablename__ = "erasure_requests"
     id: str = Field(primary_key=True)
@@ -188,7 +217,7 @@ class ErasureRequest(Guarded, table=True):
     history: bytes  # of the subject and the name together, for its tombstone
     folded: bytes = b""  # of the subject without case or spaces, to find other spellings
     principal: str
-    deleted: float = Field(default=0.0, sa_type=Double)  # when the user deleted it all in their agent, if they did
+    deleted: float = _time(default=0.0)  # when the user deleted it all in their agent, if they did
     family: bytes = b""  # if they deleted only one family of histories, the keyed hash of its word
     created: float = _time()
     closed: float = _time()  # 0 while it is open
@@ -207,17 +236,19 @@ class SinkRow(Guarded, table=True):
     store: str
     generation: int | None = None  # the number of the one that its readers see
     published: float = _time()
-    space: dict[str, Any] = _json()  # of its vectors; empty if it has none
-    published_at: int = _big()  # the tenant's epoch then
-    purged_through: int = _big()  # the epoch at the last purge that was read back
-    tried_through: int = _big()
+    space: dict[str, Any] = _json()  # the fields of its vectors' Space; empty if it has none
+    published_at: int = _bigint()  # the tenant's epoch then
+    purged_through: int = _bigint()  # the epoch at the last purge that was read back
+    tried_through: int = _bigint()
     classes: list[str] = _json()  # those that the settings let it hold then
-    valid_until: int = _big()  # the first deadline of what it holds
+    valid_until: int = _bigint()  # the first deadline of what it holds
     fault: str  # why the last purge failed
     closed: str  # empty while it may hold anything; then "emptied" or "abandoned"
 
 
 class Token(Guarded, table=True):
+    """One access token, with its roles. Only a digest of its secret is kept."""
+
     __tablename__ = "tokens"
     id: str = Field(primary_key=True)
     tenant: str
@@ -225,20 +256,22 @@ class Token(Guarded, table=True):
     subject: bytes
     digest: bytes
     created: float = _time()
-    expires: int = _big()
+    expires: int = _bigint()
     revoked: float = _time()
     all_tenants: bool = False  # whether it may manage the tokens of other tenants
     sign_outs: int = 0  # each ends the console sessions that were begun before it
 
 
 class AppliedPolicy(Guarded, table=True):
+    """One version of the policy, as the files that were applied."""
+
     __tablename__ = "policies"
-    id: int = _big_key()
+    id: int = _bigint_key()
     files: dict[str, str] = _json()
 
 
 class Disclosure(Guarded, table=True):
-    """When a remote model was last shown any of a tenant's text."""
+    """The last time that one remote model was shown any of a tenant's text."""
 
     __tablename__ = "disclosures"
     id: str = Field(primary_key=True)
@@ -247,12 +280,12 @@ class Disclosure(Guarded, table=True):
     time: float = _time()
 
 
-class Memory(SQLModel, table=True):
+class Memory(BaseRow, table=True):
     """The items that one generation derived from one segment, as one opaque value."""
 
     __tablename__ = "memory"
-    generation: int = _big(primary_key=True)
-    segment: int = _big(primary_key=True, index=True)
+    generation: int = _bigint(primary_key=True)
+    segment: int = _bigint(primary_key=True, index=True)
     store: str
     revision: int
     covers: str
@@ -263,6 +296,8 @@ class Memory(SQLModel, table=True):
 
 
 class StoreRow(Guarded, table=True):
+    """One store: its scope, its options and its active generation."""
+
     __tablename__ = "stores"
     __table_args__ = (UniqueConstraint("tenant", "name", name="uq_stores_name"),)
     id: str = Field(primary_key=True)
@@ -271,17 +306,19 @@ class StoreRow(Guarded, table=True):
     kind: str
     subject: bytes
     options: dict[str, Any] = _json()
-    baseline: dict[str, Any] = _json()  # what was gone before the store was added
+    baseline: LossesBySegment = _json()  # what was gone before the store was added
     adopted: str = ""  # the format, if someone else built it
-    active: int | None = _big(default=None)
+    active: int | None = _bigint(default=None)
     runs: dict[str, float] = _json()  # the id of each run on record, and the time after which it proves nothing
-    probes: int = _big(default=0)  # the version at which its probes last changed
+    probes: int = _bigint(default=0)  # the version at which its probes last changed
     created: float = _time()
 
     @property
     def public_name(self) -> str:
-        """For receipts and metrics: a store for one subject may well be named after them."""
-        return self.id if self.subject else self.name
+        """The name for receipts and metrics. A store for one subject may be named after them, so it goes by its id."""
+        if self.subject:
+            return self.id
+        return self.name
 
 
 class Adoption(Guarded, table=True):
@@ -293,13 +330,15 @@ class Adoption(Guarded, table=True):
 
 
 class Generation(Guarded, table=True):
+    """One build of a store: its recipe, its accepted losses and the list of its items."""
+
     __tablename__ = "generations"
-    id: int = _big_key()
+    id: int = _bigint_key()
     store: str = Field(index=True)
     number: int | None = None  # given on activation
     fingerprint: str
     recipe: dict[str, Any] = _json()
-    losses: dict[str, Any] = _json()
+    losses: LossesBySegment = _json()
     manifest: dict[str, list[int]] = _json()  # by segment, the key revision and the number of items
     owner: str = ""  # the migration that is testing it, or keeping it for a rollback
     pruned: bool = False  # whether its items were dropped to make room
@@ -312,20 +351,20 @@ class Run(Guarded, table=True):
     """A finished drill or repair."""
 
     __tablename__ = "runs"
-    id: int = _big_key()
+    id: int = _bigint_key()
     store: str = Field(index=True)
     kind: str
     passed: bool
     from_scratch: bool
     recipe: str
     limits: str
-    size: int = _big()
+    size: int = _bigint()
     finished: float = _time()
     report: dict[str, Any] = _json()
 
 
 class Migration(Guarded, table=True):
-    """One plan, with its runs. A changed plan is a new row, with the next revision."""
+    """One plan to migrate a store, with its runs. A changed plan is a new row, with the next revision."""
 
     __tablename__ = "migration_plans"
     __table_args__ = (UniqueConstraint("tenant", "name", "revision", name="uq_migration_plans_name"),)
@@ -341,7 +380,9 @@ class Migration(Guarded, table=True):
     created: float = _time()
 
 
-class Job(SQLModel, table=True):
+class Job(BaseRow, table=True):
+    """One piece of background work on a store, from its request to its result."""
+
     __tablename__ = "jobs"
     id: str = Field(primary_key=True)
     tenant: str
@@ -349,7 +390,7 @@ class Job(SQLModel, table=True):
     kind: str
     state: str = Field(index=True)
     created: float = _time()
-    request: dict[str, Any] = _json()  # what was asked, and by whom
+    request: JobRequest = _json()  # what was asked, and by whom
     digest: bytes = b""
     schedule: str = Field(default="", index=True)  # the one that started it, if any
     attempts: int = 0
@@ -358,33 +399,33 @@ class Job(SQLModel, table=True):
     result: dict[str, Any] = _json()
 
 
-class JobAccount(SQLModel, table=True):
+class JobAccount(BaseRow, table=True):
     """What all of a job's workers, dead ones included, have spent or reserved."""
 
     __tablename__ = "job_accounts"
     job: str = Field(primary_key=True)
     started: float = _time()
-    tokens: int = _big(default=0)
-    output_tokens: int = _big(default=0)
-    model_calls: int = _big(default=0)
+    tokens: int = _bigint(default=0)
+    output_tokens: int = _bigint(default=0)
+    model_calls: int = _bigint(default=0)
     usd: float = Field(default=0.0, sa_type=Double)
 
 
-class Offer(SQLModel, table=True):
-    """A repair whose segments any worker may take a share of."""
+class Offer(BaseRow, table=True):
+    """A repair whose segments any worker may help to build."""
 
     __tablename__ = "job_offers"
     job: str = Field(primary_key=True)
-    generation: int = _big()
-    base: int | None = _big(default=None)  # a generation whose items may be used again
-    limits: dict[str, Any] = _json()
+    generation: int = _bigint()
+    base: int | None = _bigint(default=None)  # a generation whose items may be used again
+    limits: dict[str, Any] = _json()  # the fields of the repair's Limits
     open: bool = False
-    taken_through: int = _big(default=-1)  # a segment's id
+    taken_through: int = _bigint(default=-1)  # a segment's id
     seats: int = 0  # how many helpers' locks may be held
-    made: dict[str, Any] = _json()
+    made: dict[str, Any] = _json()  # what all the workers have built so far
 
 
-class Tick(SQLModel, table=True):
+class Tick(BaseRow, table=True):
     """The last period in which any replica carried out a periodic task."""
 
     __tablename__ = "ticks"
@@ -392,18 +433,20 @@ class Tick(SQLModel, table=True):
     period: float = _time()
 
 
-class Alert(SQLModel, table=True):
-    """The state of a condition that a webhook was last told of."""
+class Alert(BaseRow, table=True):
+    """One condition that a webhook reports, as the webhook was last told of it."""
 
     __tablename__ = "alerts"
     id: str = Field(primary_key=True)
-    state: dict[str, Any] = _json()
+    state: AlertState = _json()
 
 
-def table(model: type[SQLModel]) -> Table:
-    return SQLModel.metadata.tables[str(model.__tablename__)]
+def table(model: type[BaseRow]) -> Table:
+    """Return the SQLAlchemy table of a row class, for building statements."""
+    return BaseRow.metadata.tables[str(model.__tablename__)]
 
 
+# Every guarded table but that of the removals themselves.
 GUARDED: tuple[type[Guarded], ...] = (
     Tenant,
     SegmentRow,

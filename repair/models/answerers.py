@@ -1,4 +1,4 @@
-"""What really answered a job's calls. A server can put another model behind a name without a word."""
+"""Track which model really answered a job's calls. A server can put another model behind a name without notice."""
 
 import threading
 
@@ -6,6 +6,8 @@ from sourcekeep.errors import Stopped
 
 
 class ModelChanged(Stopped):
+    """Another model has begun to answer under a name from the settings."""
+
     def __init__(self, name: str, before: str, now: str):
         super().__init__(
             "recipe_changed",
@@ -15,22 +17,29 @@ class ModelChanged(Stopped):
 
 
 class Answerers:
+    """The models that have answered under each name from the settings. Threads may share it."""
+
     def __init__(self) -> None:
-        self._seen: dict[str, list[str]] = {}
+        self._by_name: dict[str, list[str]] = {}
         self._lock = threading.Lock()
 
     def note(self, name: str, answerer: str) -> None:
-        """Raise if something else has answered under this name of the settings."""
+        """Record that a model answered under this name. Raise ModelChanged if another one answered first."""
         with self._lock:
-            seen = self._seen.setdefault(name, [])
-            if answerer not in seen:
-                seen.append(answerer)
-        if answerer != seen[0]:
-            raise ModelChanged(name, seen[0], answerer)
+            answerers = self._by_name.setdefault(name, [])
+            if answerer not in answerers:
+                answerers.append(answerer)
+        if answerer != answerers[0]:
+            raise ModelChanged(name, before=answerers[0], now=answerer)
 
     def first(self, name: str) -> str | None:
-        return next(iter(self.by_name().get(name, ())), None)
+        """Return the model that answered first under this name, or None if none has."""
+        with self._lock:
+            if name not in self._by_name:
+                return None
+            return self._by_name[name][0]
 
     def by_name(self) -> dict[str, list[str]]:
+        """Return a copy of each name's models, in the order in which they first answered."""
         with self._lock:
-            return {name: list(seen) for name, seen in self._seen.items()}
+            return {name: list(answerers) for name, answerers in self._by_name.items()}

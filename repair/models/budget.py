@@ -8,181 +8,200 @@ from dataclasses import dataclass, replace
 
 from sourcekeep.errors import Stopped
 from sourcekeep.ledger.base import leases
+from sourcekeep.repair.models import spending
 from sourcekeep.repair.models.answerers import Answerers
 from sourcekeep.repair.models.protocols import Usage
 from sourcekeep.repair.models.specs import ModelSpec
+from sourcekeep.repair.models.spending import Limits as Limits  # RENAMED
+from sourcekeep.repair.models.spending import Spend as Spend  # RENAMED
 
-_RAISE = "raise it with 'sourcekeep store set STORE --max-{}'; a repair goes on from where it stopped"
-
-
-@dataclass(frozen=True)
-class Limits:
-    max_tokens: int = 10_000_000
-    max_usd: float | None = None
-    max_seconds: float = 3600
-
-    def less(self, spent: "Spend") -> "Limits":
-        usd = None if self.max_usd is None else max(0.0, self.max_usd - (spent.usd or 0))
-        return Limits(max(0, self.max_tokens - spent.tokens), usd, max(0.0, self.max_seconds - spent.seconds))
-
-    def within(self, other: "Limits") -> "Limits":
-        usd = min((each for each in (self.max_usd, other.max_usd) if each is not None), default=None)
-        return Limits(min(self.max_tokens, other.max_tokens), usd, min(self.max_seconds, other.max_seconds))
-
-
-@dataclass(frozen=True)
-class Spend:
-    tokens: int = 0
-    usd: float | None = 0.0  # None for a remote model with no declared price
-    seconds: float = 0.0
-    model_calls: int = 0
-    output_tokens: int = 0
-
-    def plus(self, other: "Spend", times: float = 1.0) -> "Spend":
-        usd = None if self.usd is None or other.usd is None else round(self.usd + other.usd * times, 9) + 0.0
-        return Spend(
-            self.tokens + round(other.tokens * times),
-            usd,
-            round(self.seconds + other.seconds * times, 3),
-            self.model_calls + round(other.model_calls * times),
-            self.output_tokens + round(other.output_tokens * times),
-        )
-
-    def exceeds(self, limits: Limits) -> list[str]:
-        over = {
-            f"{self.tokens:,} tokens, over the limit of {limits.max_tokens:,}": self.tokens > limits.max_tokens,
-            f"${self.usd or 0:g}, over the limit of ${limits.max_usd or 0:g}": (
-                limits.max_usd is not None and (self.usd is None or self.usd > limits.max_usd)
-            ),
-            f"{self.seconds:,.1f} s, over the limit of {limits.max_seconds:g} s": self.seconds > limits.max_seconds,
-        }
-        return [text for text, applies in over.items() if applies]
+_HOW_TO_RAISE = "raise it with 'sourcekeep store set STORE --max-{}'; a repair goes on from where it stopped"
+_POLL_SECONDS = 0.05
+_USD_TOLERANCE = 1e-12  # for the rounding of floats
 
 
 @dataclass
 class Reservation:
-    """Charged in full unless the caller says what was used."""
+    """The tokens set aside for one call. They are charged in full unless the caller fills in one of these fields."""
 
-    used: Usage | None
-    called: bool = True
+    used: Usage | None = None
+    called: bool = True  # False if the call never reached the model, which makes it free
 
 
 class Budget:
-    def __init__(self, limits: Limits, cancel: threading.Event | None = None, *, priced: bool = True):
-        self.limits, self._priced = limits, priced
+    """Counts what a job's model calls spend, and refuses any call that could pass a limit. Threads may share it.
+
+    Its clock starts when it is made. Setting `cancel` stops the job. If `priced` is False, the cost is unknown.
+    """
+
+    def __init__(self, limits: spending.Limits, cancel: threading.Event | None = None, *, priced: bool = True):
+        self.limits = limits
+        self.inherited: spending.Spend | None = None  # what earlier attempts at the same job spent
+        self.answerers = Answerers()
+        self._priced = priced
         self._cancel = cancel or threading.Event()
         self._closed = threading.Event()
         self._started = time.monotonic()
-        self._changed = threading.Condition()
-        self._tokens = self._output = self._calls = self._in_flight = 0  # reservations count until they are settled
-        self._usd = 0.0
-        self._others = Spend()  # of other workers on the same job
-        self.inherited: Spend | None = None  # from earlier attempts at the same job
-        self.answerers = Answerers()
-        self._thread = threading.local()
-        self._refusal: Stopped | None = None
         self._time_limit = leases.TimeLimit(lambda: limits.max_seconds - self.elapsed(), self._out_of_time)
+        self._per_thread = threading.local()
+        self._refusal: Stopped | None = None
+
+        # The condition guards the counts below it. A reservation counts in full until it is settled.
+        self._changed = threading.Condition()
+        self._tokens = 0
+        self._output_tokens = 0
+        self._usd = 0.0
+        self._calls = 0
+        self._calls_in_flight = 0
+        self._spent_by_others = spending.Spend()  # by other workers on the same job
 
     def elapsed(self) -> float:
+        """Return the seconds that count against the time limit."""
         return time.monotonic() - self._started
 
     def seconds_left(self) -> float:
-        stopped = self._cancel.is_set() or self._closed.is_set()
-        return 0.0 if stopped else max(0.0, self.limits.max_seconds - self.elapsed())
+        """Return the seconds until the time limit, or zero if the job has been cancelled or closed."""
+        if self._is_cancelled():
+            return 0.0
+        return max(0.0, self.limits.max_seconds - self.elapsed())
 
     def check_time(self) -> None:
-        if self._cancel.is_set() or self._closed.is_set():
+        """Raise Stopped if the job has been cancelled or closed, or is out of time."""
+        if self._is_cancelled():
             raise Stopped("cancelled", "It was cancelled.")
         if not self.seconds_left():
             raise self._out_of_time()
 
     def limiting_waits(self) -> AbstractContextManager[None]:
-        """Within the block, the calling thread's waits for locks end at the time limit, and raise Stopped."""
+        """Return a context in which the calling thread's waits for locks end at the time limit, and raise Stopped."""
         return leases.limiting_waits(self._time_limit)
 
     def sleep(self, seconds: float) -> None:
+        """Sleep, but raise Stopped as soon as the job is cancelled or out of time."""
         until = time.monotonic() + seconds
-        while (left := until - time.monotonic()) > 0:
+        remaining = seconds
+        while remaining > 0:
             self.check_time()
-            time.sleep(min(left, 0.05))
+            time.sleep(min(remaining, _POLL_SECONDS))
+            remaining = until - time.monotonic()
 
     def close(self) -> None:
         """Tell any call that is still running to give up."""
         self._closed.set()
 
     def refuse(self, reason: Stopped) -> None:
-        """Let the calls in flight finish, and start no more."""
-        self._refusal = self._refusal or reason
+        """Let the calls in flight finish, and start no more. Later calls raise the first reason that was given."""
+        if self._refusal is None:
+            self._refusal = reason
 
     @contextmanager
     def reserve(self, spec: ModelSpec, worst: Usage) -> Iterator[Reservation]:
+        """Reserve the most that the block's one call could use, and charge what it did use when the block ends.
+
+        Raise Stopped, without running the block, if the call could pass a limit.
+        """
         with self._changed:
-            while True:
-                self.check_time()
-                excess = self._refusal or self._admit(spec, worst)
-                if excess is None:
-                    break
-                if self._refusal or not self._in_flight:
-                    self.refuse(excess)
-                    raise excess
-                self._changed.wait(0.05)  # a call in flight may hand back what it did not use
-            self._charge(spec, worst, 1)
-            self._in_flight += 1
+            self._wait_for_room(spec, worst)
+            self._charge(spec, worst)
+            self._calls_in_flight += 1
             self._calls += 1
-        reservation = Reservation(None)
+        reservation = Reservation()
         try:
             yield reservation
         finally:
             with self._changed:
-                self._charge(spec, worst, -1)
-                used = (reservation.used or worst) if reservation.called else Usage(0, 0)
-                self._charge(spec, used, 1)
-                self._thread.tokens = self.thread_tokens() + sum(used)
-                self._in_flight -= 1
-                self._calls -= not reservation.called
-                self._settled()
+                self._settle(spec, worst, reservation)
+                self._after_settling()
                 self._changed.notify_all()
 
     def thread_tokens(self) -> int:
-        """What the calling thread has spent."""
-        return int(getattr(self._thread, "tokens", 0))
+        """Return the tokens that the calling thread has spent."""
+        return int(getattr(self._per_thread, "tokens", 0))
 
     def check_spend(self) -> None:
-        """A server can report more than it was allowed; a job that went over must not count as within limits."""
+        """Raise Stopped if the job has passed a limit, as it can when a server reports more than it was allowed."""
         with self._changed:
-            if excess := self._excess(0, 0.0):
-                raise excess
+            refusal = self._refusal_of(tokens=0, usd=0.0)
+        if refusal:
+            raise refusal
 
-    def spent(self) -> Spend:
+    def spent(self) -> spending.Spend:
+        """Return what all of the job's workers have spent. A call in flight counts with its whole reservation."""
         with self._changed:
-            total = self._own().plus(self._others)
-        return replace(total, usd=total.usd if self._priced else None, seconds=round(self.elapsed(), 3))
+            total = self._spent_here().plus(self._spent_by_others)
+        if not self._priced:
+            total = replace(total, usd=None)
+        return replace(total, seconds=round(self.elapsed(), 3))
+
+    def _is_cancelled(self) -> bool:
+        return self._cancel.is_set() or self._closed.is_set()
 
     def _out_of_time(self) -> Stopped:
         message = f"It reached its time limit of {self.limits.max_seconds:g} s."
-        return Stopped("max_seconds", message, _RAISE.format("seconds"))
+        return Stopped("max_seconds", message, _HOW_TO_RAISE.format("seconds"))
 
-    def _own(self) -> Spend:
-        return Spend(self._tokens, round(self._usd, 9) + 0.0, 0.0, self._calls, self._output)
+    # The methods below are called with `_changed` held.
+
+    def _wait_for_room(self, spec: ModelSpec, worst: Usage) -> None:
+        while True:
+            self.check_time()
+            refusal = self._refusal or self._admit(spec, worst)
+            if refusal is None:
+                return
+            if self._refusal or not self._calls_in_flight:
+                self.refuse(refusal)
+                raise refusal
+            self._changed.wait(_POLL_SECONDS)  # a call in flight may hand back what it did not use
 
     def _admit(self, spec: ModelSpec, worst: Usage) -> Stopped | None:
-        return self._excess(sum(worst), spec.usd(*worst))
+        """Return None if there is room for the call now, and otherwise the reason why there is not."""
+        return self._refusal_of(tokens=worst.total, usd=spec.usd(*worst))
 
-    def _settled(self) -> None:
-        """A call has ended, and has been charged what it used."""
+    def _settle(self, spec: ModelSpec, worst: Usage, reservation: Reservation) -> None:
+        """Replace a call's reservation by what it used."""
+        if reservation.called:
+            used = reservation.used or worst
+        else:
+            used = Usage(0, 0)
+            self._calls -= 1
+        self._refund(spec, worst)
+        self._charge(spec, used)
+        self._per_thread.tokens = self.thread_tokens() + used.total
+        self._calls_in_flight -= 1
 
-    def _charge(self, spec: ModelSpec, usage: Usage, sign: int) -> None:
-        self._tokens += sign * sum(usage)
-        self._output += sign * usage.output
-        self._usd += sign * spec.usd(*usage)
+    def _after_settling(self) -> None:
+        """Let a subclass act once a call has ended and has been charged what it used."""
 
-    def _excess(self, tokens: int, usd: float) -> Stopped | None:
+    def _charge(self, spec: ModelSpec, usage: Usage) -> None:
+        self._tokens += usage.total
+        self._output_tokens += usage.output
+        self._usd += spec.usd(*usage)
+
+    def _refund(self, spec: ModelSpec, usage: Usage) -> None:
+        self._tokens -= usage.total
+        self._output_tokens -= usage.output
+        self._usd -= spec.usd(*usage)
+
+    def _spent_here(self) -> spending.Spend:
+        return spending.Spend(
+            tokens=self._tokens,
+            usd=spending.round_usd(self._usd),
+            model_calls=self._calls,
+            output_tokens=self._output_tokens,
+        )
+
+    def _refusal_of(self, *, tokens: int, usd: float) -> Stopped | None:
+        """Return the error for the limit that spending this much more would pass, or None if it would pass none."""
         limits = self.limits
-        if self._tokens + self._others.tokens + tokens > limits.max_tokens:
-            need = f": the next call could take {tokens:,}" if tokens else ""
-            return Stopped(
-                "max_tokens", f"It reached its token limit of {limits.max_tokens:,}{need}.", _RAISE.format("tokens")
-            )
-        if limits.max_usd is not None and self._usd + (self._others.usd or 0) + usd > limits.max_usd + 1e-12:
-            return Stopped("max_usd", f"It reached its cost limit of ${limits.max_usd:g}.", _RAISE.format("usd"))
+        total_tokens = self._tokens + self._spent_by_others.tokens + tokens
+        if total_tokens > limits.max_tokens:
+            message = f"It reached its token limit of {limits.max_tokens:,}"
+            if tokens:
+                message += f": the next call could take {tokens:,}"
+            return Stopped("max_tokens", f"{message}.", _HOW_TO_RAISE.format("tokens"))
+
+        total_usd = self._usd + (self._spent_by_others.usd or 0) + usd
+        if limits.max_usd is not None and total_usd > limits.max_usd + _USD_TOLERANCE:
+            message = f"It reached its cost limit of ${limits.max_usd:g}."
+            return Stopped("max_usd", message, _HOW_TO_RAISE.format("usd"))
         return None

@@ -1,93 +1,105 @@
-"""Find models by name, and keep the local ones loaded."""
+"""Find models by name, and keep the local ones loaded.
 
-import os
+Each back end is imported only when it is needed, since its libraries are slow to import and may not be installed.
+"""
+
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from sourcekeep.errors import MissingExtra, NotFound, SourcekeepError, UsageError
+from sourcekeep.repair.models import environment
 from sourcekeep.repair.models.protocols import Embedder, ModelFailure, Reranker, Writer
 from sourcekeep.repair.models.specs import ModelSpec, Use
 
 Model = TypeVar("Model")
+_CacheKey = tuple[str, Use]  # the whole spec as JSON, and what the model is used for
+_LONGEST_CAUSE = 200
 
-# Each is read when its library is imported.
-os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["VLLM_NO_USAGE_STATS"] = "1"
-os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
-os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")  # so that no engine outlives a command that stops
-os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
-os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
-os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+_loaded: dict[_CacheKey, Any] = {}
+_loading: dict[_CacheKey, threading.Lock] = defaultdict(threading.Lock)
 
-_loaded: dict[tuple[str, Use], Any] = {}
-_loading: dict[tuple[str, Use], threading.Lock] = defaultdict(threading.Lock)
+environment.disable_telemetry()
 
 
 def find(models: Mapping[str, ModelSpec], name: str, use: Use) -> ModelSpec:
-    suitable = ", ".join(sorted(spec.name for spec in models.values() if spec.can_be(use)))
+    """Return the spec with this name. If there is none, or it cannot have this use, raise and list those that can."""
+    suitable = sorted(spec.name for spec in models.values() if spec.can_be(use))
+    choices = f"The {use}s are: {', '.join(suitable)}."
     if name not in models:
-        raise NotFound(
-            f"There is no model '{name}'. The {use}s are: {suitable}.", f"add [models.{name}] to sourcekeep.toml"
-        )
-    if not models[name].can_be(use):
-        raise UsageError(f"'{name}' cannot be the {use}. The {use}s are: {suitable}.")
-    return models[name]
+        raise NotFound(f"There is no model '{name}'. {choices}", f"add [models.{name}] to sourcekeep.toml")
+    spec = models[name]
+    if not spec.can_be(use):
+        raise UsageError(f"'{name}' cannot be the {use}. {choices}")
+    return spec
 
 
 def writer(spec: ModelSpec) -> Writer:
+    """Return the writer that a spec describes. The first call for a local model loads it, and may download it."""
     if spec.remote:
         from sourcekeep.repair.models.server import ServerWriter
 
         return ServerWriter(spec)
-
-    def load() -> Writer:
-        if spec.backend == "vllm":
-            from sourcekeep.repair.models.vllm_writer import VllmWriter
-
-            return VllmWriter(spec)
-        from sourcekeep.repair.models.torch_writer import TorchWriter
-
-        return TorchWriter(spec)
-
-    return _local(spec, "writer", load)
+    return _load_once(spec, "writer", _load_writer)
 
 
 def embedder(spec: ModelSpec) -> Embedder:
+    """Return the embedder that a spec describes. The first call for a local model loads it, and may download it."""
     if spec.remote:
         from sourcekeep.repair.models.server import ServerEmbedder
 
         return ServerEmbedder(spec)
-
-    def load() -> Embedder:
-        from sourcekeep.repair.models.encoders import OnnxEmbedder, TorchEmbedder
-
-        return OnnxEmbedder(spec) if spec.backend == "onnx" else TorchEmbedder(spec)
-
-    return _local(spec, "embedder", load)
+    return _load_once(spec, "embedder", _load_embedder)
 
 
 def reranker(spec: ModelSpec) -> Reranker:
-    def load() -> Reranker:
-        from sourcekeep.repair.models.encoders import TorchReranker
-
-        return TorchReranker(spec)
-
-    return _local(spec, "reranker", load)
+    """Return the reranker that a spec describes. The first call loads it, and may download it."""
+    return _load_once(spec, "reranker", _load_reranker)
 
 
-def _local(spec: ModelSpec, use: Use, load: Callable[[], Model]) -> Model:
-    key = spec.model_dump_json(), use
+def _load_writer(spec: ModelSpec) -> Writer:
+    if spec.backend == "vllm":
+        environment.keep_vllm_in_process()
+        from sourcekeep.repair.models.vllm_writer import VllmWriter
+
+        return VllmWriter(spec)
+    from sourcekeep.repair.models.torch_writer import TorchWriter
+
+    return TorchWriter(spec)
+
+
+def _load_embedder(spec: ModelSpec) -> Embedder:
+    from sourcekeep.repair.models.encoders import OnnxEmbedder, TorchEmbedder
+
+    if spec.backend == "onnx":
+        return OnnxEmbedder(spec)
+    return TorchEmbedder(spec)
+
+
+def _load_reranker(spec: ModelSpec) -> Reranker:
+    from sourcekeep.repair.models.encoders import TorchReranker
+
+    return TorchReranker(spec)
+
+
+def _load_once(spec: ModelSpec, use: Use, load: Callable[[ModelSpec], Model]) -> Model:
+    key = (spec.model_dump_json(), use)
     with _loading[key]:
         if key not in _loaded:
-            try:
-                _loaded[key] = load()
-            except ImportError as error:
-                raise MissingExtra(f"The model '{spec.name}'", spec.backend) from error
-            except SourcekeepError:
-                raise
-            except Exception as error:  # each library has errors of its own for a bad name, file or download
-                first_line = str(error).strip().partition("\n")[0][:200].rstrip(".")
-                raise ModelFailure(spec, f"{spec.model} could not be loaded ({first_line})", sent=False) from error
+            _loaded[key] = _load_or_explain(spec, load)
         model: Model = _loaded[key]
         return model
+
+
+def _load_or_explain(spec: ModelSpec, load: Callable[[ModelSpec], Model]) -> Model:
+    try:
+        return load(spec)
+    except ImportError as error:
+        raise MissingExtra(f"The model '{spec.name}'", spec.backend) from error
+    except SourcekeepError:
+        raise
+    except Exception as error:  # each library has errors of its own for a bad name, file or download
+        first_line = str(error).strip().partition("\n")[0]
+        cause = first_line[:_LONGEST_CAUSE].rstrip(".")
+        raise ModelFailure(spec, f"{spec.model} could not be loaded ({cause})", sent=False) from error

@@ -1,65 +1,90 @@
-"""Embedders and the reranker that run in this process."""
+"""Embedders and the reranker that run in this process. protocols.py says what their methods do."""
 
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from sourcekeep.repair.models import hub
-from sourcekeep.repair.models.protocols import SecondsLeft, Usage, normalised, windows
+from sourcekeep.repair.models.embedding import normalised, windows
+from sourcekeep.repair.models.protocols import SecondsLeft, Span, Usage
 from sourcekeep.repair.models.specs import ModelSpec
 
 if TYPE_CHECKING:
     from sourcekeep.repair.models.protocols import Vectors
 
-_DEFAULT_CONTEXT = 512
+_TokenMatrix = NDArray[np.int64]  # one row for each text, one column for each token
+_DEFAULT_CONTEXT_TOKENS = 512
 _RESERVED_TOKENS = 24  # for special tokens, a prefix and the speaker's name
+_RERANKER_BATCH_SIZE = 16
 
 
-class _LocalEmbedder:
+class _LocalEmbedder(ABC):
+    """Tokenizes texts and pools the model's output. A subclass runs the model."""
+
     batch_size = 8  # small batches of like length waste the least on padding
 
     def __init__(self, spec: ModelSpec):
         self.spec = spec
-        self._context = spec.context_tokens or _DEFAULT_CONTEXT
+        self._context_tokens = spec.context_tokens or _DEFAULT_CONTEXT_TOKENS
         path = str(hub.model_file(spec, "tokenizer.json"))
-        self._splitter, self._tokenizer = Tokenizer.from_file(path), Tokenizer.from_file(path)
-        # A tokenizer's file may ask for padding, and for a cut at 128 tokens.
-        self._splitter.no_padding()
-        self._splitter.no_truncation()
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(self._context)
 
-    def pieces(self, text: str) -> list[tuple[int, int]]:
-        width = self._context - _RESERVED_TOKENS
-        if len(text.encode()) <= width:
+        # A tokenizer's file may ask for padding, and for a cut at 128 tokens, so both are set here.
+        self._uncut_tokenizer = Tokenizer.from_file(path)
+        self._uncut_tokenizer.no_padding()
+        self._uncut_tokenizer.no_truncation()
+        self._tokenizer = Tokenizer.from_file(path)
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(self._context_tokens)
+
+    def pieces(self, text: str) -> list[Span]:
+        width = self._context_tokens - _RESERVED_TOKENS
+        if len(text.encode()) <= width:  # no byte makes more than one token
             return [(0, len(text))]
-        offsets = self._splitter.encode_batch([text], add_special_tokens=False)[0].offsets  # frees the GIL
-        return windows(offsets, width) if len(offsets) > width else [(0, len(text))]
+        [encoding] = self._uncut_tokenizer.encode_batch([text], add_special_tokens=False)  # a batch frees the GIL
+        tokens = encoding.offsets
+        if len(tokens) <= width:
+            return [(0, len(text))]
+        return windows(tokens, width)
 
     def input_tokens(self, texts: Sequence[str]) -> int:
-        return sum(map(len, self._tokenizer.encode_batch(list(texts))))
+        encodings = self._tokenizer.encode_batch(list(texts))
+        return sum(map(len, encodings))
 
     def embed(self, texts: Sequence[str], seconds_left: SecondsLeft) -> tuple["Vectors", Usage | None]:
-        encoded = [each.ids for each in self._tokenizer.encode_batch(list(texts))]
-        ids = np.zeros((len(encoded), max(map(len, encoded))), dtype=np.int64)
+        encodings = self._tokenizer.encode_batch(list(texts))
+        longest = max(map(len, encodings))
+        ids = np.zeros((len(encodings), longest), dtype=np.int64)
         mask = np.zeros_like(ids)
-        for row, tokens in enumerate(encoded):
-            ids[row, : len(tokens)], mask[row, : len(tokens)] = tokens, 1
-        states = self._states(ids, mask)
-        if states.ndim == 3:
-            states = (
-                states[:, 0] if self.spec.pooling == "cls" else np.einsum("btd,bt->bd", states, mask.astype(np.float32))
-            )
-        return normalised(states), Usage(int(mask.sum()), 0)
+        for row, encoding in enumerate(encodings):
+            length = len(encoding)
+            ids[row, :length] = encoding.ids
+            mask[row, :length] = 1
 
-    def _states(self, ids: Any, mask: Any) -> Any:
-        raise NotImplementedError
+        states = self._run_model(ids, mask)
+        vectors = normalised(self._pool(states, mask))
+        return vectors, Usage(input=int(mask.sum()), output=0)
+
+    def _pool(self, states: Any, mask: _TokenMatrix) -> Any:
+        """Return one vector for each text, from the model's vector for each token."""
+        if states.ndim != 3:  # the model has pooled them itself
+            return states
+        if self.spec.pooling == "cls":
+            return states[:, 0]
+        return np.einsum("btd,bt->bd", states, mask.astype(np.float32))  # once normalised, a sum equals a mean
+
+    @abstractmethod
+    def _run_model(self, ids: _TokenMatrix, mask: _TokenMatrix) -> Any:
+        """Return the model's last hidden states as a NumPy array. `mask` is 0 where `ids` is padding."""
 
 
 class OnnxEmbedder(_LocalEmbedder):
+    """An embedder that ONNX Runtime runs on the CPU. Several threads may call it at once."""
+
     batch_size = 4  # a tenth faster than 8 on one core
 
     def __init__(self, spec: ModelSpec):
@@ -68,47 +93,59 @@ class OnnxEmbedder(_LocalEmbedder):
         super().__init__(spec)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # one run for each core beats one run on all of them
-        self._session = onnxruntime.InferenceSession(hub.model_file(spec, spec.file), options, ["CPUExecutionProvider"])
-        self._inputs = [each.name for each in self._session.get_inputs()]
+        path = hub.model_file(spec, spec.file)
+        self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        self._input_names = [model_input.name for model_input in self._session.get_inputs()]
 
-    def _states(self, ids: Any, mask: Any) -> Any:
-        feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
-        return self._session.run(None, {name: feeds[name] for name in self._inputs})[0]
+    def _run_model(self, ids: _TokenMatrix, mask: _TokenMatrix) -> Any:
+        available = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+        inputs = {name: available[name] for name in self._input_names}
+        return self._session.run(None, inputs)[0]
 
 
 class TorchEmbedder(_LocalEmbedder):
+    """An embedder that transformers runs, one batch at a time."""
+
     def __init__(self, spec: ModelSpec):
         from transformers import AutoModel
 
         super().__init__(spec)
-        self._model, self._lock = hub.torch_model(AutoModel, hub.whole_model(spec)), threading.Lock()
+        self._model = hub.load_torch_model(AutoModel, hub.model_folder(spec))
+        self._lock = threading.Lock()
 
-    def _states(self, ids: Any, mask: Any) -> Any:
+    def _run_model(self, ids: _TokenMatrix, mask: _TokenMatrix) -> Any:
         import torch
 
+        device = self._model.device
         with self._lock, torch.inference_mode():
-            ids, mask = (torch.from_numpy(each).to(self._model.device) for each in (ids, mask))
-            return self._model(input_ids=ids, attention_mask=mask).last_hidden_state.float().cpu().numpy()
+            output = self._model(
+                input_ids=torch.from_numpy(ids).to(device),
+                attention_mask=torch.from_numpy(mask).to(device),
+            )
+            return output.last_hidden_state.float().cpu().numpy()
 
 
 class TorchReranker:
+    """A cross-encoder that transformers runs, one query at a time."""
+
     def __init__(self, spec: ModelSpec):
         from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-        self.spec, self._lock = spec, threading.Lock()
-        folder = hub.whole_model(spec)
+        self.spec = spec
+        folder = hub.model_folder(spec)
         self._tokenizer = AutoTokenizer.from_pretrained(folder)
-        self._model = hub.torch_model(AutoModelForSequenceClassification, folder)
+        self._model = hub.load_torch_model(AutoModelForSequenceClassification, folder)
+        self._lock = threading.Lock()
 
     def scores(self, query: str, texts: Sequence[str]) -> list[float]:
         import torch
 
         scores: list[float] = []
         with self._lock, torch.inference_mode():
-            for at in range(0, len(texts), 16):
-                batch = list(texts[at : at + 16])
-                inputs = self._tokenizer(
-                    [query] * len(batch), batch, padding=True, truncation=True, return_tensors="pt"
-                )
-                scores += self._model(**inputs.to(self._model.device)).logits[:, -1].float().tolist()
+            for start in range(0, len(texts), _RERANKER_BATCH_SIZE):
+                batch = list(texts[start : start + _RERANKER_BATCH_SIZE])
+                queries = [query] * len(batch)
+                inputs = self._tokenizer(queries, batch, padding=True, truncation=True, return_tensors="pt")
+                output = self._model(**inputs.to(self._model.device))
+                scores += output.logits[:, -1].float().tolist()
         return scores

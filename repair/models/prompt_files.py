@@ -8,4 +8,6 @@ from typing import Any
 
 @cache
 def prompt_file(name: str) -> dict[str, Any]:
-    return tomllib.loads((resources.files("sourcekeep.repair") / "prompts" / f"{name}.toml").read_text("utf-8"))
+    """Return the content of repair/prompts/NAME.toml. All callers share the result, so none may change it."""
+    path = resources.files("sourcekeep.repair") / "prompts" / f"{name}.toml"
+    return tomllib.loads(path.read_text("utf-8"))

@@ -1,189 +1,192 @@
-"""Writers and embedders behind an OpenAI-compatible server, vLLM included."""
+"""Writers and embedders behind an OpenAI-compatible server, vLLM included. protocols.py says what their methods do."""
 
-import os
-import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import httpx2 as httpx
 import orjson
 
-from sourcekeep.names import LOOPBACK
-from sourcekeep.repair.models.protocols import (
-    ModelFailure,
-    Reply,
-    Request,
-    SecondsLeft,
-    TooLong,
-    TryAgain,
-    Usage,
-    normalised,
-    windows,
-)
+from sourcekeep.repair.models.embedding import normalised, windows
+from sourcekeep.repair.models.protocols import ModelFailure, Reply, Request, SecondsLeft, Span, TryAgain, Usage
+from sourcekeep.repair.models.server_client import Json, MaxTokensRefused, ServerClient
 from sourcekeep.repair.models.specs import ModelSpec
 
 if TYPE_CHECKING:
     from sourcekeep.repair.models.protocols import Vectors
 
-_DEFAULT_CONTEXT = 4096
+_DEFAULT_CONTEXT_TOKENS = 4096
 _TEMPLATE_TOKENS = 96  # a chat template may add a system prompt of its own
-_MESSAGE_TOKENS = 12
-_LONGEST_NAME = 200
-_TOO_LONG = re.compile(r"context[ _](length|size|window)|max_model_len|too (long|large|many tokens)", re.IGNORECASE)
-_STATUS = {401: "the API key was refused", 403: "access was refused", 404: "it has no such model or path"}
+_TOKENS_AROUND_MESSAGE = 12
+_NATURAL_ENDS = ("stop", "eos", "end_turn")
+_LONGEST_MODEL_NAME = 200
+
+_LONGEST_PIECE_TOKENS = 512
+_TOKENS_AROUND_TEXT = 4
+_RESERVED_CHARACTERS = 64  # for special tokens, a prefix and the speaker's name
+_UNIT_CHARACTERS = 8  # with no tokenizer at hand, a text is cut at multiples of this
 
 
-class _Server:
+class ServerWriter:
+    """A writer that calls a server's chat completions. For a vLLM server, making one asks for its context's size."""
+
     def __init__(self, spec: ModelSpec):
-        self.spec, self._url = spec, (spec.url or "").rstrip("/")
-        if spec.api_key_env and spec.api_key_env not in os.environ:
-            raise ModelFailure(spec, f"the variable {spec.api_key_env} is not set", sent=False)
-        headers = {"Authorization": f"Bearer {os.environ[spec.api_key_env]}"} if spec.api_key_env else {}
-        loopback = httpx.URL(self._url).host in LOOPBACK
-        self._client = httpx.Client(headers=headers, trust_env=not loopback, limits=httpx.Limits(max_connections=None))
-
-    def __del__(self) -> None:
-        if client := getattr(self, "_client", None):
-            client.close()
-
-    def _send(self, url: str, body: dict[str, Any] | None, seconds: float) -> Any:
-        """A server's error text may quote the prompt, so none of it is passed on."""
-        timeout = max(0.05, min(seconds, self.spec.timeout_seconds))
-        try:
-            response = self._client.request("POST" if body else "GET", url, json=body, timeout=timeout)
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise TryAgain(self.spec, f"nothing answers at {self._url}", sent=False) from error
-        except httpx.HTTPError as error:
-            raise TryAgain(self.spec, f"the server gave no reply ({type(error).__name__})") from error
-        status = response.status_code
-        if status in (400, 413, 422) and (status == 413 or _TOO_LONG.search(response.text)):
-            raise TooLong(self.spec, "the prompt does not fit its context; lower context_tokens")
-        if status in (408, 429) or status >= 500:
-            failure = TryAgain(self.spec, f"the server answered {status}")
-            with suppress(KeyError, ValueError):
-                failure.wait = float(response.headers["retry-after"])
-            raise failure
-        if status != 200:
-            if "max_completion_tokens" in response.text and body and "max_tokens" in body:
-                raise _RenamedLimit(self.spec, "the server refuses max_tokens")
-            raise ModelFailure(
-                self.spec, f"the server answered {status}: {_STATUS.get(status, 'it refused the request')}"
-            )
-        try:
-            return orjson.loads(response.content)
-        except orjson.JSONDecodeError as error:
-            raise TryAgain(self.spec, "the server's reply is not JSON") from error
-
-
-class _RenamedLimit(TryAgain):
-    wait = 0.0
-
-
-class ServerWriter(_Server):
-    def __init__(self, spec: ModelSpec):
-        super().__init__(spec)
-        self._limit_name = "max_tokens"
-        self._tokenizes = spec.backend == "vllm"
-        known = filter(None, [spec.context_tokens, self._served_context() if self._tokenizes else None])
-        self.context_tokens = min(known, default=_DEFAULT_CONTEXT)
+        self.spec = spec
+        self._client = ServerClient(spec)
+        self._accepts_max_tokens = True
+        self._can_tokenize = spec.backend == "vllm"
+        limits = [spec.context_tokens]
+        if spec.backend == "vllm":
+            limits.append(self._served_context_tokens())
+        self.context_tokens = min(filter(None, limits), default=_DEFAULT_CONTEXT_TOKENS)
 
     def count(self, text: str) -> int:
-        return len(text.encode()) * 2 // 7 + 1
+        return len(text.encode()) * 2 // 7 + 1  # about three and a half bytes to a token
 
     def prompt_tokens(self, request: Request, seconds_left: SecondsLeft) -> int:
-        if self._tokenizes:
-            body = {"model": self.spec.model, "messages": request.messages}
-            try:
-                count = self._send(f"{self._url.removesuffix('/v1')}/tokenize", body, seconds_left())["count"]
-                if type(count) is int and count > 0:
-                    return count
-            except TryAgain:
-                pass
-            except (ModelFailure, KeyError, TypeError):
-                self._tokenizes = False
-        # No tokenizer makes more than one token of a byte. Some servers put the schema in the prompt.
-        schema = len(orjson.dumps(request.schema)) if request.schema else 0
-        return _TEMPLATE_TOKENS + schema + sum(len(m["content"].encode()) + _MESSAGE_TOKENS for m in request.messages)
+        if self._can_tokenize:
+            tokens = self._count_on_server(request, seconds_left)
+            if tokens is not None:
+                return tokens
+        return _most_prompt_tokens(request)
 
     def complete(self, request: Request, seconds_left: SecondsLeft) -> Reply:
-        body: dict[str, Any] = {
-            "model": self.spec.model,
-            "messages": request.messages,
-            self._limit_name: request.max_tokens,
-        }
-        if self._limit_name == "max_tokens":  # models that refuse it refuse a temperature too
-            body["temperature"] = 0
+        url = f"{self._client.base_url}/chat/completions"
+        try:
+            completion = self._client.post(url, self._completion_body(request), seconds=seconds_left())
+        except MaxTokensRefused:
+            self._accepts_max_tokens = False
+            raise
+        try:
+            return _parse_completion(completion, request)
+        except (KeyError, IndexError, TypeError, AttributeError) as error:
+            raise TryAgain(self.spec, "the server's reply is not a chat completion") from error
+
+    def _completion_body(self, request: Request) -> Json:
+        body: Json = {"model": self.spec.model, "messages": request.messages}
+        if self._accepts_max_tokens:
+            body["max_tokens"] = request.max_tokens
+            body["temperature"] = 0  # models that refuse max_tokens refuse a temperature too
+        else:
+            body["max_completion_tokens"] = request.max_tokens
         if request.schema:
             body["response_format"] = {
                 "type": "json_schema",
                 "json_schema": {"name": "reply", "strict": True, "schema": request.schema},
             }
-        try:
-            reply = self._send(f"{self._url}/chat/completions", body, seconds_left())
-        except _RenamedLimit:
-            self._limit_name = "max_completion_tokens"
-            raise
-        try:
-            choice = reply["choices"][0]
-            text, usage = choice["message"].get("content") or "", _usage(reply, "completion_tokens")
-            reason = choice.get("finish_reason")
-            # Where a server gives no reason, a reply that used its whole allowance was cut off.
-            ended = reason in ("stop", "eos", "end_turn") or (
-                reason is None and usage is not None and usage.output < request.max_tokens
-            )
-            finished = ended and not choice["message"].get("refusal")
-            return Reply(text.encode().decode(), finished, usage, _reported_model(reply))
-        except (KeyError, IndexError, TypeError, AttributeError) as error:
-            raise TryAgain(self.spec, "the server's reply is not a chat completion") from error
+        return body
 
-    def _served_context(self) -> int | None:
-        """vLLM silently shortens a reply that would pass its context, so its own figure counts."""
+    def _count_on_server(self, request: Request, seconds_left: SecondsLeft) -> int | None:
+        """Return vLLM's count of the prompt's tokens, or None. A server that cannot count is not asked again."""
+        url = self._client.base_url.removesuffix("/v1") + "/tokenize"
+        body = {"model": self.spec.model, "messages": request.messages}
+        try:
+            tokens = self._client.post(url, body, seconds=seconds_left())["count"]
+        except TryAgain:
+            return None
+        except (ModelFailure, KeyError, TypeError):
+            self._can_tokenize = False
+            return None
+        if type(tokens) is int and tokens > 0:
+            return tokens
+        return None
+
+    def _served_context_tokens(self) -> int | None:
+        """Return the size of the context that vLLM serves. It silently shortens a reply that would pass this."""
         with suppress(ModelFailure, KeyError, TypeError, ValueError):
-            for model in self._send(f"{self._url}/models", None, 10)["data"]:
+            listing = self._client.get(f"{self._client.base_url}/models", seconds=10)
+            for model in listing["data"]:
                 if model["id"] == self.spec.model:
                     return int(model["max_model_len"])
         return None
 
 
-class ServerEmbedder(_Server):
+class ServerEmbedder:
+    """An embedder that calls a server's embeddings."""
+
     batch_size = 32
 
-    def pieces(self, text: str) -> list[tuple[int, int]]:
-        characters = min(self.spec.context_tokens or 512, 512) * (2 if text.isascii() else 1) - 64
-        return windows([(at, min(at + 8, len(text))) for at in range(0, len(text), 8)], max(8, characters // 8))
+    def __init__(self, spec: ModelSpec):
+        self.spec = spec
+        self._client = ServerClient(spec)
+
+    def pieces(self, text: str) -> list[Span]:
+        tokens = min(self.spec.context_tokens or _LONGEST_PIECE_TOKENS, _LONGEST_PIECE_TOKENS)
+        characters_per_token = 2 if text.isascii() else 1
+        characters = tokens * characters_per_token - _RESERVED_CHARACTERS
+        starts = range(0, len(text), _UNIT_CHARACTERS)
+        units = [(start, min(start + _UNIT_CHARACTERS, len(text))) for start in starts]
+        return windows(units, width=max(8, characters // _UNIT_CHARACTERS))
 
     def input_tokens(self, texts: Sequence[str]) -> int:
-        return sum(len(text.encode()) + 4 for text in texts)
+        return sum(len(text.encode()) + _TOKENS_AROUND_TEXT for text in texts)
 
     def embed(self, texts: Sequence[str], seconds_left: SecondsLeft) -> tuple["Vectors", Usage | None]:
-        import numpy as np
-
-        reply = self._send(f"{self._url}/embeddings", {"model": self.spec.model, "input": list(texts)}, seconds_left())
+        body = {"model": self.spec.model, "input": list(texts)}
+        reply = self._client.post(f"{self._client.base_url}/embeddings", body, seconds=seconds_left())
         try:
-            rows = sorted(reply["data"], key=lambda row: row.get("index", 0))
-            vectors = np.array([row["embedding"] for row in rows], dtype=np.float32)
-            if (
-                vectors.ndim != 2
-                or len(vectors) != len(texts)
-                or not np.isfinite(vectors).all()
-                or not vectors.any(axis=1).all()
-            ):
-                raise ValueError
+            vectors = _parse_vectors(reply, expected=len(texts))
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise TryAgain(self.spec, "the server's reply is not one vector for each text") from error
-        return normalised(vectors), _usage(reply, None)
+        return normalised(vectors), _parse_usage(reply, has_output=False)
 
 
-def _reported_model(reply: dict[str, Any]) -> str | None:
-    model = reply.get("model")
-    return model[:_LONGEST_NAME] if model and isinstance(model, str) else None
+def _most_prompt_tokens(request: Request) -> int:
+    """Return an upper bound on the prompt's tokens. No tokenizer makes more than one token of a byte."""
+    tokens = _TEMPLATE_TOKENS
+    for message in request.messages:
+        tokens += len(message["content"].encode()) + _TOKENS_AROUND_MESSAGE
+    if request.schema:  # some servers put the schema in the prompt
+        tokens += len(orjson.dumps(request.schema))
+    return tokens
 
 
-def _usage(reply: dict[str, Any], output_key: str | None) -> Usage | None:
-    """Servers that do not count report zeros, which is no usage."""
+def _parse_completion(completion: Json, request: Request) -> Reply:
+    choice = completion["choices"][0]
+    message = choice["message"]
+    text = message.get("content") or ""
+    if not isinstance(text, str):
+        raise TypeError("The content is not text.")
+    usage = _parse_usage(completion, has_output=True)
+
+    finish_reason = choice.get("finish_reason")
+    if finish_reason is None:  # then a reply that used its whole allowance was cut off
+        ended = usage is not None and usage.output < request.max_tokens
+    else:
+        ended = finish_reason in _NATURAL_ENDS
+    finished = ended and not message.get("refusal")
+    return Reply(text, finished=finished, usage=usage, answered_by=_parse_model_name(completion))
+
+
+def _parse_vectors(reply: Json, *, expected: int) -> "Vectors":
+    import numpy as np
+
+    rows = sorted(reply["data"], key=lambda row: row.get("index", 0))
+    vectors = np.array([row["embedding"] for row in rows], dtype=np.float32)
+    if vectors.ndim != 2 or len(vectors) != expected:
+        raise ValueError("The vectors have the wrong shape.")
+    if not np.isfinite(vectors).all():
+        raise ValueError("A vector is not finite.")
+    if not vectors.any(axis=1).all():
+        raise ValueError("A vector is all zeros.")
+    return vectors
+
+
+def _parse_model_name(reply: Json) -> str | None:
+    name = reply.get("model")
+    if not name or not isinstance(name, str):
+        return None
+    return name[:_LONGEST_MODEL_NAME]
+
+
+def _parse_usage(reply: Json, *, has_output: bool) -> Usage | None:
+    """Return the usage that a server reports, or None if it reports none that can be believed."""
     usage = reply.get("usage")
     if not isinstance(usage, dict):
         return None
-    read, written = usage.get("prompt_tokens"), usage.get(output_key) if output_key else 0
-    return Usage(read, written) if type(read) is type(written) is int and read > 0 and written >= 0 else None
+    input_tokens = usage.get("prompt_tokens")
+    output_tokens = usage.get("completion_tokens") if has_output else 0
+    if type(input_tokens) is not int or type(output_tokens) is not int:
+        return None
+    if input_tokens <= 0 or output_tokens < 0:  # servers that do not count report zeros
+        return None
+    return Usage(input_tokens, output_tokens)

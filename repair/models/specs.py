@@ -10,14 +10,28 @@ from sourcekeep.errors import BadSetting
 EXTRACTIVE = "extractive"
 Use = Literal["writer", "embedder", "reranker"]
 
+# The settings that have no effect on what a model puts out.
+_OPERATIONAL_SETTINGS = {
+    "name",
+    "use",
+    "url",
+    "api_key_env",
+    "concurrency",
+    "timeout_seconds",
+    "usd_per_million_input",
+    "usd_per_million_output",
+}
+
 
 class ModelSpec(BaseModel):
+    """One model, as a [models.NAME] table of the settings describes it."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     name: str
     backend: Literal["vllm", "openai", "transformers", "onnx", "extractive"]
     model: str = Field(min_length=1)
-    use: Use | None = None  # None: whatever the backend can do
+    use: Use | None = None  # None for whatever the back end can do
     revision: str | None = None
     url: str | None = None
     api_key_env: str | None = None
@@ -36,67 +50,89 @@ class ModelSpec(BaseModel):
 
     @model_validator(mode="after")
     def _check_url(self) -> Self:
-        if self.backend == "openai" and self.url is None:
-            raise ValueError("the openai backend needs a url")
-        if self.url is not None:
-            parts = urlsplit(self.url)
-            if self.backend not in ("openai", "vllm"):
-                raise ValueError(f"the {self.backend} backend takes no url")
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError("url must look like http://127.0.0.1:8000/v1")
+        if self.url is None:
+            if self.backend == "openai":
+                raise ValueError("the openai backend needs a url")
+            return self
+        parts = urlsplit(self.url)
+        if self.backend not in ("openai", "vllm"):
+            raise ValueError(f"the {self.backend} backend takes no url")
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("url must look like http://127.0.0.1:8000/v1")
         return self
 
     @property
     def remote(self) -> bool:
+        """Whether a server runs the model, rather than this process."""
         return self.url is not None
 
     def can_be(self, use: Use) -> bool:
-        able = {"extractive": ["writer"], "onnx": ["embedder"], "transformers": ["writer", "embedder", "reranker"]}
-        return self.use in (None, use) and use in able.get(self.backend, ["writer", "embedder"][: 1 + self.remote])
+        """Return whether the settings allow this use, and the back end is able to serve it."""
+        if self.use not in (None, use):
+            return False
+        if self.remote:
+            return use in ("writer", "embedder")
+        if self.backend == "transformers":
+            return True
+        if self.backend == "onnx":
+            return use == "embedder"
+        return use == "writer"
 
     def priced(self, use: Use) -> bool:
-        prices = [self.usd_per_million_input, self.usd_per_million_output][: 2 if use == "writer" else 1]
-        return not self.remote or None not in prices
+        """Return whether the cost of a call is known. A local model is free unless it declares a price."""
+        if not self.remote:
+            return True
+        if use == "writer" and self.usd_per_million_output is None:
+            return False
+        return self.usd_per_million_input is not None
 
     def require_price(self, use: Use) -> None:
-        """For whatever has a cost limit."""
-        if not self.priced(use):
-            prices = "usd_per_million_input" + " and usd_per_million_output" * (use == "writer")
-            raise BadSetting(
-                f"There is a cost limit, but the remote model '{self.name}' has no declared price.",
-                f"set {prices} (0 if it is free) in [models.{self.name}]",
-            )
+        """Raise BadSetting if the cost of a call is unknown. Call this before work that has a cost limit."""
+        if self.priced(use):
+            return
+        settings = "usd_per_million_input"
+        if use == "writer":
+            settings += " and usd_per_million_output"
+        raise BadSetting(
+            f"There is a cost limit, but the remote model '{self.name}' has no declared price.",
+            f"set {settings} (0 if it is free) in [models.{self.name}]",
+        )
 
     def usd(self, input_tokens: int, output_tokens: int) -> float:
-        return (
-            input_tokens * (self.usd_per_million_input or 0) + output_tokens * (self.usd_per_million_output or 0)
-        ) / 1e6
+        """Return the cost of so many tokens. A price that is not declared counts as zero."""
+        input_cost = input_tokens * (self.usd_per_million_input or 0)
+        output_cost = output_tokens * (self.usd_per_million_output or 0)
+        return (input_cost + output_cost) / 1e6
 
     def identity(self) -> dict[str, Any]:
-        """All that decides what the model puts out."""
-        operational = {"name", "use", "url", "api_key_env", "concurrency", "timeout_seconds"}
-        return self.model_dump(exclude=operational | {"usd_per_million_input", "usd_per_million_output"})
+        """Return the settings that decide what the model puts out. They are part of a recipe's fingerprint."""
+        return self.model_dump(exclude=_OPERATIONAL_SETTINGS)
 
 
 def _smollm2(size: str, revision: str) -> ModelSpec:
-    name, model = f"smollm2-{size.lower()}", f"HuggingFaceTB/SmolLM2-{size}-Instruct"
-    # Shown more than a few sentences at once, these models copy the start and drop the rest.
     return ModelSpec(
-        name=name,
+        name=f"smollm2-{size.lower()}",
         backend="transformers",
-        model=model,
+        model=f"HuggingFaceTB/SmolLM2-{size}-Instruct",
         use="writer",
         revision=revision,
-        chunk_tokens=64,
+        chunk_tokens=64,  # shown more than a few sentences at once, these models copy the start and drop the rest
         max_output_tokens=192,
     )
 
 
 def _minilm(name: str, file: str) -> ModelSpec:
-    model, revision = "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9"
-    return ModelSpec(name=name, backend="onnx", model=model, revision=revision, file=file, context_tokens=256)
+    return ModelSpec(
+        name=name,
+        backend="onnx",
+        model="Xenova/all-MiniLM-L6-v2",
+        revision="751bff37182d3f1213fa05d7196b954e230abad9",
+        file=file,
+        context_tokens=256,
+    )
 
 
+# The models that need no settings, by name.
 BUILT_IN = {
     spec.name: spec
     for spec in (

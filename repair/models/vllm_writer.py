@@ -1,5 +1,7 @@
 """A writer on vLLM's engine, in this process."""
 
+from typing import Any
+
 from vllm import LLM, SamplingParams
 from vllm.sampling_params import StructuredOutputsParams
 
@@ -10,11 +12,15 @@ from sourcekeep.repair.models.specs import ModelSpec
 
 
 class VllmWriter:
+    """A writer that runs vLLM without a server. protocols.Writer says what its methods do."""
+
     def __init__(self, spec: ModelSpec):
         self.spec = spec
-        folder = hub.whole_model(spec)
+        folder = hub.model_folder(spec)
         self._name = hub.resolved_name(spec, folder)
-        limit = {"max_model_len": spec.context_tokens} if spec.context_tokens else {}
+        limit = {}
+        if spec.context_tokens:
+            limit["max_model_len"] = spec.context_tokens
         self._llm = LLM(str(folder), enable_prefix_caching=True, **limit, **spec.engine_options)
         self._tokenizer = self._llm.get_tokenizer()
         self.context_tokens: int = self._llm.model_config.max_model_len
@@ -30,19 +36,33 @@ class VllmWriter:
         return self._batcher.complete(request, seconds_left)
 
     def _prompt(self, request: Request) -> list[int]:
-        options = {"add_generation_prompt": True, "enable_thinking": False, "tokenize": True, "return_dict": False}
-        return list(self._tokenizer.apply_chat_template(request.messages, **options))
+        tokens = self._tokenizer.apply_chat_template(
+            request.messages,
+            add_generation_prompt=True,
+            enable_thinking=False,
+            tokenize=True,
+            return_dict=False,
+        )
+        return list(tokens)
 
     def _generate(self, calls: list[Call]) -> list[Reply]:
         prompts = [{"prompt_token_ids": self._prompt(call.request)} for call in calls]
-        replies = []
-        for output in self._llm.generate(prompts, [_sampling(call.request) for call in calls], use_tqdm=False):
-            best = output.outputs[0]
-            usage = Usage(len(output.prompt_token_ids), len(best.token_ids))
-            replies.append(Reply(best.text, best.finish_reason == "stop", usage, self._name))
-        return replies
+        sampling = [_sampling(call.request) for call in calls]
+        results = self._llm.generate(prompts, sampling, use_tqdm=False)
+        return [self._reply(result) for result in results]
+
+    def _reply(self, result: Any) -> Reply:
+        completion = result.outputs[0]
+        return Reply(
+            completion.text,
+            finished=completion.finish_reason == "stop",
+            usage=Usage(input=len(result.prompt_token_ids), output=len(completion.token_ids)),
+            answered_by=self._name,
+        )
 
 
 def _sampling(request: Request) -> SamplingParams:
-    structure = StructuredOutputsParams(json=request.schema) if request.schema else None
+    structure = None
+    if request.schema:
+        structure = StructuredOutputsParams(json=request.schema)
     return SamplingParams(temperature=0, max_tokens=request.max_tokens, structured_outputs=structure)

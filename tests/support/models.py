@@ -8,81 +8,110 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 def echo(material):
+    """Return the text of each line of a prompt, without its speaker."""
     return "\n".join(line.partition(": ")[2] for line in material.splitlines())
 
 
 def tokens(text):
+    """Return the server's count for a text: one token for every four characters."""
     return len(text) // 4 + 1
 
 
 class ScriptedServer(ThreadingHTTPServer):
+    """Serves from the moment it is made. A test changes its behaviour by setting its attributes."""
+
     daemon_threads = True
     request_queue_size = 128
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.write = echo  # from the last message to the reply's text, or to (status, body)
-        self.cut_at = self.salt = self.model = None
-        self.reports_usage = True
-        self.tokens, self.seen, self.posts = 0, [], []
-        self.lock, self.released = threading.Lock(), threading.Event()
         self.url = f"http://127.0.0.1:{self.server_port}"
+
+        self.write = echo  # from the last message to the reply's text, or to (status, body)
+        self.cut_at = None  # a limit on a reply's tokens, besides the request's own
+        self.salt = None  # bytes that change the embedding space
+        self.model = None  # the name that replies give
+        self.reports_usage = True
+        self.released = threading.Event()  # ends every hang()
+
+        self.tokens = 0  # read and written
+        self.seen = []  # each chat's last message, and each embedded text
+        self.posts = []  # the path, headers and body of each request
+        self._lock = threading.Lock()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def settings(self, name="remote", more="", backend="openai"):
+        """Return the table of sourcekeep.toml that names this server as a model."""
         return f'[models.{name}]\nbackend = "{backend}"\nmodel = "scripted"\nurl = "{self.url}/v1"\n{more}\n'
 
     def hang(self, material=None):
+        """Stand in for `write` as a model that does not answer."""
         self.released.wait(30)
         return ""
 
     def handle_error(self, request, address):
-        """A client that gave up is expected."""
+        """Print nothing, since a client that gave up is expected."""
 
     def chat(self, body):
-        material, read = body["messages"][-1]["content"], sum(tokens(m["content"]) for m in body["messages"])
-        self.count(read, [material])
+        """Return the status and body that answer a request for a chat completion."""
+        material = body["messages"][-1]["content"]
+        read = sum(tokens(message["content"]) for message in body["messages"])
+        self._record(read, [material])
         text = self.write(material)
         if isinstance(text, tuple):
             return text
-        limit = min(body["max_tokens"], self.cut_at or body["max_tokens"])
+
+        limit = body["max_tokens"]
+        if self.cut_at:
+            limit = min(limit, self.cut_at)
         written = min(tokens(text), limit)
-        self.count(written, [])
-        choice = {
-            "message": {"content": text[: 4 * limit]},
-            "finish_reason": "length" if tokens(text) > limit else "stop",
-        }
-        usage = {"usage": {"prompt_tokens": read, "completion_tokens": written}} if self.reports_usage else {}
-        return 200, {"choices": [choice], "model": self.model, **usage}
+        self._record(written, [])
+        finish_reason = "length" if tokens(text) > limit else "stop"
+        choice = {"message": {"content": text[: 4 * limit]}, "finish_reason": finish_reason}
+        reply = {"choices": [choice], "model": self.model}
+        if self.reports_usage:
+            reply["usage"] = {"prompt_tokens": read, "completion_tokens": written}
+        return 200, reply
 
     def embeddings(self, body):
-        read = sum(map(tokens, body["input"]))
-        self.count(read, body["input"])
-        self.write("")
-        return 200, {
-            "data": [{"embedding": self.vector(text)} for text in body["input"]],
-            "usage": {"prompt_tokens": read},
-        }
+        """Return the status and body that answer a request for embeddings."""
+        texts = body["input"]
+        read = sum(map(tokens, texts))
+        self._record(read, texts)
+        self.write("")  # so that a script that hangs stops this too
+        rows = [{"embedding": self.vector(text)} for text in texts]
+        return 200, {"data": rows, "usage": {"prompt_tokens": read}}
 
     def vector(self, text):
+        """Return an embedding that counts the text's words by their hashes."""
         vector = [0.01] * 64
+        salt = self.salt or b""
         for word in re.findall(r"\w+", text.lower()):
-            vector[zlib.crc32(word.encode() + (self.salt or b"")) % 64] += 1
+            dimension = zlib.crc32(word.encode() + salt) % 64
+            vector[dimension] += 1
         return vector
 
-    def count(self, number, seen):
-        with self.lock:
-            self.tokens += number
-            self.seen += seen
+    def _record(self, token_count, texts):
+        with self._lock:
+            self.tokens += token_count
+            self.seen += texts
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         raw = self.rfile.read(int(self.headers["content-length"]))
         self.server.posts.append((self.path, dict(self.headers), raw))
-        routes = {"/v1/chat/completions": self.server.chat, "/v1/embeddings": self.server.embeddings}
-        route = routes.get(self.path) or getattr(self.server, self.path.strip("/"), lambda body: (404, {}))
-        self.answer(*route(json.loads(raw)))
+        route = self._route()
+        status, body = route(json.loads(raw))
+        self.answer(status, body)
+
+    def _route(self):
+        """Return the function that answers this path. A test adds one, such as `tokenize`, as an attribute."""
+        if self.path == "/v1/chat/completions":
+            return self.server.chat
+        if self.path == "/v1/embeddings":
+            return self.server.embeddings
+        return getattr(self.server, self.path.strip("/"), lambda body: (404, {}))
 
     def do_GET(self):
         self.answer(*getattr(self.server, "models", (404, {})))

@@ -1,1 +1,1 @@
-"""Internal. The one Alembic history."""
+"""The one Alembic history of the ledger's tables. database.upgrade() runs the migrations in versions/."""

@@ -1,6 +1,7 @@
-"""Runs migrations on the connection that database.upgrade() supplies, inside its transaction."""
+"""Run the migrations on the connection that database.upgrade() supplies, inside its transaction."""
 
 from alembic import context
 
-context.configure(connection=context.config.attributes["connection"], render_as_batch=True)
+connection = context.config.attributes["connection"]
+context.configure(connection=connection, render_as_batch=True)
 context.run_migrations()

@@ -16,26 +16,30 @@ MODEL = {"notes": "--writer", "kg": "--writer", "embeddings": "--embedder"}
 
 
 def unreliable(server, kind):
-    turn, server.cut_at = count(), 40
-    server.write = lambda material: (
-        (429, {})
-        if next(turn) % 3 == 0
-        else echo(material)
-        if kind == "notes"
-        else '{"facts": []}' + " " * len(material)
-    )
+    """Make the server refuse every third request, and cut long replies off."""
+    turn = count()
+
+    def write(material):
+        if next(turn) % 3 == 0:
+            return 429, {}
+        if kind == "notes":
+            return echo(material)
+        return '{"facts": []}' + " " * len(material)
+
+    server.write = write
+    server.cut_at = 40
 
 
 @pytest.mark.parametrize("kind", MODEL)
 @pytest.mark.parametrize("usage", [True, False])
-@pytest.mark.parametrize(("option", "share"), [("--max-tokens", 1), ("--max-usd", 0.001)])
-def test_the_server_never_sees_more_than_the_limit(keep, server, kind, usage, option, share):
+@pytest.mark.parametrize(("option", "per_token"), [("--max-tokens", 1), ("--max-usd", 0.001)])
+def test_the_server_never_sees_more_than_the_limit(keep, server, kind, usage, option, per_token):
     limit = 900 if kind == "embeddings" else 7000
     keep.configure(server.settings(more=PRICES))
     keep.ingest(MANY)
     unreliable(server, kind)
     server.reports_usage = usage
-    keep("store", "add", "s", "--kind", kind, MODEL[kind], "remote", option, limit * share)
+    keep("store", "add", "s", "--kind", kind, MODEL[kind], "remote", option, limit * per_token)
     reply = keep("repair", "s", exit=6)
     assert codes(reply) == [option[2:].replace("-", "_")]
     assert 0 < server.tokens <= reply["spent"]["tokens"] <= limit
@@ -62,12 +66,10 @@ def test_a_dead_server_leaves_the_active_generation_alone(built):
     built.configure(f'[models.dead]\nbackend = "openai"\nmodel = "m"\nurl = "http://127.0.0.1:{free_port()}/v1"')
     built("store", "set", "notes", "--writer", "dead")
     reply = built("repair", "notes", exit=6)
-    assert (codes(reply), reply["generation"], reply["spent"]["tokens"], len(built.items())) == (
-        ["model_failed"],
-        1,
-        0,
-        5,
-    )
+    assert codes(reply) == ["model_failed"]
+    assert reply["generation"] == 1
+    assert reply["spent"]["tokens"] == 0
+    assert len(built.items()) == 5
 
 
 def test_a_stopped_repair_goes_on_without_paying_twice(keep, server):
@@ -79,9 +81,8 @@ def test_a_stopped_repair_goes_on_without_paying_twice(keep, server):
     keep("repair", "notes", exit=6)
     keep("store", "set", "notes", "--unset", "max-tokens")
     assert not keep("repair", "notes")["from_scratch"]
-    assert sorted(line for material in server.seen for line in echo(material).splitlines()) == sorted(
-        e["text"] for e in MANY
-    )
+    lines_sent = [line for material in server.seen for line in echo(material).splitlines()]
+    assert sorted(lines_sent) == sorted(record["text"] for record in MANY)
 
 
 def test_a_killed_repair_goes_on_without_paying_twice(real, server):
@@ -94,9 +95,11 @@ def test_a_killed_repair_goes_on_without_paying_twice(real, server):
     real("repair", "notes", exit=1)  # one at a time
     process.kill()
     process.communicate()
-    server.write, server.seen = echo, []
+    server.write = echo
+    server.seen = []
     real("repair", "notes")
-    assert (len(server.seen), len(real.items())) == (1, 5)
+    assert len(server.seen) == 1
+    assert len(real.items()) == 5
 
 
 @pytest.mark.parametrize("kind", ["notes", "embeddings"])
@@ -108,10 +111,9 @@ def test_only_touched_segments_go_to_the_model(keep, server, kind):
     keep("erase", "--history", "ticket-one", "--event", "1", "--yes")
     server.seen = []
     assert keep("repair", "s", "--accept-loss")["segments_built"] == 2
-    assert [word for word in ("CC-1001", "marmot", "QX-7F3K", "ZZ9PLU", "BB-20931") if word in str(server.seen)] == [
-        "CC-1001",
-        "marmot",
-    ]
+    words = ("CC-1001", "marmot", "QX-7F3K", "ZZ9PLU", "BB-20931")
+    words_sent = [word for word in words if word in str(server.seen)]
+    assert words_sent == ["CC-1001", "marmot"]
 
 
 def test_an_oversized_event_is_chunked_within_the_context(keep, server):
@@ -128,17 +130,23 @@ def test_real_servers_replies_are_read_rightly(server, product):
         reply = json.loads(shared(f"server-replies/{product}/{name}.json").read_text())
         return reply["status"], reply["body"]
 
-    server.models, server.tokenize = recorded("models"), lambda body: recorded("tokenize_messages")
+    server.models = recorded("models")
+    server.tokenize = lambda body: recorded("tokenize_messages")
     writer = ServerWriter(
         ModelSpec(name="m", backend="vllm", model="HuggingFaceTB/SmolLM2-135M-Instruct", url=f"{server.url}/v1")
     )
     request = Request([{"role": "user", "content": "What is the capital of France?"}], 8)
     counted = writer.prompt_tokens(request, lambda: 30)
-    assert (counted, writer.context_tokens) == (37, 2048) if product == "vllm" else counted > 37
+    if product == "vllm":
+        assert counted == 37
+        assert writer.context_tokens == 2048
+    else:
+        assert counted > 37
     for name, finished in (("chat_stop", True), ("chat_length", False), ("chat_json_schema_length", False)):
         server.write = lambda material, name=name: recorded(name)
         reply = writer.complete(request, lambda: 30)
-        assert (reply.finished, sum(reply.usage)) == (finished, recorded(name)[1]["usage"]["total_tokens"])
+        assert reply.finished == finished
+        assert reply.usage.total == recorded(name)[1]["usage"]["total_tokens"]
     if product != "transformers-serve":
         server.write = lambda material: recorded("error_prompt_too_long")
         with pytest.raises(TooLong):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub.constants import HF_HUB_CACHE
 
-from sourcekeep.repair.models import catalogue
+from sourcekeep.repair.models import catalogue, hub
 from sourcekeep.repair.models.protocols import Request
 from sourcekeep.repair.models.specs import BUILT_IN
 from sourcekeep.repair.recall.context import estimate_tokens
@@ -54,7 +54,8 @@ def test_minilm_to_e5_and_back(keep):
 def test_a_small_writer_builds_a_store(keep, kind):
     keep.ingest([PEOPLE[0], PEOPLE[4]])
     reply = keep.build(kind, None, "--writer", "smollm2-135m")
-    assert (reply["writer"], reply["coverage"]["by_model"] > 0) == ("smollm2-135m", True)
+    assert reply["writer"] == "smollm2-135m"
+    assert reply["coverage"]["by_model"] > 0
     assert "QX-7F3K" in str(keep.items(kind))
     assert keep("store", "show", kind)["generations"][0]["answered_by"].endswith(BUILT_IN["smollm2-135m"].revision)
 
@@ -80,8 +81,21 @@ def test_batches_on_a_shared_prefix_write_what_generate_writes(monkeypatch):
         assert estimate_tokens(text) >= writer.count(text)
 
 
+def test_loading_a_model_leaves_the_programs_progress_bars_on(capfd):
+    from huggingface_hub.utils import are_progress_bars_disabled
+    from transformers import AutoModel, logging
+
+    folder = hub.model_folder(BUILT_IN["e5-small-v2"])
+    logging.enable_progress_bar()
+    hub.load_torch_model(AutoModel, folder)
+    assert "Loading weights" not in capfd.readouterr().err
+    assert logging.is_progress_bar_enabled()
+    assert not are_progress_bars_disabled()
+
+
 def test_a_live_transformers_server(keep, tmp_path):
-    port, model = free_port(), "HuggingFaceTB/SmolLM2-135M-Instruct"
+    port = free_port()
+    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
     command = [
         Path(sys.executable).with_name("transformers"),
         "serve",
@@ -112,8 +126,8 @@ def test_half_a_download_is_finished_before_use_and_refused_with_no_network(real
     name = "models--" + spec.model.replace("/", "--")
     shutil.copytree(Path(HF_HUB_CACHE, name), tmp_path / "hub" / name, symlinks=True, copy_function=os.symlink)
     missing = tmp_path / "hub" / name / "snapshots" / spec.revision / "tokenizer.json"
-    for each in (missing, missing.with_name("vocab.json"), missing.with_name("merges.txt")):
-        each.unlink()
+    for path in (missing, missing.with_name("vocab.json"), missing.with_name("merges.txt")):
+        path.unlink()
     real.ingest([PEOPLE[0]])
     real("store", "add", "notes", "--kind", "notes", "--writer", spec.name)
 

@@ -1,11 +1,14 @@
 """The tables of format 2. This needs no keys; ledger/admin/upgrading.py then fills in whatever does."""
 
+from typing import Any
+
 import sqlalchemy as sa
 from alembic import op
 
 revision = "0002"
 down_revision = "0001"
 
+# The tables that format 2 guards, grouped by how format 1 protected them.
 _JOURNALED_BEFORE = ("segments", "tombstones", "holds", "deletions", "erasure_requests", "sinks", "tokens")
 _JOURNALED_WITHOUT_INDEX = ("tenants", "disclosures", "policies")
 _DIGESTED_BEFORE = ("stores", "generations", "runs", "migration_plans")
@@ -13,8 +16,13 @@ _UNGUARDED_BEFORE = ("adoptions", "damage")
 
 
 def upgrade() -> None:
+    """Change the tables of format 1 into those of format 2."""
     _guard_tables()
     _change_state()
+    _add_columns()
+
+
+def _add_columns() -> None:
     _add("tenants", "segment_versions", sa.BigInteger(), "0")
     _add("segments", "folded", sa.LargeBinary(), _no_bytes())
     _add("segments", "others_folded", sa.LargeBinary(), _no_bytes())
@@ -33,6 +41,7 @@ def upgrade() -> None:
 
 
 def _guard_tables() -> None:
+    """Give every guarded table the columns `mac` and `changed`, and create the table of removals."""
     op.drop_column("policies", "digest")
     for table in (*_JOURNALED_BEFORE, *_JOURNALED_WITHOUT_INDEX, *_UNGUARDED_BEFORE):
         _add(table, "mac", sa.LargeBinary(), _no_bytes())
@@ -51,22 +60,29 @@ def _guard_tables() -> None:
 
 
 def _change_state() -> None:
+    """Record the storage format in the state, and turn its one boot into a list of boots."""
     _add("state", "format", sa.Integer(), "1")
     _add("state", "clock_version", sa.BigInteger(), "0")
     _add("state", "boots", sa.JSON(), "'{}'")
     op.execute("UPDATE state SET clock_version = version")
-    last = op.get_bind().execute(sa.text("SELECT boot, clock - uptime AS began FROM state")).first()
-    if last and last.boot:
+    last_boot = op.get_bind().execute(sa.text("SELECT boot, clock - uptime AS began FROM state")).first()
+    if last_boot and last_boot.boot:
         state = sa.table("state", sa.column("boots", sa.JSON()))
-        op.execute(state.update().values(boots={last.boot: [last.began, True]}))
+        boots = {last_boot.boot: [last_boot.began, True]}
+        op.execute(state.update().values(boots=boots))
     # Without these, a server of the earlier release that is still running can write no more.
     op.drop_column("state", "boot")
     op.drop_column("state", "uptime")
 
 
-def _add(table: str, name: str, kind: sa.types.TypeEngine, default: str) -> None:  # type: ignore[type-arg]
-    op.add_column(table, sa.Column(name, kind, nullable=False, server_default=sa.text(default)))
+def _add(table: str, name: str, column_type: sa.types.TypeEngine[Any], default: str) -> None:
+    """Add a column that cannot be null. `default` is the SQL for its value in the rows that exist."""
+    column = sa.Column(name, column_type, nullable=False, server_default=sa.text(default))
+    op.add_column(table, column)
 
 
 def _no_bytes() -> str:
-    return "x''" if op.get_bind().dialect.name == "sqlite" else "''"
+    """Return the SQL for an empty string of bytes."""
+    if op.get_bind().dialect.name == "sqlite":
+        return "x''"
+    return "''"

@@ -1,1 +1,1 @@
-"""Internal. One module for each migration."""
+"""One module for each migration, numbered in the order in which they run."""

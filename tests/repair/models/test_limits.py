@@ -3,9 +3,12 @@ from itertools import count
 
 import pytest
 
+from sourcekeep.repair.models import calls
+from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.protocols import Request, TooLong
 from sourcekeep.repair.models.server import ServerWriter
 from sourcekeep.repair.models.specs import ModelSpec
+from sourcekeep.repair.models.spending import Limits
 from support.keep import PEOPLE, codes, event
 from support.models import echo
 from support.outside import free_port, shared, wait_for
@@ -151,6 +154,22 @@ def test_real_servers_replies_are_read_rightly(server, product):
         server.write = lambda material: recorded("error_prompt_too_long")
         with pytest.raises(TooLong):
             writer.complete(request, lambda: 30)
+
+
+def test_a_server_that_refuses_max_tokens_is_asked_again_in_its_own_words(server):
+    def chat(body):
+        if "max_tokens" in body or "temperature" in body:
+            return 400, {"error": "Use 'max_completion_tokens' instead."}
+        return 200, {"choices": [{"message": {"content": "Paris"}, "finish_reason": "stop"}]}
+
+    server.chat = chat
+    writer = ServerWriter(ModelSpec(name="m", backend="openai", model="m", url=f"{server.url}/v1"))
+    request = Request([{"role": "user", "content": "What is the capital of France?"}], 8)
+    budget = Budget(Limits())
+    assert calls.complete(writer, request, budget).text == "Paris"
+    assert budget.spent().model_calls == 2
+    _, _, last_body = server.posts[-1]
+    assert json.loads(last_body)["max_completion_tokens"] == 8
 
 
 def test_a_finished_repair_corrects_the_next_estimate(keep, server):

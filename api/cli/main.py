@@ -17,6 +17,7 @@ from sourcekeep import __version__
 from sourcekeep.api.cli.invocation import app, print_json, warn
 from sourcekeep.api.operations import failures
 from sourcekeep.errors import SourcekeepError, UsageError
+from sourcekeep.repair.models import environment
 
 _INTERRUPTED = 130  # what Typer makes of Ctrl-C
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000  # at Python's 700, collecting takes a third of a start, and of an ingest
@@ -102,6 +103,7 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    environment.set_command_line_defaults()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]

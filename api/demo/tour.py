@@ -15,7 +15,7 @@ from sourcekeep.api.settings import settings
 from sourcekeep.api.settings.wiring import Place, Service, initialise
 from sourcekeep.errors import Stopped
 from sourcekeep.ledger.base.times import Clock
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Memory
 from sourcekeep.ledger.importers.files import read_file
 from sourcekeep.ledger.ingest.ingest import Ingest, IngestReport
@@ -103,7 +103,7 @@ class _Tour:
         self._say("\n3. Destroy the index, and rebuild it from source")
         store_id = stores.show_store(self._call, "index").id
         with self._runtime.ledger.unchecked(write=True) as tx:
-            database.remove(tx.db, Memory, Memory.store == store_id)
+            queries.remove(tx.db, Memory, Memory.store == store_id)
         self._say(rendering.verdict(verdicts.recoverable(self._call, "index")))
         self._repair("index")
 

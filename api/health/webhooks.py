@@ -21,7 +21,7 @@ from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import BadSetting
 from sourcekeep.ledger.base.canonical_json import canonical
 from sourcekeep.ledger.base.times import iso_second
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Alert
 from sourcekeep.names import LOOPBACK
 
@@ -48,7 +48,7 @@ def notify(service: Service, tenant: str, seen: Conditions) -> None:
         for kind, about, state in _states(seen):
             key = sha256(canonical([webhook.url, tenant, kind, about.get("store_id")])).hexdigest()[:32]
             with service.ledger.unchecked() as tx:
-                last = database.first(tx.db, Alert, Alert.id == key) or Alert(id=key, state={"sent": 0, "was": {}})
+                last = queries.first(tx.db, Alert, Alert.id == key) or Alert(id=key, state={"sent": 0, "was": {}})
             if state == last.state["was"]:
                 continue
             data = {"tenant": tenant, **about, **state, "previous": last.state["was"] or None}
@@ -58,7 +58,7 @@ def notify(service: Service, tenant: str, seen: Conditions) -> None:
             ):
                 break
             with service.ledger.unchecked(write=True) as tx:
-                database.save(tx.db, Alert(id=key, state={"sent": last.state["sent"] + 1, "was": state}))
+                queries.save(tx.db, Alert(id=key, state={"sent": last.state["sent"] + 1, "was": state}))
 
 
 def _states(seen: Conditions) -> Iterator[tuple[str, dict[str, str], dict[str, Any]]]:

@@ -9,7 +9,7 @@ from sqlmodel import col
 from sourcekeep.errors import Conflict
 from sourcekeep.ledger.base.locks import Busy
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Job, JobAccount, Offer
 
 OPEN = ("queued", "running")
@@ -27,13 +27,13 @@ def add(ledger: Ledger, job: Job) -> Job:
             return earlier
         if open_jobs(tx, *alike(job.tenant, job.store, job.kind)):
             raise Conflict(f"A {job.kind} of {job.store} is running already.", "wait for it to end, or cancel it")
-        database.remove(tx.db, Job, col(Job.created) < tx.now - _KEPT_SECONDS, col(Job.state).not_in(OPEN))
-        database.save(tx.db, job)
+        queries.remove(tx.db, Job, col(Job.created) < tx.now - _KEPT_SECONDS, col(Job.state).not_in(OPEN))
+        queries.save(tx.db, job)
     return job
 
 
 def find(tx: Transaction, job_id: str) -> Job | None:
-    return database.first(tx.db, Job, Job.id == job_id)
+    return queries.first(tx.db, Job, Job.id == job_id)
 
 
 def alike(tenant: str, store: str, kind: str) -> tuple[Any, ...]:
@@ -41,7 +41,7 @@ def alike(tenant: str, store: str, kind: str) -> tuple[Any, ...]:
 
 
 def open_jobs(tx: Transaction, *where: Any) -> list[Job]:
-    return database.rows(tx.db, Job, col(Job.state).in_(OPEN), *where, order=Job.created)
+    return queries.rows(tx.db, Job, col(Job.state).in_(OPEN), *where, order=Job.created)
 
 
 def change(ledger: Ledger, job_id: str, **values: Any) -> bool:
@@ -59,13 +59,13 @@ def note_success(tx: Transaction, job_id: str, result: dict[str, Any]) -> None:
 def end(ledger: Ledger, job_id: str, state: str, result: dict[str, Any] | None = None, *where: Any) -> str:
     """Gives the state, which is `succeeded` if that was noted."""
     with ledger.exclusive(), ledger.unchecked(write=True) as tx:
-        if job := database.first(tx.db, Job, Job.id == job_id, *where):
+        if job := queries.first(tx.db, Job, Job.id == job_id, *where):
             if state != "succeeded" and job.result and job.state in (*OPEN, "succeeded"):
                 state, result = "succeeded", job.result
             result = result or {"error": {"code": state, "message": _ENDINGS[state], "next_step": None}}
             tx.db.execute(update(Job).where(col(Job.id) == job_id).values(state=state, result=result, progress={}))
-            database.remove(tx.db, Offer, Offer.job == job_id)
-            database.remove(tx.db, JobAccount, JobAccount.job == job_id)
+            queries.remove(tx.db, Offer, Offer.job == job_id)
+            queries.remove(tx.db, JobAccount, JobAccount.job == job_id)
     return state
 
 

@@ -17,7 +17,7 @@ from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import NotFound, Unreachable
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core.callers import Caller, Permit
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Job
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.repair.stores import stores
@@ -102,7 +102,7 @@ class Jobs:
     def _find(self, caller: Caller, *where: Any) -> list[Job]:
         newest = col(Job.created).desc()
         with self._ledger.unchecked() as tx:
-            return database.rows(tx.db, Job, Job.tenant == caller.tenant, *where, order=newest, limit=200)
+            return queries.rows(tx.db, Job, Job.tenant == caller.tenant, *where, order=newest, limit=200)
 
 
 def _view(job: Job) -> JobView:

@@ -17,8 +17,8 @@ from sourcekeep.repair.bench import workfolder
 from sourcekeep.repair.bench.design import BenchRequest, Design
 from sourcekeep.repair.bench.running import Bench, BenchReport
 from sourcekeep.repair.engine.building import Progress
-from sourcekeep.repair.models.budget import Limits
 from sourcekeep.repair.models.specs import BUILT_IN
+from sourcekeep.repair.models.spending import Limits
 from sourcekeep.repair.stores.options import StoreOptions
 from sourcekeep.repair.stores.runtime import Runtime
 
@@ -31,7 +31,7 @@ def run(folder: Path, progress: Progress, *, limits: dict[str, Any], **asked: An
     models, old = BUILT_IN | configured.models, asked["old_embedder"] or configured.defaults.embedder
     asked |= {"old_embedder": old, "new_embedder": asked["new_embedder"] or _other_embedder(old)}
     design = Design(BenchRequest(**asked, limits=_limits(limits, configured.defaults)), models)
-    with workfolder.opened(folder, design.conditions()) as work:
+    with workfolder.open_work(folder, design.conditions()) as work:
         place = Place(folder.absolute() / "ledger", folder.absolute() / "keys")
         files.private_folder(place.home)
         files.write_private(place.home / settings.FILE_NAME, _OWN_SETTINGS)

@@ -71,7 +71,7 @@ def carry_out_request(
             if not dry_run:
                 report = report.done(ledger, erasure_requests.erase_nothing(ledger, permit, request, exact=exact))
         if report.receipt and not report.similar_subjects:
-            with outages.after(outages.of_deletions([report.receipt["id"]])), ledger.write() as tx:
+            with outages.after_commit(outages.effect_of_deletions([report.receipt["id"]])), ledger.write() as tx:
                 erasure_requests.close(tx, call.permit, request_id, report.receipt["id"])
     return report
 

@@ -32,6 +32,6 @@ def list_holds(call: Permitted, subject: str | None = None) -> list[HoldView]:
 def release_hold(call: Permitted, hold_id: str) -> Released:
     """Release a hold, and finish the deferred erasures that only it blocked."""
     holds.release(call.ledger, call.permit, hold_id)
-    with outages.after(outages.Effect(f"The release of {hold_id}", "sourcekeep sweep")):
+    with outages.after_commit(outages.Effect(f"The release of {hold_id}", "sourcekeep sweep")):
         receipts = erasure.finish_deferred(call.ledger, call.permit)
     return Released(hold_id, receipts, deletions.shortfalls(call.ledger, *receipts))

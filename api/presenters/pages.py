@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from sourcekeep.api.presenters import migration_text, rendering
 from sourcekeep.ledger.base.times import parse_time
-from sourcekeep.repair.models.budget import Spend
+from sourcekeep.repair.models.spending import Spend
 
 
 @cache

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from sourcekeep.ledger.ingest.ingest import IngestReport
     from sourcekeep.ledger.verify.findings import Verification
     from sourcekeep.repair.adoption.adoptions import Adopted
-    from sourcekeep.repair.models.budget import Limits, Spend
+    from sourcekeep.repair.models.spending import Limits, Spend
     from sourcekeep.repair.operations.drills import DrillReport
     from sourcekeep.repair.operations.registry import StoreView
     from sourcekeep.repair.operations.repairs import RepairReport

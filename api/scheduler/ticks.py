@@ -9,7 +9,7 @@ from sqlmodel import col
 
 from sourcekeep.ledger.base.locks import Busy
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Job, Tick
 
 _SKEW_SECONDS = 300
@@ -24,7 +24,7 @@ class NextJob(NamedTuple):
 def next_job(tx: Transaction, schedule: str, last_run: float) -> NextJob:
     """A job that left no run counts as the last, so that it is not started in a loop; unless it was interrupted."""
     ours, past = Job.schedule == schedule, col(Job.created) <= tx.clock.own + _SKEW_SECONDS
-    recent = database.rows(tx.db, Job, ours, past, order=col(Job.created).desc(), limit=8)
+    recent = queries.rows(tx.db, Job, ours, past, order=col(Job.created).desc(), limit=8)
     misdated = tx.db.execute(select(func.count()).where(col(Job.schedule) == schedule, ~past)).scalar_one()
     name = tx.ledger.keys.hash("tick", schedule, repr(last_run), misdated, *sorted(each.id for each in recent))
     started = recent[0].created if recent and recent[0].state != "interrupted" else 0
@@ -41,9 +41,9 @@ def once(ledger: Ledger, name: str, every: int, task: Callable[[], None]) -> Non
     with suppress(Busy), ledger.locks.hold(f"tick.{name}", 0):
         with ledger.unchecked() as tx:
             period = tx.clock.own // every * every
-            last = database.first(tx.db, Tick, Tick.task == name)
+            last = queries.first(tx.db, Tick, Tick.task == name)
         # A period far ahead was written under a wrong clock, and must not stop the task until then.
         if last is None or not period <= last.period <= period + every + _SKEW_SECONDS:
             task()
             with ledger.unchecked(write=True) as tx:
-                database.save(tx.db, Tick(task=name, period=period))
+                queries.save(tx.db, Tick(task=name, period=period))

@@ -23,8 +23,8 @@ def measure(bench: Bench) -> Iterator[Figure]:
         raise NotMeasured("it needs: pip install '.[transformers]'")
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    folder = hub.whole_model(_WRITER)
-    tokenizer, model = AutoTokenizer.from_pretrained(folder), hub.torch_model(AutoModelForCausalLM, folder)
+    folder = hub.model_folder(_WRITER)
+    tokenizer, model = AutoTokenizer.from_pretrained(folder), hub.load_torch_model(AutoModelForCausalLM, folder)
     writer, events = catalogue.writer(_WRITER), workload.turns(bench.size(32, least=2), a_history=4, most_sentences=1)
     requests: list[Request] = []
 

@@ -11,7 +11,7 @@ from sqlmodel import col
 from sourcekeep.ledger.base.times import iso_second, parse_time
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import SALT_BYTES, Ledger
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Act, table
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.ledger.keys.sealing import context, unseal
@@ -71,12 +71,12 @@ def trail(
     newest_first: bool = False,
 ) -> AuditPage:
     subject = ledger.hashed(permit, wanted.subject)
-    order, rest = database.paged(Act.seq, after, newest_first)
+    order, rest = queries.paged(Act.seq, after, newest_first)
     query = select(table(Act)).where(col(Act.tenant) == permit.tenant, rest).order_by(order)
     if wanted.action:
         query = query.where(col(Act.action) == wanted.action)
     entries: list[AuditEntry] = []
-    with ledger.read() as tx, database.stream(tx.db, query) as rows:
+    with ledger.read() as tx, queries.stream(tx.db, query) as rows:
         for row in rows:
             body = orjson.loads(open_act(ledger, *row)[SALT_BYTES:])
             del body["tenant"]

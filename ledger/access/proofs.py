@@ -9,7 +9,7 @@ from sourcekeep.errors import UsageError
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.log import merkle, statements
-from sourcekeep.ledger.log.checkpoints import Checkpoint, encode
+from sourcekeep.ledger.log.checkpoints import Checkpoint, encode_base64
 from sourcekeep.ledger.log.stored_log import Log
 
 
@@ -47,7 +47,7 @@ def inclusion(ledger: Ledger, permit: Permit, index: int, size: int | None) -> I
         if not 0 <= index < size <= tx.log.size:
             raise UsageError(f"An inclusion proof needs 0 <= index < size <= {tx.log.size}.")
         hashes = merkle.inclusion_proof(tx.log.subtree, index, size)
-        return InclusionProof(index, size, encode(tx.log.subtree(0, index)), list(map(encode, hashes)))
+        return InclusionProof(index, size, encode_base64(tx.log.subtree(0, index)), list(map(encode_base64, hashes)))
 
 
 def consistency(ledger: Ledger, permit: Permit, old_size: int, size: int | None) -> ConsistencyProof:
@@ -56,7 +56,7 @@ def consistency(ledger: Ledger, permit: Permit, old_size: int, size: int | None)
         if not 0 < old_size <= size <= tx.log.size:
             raise UsageError(f"A consistency proof needs 0 < old size <= size <= {tx.log.size}.")
         return ConsistencyProof(
-            old_size, size, list(map(encode, merkle.consistency_proof(tx.log.subtree, old_size, size)))
+            old_size, size, list(map(encode_base64, merkle.consistency_proof(tx.log.subtree, old_size, size)))
         )
 
 

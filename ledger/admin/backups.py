@@ -20,12 +20,12 @@ from sourcekeep.ledger.core.callers import Caller, Permit
 from sourcekeep.ledger.core.config import IN_POSTGRESQL, Config
 from sourcekeep.ledger.core.confirmations import require_confirmed
 from sourcekeep.ledger.core.ledger import Ledger, refuse_unmoved, stored_id
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import database, failures
 from sourcekeep.ledger.db.postgres import AdvisoryLocks
 from sourcekeep.ledger.deletion import shredding
 from sourcekeep.ledger.journal.journal import Journal
 from sourcekeep.ledger.keys.keyring import FORMAT, FORMAT_MARK
-from sourcekeep.ledger.keys.keystore import SHREDDED
+from sourcekeep.ledger.keys.keystore import SHREDDED_MARK
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.ledger.verify import log_checks
 from sourcekeep.ledger.verify.findings import Findings
@@ -79,8 +79,8 @@ def _blaming_writes_on(backup: Path) -> Iterator[None]:
     """Copying only reads the ledger, so a write that fails is one to the backup's disk."""
     try:
         yield
-    except (database.Unwritable, sqlite3.Error) as error:
-        cause = error.cause if isinstance(error, database.Unwritable) else error
+    except (failures.Unwritable, sqlite3.Error) as error:
+        cause = error.cause if isinstance(error, failures.Unwritable) else error
         raise StorageFailure(
             f"The backup {backup} could not be written: {cause}. The ledger is unharmed.",
             f"make room in {backup.parent}, or choose a file on another disk",
@@ -129,7 +129,7 @@ def restore(
             if dry_run:
                 return RestoreReport(True, replayed.lost, replayed.rows, unvouched, None, shown, settings.report)
             draft.keystore.set_mark(FORMAT_MARK, FORMAT)
-            draft.keystore.set_mark(SHREDDED, 0)
+            draft.keystore.set_mark(SHREDDED_MARK, 0)
             settings.carry_out()  # 3
             previous = _install(config, scratch, in_place)
             draft.keystore.set_mark(PARTIAL_JOURNAL_MARK, 0)

@@ -10,7 +10,7 @@ from sqlalchemy import Engine
 
 from sourcekeep.ledger.base import files
 from sourcekeep.ledger.core.config import Config
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import database, queries, sqlite
 
 
 @contextmanager
@@ -22,7 +22,7 @@ def scratch(home: Path) -> Iterator[Path]:
 
 @contextmanager
 def new_file(path: Path) -> Iterator[Engine]:
-    database.create_file(path)
+    sqlite.create_file(path)
     with _opened(path) as engine:
         database.upgrade(engine, new=True)
         yield engine
@@ -36,7 +36,7 @@ def between_files(source: Path, target: Path, journal_mode: str) -> None:
             reader.backup(writer)
             writer.execute(f"PRAGMA journal_mode={journal_mode}")
     except sqlite3.Error as error:
-        raise database.explain(error) from error
+        raise sqlite.explain(error) from error
 
 
 def of_ledger(config: Config, target: Path, journal_mode: str) -> None:
@@ -59,7 +59,7 @@ def to_postgresql(source: Path, url: str) -> None:
 
 def _copy(source: Engine, target: Engine) -> None:
     with database.begin(source, write=False) as reader, database.begin(target, write=True) as writer:
-        database.copy_all(reader, writer)
+        queries.copy_all(reader, writer)
 
 
 @contextmanager

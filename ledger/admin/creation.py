@@ -10,7 +10,7 @@ from sourcekeep.ledger.base.locks import FileLocks
 from sourcekeep.ledger.core import timekeeping
 from sourcekeep.ledger.core.config import Config
 from sourcekeep.ledger.core.ledger import Ledger, refuse_unmoved, stored_id
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import database, queries
 from sourcekeep.ledger.db.postgres import AdvisoryLocks
 from sourcekeep.ledger.db.tables import State
 from sourcekeep.ledger.keys.keyring import FORMAT, Keyring
@@ -59,7 +59,7 @@ def _draft(config: Config, scratch: Path) -> None:
     keystore.create()
     Keyring.create(keystore)
     with copies.new_file(scratch) as engine, database.begin(engine, write=True) as db:
-        database.save(db, _first_state(config, ledger_id))
+        queries.save(db, _first_state(config, ledger_id))
     with closing(Ledger(config, scratch)) as ledger:
         ledger.update_journals()
 

@@ -15,7 +15,7 @@ from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.core.config import Config
 from sourcekeep.ledger.core.ledger import Ledger, Transaction, stored_id
 from sourcekeep.ledger.core.missing_keys import LOST_MARK
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import database, queries
 from sourcekeep.ledger.db.tables import State
 from sourcekeep.ledger.deletion import key_backup_file, shredding
 from sourcekeep.ledger.keys.keyring import FORMAT_MARK
@@ -89,7 +89,7 @@ def _move_database(ledger: Ledger, config: Config, root: bytes) -> str:
     if tx.log.root() != root or not findings.report().ok:
         raise IntegrityFailure("The log in PostgreSQL is not the ledger's. Nothing was removed.", "sourcekeep verify")
     with ledger.unchecked(write=True) as tx:
-        database.remove(tx.db, State)  # so that a server which still has the file open can write no more to it
+        queries.remove(tx.db, State)  # so that a server which still has the file open can write no more to it
     ledger.close()
     _remove_database(config)
     return str(backup)

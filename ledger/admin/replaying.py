@@ -14,7 +14,7 @@ from sourcekeep.ledger.admin import upgrading
 from sourcekeep.ledger.admin.creation import new_origin
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db import database, row_macs
+from sourcekeep.ledger.db import queries, row_macs
 from sourcekeep.ledger.db.row_macs import Values
 from sourcekeep.ledger.db.tables import (
     GUARDED,
@@ -121,11 +121,11 @@ class _Tables:
     def _authentic_rows(self, model: type[Guarded]) -> dict[str, Values]:
         """Load the backup's rows by key, and delete from it those that are not authentic."""
         db, key = self._tx.db, self._tx.ledger.keys.rows
-        found = {row_macs.row_key(model, row): row for row in database.readable_rows(db, model)}
-        authentic = {name: row for name, row in found.items() if row_macs.authentic(key, model, row)}
-        if len(authentic) != database.count(db, model):
-            database.remove(db, model)
-            database.upsert(db, model, list(authentic.values()))
+        found = {row_macs.row_key(model, row): row for row in queries.readable_rows(db, model)}
+        authentic = {name: row for name, row in found.items() if row_macs.is_authentic(key, model, row)}
+        if len(authentic) != queries.count(db, model):
+            queries.remove(db, model)
+            queries.upsert(db, model, list(authentic.values()))
         return {name: {each: row[each] for each in row_macs.columns(model)} for name, row in authentic.items()}
 
     def _events_held(self) -> dict[int, int]:
@@ -160,7 +160,7 @@ def _with_items_held(generation: Values, in_backup: Values | None) -> Values | N
 def _settle_items(tx: Transaction) -> None:
     """Drop the items that have been given up since the backup, and let each store serve what it has."""
     holding = select(col(Generation.id)).where(~col(Generation.pruned))
-    database.remove(tx.db, Memory, col(Memory.generation).not_in(holding))
+    queries.remove(tx.db, Memory, col(Memory.generation).not_in(holding))
     for store in guarded.rows(tx, StoreRow):
         numbered = Generation.store == store.id, col(Generation.number).is_not(None)
         built = guarded.rows(tx, Generation, *numbered, order=col(Generation.number).desc())

@@ -18,7 +18,7 @@ from sourcekeep.ledger.access import audit
 from sourcekeep.ledger.base.times import parse_time
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import SALT_BYTES, Ledger, Transaction
-from sourcekeep.ledger.db import database, row_macs
+from sourcekeep.ledger.db import queries, row_macs
 from sourcekeep.ledger.db.row_macs import Values
 from sourcekeep.ledger.db.tables import (
     GUARDED,
@@ -77,7 +77,7 @@ def vouch_for_rows(tx: Transaction, journal: Journal | None) -> None:
         else:
             vouched = _vouched_by_journal(tx, journal, model)
         rows = [row_macs.with_mac(tx.ledger.keys.rows, model, row) for row in vouched]
-        database.upsert(tx.db, model, rows)
+        queries.upsert(tx.db, model, rows)
 
 
 def fill_new_columns(tx: Transaction) -> None:
@@ -98,7 +98,7 @@ def fill_new_columns(tx: Transaction) -> None:
 def _vouched_by_journal(tx: Transaction, journal: Journal | None, model: type[Guarded]) -> Iterator[Values]:
     head = journal.head() if journal else None
     journaled = dict(journal.rows(model)) if journal else {}
-    for row in database.readable_rows(tx.db, model):
+    for row in queries.readable_rows(tx.db, model):
         del row["mac"]
         too_new = head is None or row["changed"] in range(head.version + 1, tx.version + 1)
         if too_new or row == journaled.get(row_macs.row_key(model, row)):
@@ -113,7 +113,7 @@ def _vouched_by_digest(tx: Transaction, journal: Journal | None, model: type[Gua
     for run_id, store_id in tx.db.execute(select(col(Run.id), col(Run.store))) if model is StoreRow else ():
         runs[store_id].append(str(run_id))
 
-    for row in database.readable_rows(tx.db, model):
+    for row in queries.readable_rows(tx.db, model):
         as_it_was = row
         if model is StoreRow:  # it had only the number of its runs
             as_it_was = row | {"runs": len(runs[row["id"]])}
@@ -142,7 +142,7 @@ def _mark_abandoned_events(tx: Transaction) -> None:
 
 def _mark_rejected_generations(tx: Transaction) -> None:
     """Format 1 noted a rollback only in the audit trail."""
-    for act in database.rows(tx.db, Act, Act.action == "store.rollback"):
+    for act in queries.rows(tx.db, Act, Act.action == "store.rollback"):
         body = orjson.loads(audit.open_act(tx.ledger, act.seq, act.tenant, act.action, act.sealed)[SALT_BYTES:])
         later = Generation.store == body["store"], col(Generation.number) > body["generation"]
         store = guarded.first(tx, StoreRow, StoreRow.id == body["store"])

@@ -53,10 +53,6 @@ def in_doubt(effect: Effect, error: StorageFailure) -> StorageFailure:
     )
 
 
-of_deletions = effect_of_deletions  # RENAMED
-after = after_commit  # RENAMED
-
-
 def _cause(error: SourcekeepError | OSError) -> str:
     if isinstance(error, SourcekeepError):
         return error.message

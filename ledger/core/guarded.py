@@ -18,7 +18,7 @@ from sqlalchemy import Executable, Result, String, bindparam, cast, select
 
 from sourcekeep.errors import IntegrityFailure
 from sourcekeep.ledger.base import batching
-from sourcekeep.ledger.db import database, row_macs
+from sourcekeep.ledger.db import queries, row_macs
 from sourcekeep.ledger.db.tables import Guarded, Removal, table
 from sourcekeep.ledger.journal.journal import Journal
 
@@ -64,7 +64,7 @@ def save(tx: "Transaction", row: Guarded) -> None:
 def overwrite(tx: "Transaction", model: type[Guarded], values: Iterable[Mapping[str, Any]]) -> None:
     """Write rows whose content owes nothing to the rows that they may replace."""
     key = tx.ledger.keys.rows
-    database.upsert(tx.db, model, [row_macs.with_mac(key, model, {**row, "changed": tx.version}) for row in values])
+    queries.upsert(tx.db, model, [row_macs.with_mac(key, model, {**row, "changed": tx.version}) for row in values])
 
 
 def remove(tx: "Transaction", model: type[Guarded], *where: Any) -> None:
@@ -78,7 +78,7 @@ def remove_keys(tx: "Transaction", model: type[Guarded], keys: list[str]) -> Non
     """As remove(), by the keys that the journal uses. The word is left whether or not the row is there."""
     column = table(model).c[row_macs.key_column(model)]
     for batch in batching.batches(keys):
-        database.remove(tx.db, model, cast(column, String).in_(batch))
+        queries.remove(tx.db, model, cast(column, String).in_(batch))
     overwrite(tx, Removal, [{"id": removal_id(model, key)} for key in keys])
 
 
@@ -101,7 +101,7 @@ def differences(
     try:
         for row in _stored(tx, model, keys).mappings():
             entry = latest.pop(row_macs.row_key(model, row), None)
-            if not row_macs.authentic(tx.ledger.keys.rows, model, row):
+            if not row_macs.is_authentic(tx.ledger.keys.rows, model, row):
                 found["changed" if entry else "added"] += 1
             elif entry and row["changed"] < entry.number <= tx.version:
                 found["added" if entry.removed else "changed"] += 1
@@ -119,14 +119,14 @@ def _load(tx: "Transaction", model: type[Row], query: Executable, values: dict[s
         found = tx.db.execute(query, values).mappings().all()
     except (TypeError, ValueError):  # SQLite lets a column hold any value
         raise Altered(tx, model) from None
-    if tx.checked and not all(row_macs.authentic(tx.ledger.keys.rows, model, row) for row in found):
+    if tx.checked and not all(row_macs.is_authentic(tx.ledger.keys.rows, model, row) for row in found):
         raise Altered(tx, model)
     return [model(**row) for row in found]
 
 
 def _stored(tx: "Transaction", model: type[Guarded], keys: list[str | int] | None) -> Result[*tuple[Any, ...]]:
     if keys is None:
-        return database.stream(tx.db, select(table(model)))
+        return queries.stream(tx.db, select(table(model)))
     return tx.db.execute(_by_keys(model), {"keys": keys})
 
 

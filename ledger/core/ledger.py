@@ -21,7 +21,7 @@ from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import guarded, missing_keys, timekeeping
 from sourcekeep.ledger.core.callers import Caller, Permit
 from sourcekeep.ledger.core.config import Config
-from sourcekeep.ledger.db import database, row_macs
+from sourcekeep.ledger.db import database, failures, queries, row_macs, sqlite
 from sourcekeep.ledger.db.postgres import AdvisoryLocks
 from sourcekeep.ledger.db.tables import Act, AppliedPolicy, State, Tenant, table
 from sourcekeep.ledger.journal.journal import Journal
@@ -43,7 +43,7 @@ class Transaction:
 
     def __init__(self, ledger: "Ledger", db: Connection, *, writes: bool = False):
         if (row := db.execute(_STATE).first()) is None:
-            raise IntegrityFailure("The ledger's database has lost its state.", database.RESTORE_LEDGER)
+            raise IntegrityFailure("The ledger's database has lost its state.", failures.RESTORE_LEDGER)
         state = State(**row._asdict())
         self.ledger, self.db, self.state, self.log = ledger, db, state, Log(db, state)
         self.checked = False  # whether it is known to be in step with the journal, and authenticates what it reads
@@ -91,12 +91,12 @@ class Transaction:
         salted = os.urandom(SALT_BYTES) + canonical(body)
         sealed = seal(self.ledger.keys.records, salted, context("act", seq, tenant, action))
         self.log.append([act_leaf(sha256(salted).digest())])
-        database.save(self.db, Act(seq=seq, tenant=tenant, action=action, sealed=sealed))
+        queries.save(self.db, Act(seq=seq, tenant=tenant, action=action, sealed=sealed))
         return seq, salted[:SALT_BYTES]
 
     def save_state(self) -> None:
         timekeeping.keep(self.state, self.clock)
-        database.save(self.db, self.state)
+        queries.save(self.db, self.state)
 
 
 class Ledger:
@@ -116,7 +116,7 @@ class Ledger:
         self._threads = threading.RLock()
         self._writing = False  # whether the thread that holds `_threads` keeps other processes out too
         self.locks: Locks = (
-            FileLocks(config.home / "locks") if database.is_sqlite(self.engine) else AdvisoryLocks(self.engine)
+            FileLocks(config.home / "locks") if sqlite.is_sqlite(self.engine) else AdvisoryLocks(self.engine)
         )
         self._policies: dict[bytes, Policy] = {}
         self._write_failed = False
@@ -195,10 +195,10 @@ class Ledger:
                     tx.save_state()
                     committing = tx.effect
             except StorageFailure as error:
-                if committing and not database.is_sqlite(self.engine):  # a server can commit, and fail to say so
+                if committing and not sqlite.is_sqlite(self.engine):  # a server can commit, and fail to say so
                     raise outages.in_doubt(committing, error) from error
                 raise
-            with outages.after(tx.effect):
+            with outages.after_commit(tx.effect):
                 self.update_journals()
 
     @contextmanager
@@ -213,7 +213,7 @@ class Ledger:
         """If a write has failed since the last call that passed, make a trial write, which raises if it fails too."""
         if self._write_failed:
             with self.write() as tx:
-                database.try_growing(tx.db)
+                database.check_room(tx.db)
             self._write_failed = False
 
     def update_journals(self) -> None:
@@ -244,7 +244,7 @@ class Ledger:
             applied = tx.db.execute(_APPLIED).mappings().first()
         except (TypeError, ValueError):  # SQLite lets a column hold any value
             raise guarded.Altered(tx, AppliedPolicy) from None
-        if applied and authenticated and not row_macs.authentic(self.keys.rows, AppliedPolicy, applied):
+        if applied and authenticated and not row_macs.is_authentic(self.keys.rows, AppliedPolicy, applied):
             raise guarded.Altered(tx, AppliedPolicy)
         custom = applied["files"] if applied else {}
         name = canonical(custom)

@@ -11,25 +11,6 @@ from sqlalchemy.exc import DBAPIError
 from sourcekeep.errors import SourcekeepError
 from sourcekeep.ledger.base import files, leases
 from sourcekeep.ledger.db import failures, postgres, queries, sqlite
-from sourcekeep.ledger.db.failures import RESTORE_LEDGER as RESTORE_LEDGER  # RENAMED
-from sourcekeep.ledger.db.failures import Unsound as Unsound  # RENAMED
-from sourcekeep.ledger.db.failures import Unwritable as Unwritable  # RENAMED
-from sourcekeep.ledger.db.queries import copy_all as copy_all  # RENAMED
-from sourcekeep.ledger.db.queries import count as count  # RENAMED
-from sourcekeep.ledger.db.queries import first as first  # RENAMED
-from sourcekeep.ledger.db.queries import insert_many as insert_many  # RENAMED
-from sourcekeep.ledger.db.queries import next_id as next_id  # RENAMED
-from sourcekeep.ledger.db.queries import paged as paged  # RENAMED
-from sourcekeep.ledger.db.queries import readable_rows as readable_rows  # RENAMED
-from sourcekeep.ledger.db.queries import remove as remove  # RENAMED
-from sourcekeep.ledger.db.queries import rows as rows  # RENAMED
-from sourcekeep.ledger.db.queries import save as save  # RENAMED
-from sourcekeep.ledger.db.queries import stream as stream  # RENAMED
-from sourcekeep.ledger.db.queries import upsert as upsert  # RENAMED
-from sourcekeep.ledger.db.queries import upsert_plain as upsert_plain  # RENAMED
-from sourcekeep.ledger.db.sqlite import create_file as create_file  # RENAMED
-from sourcekeep.ledger.db.sqlite import explain as explain  # RENAMED
-from sourcekeep.ledger.db.sqlite import is_sqlite as is_sqlite  # RENAMED
 from sourcekeep.ledger.db.tables import EventRow
 from sourcekeep.ledger.keys.keyring import NewerFormat
 
@@ -94,9 +75,6 @@ def check_room(db: Connection) -> None:
     filler = EventRow(seq=unused_id, segment=unused_id, position=0, sealed=os.urandom(_LARGE_APPEND_BYTES))
     queries.save(db, filler)
     queries.remove(db, EventRow, EventRow.segment == unused_id)
-
-
-try_growing = check_room  # RENAMED
 
 
 def upgrade(engine: Engine, *, new: bool = False) -> None:

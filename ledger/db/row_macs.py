@@ -49,9 +49,6 @@ def is_authentic(key: bytes, model: type[Guarded], row: Mapping[Any, Any]) -> bo
     return bool(row["mac"] == mac(key, model, values))
 
 
-authentic = is_authentic  # RENAMED
-
-
 def with_mac(key: bytes, model: type[Guarded], row: Mapping[Any, Any]) -> Values:
     """Return the row's values as they are to be stored, with their keyed hash."""
     values = {name: row[name] for name in columns(model)}

@@ -14,7 +14,7 @@ from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Deletion, Disclosure, SegmentRow, SinkRow, StoreRow
 from sourcekeep.ledger.deletion import key_backup_file, key_copies, purging, shredding
 from sourcekeep.ledger.deletion.holds import Holds
@@ -125,7 +125,7 @@ class Plan:
         tx.raise_epoch(self.tenant)
         action, reached = "erase" if kind == "erasure" else "sweep", audit.subjects_of(self.after.values())
         tx.record(permit, action, receipt=deletion_id, subject=subject, subjects=reached, events=self.events)
-        tx.effect = outages.of_deletions([deletion_id])
+        tx.effect = outages.effect_of_deletions([deletion_id])
         return deletion_id
 
     def _not_covered(self) -> dict[str, Any]:
@@ -152,7 +152,7 @@ class ReceiptPage:
 
 def finished_receipts(ledger: Ledger, tenant: str, ids: list[str]) -> list[dict[str, Any]]:
     """Take the steps after the first. The caller must not be keeping writers out, since sinks can be slow."""
-    with outages.after(outages.of_deletions(ids)):
+    with outages.after_commit(outages.effect_of_deletions(ids)):
         shredding.finish_deletions(ledger)
         purging.purge_copies(ledger, tenant)
         with ledger.read() as tx:
@@ -161,7 +161,7 @@ def finished_receipts(ledger: Ledger, tenant: str, ids: list[str]) -> list[dict[
 
 def destroy_keys(ledger: Ledger, receipt_id: str) -> None:
     """The steps that need no sink, for a deletion that has just been committed."""
-    with outages.after(outages.of_deletions([receipt_id])):
+    with outages.after_commit(outages.effect_of_deletions([receipt_id])):
         shredding.finish_deletions(ledger)
 
 
@@ -195,7 +195,7 @@ def get_receipt(ledger: Ledger, permit: Permit, receipt_id: str) -> dict[str, An
 def list_receipts(
     ledger: Ledger, permit: Permit, *, after: int = -1, limit: int | None = None, newest_first: bool = False
 ) -> ReceiptPage:
-    order, rest = database.paged(Deletion.version, after, newest_first)
+    order, rest = queries.paged(Deletion.version, after, newest_first)
     with ledger.read() as tx:
         where = Deletion.tenant == permit.tenant, rest
         found = guarded.rows(tx, Deletion, *where, order=order, limit=limit and limit + 1)

@@ -22,23 +22,23 @@ from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Deletion, EventRow, Memory, SegmentRow, table
 from sourcekeep.ledger.histories import events, memory, segments
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.ledger.keys.keyring import Keyring
-from sourcekeep.ledger.keys.keystore import SHREDDED, KeyId
+from sourcekeep.ledger.keys.keystore import SHREDDED_MARK, KeyId
 from sourcekeep.ledger.keys.sealing import SourceKey
 
 
 def finish_deletions(ledger: Ledger) -> None:
     """The key store's mark says how far it has followed the ledger, so older keys put back are shredded again."""
     with ledger.read() as tx:
-        if ledger.keystore.mark(SHREDDED) == tx.state.shred_through:
+        if ledger.keystore.mark(SHREDDED_MARK) == tx.state.shred_through:
             return
     with ledger.exclusive():
         with ledger.read() as tx:
-            mark, through = ledger.keystore.mark(SHREDDED), tx.state.shred_through
+            mark, through = ledger.keystore.mark(SHREDDED_MARK), tx.state.shred_through
             since = mark if mark <= through else 0
             ledger.update_journals()  # 2
             marked = _marked(tx, since)
@@ -52,7 +52,7 @@ def finish_deletions(ledger: Ledger) -> None:
         for deletion in recent:
             if not deletion.receipt:
                 sign_receipt(ledger, deletion)  # 6
-        ledger.keystore.set_mark(SHREDDED, through)
+        ledger.keystore.set_mark(SHREDDED_MARK, through)
 
 
 def condemned_keys(ledger: Ledger, found: list[Segment]) -> list[KeyId]:
@@ -108,10 +108,10 @@ def _dead_events(segment: Segment) -> list[Any]:
 
 
 def _remove_rows(tx: Transaction, segment: Segment) -> None:
-    database.remove(tx.db, EventRow, *_dead_events(segment))
+    queries.remove(tx.db, EventRow, *_dead_events(segment))
     dead = [header.generation for header in memory.of_segments(tx, [segment.id]) if not header.has_key(segment)]
     if dead:
-        database.remove(tx.db, Memory, Memory.segment == segment.id, col(Memory.generation).in_(dead))
+        queries.remove(tx.db, Memory, Memory.segment == segment.id, col(Memory.generation).in_(dead))
 
 
 def sign_receipt(ledger: Ledger, deletion: Deletion) -> None:

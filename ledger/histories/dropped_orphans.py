@@ -5,7 +5,7 @@ from sqlmodel import col
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Generation, Memory
 from sourcekeep.ledger.histories import memory, segments
 
@@ -23,7 +23,7 @@ def remove_before(tx: Transaction, dropping: Generation) -> None:
             if segment.source_deadline <= dropped_at and rows[segment.id].readable(segment, dropped_at)
         ]
         for batch in batching.batches(dropped):
-            database.remove(tx.db, Memory, Memory.generation == generation.id, col(Memory.segment).in_(batch))
+            queries.remove(tx.db, Memory, Memory.generation == generation.id, col(Memory.segment).in_(batch))
         if dropped:
             left = generation.manifest.keys() - set(map(str, dropped))
             generation.manifest = {each: generation.manifest[each] for each in left}

@@ -14,7 +14,7 @@ from sourcekeep.errors import SourcekeepError
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import failures
 from sourcekeep.ledger.db.tables import Damage, EventRow, table
 from sourcekeep.ledger.histories import recalled
 from sourcekeep.ledger.histories.segments import Segment, mask_of
@@ -218,7 +218,7 @@ def noting_unsoundness(ledger: Ledger) -> Iterator[None]:
     """Work that the database's damage stops has found no event corrupt, and must fail every verdict all the same."""
     try:
         yield
-    except database.Unsound:
+    except failures.Unsound:
         with suppress(SourcekeepError), ledger.write() as tx:
             record_damage(tx, {DATABASE_UNSOUND: 1})
         raise

@@ -10,7 +10,7 @@ from sqlmodel import col
 
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Memory, SegmentRow, table
 from sourcekeep.ledger.histories import events, segments
 from sourcekeep.ledger.histories.events import Label
@@ -113,7 +113,7 @@ def write(tx: Transaction, rows: list[tuple[Header, bytes]], *, carried: bool = 
         except KeyError:
             continue
         values.append(header._asdict() | {"covers": f"{header.covers:x}", "sealed": sealed})
-    database.upsert(tx.db, Memory, values)
+    queries.upsert(tx.db, Memory, values)
 
 
 def sourceless_segment(tx: Transaction, like: Segment, subject: str) -> Segment:

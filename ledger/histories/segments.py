@@ -18,11 +18,11 @@ from sqlmodel import col
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db import database, row_macs
+from sourcekeep.ledger.db import queries, row_macs
 from sourcekeep.ledger.db.tables import SegmentRow, Tenant, table
 from sourcekeep.ledger.keys.keystore import KeyId
 from sourcekeep.ledger.keys.sealing import context
-from sourcekeep.ledger.log.stored_log import split
+from sourcekeep.ledger.log.stored_log import split_blob
 
 MAX_EVENTS = 256
 MAX_BYTES = 256 << 10
@@ -137,13 +137,13 @@ class Segment:
         return context("label", self.id, self.tenant, self.subject, self.history, self.name)
 
     def subjects(self) -> list[bytes]:
-        return [self.subject, *split(self.also_about, HASH_BYTES)]
+        return [self.subject, *split_blob(self.also_about, HASH_BYTES)]
 
     def folded_others(self) -> list[bytes]:
-        return split(self.others_folded, HASH_BYTES)
+        return split_blob(self.others_folded, HASH_BYTES)
 
     def tag_list(self) -> list[bytes]:
-        return split(self.tags, TAG_BYTES)
+        return split_blob(self.tags, TAG_BYTES)
 
     def positions_of(self, tag: bytes) -> int:
         return mask_of(position for position, each in enumerate(self.tag_list()) if each == tag)
@@ -179,7 +179,7 @@ def new_ids(tx: Transaction) -> Iterator[int]:
 
     They follow real time, which moves past such keys. Only while the rows are ahead of it is the key store asked.
     """
-    after_rows, now = database.next_id(tx.db, SegmentRow), time.time_ns() // 1000
+    after_rows, now = queries.next_id(tx.db, SegmentRow), time.time_ns() // 1000
     if after_rows < now:
         yield from count(now)
     for ids in batching.batches(count(after_rows), _IDS_CHECKED_AT_ONCE):
@@ -288,7 +288,7 @@ def save(tx: Transaction, changed: Iterable[Segment]) -> None:
         for at in _MASK_PLACES:
             row[at] = f"{row[at]:x}"
         rows.append([*row, row_macs.mac(tx.ledger.keys.rows, SegmentRow, row)])
-    database.upsert_plain(tx.db, SegmentRow, (*_COLUMNS, "mac"), rows)
+    queries.upsert_plain(tx.db, SegmentRow, (*_COLUMNS, "mac"), rows)
 
     for name, more in (+growth).items():
         tenant = tx.tenant(name)

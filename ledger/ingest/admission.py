@@ -16,7 +16,7 @@ from sourcekeep.ledger.core import missing_keys
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories.events import Event, Record, Skip, open_segments
 from sourcekeep.ledger.histories.segments import TAG_BYTES, Segment
-from sourcekeep.ledger.log.stored_log import split
+from sourcekeep.ledger.log.stored_log import split_blob
 
 DUPLICATE: Literal["duplicate"] = "duplicate"
 _ERASED = "it was erased, and what is gone stays gone"
@@ -173,7 +173,7 @@ class History:
         found: dict[bytes, Place] = {}
         for segment, stored in self._unlisted:
             if whole or may_hold(stored):
-                listed = enumerate(split(stored, TAG_BYTES))
+                listed = enumerate(split_blob(stored, TAG_BYTES))
                 found |= {tag: (segment, at) for at, tag in listed if whole or tag in wanted}
         self._places = found | self._places
         self._sought |= wanted

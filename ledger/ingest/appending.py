@@ -7,7 +7,7 @@ import orjson
 
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import EventRow
 from sourcekeep.ledger.histories import events, segments
 from sourcekeep.ledger.histories.deadlines import UNDER_DOUBT, set_deadlines, terms_fingerprint
@@ -119,7 +119,7 @@ class Batch:
         for segment in history.segments:
             if segment.replaced & segment.stored and history.keys_given_up(segment):
                 segment.lost, segment.closed = segment.events, True
-                database.remove(self._tx.db, EventRow, EventRow.segment == segment.id)
+                queries.remove(self._tx.db, EventRow, EventRow.segment == segment.id)
                 self._amended[segment.id] = segment
 
     def add_fresh(self, history: History, fresh: Fresh, retention: str) -> bool:
@@ -190,7 +190,7 @@ class Batch:
         plains = list(map(events.encode, records, event_ids, repeat(self._tx.now)))
         identities = list(map(events.identity, seqs, ids, positions))
         sealed, commitments = seal_events([self._keys[each] for each in ids], plains, identities)
-        database.insert_many(self._tx.db, EventRow, list(zip(seqs, ids, positions, sealed, strict=True)))
+        queries.insert_many(self._tx.db, EventRow, list(zip(seqs, ids, positions, sealed, strict=True)))
         return list(map(event_leaf, ids, positions, commitments))
 
     def _ask_terms(self, name: str) -> tuple[Terms, str]:

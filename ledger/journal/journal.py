@@ -184,7 +184,7 @@ class Journal:
             columns = list(map(str, rows.keys()))
             for row in rows:
                 values = dict(zip(columns, row, strict=True))
-                if row_macs.authentic(self.keys.rows, model, values):
+                if row_macs.is_authentic(self.keys.rows, model, values):
                     yield self._entry_for_row(model, values)
 
     def _entry_for_row(self, model: type[Guarded], values: Values) -> Entry:

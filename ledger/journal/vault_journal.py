@@ -75,7 +75,7 @@ class VaultJournal:
         kind = entries[0].kind
         if kind in _KINDS_WITHOUT_HISTORY:
             # If this is interrupted it is repeated, since the head is written later.
-            self._vault.forget_before(path, version)
+            self._vault.destroy_versions_before(path, version)
             self._destroy_unused_parts(kind, path, incoming)
 
     def _prepare(self, entry: Entry) -> _StoredEntry:
@@ -107,7 +107,7 @@ class VaultJournal:
             for name in self._vault.names(folder):
                 part_path = f"{folder}/{name}"
                 empty_version = self._vault.update(part_path, lambda _: {})
-                self._vault.forget_before(part_path, empty_version)
+                self._vault.destroy_versions_before(part_path, empty_version)
 
     # Reading
 

@@ -12,7 +12,6 @@ from sourcekeep.ledger.keys.sealing import Damaged, context, seal, unseal
 
 RESTORE_KEYS = "check SOURCEKEEP_KEYS, or: sourcekeep keys restore FILE"
 SHREDDED_MARK = "shredded"  # the last version of the ledger whose deletions the key store has carried out
-SHREDDED = SHREDDED_MARK  # RENAMED
 ROOT_ID_BYTES = 8
 
 

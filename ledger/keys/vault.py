@@ -83,7 +83,7 @@ class Vault:
         """
         return _retry(lambda: self._check_and_set(path, change))
 
-    def forget_before(self, path: str, version: int) -> None:
+    def destroy_versions_before(self, path: str, version: int) -> None:
         """Destroy all of a document's versions before `version`, and read back that they are gone.
 
         Vault destroys only the versions that are named. A read may be stale, so it cannot be trusted to say which

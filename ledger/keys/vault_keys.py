@@ -82,7 +82,7 @@ class VaultKeys:
 
         # 2. Destroy the earlier versions of those documents, and read back that they are gone.
         def destroy_earlier_versions(path: str) -> None:
-            self._vault.forget_before(path, version_by_path[path])
+            self._vault.destroy_versions_before(path, version_by_path[path])
 
         self._vault.in_parallel(destroy_earlier_versions, version_by_path)
 

@@ -26,10 +26,6 @@ def decode_base64(text: str) -> bytes:
     return data
 
 
-encode = encode_base64  # RENAMED
-decode = decode_base64  # RENAMED
-
-
 @dataclass(frozen=True)
 class Verifier:
     """A named Ed25519 public key. As text it is `name+key id+key`."""

@@ -182,10 +182,6 @@ def proves_consistency(old_root: bytes, old_size: int, root: bytes, size: int, p
     return old_node == old_root and new_node == root
 
 
-includes = proves_inclusion  # RENAMED
-consistent = proves_consistency  # RENAMED
-
-
 def _split_point(start: int, end: int) -> int:
     """Return where a range's right subtree starts. The left takes the largest power of two that is less than all."""
     left_level = (end - start - 1).bit_length() - 1

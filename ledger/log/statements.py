@@ -56,9 +56,6 @@ def find_fault(receipt: Any, verifier: Verifier) -> str | None:
     return None
 
 
-fault = find_fault  # RENAMED
-
-
 def _is_in_log(statement: Mapping[str, Any], proof: Mapping[str, Any], verifier: Verifier) -> bool:
     checkpoint = Checkpoint.open(proof["checkpoint"], verifier)
     salt = decode_base64(proof["salt"])

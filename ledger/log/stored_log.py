@@ -11,7 +11,7 @@ from functools import partial
 from sqlalchemy import Connection, func, select
 from sqlmodel import col
 
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Leaves, Node, State, table
 from sourcekeep.ledger.keys.sealing import Damaged
 from sourcekeep.ledger.log import merkle
@@ -34,9 +34,6 @@ def act_leaf(commitment: bytes) -> bytes:
 def split_blob(blob: bytes, width: int) -> list[bytes]:
     """Cut a blob into the values of `width` bytes that were joined to make it."""
     return [blob[start : start + width] for start in range(0, len(blob), width)]
-
-
-split = split_blob  # RENAMED
 
 
 @dataclass(frozen=True)
@@ -73,7 +70,7 @@ class Log:
         """Return the leaves from `start` up to `end`. Raise Damaged if too few are stored."""
         row_start = col(Leaves.start)
         first_row_start = select(func.max(row_start)).where(row_start <= start).scalar_subquery()
-        rows = database.rows(self.db, Leaves, row_start >= first_row_start, row_start < end, order=Leaves.start)
+        rows = queries.rows(self.db, Leaves, row_start >= first_row_start, row_start < end, order=Leaves.start)
         leaves = []
         if rows:
             blob = b"".join(row.leaves for row in rows)
@@ -87,7 +84,7 @@ class Log:
     def blobs(self) -> Iterator[tuple[int, list[bytes]]]:
         """Yield, for each stored blob in order, the index of its first leaf and its leaves."""
         query = select(table(Leaves)).order_by(col(Leaves.start))
-        for start, blob in database.stream(self.db, query):
+        for start, blob in queries.stream(self.db, query):
             if isinstance(blob, bytes):
                 yield start, split_blob(blob, LEAF.size)
             else:  # SQLite lets a damaged column hold any type
@@ -97,7 +94,7 @@ class Log:
         """Return the hash of one node of the tree. Raise Damaged if it or its leaves are missing."""
         if level < LOWEST_STORED:
             return self._compute_node(level, position)
-        node = database.first(self.db, Node, Node.level == level, Node.position == position)
+        node = queries.first(self.db, Node, Node.level == level, Node.position == position)
         if node is None:
             raise Damaged("The log")
         return node.hash

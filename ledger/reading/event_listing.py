@@ -12,7 +12,7 @@ from sourcekeep.ledger.access import audited_reads
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import EventRow, SegmentRow
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.segments import Segment
@@ -123,7 +123,7 @@ def _choose(tx: Transaction, tenant: str, selected: Any, sees_held: bool, after:
     query = query.where(col(EventRow.seq) > after, selected).order_by(col(EventRow.seq))
     choice = _Choice()
     chosen = size = 0
-    with database.stream(tx.db, query) as rows:
+    with queries.stream(tx.db, query) as rows:
         for batch in rows.partitions(_ROWS_AT_ONCE):
             homes = {segment.id: segment for segment in segments.by_id(tx, {row.segment for row in batch})}
             readable = reading.readable(tx, tenant, list(homes.values()), sees_held)
@@ -157,7 +157,7 @@ def _corrected(tx: Transaction, found: list[Segment]) -> dict[int, int]:
 def _count_missing_rows(tx: Transaction, tenant: str, scope: list[Any], sees_held: bool) -> int:
     """Count the readable events that have lost their rows, which no page comes across."""
     missing = 0
-    with database.stream(tx.db, select(col(SegmentRow.id)).where(*scope)) as ids:
+    with queries.stream(tx.db, select(col(SegmentRow.id)).where(*scope)) as ids:
         for batch in ids.scalars().partitions(_ROWS_AT_ONCE):
             readable = reading.readable(tx, tenant, segments.by_id(tx, batch), sees_held)
             places = select(col(EventRow.segment), col(EventRow.position))

@@ -10,7 +10,7 @@ from sourcekeep.ledger.access import audited_reads
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Deletion
 from sourcekeep.ledger.histories import events, segments
 from sourcekeep.ledger.histories.segments import Segment
@@ -82,7 +82,7 @@ def _receipts(tx: Transaction, tenant: str, found: Collection[Segment]) -> list[
     if not ids:
         return []
     query = select(col(Deletion.id), col(Deletion.segments)).where(col(Deletion.tenant) == tenant)
-    with database.stream(tx.db, query.order_by(col(Deletion.version))) as rows:
+    with queries.stream(tx.db, query.order_by(col(Deletion.version))) as rows:
         named = [each for each, touched in rows if each in last or not ids.isdisjoint(touched["ids"])]
     statements = (guarded.rows(tx, Deletion, Deletion.id == each)[0].statement for each in named)
     return [ReceiptRef(each["id"], each["kind"], each["requested"]) for each in statements]

@@ -11,8 +11,8 @@ from sqlmodel import col
 from sourcekeep.ledger.access.audit import open_act
 from sourcekeep.ledger.core import missing_keys
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db import database
-from sourcekeep.ledger.db.database import RESTORE_LEDGER
+from sourcekeep.ledger.db import queries
+from sourcekeep.ledger.db.failures import RESTORE_LEDGER
 from sourcekeep.ledger.db.tables import Act, EventRow, Node, table
 from sourcekeep.ledger.histories import events, segments
 from sourcekeep.ledger.histories.segments import MAX_EVENTS, Segment
@@ -33,7 +33,7 @@ def check_tree(tx: Transaction, findings: Findings) -> None:
     """The leaves must give the stored nodes and the head."""
     frontier: list[bytes] = []
     size = 0
-    stored = {(level, at): node for level, at, node in database.stream(tx.db, select(table(Node)))}
+    stored = {(level, at): node for level, at, node in queries.stream(tx.db, select(table(Node)))}
     whole = True
     for start, leaves in tx.log.blobs():
         frontier, nodes = merkle.extend(frontier, size, list(map(merkle.leaf_hash, leaves)), LOWEST_STORED)

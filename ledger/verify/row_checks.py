@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import failures, queries
 from sourcekeep.ledger.db.tables import GUARDED, Generation, Guarded, Removal, SegmentRow, StoreRow
 from sourcekeep.ledger.deletion import shredding
 from sourcekeep.ledger.histories import events, memory, segments
@@ -36,7 +36,7 @@ def check_guarded(tx: Transaction, findings: Findings) -> bool:
             found |= guarded.differences(tx, journal, model)
         for difference, count in found.items():
             findings.add(f"{name}_{difference}", _DIFFERENCES[difference].format(name), mend, count)
-        if count := database.count(tx.db, model):
+        if count := queries.count(tx.db, model):
             findings.checked[name] = count
         whole = whole and not found
     return whole
@@ -63,7 +63,7 @@ def check_items(tx: Transaction, findings: Findings) -> None:
     for store_id, code, count in _faults_of_items(tx, generations, findings):
         store = stores.get(store_id)
         if store is None:
-            findings.add("store_dropped", "Rows belong to a store that does not exist.", database.RESTORE_LEDGER, count)
+            findings.add("store_dropped", "Rows belong to a store that does not exist.", failures.RESTORE_LEDGER, count)
         elif findings.only_tenant in (None, store.tenant):
             tenant = "" if store.tenant == "default" else f" --tenant {store.tenant}"
             findings.add(code, f"{store.name}: {_ITEM_FAULTS[code]}", f"sourcekeep repair {store.name}{tenant}", count)

@@ -11,7 +11,7 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db import database
-from sourcekeep.ledger.db.database import RESTORE_LEDGER
+from sourcekeep.ledger.db.failures import RESTORE_LEDGER
 from sourcekeep.ledger.deletion import shredding
 from sourcekeep.ledger.histories import events
 from sourcekeep.ledger.keys.keyring import Keyring
@@ -39,7 +39,7 @@ def verify(
 def verify_receipt(text: str, verifier: Verifier) -> Verification:
     """`text` is a receipt or a drill's signed report, alone or within the reply of the command that made it."""
     findings = Findings()
-    fault = statements.fault(_within(text, "receipt", "report"), verifier)
+    fault = statements.find_fault(_within(text, "receipt", "report"), verifier)
     findings.checked["receipts"] = 1
     findings.add("receipt", f"The receipt is not valid: {fault}.", "sourcekeep receipt show ID", bool(fault))
     return findings.report()

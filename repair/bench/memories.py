@@ -23,8 +23,9 @@ from sourcekeep.repair.bench.generator import Generated
 from sourcekeep.repair.bench.meter import Meter
 from sourcekeep.repair.bench.workfolder import Work
 from sourcekeep.repair.models import catalogue, spaces, workers
-from sourcekeep.repair.models.budget import Budget, Limits
+from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
+from sourcekeep.repair.models.spending import Limits
 from sourcekeep.repair.operations import registry, repairs
 from sourcekeep.repair.operations.repairs import RepairReport, RepairRequest
 from sourcekeep.repair.quality import measures

@@ -70,9 +70,6 @@ def open_work(folder: Path, conditions: Mapping[str, Any]) -> Iterator[Work]:
         raise Conflict(f"A benchmark is running in {folder} already.", "wait for it to end") from None
 
 
-opened = open_work  # RENAMED
-
-
 def _is_unused(folder: Path) -> bool:
     """Return whether the folder is empty, but for the lock and scratch file of a run that was killed as it began."""
     if not folder.is_dir():

@@ -98,6 +98,3 @@ class IndexBuilder:
         if event.name:
             prefix += f"{event.name}: "
         return prefix + event.text[start:end]
-
-
-Index = IndexBuilder  # RENAMED

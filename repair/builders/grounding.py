@@ -4,12 +4,9 @@ from collections.abc import Sequence
 
 import regex
 
-from sourcekeep.repair.builders.analysis import CHANGE as CHANGE  # RENAMED
 from sourcekeep.repair.builders.analysis import FILLER_WORDS, FRAMING_STEMS, MAX_ANCHORS, Fact, Source, Text
 from sourcekeep.repair.text.values import Contents, Value
 from sourcekeep.repair.text.words import stem, stems, words
-
-__all__ = ["CHANGE", "Source"]  # RENAMED
 
 # What something is said to be, or where: the words after "is", "prefers", "in" and the like.
 _COMPLEMENT = regex.compile(

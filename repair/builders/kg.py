@@ -82,9 +82,6 @@ class GraphBuilder:
         )
 
 
-Graph = GraphBuilder  # RENAMED
-
-
 def prompt(schema: Schema) -> Prompt:
     """Return the prompt that asks a writer for the facts of this schema."""
     predicates = []

@@ -81,9 +81,6 @@ def cut_into_passages(events: list[Event]) -> list[Passage]:
     return result
 
 
-passages = cut_into_passages  # RENAMED
-
-
 def _prose_length(event: Event) -> int:
     """Return how many characters at the start of the event are worth cutting into passages."""
     length = len(event.text)

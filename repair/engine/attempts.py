@@ -12,7 +12,8 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Run
 from sourcekeep.repair.engine.building import Build, Progress
 from sourcekeep.repair.models.accounts import Account
-from sourcekeep.repair.models.budget import Budget, Limits
+from sourcekeep.repair.models.budget import Budget
+from sourcekeep.repair.models.spending import Limits
 from sourcekeep.repair.stores import recipes
 from sourcekeep.repair.stores.reasons import Reason
 from sourcekeep.repair.stores.stores import Store

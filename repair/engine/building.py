@@ -17,9 +17,10 @@ from sourcekeep.ledger.verify import row_checks
 from sourcekeep.repair.builders.items import Part, Parts
 from sourcekeep.repair.builders.protocol import Builder, Forecast, Unit
 from sourcekeep.repair.models import catalogue, spaces, workers
-from sourcekeep.repair.models.budget import Budget, Spend
+from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.models.specs import EXTRACTIVE
+from sourcekeep.repair.models.spending import Spend
 from sourcekeep.repair.stores import evidence
 from sourcekeep.repair.stores.stores import Store
 
@@ -71,10 +72,10 @@ def prepare(store: Store, budget: Budget, *, measure: bool = True) -> tuple[Buil
         if store.kind == "embeddings":
             embedder = catalogue.embedder(store.spec)
             space = spaces.measure(embedder, budget) if measure else None
-            return embeddings.Index(embedder, space.dimensions if space else 0, budget), space
+            return embeddings.IndexBuilder(embedder, space.dimensions if space else 0, budget), space
         writer = None if store.model_name == EXTRACTIVE else catalogue.writer(store.spec)
         if store.kind == "kg":
-            return kg.Graph(store.schema, writer, budget), None
+            return kg.GraphBuilder(store.schema, writer, budget), None
         return notes.ModelNotes(writer, budget) if writer else notes.ExtractiveNotes(), None
 
     return workers.run_one(load, budget)

@@ -5,7 +5,7 @@ from sqlmodel import col
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Run
 from sourcekeep.repair.builders.protocol import Forecast
-from sourcekeep.repair.models.budget import Spend
+from sourcekeep.repair.models.spending import Spend
 from sourcekeep.repair.stores import runs
 from sourcekeep.repair.stores.stores import Store
 

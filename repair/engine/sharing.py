@@ -21,7 +21,7 @@ from sourcekeep.errors import Stopped
 from sourcekeep.ledger.base.locks import Busy
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Generation, Offer
 from sourcekeep.repair.adoption import adoptions
 from sourcekeep.repair.builders.protocol import Builder, Forecast
@@ -30,8 +30,9 @@ from sourcekeep.repair.engine.attempts import Attempt, Watch
 from sourcekeep.repair.engine.building import Build, Built, Progress, Recall, Task
 from sourcekeep.repair.engine.staging import Staging, unbuilt
 from sourcekeep.repair.models.accounts import SharedBudget
-from sourcekeep.repair.models.budget import Budget, Limits, Spend
+from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
+from sourcekeep.repair.models.spending import Limits, Spend
 from sourcekeep.repair.stores import generations, stores
 from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.runtime import Runtime
@@ -47,7 +48,7 @@ _NOTHING_MADE = {"segments": 0, "reused": 0, "fresh": {}, "tally": {}, "forecast
 def open_offers(ledger: Ledger) -> list[str]:
     """The ids of the jobs that can use help."""
     with ledger.unchecked() as tx:
-        return [offer.job for offer in database.rows(tx.db, Offer, col(Offer.open), order=Offer.seats)]
+        return [offer.job for offer in queries.rows(tx.db, Offer, col(Offer.open), order=Offer.seats)]
 
 
 def lead(
@@ -171,7 +172,7 @@ class _Shares(Build):
             "tally": dict(Counter(offer.made["tally"]) + self.tally),
             "forecast": astuple(Forecast(*offer.made["forecast"]).plus(self.forecast)),
         }
-        database.save(tx.db, offer)
+        queries.save(tx.db, offer)
         self.reused, self.fresh, self.tally, self.forecast = 0, Counter(), Counter(), Forecast()
         self._counted(offer.made["segments"])
 
@@ -179,11 +180,11 @@ class _Shares(Build):
 def _offer(job: str, staging: Staging, limits: Limits, *, several: bool) -> None:
     ledger, (staged, *base) = staging.store.runtime.ledger, staging.reusable
     with ledger.unchecked(write=True) as tx:
-        offer = database.first(tx.db, Offer, Offer.job == job)
+        offer = queries.first(tx.db, Offer, Offer.job == job)
         if offer is None or offer.generation != staged.id:
             offer = Offer(job=job, generation=staged.id, seats=offer.seats if offer else 0, made=_NOTHING_MADE)
         offer.base, offer.limits, offer.open = base[0].id if base else None, asdict(limits), several
-        database.save(tx.db, offer)
+        queries.save(tx.db, offer)
 
 
 def _take_credit(job: str, build: Build, staging: Staging, found: Evidence, todo: dict[int, int]) -> set[int]:
@@ -227,10 +228,10 @@ def _await_leaving(store: Store, seat: int, budget: Budget) -> None:
 def _changing(ledger: Ledger, job: str) -> Iterator[Offer]:
     with ledger.unchecked(write=True) as tx:
         yield (offer := _find(tx, job))
-        database.save(tx.db, offer)
+        queries.save(tx.db, offer)
 
 
 def _find(tx: Transaction, job: str) -> Offer:
-    if offer := database.first(tx.db, Offer, Offer.job == job):
+    if offer := queries.first(tx.db, Offer, Offer.job == job):
         return offer
     raise Stopped("cancelled", "The job has ended.")

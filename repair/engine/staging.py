@@ -5,7 +5,7 @@ from collections.abc import Callable
 from sourcekeep.errors import Stopped
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Generation, Memory
 from sourcekeep.ledger.histories import memory
 from sourcekeep.ledger.histories.memory import Header
@@ -103,7 +103,7 @@ class Staging:
 
 
 def has_rows(tx: Transaction, generation: Generation) -> bool:
-    return database.first(tx.db, Memory, Memory.generation == generation.id) is not None
+    return queries.first(tx.db, Memory, Memory.generation == generation.id) is not None
 
 
 def unbuilt(tx: Transaction, generation: Generation | None, found: Evidence) -> dict[int, int]:

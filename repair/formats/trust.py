@@ -14,7 +14,7 @@ from blake3 import blake3
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from sourcekeep.errors import IntegrityFailure, UsageError
-from sourcekeep.ledger.log.checkpoints import Verifier, encode
+from sourcekeep.ledger.log.checkpoints import Verifier, encode_base64
 
 _PREFIX = "ed25519:"
 _KEY_BYTES = 32
@@ -68,7 +68,7 @@ def parse_key(text: str) -> bytes:
 
 
 def spell(key: bytes) -> str:
-    return _PREFIX + encode(key)
+    return _PREFIX + encode_base64(key)
 
 
 def public_key(signer: Ed25519PrivateKey) -> str:

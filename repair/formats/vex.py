@@ -23,7 +23,7 @@ from sourcekeep.errors import BadInput, TooLarge
 from sourcekeep.ledger.base.times import iso, iso_second
 from sourcekeep.ledger.importers.json_values import too_deep
 from sourcekeep.ledger.importers.limits import MAX_VALUES, EmptyLines, OverLimit, too_many_values
-from sourcekeep.ledger.log.checkpoints import encode
+from sourcekeep.ledger.log.checkpoints import encode_base64
 from sourcekeep.repair.formats import javascript
 from sourcekeep.repair.formats.records import (
     PRODUCER,
@@ -142,7 +142,7 @@ def write(records: Iterable[Record], out: Streams, signer: Ed25519PrivateKey, no
         "record_count": count,
         "root_hash": root,
         "public_key": public_key(signer),
-        "signature": encode(signer.sign(root.encode())),
+        "signature": encode_base64(signer.sign(root.encode())),
     }
     meta = {
         "exported_at": iso_second(now),

@@ -15,7 +15,7 @@ from sourcekeep.repair.migration import intervals
 from sourcekeep.repair.migration.intervals import Estimate, Status
 from sourcekeep.repair.migration.outcomes import CELLS, SIDES, Cell, Loss, Outcome, SideName
 from sourcekeep.repair.migration.thresholds import Thresholds
-from sourcekeep.repair.models.budget import Spend
+from sourcekeep.repair.models.spending import Spend
 
 _REPAIRED_SHARE = 0.9  # A history counts as repaired when it reaches this share of its old score.
 _RECOVERY_SHARES = (0.9, 0.95, 0.99)
@@ -243,10 +243,6 @@ def yes_no_gate(name: str, passed: bool) -> Gate:
     if passed:
         return Gate(name, "passed")
     return Gate(name, "failed")
-
-
-enough = has_enough_probes  # RENAMED
-check = yes_no_gate  # RENAMED
 
 
 def _limit_gate(name: str, value: float, limit: float | None) -> Gate:

@@ -12,7 +12,7 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation, Migration, StoreRow
 from sourcekeep.repair.migration.outcomes import SideName
 from sourcekeep.repair.migration.thresholds import Thresholds
-from sourcekeep.repair.models.budget import Limits
+from sourcekeep.repair.models.spending import Limits
 from sourcekeep.repair.operations import registry
 from sourcekeep.repair.quality import probes
 from sourcekeep.repair.quality.probes import Probe

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from sourcekeep.repair.migration.intervals import Status
 from sourcekeep.repair.migration.judging import Direction, Findings, Gate
 from sourcekeep.repair.migration.records import Record
-from sourcekeep.repair.models.budget import Spend
+from sourcekeep.repair.models.spending import Spend
 from sourcekeep.repair.stores.reasons import Reason
 from sourcekeep.repair.verdict.recoverability import AcceptedLoss
 

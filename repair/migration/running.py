@@ -22,7 +22,8 @@ from sourcekeep.repair.migration.judging import Gate, Judge
 from sourcekeep.repair.migration.outcomes import SideName
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.migration.reports import MigrationReport
-from sourcekeep.repair.models.budget import Budget, Spend
+from sourcekeep.repair.models.budget import Budget
+from sourcekeep.repair.models.spending import Spend
 from sourcekeep.repair.operations import repairs
 from sourcekeep.repair.operations.repairs import Side
 from sourcekeep.repair.stores import generations
@@ -104,7 +105,7 @@ class _Run:
         if name == "new":
             earlier = Spend() if built.from_scratch else Spend(**record.row.work.get("rebuild", {}))
             self._report.rebuild = earlier.plus(built.spent)
-            self._report.gates.append(judging.check("rebuild", not built.reasons))
+            self._report.gates.append(judging.yes_no_gate("rebuild", not built.reasons))
         return not built.reasons
 
     def _examine(self) -> None:
@@ -129,7 +130,7 @@ class _Run:
             self._spent = self._spent.plus(budget.spent())
         report.forward, report.backward = judge.direction("new", "old"), judge.direction("old", "new")
         report.findings = judge.findings(report.rebuild, dict(examination.sizes.items()))
-        report.gates += [*judge.gates(), judging.check("rollback", switching.rehearse(record))]
+        report.gates += [*judge.gates(), judging.yes_no_gate("rollback", switching.rehearse(record))]
         with self._ledger.read() as tx:
             report.reasons += preconditions.changed(tx, record.again(tx), spaces)
 
@@ -155,7 +156,7 @@ class _Run:
 
     def _decide(self, record: Record) -> None:
         report = self._report
-        report.gates.insert(0, judging.check("verdict", report.repair_path_exists))
+        report.gates.insert(0, judging.yes_no_gate("verdict", report.repair_path_exists))
         failed = bool(report.reasons) or any(gate.status == "failed" for gate in report.gates)
         if not report.reasons and (problem := summaries.too_little(record.row.plan)):
             report.reasons.append(Reason("inconclusive", problem, "make a plan with more probes"))

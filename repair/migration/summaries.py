@@ -98,7 +98,7 @@ def too_little(plan: dict[str, Any]) -> str | None:
         plan["probes"]["count"],
         plan["probes"]["histories"],
     )
-    if judging.enough(count, histories, thresholds):
+    if judging.has_enough_probes(count, histories, thresholds):
         return None
     return (
         f"{count} probes over {histories} histories are too few to settle anything: it takes at least "

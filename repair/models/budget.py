@@ -12,8 +12,6 @@ from sourcekeep.repair.models import spending
 from sourcekeep.repair.models.answerers import Answerers
 from sourcekeep.repair.models.protocols import Usage
 from sourcekeep.repair.models.specs import ModelSpec
-from sourcekeep.repair.models.spending import Limits as Limits  # RENAMED
-from sourcekeep.repair.models.spending import Spend as Spend  # RENAMED
 
 _HOW_TO_RAISE = "raise it with 'sourcekeep store set STORE --max-{}'; a repair goes on from where it stopped"
 _POLL_SECONDS = 0.05

@@ -37,9 +37,6 @@ def model_folder(spec: ModelSpec) -> Path:
     return _download(spec, _OLDER_WEIGHTS)
 
 
-whole_model = model_folder  # RENAMED
-
-
 def resolved_name(spec: ModelSpec, folder: Path) -> str:
     """Return the model's name with the commit that was loaded or, for a folder of the user's, a hash of its files."""
     if folder == Path(spec.model):
@@ -57,9 +54,6 @@ def load_torch_model(model_class: Any, folder: Path) -> Any:
             return model_class.from_pretrained(folder, dtype="auto").to("cuda").eval()
         # bfloat16 reads prompts five times slower on a CPU.
         return model_class.from_pretrained(folder, dtype=torch.float32).eval()
-
-
-torch_model = load_torch_model  # RENAMED
 
 
 def _hash_files(folder: Path) -> str:

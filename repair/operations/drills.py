@@ -19,8 +19,8 @@ from sourcekeep.repair.adoption.linking import Link
 from sourcekeep.repair.engine import building
 from sourcekeep.repair.engine.attempts import Attempt, Watch, alone
 from sourcekeep.repair.engine.building import Built
-from sourcekeep.repair.models.budget import Limits, Spend
 from sourcekeep.repair.models.spaces import Space
+from sourcekeep.repair.models.spending import Limits, Spend
 from sourcekeep.repair.quality import gates, probes
 from sourcekeep.repair.quality.fidelity import ANYONE, Comparison
 from sourcekeep.repair.quality.gates import Coverage, Gate

@@ -12,7 +12,7 @@ from sourcekeep.ledger.base.validation import describe
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Adoption, Generation, Memory, Migration, Run, SinkRow, StoreRow
 from sourcekeep.ledger.deletion import purging
 from sourcekeep.ledger.histories import segments
@@ -23,8 +23,8 @@ from sourcekeep.repair.adoption import adoptions
 from sourcekeep.repair.adoption.adoptions import Adopted
 from sourcekeep.repair.builders.kg_schema import STORED
 from sourcekeep.repair.connectors.locations import Location
-from sourcekeep.repair.models.budget import Limits
 from sourcekeep.repair.models.specs import EXTRACTIVE
+from sourcekeep.repair.models.spending import Limits
 from sourcekeep.repair.stores import evidence, generations, orphans, runs, stores
 from sourcekeep.repair.stores.options import Kind, StoreOptions
 from sourcekeep.repair.stores.recipes import ANSWERED_BY
@@ -150,7 +150,7 @@ def remove(runtime: Runtime, permit: Permit, name: str, *, drop_orphans: bool = 
         orphans.check_droppable(tx, stores.of_row(runtime, row), rows, found)
         if not drop_orphans and (count := sum(each.items for each in orphans.visible(tx, rows, found))):
             raise Conflict(f"{name} holds {count:,} items that have outlived their source.", "add --drop-orphans")
-        database.remove(tx.db, Memory, Memory.store == row.id)
+        queries.remove(tx.db, Memory, Memory.store == row.id)
         for model in (Generation, Run, Adoption):
             guarded.remove(tx, model, model.store == row.id)
         guarded.remove(tx, StoreRow, StoreRow.id == row.id)

@@ -27,8 +27,9 @@ from sourcekeep.repair.engine import building, estimates, sharing
 from sourcekeep.repair.engine.attempts import Attempt, Watch, alone
 from sourcekeep.repair.engine.building import Build, Built
 from sourcekeep.repair.engine.staging import Staging, has_rows, unbuilt
-from sourcekeep.repair.models.budget import Budget, Limits, Spend
+from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
+from sourcekeep.repair.models.spending import Limits, Spend
 from sourcekeep.repair.quality import gates, probes
 from sourcekeep.repair.quality.gates import Coverage, Gate
 from sourcekeep.repair.quality.grading import Grade, Sample

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from sourcekeep.repair.models.budget import Limits, Spend
+from sourcekeep.repair.models.spending import Limits, Spend
 from sourcekeep.repair.stores.options import StoreOptions
 from sourcekeep.repair.stores.reasons import Reason
 

@@ -25,8 +25,8 @@ from sourcekeep.ledger.histories.memory import Header
 from sourcekeep.ledger.histories.segments import Segment, mask_of
 from sourcekeep.ledger.importers.fields import name_of
 from sourcekeep.ledger.keys.sealing import Damaged, new_key, seal, unseal
-from sourcekeep.repair.builders.grounding import Source
-from sourcekeep.repair.builders.passages import passages
+from sourcekeep.repair.builders.analysis import Source
+from sourcekeep.repair.builders.passages import cut_into_passages
 from sourcekeep.repair.stores import generations, stores
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
@@ -58,10 +58,10 @@ class Probe:
         return cls(record["subject"], record["question"], record["answer"], sources)
 
     def answered_by(self, text: str) -> bool:
-        return scoring.holds(text, self.answer)
+        return scoring.contains_answer(text, self.answer)
 
     def accepts(self, reply: str) -> bool:
-        return scoring.gives(reply, self.question, self.answer)
+        return scoring.gives_answer(reply, self.question, self.answer)
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,9 @@ class ProbesAdded:
 
 def generate(sources: Iterable[Opened], count: int, chance: random.Random) -> list[Probe]:
     """Sentences of the source with one value blanked."""
-    candidates = [(opened.label, passage) for opened in sources if opened.label for passage in passages(opened.events)]
+    candidates = [
+        (opened.label, passage) for opened in sources if opened.label for passage in cut_into_passages(opened.events)
+    ]
     chance.shuffle(candidates)
     probes = []
     for label, passage in candidates:

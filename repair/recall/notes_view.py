@@ -1,6 +1,6 @@
 """One subject's notes as a reader gets them: repeats merged, older values marked, and fitted to the size cap."""
 
-from sourcekeep.repair.builders.grounding import CHANGE
+from sourcekeep.repair.builders.analysis import CHANGE
 from sourcekeep.repair.stores.entries import Entry, merge
 
 _SUPERSEDED_WEIGHT = 0.75  # above small talk, below any fact

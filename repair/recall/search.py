@@ -14,9 +14,10 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.repair.models import calls, catalogue, spaces
-from sourcekeep.repair.models.budget import Budget, Limits
+from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.protocols import Embedder, Reranker
 from sourcekeep.repair.models.spaces import Space
+from sourcekeep.repair.models.spending import Limits
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.recall.context import Context, frame
 from sourcekeep.repair.recall.ranking import Mode, Ranker

@@ -26,8 +26,9 @@ from sourcekeep.repair.connectors.locations import WITH_VECTORS
 from sourcekeep.repair.connectors.markdown import Notes, Recollection
 from sourcekeep.repair.connectors.protocol import Row
 from sourcekeep.repair.engine.attempts import Watch, alone
-from sourcekeep.repair.models.budget import Budget, Spend
+from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
+from sourcekeep.repair.models.spending import Spend
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.sinks import sink_recollection
 from sourcekeep.repair.sinks.sink_vectors import SinkVectors

@@ -14,7 +14,7 @@ from sqlmodel import col
 
 from sourcekeep.ledger.access import audit
 from sourcekeep.ledger.core.ledger import SALT_BYTES, Transaction
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Act, Generation, SinkRow, table
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.segments import Segment
@@ -115,7 +115,7 @@ def _last_publication(tx: Transaction, sink: SinkRow) -> _LastPublication | None
     wanted = col(Act.action).in_(["sink.publish", *_UNSETTLING])
     query = select(table(Act)).where(col(Act.tenant) == sink.tenant, wanted).order_by(col(Act.seq).desc())
     unsettled = False
-    with database.stream(tx.db, query) as acts:
+    with queries.stream(tx.db, query) as acts:
         for act in acts:
             body = orjson.loads(audit.open_act(tx.ledger, *act)[SALT_BYTES:])
             if act.action in _UNSETTLING:

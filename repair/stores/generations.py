@@ -10,7 +10,7 @@ from sourcekeep.errors import NotFound
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Generation, Memory
 from sourcekeep.ledger.histories import dropped_orphans, memory, segments
 from sourcekeep.ledger.histories.memory import Header
@@ -77,7 +77,7 @@ def numbered(tx: Transaction, store: Store, number: int) -> Generation:
 
 def stage(tx: Transaction, store: Store, fingerprint: str, recipe: dict[str, Any], owner: str = "") -> Generation:
     # A version never repeats, so rows left by a generation that was dropped cannot pass for this one's.
-    generation_id = max(database.next_id(tx.db, Generation), tx.version)
+    generation_id = max(queries.next_id(tx.db, Generation), tx.version)
     generation = Generation(
         id=generation_id,
         store=store.row.id,
@@ -100,7 +100,7 @@ def reject_active(tx: Transaction, store: Store) -> None:
 
 
 def discard(tx: Transaction, generation: Generation) -> None:
-    database.remove(tx.db, Memory, Memory.generation == generation.id)
+    queries.remove(tx.db, Memory, Memory.generation == generation.id)
     guarded.remove(tx, Generation, Generation.id == generation.id)
 
 
@@ -116,7 +116,7 @@ def activate(
         row.segment for row in rows
     }
     for batch in batching.batches(unwanted):
-        database.remove(tx.db, Memory, Memory.generation == generation.id, col(Memory.segment).in_(batch))
+        queries.remove(tx.db, Memory, Memory.generation == generation.id, col(Memory.segment).in_(batch))
     guarded.save(tx, generation)
     previous, store.row.active = store.row.active, generation.id
     guarded.save(tx, store.row)
@@ -136,7 +136,7 @@ def _prune(tx: Transaction, store: Store, previous: int | None, suspect: Contain
             generation.pruned, generation.manifest = True, {}
             guarded.save(tx, generation)
     holding = [generation.id for generation in known if not generation.pruned]
-    database.remove(tx.db, Memory, Memory.store == store.row.id, col(Memory.generation).not_in(holding))
+    queries.remove(tx.db, Memory, Memory.store == store.row.id, col(Memory.generation).not_in(holding))
 
 
 def suspects(tx: Transaction, store: Store) -> set[int]:

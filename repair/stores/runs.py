@@ -8,10 +8,10 @@ from sqlmodel import col
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Run, StoreRow
 from sourcekeep.policy.decisions import FOREVER
-from sourcekeep.repair.models.budget import Spend
+from sourcekeep.repair.models.spending import Spend
 from sourcekeep.repair.stores import schedules, stores
 from sourcekeep.repair.stores.reasons import Reason
 from sourcekeep.repair.stores.stores import Store
@@ -31,7 +31,7 @@ class RunSummary:
 
 def record(tx: Transaction, store: Store, run: Run) -> None:
     row = stores.find_again(tx, store)
-    run.id, run.finished = database.next_id(tx.db, Run), tx.now
+    run.id, run.finished = queries.next_id(tx.db, Run), tx.now
     guarded.save(tx, run)
 
     # Refreshes that pass must push out neither a proof nor a failure.

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.repair.connectors.locations import Location, SinkSpec
 from sourcekeep.repair.models import catalogue
-from sourcekeep.repair.models.budget import Limits
 from sourcekeep.repair.models.specs import EXTRACTIVE, ModelSpec, Use
+from sourcekeep.repair.models.spending import Limits
 
 
 @dataclass(frozen=True)

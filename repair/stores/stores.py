@@ -17,8 +17,8 @@ from sourcekeep.ledger.db.tables import StoreRow
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.repair.builders.kg_schema import Schema, default_schema
-from sourcekeep.repair.models.budget import Limits
 from sourcekeep.repair.models.specs import ModelSpec, Use
+from sourcekeep.repair.models.spending import Limits
 from sourcekeep.repair.stores.options import StoreOptions
 from sourcekeep.repair.stores.runtime import Runtime
 

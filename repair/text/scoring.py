@@ -43,10 +43,6 @@ def gives_answer(reply: str, question: str, answer: str) -> bool:
     return contains_answer(reply, answer) and not _offers_alternative(reply, question, answer)
 
 
-holds = contains_answer  # RENAMED
-gives = gives_answer  # RENAMED
-
-
 def _phrases_between(values: list[Value], text: str) -> list[str]:
     """Return the stretches of words that remain when the values are cut out of the text."""
     for value in reversed(values):

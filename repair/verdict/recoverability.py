@@ -14,14 +14,14 @@ from sourcekeep.ledger.core import guarded, missing_keys
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.core.timekeeping import ClockDoubted
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import failures
 from sourcekeep.ledger.db.tables import Adoption, AppliedPolicy, Damage, Deletion, Generation, Run, StoreRow
 from sourcekeep.ledger.histories import events, segments
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.ledger.keys.keyring import Keyring
 from sourcekeep.repair.adoption import adoptions
 from sourcekeep.repair.adoption.adoptions import Adopted
-from sourcekeep.repair.models.budget import Limits, Spend
+from sourcekeep.repair.models.spending import Limits, Spend
 from sourcekeep.repair.stores import evidence, generations, proving, recipes, runs, stores
 from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.generations import Live
@@ -101,7 +101,7 @@ def recoverable(
         hashed = ledger.keys.subject(permit.tenant, subject) if subject else None
         with events.noting_unsoundness(ledger):
             return _checked_verdict(store, generation, hashed, at or 0)
-    except (KeyMissing, OutOfStep, guarded.Altered, database.Unsound) as error:
+    except (KeyMissing, OutOfStep, guarded.Altered, failures.Unsound) as error:
         return _unvouched(runtime, permit, name, error)
 
 

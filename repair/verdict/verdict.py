@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from sourcekeep.ledger.base.times import iso_second
-from sourcekeep.repair.models.budget import Limits, Spend
+from sourcekeep.repair.models.spending import Limits, Spend
 from sourcekeep.repair.stores.reasons import Reason
 
 Status = Literal["recoverable", "unproven", "unavailable"]

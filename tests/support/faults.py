@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 from sourcekeep.ledger.admin import copies
 from sourcekeep.ledger.base import files
-from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db import database, sqlite
 
 
 @contextmanager
@@ -29,7 +29,7 @@ def failing_at(step, fail):
                 if write:
                     full = sqlite3.OperationalError("database or disk is full")
                     full.sqlite_errorcode = sqlite3.SQLITE_FULL
-                    point(full if transaction is files.transaction.original else database.explain(full))
+                    point(full if transaction is files.transaction.original else sqlite.explain(full))
 
         wrapped.original = transaction
         return wrapped

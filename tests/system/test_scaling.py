@@ -94,7 +94,9 @@ def test_no_version_in_vault_holds_an_erased_key(keep, vault, interrupted):
     keep.ingest(PEOPLE)
     keep("keys", "rotate")
     before = every_version(keep, vault)
-    with patch.object(Vault, "forget_before", side_effect=KeyboardInterrupt) if interrupted else nullcontext():
+    with (
+        patch.object(Vault, "destroy_versions_before", side_effect=KeyboardInterrupt) if interrupted else nullcontext()
+    ):
         keep("erase", "--subject", "alice-s", "--yes", exit=int(interrupted))
     assert (every_version(keep, vault) == before) == interrupted
     assert keep("receipt", "list")["receipts"][0]["keys_destroyed"] == len(before - every_version(keep, vault)) == 4
@@ -179,7 +181,12 @@ def test_only_vaults_own_word_means_that_a_document_is_absent(service, vault):
     ours, path = Vault(service.ledger.config.vault, "absent"), "sourcekeep/absent/a"
     assert (ours.read("a"), ours.names("a"), ours.root()) == ({}, [], None)
     for answer in [(404, {"errors": ["no handler for route"]}), (404, "Not Found"), (404, {}), (200, "Sign in")]:
-        for ask in (lambda: ours.read("a"), lambda: ours.names("a"), ours.root, lambda: ours.forget_before("a", 2)):
+        for ask in (
+            lambda: ours.read("a"),
+            lambda: ours.names("a"),
+            ours.root,
+            lambda: ours.destroy_versions_before("a", 2),
+        ):
             with answering("/v1/", *answer), pytest.raises(StorageFailure):
                 ask()
     ours.update("a", lambda held: {"n": 1})
@@ -224,7 +231,10 @@ def test_no_version_in_vault_holds_a_released_holds_reason(keep, vault, service)
     made = [holds.add(ledger, permit, "alice-s", None, reason).id for reason in ("case " * 200, "case " * 4000)]
     backed_up = list(shelf.entries("holds"))
     holds.release(ledger, permit, made[0])
-    with patch.object(Vault, "forget_before", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+    with (
+        patch.object(Vault, "destroy_versions_before", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
         holds.release(ledger, permit, made[1])
     for step in (ledger.update_journals, lambda: shelf.merge(backed_up)):
         step()

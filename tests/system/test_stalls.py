@@ -27,9 +27,9 @@ from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.db import postgres_lease
 from sourcekeep.policy.decisions import owner
 from sourcekeep.repair.models.accounts import Account
-from sourcekeep.repair.models.budget import Limits
 from sourcekeep.repair.models.protocols import Usage
 from sourcekeep.repair.models.specs import ModelSpec
+from sourcekeep.repair.models.spending import Limits
 from sourcekeep.repair.operations import repairs
 from support.keep import PEOPLE, event
 from support.models import echo

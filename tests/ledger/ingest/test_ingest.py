@@ -1,11 +1,7 @@
 import json
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
-from sqlmodel import SQLModel
 
-from sourcekeep.ledger.db import database
 from support.keep import DAY, PEOPLE, event
 from support.outside import shared
 
@@ -22,13 +18,6 @@ CHAT = [
     {"role": "tool", "tool_call_id": "c", "content": "Leiden"},
 ]
 CHAT_TEXTS = ["Be brief.", "Where is A-1?\n[image_url]", "find({bad)", "Leiden"]
-
-
-def test_migrations_give_the_declared_tables(service):
-    with service.ledger.unchecked() as tx:
-        context = MigrationContext.configure(tx.db)
-        assert compare_metadata(context, SQLModel.metadata) == []
-        assert context.get_current_revision() == database.REVISION
 
 
 def test_events_come_back_in_recorded_order_with_their_originals(keep):

@@ -60,6 +60,6 @@ def test_a_destruction_that_is_never_confirmed_fails(ours, monkeypatch):
     ours.update("a", count_up)
     version = ours.update("a", count_up)
     with patch("hvac.Client.write_data"), pytest.raises(StorageFailure, match="did not confirm"):
-        ours.forget_before("a", version)
-    ours.forget_before("a", version)
+        ours.destroy_versions_before("a", version)
+    ours.destroy_versions_before("a", version)
     assert ours.read("a") == {"count": 2}

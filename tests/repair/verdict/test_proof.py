@@ -135,7 +135,7 @@ def test_a_model_in_a_folder_is_known_by_its_files(tmp_path):
     names = []
     for weights in (b"one", b"two", b"one"):
         (tmp_path / "model.safetensors").write_bytes(weights)
-        names.append(hub.resolved_name(spec, hub.whole_model(spec)))
+        names.append(hub.resolved_name(spec, hub.model_folder(spec)))
     assert names[0] == names[2] != names[1]
 
 

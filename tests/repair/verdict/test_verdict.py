@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sourcekeep.repair.models.budget import Limits, Spend
+from sourcekeep.repair.models.spending import Limits, Spend
 from sourcekeep.repair.stores import schedules
 from sourcekeep.repair.stores.options import StoreOptions
 from sourcekeep.repair.verdict.verdict import Facts, Proof, decide

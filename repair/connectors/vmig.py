@@ -23,7 +23,7 @@ class Records:
 
     def held(self) -> Iterator[Held]:
         try:
-            for each in vex.read_records(self._stream, "line"):
+            for each in vex.read_unverified(self._stream, "line"):
                 yield Held(each.id, each.text, each.subject, each.history, tuple(each.source_ids), each.time)
         except (BadInput, TooLarge) as error:
             raise Failure(f"is not a Vex file ({error.message.rstrip('.')})", "mend it") from None

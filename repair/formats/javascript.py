@@ -1,4 +1,4 @@
-"""JSON as JavaScript reads and writes it, which is what Vex hashes. The rules are ECMA-262's."""
+"""JSON as JavaScript reads and writes it, which is what Vex hashes. The rules are those of ECMA-262."""
 
 import json
 import math
@@ -8,52 +8,79 @@ from decimal import Decimal
 from typing import Any, NoReturn
 
 _ARRAY_INDEX = re.compile("0|[1-9][0-9]{0,9}")
+_MAX_ARRAY_LENGTH = 2**32 - 1  # every array index is below this
+_EXACT_INTEGER_LIMIT = 2**53  # a double holds every integer below this
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def parse(text: str) -> Any:
-    """ValueError if it is not JSON. Every number is a double, so a long integer loses its last digits."""
-    return json.loads(text, parse_int=_integer, parse_constant=_refuse)
+    """Parse JSON as `JSON.parse` does, or raise ValueError.
+
+    Every number is a double, so a long integer loses its last digits.
+    """
+    return json.loads(text, parse_int=_parse_integer, parse_constant=_refuse_constant)
 
 
 def stringify(value: Any) -> str:
+    """Return the text that `JSON.stringify` writes for a value."""
     if isinstance(value, float):
-        return _number(value)
+        return _stringify_number(value)
     if isinstance(value, list):
-        return f"[{','.join(map(stringify, value))}]"
+        elements = ",".join(map(stringify, value))
+        return f"[{elements}]"
     if isinstance(value, dict):
-        return join(members(value), value)
-    return _SURROGATE.sub(lambda half: f"\\u{ord(half[0]):04x}", json.dumps(value, ensure_ascii=False))
+        return join_members(stringify_members(value), order=value)
+    text = json.dumps(value, ensure_ascii=False)
+    return _SURROGATE.sub(_escape_surrogate, text)
 
 
-def members(value: Mapping[str, Any]) -> dict[str, str]:
-    return {key: f"{stringify(key)}:{stringify(each)}" for key, each in value.items()}
+def stringify_members(fields: Mapping[str, Any]) -> dict[str, str]:
+    """Return each member of an object as `"key":value`, by its key, so that they can be joined in several orders."""
+    return {key: f"{stringify(key)}:{stringify(value)}" for key, value in fields.items()}
 
 
-def join(written: Mapping[str, str], order: Iterable[str]) -> str:
-    """An object of these members. Keys that could index an array come first, whatever the order."""
-    return "{" + ",".join(written[key] for key in sorted(order, key=_place)) + "}"
+def join_members(members: Mapping[str, str], order: Iterable[str]) -> str:
+    """Return the text of an object with the members that `order` names.
+
+    As in JavaScript, keys that could index an array come first, whatever the order.
+    """
+    keys = sorted(order, key=_array_indexes_first)
+    return "{" + ",".join(members[key] for key in keys) + "}"
 
 
-def _place(key: str) -> int:
-    last = 2**32 - 1
-    return min(int(key), last) if _ARRAY_INDEX.fullmatch(key) else last
+def _array_indexes_first(key: str) -> int:
+    """Return a sort key. All other keys get the same one, so a stable sort keeps their order."""
+    if _ARRAY_INDEX.fullmatch(key):
+        return min(int(key), _MAX_ARRAY_LENGTH)
+    return _MAX_ARRAY_LENGTH
 
 
-def _number(value: float) -> str:
-    """Python finds the same shortest digits, but turns to exponents sooner and pads them."""
-    if not math.isfinite(value):
+def _stringify_number(number: float) -> str:
+    if not math.isfinite(number):
         return "null"
-    text = repr(value or 0.0)
+    if number == 0:  # JavaScript drops the sign of a negative zero
+        return "0"
+    # Python finds the same shortest digits, but turns to exponents sooner and pads them.
+    text = repr(number)
     if "e" not in text:
         return text.removesuffix(".0")
-    digits, exponent = text.split("e")
-    return f"{Decimal(text):f}" if -7 < int(exponent) < 21 else f"{digits}e{int(exponent):+d}"
+    digits, exponent_text = text.split("e")
+    exponent = int(exponent_text)
+    if -7 < exponent < 21:
+        return f"{Decimal(text):f}"
+    return f"{digits}e{exponent:+d}"
 
 
-def _integer(text: str) -> int | float:
-    return int(text) if abs(value := float(text)) < 2**53 else value
+def _escape_surrogate(match: re.Match[str]) -> str:
+    return f"\\u{ord(match[0]):04x}"
 
 
-def _refuse(constant: str) -> NoReturn:
+def _parse_integer(text: str) -> int | float:
+    double = float(text)
+    if abs(double) < _EXACT_INTEGER_LIMIT:
+        return int(text)
+    return double
+
+
+def _refuse_constant(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not JSON")

@@ -1,172 +1,148 @@
-"""Read and verify Portable Agent Memory, in its SDK's dialect and its specification's, as JSON or CBOR.
+"""Read and verify Portable Agent Memory (PAM), in its SDK's dialect or its specification's.
 
 The signature covers the entries alone, and in the SDK's dialect not even their order. So nothing is taken from the
 envelope (`created_at`, `source_agent`, `capability_tokens`, `metadata`), and entries are put in order by time and id.
+
+A *pointer* is an episodic entry of ours that names a source event and holds none of its text.
 """
 
 import json
-import math
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import replace
-from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from graphlib import CycleError
 
-import cbor2
-
-from sourcekeep.errors import BadInput, TooLarge
-from sourcekeep.ledger.importers.json_values import MAX_DEPTH
-from sourcekeep.ledger.importers.limits import too_many_values
-from sourcekeep.repair.formats import cbor_size, pam_entries
-from sourcekeep.repair.formats.pam_entries import MOST_ENTRIES, Fields, Node, canonical
-from sourcekeep.repair.formats.records import Record, described, fact_in, text_in, time_in
-from sourcekeep.repair.formats.trust import NotAuthentic, Trust, digest
+from sourcekeep.errors import TooLarge
+from sourcekeep.repair.formats import pam_decoding, pam_entries, pam_sdk
+from sourcekeep.repair.formats.metadata import read_fact, read_text, read_time, with_metadata
+from sourcekeep.repair.formats.pam_entries import MAX_ENTRIES, TRIPLE_FIELDS, PamEntry
+from sourcekeep.repair.formats.records import JsonObject, Record, earliest
+from sourcekeep.repair.formats.trust import NotAuthentic, Trust, hash_text
 
 FORMAT = "pam"
-NOTE = "note"  # the predicate under which a note of ours travels
-POINTER = "event"  # the tag of an episodic entry of ours that names an event and holds none of its text
-MOST_BYTES = 50 << 20  # the SDK reads no more
-_MOST_VALUES = 4_000_000  # over twenty for each entry that the format allows
-_MAGIC = b"PAM\x01"
-_CBOR_MAPS = range(0xA0, 0xC0)
+NOTE = "note"  # the predicate, and the tag, of a semantic entry that carries a note of ours
+POINTER_TAG = "event"  # the tag that holds the id of a pointer's event
+
+_EntriesByPlace = dict[str, PamEntry]  # a place is how messages name an entry, such as "FILE: semantic[3]"
 
 
 def recognises(data: bytes) -> bool:
-    """For a file that is not Vex."""
-    return is_cbor(data) or any(name in data for name in (b'"pam_version"', b'"source_agent"'))
+    """Tell whether a file looks like PAM. The caller must have ruled out Vex, whose text may hold these words."""
+    return pam_decoding.is_cbor(data) or b'"pam_version"' in data or b'"source_agent"' in data
 
 
-def read(data: bytes, name: str, trust: Trust) -> tuple[list[Record], bool]:
-    """The records, once all of the file is verified, and whether it is signed."""
-    envelope = _decode(data)
-    sdk = "components" not in envelope
-    places = _nodes(envelope, name, sdk=sdk)
-    _check_graph(places)
-    for where, node in places.items():
-        if node.id != pam_entries.content_id(node.fields, sdk=sdk):
+def read(data: bytes, name: str, trust: Trust, keep: Callable[[Record], None]) -> bool:
+    """Verify the whole file, then hand each record to `keep`. Return whether the file is signed."""
+    envelope = pam_decoding.decode(data)
+    sdk = "components" not in envelope  # the SDK puts the five components in the envelope itself
+    entries = _read_entries(envelope, name, sdk=sdk)
+    _check_graph(entries)
+    for where, entry in entries.items():
+        if entry.id != pam_entries.content_id(entry.fields, sdk=sdk):
             raise NotAuthentic(f"{where} does not have the id of its content")
-    root = sdk_root(places.values()) if sdk else digest(canonical(envelope["components"], escaped=False))
-    signature = _signature(envelope)
-    if root != envelope.get("root_hash") and (signature is not None or envelope.get("root_hash")):
-        raise NotAuthentic("the entries do not have the file's root hash, so some were added, dropped or moved")
-    signed = trust.check(root, signature)
-    return _records(places), signed
-
-
-def sdk_root(nodes: Iterable[Node]) -> str:
-    return digest(canonical(sorted(node.id for node in nodes), escaped=True))
-
-
-def parents_first(nodes: dict[str, Node]) -> list[Node]:
-    graph = {node.id: [each for each in node.links if each in nodes] for node in nodes.values()}
-    return [nodes[each] for each in TopologicalSorter(graph).static_order()]
+    signed = _check_signature(envelope, entries, trust, sdk=sdk)
+    for record in _to_records(entries):
+        keep(record)
+    return signed
 
 
 def from_original(original: str, where: str = "") -> Record:
-    node = nodes_in(original)[0]
-    fields, tags = node.fields, pam_entries.from_tags(node)
-    times = (time_in(fields.get(name)) for name in ("timestamp", "created_at"))
-    time = min((each for each in times if each is not None), default=None)
-    record = Record(node.id, pam_entries.text_of(node), where, time=time, format=FORMAT, original=original)
-    record = described(record, tags, ours=True)
-    if node.component != "semantic":
-        return replace(record, speaker=text_in(fields.get("actor")))
+    """Return the record whose `original` this is."""
+    entry = entries_in(original)[0]
+    fields = entry.fields
+    tags = pam_entries.from_tags(entry)
+    timestamp = read_time(fields.get("timestamp"))
+    created_at = read_time(fields.get("created_at"))
+    record = Record(
+        id=entry.id,
+        text=pam_entries.text_of(entry),
+        where=where,
+        time=earliest(timestamp, created_at),
+        format=FORMAT,
+        original=original,
+    )
+    record = with_metadata(record, tags, ours=True)
+    if entry.component != "semantic":
+        return replace(record, speaker=read_text(fields.get("actor")))
     if "user_id" in tags and NOTE in tags:
-        return replace(record, text=text_in(fields.get("object")))
-    return replace(record, fact=fact_in(*map(fields.get, ("subject", "predicate", "object"))))
+        return replace(record, text=read_text(fields.get("object")))
+    return replace(record, fact=read_fact(fields, TRIPLE_FIELDS))
 
 
-def nodes_in(original: str) -> list[Node]:
-    """A record's entry, then the pointers that it cites."""
-    return [Node(each["component"], each["entry"]) for each in json.loads(original)]
+def entries_in(original: str) -> list[PamEntry]:
+    """Return the entries in a record's `original`: its own, and then the pointers that it cites."""
+    return [PamEntry(stored["component"], stored["entry"]) for stored in json.loads(original)]
 
 
-def is_cbor(data: bytes) -> bool:
-    return data.startswith(_MAGIC) or (bool(data) and data[0] in _CBOR_MAPS)
+def _to_original(entries: list[PamEntry]) -> str:
+    return json.dumps([{"component": entry.component, "entry": entry.fields} for entry in entries])
 
 
-def _check_size(data: bytes) -> None:
-    """The file is one value, which must be held whole."""
-    smaller = "ask its sender for a file for each subject, or for Vex"
-    if len(data) > MOST_BYTES:
-        raise TooLarge(f"Nothing was imported: the file is over PAM's limit of {MOST_BYTES >> 20} MiB.", smaller)
-    if is_cbor(data):
-        too_many = cbor_size.too_many_items(data.removeprefix(_MAGIC), _MOST_VALUES)
-    else:
-        too_many = too_many_values(data, _MOST_VALUES)
-    if too_many:
-        raise TooLarge(f"Nothing was imported: the file holds over {_MOST_VALUES:,} values.", smaller)
+def _read_entries(envelope: JsonObject, name: str, *, sdk: bool) -> _EntriesByPlace:
+    """Return the file's entries, with their fields as they are hashed. Raise if one is malformed."""
+    components = envelope
+    if not sdk:
+        components = _spec_components(envelope)
 
-
-def _decode(data: bytes) -> Fields:
-    _check_size(data)
-    try:
-        envelope = cbor2.loads(data.removeprefix(_MAGIC)) if is_cbor(data) else json.loads(data)
-    except (ValueError, RecursionError, cbor2.CBORError):
-        envelope = None
-    if not isinstance(envelope, dict) or not _is_json(envelope, len(data)):
-        raise NotAuthentic("the file is damaged: it is not one object of plain JSON or CBOR values")
-    if str(envelope.get("pam_version", "1.0")).partition(".")[0] != "1":
-        raise BadInput("The file is not of version 1 of Portable Agent Memory.", "export it as version 1.0")
-    return envelope
-
-
-def _is_json(value: Any, room: int) -> bool:
-    """CBOR has more types, and references, with which a small file could unfold without end."""
-    waiting = [(value, 0)]
-    while waiting:
-        value, depth = waiting.pop()
-        room -= len(value) if isinstance(value, str | list | dict) else 0
-        if room < 0 or depth > MAX_DEPTH or not _is_plain(value):
-            return False
-        if isinstance(value, dict | list):
-            waiting += ((each, depth + 1) for each in ([*value, *value.values()] if isinstance(value, dict) else value))
-    return True
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, dict):
-        return all(isinstance(key, str) for key in value)
-    if isinstance(value, int):
-        return value.bit_length() <= 4096
-    return math.isfinite(value) if isinstance(value, float) else isinstance(value, str | list | None)
-
-
-def _nodes(envelope: Fields, name: str, *, sdk: bool) -> dict[str, Node]:
-    """By their place in the file."""
-    components = envelope if sdk else envelope["components"]
-    if not sdk and any(map(envelope.get, MOST_ENTRIES)):
-        raise NotAuthentic("the file has entries outside 'components', where no signature covers them")
-    if not sdk and not (isinstance(components, dict) and components.keys() <= MOST_ENTRIES.keys()):
-        raise NotAuthentic("'components' must hold the five components and nothing else")
-    places = {}
-    for component, most in MOST_ENTRIES.items():
-        if not isinstance(listed := components.get(component, []), list):
+    entries = {}
+    for component, limit in MAX_ENTRIES.items():
+        listed = components.get(component, [])
+        if not isinstance(listed, list):
             raise NotAuthentic(f"'{component}' is not a list")
-        if len(listed) > most:
-            raise TooLarge(f"The file has {len(listed):,} {component} entries, and the format allows {most:,}.")
-        for at, fields in enumerate(listed):
-            where = f"{name}: {component}[{at}]"
-            if not isinstance(fields, dict) or not pam_entries.is_names([fields.get("id")]):
+        if len(listed) > limit:
+            raise TooLarge(f"The file has {len(listed):,} {component} entries, and the format allows {limit:,}.")
+        for index, fields in enumerate(listed):
+            where = f"{name}: {component}[{index}]"
+            if not isinstance(fields, dict) or not isinstance(fields.get("id"), str):
                 raise NotAuthentic(f"{where} has no id")
-            if not pam_entries.is_names(fields.get("parent_ids", [])):
+            if not pam_entries.is_string_list(fields.get("parent_ids", [])):
                 raise NotAuthentic(f"the parents of {where} are not a list of ids")
-            places[where] = Node(component, pam_entries.filled(component, fields) if sdk else fields)
-    return places
+            if sdk:
+                fields = pam_sdk.with_defaults(component, fields)
+            entries[where] = PamEntry(component, fields)
+    return entries
 
 
-def _check_graph(places: dict[str, Node]) -> None:
-    nodes = {node.id: node for node in places.values()}
-    for where, node in places.items():
-        if not all(parent in nodes for parent in node.fields.get("parent_ids", ())):
-            raise NotAuthentic(f"the provenance graph is broken: a parent of {where} is not in the file")
+def _spec_components(envelope: JsonObject) -> JsonObject:
+    """Return the components of a file in the specification's dialect."""
+    if any(envelope.get(component) for component in MAX_ENTRIES):
+        raise NotAuthentic("the file has entries outside 'components', where no signature covers them")
+    components = envelope["components"]
+    if not isinstance(components, dict) or components.keys() - MAX_ENTRIES.keys():
+        raise NotAuthentic("'components' must hold the five components and nothing else")
+    return components
+
+
+def _check_graph(entries: _EntriesByPlace) -> None:
+    """Raise if an entry's parent is missing, or if an entry descends from itself."""
+    by_id = {entry.id: entry for entry in entries.values()}
+    for where, entry in entries.items():
+        for parent_id in entry.fields.get("parent_ids", ()):
+            if parent_id not in by_id:
+                raise NotAuthentic(f"the provenance graph is broken: a parent of {where} is not in the file")
     try:
-        parents_first(nodes)
+        pam_entries.parents_first(by_id)
     except CycleError:
         raise NotAuthentic("the provenance graph has a cycle") from None
 
 
-def _signature(envelope: Fields) -> bytes | None:
-    if (text := envelope.get("signature")) in (None, ""):
+def _check_signature(envelope: JsonObject, entries: _EntriesByPlace, trust: Trust, *, sdk: bool) -> bool:
+    """Raise unless the entries are those that were signed. Return whether there is a signature."""
+    if sdk:
+        root_hash = pam_entries.sdk_root_hash(entries.values())
+    else:
+        root_hash = hash_text(pam_entries.canonical_json(envelope["components"], sdk=False))
+
+    signature = _read_signature(envelope)
+    claimed_hash = envelope.get("root_hash")
+    must_match = signature is not None or bool(claimed_hash)  # only an unsigned file may leave the hash out
+    if must_match and root_hash != claimed_hash:
+        raise NotAuthentic("the entries do not have the file's root hash, so some were added, dropped or moved")
+    return trust.check(root_hash, signature)
+
+
+def _read_signature(envelope: JsonObject) -> bytes | None:
+    text = envelope.get("signature")
+    if text in (None, ""):
         return None
     try:
         return bytes.fromhex(str(text).removeprefix("ed25519:"))
@@ -174,19 +150,36 @@ def _signature(envelope: Fields) -> bytes | None:
         raise NotAuthentic("the signature is damaged") from None
 
 
-def _records(places: dict[str, Node]) -> list[Record]:
-    """A pointer is provenance and not memory, so it is kept with each entry that cites it."""
-    nodes, named = {node.id: node for node in places.values()}, {node.id: where for where, node in places.items()}
-    cited = {each for node in nodes.values() for each in node.links if each in nodes and _is_pointer(nodes[each])}
+def _to_records(entries: _EntriesByPlace) -> list[Record]:
+    """Return the records of verified entries, by time and id.
+
+    A pointer is provenance and not memory. It is kept with each entry that cites it, and is no record of its own.
+    """
+    by_id = {entry.id: entry for entry in entries.values()}
+    place_of_id = {entry.id: where for where, entry in entries.items()}
+    pointer_ids = _cited_pointer_ids(by_id)
+
     records: dict[str, Record] = {}
-    for node in parents_first(nodes):
-        links = [each for each in dict.fromkeys(node.links) if each in nodes]
-        kept = [node, *(nodes[each] for each in links if each in cited)]
-        original = json.dumps([{"component": each.component, "entry": each.fields} for each in kept])
-        times = (time for each in links if (time := records[each].captured) is not None)
-        records[node.id] = replace(from_original(original, named[node.id]), inherited_time=min(times, default=None))
-    return sorted((r for r in records.values() if r.id not in cited), key=lambda record: (record.time or 0, record.id))
+    for entry in pam_entries.parents_first(by_id):
+        links = [link for link in dict.fromkeys(entry.links) if link in by_id]
+        pointers = [by_id[link] for link in links if link in pointer_ids]
+        record = from_original(_to_original([entry, *pointers]), place_of_id[entry.id])
+        linked_times = [records[link].captured for link in links]
+        records[entry.id] = replace(record, inherited_time=earliest(*linked_times))
+
+    memories = [record for record in records.values() if record.id not in pointer_ids]
+    return sorted(memories, key=lambda record: (record.time or 0, record.id))
 
 
-def _is_pointer(node: Node) -> bool:
-    return POINTER in pam_entries.from_tags(node) and not node.links and not pam_entries.text_of(node)
+def _cited_pointer_ids(by_id: dict[str, PamEntry]) -> set[str]:
+    pointer_ids = set()
+    for entry in by_id.values():
+        for link in entry.links:
+            if link in by_id and _is_pointer(by_id[link]):
+                pointer_ids.add(link)
+    return pointer_ids
+
+
+def _is_pointer(entry: PamEntry) -> bool:
+    is_tagged = POINTER_TAG in pam_entries.from_tags(entry)
+    return is_tagged and not entry.links and not pam_entries.text_of(entry)

@@ -1,22 +1,20 @@
-"""One piece of memory between a file and a store, and the flat fields that say where it came from."""
+"""The values that both formats share: the files, one record of memory, and a summary of a file's records."""
 
 import io
-import json
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
 from sourcekeep.errors import BadInput
-from sourcekeep.ledger.base.times import iso
-from sourcekeep.ledger.importers.fields import name_of, time_of
 
-PRODUCER = "sourcekeep"
-_FACT = ("fact_subject", "fact_predicate", "fact_object")
+PRODUCER = "sourcekeep"  # how the files that we write name their maker
+JsonObject = dict[str, Any]  # as a file has it, so its values may be of any type
+Fact = tuple[str, str, str]  # subject, predicate and object
+
+_MAX_MODEL_NAME = 100  # characters that a message shows of a name that came from a file
 
 
 class Files(NamedTuple):
-    """What travels. Only Vex has sidecars."""
+    """The content of a file of memory and of its sidecars. Only Vex has sidecars."""
 
     data: bytes
     signature: bytes | None = None
@@ -24,7 +22,7 @@ class Files(NamedTuple):
 
 
 class Streams(NamedTuple):
-    """The same files, open for reading or for writing."""
+    """A file of memory and its sidecars, open for reading or for writing."""
 
     data: IO[bytes]
     signature: IO[bytes] | None = None
@@ -32,8 +30,19 @@ class Streams(NamedTuple):
 
     @classmethod
     def of(cls, files: Files) -> "Streams":
-        signature, meta = (None if each is None else io.BytesIO(each) for each in files[1:])
-        return cls(io.BytesIO(files.data), signature, meta)
+        """Return streams that read files which are already in memory."""
+        return cls(io.BytesIO(files.data), _open_sidecar(files.signature), _open_sidecar(files.meta))
+
+    @property
+    def has_sidecars(self) -> bool:
+        """Whether a signature file or a meta file came with the data."""
+        return self.signature is not None or self.meta is not None
+
+
+def _open_sidecar(content: bytes | None) -> IO[bytes] | None:
+    if content is None:
+        return None
+    return io.BytesIO(content)
 
 
 class Source(NamedTuple):
@@ -46,47 +55,66 @@ class Source(NamedTuple):
 
 
 class VectorSpace(NamedTuple):
+    """The embedding space that a file claims for a vector. Only our own files carry a fingerprint."""
+
     model: str | None
     dimensions: int
     fingerprint: str | None = None
 
     def __str__(self) -> str:
-        measured = f", {self.fingerprint}" if self.fingerprint else ""
-        return f"{self.model[:100] if self.model else 'an unnamed model'} ({self.dimensions} dimensions{measured})"
+        model = self.model or "an unnamed model"
+        details = f"{self.dimensions} dimensions"
+        if self.fingerprint:
+            details += f", {self.fingerprint}"
+        return f"{model[:_MAX_MODEL_NAME]} ({details})"
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
+    """One note, fact or vector on its way from a file to a store, or from a store to a file."""
+
     id: str
-    text: str  # empty if it has only a vector
-    where: str = ""
+    text: str  # empty if the record has only a vector
+    where: str = ""  # its place in the file, for messages
     subject: str | None = None
     history: str | None = None
-    sources: tuple[Source, ...] = ()  # those of `history` come first
+    sources: tuple[Source, ...] = ()  # those in `history` come first
     time: float | None = None
-    inherited_time: float | None = None  # the oldest among the records that it was derived from
+    inherited_time: float | None = None  # the oldest time among the records that it was derived from
     speaker: str = ""
     origin: str = ""
-    fact: tuple[str, str, str] | None = None
+    fact: Fact | None = None
     qualifier: str = ""
     status: str = "current"
     valid_to: float | None = None
     space: VectorSpace | None = None
-    vector: bytes = b""  # of an index that we built: little-endian float32
-    format: str = ""  # of the file that it was read from
-    original: str = ""  # JSON: all that the file's signature covered of it
+    vector: bytes = b""  # little-endian float32; set only when we export an index that we built
+    format: str = ""  # the format of the file that it was read from
+    original: str = ""  # all that the file's signature covered of it, as JSON
 
     @property
     def source_ids(self) -> list[str]:
+        """The ids of the events that it came from in its own history."""
         return [source.id for source in self.sources if source.history == self.history]
 
     @property
     def captured(self) -> float | None:
-        """What is derived is as old as its oldest evidence, and so is erased and expires no later."""
-        return min((each for each in (self.time, self.inherited_time) if each is not None), default=None)
+        """The time that counts for erasure and expiry, or None if the record is undated.
+
+        What is derived is as old as its oldest evidence, and so is erased and expires no later.
+        """
+        return earliest(self.time, self.inherited_time)
+
+
+def earliest(*times: float | None) -> float | None:
+    """Return the earliest of the times that are known, or None if none is."""
+    known = [time for time in times if time is not None]
+    return min(known, default=None)
 
 
 class MixedSpaces(BadInput):
+    """A file holds vectors from more than one embedding space."""
+
     code = "mixed_spaces"
 
 
@@ -95,98 +123,41 @@ class Survey:
 
     def __init__(self) -> None:
         self.subjects: set[str] = set()
-        self.first_nameless: str | None = None  # the place of a record that names no subject
+        self.first_nameless: str | None = None  # the place of the first record that names no subject
         self.has_facts = False
-        self.has_other_text = False
-        self._first_vector: Record | None = None
-        self._other_vector: Record | None = None
+        self.has_other_text = False  # whether some record has a text that is not a fact
+        self._first_with_vector: Record | None = None
+        self._first_in_other_space: Record | None = None
 
     def add(self, record: Record) -> None:
-        if record.subject is None:
-            self.first_nameless = self.first_nameless or record.where
-        else:
+        """Take account of the file's next record."""
+        if record.subject is not None:
             self.subjects.add(record.subject)
+        elif not self.first_nameless:
+            self.first_nameless = record.where
+
         if record.text and record.fact:
             self.has_facts = True
         elif record.text:
             self.has_other_text = True
-        if record.space:
-            self._first_vector = self._first_vector or record
-            if record.space != self._first_vector.space:
-                self._other_vector = self._other_vector or record
 
-    def one_space(self) -> VectorSpace | None:
-        """Return the space of the file's vectors. Raises MixedSpaces if they have several."""
-        first, other = self._first_vector, self._other_vector
-        if first and other:
+        if record.space is None:
+            return
+        if self._first_with_vector is None:
+            self._first_with_vector = record
+        elif self._first_in_other_space is None and record.space != self._first_with_vector.space:
+            self._first_in_other_space = record
+
+    def only_space(self) -> VectorSpace | None:
+        """Return the space of the file's vectors, or None if it has none. Raise MixedSpaces if there are several."""
+        first = self._first_with_vector
+        if first is None:
+            return None
+        other = self._first_in_other_space
+        if other is not None:
             raise MixedSpaces(
                 f"Nothing was imported: the file mixes embedding spaces. {first.where} is in {first.space}, "
                 f"and {other.where} is in {other.space}.",
                 "export each space to a file of its own",
             )
-        return first.space if first else None
-
-
-def describe(record: Record) -> dict[str, str]:
-    fields = {
-        "user_id": record.subject,
-        "history": record.history,
-        "source_ids": record.sources and json.dumps(record.source_ids, ensure_ascii=False),
-        "origin": record.origin,
-        "speaker": record.speaker,
-        **dict(zip(_FACT, record.fact or (), strict=False)),
-        "qualifier": record.qualifier,
-        "status": record.status != "current" and record.status,
-        "valid_to": record.valid_to and iso(record.valid_to),
-    }
-    return {name: str(value) for name, value in fields.items() if value}
-
-
-def described(record: Record, fields: Mapping[str, Any], *, ours: bool) -> Record:
-    """The reverse of `describe`. In another producer's file, only the first three fields mean what we mean."""
-    subject, history = _name(fields.get("user_id")), _name(fields.get("history"))
-    if subject is None and str(fields.get("user_id") or "").strip():
-        raise BadInput(f"{record.where}: 'user_id' must be a name or a whole number.")
-    sources = tuple(Source(history or "", each, record.time) for each in _ids(fields.get("source_ids")))
-    record = replace(record, subject=subject, history=history or ("" if sources else None), sources=sources)
-    if not ours:
-        return record
-    return replace(
-        record,
-        origin=text_in(fields.get("origin")),
-        speaker=text_in(fields.get("speaker")),
-        fact=fact_in(*map(fields.get, _FACT)),
-        qualifier=text_in(fields.get("qualifier")),
-        status=fields["status"] if fields.get("status") in ("superseded", "contradicted") else "current",
-        valid_to=time_in(fields.get("valid_to")),
-    )
-
-
-def text_in(value: object) -> str:
-    """JSON can spell half of a surrogate pair, which UTF-8 cannot."""
-    return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace") if isinstance(value, str) else ""
-
-
-def fact_in(*parts: object) -> tuple[str, str, str] | None:
-    subject, predicate, value = map(text_in, parts)
-    return (subject, predicate, value) if subject.strip() and predicate.strip() and value.strip() else None
-
-
-def time_in(value: object) -> float | None:
-    """A time that is not understood counts as none, which is the stricter case."""
-    with suppress(ValueError):
-        return time_of(value)
-    return None
-
-
-def _name(value: object) -> str | None:
-    with suppress(ValueError):
-        return text_in(name_of(value, "")) or None
-    return None
-
-
-def _ids(value: object) -> list[str]:
-    with suppress(ValueError, RecursionError):
-        listed = json.loads(value) if isinstance(value, str) else value
-        return list(filter(None, map(_name, listed))) if isinstance(listed, list) else []
-    return []
+        return first.space

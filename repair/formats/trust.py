@@ -1,8 +1,8 @@
-"""Whether a file is what its signer made. No I/O.
+"""Decide whether a file is what its signer made. There is no I/O here.
 
 - Only the key that the user pins counts. A key that comes with the file proves nothing.
 - A file without a signature is read only on request, and its hashes must agree all the same.
-- Both formats sign a bare root: `blake3:` and a hex digest.
+- Both formats sign a bare root hash: `blake3:` and a hex digest.
 """
 
 import re
@@ -14,14 +14,16 @@ from blake3 import blake3
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from sourcekeep.errors import IntegrityFailure, UsageError
-from sourcekeep.ledger.log.checkpoints import Verifier, encode_base64
+from sourcekeep.ledger.log.checkpoints import Verifier, encode
 
-_PREFIX = "ed25519:"
+_KEY_PREFIX = "ed25519:"
 _KEY_BYTES = 32
-_PIN = "get the signer's public key from the signer, and pass it as --key"
+_PIN_ADVICE = "get the signer's public key from the signer, and pass it as --key"
 
 
 class NotAuthentic(IntegrityFailure):
+    """A file's signature is missing or wrong, or its content does not agree with its hashes."""
+
     code = "not_authentic"
     http_status = 422
 
@@ -31,49 +33,72 @@ class NotAuthentic(IntegrityFailure):
 
 @dataclass(frozen=True)
 class Trust:
+    """What the user accepts for one import: files signed by a pinned public key, unsigned files, or both."""
+
     key: bytes | None
     allow_unsigned: bool = False
 
     def __post_init__(self) -> None:
         if self.key is None and not self.allow_unsigned:
-            raise UsageError("An import needs the key that signed the file.", f"{_PIN}; or add --allow-unsigned")
+            raise UsageError("An import needs the key that signed the file.", f"{_PIN_ADVICE}; or add --allow-unsigned")
 
-    def check(self, root: str, signature: bytes | None) -> bool:
-        """Whether the file is signed. `root` must have been computed from its content."""
+    def check(self, root_hash: str, signature: bytes | None) -> bool:
+        """Raise unless the file is acceptable, and return whether it is signed.
+
+        The caller must have computed `root_hash` from the file's content, and not taken it from the file's claims.
+        """
         if signature is None:
             if not self.allow_unsigned:
                 raise NotAuthentic("the file has no signature", "get its signature; or add --allow-unsigned")
             return False
         if self.key is None:
-            raise UsageError("The file is signed, so it must be checked against a key.", _PIN)
-        if not Verifier("", self.key).accepts(signature, root.encode()):
-            raise NotAuthentic(f"the file was changed, or was not signed by the key {spell(self.key)}", _PIN)
+            raise UsageError("The file is signed, so it must be checked against a key.", _PIN_ADVICE)
+        verifier = Verifier("", self.key)
+        if not verifier.accepts(signature, root_hash.encode()):
+            cause = f"the file was changed, or was not signed by the key {format_key(self.key)}"
+            raise NotAuthentic(cause, _PIN_ADVICE)
         return True
 
 
 def parse_key(text: str) -> bytes:
-    """A verifier key, or 32 bytes in hex or base64, with or without `ed25519:`."""
+    """Return the bytes of an Ed25519 public key, or raise UsageError.
+
+    The text is a verifier key, or 32 bytes in hex or base64, with or without `ed25519:`.
+    """
     text = text.strip()
     with suppress(ValueError):
         return Verifier.parse(text).public_key
-    bare = text.removeprefix(_PREFIX)
     with suppress(ValueError):
-        key = bytes.fromhex(bare) if re.fullmatch("[0-9a-fA-F]{64}", bare) else b64decode(bare, validate=True)
+        key = _decode_hex_or_base64(text.removeprefix(_KEY_PREFIX))
         if len(key) == _KEY_BYTES:
             return key
-    private = " It looks like Vex's private key, which must stay with the signer." if text.startswith("hex:") else ""
-    raise UsageError(
-        f"The key is not an Ed25519 public key.{private}", "give 'ed25519:' and base64, 64 hex digits or a verifier key"
-    )
+
+    message = "The key is not an Ed25519 public key."
+    if text.startswith("hex:"):
+        message += " It looks like Vex's private key, which must stay with the signer."
+    raise UsageError(message, "give 'ed25519:' and base64, 64 hex digits or a verifier key")
 
 
-def spell(key: bytes) -> str:
-    return _PREFIX + encode_base64(key)
+def format_key(key: bytes) -> str:
+    """Return a public key as users are shown it: `ed25519:` and base64."""
+    return _KEY_PREFIX + encode(key)
+
+
+spell = format_key  # RENAMED
 
 
 def public_key(signer: Ed25519PrivateKey) -> str:
-    return spell(signer.public_key().public_bytes_raw())
+    """Return the key that a recipient must pin to verify this signer's files."""
+    return format_key(signer.public_key().public_bytes_raw())
 
 
-def digest(text: str) -> str:
-    return "blake3:" + blake3(text.encode("utf-8", "surrogatepass")).hexdigest()
+def hash_text(text: str) -> str:
+    """Return the BLAKE3 hash of a text, as both formats write it."""
+    data = text.encode("utf-8", "surrogatepass")
+    return "blake3:" + blake3(data).hexdigest()
+
+
+def _decode_hex_or_base64(text: str) -> bytes:
+    if re.fullmatch("[0-9a-fA-F]{64}", text):
+        return bytes.fromhex(text)
+    return b64decode(text, validate=True)

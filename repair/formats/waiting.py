@@ -2,9 +2,13 @@
 
 import pickle
 from collections.abc import Iterator
+from dataclasses import fields
+from operator import attrgetter
 
 from sourcekeep.ledger.keys.scratch import Scratch
 from sourcekeep.repair.formats.records import Record
+
+_values_of = attrgetter(*(field.name for field in fields(Record)))
 
 
 class WaitingRecords:
@@ -17,7 +21,10 @@ class WaitingRecords:
         return map(self.get, range(len(self._scratch)))
 
     def append(self, record: Record) -> None:
-        self._scratch.append(pickle.dumps(tuple(getattr(record, name) for name in Record.__match_args__)))
+        """Seal a record, and write it after the others."""
+        self._scratch.append(pickle.dumps(_values_of(record)))
 
     def get(self, index: int) -> Record:
-        return Record(*pickle.loads(self._scratch.get(index)))
+        """Return the record that was appended at this position, counting from 0."""
+        values = pickle.loads(self._scratch.get(index))
+        return Record(*values)

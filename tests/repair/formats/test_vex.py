@@ -166,7 +166,7 @@ def test_a_bad_record_is_named(keep, fault):
 def test_records_stream_with_their_provenance(built):
     path, _ = export(built, "notes", "vmig", "--subject", "bobby-s")
     assert lines(path)[0]["metadata"].items() >= {"user_id": "bobby-s", "source_ids": '["1"]'}.items()
-    records = vex.read_records(io.BytesIO(path.read_bytes() + b"[]"), "file")
+    records = vex.read_unverified(io.BytesIO(path.read_bytes() + b"[]"), "file")
     for source, record in zip(PEOPLE[3:], records, strict=False):
         assert (record.subject, record.history, record.source_ids) == ("bobby-s", "ticket-three", [source["id"]])
     with pytest.raises(BadInput, match="file:3"):

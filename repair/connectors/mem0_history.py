@@ -1,4 +1,7 @@
-"""mem0's history.db: a log of changes to memories, which names neither their user nor their source."""
+"""The connector for mem0's history.db, which can only be adopted.
+
+That SQLite file is a log of changes to memories. It names neither their user nor their source.
+"""
 
 import sqlite3
 from collections.abc import Iterator
@@ -7,27 +10,40 @@ from contextlib import closing, contextmanager
 from sourcekeep.ledger.base import files
 from sourcekeep.ledger.core.sinks import Held
 from sourcekeep.repair.connectors import payloads
-from sourcekeep.repair.connectors.locations import Failure, Location, Mode
+from sourcekeep.repair.connectors.locations import Location
+from sourcekeep.repair.connectors.protocol import Mode, PlaceError, Readable
+
+_REQUIRED_COLUMNS = {"memory_id", "event"}
 
 
 @contextmanager
-def connect(location: Location, mode: Mode) -> Iterator["History"]:
+def connect(location: Location, mode: Mode) -> Iterator[Readable]:
+    """Open the database, read-only."""
     if not location.file.is_file():
-        raise Failure("is not there")
+        raise PlaceError("is not there")
     with closing(files.connect(location.file, "ro")) as db:
         db.row_factory = sqlite3.Row
-        yield History(db)
+        yield ChangeLog(db)
 
 
-class History:
+class ChangeLog:
+    """An open history.db."""
+
     def __init__(self, db: sqlite3.Connection):
         self._db = db
 
     def held(self) -> Iterator[Held]:
-        if not {"memory_id", "event"} <= {row["name"] for row in self._db.execute("PRAGMA table_info(history)")}:
-            raise Failure("is a database without mem0's history table")
-        memories = {}
-        for row in map(dict, self._db.execute("SELECT * FROM history ORDER BY rowid")):
-            text = row.get("new_memory", row.get("new_value"))
-            memories[row["memory_id"]] = None if row["event"] == "DELETE" else {**row, "data": text}
-        return (payloads.read(memory_id, row) for memory_id, row in memories.items() if row)
+        """Yield each memory as its last change left it, unless that change deleted it."""
+        columns = {column["name"] for column in self._db.execute("PRAGMA table_info(history)")}
+        if not _REQUIRED_COLUMNS.issubset(columns):
+            raise PlaceError("is a database without mem0's history table")
+
+        last_changes = {}
+        for row in self._db.execute("SELECT * FROM history ORDER BY rowid"):
+            change = dict(row)
+            last_changes[change["memory_id"]] = change
+
+        for memory_id, change in last_changes.items():
+            if change["event"] != "DELETE":
+                change["data"] = change.get("new_memory", change.get("new_value"))
+                yield payloads.to_item(memory_id, change)

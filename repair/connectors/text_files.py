@@ -1,4 +1,4 @@
-"""What the stores that are one text file share."""
+"""The base of the connectors whose place is one text file."""
 
 import json
 import re
@@ -9,55 +9,68 @@ from pathlib import Path
 
 from sourcekeep.ledger.base import decoding, files
 from sourcekeep.ledger.core.sinks import Held
-from sourcekeep.repair.connectors.locations import Failure, Mode
-from sourcekeep.repair.connectors.protocol import Row
+from sourcekeep.repair.connectors.protocol import Mode, PlaceError, Row
 
 
 class TextFile(ABC):
-    """It is read afresh for each use, and replaced whole."""
+    """A place that is read afresh for each use, and is replaced whole. A subclass supplies the file's syntax."""
 
-    empty = ""
+    initial_text = ""  # what publishing puts in a file that does not exist yet
 
     def __init__(self, path: Path, mode: Mode):
-        self._path, self._mode = path.resolve(), mode  # replacing a link would leave the old text where it led
-        if mode == "publish" and not path.exists():
-            self._write(self.empty)
-        if not path.exists():  # as on a disk that is not mounted, so it cannot count as empty
-            raise Failure("is not there", None if mode == "read" else "mount it, or publish to it again")
+        self._path = path.resolve()  # replacing a link would leave the old text where it led
+        self._mode = mode
+        if path.exists():
+            return
+        # A missing file may be on a disk that is not mounted, so it cannot count as empty.
+        if mode == "read":
+            raise PlaceError("is not there")
+        if mode == "purge":
+            raise PlaceError("is not there", "mount it, or publish to it again")
+        self._write(self.initial_text)
 
     @abstractmethod
-    def held(self) -> Iterator[Held]: ...
+    def held(self) -> Iterator[Held]:
+        """Yield every item in the file, each with an id from `content_id`."""
 
     @abstractmethod
-    def _rewrite(self, without: Collection[str], rows: Sequence[Row]) -> None: ...
-
     def remove(self, ids: Collection[str]) -> None:
-        self._rewrite(ids, ())
+        """Write the file again without these items."""
 
+    @abstractmethod
     def switch(self, rows: Sequence[Row], dimensions: int) -> None:
-        self._rewrite({item.id for item in self.held() if item.marks}, rows)
+        """Write the file again with these rows as its published items."""
 
     def vectors(self, ids: Collection[str]) -> dict[str, Sequence[float]]:
+        """Return no vectors, since a text file has none."""
         return {}
 
+    def _read_text(self) -> str:
+        """Return the file's text, in whatever encoding it was saved."""
+        data = self._path.read_bytes()
+        try:
+            return data.decode(decoding.encoding_of(data))
+        except UnicodeDecodeError as error:
+            raise PlaceError(f"is not text, at byte {error.start:,}", "save it as UTF-8") from None
+
     def _write(self, text: str) -> None:
-        for leftover in self._path.parent.iterdir():  # of a write that was killed
-            if re.fullmatch(rf"\.{re.escape(self._path.name)}\.\w{{8}}", leftover.name):
-                leftover.unlink()
-        mode = self._path.stat().st_mode if self._path.exists() else 0o600
+        """Replace the file atomically. It keeps its permissions, and a new file is private to its owner."""
+        self._delete_scratch_files()
+        permissions = 0o600
+        if self._path.exists():
+            permissions = self._path.stat().st_mode
         with files.replacing(self._path) as scratch:
-            scratch.write_text(text, "utf-8", "backslashreplace")
-            scratch.chmod(mode)
+            scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
+            scratch.chmod(permissions)
+
+    def _delete_scratch_files(self) -> None:
+        """Delete what killed writes left beside the file, since it may hold text that is now to be erased."""
+        scratch_name = re.compile(rf"\.{re.escape(self._path.name)}\.\w{{8}}")
+        for sibling in self._path.parent.iterdir():
+            if scratch_name.fullmatch(sibling.name):
+                sibling.unlink()
 
 
-def read_text(path: Path) -> str:
-    """Read a file of notes, in whatever encoding it was saved."""
-    data = path.read_bytes()
-    try:
-        return data.decode(decoding.encoding_of(data))
-    except UnicodeDecodeError as error:
-        raise Failure(f"is not text, at byte {error.start:,}", "save it as UTF-8") from None
-
-
-def line_id(*parts: str | None) -> str:
+def content_id(*parts: str | None) -> str:
+    """Return an id for an item that has none of its own, by hashing the texts that tell it from the others."""
     return sha256(json.dumps(parts).encode()).hexdigest()[:32]

@@ -1,4 +1,7 @@
-"""A Vex .vmig.jsonl file, read as it stands. To check its signature and keep a copy, import it instead."""
+"""The connector for a Vex `.vmig.jsonl` file, which can only be adopted.
+
+The file is read as it stands. To check its signature and keep a copy, import it instead.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,23 +10,37 @@ from typing import IO
 from sourcekeep.errors import BadInput, TooLarge
 from sourcekeep.ledger.base import decoding
 from sourcekeep.ledger.core.sinks import Held
-from sourcekeep.repair.connectors.locations import Failure, Location, Mode
+from sourcekeep.repair.connectors.locations import Location
+from sourcekeep.repair.connectors.protocol import Mode, PlaceError, Readable
 from sourcekeep.repair.formats import vex
 
 
 @contextmanager
-def connect(location: Location, mode: Mode) -> Iterator["Records"]:
+def connect(location: Location, mode: Mode) -> Iterator[Readable]:
+    """Open the file for reading, in whichever Unicode encoding it was saved."""
     with location.file.open("rb") as stream:
-        yield Records(decoding.unicode_as_utf8(stream)[0])
+        utf8_stream, _ = decoding.unicode_as_utf8(stream)
+        yield VexFile(utf8_stream)
 
 
-class Records:
+class VexFile:
+    """An open Vex file, which can be read once."""
+
     def __init__(self, stream: IO[bytes]):
         self._stream = stream
 
     def held(self) -> Iterator[Held]:
+        """Yield an item for each record."""
         try:
-            for each in vex.read_unverified(self._stream, "line"):
-                yield Held(each.id, each.text, each.subject, each.history, tuple(each.source_ids), each.time)
+            for record in vex.read_unverified(self._stream, name="line"):
+                yield Held(
+                    id=record.id,
+                    text=record.text,
+                    subject=record.subject,
+                    history=record.history,
+                    source_ids=tuple(record.source_ids),
+                    time=record.time,
+                )
         except (BadInput, TooLarge) as error:
-            raise Failure(f"is not a Vex file ({error.message.rstrip('.')})", "mend it") from None
+            cause = error.message.rstrip(".")
+            raise PlaceError(f"is not a Vex file ({cause})", "mend it") from None

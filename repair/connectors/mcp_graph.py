@@ -104,12 +104,12 @@ class Graph:
         An entity stays while a relation that someone else wrote still needs it.
         """
         statements = self._statements(only_published=False)
-        needed: set[str | None] = set()
+        needed = {statement.entity_name for statement in statements}
         for relation in self._of_type("relation"):
             if self._statement_of(relation) not in statements:
                 needed.update(relation.get(end) for end in _ENDS)
 
-        emptied = {name for name in self._shrunk - needed if not self._entities[name]["observations"]}
+        emptied = self._shrunk - needed
         self._lines = [line for line in self._lines if emptied.isdisjoint(_names_in(line))]
 
     def to_text(self) -> str:
@@ -130,7 +130,8 @@ class Graph:
 
     def _statements(self, *, only_published: bool) -> set[_Statement]:
         statements = set()
-        for name, entity in self._entities.items():
+        for entity in self._of_type("entity"):  # several lines may have one name
+            name = entity.get("name")
             for observation in _observations(entity):
                 if not only_published or _MARKS.search(observation):
                     statements.add(_Statement(name, _without_marks(observation)))

@@ -23,29 +23,30 @@ def encoding_of(head: bytes, stated: str | None = None) -> str:
     `stated` is what the user or the file's format says. A file that shows itself to be Unicode in another form, by a
     byte-order mark or by the zeros of UTF-16, overrules it.
     """
-    shown = json.detect_encoding(head)
-    if shown != UNICODE:
-        return shown
-    return stated or _detected(head)
+    unicode_form = json.detect_encoding(head)
+    if unicode_form != UNICODE:
+        return unicode_form
+    return stated or _detect_encoding(head)
 
 
-def _detected(head: bytes) -> str:
+def _detect_encoding(head: bytes) -> str:
     # chardet weighs only the start of what it is given, and lines of plain ASCII tell it nothing.
     lines = [line for line in head.splitlines() if not line.isascii()]
     # For one stray byte, chardet would rule out UTF-8 and garble every other line.
-    if 2 * sum(UNDECODED not in marked_text(line, UNICODE) for line in lines) >= len(lines):
+    valid_lines = sum(UNDECODED not in marked_text(line, UNICODE) for line in lines)
+    if 2 * valid_lines >= len(lines):
         return UNICODE
     import chardet  # it takes 50 ms to load, and most commands never need it
 
     sample = b"\n".join(lines)
-    found = chardet.detect(
+    guess = chardet.detect(
         sample,
         encoding_era=chardet.EncodingEra.MODERN_WEB,
         max_bytes=len(sample) + 1,
         prefer_superset=True,
         compat_names=False,
     )
-    return found["encoding"] or "utf-8"
+    return guess["encoding"] or UNICODE
 
 
 def unicode_text(data: bytes) -> str:
@@ -92,7 +93,8 @@ class _Transcoded:
         self._decoder = codecs.getincrementaldecoder(encoding)(_MARK)
 
     def convert(self, data: bytes) -> bytes:
-        return self._decoder.decode(data, final=not data).encode("utf-8", "surrogatepass")
+        text = self._decoder.decode(data, final=not data)
+        return text.encode("utf-8", "surrogatepass")
 
     def read(self, size: int) -> bytes:
         while True:
@@ -103,6 +105,8 @@ class _Transcoded:
 
 
 class _Rejoined(io.RawIOBase):
+    """Gives a head that was read already, and then the rest of its stream."""
+
     def __init__(self, head: bytes, rest: IO[bytes] | _Transcoded):
         self._ready = memoryview(head)
         self._rest = rest

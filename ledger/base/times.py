@@ -16,33 +16,42 @@ _EPOCH = re.compile(r"\d{9,19}(\.\d+)?")
 
 
 class Clock:
+    """The system's clock. It is passed in, so that tests and the demo can put another in its place."""
+
     def now(self) -> float:
+        """Return the seconds since 1970."""
         return time.time()
 
     def uptime(self) -> tuple[str, float]:
-        """The boot's id and the seconds since, which setting the clock cannot move; ("", 0) where unknown."""
+        """Return the boot's id and the seconds since, which setting the clock cannot move, or ("", 0) if unknown."""
         try:
-            return _first_word("/proc/sys/kernel/random/boot_id"), float(_first_word("/proc/uptime"))
+            boot_id = _first_word("/proc/sys/kernel/random/boot_id")
+            seconds = float(_first_word("/proc/uptime"))
         except (OSError, ValueError, IndexError):
             return "", 0.0
+        return boot_id, seconds
 
 
 def _first_word(path: str) -> str:
-    """Every transaction asks, and a text file takes four times as long to open."""
+    # Every transaction asks, and a text file takes four times as long to open.
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123
         return file.read(100).decode().split()[0]
 
 
 def parse_duration(text: str) -> int:
+    """Return the seconds in a duration such as 90d or forever. Raises ValueError if it is not one."""
     if text.strip().lower() == "forever":
         return FOREVER
     match = _DURATION.fullmatch(text.strip())
     if match is None:
         raise ValueError(f"{text!r} is not a duration: write a number and s, m, h or d (such as 90d), or forever")
-    return min(FOREVER, math.ceil(float(match[1]) * _UNITS[match[2]]))
+    number, unit = match.groups()
+    seconds = math.ceil(float(number) * _UNITS[unit])
+    return min(seconds, FOREVER)
 
 
 def format_duration(seconds: int) -> str:
+    """Return a duration in the largest unit that divides it, as parse_duration reads it."""
     if seconds >= FOREVER:
         return "forever"
     unit = next(unit for unit in "dhms" if seconds % _UNITS[unit] == 0)
@@ -50,7 +59,10 @@ def format_duration(seconds: int) -> str:
 
 
 def parse_time(value: object, order: DateOrder | None = None) -> float:
-    """Seconds since 1970, from ISO 8601, a spelled date or an epoch number. No zone means UTC."""
+    """Return seconds since 1970, from ISO 8601, a spelled date or an epoch number. No zone means UTC.
+
+    Raises AmbiguousDate, or another ValueError. Neither quotes the value.
+    """
     try:
         seconds = _from_text(value.strip(), order) if isinstance(value, str) else _from_epoch(value)
     except AmbiguousDate:
@@ -66,15 +78,19 @@ def _from_text(text: str, order: DateOrder | None) -> float:
     if text[4:5] != "-" and _EPOCH.fullmatch(text):
         return _from_epoch(float(text))
     try:
-        moment = datetime.fromisoformat(text)
+        parsed = datetime.fromisoformat(text)
     except ValueError:
-        moment = spelled_dates.parse(text, order)
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+        parsed = spelled_dates.parse(text, order)
+    if parsed.tzinfo is None:
+        parsed = parsed.replace(tzinfo=UTC)
+    return parsed.timestamp()
 
 
 def _from_epoch(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ValueError
     # A number below 1e8 is more likely a year, a date or an offset than a time before 1974.
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 1e8 <= value < 1e20:
+    if not 1e8 <= value < 1e20:
         raise ValueError
     seconds = float(value)
     while seconds > 1e11:  # milli-, micro- or nanoseconds
@@ -83,28 +99,37 @@ def _from_epoch(value: object) -> float:
 
 
 def moment(text: str | None, clock: Clock, direction: int) -> float | None:
-    """A time that a user gave: a date, or a duration ahead of now (+1) or before it (-1)."""
+    """Return the time that a user gave, as a date or as a duration. Raises UsageError if it is neither.
+
+    A duration counts ahead of now if `direction` is +1, and back from now if it is -1.
+    """
     if text is None:
         return None
+    duration = text.lstrip("+")
     try:
-        relative = _DURATION.fullmatch(text.lstrip("+"))
-        return max(
-            0, min(FOREVER - 1, clock.now() + direction * parse_duration(relative[0]) if relative else parse_time(text))
-        )
+        if _DURATION.fullmatch(duration):
+            seconds = clock.now() + direction * parse_duration(duration)
+        else:
+            seconds = parse_time(text)
     except ValueError:
         raise UsageError(
             "A time is not understood.", "write it as 2026-03-01T09:30:00Z, as a date, or as a duration such as 30d"
         ) from None
+    return max(0, min(FOREVER - 1, seconds))
 
 
 def iso(seconds: float) -> str:
+    """Return a time in ISO 8601 and UTC, with its microseconds if it has any."""
     return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
 
 
 def iso_second(seconds: float) -> str:
+    """Return a time in ISO 8601 and UTC, cut to the whole second."""
     return iso(int(seconds))
 
 
 def iso_deadline(seconds: int) -> str | None:
-    """None stands for no deadline."""
-    return iso(seconds) if 0 < seconds < FOREVER else None
+    """Return a deadline in ISO 8601, or None if it is unset or never comes."""
+    if 0 < seconds < FOREVER:
+        return iso(seconds)
+    return None

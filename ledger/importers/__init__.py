@@ -1,1 +1,6 @@
-"""Internal. Importers turn users' files into records: `files` opens them, and `formats` chooses one by content."""
+"""Importers turn users' files into records for `ledger.ingest`.
+
+Start at `files.py`, which opens files, folders, pipes and archives. `detection.py` chooses each file's format from
+`registry.py`, which holds the built-in formats of `formats/` and the installed plug-ins. `messages/` is what the chat
+formats share, `tables.py` reads CSV, and `native.py` reads our own format, which is also what plug-ins yield.
+"""

@@ -22,38 +22,55 @@ MAX_RATIO = 800
 RATIO_FREE_BYTES = 64 << 20
 MAX_PIPED_ZIP_BYTES = 128 << 20  # a zip's index is at its end, so one that cannot seek is held in memory
 DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError)
-_ZIP = (b"PK\x03\x04", b"PK\x05\x06")
+_ZIP_SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # The library bounds one read of these, and of no other.
+_ENCRYPTED_OR_PATCHED = 0x61  # among a zip entry's flags
+_NUMBER = re.compile(r"([0-9]{1,18})")
+_CLUTTER = re.compile(
+    r"""(?:^|/)(?:
+        \.git/ | __MACOSX/ | \._ | \.DS_Store$          # what Git and macOS leave behind
+        | tool-results/                                 # Claude Code's tool output, which may be anything
+        | file[-_](?=[a-z]*[A-Z\d])[A-Za-z\d]{22,}      # ChatGPT's uploads, likewise
+    )""",
+    re.VERBOSE,
+)
 
 
 class ArchiveOverLimit(OverLimit):
+    """An archive holds too many files, or unpacks to too many bytes."""
+
     def __init__(self, limit: str):
         super().__init__(f"the archive is over a limit ({limit}): unpack it, and import that")
 
 
 @dataclass(frozen=True)
 class Member:
+    """A plain file: one from inside an archive, or one that was never packed."""
+
     name: str
     stream: IO[bytes]
     named: bool  # the user asked for this very file
 
 
-def in_order(name: str) -> list[str | int]:
-    """Numbers count as numbers, so that part 10 follows part 9."""
-    return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]{1,18})", name))]
+def natural_order(name: str) -> list[str | int]:
+    """Return a sort key in which numbers count as numbers, so that part 10 follows part 9."""
+    key: list[str | int] = list(_NUMBER.split(name))
+    key[1::2] = map(int, key[1::2])
+    return key
 
 
 def is_clutter(name: str) -> bool:
-    """What Git and macOS leave behind, and ChatGPT's uploads and Claude Code's tool output, which may be anything."""
-    return bool(
-        re.search(
-            r"(?:^|/)(?:\.git/|__MACOSX/|tool-results/|\._|\.DS_Store$|file[-_](?=[a-z]*[A-Z\d])[A-Za-z\d]{22,})", name
-        )
-    )
+    """Return whether a path inside a folder or archive is one that is never opened."""
+    return bool(_CLUTTER.search(name))
 
 
 class _Metered(io.RawIOBase):
+    """A stream that tells `count` the size of each read."""
+
     def __init__(self, stream: IO[bytes], count: Callable[[int], None], seekable: bool):
-        self._stream, self._count, self._seekable = stream, count, seekable
+        self._stream = stream
+        self._count = count
+        self._seekable = seekable
 
     def readable(self) -> bool:
         return True
@@ -72,33 +89,42 @@ class _Metered(io.RawIOBase):
 
 
 class Unpacker:
-    """The plain files in one file. The limits count what really comes out, at every level together."""
+    """Finds the plain files in one file. The limits count what really comes out, at every level together."""
 
     def __init__(self) -> None:
-        self.bytes_read = self._unpacked = self._members = 0
+        self.bytes_read = 0
+        self._bytes_unpacked = 0
+        self._member_count = 0
 
     def members(self, stream: IO[bytes], name: str, named: bool) -> Iterator[Member | Skip]:
-        return self._open(io.BufferedReader(_Metered(stream, self._count_read, stream.seekable())), name, named, 0)
+        """Yield each plain file in a stream, or a skip for what cannot be unpacked. May raise OverLimit."""
+        metered = _Metered(stream, self._count_read, stream.seekable())
+        return self._open(io.BufferedReader(metered), name, named=named, depth=0)
 
-    def _open(self, stream: IO[bytes], name: str, named: bool, depth: int) -> Iterator[Member | Skip]:
+    def _open(self, stream: IO[bytes], name: str, *, named: bool, depth: int) -> Iterator[Member | Skip]:
         try:
             head = stream.read(512)
-            is_zip, is_gzip, is_tar = head.startswith(_ZIP), head.startswith(b"\x1f\x8b"), head[257:262] == b"ustar"
+            is_zip = head.startswith(_ZIP_SIGNATURES)
+            is_gzip = head.startswith(b"\x1f\x8b")
+            is_tar = head[257:262] == b"ustar"
             if not (is_zip or is_gzip or is_tar):
                 yield Member(name, rejoin(head, stream), named)
             elif depth >= MAX_NESTING:
                 yield Skip(name, f"it is an archive more than {MAX_NESTING} levels deep: unpack the outer ones")
             elif is_zip:
-                yield from self._zip(stream if stream.seekable() else _held(head, stream), name, depth)
+                if not stream.seekable():
+                    stream = _read_into_memory(head, stream)
+                yield from self._open_zip(stream, name, depth)
             elif is_gzip:
-                unpacked = self._metered(gzip.GzipFile(fileobj=rejoin(head, stream)), seekable=False)
-                yield from self._open(unpacked, name, named, depth + 1)
+                inner = gzip.GzipFile(fileobj=rejoin(head, stream))
+                unpacked = self._meter(inner, seekable=False)
+                yield from self._open(unpacked, name, named=named, depth=depth + 1)
             else:
-                yield from self._tar(rejoin(head, stream), name, depth)
+                yield from self._open_tar(rejoin(head, stream), name, depth)
         except DAMAGE:
             yield damaged(name)
 
-    def _zip(self, stream: IO[bytes], name: str, depth: int) -> Iterator[Member | Skip]:
+    def _open_zip(self, stream: IO[bytes], name: str, depth: int) -> Iterator[Member | Skip]:
         try:
             archive = zipfile.ZipFile(stream)
         except (ValueError, NotImplementedError, OSError):
@@ -107,21 +133,26 @@ class Unpacker:
             yield Skip(name, "it is an Office document: save a workbook as CSV")
             return
         self._count_members(len(archive.infolist()))
-        # Inside another archive, each step backwards would unpack that one again.
-        entries = sorted(
-            archive.infolist(), key=lambda each: [each.header_offset] if depth else in_order(each.filename)
-        )
-        entries = [entry for entry in entries if not entry.filename.endswith("/") and not is_clutter(entry.filename)]
-        # What the index admits is refused at once. What it hides is counted as it comes out.
-        _check_size(sum(entry.file_size for entry in entries), sum(entry.compress_size for entry in entries))
-        for entry in entries:
-            yield from self._zipped(archive, entry, f"{name}/{entry.filename}", depth)
 
-    def _zipped(
+        files = [entry for entry in archive.infolist() if not entry.filename.endswith("/")]
+        entries = [entry for entry in files if not is_clutter(entry.filename)]
+        if depth:  # Inside another archive, each step backwards would unpack that one again.
+            entries.sort(key=lambda entry: entry.header_offset)
+        else:
+            entries.sort(key=lambda entry: natural_order(entry.filename))
+
+        # What the index admits is refused at once. What it hides is counted as it comes out.
+        _check_size(
+            unpacked=sum(entry.file_size for entry in entries),
+            packed=sum(entry.compress_size for entry in entries),
+        )
+        for entry in entries:
+            yield from self._open_zip_entry(archive, entry, f"{name}/{entry.filename}", depth)
+
+    def _open_zip_entry(
         self, archive: zipfile.ZipFile, entry: zipfile.ZipInfo, name: str, depth: int
     ) -> Iterator[Member | Skip]:
-        # The library bounds what one read of these two can give, and not of the other methods.
-        if entry.flag_bits & 0x61 or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        if entry.flag_bits & _ENCRYPTED_OR_PATCHED or entry.compress_type not in _ZIP_METHODS:
             yield Skip(name, "it is encrypted, or packed by a method other than deflate: unpack the archive first")
             return
         try:
@@ -130,30 +161,31 @@ class Unpacker:
             yield damaged(name)
             return
         with inner:
-            yield from self._open(self._metered(inner, seekable=True), name, False, depth + 1)
+            unpacked = self._meter(inner, seekable=True)
+            yield from self._open(unpacked, name, named=False, depth=depth + 1)
 
-    def _tar(self, stream: IO[bytes], name: str, depth: int) -> Iterator[Member | Skip]:
+    def _open_tar(self, stream: IO[bytes], name: str, depth: int) -> Iterator[Member | Skip]:
         with tarfile.open(fileobj=stream, mode="r|", errors="replace") as archive:
             for entry in archive:
                 self._count_members(1)
-                if entry.isfile() and not is_clutter(entry.name) and (inner := archive.extractfile(entry)):
-                    yield from self._open(
-                        self._metered(inner, seekable=False), f"{name}/{entry.name}", False, depth + 1
-                    )
+                if not entry.isfile() or is_clutter(entry.name):
+                    continue
+                unpacked = self._meter(archive.extractfile(entry), seekable=False)
+                yield from self._open(unpacked, f"{name}/{entry.name}", named=False, depth=depth + 1)
 
-    def _metered(self, stream: Any, seekable: bool) -> IO[bytes]:
+    def _meter(self, stream: Any, *, seekable: bool) -> IO[bytes]:
         return io.BufferedReader(_Metered(stream, self._count_unpacked, seekable))
 
     def _count_read(self, size: int) -> None:
         self.bytes_read += size
 
     def _count_unpacked(self, size: int) -> None:
-        self._unpacked += size
-        _check_size(self._unpacked, self.bytes_read)
+        self._bytes_unpacked += size
+        _check_size(self._bytes_unpacked, self.bytes_read)
 
     def _count_members(self, number: int) -> None:
-        self._members += number
-        if self._members > MAX_MEMBERS:
+        self._member_count += number
+        if self._member_count > MAX_MEMBERS:
             raise ArchiveOverLimit(f"it holds over {MAX_MEMBERS:,} files")
 
 
@@ -165,14 +197,15 @@ def _check_size(unpacked: int, packed: int) -> None:
 
 
 def damaged(name: str) -> Skip:
+    """Return the skip for an archive that raised one of the errors in DAMAGE."""
     return Skip(name, "the archive is damaged or cut short, so not all of it was read: copy or download it again")
 
 
-def _held(head: bytes, stream: IO[bytes]) -> IO[bytes]:
-    held = io.BytesIO()
-    held.write(head)
+def _read_into_memory(head: bytes, stream: IO[bytes]) -> IO[bytes]:
+    copy = io.BytesIO()
+    copy.write(head)
     while more := stream.read(1 << 20):
-        held.write(more)
-        if held.tell() > MAX_PIPED_ZIP_BYTES:
+        copy.write(more)
+        if copy.tell() > MAX_PIPED_ZIP_BYTES:
             raise OverLimit(f"a zip of over {MAX_PIPED_ZIP_BYTES >> 20} MiB can only be read as a file of its own")
-    return held
+    return copy

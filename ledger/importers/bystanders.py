@@ -32,7 +32,7 @@ _SPEAKER_LINE = re.compile(
 
 
 def is_bystander(name: str, head: bytes, *, is_notes: bool) -> bool:
-    """Judge a file that no importer reads, by its name and its head."""
+    """Return whether a file that no importer reads is surely no transcript, judging by its name and its head."""
     if _COMPANION.search(name) or _MEDIA.search(name):
         return True
     if _MESSAGE_KEY.search(head) and not is_notes:

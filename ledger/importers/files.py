@@ -6,74 +6,98 @@ from pathlib import Path
 from typing import IO
 
 from sourcekeep.ledger.histories.events import Record, Skip
-from sourcekeep.ledger.importers import archives, formats, limits
+from sourcekeep.ledger.importers import archives, detection, limits
 from sourcekeep.ledger.importers.archives import Member, Unpacker
 from sourcekeep.ledger.importers.options import Options
+from sourcekeep.ledger.importers.registry import load_registry
 
-Source = Iterator[Record | Skip]  # one plain file: repeats within it are kept, and repeats of another are duplicates
+# The records of one plain file. Repeats within it are kept, and repeats of another file's are duplicates.
+Source = Iterator[Record | Skip]
 
 
 def read_file(stream: IO[bytes], name: str, subject: str | None, format: str | None = None) -> Source:
-    for source in Reader(Options(subject, format)).of_stream(stream, name):
+    """Yield all the records of a file or archive as one source, with no other options."""
+    reader = Reader(Options(subject=subject, format=format))
+    for source in reader.of_stream(stream, name):
         yield from source
 
 
 class Reader:
-    """Each source must be read to its end before the next is asked for."""
+    """Turns paths and streams into sources. Each source must be read to its end before the next is asked for."""
 
     def __init__(self, options: Options):
-        self._options, self._unpacker, self._earlier_bytes = options, Unpacker(), 0
-        self._stopped = False
-        self.passed_over: list[str] = []
+        """Warn of each plug-in that did not load. Raises UsageError if the options name an unknown format."""
+        self._options = options
+        self._registry = load_registry()
+        self._unpacker = Unpacker()
+        self._earlier_bytes = 0
+        self._over_limit = False
+        self.passed_over: list[str] = []  # the files in folders and archives that are surely no transcripts
+
+        if options.format is not None:
+            self._registry.require(options.format)
+        for failure in self._registry.failures:
+            options.warn(str(failure))
 
     @property
     def bytes_read(self) -> int:
+        """Return how many bytes have been read so far, counted before they are unpacked."""
         return self._earlier_bytes + self._unpacker.bytes_read
 
     def of_path(self, path: Path) -> Iterator[Source]:
-        named, problems = not path.is_dir(), list[OSError]()
-        for file in [path] if named else files_in(path, problems):
+        """Yield a source for each plain file at or under `path`, and a last one that names what cannot be opened."""
+        errors: list[OSError] = []
+        named = not path.is_dir()
+        files = [path] if named else files_in(path, errors)
+        for file in files:
             try:
                 stream = file.open("rb")
             except OSError as error:
-                problems.append(error)
+                errors.append(error)
                 continue
             with stream:
                 yield from self.of_stream(stream, _printable(file), named)
-        yield iter([Skip(_printable(error.filename), f"it cannot be opened ({error.strerror})") for error in problems])
+        yield map(_unopened, errors)
 
     def of_stream(self, stream: IO[bytes], name: str, named: bool = True) -> Iterator[Source]:
-        self._earlier_bytes, self._unpacker, self._stopped = self.bytes_read, Unpacker(), False
+        """Yield a source for each plain file in a stream. `named` says that the user asked for this very file."""
+        self._earlier_bytes = self.bytes_read
+        self._unpacker = Unpacker()
+        self._over_limit = False
         try:
             for member in self._unpacker.members(stream, name, named):
-                yield iter([member]) if isinstance(member, Skip) else self._records(member)
-                if self._stopped:
+                if isinstance(member, Skip):
+                    yield iter([member])
+                else:
+                    yield self._read_member(member)
+                if self._over_limit:
                     return
         except limits.OverLimit as error:
-            yield iter([_over_limit(name, error)])
+            yield iter([_rest_unread(name, error)])
 
-    def _records(self, member: Member) -> Source:
+    def _read_member(self, member: Member) -> Source:
         try:
-            records = formats.read(member.stream, member.name, self._options, member.named)
-            if (first := next(records, None)) is None:
+            records = detection.read(member, self._options, self._registry)
+            first = next(records, None)
+            if first is None:
                 self._options.warn(f"{member.name} holds no events.")
                 return
             yield first
             yield from _while_readable(records)
-        except formats.NotHistory as error:
-            if not member.named and error.bystander:
+        except detection.NotHistory as error:
+            if error.bystander:
                 self.passed_over.append(member.name)
-            elif not member.named and error.derived:
+            elif error.derived and not member.named:
                 self._options.warn(f"{member.name} was passed over: {error}.")
             else:
                 yield Skip(member.name, str(error))
         except limits.MostlyUnreadable as error:
+            self._over_limit = True
             # The list of skips is full by now, so one more would not be seen.
-            self._stopped = True
             self._options.warn(f"{member.name}: the rest was not read, because {error}.")
         except limits.OverLimit as error:
-            self._stopped = True
-            yield _over_limit(member.name, error)
+            self._over_limit = True
+            yield _rest_unread(member.name, error)
         except archives.DAMAGE:
             yield archives.damaged(member.name)
 
@@ -91,15 +115,28 @@ def _while_readable(records: Source) -> Source:
 
 
 def files_in(folder: Path, problems: list[OSError]) -> list[Path]:
-    """In a stable order. Links to folders are not followed, and pipes and devices are left alone."""
-    found = (Path(top, name) for top, _, names in os.walk(folder, onerror=problems.append) for name in names)
-    wanted = (path for path in found if not archives.is_clutter(path.relative_to(folder).as_posix()))
-    return sorted(filter(os.path.isfile, wanted), key=lambda path: (archives.in_order(str(path)), path))
+    """Return the files under a folder in a stable order, and add to `problems` what cannot be listed.
+
+    Links to folders are not followed, and pipes and devices are left alone.
+    """
+    files = []
+    for parent, _, names in os.walk(folder, onerror=problems.append):
+        for name in names:
+            path = Path(parent, name)
+            if archives.is_clutter(path.relative_to(folder).as_posix()):
+                continue
+            if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises if the folder may not be searched)
+                files.append(path)
+    return sorted(files, key=lambda path: (archives.natural_order(str(path)), path))
 
 
 def _printable(path: str | Path) -> str:
     return os.fsencode(path).decode(errors="replace")
 
 
-def _over_limit(name: str, error: Exception) -> Skip:
+def _unopened(error: OSError) -> Skip:
+    return Skip(_printable(error.filename), f"it cannot be opened ({error.strerror})")
+
+
+def _rest_unread(name: str, error: limits.OverLimit) -> Skip:
     return Skip(name, f"the rest was not read, because {error}")

@@ -13,6 +13,7 @@ from sourcekeep.ledger.keys.scratch import Scratch, scratch
 MAX_VALUE_BYTES = 256 << 20
 MAX_WHOLE_BYTES = 16 << 20  # a larger wrapper is read a member at a time
 _CHUNK = 1 << 20
+_OPENING = (b"[", b"{")
 _TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|' + STRING + rb")*+([\[\]{}])?", re.DOTALL)
 _SCALAR = re.compile(STRING + rb'|[^"\[\]{},\n]++', re.DOTALL)
 _REMARK = rb"(?://|#|```)[^\n]*+"
@@ -23,6 +24,7 @@ _FLAT = rb"(?:" + STRING + rb'|[\w.+-]++|[\[{](?:[^"\[\]{}]++|' + STRING + rb")*
 _TO_OUTER_BRACKET = re.compile(
     rb'(?:[^"\[\]{}]++|' + STRING + rb'|[\[{](?:[^"\[\]{}]++|' + STRING + rb")*+[\]}])*+([\[\]{}])?", re.DOTALL
 )
+# The keys under which a large object's array of records is read a member at a time.
 WRAPPED = ("conversations", "data", "resourceSpans", "resourceLogs", "batches", "spans")
 WRAPPER = re.compile(
     rb"(\{(?:\s*" + STRING + rb"\s*:\s*" + _FLAT + rb"\s*,)*?)"
@@ -32,8 +34,10 @@ _CUT_SHORT = "it is not valid JSON (the file ends inside it)"
 
 
 class Piece(NamedTuple):
+    """The text of one record, not yet parsed."""
+
     text: bytes
-    array: int
+    array: int  # which of the file's arrays it is a member of, from 1; 0 if it is in none
     wrapper: bytes = b""  # an object of the fields before and after its array
 
 
@@ -42,13 +46,17 @@ class _TooLarge(ValueError):
 
 
 class Cutter:
+    """Cuts one document. Its buffer holds what has been read and not yet given out."""
+
     def __init__(self, read: Callable[[int], bytes]):
         """`read` is asked for a number of bytes, may give any number, and gives none at the end."""
-        self._read, self._buffer, self._arrays = read, bytearray(), 0
+        self._read = read
+        self._buffer = bytearray()
+        self._array_count = 0
 
     def pieces(self) -> Iterator[Piece]:
-        """Each value of the file, or for an array each member. Raises ValueError where it cannot go on."""
-        while first := self._next():
+        """Yield each value of the file, or for an array each member. Raises ValueError where it cannot go on."""
+        while first := self._peek():
             if first == b"[":
                 del self._buffer[:1]
                 yield from self._members()
@@ -56,102 +64,124 @@ class Cutter:
             wrapper = WRAPPER.match(bytes(self._buffer[: 1 << 16]))
             if wrapper and not self._is_small():
                 del self._buffer[: wrapper.end()]
-                yield from self._wrapped_members(wrapper[1])
+                yield from self._wrapped_members(fields_before=wrapper[1])
             else:
-                yield Piece(self._take(0), 0)
+                yield Piece(self._take(depth=0), array=0)
 
     def _is_small(self) -> bool:
         try:
-            self._end(0, MAX_WHOLE_BYTES)
+            self._find_closing(depth=0, limit=MAX_WHOLE_BYTES)
         except _TooLarge:
             return False
         return True
 
     def _members(self) -> Iterator[Piece]:
-        self._arrays += 1
-        while self._next() != b"]":
-            yield Piece(self._take(0), self._arrays)
+        """Yield the members of an array that has been opened."""
+        self._array_count += 1
+        while self._peek() != b"]":
+            yield Piece(self._take(depth=0), self._array_count)
         del self._buffer[:1]
 
-    def _wrapped_members(self, before: bytes) -> Iterator[Piece]:
-        """The fields after the array may say whom it is about, so no member is given out before they are read."""
-        self._arrays += 1
+    def _wrapped_members(self, fields_before: bytes) -> Iterator[Piece]:
+        """Yield the members of an object's array, once the fields after it are read: those may name subjects."""
+        self._array_count += 1
         with scratch() as waiting:
             self._set_array_aside(waiting)
-            self._next()
-            wrapper = before + self._take(1)
+            self._peek()
+            wrapper = fields_before + self._take(depth=1)
             chunks = iter(waiting)
-            for member in Cutter(lambda _: next(chunks, b""))._members():
-                yield Piece(member.text, self._arrays, wrapper)
+            array = Cutter(lambda _: next(chunks, b""))
+            for member in array._members():
+                yield Piece(member.text, self._array_count, wrapper)
 
     def _set_array_aside(self, waiting: Scratch) -> None:
         """Move the rest of an array that has been opened, with its closing bracket, to `waiting`."""
-        at, depth = 0, 1
-        while depth and (found := _TO_OUTER_BRACKET.match(self._buffer, at)):
-            at, bracket = found.end(), found[1]
-            if bracket:
-                depth += 1 if bracket in b"[{" else -1
-            if at and not (bracket and depth):
-                waiting.append(bytes(self._buffer[:at]))
-                del self._buffer[:at]
-                at = 0
-            if bracket:
+        position = 0
+        depth = 1
+        while depth:
+            match = _TO_OUTER_BRACKET.match(self._buffer, position)
+            assert match  # The pattern matches an empty text too.
+            position = match.end()
+            bracket = match[1]
+            if bracket in _OPENING:
+                depth += 1
+            elif bracket:
+                depth -= 1
+            if bracket and depth:
                 continue
+
+            # The array has closed, or no whole token is left in the buffer.
+            if position:
+                waiting.append(bytes(self._buffer[:position]))
+                del self._buffer[:position]
+                position = 0
+            if bracket:
+                return
             if len(self._buffer) > MAX_VALUE_BYTES:
                 raise _TooLarge(f"a text in it is over {MAX_VALUE_BYTES >> 20} MiB")
-            if not self._fill(len(self._buffer)):
+            if not self._fill(rescanned=len(self._buffer)):
                 raise ValueError(_CUT_SHORT)
 
-    def _next(self) -> bytes:
+    def _peek(self) -> bytes:
+        """Drop what stands between values, and return the next byte without taking it. It is empty at the end."""
         while True:
-            gap = _GAP.match(self._buffer)
-            del self._buffer[: gap.end() if gap else 0]
+            if gap := _GAP.match(self._buffer):
+                del self._buffer[: gap.end()]
             if self._buffer or not self._fill():
                 return bytes(self._buffer[:1])
 
     def _take(self, depth: int) -> bytes:
-        if depth or self._buffer.startswith((b"[", b"{")):
-            end = self._end(depth, MAX_VALUE_BYTES)
+        """Remove and return the next value, or the rest of one that has `depth` brackets open."""
+        if depth or self._buffer.startswith(_OPENING):
+            end = self._find_closing(depth, MAX_VALUE_BYTES)
         else:
-            end = self._scalar_end()
+            end = self._find_scalar_end()
         text = bytes(memoryview(self._buffer)[:end])
         del self._buffer[:end]
         return text
 
-    def _end(self, depth: int, limit: int) -> int:
+    def _find_closing(self, depth: int, limit: int) -> int:
         """Return where the brackets close. Raises _TooLarge if that is beyond `limit` bytes, or too many values."""
-        at = opened = 0
-        while opened <= MAX_VALUES and (found := _TO_BRACKET.match(self._buffer, at)):
-            at, bracket = found.end(), found[1]
-            if bracket in (b"[", b"{"):
+        position = 0
+        opened = 0
+        while opened <= MAX_VALUES:
+            match = _TO_BRACKET.match(self._buffer, position)
+            assert match  # The pattern matches an empty text too.
+            position = match.end()
+            bracket = match[1]
+            if bracket in _OPENING:
                 depth += 1
                 opened += 1
             elif bracket:
                 depth -= 1
                 if depth == 0:
-                    return at
+                    return position
             elif len(self._buffer) > limit:
                 raise _TooLarge(f"it is over {limit >> 20} MiB")
-            elif not self._fill(len(self._buffer) - at):
+            elif not self._fill(rescanned=len(self._buffer) - position):
                 raise ValueError(_CUT_SHORT)
         raise _TooLarge(TOO_MANY_VALUES)
 
-    def _scalar_end(self) -> int:
+    def _find_scalar_end(self) -> int:
         if self._buffer.startswith((b"]", b"}")):
             return 1
         while len(self._buffer) <= MAX_VALUE_BYTES:
-            found = _SCALAR.match(self._buffer)
-            end = found.end() if found else 0
+            match = _SCALAR.match(self._buffer)
+            end = match.end() if match else 0
             if 0 < end < len(self._buffer):
                 return end
-            if not self._fill(len(self._buffer)):
+            if not self._fill(rescanned=len(self._buffer)):
                 if not end:
                     raise ValueError(_CUT_SHORT)
                 return end
         raise _TooLarge(f"it is over {MAX_VALUE_BYTES >> 20} MiB")
 
     def _fill(self, rescanned: int = 0) -> bool:
-        """Reads at least as much as must be scanned again, which keeps a long string linear."""
-        more = self._read(max(_CHUNK, min(rescanned, MAX_WHOLE_BYTES)))
+        """Read more, and return whether there was any.
+
+        It reads at least as much as must be scanned again, which keeps the cost of a long string linear.
+        """
+        size = max(_CHUNK, min(rescanned, MAX_WHOLE_BYTES))
+        more = self._read(size)
         self._buffer += more
         return bool(more)

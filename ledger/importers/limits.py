@@ -48,7 +48,7 @@ def stretches(text: bytes) -> Iterator[Stretch]:
 
 
 def too_many_values(text: bytes, limit: int = MAX_VALUES) -> bool:
-    """Tell without parsing whether JSON has over `limit` commas and opening brackets outside its strings."""
+    """Return, without parsing it, whether JSON has over `limit` commas and opening brackets outside its strings."""
     if len(text) <= limit or _count_values(text) <= limit:
         return False
     values = 0

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
-from typing import Any
 
 from sourcekeep.ledger.base.spelled_dates import AmbiguousDate, DateOrder
 from sourcekeep.ledger.histories.events import Record, Skip
@@ -10,133 +9,163 @@ from sourcekeep.ledger.importers.fields import (
     MAX_NAME_LENGTH,
     NO_SUBJECT,
     ROLES,
-    folded,
+    Json,
+    JsonObject,
     name_of,
     role_of,
     subjects_of,
     time_of,
+    with_lower_keys,
 )
 from sourcekeep.ledger.importers.json_values import MAX_DEPTH, TOO_DEEP, Value, to_json, too_deep
 from sourcekeep.ledger.importers.options import Options
 
 _USUAL_FIELDS = frozenset({"subject", "history", "id", "role", "text", "time"})
-_FIELDS = _USUAL_FIELDS | {"name", "also_about", "corrects"}
-
-
-def recognises(data: Any) -> bool:
-    return any(isinstance(event, dict) and "text" in folded(event) for event in _events(data)[:20])
-
-
-def is_certain(data: Any) -> bool:
-    """Whether it has more in common with this format than a field named 'text'."""
-    keys = [set(map(str.lower, event)) for event in _events(data)[:20] if isinstance(event, dict)]
-    return any(each <= _FIELDS or each & {"subject", "history", "role"} for each in keys)
+FIELDS = _USUAL_FIELDS | {"name", "also_about", "corrects"}
+_INHERITED_FIELDS = ("subject", "history", "also_about")
 
 
 def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skip]:
-    unnamed = Unnamed()
+    """Yield a record for each event in these values, or a skip that says what is wrong with it."""
+    unnamed = UnnamedHistories()
     order = options.date_order
-    as_given = not options.subject_field and not options.ignores_subjects
+    subject_is_as_written = not options.subject_field and not options.ignores_subjects
     for value in values:
-        if as_given and (record := _usual(value, order)):
-            yield record
-            continue
-        for number, event in enumerate(_events(value.data), 1):
-            whole = event is value.data
-            where = value.where if whole else f"{value.where}, event {number}"
+        if subject_is_as_written:
+            record = _usual(value, order)
+            if record:
+                yield record
+                continue
+        for number, event in enumerate(list_events(value.data), 1):
+            if event is value.data:
+                where = value.where
+                raw = value.raw
+            else:
+                where = f"{value.where}, event {number}"
+                raw = None
             subject = ""
             try:
                 subject = _subject_of(event, value.data, options)
-                record = to_record(where, event, value.raw if whole else None, subject, order)
+                record = to_record(where, event, raw, subject, order)
             except ValueError as error:
-                if isinstance(error, AmbiguousDate) and not folded(event).get("history"):
+                if isinstance(error, AmbiguousDate) and not with_lower_keys(event).get("history"):
                     unnamed.in_doubt[subject] = str(error)
                 yield Skip(where, str(error))
                 continue
             record.subject = subject
-            yield record if record.history else unnamed.place(record)
+            if record.history:
+                yield record
+            else:
+                yield unnamed.assign(record)
 
 
-def _subject_of(event: Any, wrapper: Any, options: Options) -> str:
-    """In an event that has only this format's fields, 'subject' is surely a person, whatever --subject says."""
+def list_events(data: Json) -> list[Json]:
+    """Return the events in a value, which is one event, a list of them, or an object with a list of 'events'."""
+    if isinstance(data, dict) and "text" not in data and isinstance(data.get("events"), list):
+        inherited = {key: data[key] for key in _INHERITED_FIELDS if key in data}
+        data = [_inherit(event, inherited) for event in data["events"]]
+    if isinstance(data, list) and data:
+        return data
+    return [data]
+
+
+def _inherit(event: Json, inherited: JsonObject) -> Json:
+    if isinstance(event, dict):
+        return inherited | event
+    return event
+
+
+def _subject_of(event: Json, wrapper: Json, options: Options) -> str:
     if not isinstance(event, dict):
         raise ValueError("it is not a JSON object")
     if options.subject_field:
         return options.subject_of(event, wrapper)
-    fields = folded(event)
-    if _FIELDS.issuperset(map(str.lower, event)) and not options.ignores_subjects:
-        return name_of(fields.get("subject"), "subject") or options.subject_of()
+    # In an event that has only this format's fields, 'subject' is surely a person, whatever --subject says.
+    if FIELDS.issuperset(map(str.lower, event)) and not options.ignores_subjects:
+        subject = name_of(with_lower_keys(event).get("subject"), "subject")
+        return subject or options.subject_of()
     return options.subject_of(event)
 
 
 def _usual(value: Value, order: DateOrder | None) -> Record | None:
-    """What to_record gives for the commonest kind of line, in half the time. None for any other."""
-    data, raw = value.data, value.raw
-    if raw is None or type(data) is not dict or not _USUAL_FIELDS.issuperset(data):
+    """Return what to_record would for the commonest kind of line, in half the time, and None for any other."""
+    data = value.data
+    if value.raw is None or type(data) is not dict or not _USUAL_FIELDS.issuperset(data):
         return None
     try:
-        subject, history, text = data["subject"], data["history"], data["text"]
+        subject = data["subject"]
+        history = data["history"]
+        text = data["text"]
         if len(subject) + len(history) > MAX_NAME_LENGTH or type(text) is not str:
             return None
-        subject, history, event_id = subject.strip(), history.strip(), name_of(data.get("id"), "id")
-        role, time = ROLES[data.get("role", "user")], time_of(data.get("time"), order)
+        subject = subject.strip()
+        history = history.strip()
+        event_id = name_of(data.get("id"), "id")
+        role = ROLES[data.get("role", "user")]
+        time = time_of(data.get("time"), order)
     except (KeyError, TypeError, AttributeError, ValueError):
         return None
-    if subject and history:
-        return Record(value.where, subject, history, event_id, role, text, raw, "native", "text", None, time)
-    return None
+    if not subject or not history:
+        return None
+    # Keywords would slow this call, which is made for nearly every event.
+    return Record(value.where, subject, history, event_id, role, text, value.raw, "native", "text", None, time)
 
 
-class Unnamed:
+class UnnamedHistories:
     """Names each subject's history for its first event, so that the name holds while the file grows or moves."""
 
     def __init__(self) -> None:
         self._names: dict[str, str] = {}
-        self.in_doubt: dict[str, str] = {}  # why an event was skipped that a second run may find to be the first
+        # By subject: why an event was skipped that a second run may find to be the first.
+        self.in_doubt: dict[str, str] = {}
 
-    def place(self, record: Record) -> Record | Skip:
+    def assign(self, record: Record) -> Record | Skip:
+        """Put a record that names no history into its subject's, or skip it if that history's name is in doubt."""
         if record.subject not in self._names:
             if reason := self.in_doubt.get(record.subject):
                 return Skip(record.where, f"its history may begin with an event that was skipped: {reason}")
-            self._names[record.subject] = f"history-{sha256(to_json(record.content)).hexdigest()}"
-        record.history, record.generated = self._names[record.subject], True
+            digest = sha256(to_json(record.content)).hexdigest()
+            self._names[record.subject] = f"history-{digest}"
+        record.history = self._names[record.subject]
+        record.generated = True
         return record
 
 
-def to_record(where: str, data: Any, raw: bytes | None, subject: str | None, order: DateOrder | None = None) -> Record:
-    """The history is empty where the event names none."""
+def to_record(where: str, data: Json, raw: bytes | None, subject: str | None, order: DateOrder | None = None) -> Record:
+    """Return the record of one native event. Raises ValueError, which quotes no content, if it is malformed.
+
+    `raw` is the line that `data` was parsed from, if there is one. `subject` is for an event that names none. The
+    record's history is empty if the event names none.
+    """
     if not isinstance(data, dict):
         raise ValueError("it is not a JSON object")
     fields = data
-    if not _FIELDS.issuperset(data):
-        if raw is not None and raw.count(b"[") + raw.count(b"{") > MAX_DEPTH and too_deep(data):
+    if not FIELDS.issuperset(data):
+        may_be_deep = raw is not None and raw.count(b"[") + raw.count(b"{") > MAX_DEPTH
+        if may_be_deep and too_deep(data):
             raise ValueError(TOO_DEEP)
-        fields = folded(data)
-    text, get = fields.get("text"), fields.get
+        fields = with_lower_keys(data)
+
+    text = fields.get("text")
+    if text is None:
+        raise ValueError("'text' is missing")
     if not isinstance(text, str):
-        raise ValueError("'text' is missing" if text is None else "'text' must be a string")
-    subject = name_of(get("subject"), "subject") or subject
+        raise ValueError("'text' must be a string")
+    subject = name_of(fields.get("subject"), "subject") or subject
     if subject is None:
         raise ValueError(NO_SUBJECT)
-    return Record(
-        where,
-        subject,
-        name_of(get("history"), "history") or "",
-        name_of(get("id"), "id"),
-        role_of(get("role") or "user"),
-        text,
-        raw or to_json(data),
-        "native",
-        "text" if raw is not None and data.get("text") is text else None,
-        name_of(get("name"), "name") if "name" in fields else None,
-        time_of(get("time"), order),
-        name_of(get("corrects"), "corrects") if "corrects" in fields else None,
-        subjects_of(get("also_about")) if "also_about" in fields else (),
-    )
+    history = name_of(fields.get("history"), "history") or ""
+    event_id = name_of(fields.get("id"), "id")
+    role = role_of(fields.get("role") or "user")
 
-
-def _events(data: Any) -> list[Any]:
-    if isinstance(data, dict) and "text" not in data and isinstance(data.get("events"), list):
-        shared = {key: data[key] for key in ("subject", "history", "also_about") if key in data}
-        data = [shared | event if isinstance(event, dict) else event for event in data["events"]]
-    return data if isinstance(data, list) and data else [data]
+    record = Record(where, subject, history, event_id, role, text, raw or to_json(data), "native")
+    if raw is not None and data.get("text") is text:
+        record.text_key = "text"
+    if "name" in fields:
+        record.name = name_of(fields["name"], "name")
+    record.time = time_of(fields.get("time"), order)
+    if "corrects" in fields:
+        record.corrects = name_of(fields["corrects"], "corrects")
+    if "also_about" in fields:
+        record.also_about = subjects_of(fields["also_about"])
+    return record

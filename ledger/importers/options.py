@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from sourcekeep.ledger.base.spelled_dates import AmbiguousDate, DateOrder
-from sourcekeep.ledger.importers.fields import NO_SUBJECT, at_path, folded, name_of, time_of
+from sourcekeep.ledger.importers.fields import NO_SUBJECT, Json, at_path, name_of, time_of, with_lower_keys
 
 _MAIL_FIELDS = frozenset({"from", "to", "cc"})
 _SUBJECT_ADVICE = (
@@ -20,6 +19,8 @@ class InDoubt(ValueError):
 
 @dataclass(frozen=True)
 class Options:
+    """The options of one import, and the two functions through which importers report back."""
+
     subject: str | None = None
     format: str | None = None
     subject_field: str | None = None
@@ -32,7 +33,7 @@ class Options:
 
     @property
     def ignores_subjects(self) -> bool:
-        """Whether the user said that a field or column called 'subject' names no person."""
+        """Return whether the user said that a field or column called 'subject' names no person."""
         return self.columns.get("subject") == ""
 
     def require_person(self, subject: str, fields: Collection[str]) -> None:
@@ -40,37 +41,45 @@ class Options:
 
         What is filed under a topic would escape its person's erasure.
         """
-        if self.columns.get("subject") or (self.subject_field or "").lower() == "subject" or subject == self.subject:
+        field_is_chosen = self.columns.get("subject") or (self.subject_field or "").lower() == "subject"
+        if field_is_chosen or subject == self.subject:
             return
         if self.subject:
             raise InDoubt(f"its 'subject' is not the one in --subject: {_SUBJECT_ADVICE}")
         if not _MAIL_FIELDS.isdisjoint(fields):
             raise InDoubt(f"its 'subject' stands beside 'from', 'to' or 'cc': {_SUBJECT_ADVICE}")
 
-    def named_in(self, *scopes: Any) -> str | None:
-        """The subject that the first of these objects names, by the chosen field or else by 'subject'."""
+    def named_in(self, *scopes: Json) -> str | None:
+        """Return the subject that the first of these objects names, by the chosen field or else by 'subject'."""
         objects = [scope for scope in scopes if isinstance(scope, dict)]
-        for scope in objects if self.subject_field else ():
-            if subject := name_of(at_path(scope, self.subject_field or ""), "--subject-field"):
-                return subject
-        for fields in () if self.ignores_subjects else map(folded, objects):
+        if self.subject_field:
+            for scope in objects:
+                value = at_path(scope, self.subject_field)
+                if subject := name_of(value, "--subject-field"):
+                    return subject
+        if self.ignores_subjects:
+            return None
+        for scope in objects:
+            fields = with_lower_keys(scope)
             if subject := name_of(fields.get("subject"), "subject"):
                 self.require_person(subject, fields)
                 return subject
         return None
 
-    def subject_of(self, *scopes: Any) -> str:
+    def subject_of(self, *scopes: Json) -> str:
+        """Return the subject that these objects name, or else the default. Raises ValueError if there is neither."""
         if subject := self.named_in(*scopes) or self.subject:
             return subject
         if self.subject_field:
             raise ValueError(f"it has no '{self.subject_field}': check --subject-field, or add --subject as a default")
         raise ValueError(NO_SUBJECT)
 
-    def time(self, value: Any) -> float | None:
+    def time(self, value: Json) -> float | None:
+        """Return a time as seconds since 1970, reading its date in the order that the user chose."""
         return time_of(value, self.date_order)
 
-    def logged_time(self, value: Any) -> float | None:
-        """Nobody can mend a time in a program's own log, so its message is kept without one."""
+    def logged_time(self, value: Json) -> float | None:
+        """Return a time from a program's own log. Nobody can mend a bad one, so that gives None and a warning."""
         try:
             return self.time(value)
         except AmbiguousDate:

@@ -12,6 +12,8 @@ _WHICH = "the table has several speakers, and does not say which is the subject:
 
 
 class Speaker(NamedTuple):
+    """Who speaks in a row."""
+
     role: str
     name: str | None
 
@@ -34,8 +36,9 @@ class Speakers:
     def inferred(self, subject: str, name: str) -> Speaker:
         """Return the speaker of a row that has a name and no role. Raises InDoubt if that cannot be told."""
         if subject in self._known and subject not in self._assumed:
-            is_subject = _key(name) in self._known[subject]
-            return Speaker("user" if is_subject else "assistant", name)
+            if _key(name) in self._known[subject]:
+                return Speaker("user", name)
+            return Speaker("assistant", name)
         self._assumed.setdefault(subject, _key(name))
         self.require_one(subject, name)
         return Speaker("user", name)
@@ -47,17 +50,18 @@ class Speakers:
 
     def _with_role(self, subject: str, role: str | None, name: str | None) -> Speaker | None:
         chosen = self._chosen_roles.get(_key(name)) or self._chosen_roles.get(_key(role))
-        if found := chosen or known_role(role):
-            return Speaker(found, name)
+        stated_role = chosen or known_role(role)
+        if stated_role:
+            return Speaker(stated_role, name)
         if role:
             raise ValueError("its role is not user, assistant, system or tool: pass --role SPEAKER=ROLE")
-        if found := known_role(name):
-            return Speaker(found, None)
+        if role_in_name := known_role(name):
+            return Speaker(role_in_name, None)
         if name and _key(name) == _key(subject):
             return Speaker("user", name)
         return None
 
 
 def _key(name: str | None) -> str:
-    """A name is the same whatever its case, and however its accents are composed."""
+    """Return a name in one spelling, whatever its case and however its accents are composed."""
     return normalize("NFKC", name or "").casefold()

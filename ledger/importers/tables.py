@@ -12,190 +12,239 @@ from sourcekeep.ledger.base import decoding
 from sourcekeep.ledger.base.spelled_dates import AmbiguousDate, order_shown
 from sourcekeep.ledger.histories.events import Record, Skip
 from sourcekeep.ledger.importers import native, table_rows
-from sourcekeep.ledger.importers.fields import name_of, without
-from sourcekeep.ledger.importers.json_values import UNDECODABLE, embedded, to_json
+from sourcekeep.ledger.importers.fields import JsonObject, name_of, without
+from sourcekeep.ledger.importers.json_values import UNDECODABLE, parse_embedded, to_json
+from sourcekeep.ledger.importers.messages.records import Ids, read_or_skip
 from sourcekeep.ledger.importers.options import InDoubt, Options
-from sourcekeep.ledger.importers.records import Ids, attempt
-from sourcekeep.ledger.importers.table_rows import Header, plain
+from sourcekeep.ledger.importers.table_cells import NULLS, restore_id, time_in
+from sourcekeep.ledger.importers.table_rows import Header, Row, normalise_heading
 from sourcekeep.ledger.importers.table_speakers import Speaker, Speakers
 
 NO_HEADER = "no header names a column of text: pass --column text=HEADING"
 WRONG_ENCODING = f"{UNDECODABLE}: mend them, or name the file's encoding with --encoding"
-_EMPTY = ("null", "NULL", "NaN", "nan", "NaT", "N/A", "n/a", "#N/A", "\\N", "None", "-")
-_WHOLE_NUMBER = re.compile(r"(\d+)[.,]0+")
-_ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d")
-_SERIAL_DAY = re.compile(r"[2-7]\d{4}(?:[.,]\d+)?")  # a spreadsheet's days since 1899-12-30
-_DAYS_TO_1970 = 25569
+_TEXT_FIELDS = ("text", "prompt", "reply")
+
+_Fields = dict[str, str]  # a row's cells that hold something, by the field that their column stands for
+_Original = dict[str, str]  # all of a row's cells, by heading
 
 
-def whole_lines(head: bytes, encoding: str) -> str:
+def decode_head(head: bytes, encoding: str) -> str:
     """Decode the head of a file, without a last line that is cut."""
     text = decoding.marked_text(head, encoding)
-    return text if len(head) < decoding.HEAD_BYTES else text[: max(text.rfind("\n"), text.rfind("\r")) + 1]
+    if len(head) < decoding.HEAD_BYTES:
+        return text
+    last_line_end = max(text.rfind("\n"), text.rfind("\r"))
+    return text[: last_line_end + 1]
 
 
-def header_of(head: str, options: Options) -> Header | None:
-    return table_rows.find_header(_stream(head[: 1 << 16]).readlines(), options.columns)
-
-
-def read(text: IO[str], head: str, name: str, header: Header, options: Options) -> Iterator[Record | Skip]:
-    headings = list(map(plain, header.headings))
-    if absent := [each for each in options.columns.values() if each and plain(each) not in headings]:
-        yield Skip(name, f"it has no column '{absent[0]}': check --column")
-        return
-    if decoding.UNDECODED in "".join(header.headings):
-        yield Skip(f"{name}:{header.line}", WRONG_ENCODING)
-        return
+def read(text: IO[str], *, head: str, name: str, header: Header, options: Options) -> Iterator[Record | Skip]:
+    """Yield a table's records. `head` is the start of `text`, and a doubt that its rows leave refuses the table."""
     table = _Table(name, header, options)
-    first_rows = {number: cells for number, cells in table.rows(_stream(head)) if isinstance(cells, list)}
-    if skip := table.settle_people(first_rows) or table.settle_dates(first_rows):
-        yield skip
+    if refusal := table.check_header():
+        yield refusal
         return
+    first_rows = {}
+    for number, cells in table.rows(io.StringIO(head, newline=None)):
+        if isinstance(cells, list):
+            first_rows[number] = cells
+    if refusal := table.settle_speakers(first_rows) or table.settle_dates(first_rows):
+        yield refusal
+        return
+
     for number, cells in table.rows(text):
         where = f"{name}:{number}"
         if isinstance(cells, str):
             yield Skip(where, cells)
             continue
         try:
-            yield from attempt(where, table.row, where, cells)
+            yield from read_or_skip(where, table.read_row, where, cells)
         except AmbiguousDate as error:
             yield Skip(where, f"the rest of the file was not read, because {error}")
             return
-    for role, count in table.assumed.items():
-        whose = "the person's" if role == "user" else "another party's"
-        options.warn(
-            f"{name}: no role is given in {count:,} row(s), which were taken as {whose}."
-            " To change that, import with --role SPEAKER=ROLE or --column role=HEADING."
-        )
-
-
-def _stream(text: str) -> IO[str]:
-    return io.StringIO(text, newline=None)
+    table.warn_of_assumed_roles()
 
 
 class _Table:
-    def __init__(self, name: str, header: Header, options: Options):
-        self._name, self._header, self._options = name, header, options
-        self._ids, self._unnamed = Ids(), native.Unnamed()
-        self._speakers = Speakers(options.roles)
-        self._headings = list(map(plain, header.headings))
-        self.assumed: Counter[str] = Counter()  # the rows that give no role, by the role that they got
-        chosen = plain(options.subject_field or "")
-        self._subject_at = next(
-            (at for at, each in enumerate(header.headings) if chosen and plain(each) == chosen), None
-        )
+    """Turns the rows of one table into records."""
 
-    def rows(self, text: IO[str]) -> Iterator[tuple[int, list[str] | str]]:
-        """Each row that holds something, with its line's number: its cells, or why it cannot be read."""
-        for number, cells in table_rows.rows(text, self._header):
-            content = "".join(cells)
+    def __init__(self, name: str, header: Header, options: Options):
+        self._name = name
+        self._header = header
+        self._options = options
+        self._ids = Ids()
+        self._unnamed = native.UnnamedHistories()
+        self._speakers = Speakers(options.roles)
+        self._assumed_roles: Counter[str] = Counter()  # the rows that give no role, by the role that they got
+        self._headings = [normalise_heading(heading) for heading in header.headings]
+        self._columns = dict(header.columns)
+
+        subject_heading = normalise_heading(options.subject_field or "")
+        self._subject_field_is_column = bool(subject_heading) and subject_heading in self._headings
+        if self._subject_field_is_column:
+            self._columns["subject"] = self._headings.index(subject_heading)
+
+    def rows(self, text: IO[str]) -> Iterator[Row]:
+        """Yield the rows that hold something."""
+        for number, cells in table_rows.read_rows(text, self._header):
             if isinstance(cells, str):
                 yield number, cells
-            elif decoding.UNDECODED in content:
+                continue
+            content = "".join(cells).strip(" \t\n\x1a")
+            if decoding.UNDECODED in content:
                 yield number, WRONG_ENCODING
-            elif content.strip(" \t\n\x1a") not in ("", "```") and not self._repeats_header(cells):
+            elif content not in ("", "```") and not self._repeats_header(cells):
                 yield number, cells
 
-    def settle_people(self, first_rows: dict[int, list[str]]) -> Skip | None:
-        """Learn from the first rows which speaker is the subject. If they leave a doubt, record nothing."""
-        rows = [(number, self._fields(cells), self._original(cells)) for number, cells in first_rows.items()]
+    def check_header(self) -> Skip | None:
+        """Refuse the table if it lacks a column that the user chose, or if its header did not decode."""
+        for heading in self._options.columns.values():
+            if heading and normalise_heading(heading) not in self._headings:
+                return Skip(self._name, f"it has no column '{heading}': check --column")
+        if decoding.UNDECODED in "".join(self._header.headings):
+            return Skip(f"{self._name}:{self._header.line}", WRONG_ENCODING)
+        return None
+
+    def settle_speakers(self, first_rows: dict[int, list[str]]) -> Skip | None:
+        """Learn from the first rows which speaker is the subject. Refuse the table if they leave a doubt."""
+        rows = [(number, self._fields_of(cells), self._original_of(cells)) for number, cells in first_rows.items()]
         for _, fields, original in rows:
-            with suppress(ValueError):  # the row is named when it is read
-                self._speakers.stated(self._subject(fields, original), fields.get("role"), fields.get("name"))
+            with suppress(ValueError):  # The row is named when it is read.
+                subject = self._subject_of(fields, original)
+                self._speakers.stated(subject, fields.get("role"), fields.get("name"))
         for number, fields, original in rows:
             try:
-                subject = self._subject(fields, original)
+                subject = self._subject_of(fields, original)
                 if fields.get("text"):
-                    self._speaker(subject, fields)
+                    self._speaker_of(subject, fields)
             except InDoubt as error:
-                return Skip(f"{self._name}:{number}", f"nothing of the file was read, because {error}")
+                return self._refusal(number, error)
             except ValueError:
                 continue
-        self.assumed.clear()
+        self._assumed_roles.clear()
         return None
 
     def settle_dates(self, first_rows: dict[int, list[str]]) -> Skip | None:
-        """Take the order of day and month from the dates that show it, or record nothing."""
+        """Take the order of day and month from the dates that show it. Refuse the table if one stays ambiguous."""
         if self._options.date_order:
             return None
-        dates = [(number, self._when(self._fields(cells))) for number, cells in first_rows.items()]
-        shown = {order for _, date in dates if isinstance(date, str) and (order := order_shown(date))}
-        if len(shown) == 1:
-            self._options = replace(self._options, date_order=(order := shown.pop()))
+        dates = {number: time_in(self._fields_of(cells)) for number, cells in first_rows.items()}
+        orders = {order_shown(date) for date in dates.values() if isinstance(date, str)} - {None}
+        if len(orders) == 1:
+            order = orders.pop()
+            self._options = replace(self._options, date_order=order)
             first = "day" if order == "dmy" else "month"
             self._options.warn(f"{self._name}: dates were read with the {first} first, as some of them must be.")
             return None
-        for number, date in dates:
+        for number, date in dates.items():
             try:
                 self._options.time(date)
             except AmbiguousDate as error:
-                return Skip(f"{self._name}:{number}", f"nothing of the file was read, because {error}")
+                return self._refusal(number, error)
             except ValueError:
                 continue
         return None
 
-    def _repeats_header(self, cells: list[str]) -> bool:
-        named = self._header.columns.values()
-        return len(named) > 1 and all(
-            at < len(cells) and plain(cells[at][:200]) == plain(self._header.headings[at]) for at in named
-        )
-
-    def row(self, where: str, cells: list[str]) -> Iterator[Record | Skip]:
-        headings, columns = self._header.headings, self._header.columns
-        if "".join(cells[len(headings) :]).strip():
+    def read_row(self, where: str, cells: list[str]) -> Iterator[Record | Skip]:
+        """Yield a row's one or two records. Raises ValueError if it is malformed."""
+        width = len(self._header.headings)
+        if "".join(cells[width:]).strip():
             raise ValueError("it has more cells than the header: put quotes around text that holds the separator")
-        fields, original = self._fields(cells), self._original(cells)
-        texts = [fields.get(key) for key in ("text", "prompt", "reply")]
-        if not any(texts) and (len(cells) < len(headings) or len(fields) < 2):
+        fields = self._fields_of(cells)
+        is_fragment = len(cells) < width or len(fields) < 2
+        if is_fragment and fields.keys().isdisjoint(_TEXT_FIELDS):
             raise ValueError("it has no text")
-        subject = self._subject(fields, original)
-        if "text" in columns:
-            sides = [("", fields.get("text"), self._speaker(subject, fields), original)]
-        else:
-            prompt, reply = headings[columns["prompt"]], headings[columns["reply"]]
-            sides = [
-                ("", fields.get("prompt"), Speaker("user", fields.get("name")), without(original, reply)),
-                (".reply", fields.get("reply"), Speaker("assistant", None), without(original, prompt)),
-            ]
-        for suffix, text, (role, name), own in sides:
-            if text or "text" in columns:
-                record = self._record(where, subject, fields, text or "", role, own)
-                record.name, record.id = name_of(name, "name"), record.id and record.id + suffix
-                yield self._ids.distinct(record if record.history else self._unnamed.place(record))
+        original = self._original_of(cells)
+        subject = self._subject_of(fields, original)
 
-    def _record(
-        self, where: str, subject: str, fields: dict[str, str], text: str, role: str, original: dict[str, str]
-    ) -> Record:
-        names = {key: _name(fields[key], key) for key in ("history", "id", "corrects") if key in fields}
-        others = embedded(fields.get("also_about", ""))
-        also_about = re.split("[;,|]", others) if isinstance(others, str) else others
-        event = names | {"text": text, "role": role, "time": self._when(fields), "also_about": also_about}
+        if "text" in self._columns:
+            speaker = self._speaker_of(subject, fields)
+            yield self._to_record(where, subject, speaker, fields, original, text_field="text")
+            return
+        # Each of the two is erased on its own, so its original must not hold the other's text.
+        if "prompt" in fields:
+            speaker = Speaker("user", fields.get("name"))
+            without_reply = without(original, self._heading_of("reply"))
+            yield self._to_record(where, subject, speaker, fields, without_reply, text_field="prompt")
+        if "reply" in fields:
+            speaker = Speaker("assistant", None)
+            without_prompt = without(original, self._heading_of("prompt"))
+            yield self._to_record(where, subject, speaker, fields, without_prompt, text_field="reply")
+
+    def warn_of_assumed_roles(self) -> None:
+        """Tell the user how many rows gave no role, and what they were taken for."""
+        for role, count in self._assumed_roles.items():
+            whose = "the person's" if role == "user" else "another party's"
+            self._options.warn(
+                f"{self._name}: no role is given in {count:,} row(s), which were taken as {whose}."
+                " To change that, import with --role SPEAKER=ROLE or --column role=HEADING."
+            )
+
+    def _to_record(
+        self, where: str, subject: str, speaker: Speaker, fields: _Fields, original: _Original, *, text_field: str
+    ) -> Record | Skip:
+        event: JsonObject = {"text": fields.get(text_field, ""), "role": speaker.role, "time": time_in(fields)}
+        for field in ("history", "id", "corrects"):
+            if field in fields:
+                event[field] = restore_id(fields[field], field)
+        if "also_about" in fields:
+            others = parse_embedded(fields["also_about"])
+            event["also_about"] = re.split("[;,|]", others) if isinstance(others, str) else others
+
         record = native.to_record(where, event, None, subject, self._options.date_order)
-        record.original, record.format = to_json(original), "csv"
-        return record
+        record.original = to_json(original)
+        record.format = "csv"
+        record.name = name_of(speaker.name, "name")
+        if record.id and text_field == "reply":
+            record.id += ".reply"
+        if not record.history:
+            return self._ids.make_distinct(self._unnamed.assign(record))
+        return self._ids.make_distinct(record)
 
-    def _original(self, cells: list[str]) -> dict[str, str]:
+    def _refusal(self, line: int, error: ValueError) -> Skip:
+        return Skip(f"{self._name}:{line}", f"nothing of the file was read, because {error}")
+
+    def _heading_of(self, field: str) -> str:
+        return self._header.headings[self._columns[field]]
+
+    def _repeats_header(self, cells: list[str]) -> bool:
+        if len(self._header.columns) < 2:
+            return False
+        for index in self._header.columns.values():
+            if index >= len(cells) or normalise_heading(cells[index][:200]) != self._headings[index]:
+                return False
+        return True
+
+    def _fields_of(self, cells: list[str]) -> _Fields:
+        fields = {}
+        for field, index in self._columns.items():
+            if index >= len(cells):
+                continue
+            cell = cells[index].strip()
+            if cell and (field in _TEXT_FIELDS or cell not in NULLS):
+                fields[field] = cell
+        return fields
+
+    def _original_of(self, cells: list[str]) -> _Original:
         return {heading: cell for heading, cell in zip(self._header.headings, cells, strict=False) if heading}
 
-    def _subject(self, fields: dict[str, str], original: dict[str, str]) -> str:
+    def _subject_of(self, fields: _Fields, original: _Original) -> str:
         """Return whose row it is. --subject-field may lead into a cell that holds JSON."""
-        if self._options.subject_field and self._subject_at is None:
-            cells = {heading: embedded(cell) for heading, cell in original.items() if plain(heading) != "subject"}
-            if subject := self._options.named_in(cells):
+        if self._options.subject_field and not self._subject_field_is_column:
+            parsed = {}
+            for heading, cell in original.items():
+                if normalise_heading(heading) != "subject":
+                    parsed[heading] = parse_embedded(cell)
+            if subject := self._options.named_in(parsed):
                 return subject
-        subject = name_of(_name(fields.get("subject", ""), "subject"), "subject")
+        cell = restore_id(fields.get("subject", ""), "subject")
+        subject = name_of(cell, "subject")
         if not subject:
             return self._options.subject_of()
-        if self._subject_at is None and self._headings[self._header.columns["subject"]] == "subject":
+        if not self._subject_field_is_column and self._headings[self._columns["subject"]] == "subject":
             self._options.require_person(subject, self._headings)
         return subject
 
-    def _fields(self, cells: list[str]) -> dict[str, str]:
-        columns = self._header.columns | ({} if self._subject_at is None else {"subject": self._subject_at})
-        found = {field: cells[at].strip() for field, at in columns.items() if at < len(cells)}
-        return {k: v for k, v in found.items() if v and (k in ("text", "prompt", "reply") or v not in _EMPTY)}
-
-    def _speaker(self, subject: str, fields: dict[str, str]) -> Speaker:
+    def _speaker_of(self, subject: str, fields: _Fields) -> Speaker:
         name = fields.get("name")
         if speaker := self._speakers.stated(subject, fields.get("role"), name):
             if speaker.role == "user":
@@ -203,24 +252,9 @@ class _Table:
             return speaker
         if name:
             speaker = self._speakers.inferred(subject, name)
-        elif self._header.columns.keys() & {"role", "name"}:
+        elif "role" in self._columns or "name" in self._columns:
             raise ValueError("it does not say who speaks: fill in its role or speaker")
         else:
             speaker = Speaker("user", None)
-        self.assumed[speaker.role] += 1
+        self._assumed_roles[speaker.role] += 1
         return speaker
-
-    def _when(self, fields: dict[str, str]) -> str | float | None:
-        date, time = fields.get("date", ""), fields.get("time", "")
-        text = f"{date} {time}".strip() if not time or re.match(r"\d\d?:", time) else time
-        if _SERIAL_DAY.fullmatch(text):
-            return round((float(text.replace(",", ".")) - _DAYS_TO_1970) * 86400)
-        return text or None
-
-
-def _name(cell: str, field: str) -> str:
-    """Undo what a spreadsheet does to an id that looks like a number."""
-    if _ROUNDED.fullmatch(cell):
-        raise ValueError(f"a spreadsheet has rounded '{field}': format that column as text, and export it again")
-    found = _WHOLE_NUMBER.fullmatch(cell) or re.fullmatch(r'="(.*)"', cell)
-    return found[1] if found else cell

@@ -24,10 +24,11 @@ def document(data):
 
 
 def dialogue(said):
-    """Roles and texts: the tool's result, then each thing said with a reply."""
-    return [("tool", FOUND)] + [
-        pair for at, words in enumerate(said) for pair in (("user", words), ("assistant", f"Reply {at}."))
-    ]
+    """Return roles and texts: the tool's result, then each thing said with a reply."""
+    turns = [("tool", FOUND)]
+    for number, words in enumerate(said):
+        turns += [("user", words), ("assistant", f"Reply {number}.")]
+    return turns
 
 
 def node(id, parent, role, words, time=START, kind="text", **more):
@@ -42,8 +43,12 @@ def tree(*nodes, current=None, **more):
 
 
 def chatgpt(said):
-    turns = enumerate(dialogue(said))
-    return document([tree(*(node(f"n{at}", f"n{at - 1}" if at else "root", *turn, START + at) for at, turn in turns))])
+    nodes = []
+    parent = "root"
+    for number, (role, words) in enumerate(dialogue(said)):
+        nodes.append(node(f"n{number}", parent, role, words, START + number))
+        parent = f"n{number}"
+    return document([tree(*nodes)])
 
 
 def in_blocks(said):
@@ -69,7 +74,7 @@ def claude_code(said):
 
 
 def rollout(*entries):
-    """From the kind and payload of each line."""
+    """Return the lines of a Codex rollout, from the kind and payload of each."""
     entries = [("session_meta", {"id": "chat"}), *entries]
     return [{"timestamp": iso(START + at // 3), "type": k, "payload": p} for at, (k, p) in enumerate(entries)]
 

@@ -9,23 +9,30 @@ from sourcekeep.ledger.importers.options import Options
 
 
 def everything(content, name="file", **options):
-    data = content if isinstance(content, bytes | str) else json.dumps(content)
-    stream = io.BytesIO(data.encode() if isinstance(data, str) else data)
+    """Return the records and skips of a file, given as bytes, as text, or as data to write as JSON."""
+    if not isinstance(content, bytes | str):
+        content = json.dumps(content)
+    if isinstance(content, str):
+        content = content.encode()
     reader = Reader(Options(**{"subject": "ann"} | options))
-    return [record for source in reader.of_stream(stream, name) for record in source]
+    return [record for source in reader.of_stream(io.BytesIO(content), name) for record in source]
 
 
 def records(content, **options):
-    found = everything(content, **options)
-    assert all(isinstance(each, Record) for each in found), found
-    return found
+    """Return the records of a file, of which nothing may be skipped."""
+    results = everything(content, **options)
+    assert all(isinstance(result, Record) for result in results), results
+    return results
 
 
 def turns(content, **options):
-    return [(each.role, each.text) for each in records(content, **options)]
+    """Return the role and text of each record of a file, of which nothing may be skipped."""
+    return [(record.role, record.text) for record in records(content, **options)]
 
 
 def outcome(content, **options):
-    """The texts that were read, and the skips."""
-    found = everything(content, **options)
-    return [each.text for each in found if isinstance(each, Record)], [each for each in found if isinstance(each, Skip)]
+    """Return the texts that were read, and the skips."""
+    results = everything(content, **options)
+    texts = [result.text for result in results if isinstance(result, Record)]
+    skips = [result for result in results if isinstance(result, Skip)]
+    return texts, skips

@@ -6,16 +6,16 @@ import json
 import os
 import subprocess
 import tarfile
-import typing
 import zipfile
 
 import cbor2
 import pytest
 
-from sourcekeep.api.cli.ingest import Format
+from sourcekeep.errors import UsageError
 from sourcekeep.ledger.base.times import iso, parse_time
-from sourcekeep.ledger.importers import archives, formats, json_cutting
+from sourcekeep.ledger.importers import archives, json_cutting
 from sourcekeep.ledger.importers.json_values import read_values
+from sourcekeep.ledger.importers.registry import load_registry
 from support.histories import START, lines, node, tree
 from support.importing import outcome, records, turns
 from support.keep import SOURCEKEEP
@@ -57,8 +57,12 @@ EXPORT = {
 }
 
 
-def test_every_importer_can_be_chosen():
-    assert set(typing.get_args(Format)) == {*formats.IMPORTERS, "csv", "tsv"}
+def test_every_importer_can_be_chosen(keep):
+    for name in load_registry().names:
+        assert keep.ingest(b"", "--format", name)["skipped"] == []
+    assert keep.ingest(b"", "--format", "unheard-of", exit=2)["error"]
+    with pytest.raises(UsageError, match="'unheard-of' is not a format"):
+        outcome("", format="unheard-of")
 
 
 @pytest.mark.parametrize(
@@ -234,6 +238,8 @@ def test_a_table_that_shows_its_date_order_says_so():
         "Sat Mar 14 2026 14:30:00 GMT+0100 (Central European Standard Time)",
         "2026-03-14 01:30:00 PM UTC+0000",
         "2026-3-14T13:30:00.000Z",
+        "Sat Mar 14 2026 14:30:00 GMT+0100",
+        "2026年3月14日 13:30",
     ],
 )
 def test_spelled_times(time):

@@ -23,18 +23,29 @@ _REQUEST = re.compile(r"## My request(?: for Codex)?:")
 
 
 def separate(text: str) -> tuple[str, str]:
-    """The person's words, and the rest."""
+    """Return the words that the person typed, and those that the harness added."""
     start = text.lstrip()
     if start.startswith(_WHOLE):
         return "", text
-    if start.startswith(_EDITOR_CONTEXT) and (heading := _REQUEST.search(text)):
-        return text[heading.end() :].strip(), text[: heading.start()].strip()
-    own, added, at = [], [], 0
-    while "</" in text and (opening := _OPENING.search(text, at)):
+    if start.startswith(_EDITOR_CONTEXT):
+        heading = _REQUEST.search(text)
+        if heading:
+            return text[heading.end() :].strip(), text[: heading.start()].strip()
+    if "</" not in text:
+        return text, ""
+
+    typed = []
+    added = []
+    position = 0
+    while opening := _OPENING.search(text, position):
         closing = f"</{opening[1] or opening[2]}>"
-        if (end := text.find(closing, opening.end())) < 0:
+        closing_start = text.find(closing, opening.end())
+        if closing_start < 0:
             break
-        own.append(text[at : opening.start()])
-        at = end + len(closing)
-        added.append(text[opening.start() : at].strip())
-    return ("".join([*own, text[at:]]).strip(), "\n".join(added)) if added else (text, "")
+        typed.append(text[position : opening.start()])
+        position = closing_start + len(closing)
+        added.append(text[opening.start() : position].strip())
+    if not added:
+        return text, ""
+    typed.append(text[position:])
+    return "".join(typed).strip(), "\n".join(added)

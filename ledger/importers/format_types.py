@@ -1,0 +1,39 @@
+"""The two ways to define a format: over parsed JSON values, or over a file's bytes as a plug-in does."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from sourcekeep.ledger.histories.events import Record, Skip
+from sourcekeep.ledger.importers.fields import Json, JsonObject
+from sourcekeep.ledger.importers.json_values import Value
+from sourcekeep.ledger.importers.options import Options
+
+ReadValues = Callable[[Iterable[Value], Options], Iterator[Record | Skip]]
+
+
+@dataclass(frozen=True)
+class JsonFormat:
+    """A format whose files are JSON. It is handed values that are already decoded, parsed and within the limits."""
+
+    name: str  # what --format calls it
+    precedence: int  # The lowest is tried first, so a format that recognises less has a lower number.
+    recognises: Callable[[Json], bool]
+    read: ReadValues
+
+
+@dataclass(frozen=True)
+class StreamFormat:
+    """A format that reads a file's bytes itself. `sourcekeep.plugins.Importer` describes its two functions."""
+
+    name: str  # what --format calls it
+    detect: Callable[[bytes], bool]
+    read: Callable[[BinaryIO], Iterable[JsonObject]]
+    is_plugin: bool = False
+
+    @property
+    def label(self) -> str:
+        """Return what a message calls this format's code."""
+        if self.is_plugin:
+            return f"the plug-in '{self.name}'"
+        return f"the importer '{self.name}'"

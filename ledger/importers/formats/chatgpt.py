@@ -1,0 +1,183 @@
+"""ChatGPT's export: conversations whose `mapping` is a tree of messages."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from sourcekeep.ledger.histories.events import Record, Skip, Withdrawn
+from sourcekeep.ledger.importers.fields import (
+    Json,
+    JsonObject,
+    also_about,
+    as_list,
+    as_object,
+    first_of,
+    name_of,
+    role_of,
+    without,
+)
+from sourcekeep.ledger.importers.format_types import JsonFormat
+from sourcekeep.ledger.importers.json_values import Value
+from sourcekeep.ledger.importers.messages import blocks, branches
+from sourcekeep.ledger.importers.messages.blocks import Turn
+from sourcekeep.ledger.importers.messages.records import (
+    Entry,
+    Ids,
+    assign_history,
+    draft_records,
+    drop_empty,
+    first_content,
+    list_entries,
+    objects_in,
+    read_or_skip,
+)
+from sourcekeep.ledger.importers.options import Options
+
+_DO_NOT_REMEMBER = "the conversation is marked is_do_not_remember"
+_TYPED = ("text", "multimodal_text")
+_THINKING = ("thoughts", "reasoning_recap")
+_CONTEXT = ("user_editable_context", "model_editable_context")
+_TEXT_FIELDS = ("text", "result", "summary", "content", "user_profile", "user_instructions", "model_set_context")
+_CITATION_SIGNS = "\ue200\ue203†"
+_CITATION = re.compile(
+    " ?(?:\ue200(?:file)?cite\ue202[^\ue200\ue201]*\ue201|【[\\d:]+†[^【】]*】)|[\ue203\ue204\ue206]"
+)
+# Other metadata may quote other messages: citations, search results, the code that was run, the text replied to.
+_KEPT_METADATA = ("model_slug", "default_model_slug", "attachments", "finish_details", "request_id", "parent_id")
+
+
+def recognises(data: Json) -> bool:
+    return any(map(_is_conversation, objects_in(data, "conversations")))
+
+
+def _is_conversation(data: JsonObject) -> bool:
+    mapping = data.get("mapping")
+    if not isinstance(mapping, dict):
+        return False
+    return "current_node" in data or any("message" in as_object(node) for node in mapping.values())
+
+
+def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skip]:
+    for entry in list_entries(values, "conversations"):
+        yield from read_or_skip(entry.where, _read_conversation, entry, options)
+
+
+def _read_conversation(entry: Entry, options: Options) -> Iterable[Record | Skip]:
+    conversation = as_object(entry.data)
+    if not isinstance(conversation.get("mapping"), dict):
+        raise ValueError("it is not a conversation with a 'mapping'")
+    records = list(_read_tree(entry.where, conversation, options))
+    name = name_of(first_of(conversation, "conversation_id", "id"), "id")
+    subject = options.subject_of(conversation, entry.container)
+
+    if conversation.get("is_do_not_remember"):
+        count = len(records)
+        if name:
+            return [
+                Withdrawn(entry.where, _DO_NOT_REMEMBER, by_policy=True, events=count, subject=subject, history=name)
+            ]
+        return [Skip(entry.where, _DO_NOT_REMEMBER, by_policy=True, events=count)]
+
+    seed = [conversation.get("create_time"), first_content(records)]
+    others = also_about(conversation, entry.container)
+    assigned = assign_history(records, subject, name, seed=seed, others=others)
+    return map(Ids().make_distinct, assigned)
+
+
+def _read_tree(where: str, conversation: JsonObject, options: Options) -> Iterator[Record | Skip]:
+    nodes = {key: as_object(node) for key, node in conversation["mapping"].items()}
+    parents = _find_parents(nodes)
+    leaf = str(conversation.get("current_node"))
+    times: JsonObject = {}
+    for number, (key, branch) in enumerate(branches.walk(parents, leaf), 1):
+        message = nodes[key].get("message")
+        # A message without a time is no older than the one that it follows.
+        parent_time = times.get(parents[key], conversation.get("create_time"))
+        times[key] = as_object(message).get("create_time") or parent_time
+        if message is not None:
+            place = f"{where}, node {number}"
+            yield from read_or_skip(
+                place, _read_message, place, message, options, key=key, logged_time=times[key], branch=branch
+            )
+
+
+def _find_parents(nodes: dict[str, JsonObject]) -> dict[str, str]:
+    """Return each node's parent, with siblings in the order in which their parent lists them."""
+    listed_under = {}
+    for key, node in nodes.items():
+        for child in as_list(node.get("children")):
+            listed_under[str(child)] = key
+    parents = {}
+    for key in [*listed_under, *nodes]:
+        if key in nodes:
+            parents[key] = str(nodes[key].get("parent") or listed_under.get(key))
+    return parents
+
+
+def _read_message(
+    where: str, message: Json, options: Options, *, key: str, logged_time: Json, branch: str | None
+) -> Iterable[Record]:
+    turn = _turn_of(message)
+    if turn is None:
+        return []
+    message_id = name_of(message.get("id"), "id") or key
+    time = options.logged_time(logged_time or None)
+    return draft_records(where, drop_empty([turn]), message_id, time=time, format="chatgpt", branch=branch)
+
+
+def _turn_of(message: JsonObject) -> Turn | None:
+    author = as_object(message.get("author"))
+    content = as_object(message.get("content"))
+    metadata = as_object(message.get("metadata"))
+    role = role_of(author.get("role"))
+    kind = content.get("content_type") or "text"
+    if kind in _THINKING:
+        return None
+
+    text = _content_text(content)
+    hidden = metadata.get("is_visually_hidden_from_conversation") or metadata.get("is_user_system_message")
+    was_not_typed = role == "user" and (hidden or kind not in _TYPED)
+    if kind in _CONTEXT or was_not_typed:
+        role = "system"
+    elif role == "assistant" and message.get("recipient") not in (None, "", "all"):
+        text = f"{message['recipient']}({text})"
+    elif role == "assistant":
+        text = _strip_citations(text)
+        if hidden or kind == "system_error":
+            role = "system"
+
+    original = without(message, "metadata")
+    if "metadata" in message:
+        original["metadata"] = {key: value for key, value in metadata.items() if _is_kept(key, value)}
+    return Turn(role, text, original, name=name_of(author.get("name"), "name"))
+
+
+def _is_kept(key: str, value: Json) -> bool:
+    return key in _KEPT_METADATA or isinstance(value, int | float)
+
+
+def _strip_citations(text: str) -> str:
+    if any(sign in text for sign in _CITATION_SIGNS):
+        return _CITATION.sub("", text)
+    return text
+
+
+def _content_text(content: JsonObject) -> str:
+    parts = as_list(content.get("parts"))
+    if not parts:
+        parts = [content.get(field) for field in _TEXT_FIELDS]
+    return blocks.join_lines([_part_text(part) for part in parts])
+
+
+def _part_text(part: Json) -> str:
+    if part is None:
+        return ""
+    if not isinstance(part, dict):
+        return str(part)
+    text = part.get("text")
+    if isinstance(text, str):
+        return text
+    kind = part.get("content_type") or "attachment"
+    return f"[{kind}]"
+
+
+FORMAT = JsonFormat("chatgpt", precedence=10, recognises=recognises, read=read)

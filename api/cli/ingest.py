@@ -17,23 +17,6 @@ from sourcekeep.ledger.base import listing
 if TYPE_CHECKING:
     from sourcekeep.ledger.ingest.ingest import IngestReport
 
-Format = Literal[
-    "native",
-    "chatgpt",
-    "claude-ai",
-    "claude-code",
-    "codex",
-    "openai",
-    "anthropic",
-    "sharegpt",
-    "langchain",
-    "otel",
-    "letta",
-    "locomo",
-    "longmemeval",
-    "csv",
-    "tsv",
-]
 _STANDARD_INPUT = Path("-")
 
 
@@ -48,7 +31,14 @@ def ingest(
         str | None, typer.Option(metavar="PATH", help="The field or column that names the subject, such as user.id.")
     ] = None,
     retention: Annotated[str | None, typer.Option(help="The class of new histories. Default: standard.")] = None,
-    format: Annotated[Format | None, typer.Option(help="Default: told from the content.")] = None,
+    format: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="One of native, chatgpt, claude-ai, claude-code, codex, openai, anthropic, sharegpt, langchain, otel,"
+            " letta, locomo, longmemeval, csv and tsv, or a plug-in's name. Default: told from the content.",
+        ),
+    ] = None,
     date_order: Annotated[
         Literal["dmy", "mdy"] | None, typer.Option(help="Whether 01/02/2026 has the day or the month first.")
     ] = None,

@@ -22,6 +22,7 @@ from sourcekeep.ledger.core.timekeeping import STEP, ClockDoubted
 from sourcekeep.ledger.db.tables import Run
 from sourcekeep.ledger.deletion import key_copies, retention
 from sourcekeep.ledger.histories import segments
+from sourcekeep.ledger.importers.registry import failed_plugins
 from sourcekeep.ledger.keys.key_file import KeyFile
 from sourcekeep.ledger.keys.keyring import Keyring
 from sourcekeep.policy.omissions import find_omissions
@@ -57,6 +58,7 @@ def diagnose(call: Permitted) -> Diagnosis:
         "models": _models,
         "schedules": _schedules,
         "sinks": _sinks,
+        "plugins": _plugins,
         **({"temporal": _temporal} if call.service.settings.temporal else {}),
     }
     checks: list[Check] = []
@@ -167,3 +169,8 @@ def _sinks(call: Call) -> Warnings:
             raise Unanswered(f"Deleted data may remain in a sink. {sink.fault}", "mend it, then: sourcekeep sweep")
         if sink.behind:
             yield f"The sink '{sink.name}' is behind.", f"sourcekeep store publish {sink.store} --sink {sink.name}"
+
+
+def _plugins(call: Call) -> Warnings:
+    for failure in failed_plugins():
+        yield str(failure), f"mend or uninstall {failure.package}"

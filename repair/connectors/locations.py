@@ -18,7 +18,6 @@ from sourcekeep.repair.connectors.protocol import Mode, PlaceError, Readable, Ta
 SinkKind = Literal["pgvector", "qdrant", "markdown", "mcp-memory"]
 PlaceKind = Literal[SinkKind, "mem0-history", "vmig"]  # every kind can be adopted
 KINDS_WITH_VECTORS = ("pgvector", "qdrant")
-WITH_VECTORS = KINDS_WITH_VECTORS  # RENAMED
 
 # The fields that may say where a place of each kind is. Any other kind is found by its `path`.
 _ADDRESS_FIELDS = {

@@ -14,7 +14,7 @@ from blake3 import blake3
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from sourcekeep.errors import IntegrityFailure, UsageError
-from sourcekeep.ledger.log.checkpoints import Verifier, encode
+from sourcekeep.ledger.log.checkpoints import Verifier, encode_base64
 
 _KEY_PREFIX = "ed25519:"
 _KEY_BYTES = 32
@@ -81,10 +81,7 @@ def parse_key(text: str) -> bytes:
 
 def format_key(key: bytes) -> str:
     """Return a public key as users are shown it: `ed25519:` and base64."""
-    return _KEY_PREFIX + encode(key)
-
-
-spell = format_key  # RENAMED
+    return _KEY_PREFIX + encode_base64(key)
 
 
 def public_key(signer: Ed25519PrivateKey) -> str:

@@ -19,7 +19,6 @@ from sourcekeep.ledger.importers.limits import MAX_VALUES, EmptyLines, OverLimit
 from sourcekeep.repair.formats import javascript, vex_records
 from sourcekeep.repair.formats.records import JsonObject, Record, Streams
 from sourcekeep.repair.formats.trust import NotAuthentic, Trust, hash_text
-from sourcekeep.repair.formats.vex_writer import write as write  # RENAMED
 
 SUFFIX = ".vmig.jsonl"
 _MAX_LINE_BYTES = 32 << 20

@@ -7,7 +7,7 @@ from hashlib import sha256
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from sourcekeep.ledger.base.times import iso_second
-from sourcekeep.ledger.log.checkpoints import encode
+from sourcekeep.ledger.log.checkpoints import encode_base64
 from sourcekeep.repair.formats import javascript, vex_records
 from sourcekeep.repair.formats.records import PRODUCER, Record, Streams
 from sourcekeep.repair.formats.trust import hash_text, public_key
@@ -46,7 +46,7 @@ def write(records: Iterable[Record], out: Streams, signer: Ed25519PrivateKey, no
         "record_count": count,
         "root_hash": root_hash,
         "public_key": public_key(signer),
-        "signature": encode(signer.sign(root_hash.encode())),
+        "signature": encode_base64(signer.sign(root_hash.encode())),
     }
     # These fields continue the object that the list of hashes began.
     remaining_fields = json.dumps(signature, indent=2).removeprefix("{")

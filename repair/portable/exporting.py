@@ -16,7 +16,7 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.keys.sealing import context, keyed_hash
-from sourcekeep.repair.formats import detection, pam, pam_writer, vex
+from sourcekeep.repair.formats import detection, pam, pam_writer, vex_writer
 from sourcekeep.repair.formats.records import Record, Source, Streams, VectorSpace
 from sourcekeep.repair.formats.trust import public_key
 from sourcekeep.repair.portable.store_entries import StoreEntries
@@ -89,7 +89,7 @@ def _write(found: StoreEntries, format: str, out: Streams, now: float) -> Export
     if format == pam.FORMAT:
         pam_writer.write(records(), out.data, signer, now, generation.recipe["name"])
     else:
-        vex.write(records(), out, signer, now)
+        vex_writer.write(records(), out, signer, now)
     return ExportReport(store.name, generation.number, format, count, public_key(signer))
 
 

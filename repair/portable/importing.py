@@ -18,7 +18,7 @@ from sourcekeep.repair.builders import items
 from sourcekeep.repair.builders.items import IMPORTED, Cited, Imported, Item, Part
 from sourcekeep.repair.formats import detection
 from sourcekeep.repair.formats.records import Files, Record, Streams, Survey
-from sourcekeep.repair.formats.trust import Trust, spell
+from sourcekeep.repair.formats.trust import Trust, format_key
 from sourcekeep.repair.formats.waiting import WaitingRecords
 from sourcekeep.repair.operations import registry
 from sourcekeep.repair.portable.admission import Admission, Home
@@ -91,7 +91,7 @@ def import_store(runtime: Runtime, permit: Permit, name: str, request: ImportReq
         records = WaitingRecords(values)
         file = detection.read(streams, request.file_name, request.trust, records)
         _check_subjects(file.survey, subject)
-        key = spell(request.trust.key) if file.signed and request.trust.key else None
+        key = format_key(request.trust.key) if file.signed and request.trust.key else None
         with ledger.write() as tx:
             admission = Admission(tx, permit.tenant, retention, subject)
             most_bytes = _admit(admission, records, subject, tally)

@@ -22,7 +22,7 @@ from sourcekeep.ledger.db.tables import Generation, SinkRow
 from sourcekeep.ledger.deletion import purging, sink_marks
 from sourcekeep.ledger.histories.segments import Segment, mask_of
 from sourcekeep.ledger.keys.sealing import new_id
-from sourcekeep.repair.connectors.locations import WITH_VECTORS
+from sourcekeep.repair.connectors.locations import KINDS_WITH_VECTORS
 from sourcekeep.repair.connectors.markdown import Notes, Recollection
 from sourcekeep.repair.connectors.protocol import Row
 from sourcekeep.repair.engine.attempts import Watch, alone
@@ -141,7 +141,7 @@ class _Publication:
             return sink_recollection.recollect(tx, store, self._listed(tx))
 
     def _vectors(self, read: _Snapshot) -> SinkVectors | None:
-        if self._spec.kind not in WITH_VECTORS:
+        if self._spec.kind not in KINDS_WITH_VECTORS:
             return None
         classes = {read.segments[home].retention for entry in read.entries for home in entry.homes}
         return SinkVectors(self._store, self._name, read.generation, classes, self._budget)

@@ -72,6 +72,8 @@ def test_a_folder_may_mix_formats_and_a_second_import_adds_nothing(install, keep
     for _ in range(2):
         keep("ingest", folder, "--subject", "ann")
         assert sorted(keep.texts()) == ["Hello", "In Leiden.", "Where is it?"]
+    keep("ingest", folder / "a.acme", "--subject", "ann", "--format", "acme")
+    assert len(keep.texts()) == 3
 
 
 def test_the_options_of_an_import_apply(install):

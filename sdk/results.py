@@ -1,26 +1,58 @@
-"""What the client's methods return. Fields that a newer server adds are ignored. Times are ISO 8601, in UTC."""
+"""What operations return. The server, the client and the library all use these types.
 
-from dataclasses import dataclass
-from typing import Any, TypedDict
+Times are ISO 8601, in UTC. The client ignores fields that a newer server adds.
+"""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
+
+Status = Literal["recoverable", "unproven", "unavailable"]
+
+
+# Histories
 
 
 @dataclass(frozen=True)
 class Skipped:
+    """Records that were not recorded, and why."""
+
     where: str
     reason: str
-    events: int
+    by_policy: bool = False  # otherwise they were unreadable, or in conflict with a stored event
+    events: int = 1
 
 
-@dataclass(frozen=True)
+@dataclass
 class Appended:
+    """What became of the events of an append."""
+
     histories: int
     events: int  # newly recorded
     duplicates: int
     skipped: list[Skipped]
+    not_kept: int = 0  # skipped by policy
+    unreadable: int = 0
+    warnings: list[str] = field(default_factory=list)
+    dry_run: bool = False
+    new_tenant: str | None = None  # its name, if these events started it
+
+    @property
+    def seen(self) -> int:
+        """How many records were read, whatever became of them."""
+        return self.events + self.duplicates + self.not_kept + self.unreadable
+
+
+@dataclass
+class Ingested(Appended):
+    """What became of the events in some files."""
+
+    encodings: dict[str, str] = field(default_factory=dict)  # by file, for tables and notes
 
 
 @dataclass(frozen=True)
 class Event:
+    """One record of a history, as it was said."""
+
     subject: str
     history: str
     id: str
@@ -29,13 +61,38 @@ class Event:
     time: str
     name: str | None
     recorded: str
-    corrects: str | None
+    corrects: str | None  # the id of the event that this one overrides
     corrected: bool
-    original: Any = None
+    original: Any = None  # the record that it was read from, if that was asked for
+    branch: str | None = None  # None on the thread that was current when the event was recorded
+
+
+@dataclass(frozen=True)
+class History:
+    """One conversation or run, with what is kept of it and until when."""
+
+    subject: str | None  # None where no key that seals the names is left
+    history: str | None
+    retention: str
+    events: int
+    gone: dict[str, int]  # events, by the reason for their loss
+    segments: int
+    first_event: str
+    last_event: str
+    source_deadline: str | None  # the next to fall due; None for never
+    memory_deadline: str | None
+    minimum_until: str | None
+    holds: list[str]
+    shared: bool  # whether it is also about other subjects
+
+
+# Memory
 
 
 @dataclass(frozen=True)
 class Source:
+    """An event that an item came from."""
+
     subject: str
     history: str
     id: str
@@ -43,6 +100,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Fact:
+    """One edge of a knowledge graph."""
+
     subject: str
     predicate: str
     object: str
@@ -50,98 +109,234 @@ class Fact:
 
 @dataclass(frozen=True)
 class Item:
+    """A note, a fact or an indexed turn, as a reader gets it."""
+
     text: str
     origin: str
-    orphan: bool
+    orphan: bool  # whether it has outlived its source
     sources: list[Source]
     fact: Fact | None
     speaker: str
     time: str
     status: str
+    valid_from: str | None = None
+    valid_to: str | None = None
 
 
 @dataclass(frozen=True)
 class Hit(Item):
-    score: float
+    """An item that a search found. A higher score is a better match."""
+
+    score: float = field(kw_only=True)
 
 
 @dataclass(frozen=True)
 class Context:
+    """The best items for a query, within a budget of tokens."""
+
     context: str  # framed as data, ready for a prompt
-    tokens: int
+    tokens: int  # an estimate that errs high
     items: int
     left_out: int
     sources: list[Source]
-    generation: int | None
-    reader: str | None  # the model to give it to; a cutover switches it together with the store
+    generation: int | None = None
+    reader: str | None = None  # the model to give it to; a cutover switches it together with the store
+
+
+# Rebuilding
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The most that one job may spend."""
+
+    max_tokens: int = 10_000_000
+    max_usd: float | None = None  # None for no limit
+    max_seconds: float = 3600
+
+    def less(self, spent: "Spend") -> "Limits":
+        """Return what is left of these limits after some spending. Nothing falls below zero."""
+        max_usd = self.max_usd
+        if max_usd is not None:
+            max_usd = max(0.0, max_usd - (spent.usd or 0))
+        return Limits(
+            max_tokens=max(0, self.max_tokens - spent.tokens),
+            max_usd=max_usd,
+            max_seconds=max(0.0, self.max_seconds - spent.seconds),
+        )
+
+    def within(self, other: "Limits") -> "Limits":
+        """Return the stricter of the two for each limit."""
+        cost_limits = [usd for usd in (self.max_usd, other.max_usd) if usd is not None]
+        return Limits(
+            max_tokens=min(self.max_tokens, other.max_tokens),
+            max_usd=min(cost_limits, default=None),
+            max_seconds=min(self.max_seconds, other.max_seconds),
+        )
+
+
+@dataclass(frozen=True)
+class Spend:
+    """What some work has spent, or is expected to spend."""
+
+    tokens: int = 0  # input and output together
+    usd: float | None = 0.0  # None for a remote model with no declared price
+    seconds: float = 0.0
+    model_calls: int = 0
+    output_tokens: int = 0
+
+    def plus(self, other: "Spend", times: float = 1.0) -> "Spend":
+        """Return this with a multiple of `other` added. If either cost is unknown, so is that of the sum."""
+        usd = None
+        if self.usd is not None and other.usd is not None:
+            usd = round_usd(self.usd + other.usd * times)
+        return Spend(
+            tokens=self.tokens + round(other.tokens * times),
+            usd=usd,
+            seconds=round(self.seconds + other.seconds * times, 3),
+            model_calls=self.model_calls + round(other.model_calls * times),
+            output_tokens=self.output_tokens + round(other.output_tokens * times),
+        )
+
+    def minus(self, other: "Spend") -> "Spend":
+        """Return the difference, which may be negative."""
+        return self.plus(other, times=-1)
+
+    def exceeds(self, limits: Limits) -> list[str]:
+        """Return a phrase for each limit that this passes. An unknown cost passes any cost limit."""
+        excesses = []
+        if self.tokens > limits.max_tokens:
+            excesses.append(f"{self.tokens:,} tokens, over the limit of {limits.max_tokens:,}")
+        if limits.max_usd is not None and (self.usd is None or self.usd > limits.max_usd):
+            excesses.append(f"${self.usd or 0:g}, over the limit of ${limits.max_usd:g}")
+        if self.seconds > limits.max_seconds:
+            excesses.append(f"{self.seconds:,.1f} s, over the limit of {limits.max_seconds:g} s")
+        return excesses
+
+
+def round_usd(usd: float) -> float:
+    """Round away the error that sums of floats gather."""
+    return round(usd, 9) + 0.0  # the sum turns -0.0 into 0.0
 
 
 @dataclass(frozen=True)
 class Reason:
+    """Why a run stopped, or why a verdict is not `recoverable`."""
+
     code: str
     message: str
     next_step: str | None = None
 
 
 @dataclass(frozen=True)
+class LastDrill:
+    """How a store's latest drill ended. A store's latest repair is told in the same way."""
+
+    kind: str  # drill or repair
+    passed: bool
+    at: str
+    spent: Spend
+    sampled: bool
+    reasons: list[Reason]
+
+
+@dataclass(frozen=True)
+class Live:
+    """The state of a generation's items. It never decides a verdict."""
+
+    generation: int | None
+    items: int = 0
+    missing: int = 0  # items
+    corrupt: int | None = None  # items; known only to a drill
+    stale: int = 0  # events that the items do not yet reflect
+    orphans: int = 0
+
+
+@dataclass(frozen=True)
+class Adopted:
+    """The items of an adopted store as they were last read, counted by their link to source."""
+
+    format: str
+    items: int = 0
+    linked_by_id: int = 0
+    linked_by_scope: int = 0  # only assumed to come from its subject's, or the store's, events
+    source_deleted: int = 0
+    no_source: int = 0
+    read_at: str | None = None
+    fault: str | None = None  # if it could not be read since, or was found empty; the counts are from before
+
+
+@dataclass(frozen=True)
+class Generation:
+    """One build of a store."""
+
+    number: int
+    active: bool
+    created: str
+    writer: str
+    recipe: str  # its fingerprint
+    schema: dict[str, str] | None
+    space: str | None
+    has_items: bool
+    accepted_losses: dict[str, int]
+    rejected: bool  # whether a rollback left it
+    answered_by: str | None  # the model that its server reported, or the revision of a local one
+
+
+@dataclass(frozen=True)
+class Store:
+    """A store as it was declared, with its generations and its latest runs."""
+
+    id: str
+    name: str
+    kind: str
+    writer: str
+    one_subject: bool  # its scope is one subject, of whom only a keyed hash is kept
+    options: dict[str, Any]  # those of `store add` that were given
+    limits: Limits
+    generation: int | None  # the active one
+    generations: list[Generation]
+    last_drill: LastDrill | None
+    last_repair: LastDrill | None
+    next_drill: str | None
+    adopted: Adopted | None
+
+
+@dataclass(frozen=True)
 class Evidence:
+    """How many source events a rebuild needs, and how many of them it can use."""
+
     required: int
     retained: int
 
 
 @dataclass(frozen=True)
 class Loss:
+    """Source events that are gone for one reason."""
+
     reason: str
     events: int
 
 
 @dataclass(frozen=True)
-class Spend:
-    tokens: int
-    usd: float | None
-    seconds: float
-    model_calls: int
-
-
-@dataclass(frozen=True)
-class Limits:
-    max_tokens: int
-    max_usd: float | None
-    max_seconds: float
-
-
-@dataclass(frozen=True)
-class LastDrill:
-    passed: bool
-    at: str
-    spent: Spend
-    reasons: list[Reason]
-
-
-@dataclass(frozen=True)
-class Live:
-    items: int
-    missing: int
-    corrupt: int | None
-    stale: int
-    orphans: int
-
-
-@dataclass(frozen=True)
 class Verdict:
+    """The answer to whether a store can be rebuilt from source."""
+
     store: str
     generation: int | None
-    status: str  # recoverable, unproven or unavailable
+    status: Status
     reasons: list[Reason]
     evidence: Evidence
     accepted_losses: list[Loss]
     estimate: Spend | None
     limits: Limits
     last_drill: LastDrill | None
-    checked_at: str | None
+    checked_at: str | None  # when the source was last read in full, by a drill, a full repair or verify
     live: Live
-    valid_until: str | None
+    valid_until: str | None  # when retention next takes required evidence
+    as_of: str
     next_step: str | None
+    adopted: Adopted | None = None
     confirmation: str | None = None  # a repair that is given it accepts these losses and no others
 
     def __bool__(self) -> bool:
@@ -150,7 +345,28 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class VerdictChange:
+    """How a deletion changes the verdict on one store."""
+
+    store: str
+    tenant: str
+    before: Status
+    after: Status
+    reasons: list[str]  # the codes, afterwards
+
+
+class Failure(TypedDict):
+    """An error, as `--json` and a job's result give it."""
+
+    code: str
+    message: str
+    next_step: str | None
+
+
+@dataclass(frozen=True)
 class Job:
+    """A repair, a drill or other long work in the background."""
+
     id: str
     kind: str
     store: str
@@ -161,40 +377,168 @@ class Job:
 
     @property
     def done(self) -> bool:
+        """Whether it has ended, however it ended."""
         return self.state not in ("queued", "running")
 
 
-@dataclass(frozen=True)
-class VerdictChange:
+# Receipts. They stay plain JSON, since the signature covers every field.
+
+
+class PolicyDecision(TypedDict):
+    """The policy that allowed a deletion."""
+
+    hash: str
+    decision: str
+    withheld_for: list[str]  # what blocked the part that was deferred
+
+
+class HoldsChecked(TypedDict):
+    """The holds that were in force, and those of them that blocked something."""
+
+    checked: int
+    blocking: list[str]
+
+
+class StoreRemoval(TypedDict):
+    """The items that a deletion took from one store."""
+
     store: str
-    before: str
-    after: str
-    reasons: list[str]
+    removed: int
+    remaining: NotRequired[int]  # read back afterwards
+
+
+class SinkAnswer(TypedDict):
+    """What one sink answered to a deletion."""
+
+    id: str
+    sink: str
+    kind: str
+    status: str  # pending, purged or abandoned
+    removed: NotRequired[int]
+    remaining: NotRequired[int]
+
+
+class KeyCopyAnswer(TypedDict):
+    """Whether one of our own copies of the keys has followed a deletion."""
+
+    copy: str
+    status: str  # pending or purged
+
+
+class NotCovered(TypedDict):
+    """The places that a deletion does not reach."""
+
+    key_backups: str
+    last_key_backup: str | None
+    exports: str
+    adopted_stores: str
+    sinks: str
+    abandoned_sinks: list[str]
+    remote_models: list[str]
+
+
+class DeletionStatement(TypedDict):
+    """What a deletion committed to. Release 0.1.0 did not write `key_copies` or `similar_subjects`."""
+
+    id: str
+    kind: str  # erasure or sweep
+    status: str  # complete, deferred or incomplete
+    ledger: str
+    tenant: str
+    principal: str
+    purpose: str
+    requested: str
+    policy: PolicyDecision
+    holds: HoldsChecked
+    events: int
+    events_deferred: int
+    items: int
+    keys_destroyed: int
+    stores: list[StoreRemoval]
+    sinks: list[SinkAnswer]
+    key_copies: NotRequired[list[KeyCopyAnswer]]
+    similar_subjects: NotRequired[int]
+    not_covered: NotCovered
+    selector: NotRequired[str | None]  # of an erasure: subject, history or event
+    completes: NotRequired[str]  # the id of the deferred erasure that this one finishes
+
+
+class LogProof(TypedDict):
+    """The proof that the log commits to a statement."""
+
+    index: int
+    salt: str
+    hashes: list[str]
+    checkpoint: str
+
+
+class SignedDeletion(DeletionStatement):
+    """A deletion's statement, with what was read back afterwards, its place in the log, and the signature."""
+
+    events_remaining: int
+    keys_remaining: int
+    action: str
+    time: str
+    proof: LogProof
+    signature: str
+
+
+class AsSigned:
+    """Tells pydantic to pass an object on as it is. To drop or convert a field would break its signature."""
+
+    def __get_pydantic_core_schema__(self, source: object, handler: Any) -> Any:
+        return handler.generate_schema(dict[str, Any])
+
+
+Receipt = Annotated[SignedDeletion, AsSigned()]
+
+
+# Deletion
 
 
 @dataclass(frozen=True)
 class Erasure:
+    """What an erasure did or, in a dry run, would do."""
+
     dry_run: bool
-    events: int
-    items: int
-    deferred: int
-    holds: list[str]
-    stores: list[VerdictChange]
-    receipt: dict[str, Any] | None  # whole, since its signature covers every field
-    unpurged_sinks: list[str]
-    similar_subjects: list[str]  # other spellings of the subject, which were not erased
-    incomplete: list[str]  # why the receipt is incomplete; it is complete only if this is empty
-    confirmation: str | None  # of a dry run; an erasure that is given it reaches no further
+    events: int = 0
+    items: int = 0
+    deferred: int = 0  # events that are restricted, and will be erased once nothing blocks it
+    holds: list[str] = field(default_factory=list)
+    stores: list[VerdictChange] = field(default_factory=list)
+    receipt: Receipt | None = None
+    unpurged_sinks: list[str] = field(default_factory=list)
+    waiting: bool = False  # whether anything is restricted, which may be memory without events
+    others_histories: int = 0  # how many of its histories are other people's, and are only also about the subject
+    similar_subjects: list[str] = field(default_factory=list)  # other spellings of the subject, which it leaves
+    incomplete: list[str] = field(default_factory=list)  # why the receipt is incomplete, if it is
+    confirmation: str | None = None  # of a dry run; an erasure that is given it reaches no further
+
+
+@dataclass(frozen=True)
+class Swept:
+    """What a sweep destroyed or, in a dry run, would destroy."""
+
+    dry_run: bool
+    events: int = 0
+    items: int = 0
+    holds: list[str] = field(default_factory=list)  # those that keep something past its deadline
+    receipt: Receipt | None = None  # None if nothing was due
+    erasures: list[Receipt] = field(default_factory=list)  # of the deferred erasures that it finished
+    unpurged_sinks: list[str] = field(default_factory=list)
+    incomplete: list[str] = field(default_factory=list)  # why any deletion, this one or an earlier, is incomplete
 
 
 @dataclass(frozen=True)
 class ErasureRequest:
+    """An agent's word that a person asked to be forgotten."""
+
     id: str
     subject: str | None  # None where nothing that is held bears the name
     history: str | None
     scope: str  # subject or history
-    state: str  # open, erased, deferred, incomplete or declined
-    events: int
+    state: str  # open, erased, deferred (by a hold or a minimum), incomplete (in a sink) or declined
+    events: int  # held now; 0 for whoever may only file requests
     principal: str
     created: str
     closed: str | None
@@ -203,6 +547,8 @@ class ErasureRequest:
 
 @dataclass(frozen=True)
 class Hold:
+    """A legal hold on a subject, or on one of their histories."""
+
     id: str
     subject: str
     history: str | None
@@ -212,8 +558,14 @@ class Hold:
 
 @dataclass(frozen=True)
 class Released:
+    """A hold that was released."""
+
     id: str
-    erasures: list[dict[str, Any]]  # receipts of the deferred erasures that this finished
+    erasures: list[Receipt]  # of the deferred erasures that this finished
+    incomplete: list[str] = field(default_factory=list)  # why any of them is incomplete
+
+
+# Capture
 
 
 @dataclass(frozen=True)
@@ -227,11 +579,3 @@ class CaptureStats:
     refused: int = 0  # by the server, and set aside in the spool
     dropped: int = 0  # lost: they were not valid, or there was no room
     last_error: str | None = None  # what holds delivery up now
-
-
-class Failure(TypedDict):
-    """An error, as `--json` and a job's result give it."""
-
-    code: str
-    message: str
-    next_step: str | None

@@ -2,10 +2,11 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sourcekeep import results
 from sourcekeep.api.cli import inputs
 from sourcekeep.api.cli.invocation import (
     DryRun,
@@ -23,7 +24,7 @@ from sourcekeep.api.presenters import rendering
 from sourcekeep.errors import StorageFailure
 
 if TYPE_CHECKING:
-    from sourcekeep.api.operations.erasures import Erasure
+    from sourcekeep.results import Erasure
 
 Receipt = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the signed receipt here.")]
 
@@ -57,7 +58,7 @@ def report_erasure(call: Invocation, report: "Erasure", receipt_file: Path | Non
     call.reply(report, rendering.erasure, 1 if report.incomplete else 0)
 
 
-def _write_receipt(path: Path | None, receipt: dict[str, Any] | None) -> None:
+def _write_receipt(path: Path | None, receipt: results.Receipt | None) -> None:
     if path and receipt:
         try:
             inputs.write_json(path, receipt)

@@ -25,8 +25,8 @@ from sourcekeep.api.presenters import rendering
 from sourcekeep.errors import SourcekeepError
 
 if TYPE_CHECKING:
+    from sourcekeep import results
     from sourcekeep.ledger.reading.event_listing import EventStream
-    from sourcekeep.ledger.reading.reading import EventView
 
 histories_group = group(app, "histories", "List histories, with their classes, counts, deadlines and holds.")
 
@@ -110,7 +110,7 @@ def _print_as_text(stream: "EventStream") -> None:
         say("No events.")
 
 
-def _event_line(event: "EventView") -> str:
+def _event_line(event: "results.Event") -> str:
     corrected = " (corrected)" if event.corrected else ""
     branch = f" (branch {event.branch})" if event.branch else ""
     text = event.text.replace("\n", "\n    ")

@@ -15,7 +15,7 @@ from sourcekeep.errors import UsageError
 from sourcekeep.ledger.base import listing
 
 if TYPE_CHECKING:
-    from sourcekeep.ledger.ingest.ingest import IngestReport
+    from sourcekeep.results import Appended
 
 _STANDARD_INPUT = Path("-")
 
@@ -82,7 +82,7 @@ def _standard_input() -> BinaryIO:
     return sys.stdin.buffer
 
 
-def _text(report: "IngestReport", encodings: dict[str, str]) -> str:
+def _text(report: "Appended", encodings: dict[str, str]) -> str:
     summary = rendering.ingest(report)
     if report.dry_run:
         summary = f"Would record{summary.removeprefix('Recorded')} Nothing was changed."

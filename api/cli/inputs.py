@@ -48,13 +48,13 @@ def text_of(path: Path) -> str:
 
 def records(path: Path, *required: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each object of a JSON Lines file, with its place. Results follow their order, so a bad line is an error."""
-    from sourcekeep.ledger.histories.events import Skip
     from sourcekeep.ledger.importers.fields import name_of
     from sourcekeep.ledger.importers.json_values import read_values
+    from sourcekeep.results import Skipped
 
     with existing(path).open("rb") as stream:
         for value in read_values(stream, str(path)):
-            if isinstance(value, Skip):
+            if isinstance(value, Skipped):
                 raise BadInput(f"{value.where}: {value.reason}.")
             record = (
                 {key.strip().lower(): each for key, each in value.data.items()} if isinstance(value.data, dict) else {}

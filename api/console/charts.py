@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from sourcekeep.ledger.base.times import iso_second, parse_time
 from sourcekeep.repair.operations.outlook import Outlook, PastDrill
 from sourcekeep.repair.quality.gates import Gate
-from sourcekeep.repair.stores.runs import RunSummary
+from sourcekeep.results import LastDrill
 
 _DAY = 86400
 _HORIZON = 372 * _DAY  # a week over, or the default class's deadline would lie on the edge
@@ -76,7 +76,7 @@ def drills(past: list[PastDrill]) -> list[DrillChart]:
     return charts
 
 
-def _drill_chart(name: str, found: list[tuple[RunSummary, Gate]], first: float, last: float) -> DrillChart:
+def _drill_chart(name: str, found: list[tuple[LastDrill, Gate]], first: float, last: float) -> DrillChart:
     top = 1 if name in _SHARES else max(max(gate.value or 0, gate.threshold or 0) for _, gate in found) or 1
 
     def y(value: float) -> float:

@@ -10,6 +10,7 @@ from sourcekeep.api.http.guard import Id, Page
 from sourcekeep.api.operations import erasure_requests, erasures, receipts
 from sourcekeep.errors import PreviewChanged
 from sourcekeep.ledger.deletion.erasure import Blocked
+from sourcekeep.results import Erasure
 
 routes = router()
 _SHOWN = 100
@@ -53,7 +54,7 @@ def confirm_erasure(visit: Visitor) -> Response:
 
 def _erase(
     visit: Visit, subject: str | None, history: str | None = None, request: str | None = None, **how: Any
-) -> erasures.Erasure:
+) -> Erasure:
     if request:
         return erasure_requests.carry_out_request(visit, request, subject, **how)
     return erasures.erase(visit, subject, history, **how)

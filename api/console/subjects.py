@@ -5,15 +5,14 @@ from dataclasses import astuple, fields
 import orjson
 from fastapi import Response
 
+from sourcekeep import results
 from sourcekeep.api.console import spreadsheets
 from sourcekeep.api.console.visits import Visit, Visitor, download, redirect, router
 from sourcekeep.api.http.guard import Id
 from sourcekeep.api.operations import erasure_requests, exports, histories, holds, recall, receipts
 from sourcekeep.errors import IntegrityFailure, UsageError
 from sourcekeep.ledger.importers.fields import MAX_NAME_LENGTH
-from sourcekeep.ledger.reading.reading import EventView
 from sourcekeep.repair.recall import search, views
-from sourcekeep.repair.recall.views import ItemView
 
 routes = router()
 _SHOWN = 50
@@ -79,7 +78,7 @@ def download_subject(visit: Visitor, reference: str) -> Response:
     if export.unreadable:
         message = f"{export.unreadable:,} events or items do not open, and a CSV cannot say so. The JSON export does."
         raise IntegrityFailure(message, "sourcekeep verify")
-    header = [field.name for field in fields(EventView)]
+    header = [field.name for field in fields(results.Event)]
     return download(spreadsheets.as_csv(header, map(astuple, export.events)), "events.csv", "text/csv")
 
 
@@ -98,7 +97,7 @@ def memory_page(visit: Visitor, reference: str) -> Response:
     else:
         memory = recall.items_in_every_store(visit, subject, _SHOWN)
 
-    def source_url(item: ItemView) -> str:
+    def source_url(item: results.Item) -> str:
         cited = [(source.history, source.id) for source in item.sources]
         return visit.subject_url(subject, "/sources", cited=cited[-_SOURCES:], of=len(cited))
 

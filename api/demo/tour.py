@@ -18,11 +18,12 @@ from sourcekeep.ledger.base.times import Clock
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Memory
 from sourcekeep.ledger.importers.files import read_file
-from sourcekeep.ledger.ingest.ingest import Ingest, IngestReport
+from sourcekeep.ledger.ingest.ingest import Ingest
 from sourcekeep.repair.models.specs import EXTRACTIVE
 from sourcekeep.repair.operations.repairs import RepairReport, RepairRequest
 from sourcekeep.repair.recall import search
 from sourcekeep.repair.stores.options import Kind
+from sourcekeep.results import Appended
 
 STORES: dict[str, Kind] = {"notes": "notes", "graph": "kg", "index": "embeddings"}
 
@@ -48,7 +49,7 @@ def throwaway(own_settings: str = "", clock: Clock | None = None) -> Iterator[Se
             yield service
 
 
-def register(service: Service) -> IngestReport:
+def register(service: Service) -> Appended:
     ingest = Ingest(service.ledger, call_as_owner(service).caller)
     with (resources.files("sourcekeep.api") / "data" / "demo.jsonl").open("rb") as stream:
         ingest.add(read_file(stream, "demo.jsonl", None))

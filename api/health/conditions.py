@@ -12,7 +12,7 @@ from sourcekeep.ledger.db.tables import SinkRow, StoreRow
 from sourcekeep.ledger.deletion import erasure_requests, expiry, purging
 from sourcekeep.repair.stores import schedules
 from sourcekeep.repair.stores.options import StoreOptions
-from sourcekeep.repair.verdict.recoverability import Verdict
+from sourcekeep.results import Verdict
 
 _LEAST_GRACE = 300
 

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 from fastapi import Response
 from pydantic import Field
 
+from sourcekeep import results
 from sourcekeep.api.http.guard import Authenticated, Body, Confirmation, Id, Name, Page, router
 from sourcekeep.api.operations import erasures, holds, receipts
 from sourcekeep.ledger.deletion.deletions import ReceiptPage
-from sourcekeep.ledger.deletion.expiry import SweepReport
-from sourcekeep.ledger.deletion.holds import HoldView
+from sourcekeep.results import Erasure, Receipt, Released, Swept
 
 routes = router("deletion")
 Exact = Annotated[
@@ -41,15 +41,15 @@ class NewHold(Body):
 
 @dataclass(frozen=True)
 class HoldList:
-    holds: list[HoldView]
+    holds: list[results.Hold]
 
 
 def incomplete(model: type) -> dict[int | str, dict[str, Any]]:
     return {202: {"model": model, "description": "The receipt is incomplete; `incomplete` says why."}}
 
 
-@routes.post("/erasures", responses=incomplete(erasures.Erasure))
-def erase(call: Authenticated, body: Erase, response: Response) -> erasures.Erasure:
+@routes.post("/erasures", responses=incomplete(Erasure))
+def erase(call: Authenticated, body: Erase, response: Response) -> Erasure:
     """Answers once the keys are destroyed and the receipt is signed."""
     done = erasures.erase(call, **body.model_dump())
     response.status_code = 202 if done.incomplete else 200
@@ -57,12 +57,12 @@ def erase(call: Authenticated, body: Erase, response: Response) -> erasures.Eras
 
 
 @routes.post("/sweeps")
-def sweep(call: Authenticated, body: Sweep | None = None) -> SweepReport:
+def sweep(call: Authenticated, body: Sweep | None = None) -> Swept:
     return erasures.sweep(call, dry_run=bool(body and body.dry_run))
 
 
 @routes.post("/holds", status_code=201)
-def add_hold(call: Authenticated, body: NewHold) -> HoldView:
+def add_hold(call: Authenticated, body: NewHold) -> results.Hold:
     return holds.add_hold(call, body.subject, body.history, body.reason, exact=body.exact)
 
 
@@ -71,8 +71,8 @@ def list_holds(call: Authenticated, subject: Name | None = None) -> HoldList:
     return HoldList(holds.list_holds(call, subject))
 
 
-@routes.delete("/holds/{id}", responses=incomplete(holds.Released))
-def release_hold(call: Authenticated, id: Id, response: Response) -> holds.Released:
+@routes.delete("/holds/{id}", responses=incomplete(Released))
+def release_hold(call: Authenticated, id: Id, response: Response) -> Released:
     released = holds.release_hold(call, id)
     response.status_code = 202 if released.incomplete else 200
     return released
@@ -84,5 +84,5 @@ def list_receipts(call: Authenticated, page: Page) -> ReceiptPage:
 
 
 @routes.get("/receipts/{id}")
-def get_receipt(call: Authenticated, id: Id) -> dict[str, Any]:
+def get_receipt(call: Authenticated, id: Id) -> Receipt:
     return receipts.get_receipt(call, id)

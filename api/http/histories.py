@@ -10,19 +10,17 @@ from sourcekeep.api.http.gathering import Gathering
 from sourcekeep.api.http.guard import Authenticated, Body, Confirmation, Name, Page, router
 from sourcekeep.api.operations import appending, deadlines, exports, histories
 from sourcekeep.ledger.ingest import group_commit
-from sourcekeep.ledger.ingest.ingest import IngestReport
 from sourcekeep.ledger.reading.event_listing import EventPage
 from sourcekeep.ledger.reading.reading import HistoryPage
 from sourcekeep.repair.operations.exports import SubjectExport
+from sourcekeep.results import Appended
 
 routes = router("histories")
 MAX_EVENTS = 10_000
 _MAX_FIELDS = 1000
 _MAX_ALSO_ABOUT = 1000
 _MAX_TIME_LENGTH = 200
-_appends: Gathering[group_commit.Append, IngestReport] = Gathering(
-    appending.append_together, patience=0.05, roll_call=True
-)
+_appends: Gathering[group_commit.Append, Appended] = Gathering(appending.append_together, patience=0.05, roll_call=True)
 
 
 class NewEvent(BaseModel):
@@ -80,7 +78,7 @@ class NewRetention(Body):
 
 
 @routes.post("/events")
-async def append_events(call: Authenticated, body: Append) -> IngestReport:
+async def append_events(call: Authenticated, body: Append) -> Appended:
     """Answers once the events are durable. If one is malformed, none is recorded; if one conflicts, the others are."""
     append = appending.prepare_append(call, body.events, call.received, subject=body.subject, retention=body.retention)
     return await _appends.ask(call.ledger, append)

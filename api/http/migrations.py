@@ -7,10 +7,10 @@ from fastapi import Query, Response
 from fastapi.responses import HTMLResponse
 from pydantic import Field
 
+from sourcekeep import results
 from sourcekeep.api.http.guard import Authenticated, Body, Name, Slug, StoreName, router
 from sourcekeep.api.http.rebuilding import start_job
 from sourcekeep.api.http.stores import NewProbe, probes_of
-from sourcekeep.api.jobs.jobs import JobView
 from sourcekeep.api.operations import migrations
 from sourcekeep.api.presenters import pages
 from sourcekeep.repair.migration import plans
@@ -65,19 +65,19 @@ def show_migration(call: Authenticated, name: StoreName) -> MigrationView:
 
 
 @routes.post("/migrations/{name}/runs", status_code=202)
-def run_migration(call: Authenticated, name: StoreName, response: Response) -> JobView:
+def run_migration(call: Authenticated, name: StoreName, response: Response) -> results.Job:
     return _start(call, name, response, "migration.run")
 
 
 @routes.post("/migrations/{name}/cutover", status_code=202)
-def cut_over(call: Authenticated, name: StoreName, response: Response) -> JobView:
+def cut_over(call: Authenticated, name: StoreName, response: Response) -> results.Job:
     return _start(call, name, response, "migration.cutover")
 
 
 @routes.post("/migrations/{name}/rollback", status_code=202)
 def roll_back_migration(
     call: Authenticated, name: StoreName, response: Response, body: Rollback | None = None
-) -> JobView:
+) -> results.Job:
     return _start(call, name, response, "migration.rollback", at_once=bool(body and body.at_once))
 
 
@@ -96,6 +96,6 @@ def close_migration(call: Authenticated, name: StoreName) -> Closed:
     return Closed(name, migrations.close_migration(call, name))
 
 
-def _start(call: Authenticated, name: str, response: Response, operation: str, **arguments: object) -> JobView:
+def _start(call: Authenticated, name: str, response: Response, operation: str, **arguments: object) -> results.Job:
     store = migrations.store_of_migration(call, name)
     return start_job(call, response, operation, store, name=name, **arguments)

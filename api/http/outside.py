@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 from fastapi import Response
 
+from sourcekeep import results
 from sourcekeep.api.http.guard import Authenticated, Body, Name, Page, Slug, StoreName, router
 from sourcekeep.api.http.rebuilding import start_job
 from sourcekeep.api.http.stores import StoreChange
-from sourcekeep.api.jobs.jobs import JobView
 from sourcekeep.api.operations import recall, sinks, stores
 from sourcekeep.repair.adoption import adopted_items
-from sourcekeep.repair.operations import registry
 from sourcekeep.repair.sinks import sink_list
 from sourcekeep.repair.stores.options import Kind
 
@@ -34,7 +33,7 @@ class SinkList:
 
 
 @routes.post("/adoptions", status_code=201)
-def adopt_store(call: Authenticated, body: NewAdoption) -> registry.StoreView:
+def adopt_store(call: Authenticated, body: NewAdoption) -> results.Store:
     options = body.model_dump(by_alias=True, exclude={"name", "place", "kind"})
     return stores.adopt_store(call, body.name, body.place, body.kind, options)
 
@@ -47,7 +46,7 @@ def list_links(
 
 
 @routes.post("/stores/{name}/publications", status_code=202)
-def publish_store(call: Authenticated, name: StoreName, body: Publication, response: Response) -> JobView:
+def publish_store(call: Authenticated, name: StoreName, body: Publication, response: Response) -> results.Job:
     return start_job(call, response, "publication", name, **body.model_dump())
 
 

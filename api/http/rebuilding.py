@@ -6,11 +6,11 @@ from typing import Annotated
 from fastapi import Query, Response
 from pydantic import Field
 
+from sourcekeep import results
 from sourcekeep.api.http.guard import Authenticated, Body, Confirmation, Id, Name, StoreName, router
 from sourcekeep.api.jobs import job_operations
-from sourcekeep.api.jobs.jobs import JobView
 from sourcekeep.api.operations import verdicts
-from sourcekeep.repair.verdict import recoverability
+from sourcekeep.results import Verdict
 
 routes = router("repair")
 
@@ -29,20 +29,20 @@ class Drill(Body):
 
 @dataclass(frozen=True)
 class JobList:
-    jobs: list[JobView]
+    jobs: list[results.Job]
 
 
 @routes.post("/stores/{name}/repairs", status_code=202)
-def start_repair(call: Authenticated, name: StoreName, response: Response, body: Repair | None = None) -> JobView:
+def start_repair(call: Authenticated, name: StoreName, response: Response, body: Repair | None = None) -> results.Job:
     return start_job(call, response, "repair", name, **(body or Repair()).model_dump())
 
 
 @routes.post("/stores/{name}/drills", status_code=202)
-def start_drill(call: Authenticated, name: StoreName, response: Response, body: Drill | None = None) -> JobView:
+def start_drill(call: Authenticated, name: StoreName, response: Response, body: Drill | None = None) -> results.Job:
     return start_job(call, response, "drill", name, sample=body.sample if body else None)
 
 
-def start_job(call: Authenticated, response: Response, operation: str, store: str, **arguments: object) -> JobView:
+def start_job(call: Authenticated, response: Response, operation: str, store: str, **arguments: object) -> results.Job:
     job = job_operations.start_job(call, call.jobs, operation, store, **arguments)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return job
@@ -55,12 +55,12 @@ def list_jobs(call: Authenticated) -> JobList:
 
 
 @routes.get("/jobs/{id}")
-def get_job(call: Authenticated, id: Id) -> JobView:
+def get_job(call: Authenticated, id: Id) -> results.Job:
     return job_operations.get_job(call, call.jobs, id)
 
 
 @routes.delete("/jobs/{id}")
-def cancel_job(call: Authenticated, id: Id) -> JobView:
+def cancel_job(call: Authenticated, id: Id) -> results.Job:
     return job_operations.cancel_job(call, call.jobs, id)
 
 
@@ -71,5 +71,5 @@ def recoverable(
     subject: Name | None = None,
     generation: Annotated[int | None, Query(ge=1, le=2**31)] = None,
     at: Name | None = None,
-) -> recoverability.Verdict:
+) -> Verdict:
     return verdicts.recoverable(call, name, subject, generation, at)

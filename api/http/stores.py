@@ -6,16 +6,16 @@ from typing import Annotated
 from fastapi import Query
 from pydantic import BaseModel, Field
 
+from sourcekeep import results
 from sourcekeep.api.http.guard import Authenticated, Body, Name, Page, Slug, StoreName, router
 from sourcekeep.api.operations import probes, rebuilding, recall, stores
 from sourcekeep.errors import TooLarge, UsageError
 from sourcekeep.repair.operations import rollbacks
-from sourcekeep.repair.operations.registry import StoreView
 from sourcekeep.repair.quality.probes import Probe, ProbesAdded
 from sourcekeep.repair.recall import search, views
-from sourcekeep.repair.recall.context import Context
 from sourcekeep.repair.recall.ranking import Mode
 from sourcekeep.repair.stores.options import Kind, Loss, StoreOptions
+from sourcekeep.results import Context
 
 routes = router("stores")
 _MAX_HITS = 100_000
@@ -76,7 +76,7 @@ class NewProbes(Body):
 
 @dataclass(frozen=True)
 class StoreList:
-    stores: list[StoreView]
+    stores: list[results.Store]
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Neighbours:
 
 
 @routes.post("/stores", status_code=201)
-def add_store(call: Authenticated, body: NewStore) -> StoreView:
+def add_store(call: Authenticated, body: NewStore) -> results.Store:
     return stores.add_store(call, body.name, body.kind, body.model_dump(by_alias=True, exclude={"name", "kind"}))
 
 
@@ -105,12 +105,12 @@ def list_stores(call: Authenticated) -> StoreList:
 
 
 @routes.get("/stores/{name}")
-def show_store(call: Authenticated, name: StoreName) -> StoreView:
+def show_store(call: Authenticated, name: StoreName) -> results.Store:
     return stores.show_store(call, name)
 
 
 @routes.patch("/stores/{name}")
-def change_store(call: Authenticated, name: StoreName, body: StoreChange) -> StoreView:
+def change_store(call: Authenticated, name: StoreName, body: StoreChange) -> results.Store:
     return stores.change_store(call, name, body.model_dump(by_alias=True, exclude_unset=True))
 
 

@@ -1,18 +1,19 @@
 """Operations that start, poll and cancel background jobs."""
 
+from sourcekeep import results
 from sourcekeep.api.jobs.job_orders import Order
-from sourcekeep.api.jobs.jobs import Jobs, JobView
+from sourcekeep.api.jobs.jobs import Jobs
 from sourcekeep.api.operations.calls import Call, Permitted, asks_as_it_goes, operation
 
 
 @asks_as_it_goes("repair")
-def start_job(call: Call, jobs: Jobs, work: str, store: str, /, **arguments: object) -> JobView:
+def start_job(call: Call, jobs: Jobs, work: str, store: str, /, **arguments: object) -> results.Job:
     """Start work such as a repair or a drill. Policy is asked for that work's action, now and when it runs."""
     return jobs.start(Order(call.caller, work, store, arguments))
 
 
 @operation("jobs")
-def get_job(call: Permitted, jobs: Jobs, job_id: str) -> JobView:
+def get_job(call: Permitted, jobs: Jobs, job_id: str) -> results.Job:
     """Return a job's state, with its progress or its result."""
     job = jobs.get(call.permit, job_id)
     call.authorize("jobs", store=job.store)
@@ -20,7 +21,7 @@ def get_job(call: Permitted, jobs: Jobs, job_id: str) -> JobView:
 
 
 @operation("jobs")
-def list_jobs(call: Permitted, jobs: Jobs, store: str | None = None) -> list[JobView]:
+def list_jobs(call: Permitted, jobs: Jobs, store: str | None = None) -> list[results.Job]:
     """Return the latest jobs of one store, or of all that the caller may see, newest first."""
     recent = jobs.recent(call.permit, store)
     visible = {name for name in {job.store for job in recent} if call.may_use_store("jobs", name)}
@@ -28,7 +29,7 @@ def list_jobs(call: Permitted, jobs: Jobs, store: str | None = None) -> list[Job
 
 
 @operation("jobs")
-def cancel_job(call: Permitted, jobs: Jobs, job_id: str) -> JobView:
+def cancel_job(call: Permitted, jobs: Jobs, job_id: str) -> results.Job:
     """Ask a job to stop, wait a moment for it, and return its state."""
     job = jobs.get(call.permit, job_id)
     permit = call.authorize("jobs", store=job.store)

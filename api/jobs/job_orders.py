@@ -12,7 +12,7 @@ from sourcekeep.ledger.base.canonical_json import canonical
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db.tables import Job, Token
+from sourcekeep.ledger.db.tables import JobRow, Token
 from sourcekeep.policy.decisions import Principal
 from sourcekeep.repair.engine.attempts import Watch
 from sourcekeep.repair.operations.repairs import RepairRequest
@@ -54,8 +54,8 @@ class Order:
         raise Conflict("The job was started by a newer Sourcekeep.", "upgrade the workers")
 
 
-def as_job(tx: Transaction, order: Order, job_id: str, schedule: str, request_id: str | None) -> Job:
-    job = Job(
+def as_job(tx: Transaction, order: Order, job_id: str, schedule: str, request_id: str | None) -> JobRow:
+    job = JobRow(
         id=job_id,
         tenant=order.caller.tenant,
         store=order.store,
@@ -71,7 +71,7 @@ def as_job(tx: Transaction, order: Order, job_id: str, schedule: str, request_id
     return job
 
 
-def of_job(tx: Transaction, job: Job) -> Order:
+def of_job(tx: Transaction, job: JobRow) -> Order:
     if not hmac.compare_digest(job.digest, _digest(tx, job)):
         raise Conflict("The job dates from before a restore, or was changed outside Sourcekeep.", "start it again")
     order = job.request["order"]
@@ -83,6 +83,6 @@ def of_job(tx: Transaction, job: Job) -> Order:
     return Order(**order | {"caller": caller})
 
 
-def _digest(tx: Transaction, job: Job) -> bytes:
+def _digest(tx: Transaction, job: JobRow) -> bytes:
     """A worker acts as the caller, so the row is authenticated. A restore gives the log a new origin."""
     return tx.ledger.keys.hash("job", tx.state.origin, job.id, canonical(job.request))

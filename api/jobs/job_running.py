@@ -17,7 +17,7 @@ from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import PolicyUnavailable, SourcekeepError, StorageFailure
 from sourcekeep.ledger.base.locks import Busy
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
-from sourcekeep.ledger.db.tables import Job
+from sourcekeep.ledger.db.tables import JobRow
 from sourcekeep.repair.engine.attempts import Watch
 from sourcekeep.repair.models.accounts import Account
 
@@ -53,7 +53,7 @@ def run(service: Service, job_id: str, stopping: threading.Event, *, durable: bo
                 return "ended"
             state, result = _attempt(service, job, stopping, durable)
             # One that stopped because its row was closed keeps the state that it was given there.
-            unless_closed = [Job.state == "running"] if state == "cancelled" else []
+            unless_closed = [JobRow.state == "running"] if state == "cancelled" else []
             try:
                 state = job_rows.end(ledger, job_id, state, result, *unless_closed)
             except StorageFailure as error:
@@ -76,7 +76,9 @@ def assist(service: Service, job_id: str, stopping: threading.Event, go_on: Call
                 rebuilding.assist_repair(Call(service, order.caller), order.store, watch, go_on)
 
 
-def _attempt(service: Service, job: Job, stopping: threading.Event, durable: bool) -> tuple[str, dict[str, Any] | None]:
+def _attempt(
+    service: Service, job: JobRow, stopping: threading.Event, durable: bool
+) -> tuple[str, dict[str, Any] | None]:
     ledger, again = service.ledger, durable and job.attempts + 1 < _MOST_ATTEMPTS
     if job.result:  # an earlier attempt's work took effect
         return "succeeded", job.result
@@ -102,7 +104,7 @@ def _attempt(service: Service, job: Job, stopping: threading.Event, durable: boo
 
 
 @contextmanager
-def _watching(ledger: Ledger, job: Job, stopping: threading.Event, account: Account | None) -> Iterator[Watch]:
+def _watching(ledger: Ledger, job: JobRow, stopping: threading.Event, account: Account | None) -> Iterator[Watch]:
     """Carries progress to the job's row, and a cancellation from it."""
     latest: dict[str, float] = {}
     done = threading.Event()
@@ -138,6 +140,6 @@ def _watching(ledger: Ledger, job: Job, stopping: threading.Event, account: Acco
         done.set()
 
 
-def _open(ledger: Ledger, job_id: str) -> Job | None:
+def _open(ledger: Ledger, job_id: str) -> JobRow | None:
     with ledger.unchecked() as tx:
-        return next(iter(job_rows.open_jobs(tx, Job.id == job_id)), None)
+        return next(iter(job_rows.open_jobs(tx, JobRow.id == job_id)), None)

@@ -9,7 +9,7 @@ from sourcekeep.api.jobs import job_rows, job_running
 from sourcekeep.api.operations import failures
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import StorageFailure
-from sourcekeep.ledger.db.tables import Job
+from sourcekeep.ledger.db.tables import JobRow
 
 _AT_ONCE = 2
 _RETRY_SECONDS = 0.5
@@ -21,7 +21,7 @@ class ThreadRunner:
         self._threads: dict[str, threading.Thread] = {}
         self._slots, self._stopping = threading.Semaphore(_AT_ONCE), threading.Event()
 
-    def ensure(self, job: Job) -> None:
+    def ensure(self, job: JobRow) -> None:
         if job.id in self._threads:
             return None
         if job.state == "running":
@@ -38,7 +38,7 @@ class ThreadRunner:
             with suppress(RuntimeError):  # it has not started
                 thread.join(5)
 
-    def _run(self, job: Job) -> None:
+    def _run(self, job: JobRow) -> None:
         try:
             with self._slots:
                 if not self._stopping.is_set():
@@ -52,9 +52,9 @@ class ThreadRunner:
         finally:
             del self._threads[job.id]
 
-    def _record_later(self, job: Job, ending: job_running.Unrecorded) -> None:
+    def _record_later(self, job: JobRow, ending: job_running.Unrecorded) -> None:
         """Once the database is back, say how the job really ended. Another replica may have called it interrupted."""
-        not_yet_known = col(Job.state).in_(["running", "interrupted"])
+        not_yet_known = col(JobRow.state).in_(["running", "interrupted"])
         while not self._stopping.wait(_RETRY_SECONDS):
             with suppress(StorageFailure, OSError):
                 job_rows.end(self._service.ledger, job.id, ending.state, ending.result, not_yet_known)

@@ -2,11 +2,11 @@
 
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from sqlmodel import col
 
+from sourcekeep import results
 from sourcekeep.api.jobs import job_orders, job_rows
 from sourcekeep.api.jobs.job_orders import Order
 from sourcekeep.api.jobs.job_threads import ThreadRunner
@@ -18,26 +18,15 @@ from sourcekeep.errors import NotFound, Unreachable
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core.callers import Caller, Permit
 from sourcekeep.ledger.db import queries
-from sourcekeep.ledger.db.tables import Job
+from sourcekeep.ledger.db.tables import JobRow
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.repair.stores import stores
 
 _CANCEL_SECONDS = 2
 
 
-@dataclass(frozen=True)
-class JobView:
-    id: str
-    kind: str
-    store: str
-    state: str  # queued, running, succeeded, failed, cancelled or interrupted
-    created: str
-    progress: dict[str, float] | None
-    result: dict[str, Any] | None  # the fields of the command's reply, or `error`
-
-
 class Runner(Protocol):
-    def ensure(self, job: Job) -> None:
+    def ensure(self, job: JobRow) -> None:
         """See to it that an open job comes to an end. It may be called again, on any replica."""
 
     def stop(self) -> None: ...
@@ -50,7 +39,7 @@ class Jobs:
         self.temporal = TemporalRunner(settings, service.ledger.id) if settings else None
         self._runner: Runner = self.temporal or ThreadRunner(service)
 
-    def start(self, order: Order, job_id: str | None = None, schedule: str = "") -> JobView:
+    def start(self, order: Order, job_id: str | None = None, schedule: str = "") -> results.Job:
         """A job is started once under its id, however many replicas ask."""
         caller = order.caller
         Call(self._service, caller).authorize(order.action, store=order.store)
@@ -71,20 +60,24 @@ class Jobs:
         for job in found:
             self._runner.ensure(job)
 
+    def attend_to(self, job_id: str) -> None:
+        """Look after one job, if it is open. A caller that has no scheduler beside it does so while it waits."""
+        self.attend(JobRow.id == job_id)
+
     def busy(self, tenant: str, store: str, kind: str) -> bool:
         with self._ledger.unchecked() as tx:
             return bool(job_rows.open_jobs(tx, *job_rows.alike(tenant, store, kind)))
 
-    def get(self, permit: Permit, job_id: str) -> JobView:
+    def get(self, permit: Permit, job_id: str) -> results.Job:
         return _view(self._one(permit, job_id))
 
-    def recent(self, permit: Permit, store: str | None = None) -> list[JobView]:
-        return list(map(_view, self._find(permit, *([Job.store == store] if store else []))))
+    def recent(self, permit: Permit, store: str | None = None) -> list[results.Job]:
+        return list(map(_view, self._find(permit, *([JobRow.store == store] if store else []))))
 
-    def cancel(self, permit: Permit, job_id: str) -> JobView:
+    def cancel(self, permit: Permit, job_id: str) -> results.Job:
         self.get(permit, job_id)
         job_rows.change(self._ledger, job_id, cancel=True)
-        job_rows.end(self._ledger, job_id, "cancelled", None, Job.state == "queued")
+        job_rows.end(self._ledger, job_id, "cancelled", None, JobRow.state == "queued")
         deadline = time.monotonic() + _CANCEL_SECONDS
         while (job := self._one(permit, job_id)).state in job_rows.OPEN and time.monotonic() < deadline:
             job_rows.end_if_abandoned(self._ledger, job, "cancelled")
@@ -94,17 +87,17 @@ class Jobs:
     def stop(self) -> None:
         self._runner.stop()
 
-    def _one(self, caller: Caller, job_id: str) -> Job:
-        for job in self._find(caller, Job.id == job_id):
+    def _one(self, caller: Caller, job_id: str) -> JobRow:
+        for job in self._find(caller, JobRow.id == job_id):
             return job
         raise NotFound("There is no job with that id.")
 
-    def _find(self, caller: Caller, *where: Any) -> list[Job]:
-        newest = col(Job.created).desc()
+    def _find(self, caller: Caller, *where: Any) -> list[JobRow]:
+        newest = col(JobRow.created).desc()
         with self._ledger.unchecked() as tx:
-            return queries.rows(tx.db, Job, Job.tenant == caller.tenant, *where, order=newest, limit=200)
+            return queries.rows(tx.db, JobRow, JobRow.tenant == caller.tenant, *where, order=newest, limit=200)
 
 
-def _view(job: Job) -> JobView:
+def _view(job: JobRow) -> results.Job:
     result = None if job.state in job_rows.OPEN else job.result or None  # success is noted before the job ends
-    return JobView(job.id, job.kind, job.store, job.state, iso_second(job.created), job.progress or None, result)
+    return results.Job(job.id, job.kind, job.store, job.state, iso_second(job.created), job.progress or None, result)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from sourcekeep.api.settings.settings import TemporalTable
 from sourcekeep.errors import BadSetting, MissingExtra, Unreachable
-from sourcekeep.ledger.db.tables import Job
+from sourcekeep.ledger.db.tables import JobRow
 
 if TYPE_CHECKING:
     from temporalio.client import Client
@@ -75,7 +75,7 @@ class TemporalRunner:
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
 
-    def ensure(self, job: Job) -> None:
+    def ensure(self, job: JobRow) -> None:
         """The workflow has the job's id, so there is one at a time. One that Temporal lost is started afresh."""
         from temporalio.exceptions import WorkflowAlreadyStartedError
 

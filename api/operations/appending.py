@@ -10,13 +10,13 @@ from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.importers import native
 from sourcekeep.ledger.ingest import group_commit
 from sourcekeep.ledger.ingest.group_commit import Append
-from sourcekeep.ledger.ingest.ingest import IngestReport
+from sourcekeep.results import Appended
 
 
 @asks_as_it_goes("events.append")
 def append(
     call: Call, events: Iterable[Mapping[str, Any]], *, subject: str | None = None, retention: str | None = None
-) -> IngestReport:
+) -> Appended:
     """Record events in the native format, and return once they are durable.
 
     If one is malformed, none is recorded. If one conflicts with a stored event, the others are, and Conflict is raised.
@@ -38,13 +38,13 @@ def prepare_append(
     return Append(call.caller, records, received, retention, subject)
 
 
-def append_together(ledger: Ledger, appends: Sequence[Append]) -> list[IngestReport | Exception]:
+def append_together(ledger: Ledger, appends: Sequence[Append]) -> list[Appended | Exception]:
     """Do append() for many requests in one commit, and return each one's report or error."""
     outcomes = group_commit.append_all(ledger, appends)
     return [_conflict_or(outcome) for outcome in outcomes]
 
 
-def _conflict_or(outcome: IngestReport | Exception) -> IngestReport | Exception:
+def _conflict_or(outcome: Appended | Exception) -> Appended | Exception:
     if isinstance(outcome, Exception) or not outcome.unreadable:
         return outcome
     first = next(skip for skip in outcome.skipped if not skip.by_policy)

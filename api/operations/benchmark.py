@@ -18,9 +18,9 @@ from sourcekeep.repair.bench.design import BenchRequest, Design
 from sourcekeep.repair.bench.running import Bench, BenchReport
 from sourcekeep.repair.engine.building import Progress
 from sourcekeep.repair.models.specs import BUILT_IN
-from sourcekeep.repair.models.spending import Limits
 from sourcekeep.repair.stores.options import StoreOptions
 from sourcekeep.repair.stores.runtime import Runtime
+from sourcekeep.results import Limits
 
 _OWN_SETTINGS = b'[retention.standard]\nsource = "forever"\n'
 

@@ -21,7 +21,7 @@ from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.policy import bundle, conformance
 from sourcekeep.policy.decisions import Policy
 from sourcekeep.repair.verdict import recoverability
-from sourcekeep.repair.verdict.recoverability import VerdictChange
+from sourcekeep.results import VerdictChange
 
 
 @dataclass(frozen=True)

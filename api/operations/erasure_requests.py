@@ -4,17 +4,17 @@ from contextlib import suppress
 
 from sourcekeep.api.operations import erasures
 from sourcekeep.api.operations.calls import Call, Permitted, operation
-from sourcekeep.api.operations.erasures import Erasure
 from sourcekeep.errors import Conflict, Denied, PolicyUnavailable
 from sourcekeep.ledger.base import outages
 from sourcekeep.ledger.deletion import erasure_requests
-from sourcekeep.ledger.deletion.erasure_requests import RequestPage, RequestView
+from sourcekeep.ledger.deletion.erasure_requests import RequestPage
+from sourcekeep.results import Erasure, ErasureRequest
 
 _NOTHING_HELD = "0"  # the confirmation of such a preview, which no erasure of anything matches
 
 
 @operation("erasure.request")
-def file_request(call: Permitted, subject: str, history: str | None = None, key: str | None = None) -> RequestView:
+def file_request(call: Permitted, subject: str, history: str | None = None, key: str | None = None) -> ErasureRequest:
     """Ask the privacy role to erase. Filing again with the same `key` adds nothing."""
     return erasure_requests.file(call.ledger, call.permit, subject, history, key)
 
@@ -28,7 +28,7 @@ def list_requests(
 
 
 @operation("erasure.review")
-def decline_request(call: Permitted, request_id: str) -> RequestView:
+def decline_request(call: Permitted, request_id: str) -> ErasureRequest:
     """Close a request, and erase nothing."""
     return erasure_requests.decline(call.ledger, call.permit, request_id)
 
@@ -69,7 +69,9 @@ def carry_out_request(
             permit = call.authorize("erase", subject=subject)
             report = Erasure(dry_run=True, similar_subjects=similar, confirmation=_NOTHING_HELD)
             if not dry_run:
-                report = report.done(ledger, erasure_requests.erase_nothing(ledger, permit, request, exact=exact))
+                report = erasures.with_receipt(
+                    report, ledger, erasure_requests.erase_nothing(ledger, permit, request, exact=exact)
+                )
         if report.receipt and not report.similar_subjects:
             with outages.after_commit(outages.effect_of_deletions([report.receipt["id"]])), ledger.write() as tx:
                 erasure_requests.close(tx, call.permit, request_id, report.receipt["id"])

@@ -1,7 +1,6 @@
 """Operations that destroy data: an erasure, which shows its effect on verdicts first, and the sweep."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
 from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.api.settings.wiring import Service
@@ -12,38 +11,7 @@ from sourcekeep.ledger.deletion import deletions, erasure, expiry
 from sourcekeep.ledger.deletion.deletions import Plan
 from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.repair.verdict import recoverability
-from sourcekeep.repair.verdict.recoverability import VerdictChange
-
-
-@dataclass(frozen=True)
-class Erasure:
-    dry_run: bool
-    events: int = 0
-    items: int = 0
-    deferred: int = 0  # events that are restricted, and will be erased once nothing blocks it
-    holds: list[str] = field(default_factory=list)
-    stores: list[VerdictChange] = field(default_factory=list)
-    receipt: dict[str, Any] | None = None
-    unpurged_sinks: list[str] = field(default_factory=list)
-    waiting: bool = False  # whether anything is restricted, which may be memory without events
-    others_histories: int = 0  # how many of its histories are other people's, and are only also about the subject
-    similar_subjects: list[str] = field(default_factory=list)  # other spellings of the subject, which it leaves
-    incomplete: list[str] = field(default_factory=list)  # why its receipt is incomplete, if it is
-    confirmation: str | None = None  # of a preview: an erasure that is given this reaches no further, or refuses
-
-    def done(self, ledger: Ledger, receipt: dict[str, Any]) -> "Erasure":
-        """This preview, as it was carried out."""
-        return replace(
-            self,
-            dry_run=False,
-            events=receipt["events"],
-            items=receipt["items"],
-            deferred=receipt["events_deferred"],
-            receipt=receipt,
-            unpurged_sinks=deletions.unpurged_sinks(receipt),
-            incomplete=deletions.shortfalls(ledger, receipt),
-            confirmation=None,
-        )
+from sourcekeep.results import Erasure, Receipt, Swept
 
 
 @operation("erase", each_class=True)
@@ -71,11 +39,11 @@ def erase(
         require_confirmed(confirmation, preview.confirmation)
         receipt_id = erasure.commit_erasure(ledger, permit, selector, defer=defer, exact=exact)
     (receipt,) = deletions.finished_receipts(ledger, call.tenant, [receipt_id])
-    return preview.done(ledger, receipt)
+    return with_receipt(preview, ledger, receipt)
 
 
 @operation("sweep")
-def sweep(call: Permitted, *, dry_run: bool = False, trust_clock: bool = False) -> expiry.SweepReport:
+def sweep(call: Permitted, *, dry_run: bool = False, trust_clock: bool = False) -> Swept:
     """Destroy the keys of what has expired, and finish deferred erasures. `trust_clock` accepts a clock's jump."""
     if trust_clock:
         call.authorize("clock.trust")
@@ -99,4 +67,19 @@ def _preview(service: Service, plan: Plan, selector: Selector, defer: bool) -> E
         others_histories=len(others),
         similar_subjects=plan.similar_subjects,
         confirmation=keys.hash("erasure", asked, *erasure.others_reached(plan, selector)).hex(),
+    )
+
+
+def with_receipt(preview: Erasure, ledger: Ledger, receipt: Receipt) -> Erasure:
+    """Return a preview as it was carried out."""
+    return replace(
+        preview,
+        dry_run=False,
+        events=receipt["events"],
+        items=receipt["items"],
+        deferred=receipt["events_deferred"],
+        receipt=receipt,
+        unpurged_sinks=deletions.unpurged_sinks(receipt),
+        incomplete=deletions.shortfalls(ledger, receipt),
+        confirmation=None,
     )

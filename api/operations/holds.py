@@ -1,29 +1,20 @@
 """Operations on legal holds."""
 
-from dataclasses import dataclass
-from typing import Any
-
+from sourcekeep import results
 from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.ledger.base import outages
 from sourcekeep.ledger.deletion import deletions, erasure, holds
-from sourcekeep.ledger.deletion.holds import HoldView
-
-
-@dataclass(frozen=True)
-class Released:
-    id: str
-    erasures: list[dict[str, Any]]  # receipts of the deferred erasures that this finished
-    incomplete: list[str]  # why any of them is incomplete
+from sourcekeep.results import Released
 
 
 @operation("holds.manage")
-def add_hold(call: Permitted, subject: str, history: str | None, reason: str, *, exact: bool = False) -> HoldView:
+def add_hold(call: Permitted, subject: str, history: str | None, reason: str, *, exact: bool = False) -> results.Hold:
     """Hold a subject's data, or one history. `exact` says that other spellings of the subject are other people."""
     return holds.add(call.ledger, call.permit, subject, history, reason, exact=exact)
 
 
 @operation("holds.list")
-def list_holds(call: Permitted, subject: str | None = None) -> list[HoldView]:
+def list_holds(call: Permitted, subject: str | None = None) -> list[results.Hold]:
     """Return the holds in force, oldest first."""
     return holds.in_force(call.ledger, call.permit, subject)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,19 +12,13 @@ from sourcekeep.ledger.base.listing import first_few
 from sourcekeep.ledger.deletion import purging
 from sourcekeep.ledger.importers.files import Reader, files_in
 from sourcekeep.ledger.importers.options import Options
-from sourcekeep.ledger.ingest.ingest import Ingest, IngestReport
+from sourcekeep.ledger.ingest.ingest import Ingest
+from sourcekeep.results import Ingested
 
 _REPEATS_WITHIN = 20  # a warning is dropped if it is among this many of the last
 
 # Given what is being done, it yields a function that takes the bytes read and their total, if that is known.
 Progress = Callable[[str], AbstractContextManager[Callable[[float, float | None], None]]]
-
-
-@dataclass
-class FilesReport(IngestReport):
-    """What an import of files recorded."""
-
-    encodings: dict[str, str] = field(default_factory=dict)  # by file, for tables and notes
 
 
 def _no_progress(doing: str) -> AbstractContextManager[Callable[[float, float | None], None]]:
@@ -40,7 +34,7 @@ def ingest(
     retention: str | None = None,
     dry_run: bool = False,
     progress: Progress = _no_progress,
-) -> FilesReport:
+) -> Ingested:
     """Record the histories in files, archives, folders and streams. Running it again adds nothing."""
     if options.subject_field is not None and not options.subject_field.strip():
         raise UsageError("--subject-field is empty.", "name a field, or leave it out")
@@ -65,7 +59,7 @@ def ingest(
     if report.new_tenant:
         verb = "would start" if dry_run else "started"
         warn(f"there was no tenant '{report.new_tenant}', so this import {verb} it.")
-    return FilesReport(**vars(report), encodings=encodings)
+    return Ingested(**vars(report), encodings=encodings)
 
 
 def _ingest_source(job: Ingest, source: Path | BinaryIO, options: Options, progress: Progress) -> None:

@@ -8,9 +8,9 @@ from sourcekeep.repair.adoption import adopted_items
 from sourcekeep.repair.adoption.adopted_items import AdoptedItems
 from sourcekeep.repair.recall import search as searching
 from sourcekeep.repair.recall import views
-from sourcekeep.repair.recall.context import Context
 from sourcekeep.repair.recall.search import Hits, Query, ReplySize, SearchOptions
 from sourcekeep.repair.recall.views import ItemPage, Neighbour, SubjectMemory
+from sourcekeep.results import Context
 
 
 @operation("items.read", each_class=True)

@@ -1,16 +1,15 @@
 """Operations on the signed receipts of erasures and sweeps."""
 
-from typing import Any
-
 from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.ledger.deletion import deletions
 from sourcekeep.ledger.deletion.deletions import ReceiptPage
 from sourcekeep.ledger.reading import provenance
 from sourcekeep.ledger.reading.provenance import ReceiptRef
+from sourcekeep.results import Receipt
 
 
 @operation("receipts.read")
-def get_receipt(call: Permitted, receipt_id: str) -> dict[str, Any]:
+def get_receipt(call: Permitted, receipt_id: str) -> Receipt:
     """Return a receipt, after trying again whatever kept it incomplete."""
     return deletions.get_receipt(call.ledger, call.permit, receipt_id)
 

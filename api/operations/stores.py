@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sourcekeep import results
 from sourcekeep.api.operations.calls import Call, Permitted, operation
 from sourcekeep.repair.builders.kg_schema import Schema
 from sourcekeep.repair.connectors.locations import Location
 from sourcekeep.repair.operations import registry
-from sourcekeep.repair.operations.registry import StoreView
 from sourcekeep.repair.stores.options import Kind
 
 
 @operation("stores.manage")
-def add_store(call: Permitted, store: str, kind: Kind, options: Mapping[str, Any]) -> StoreView:
+def add_store(call: Permitted, store: str, kind: Kind, options: Mapping[str, Any]) -> results.Store:
     """Declare a store, which a repair then builds. The options are those of `store add`, with underscores."""
     _authorize_schema(call, store, options)
     return registry.add(call.runtime, call.permit, store, kind, dict(options))
@@ -21,14 +21,14 @@ def add_store(call: Permitted, store: str, kind: Kind, options: Mapping[str, Any
 @operation("stores.manage")
 def adopt_store(
     call: Permitted, store: str, place: Location | str, kind: Kind | None, options: Mapping[str, Any]
-) -> StoreView:
+) -> results.Store:
     """Register a store that something else built. `place` may be a name from the settings."""
     _authorize_schema(call, store, options)
     return registry.adopt(call.runtime, call.permit, store, place, kind, dict(options))
 
 
 @operation("stores.manage")
-def change_store(call: Permitted, store: str, options: Mapping[str, Any]) -> StoreView:
+def change_store(call: Permitted, store: str, options: Mapping[str, Any]) -> results.Store:
     """Change a store's options. One that is given as None goes back to its default."""
     _authorize_schema(call, store, options)
     return registry.change(call.runtime, call.permit, store, dict(options))
@@ -41,13 +41,13 @@ def remove_store(call: Permitted, store: str, *, drop_orphans: bool = False) -> 
 
 
 @operation("stores.read")
-def show_store(call: Permitted, store: str) -> StoreView:
+def show_store(call: Permitted, store: str) -> results.Store:
     """Return a store's options, generations and last runs."""
     return registry.show(call.runtime, call.permit, store)
 
 
 @operation("stores.read")
-def list_stores(call: Permitted) -> list[StoreView]:
+def list_stores(call: Permitted) -> list[results.Store]:
     """Return the stores that the caller may see."""
     views = registry.list_stores(call.runtime, call.permit)
     return [view for view in views if call.may_use_store("stores.read", view.name)]

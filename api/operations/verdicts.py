@@ -5,7 +5,7 @@ from sourcekeep.ledger.base.times import moment
 from sourcekeep.repair.operations import outlook
 from sourcekeep.repair.operations.outlook import Outlook
 from sourcekeep.repair.verdict import recoverability
-from sourcekeep.repair.verdict.recoverability import Verdict
+from sourcekeep.results import Verdict
 
 
 @operation("verdict.read", reports_faults=True)

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from sourcekeep.api.presenters import migration_text, rendering
 from sourcekeep.ledger.base.times import parse_time
-from sourcekeep.repair.models.spending import Spend
+from sourcekeep.results import Spend
 
 
 @cache

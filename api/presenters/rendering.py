@@ -7,23 +7,27 @@ from typing import TYPE_CHECKING
 from sourcekeep.ledger.base.listing import first_few
 
 if TYPE_CHECKING:
+    from sourcekeep import results
     from sourcekeep.api.operations.deadlines import Moved
-    from sourcekeep.api.operations.erasures import Erasure
-    from sourcekeep.ledger.histories.events import Skip
-    from sourcekeep.ledger.ingest.ingest import IngestReport
     from sourcekeep.ledger.verify.findings import Verification
-    from sourcekeep.repair.adoption.adoptions import Adopted
-    from sourcekeep.repair.models.spending import Limits, Spend
     from sourcekeep.repair.operations.drills import DrillReport
-    from sourcekeep.repair.operations.registry import StoreView
     from sourcekeep.repair.operations.repairs import RepairReport
     from sourcekeep.repair.operations.rollbacks import RolledBack
     from sourcekeep.repair.quality.gates import Coverage
     from sourcekeep.repair.recall.search import Hits
-    from sourcekeep.repair.recall.views import ItemPage, ItemView, LeftOut
-    from sourcekeep.repair.stores.generations import Live
-    from sourcekeep.repair.stores.reasons import Reason
-    from sourcekeep.repair.verdict.recoverability import Verdict, VerdictChange
+    from sourcekeep.repair.recall.views import ItemPage, LeftOut
+    from sourcekeep.results import (
+        Adopted,
+        Appended,
+        Erasure,
+        Limits,
+        Live,
+        Reason,
+        Skipped,
+        Spend,
+        Verdict,
+        VerdictChange,
+    )
 
 _HEADLINES = {"recoverable": "recoverable", "unproven": "recovery unproven", "unavailable": "recovery unavailable"}
 
@@ -49,7 +53,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -
     return "\n".join(line.rstrip() for line in lines) if len(cells) > 1 else empty
 
 
-def ingest(report: "IngestReport") -> str:
+def ingest(report: "Appended") -> str:
     others = {
         "already recorded": report.duplicates,
         "not kept, by policy": report.not_kept,
@@ -59,7 +63,7 @@ def ingest(report: "IngestReport") -> str:
     return f"Recorded {count(report.events, 'event')} from {count(report.histories, 'history')}{rest}."
 
 
-def skips(skipped: "Sequence[Skip]") -> list[str]:
+def skips(skipped: "Sequence[Skipped]") -> list[str]:
     """One line for each reason, with the first places."""
     by_reason = defaultdict(list)
     for skip in skipped:
@@ -155,7 +159,7 @@ def drill(report: "DrillReport") -> str:
     )
 
 
-def store(view: "StoreView") -> str:
+def store(view: "results.Store") -> str:
     options = [
         f"{name} {value}" for name, value in view.options.items() if name not in ("writer", "embedder", "schema")
     ]
@@ -178,7 +182,7 @@ def store(view: "StoreView") -> str:
     )
 
 
-def item(view: "ItemView") -> str:
+def item(view: "results.Item") -> str:
     first = view.sources[0]
     more = f" +{len(view.sources) - 1}" if len(view.sources) > 1 else ""
     marks = [

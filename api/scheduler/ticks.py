@@ -10,7 +10,7 @@ from sqlmodel import col
 from sourcekeep.ledger.base.locks import Busy
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db import queries
-from sourcekeep.ledger.db.tables import Job, Tick
+from sourcekeep.ledger.db.tables import JobRow, Tick
 
 _SKEW_SECONDS = 300
 
@@ -23,9 +23,9 @@ class NextJob(NamedTuple):
 
 def next_job(tx: Transaction, schedule: str, last_run: float) -> NextJob:
     """A job that left no run counts as the last, so that it is not started in a loop; unless it was interrupted."""
-    ours, past = Job.schedule == schedule, col(Job.created) <= tx.clock.own + _SKEW_SECONDS
-    recent = queries.rows(tx.db, Job, ours, past, order=col(Job.created).desc(), limit=8)
-    misdated = tx.db.execute(select(func.count()).where(col(Job.schedule) == schedule, ~past)).scalar_one()
+    ours, past = JobRow.schedule == schedule, col(JobRow.created) <= tx.clock.own + _SKEW_SECONDS
+    recent = queries.rows(tx.db, JobRow, ours, past, order=col(JobRow.created).desc(), limit=8)
+    misdated = tx.db.execute(select(func.count()).where(col(JobRow.schedule) == schedule, ~past)).scalar_one()
     name = tx.ledger.keys.hash("tick", schedule, repr(last_run), misdated, *sorted(each.id for each in recent))
     started = recent[0].created if recent and recent[0].state != "interrupted" else 0
     return NextJob(f"jb_{name.hex()[:16]}", schedule, max(if_past(tx, last_run), started))

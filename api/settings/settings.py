@@ -28,7 +28,7 @@ from sourcekeep.names import SLUG
 from sourcekeep.policy.decisions import RetentionClass
 from sourcekeep.repair.connectors.locations import Location, SinkSpec
 from sourcekeep.repair.models.specs import BUILT_IN, EXTRACTIVE, ModelSpec
-from sourcekeep.repair.models.spending import Limits
+from sourcekeep.results import Limits
 
 FILE_NAME = SETTINGS_FILE
 PASSPHRASE_VARIABLE = "SOURCEKEEP_PASSPHRASE"

@@ -20,8 +20,8 @@ from sourcekeep.ledger.deletion import purging, shredding
 from sourcekeep.ledger.keys.vault import VaultPlace
 from sourcekeep.policy.engines import EmbeddedEngine, ServerEngine
 from sourcekeep.repair.models.specs import BUILT_IN
-from sourcekeep.repair.models.spending import Limits
 from sourcekeep.repair.stores.runtime import Runtime
+from sourcekeep.results import Limits
 
 log = logging.getLogger("sourcekeep")
 

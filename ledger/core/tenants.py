@@ -3,7 +3,7 @@
 from sourcekeep.errors import NotFound
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db.tables import Hold, StoreRow, Token
+from sourcekeep.ledger.db.tables import HoldRow, StoreRow, Token
 
 DEFAULT = "default"
 
@@ -11,7 +11,7 @@ DEFAULT = "default"
 def exists(tx: Transaction, tenant: str) -> bool:
     if tenant == DEFAULT or tx.tenant(tenant).segment_versions:
         return True
-    return any(guarded.first(tx, model, model.tenant == tenant) for model in (StoreRow, Token, Hold))
+    return any(guarded.first(tx, model, model.tenant == tenant) for model in (StoreRow, Token, HoldRow))
 
 
 def require(tx: Transaction, tenant: str) -> None:

@@ -12,6 +12,7 @@ from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
 from sourcekeep.ledger.db.json_columns import AlertState, JobRequest, LossesBySegment
+from sourcekeep.results import Receipt
 
 
 def _bigint(**options: Any) -> Any:
@@ -180,7 +181,7 @@ class Tombstone(Guarded, table=True):
     time: float = _time()
 
 
-class Hold(Guarded, table=True):
+class HoldRow(Guarded, table=True):
     """A legal hold on one history of a subject, or on all of them."""
 
     __tablename__ = "holds"
@@ -202,11 +203,11 @@ class Deletion(Guarded, table=True):
     version: int = _bigint(index=True)
     statement: dict[str, Any] = _json()
     segments: dict[str, Any] = _json()
-    receipt: dict[str, Any] = _json()  # empty until the keys are destroyed and the sinks have been tried
+    receipt: Receipt = _json()  # empty until the keys are destroyed and the sinks have been tried
     awaiting: bool = Field(default=False, index=True)  # whether a sink has yet to answer
 
 
-class ErasureRequest(Guarded, table=True):
+class ErasureRequestRow(Guarded, table=True):
     """An agent's report that a person asked to be forgotten, for the privacy role to act on."""
 
     __tablename__ = "erasure_requests"
@@ -380,7 +381,7 @@ class Migration(Guarded, table=True):
     created: float = _time()
 
 
-class Job(BaseRow, table=True):
+class JobRow(BaseRow, table=True):
     """One piece of background work on a store, from its request to its result."""
 
     __tablename__ = "jobs"
@@ -451,9 +452,9 @@ GUARDED: tuple[type[Guarded], ...] = (
     Tenant,
     SegmentRow,
     Tombstone,
-    Hold,
+    HoldRow,
     Deletion,
-    ErasureRequest,
+    ErasureRequestRow,
     SinkRow,
     Token,
     AppliedPolicy,

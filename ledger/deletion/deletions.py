@@ -22,6 +22,7 @@ from sourcekeep.ledger.histories import memory, segments
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.policy.decisions import Target
+from sourcekeep.results import Receipt
 
 
 @dataclass
@@ -118,7 +119,7 @@ class Plan:
         segments.save(tx, self.after.values())
         deferred = sorted(each for each, segment in self.after.items() if segment.awaits_erasure)
         touched = {"ids": sorted(self.destroyed), "deferred": deferred, "stores": [store.id for store in stores]}
-        row = Deletion(id=deletion_id, tenant=self.tenant, statement=statement, segments=touched, receipt={})
+        row = Deletion(id=deletion_id, tenant=self.tenant, statement=statement, segments=touched, receipt={})  # type: ignore[typeddict-item]
         row.awaiting = bool(sinks or statement["key_copies"])
         row.version = tx.state.shred_through = tx.version
         guarded.save(tx, row)
@@ -146,11 +147,11 @@ class Plan:
 
 @dataclass(frozen=True)
 class ReceiptPage:
-    receipts: list[dict[str, Any]]
+    receipts: list[Receipt]
     next_cursor: str | None
 
 
-def finished_receipts(ledger: Ledger, tenant: str, ids: list[str]) -> list[dict[str, Any]]:
+def finished_receipts(ledger: Ledger, tenant: str, ids: list[str]) -> list[Receipt]:
     """Take the steps after the first. The caller must not be keeping writers out, since sinks can be slow."""
     with outages.after_commit(outages.effect_of_deletions(ids)):
         shredding.finish_deletions(ledger)
@@ -165,11 +166,11 @@ def destroy_keys(ledger: Ledger, receipt_id: str) -> None:
         shredding.finish_deletions(ledger)
 
 
-def unpurged_sinks(*receipts: dict[str, Any] | None) -> list[str]:
+def unpurged_sinks(*receipts: Receipt | None) -> list[str]:
     return sorted({sink["sink"] for each in receipts if each for sink in each["sinks"] if sink["status"] != "purged"})
 
 
-def shortfalls(ledger: Ledger, *receipts: dict[str, Any] | None, sinks: Iterable[str] = ()) -> list[str]:
+def shortfalls(ledger: Ledger, *receipts: Receipt | None, sinks: Iterable[str] = ()) -> list[str]:
     """Why these receipts are incomplete, with what to do. `sinks` are others that are known not to have answered."""
     found = [receipt for receipt in receipts if receipt]
     lines = [
@@ -185,7 +186,7 @@ def shortfalls(ledger: Ledger, *receipts: dict[str, Any] | None, sinks: Iterable
     return lines
 
 
-def get_receipt(ledger: Ledger, permit: Permit, receipt_id: str) -> dict[str, Any]:
+def get_receipt(ledger: Ledger, permit: Permit, receipt_id: str) -> Receipt:
     with ledger.read() as tx:
         if guarded.first(tx, Deletion, Deletion.id == receipt_id, Deletion.tenant == permit.tenant) is None:
             raise NotFound("There is no receipt with that id.", "sourcekeep receipt list")

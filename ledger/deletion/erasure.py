@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 from sqlalchemy import or_
 from sqlmodel import col
@@ -20,6 +19,7 @@ from sourcekeep.ledger.histories import segments, spellings, tombstones
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.policy.decisions import Target
+from sourcekeep.results import Receipt
 
 
 class Blocked(Denied):
@@ -130,7 +130,7 @@ def plan_deferred(tx: Transaction, tenant: str) -> dict[str, Plan]:
     return plans
 
 
-def finish_deferred(ledger: Ledger, permit: Permit) -> list[dict[str, Any]]:
+def finish_deferred(ledger: Ledger, permit: Permit) -> list[Receipt]:
     return finished_receipts(ledger, permit.tenant, commit_deferred(ledger, permit))
 
 

@@ -15,34 +15,21 @@ from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import guarded, tenants
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
-from sourcekeep.ledger.db.tables import Deletion, ErasureRequest
+from sourcekeep.ledger.db.tables import Deletion, ErasureRequestRow
 from sourcekeep.ledger.deletion.deletions import Plan, finished_receipts
 from sourcekeep.ledger.deletion.erasure import refuse_if_held_in_sinks
 from sourcekeep.ledger.histories import events, segments, spellings, tombstones
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.ledger.keys.sealing import new_id
+from sourcekeep.results import ErasureRequest, Receipt
 
 DECLINED = "declined"
 
 
 @dataclass(frozen=True)
-class RequestView:
-    id: str
-    subject: str | None  # None where nothing that is held bears the name
-    history: str | None
-    scope: str  # subject or history
-    state: str  # open, erased, deferred (by a hold or a minimum), incomplete (in a sink) or declined
-    events: int  # held now; 0 for whoever may only file requests
-    principal: str
-    created: str
-    closed: str | None
-    receipt: str | None
-
-
-@dataclass(frozen=True)
 class RequestPage:
-    requests: list[RequestView]
+    requests: list[ErasureRequest]
     next_cursor: str | None
 
 
@@ -53,8 +40,8 @@ def file(
     history: str | None,
     key: str | None = None,
     *,
-    also: Callable[[Transaction, ErasureRequest], None] = lambda tx, request: None,
-) -> RequestView:
+    also: Callable[[Transaction, ErasureRequestRow], None] = lambda tx, request: None,
+) -> ErasureRequest:
     """Filing again with the same key adds nothing, even after a decision. The reply tells nothing of what is held.
 
     `also` is run on a new request, in the transaction that saves it.
@@ -63,9 +50,9 @@ def file(
     request_id = "rq_" + keys.hash("request", tenant, subject, history or "", key or new_id("")).hex()[:20]
     with ledger.write() as tx:
         tenants.require(tx, tenant)
-        request = guarded.first(tx, ErasureRequest, ErasureRequest.id == request_id)
+        request = guarded.first(tx, ErasureRequestRow, ErasureRequestRow.id == request_id)
         if request is None:
-            request = ErasureRequest(
+            request = ErasureRequestRow(
                 id=request_id,
                 tenant=tenant,
                 subject=keys.subject(tenant, subject),
@@ -83,8 +70,8 @@ def file(
         return replace(_bare_view(tx, request), subject=subject, history=history)
 
 
-def still_open(tx: Transaction, tenant: str) -> list[ErasureRequest]:
-    return _rows(tx, tenant, ErasureRequest.closed == 0)
+def still_open(tx: Transaction, tenant: str) -> list[ErasureRequestRow]:
+    return _rows(tx, tenant, ErasureRequestRow.closed == 0)
 
 
 def list_requests(
@@ -99,7 +86,7 @@ def list_requests(
     """Oldest first. A cursor counts closed requests too, so that deciding some between pages skips none."""
 
     def read(tx: Transaction) -> RequestPage:
-        where = [ErasureRequest.subject == ledger.keys.subject(permit.tenant, subject)] if subject else []
+        where = [ErasureRequestRow.subject == ledger.keys.subject(permit.tenant, subject)] if subject else []
         found = enumerate(_rows(tx, permit.tenant, *where))
         wanted = [(at, request) for at, request in found if at > after and (closed or not request.closed)]
         page = wanted[:limit]
@@ -112,8 +99,8 @@ def list_requests(
     return read_content(ledger, permit, subject, read, reached=None if subject else reached)
 
 
-def find_open(tx: Transaction, tenant: str, request_id: str) -> ErasureRequest:
-    found = _rows(tx, tenant, ErasureRequest.id == request_id)
+def find_open(tx: Transaction, tenant: str, request_id: str) -> ErasureRequestRow:
+    found = _rows(tx, tenant, ErasureRequestRow.id == request_id)
     if not found:
         raise NotFound("There is no erasure request with that id.", "sourcekeep erasure-request list")
     if found[0].closed:
@@ -122,12 +109,12 @@ def find_open(tx: Transaction, tenant: str, request_id: str) -> ErasureRequest:
     return found[0]
 
 
-def decline(ledger: Ledger, permit: Permit, request_id: str) -> RequestView:
+def decline(ledger: Ledger, permit: Permit, request_id: str) -> ErasureRequest:
     with ledger.write() as tx:
         return view(tx, close(tx, permit, request_id, DECLINED))
 
 
-def close(tx: Transaction, permit: Permit, request_id: str, outcome: str) -> ErasureRequest:
+def close(tx: Transaction, permit: Permit, request_id: str, outcome: str) -> ErasureRequestRow:
     request = find_open(tx, permit.tenant, request_id)
     request.closed, request.outcome = tx.now, outcome
     guarded.save(tx, request)
@@ -136,7 +123,7 @@ def close(tx: Transaction, permit: Permit, request_id: str, outcome: str) -> Era
     return request
 
 
-def selector_of(tx: Transaction, request: ErasureRequest, subject: str | None) -> Selector | None:
+def selector_of(tx: Transaction, request: ErasureRequestRow, subject: str | None) -> Selector | None:
     """What to erase; None if nothing is held and the names are unknown."""
     if subject is not None and tx.ledger.keys.subject(request.tenant, subject) != request.subject:
         raise UsageError("That request is about another subject.", "sourcekeep erasure-request list --subject NAME")
@@ -153,11 +140,11 @@ def selector_of(tx: Transaction, request: ErasureRequest, subject: str | None) -
     return None
 
 
-def similar_subjects(tx: Transaction, request: ErasureRequest) -> list[str]:
+def similar_subjects(tx: Transaction, request: ErasureRequestRow) -> list[str]:
     return spellings.similar(tx, request.tenant, request.subject, request.folded, request.name)
 
 
-def erase_nothing(ledger: Ledger, permit: Permit, request: ErasureRequest, *, exact: bool) -> dict[str, Any]:
+def erase_nothing(ledger: Ledger, permit: Permit, request: ErasureRequestRow, *, exact: bool) -> Receipt:
     """For a request about which nothing is held: a receipt, and tombstones for what may yet arrive from a spool."""
     with ledger.write() as tx:
         tombstones.leave(tx, [request.history or request.subject])
@@ -168,7 +155,7 @@ def erase_nothing(ledger: Ledger, permit: Permit, request: ErasureRequest, *, ex
     return finished_receipts(ledger, request.tenant, [receipt_id])[0]
 
 
-def view(tx: Transaction, request: ErasureRequest, subject: str | None = None) -> RequestView:
+def view(tx: Transaction, request: ErasureRequestRow, subject: str | None = None) -> ErasureRequest:
     found = held(tx, request)
     own = (segment for segment in found if segment.subject == request.subject)
     label = next((label for segment in own for label in events.labels(tx, [segment]).values()), None)
@@ -180,12 +167,12 @@ def view(tx: Transaction, request: ErasureRequest, subject: str | None = None) -
     )
 
 
-def _bare_view(tx: Transaction, request: ErasureRequest) -> RequestView:
+def _bare_view(tx: Transaction, request: ErasureRequestRow) -> ErasureRequest:
     deletion = guarded.first(tx, Deletion, Deletion.id == request.outcome) if request.closed else None
     state = _state(tx, deletion) if deletion else DECLINED if request.outcome == DECLINED else "open"
     times = iso_second(request.created), iso_second(request.closed) if request.closed else None
     receipt = deletion.id if deletion else None
-    return RequestView(request.id, None, None, _scope(request), state, 0, request.principal, *times, receipt)
+    return ErasureRequest(request.id, None, None, _scope(request), state, 0, request.principal, *times, receipt)
 
 
 def _state(tx: Transaction, deletion: Deletion) -> str:
@@ -197,17 +184,17 @@ def _state(tx: Transaction, deletion: Deletion) -> str:
     return "deferred" if any(segment.awaits_erasure for segment in deferred) else "erased"
 
 
-def _scope(request: ErasureRequest) -> str:
+def _scope(request: ErasureRequestRow) -> str:
     return "history" if request.name else "subject"
 
 
-def held(tx: Transaction, request: ErasureRequest) -> list[Segment]:
+def held(tx: Transaction, request: ErasureRequestRow) -> list[Segment]:
     """A history that is named is the subject's own or, if they have none of that name, one that is about them."""
     found = [s for s in segments.about(tx, request.tenant, request.subject) if s.kept and request.name in (b"", s.name)]
     own = [segment for segment in found if segment.subject == request.subject]
     return own if request.name and own else found
 
 
-def _rows(tx: Transaction, tenant: str, *where: Any) -> list[ErasureRequest]:
-    found = guarded.rows(tx, ErasureRequest, col(ErasureRequest.tenant) == tenant, *where)
+def _rows(tx: Transaction, tenant: str, *where: Any) -> list[ErasureRequestRow]:
+    found = guarded.rows(tx, ErasureRequestRow, col(ErasureRequestRow.tenant) == tenant, *where)
     return sorted(found, key=lambda request: (request.created, request.id))

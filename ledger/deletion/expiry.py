@@ -1,8 +1,5 @@
 """The sweep: destroy each key whose deadline has passed. The data was unreadable from that second already."""
 
-from dataclasses import dataclass, field
-from typing import Any
-
 from sqlalchemy import and_, or_
 from sqlmodel import col
 
@@ -16,18 +13,7 @@ from sourcekeep.ledger.deletion.deletions import Plan, destroy_keys, finished_re
 from sourcekeep.ledger.deletion.holds import Holds
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.segments import Segment
-
-
-@dataclass
-class SweepReport:
-    dry_run: bool
-    events: int = 0
-    items: int = 0
-    holds: list[str] = field(default_factory=list)  # those that keep something past its deadline
-    receipt: dict[str, Any] | None = None  # None if nothing was due
-    erasures: list[dict[str, Any]] = field(default_factory=list)  # receipts of deferred erasures that it finished
-    unpurged_sinks: list[str] = field(default_factory=list)
-    incomplete: list[str] = field(default_factory=list)  # why any deletion, this one or an earlier, is incomplete
+from sourcekeep.results import Swept
 
 
 def plan_expiry(tx: Transaction, tenant: str, found: list[Segment]) -> Plan:
@@ -41,7 +27,7 @@ def plan_expiry(tx: Transaction, tenant: str, found: list[Segment]) -> Plan:
     return plan
 
 
-def sweep(ledger: Ledger, permit: Permit, *, dry_run: bool = False, trust_clock: bool = False) -> SweepReport:
+def sweep(ledger: Ledger, permit: Permit, *, dry_run: bool = False, trust_clock: bool = False) -> Swept:
     with ledger.exclusive():
         shredding.finish_deletions(ledger)
         with ledger.read() as tx:
@@ -72,7 +58,7 @@ def sweep(ledger: Ledger, permit: Permit, *, dry_run: bool = False, trust_clock:
     with ledger.read() as tx:
         unpurged = [row.name for row in purging.listed(tx, SinkRow.tenant == permit.tenant) if row.fault]
         awaiting = guarded.rows(tx, Deletion, Deletion.tenant == permit.tenant, col(Deletion.awaiting))
-    return SweepReport(
+    return Swept(
         dry_run,
         sum(events for events, _ in counts),
         sum(items for _, items in counts),

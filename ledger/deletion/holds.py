@@ -1,29 +1,20 @@
 """Legal holds, on a subject or on one of their histories."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 import orjson
 
+from sourcekeep import results
 from sourcekeep.errors import Conflict, NotFound, UsageError
 from sourcekeep.ledger.base.outages import Effect
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import guarded, tenants
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
-from sourcekeep.ledger.db.tables import Hold
+from sourcekeep.ledger.db.tables import HoldRow
 from sourcekeep.ledger.histories import spellings
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.ledger.keys.sealing import context, new_id, seal, unseal
-
-
-@dataclass(frozen=True)
-class HoldView:
-    id: str
-    subject: str
-    history: str | None
-    reason: str
-    created: str
 
 
 class Holds:
@@ -31,11 +22,11 @@ class Holds:
 
     def __init__(self, tx: Transaction, tenant: str, *, with_journal: bool = False):
         """Before a deletion the journal is asked too, so that a hold removed by hand still holds."""
-        found = {hold.id: hold for hold in guarded.rows(tx, Hold, Hold.tenant == tenant, Hold.released == 0)}
+        found = {hold.id: hold for hold in guarded.rows(tx, HoldRow, HoldRow.tenant == tenant, HoldRow.released == 0)}
         for journal in tx.ledger.journals if with_journal else ():
-            for hold_id, row in journal.rows(Hold) if journal.exists() else ():
+            for hold_id, row in journal.rows(HoldRow) if journal.exists() else ():
                 if row and row["tenant"] == tenant and not row["released"]:
-                    found[hold_id] = Hold(**row)
+                    found[hold_id] = HoldRow(**row)
         self.count = len(found)
         self._by_subject = defaultdict(list)
         for hold in found.values():
@@ -51,7 +42,7 @@ class Holds:
 
 def add(
     ledger: Ledger, permit: Permit, subject: str, history: str | None, reason: str, *, exact: bool = False
-) -> HoldView:
+) -> results.Hold:
     """`exact` is the caller's word that other spellings of the subject are other people."""
     if not reason.strip():
         raise UsageError("A hold needs a reason.", "pass --reason")
@@ -60,7 +51,7 @@ def add(
         tenants.require(tx, permit.tenant)
         if not exact:
             _refuse_if_spelled_otherwise(tx, permit.tenant, subject, history)
-        hold = Hold(
+        hold = HoldRow(
             id=hold_id,
             tenant=permit.tenant,
             subject=keys.subject(permit.tenant, subject),
@@ -86,7 +77,7 @@ def _refuse_if_spelled_otherwise(tx: Transaction, tenant: str, subject: str, his
 
 def release(ledger: Ledger, permit: Permit, hold_id: str) -> None:
     with ledger.write() as tx:
-        hold = guarded.first(tx, Hold, Hold.id == hold_id, Hold.tenant == permit.tenant)
+        hold = guarded.first(tx, HoldRow, HoldRow.id == hold_id, HoldRow.tenant == permit.tenant)
         if hold is None:
             raise NotFound("There is no hold with that id.", "sourcekeep hold list")
         if not hold.released:
@@ -97,15 +88,17 @@ def release(ledger: Ledger, permit: Permit, hold_id: str) -> None:
             tx.effect = Effect(f"The release of {hold_id}", "sourcekeep hold list")
 
 
-def in_force(ledger: Ledger, permit: Permit, subject: str | None = None) -> list[HoldView]:
-    whose = [Hold.subject == ledger.keys.subject(permit.tenant, subject)] if subject else []
+def in_force(ledger: Ledger, permit: Permit, subject: str | None = None) -> list[results.Hold]:
+    whose = [HoldRow.subject == ledger.keys.subject(permit.tenant, subject)] if subject else []
     with ledger.write() as tx:  # names and reasons are personal data, so the read goes on record first
-        found = guarded.rows(tx, Hold, Hold.tenant == permit.tenant, Hold.released == 0, *whose, order=Hold.created)
+        found = guarded.rows(
+            tx, HoldRow, HoldRow.tenant == permit.tenant, HoldRow.released == 0, *whose, order=HoldRow.created
+        )
         reached = sorted({hold.subject.hex() for hold in found})
         tx.record(permit, "holds.list", subject=ledger.hashed(permit, subject), subjects=reached)
     return [_view(ledger, hold) for hold in found]
 
 
-def _view(ledger: Ledger, hold: Hold) -> HoldView:
+def _view(ledger: Ledger, hold: HoldRow) -> results.Hold:
     subject, history, reason = orjson.loads(unseal(ledger.keys.records, hold.sealed, context("hold", hold.id)))
-    return HoldView(hold.id, subject, history, reason, iso_second(hold.created))
+    return results.Hold(hold.id, subject, history, reason, iso_second(hold.created))

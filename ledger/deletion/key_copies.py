@@ -4,6 +4,7 @@ There are two: the key backup that the settings name, and a damaged key store th
 A deletion's statement lists those that there are, and each is `pending` until it holds none of the deleted keys.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,7 @@ def answer(ledger: Ledger, copy: str, through: int) -> None:
                     guarded.save(tx, deletion)
 
 
-def pending(statement: dict[str, Any]) -> list[str]:
+def pending(statement: Mapping[str, Any]) -> list[str]:
     """Of a statement or of its receipt."""
     return [entry["copy"] for entry in statement.get("key_copies", ()) if entry["status"] == "pending"]
 

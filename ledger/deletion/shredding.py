@@ -138,7 +138,7 @@ def sign_receipt(ledger: Ledger, deletion: Deletion) -> None:
     answers = {entry["status"] for entry in (*statement["sinks"], *statement.get("key_copies", ()))}
     status = "incomplete" if answers - {"purged"} or statement.get("similar_subjects") else statement["status"]
     deletion.awaiting = "pending" in answers
-    deletion.receipt = proofs.attest(
+    deletion.receipt = proofs.attest(  # type: ignore[assignment]
         ledger, {**deletion.statement, **read_back, "status": status, "action": "receipt", "time": completed}
     )
     with ledger.write() as tx:

@@ -11,12 +11,12 @@ from sqlmodel import col
 from sourcekeep.ledger.core import gate, guarded
 from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
-from sourcekeep.ledger.db.tables import ErasureRequest
+from sourcekeep.ledger.db.tables import ErasureRequestRow
 from sourcekeep.ledger.deletion import erasure_requests, sink_marks
-from sourcekeep.ledger.deletion.erasure_requests import RequestView
 from sourcekeep.ledger.histories import events, segments
 from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.results import ErasureRequest
 
 
 def withdraw(
@@ -27,7 +27,7 @@ def withdraw(
     key: str,
     when: float,
     family: str | None = None,
-) -> RequestView:
+) -> ErasureRequest:
     """Withdraw a history or, with None, all of the subject's, and request their erasure.
 
     With `family`, only the histories whose name has that first word are withdrawn.
@@ -38,7 +38,7 @@ def withdraw(
     gate.authorize(ledger, caller, "events.append", about)
     permit = gate.authorize(ledger, caller, "erasure.request", about)
 
-    def mark(tx: Transaction, request: ErasureRequest) -> None:
+    def mark(tx: Transaction, request: ErasureRequestRow) -> None:
         request.deleted = when
         request.family = ledger.keys.name(caller.tenant, family) if family else b""
         found = [each for each in segments.in_scope(tx, caller.tenant, request.subject, request.name) if each.kept]
@@ -55,9 +55,9 @@ def withdraw_latecomers(ledger: Ledger, tenant: str, captured: list[tuple[Record
     subjects = {name: keys.subject(tenant, name) for name in {record.subject for record, _ in captured}}
     late: list[tuple[bytes, bytes]] = []  # the history and the tag of each
     with ledger.read() as tx:
-        of_these = col(ErasureRequest.subject).in_(subjects.values())
+        of_these = col(ErasureRequestRow.subject).in_(subjects.values())
         deletions = defaultdict(list)
-        for request in guarded.rows(tx, ErasureRequest, of_these, col(ErasureRequest.deleted) > 0):
+        for request in guarded.rows(tx, ErasureRequestRow, of_these, col(ErasureRequestRow.deleted) > 0):
             deletions[request.subject].append(request)
         for record, time in captured:
             since = (request for request in deletions[subjects[record.subject]] if time <= request.deleted)
@@ -83,7 +83,7 @@ def is_in_view(ledger: Ledger, tenant: str, subject: str, history: str) -> bool:
     return _any_in_view([segment for segment in found if segment.kept])
 
 
-def _covers(tx: Transaction, request: ErasureRequest, history: str) -> bool:
+def _covers(tx: Transaction, request: ErasureRequestRow, history: str) -> bool:
     """Whether the user's deletion takes in their history of this name."""
     name = tx.ledger.keys.name(request.tenant, history)
     family = tx.ledger.keys.name(request.tenant, history.partition(" ")[0])

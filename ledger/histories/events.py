@@ -19,6 +19,7 @@ from sourcekeep.ledger.db.tables import Damage, EventRow, table
 from sourcekeep.ledger.histories import recalled
 from sourcekeep.ledger.histories.segments import Segment, mask_of
 from sourcekeep.ledger.keys.sealing import Damaged, SourceKey, unseal
+from sourcekeep.results import Skipped
 
 ROWS_ALTERED = 0  # as a segment id among the damage: guarded rows were found to differ from the journal
 DATABASE_UNSOUND = -1  # and this one: the events could not all be read, and no verification has read them since
@@ -55,16 +56,8 @@ class Record:
         return self.role, self.name, self.text, self.time, self.corrects
 
 
-@dataclass(frozen=True)
-class Skip:
-    where: str
-    reason: str
-    by_policy: bool = False  # otherwise the record was unreadable
-    events: int = 1
-
-
 @dataclass(frozen=True, kw_only=True)
-class Withdrawn(Skip):
+class Withdrawn(Skipped):
     """A history that its user does not want remembered. That goes for what was imported of it earlier, too."""
 
     subject: str

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from sourcekeep.ledger.base.decoding import rejoin
-from sourcekeep.ledger.histories.events import Skip
 from sourcekeep.ledger.importers.limits import OverLimit
+from sourcekeep.results import Skipped
 
 MAX_NESTING = 3
 MAX_MEMBERS = 100_000
@@ -96,12 +96,12 @@ class Unpacker:
         self._bytes_unpacked = 0
         self._member_count = 0
 
-    def members(self, stream: IO[bytes], name: str, named: bool) -> Iterator[Member | Skip]:
+    def members(self, stream: IO[bytes], name: str, named: bool) -> Iterator[Member | Skipped]:
         """Yield each plain file in a stream, or a skip for what cannot be unpacked. May raise OverLimit."""
         metered = _Metered(stream, self._count_read, stream.seekable())
         return self._open(io.BufferedReader(metered), name, named=named, depth=0)
 
-    def _open(self, stream: IO[bytes], name: str, *, named: bool, depth: int) -> Iterator[Member | Skip]:
+    def _open(self, stream: IO[bytes], name: str, *, named: bool, depth: int) -> Iterator[Member | Skipped]:
         try:
             head = stream.read(512)
             is_zip = head.startswith(_ZIP_SIGNATURES)
@@ -110,7 +110,7 @@ class Unpacker:
             if not (is_zip or is_gzip or is_tar):
                 yield Member(name, rejoin(head, stream), named)
             elif depth >= MAX_NESTING:
-                yield Skip(name, f"it is an archive more than {MAX_NESTING} levels deep: unpack the outer ones")
+                yield Skipped(name, f"it is an archive more than {MAX_NESTING} levels deep: unpack the outer ones")
             elif is_zip:
                 if not stream.seekable():
                     stream = _read_into_memory(head, stream)
@@ -124,13 +124,13 @@ class Unpacker:
         except DAMAGE:
             yield damaged(name)
 
-    def _open_zip(self, stream: IO[bytes], name: str, depth: int) -> Iterator[Member | Skip]:
+    def _open_zip(self, stream: IO[bytes], name: str, depth: int) -> Iterator[Member | Skipped]:
         try:
             archive = zipfile.ZipFile(stream)
         except (ValueError, NotImplementedError, OSError):
             raise zipfile.BadZipFile from None
         if "[Content_Types].xml" in archive.namelist():
-            yield Skip(name, "it is an Office document: save a workbook as CSV")
+            yield Skipped(name, "it is an Office document: save a workbook as CSV")
             return
         self._count_members(len(archive.infolist()))
 
@@ -151,9 +151,9 @@ class Unpacker:
 
     def _open_zip_entry(
         self, archive: zipfile.ZipFile, entry: zipfile.ZipInfo, name: str, depth: int
-    ) -> Iterator[Member | Skip]:
+    ) -> Iterator[Member | Skipped]:
         if entry.flag_bits & _ENCRYPTED_OR_PATCHED or entry.compress_type not in _ZIP_METHODS:
-            yield Skip(name, "it is encrypted, or packed by a method other than deflate: unpack the archive first")
+            yield Skipped(name, "it is encrypted, or packed by a method other than deflate: unpack the archive first")
             return
         try:
             inner = archive.open(entry)
@@ -164,7 +164,7 @@ class Unpacker:
             unpacked = self._meter(inner, seekable=True)
             yield from self._open(unpacked, name, named=False, depth=depth + 1)
 
-    def _open_tar(self, stream: IO[bytes], name: str, depth: int) -> Iterator[Member | Skip]:
+    def _open_tar(self, stream: IO[bytes], name: str, depth: int) -> Iterator[Member | Skipped]:
         with tarfile.open(fileobj=stream, mode="r|", errors="replace") as archive:
             for entry in archive:
                 self._count_members(1)
@@ -196,9 +196,9 @@ def _check_size(unpacked: int, packed: int) -> None:
         raise ArchiveOverLimit(f"it unpacks to over {MAX_RATIO} times its size")
 
 
-def damaged(name: str) -> Skip:
+def damaged(name: str) -> Skipped:
     """Return the skip for an archive that raised one of the errors in DAMAGE."""
-    return Skip(name, "the archive is damaged or cut short, so not all of it was read: copy or download it again")
+    return Skipped(name, "the archive is damaged or cut short, so not all of it was read: copy or download it again")
 
 
 def _read_into_memory(head: bytes, stream: IO[bytes]) -> IO[bytes]:

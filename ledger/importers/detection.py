@@ -11,7 +11,7 @@ from itertools import chain, islice
 
 from sourcekeep.ledger.base import decoding
 from sourcekeep.ledger.base.spelled_dates import AmbiguousDate
-from sourcekeep.ledger.histories.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.importers import bystanders, derived_stores, limits, stream_formats, table_rows, tables
 from sourcekeep.ledger.importers.archives import Member
 from sourcekeep.ledger.importers.fields import Json
@@ -21,6 +21,7 @@ from sourcekeep.ledger.importers.json_values import UNDECODABLE, Value, parse_em
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.ledger.importers.registry import TABLE_FORMATS, Registry
 from sourcekeep.ledger.importers.table_rows import Header
+from sourcekeep.results import Skipped
 
 _VALUES_TRIED = 200
 _JSON = re.compile(rb'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[{"\]]|$)|"\s*[\[{])')
@@ -78,7 +79,7 @@ class _File:
         return b"```" not in start and bool(_JSON_LINE.search(start))
 
 
-def read(member: Member, options: Options, registry: Registry) -> Iterator[Record | Skip]:
+def read(member: Member, options: Options, registry: Registry) -> Iterator[Record | Skipped]:
     """Return the records of one plain file. Raises NotHistory if no importer reads it."""
     file = _File(member, options)
 
@@ -143,7 +144,7 @@ def _choose_stream_format(file: _File, options: Options, registry: Registry) -> 
     return next(iter(claiming), None)
 
 
-def _read_stream(format: StreamFormat, file: _File, options: Options) -> Iterator[Record | Skip]:
+def _read_stream(format: StreamFormat, file: _File, options: Options) -> Iterator[Record | Skipped]:
     if options.encoding:
         options.report_encoding(file.name, file.json_encoding)
         stream = file.utf8_stream
@@ -161,14 +162,14 @@ def _is_transcript(header: Header, file: _File, options: Options) -> bool:
     return len(header.columns) > 1 or header.line == 1 or bool(options.format)
 
 
-def _read_json(file: _File, options: Options, registry: Registry) -> Iterator[Record | Skip]:
+def _read_json(file: _File, options: Options, registry: Registry) -> Iterator[Record | Skipped]:
     parsed = read_utf8(file.utf8_stream, file.head, file.name, options.subject_field)
     values = map(_add_encoding_advice, parsed)
-    tried: list[Value | Skip] = []
+    tried: list[Value | Skipped] = []
     for value in islice(values, _VALUES_TRIED):
         tried += _decode_again(value)
         latest = tried[-1]
-        if isinstance(latest, Skip):
+        if isinstance(latest, Skipped):
             continue
         if kind := derived_stores.kind_of_json(latest.data):
             raise NotHistory(derived_stores.refusal(kind, file.name), derived=True)
@@ -182,22 +183,22 @@ def _read_json(file: _File, options: Options, registry: Registry) -> Iterator[Re
 
     readable = [value.data for value in tried if isinstance(value, Value)]
     if not readable and not file.is_bystander:
-        skips = [value for value in tried if isinstance(value, Skip)]
+        skips = [value for value in tried if isinstance(value, Skipped)]
         return iter(skips[:1])
     if not file.named and any(_format_of(data, registry, named=True) for data in readable):
         raise NotHistory(_UNSURE, bystander=file.is_bystander)
     raise NotHistory(_UNKNOWN, bystander=file.is_bystander)
 
 
-def _add_encoding_advice(value: Value | Skip) -> Value | Skip:
-    if isinstance(value, Skip) and value.reason == UNDECODABLE:
+def _add_encoding_advice(value: Value | Skipped) -> Value | Skipped:
+    if isinstance(value, Skipped) and value.reason == UNDECODABLE:
         return replace(value, reason=tables.WRONG_ENCODING)
     return value
 
 
-def _decode_again(value: Value | Skip) -> list[Value | Skip]:
+def _decode_again(value: Value | Skipped) -> list[Value | Skipped]:
     """Return the values inside JSON that was encoded twice. Any other value stays as it is."""
-    if isinstance(value, Skip) or not isinstance(value.data, str):
+    if isinstance(value, Skipped) or not isinstance(value.data, str):
         return [value]
     data = parse_embedded(value.data)
     if isinstance(data, list) and data:
@@ -229,9 +230,11 @@ def _first_match(data: Json, registry: Registry) -> str | None:
     return None
 
 
-def _run(read: ReadValues, values: Iterator[Value | Skip], name: str, options: Options) -> Iterator[Record | Skip]:
+def _run(
+    read: ReadValues, values: Iterator[Value | Skipped], name: str, options: Options
+) -> Iterator[Record | Skipped]:
     """Give an importer the values that parsed, and put the skips of the others among its records."""
-    skips: list[Skip] = []
+    skips: list[Skipped] = []
     try:
         for record in read(_set_skips_aside(values, skips), options):
             if skips:
@@ -239,16 +242,16 @@ def _run(read: ReadValues, values: Iterator[Value | Skip], name: str, options: O
                 skips.clear()
             yield record
     except AmbiguousDate as error:
-        skips.append(Skip(name, f"it was not read to the end, because {error}"))
+        skips.append(Skipped(name, f"it was not read to the end, because {error}"))
     except limits.OverLimit:
         yield from skips[: limits.MAX_UNREADABLE_IN_A_ROW]
         raise
     yield from skips
 
 
-def _set_skips_aside(values: Iterator[Value | Skip], skips: list[Skip]) -> Iterator[Value]:
+def _set_skips_aside(values: Iterator[Value | Skipped], skips: list[Skipped]) -> Iterator[Value]:
     for value in values:
-        if isinstance(value, Skip):
+        if isinstance(value, Skipped):
             skips.append(value)
             limits.check_unreadable(len(skips))
         elif type(value.data) is str:

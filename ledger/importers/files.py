@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from sourcekeep.ledger.histories.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.importers import archives, detection, limits
 from sourcekeep.ledger.importers.archives import Member, Unpacker
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.ledger.importers.registry import load_registry
+from sourcekeep.results import Skipped
 
 # The records of one plain file. Repeats within it are kept, and repeats of another file's are duplicates.
-Source = Iterator[Record | Skip]
+Source = Iterator[Record | Skipped]
 
 
 def read_file(stream: IO[bytes], name: str, subject: str | None, format: str | None = None) -> Source:
@@ -66,7 +67,7 @@ class Reader:
         self._over_limit = False
         try:
             for member in self._unpacker.members(stream, name, named):
-                if isinstance(member, Skip):
+                if isinstance(member, Skipped):
                     yield iter([member])
                 else:
                     yield self._read_member(member)
@@ -90,7 +91,7 @@ class Reader:
             elif error.derived and not member.named:
                 self._options.warn(f"{member.name} was passed over: {error}.")
             else:
-                yield Skip(member.name, str(error))
+                yield Skipped(member.name, str(error))
         except limits.MostlyUnreadable as error:
             self._over_limit = True
             # The list of skips is full by now, so one more would not be seen.
@@ -106,7 +107,7 @@ def _while_readable(records: Source) -> Source:
     """Pass on a file's records and skips. Raises MostlyUnreadable once it gives nothing but skips."""
     in_a_row = 0
     for record in records:
-        if isinstance(record, Skip) and not record.by_policy:
+        if isinstance(record, Skipped) and not record.by_policy:
             in_a_row += 1
             limits.check_unreadable(in_a_row)
         else:
@@ -134,9 +135,9 @@ def _printable(path: str | Path) -> str:
     return os.fsencode(path).decode(errors="replace")
 
 
-def _unopened(error: OSError) -> Skip:
-    return Skip(_printable(error.filename), f"it cannot be opened ({error.strerror})")
+def _unopened(error: OSError) -> Skipped:
+    return Skipped(_printable(error.filename), f"it cannot be opened ({error.strerror})")
 
 
-def _rest_unread(name: str, error: limits.OverLimit) -> Skip:
-    return Skip(name, f"the rest was not read, because {error}")
+def _rest_unread(name: str, error: limits.OverLimit) -> Skipped:
+    return Skipped(name, f"the rest was not read, because {error}")

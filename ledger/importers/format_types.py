@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from sourcekeep.ledger.histories.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.importers.fields import Json, JsonObject
 from sourcekeep.ledger.importers.json_values import Value
 from sourcekeep.ledger.importers.options import Options
+from sourcekeep.results import Skipped
 
-ReadValues = Callable[[Iterable[Value], Options], Iterator[Record | Skip]]
+ReadValues = Callable[[Iterable[Value], Options], Iterator[Record | Skipped]]
 
 
 @dataclass(frozen=True)

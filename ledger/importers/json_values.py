@@ -12,10 +12,10 @@ from typing import IO
 import orjson
 
 from sourcekeep.ledger.base.decoding import HEAD_BYTES, unicode_as_utf8
-from sourcekeep.ledger.histories.events import Skip
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, at_path, one_or_many
 from sourcekeep.ledger.importers.json_cutting import MAX_VALUE_BYTES, REMARKS, WRAPPED, WRAPPER, Cutter
 from sourcekeep.ledger.importers.limits import TOO_MANY_VALUES, EmptyLines, OverLimit, too_many_values
+from sourcekeep.results import Skipped
 
 MAX_DEPTH = 200
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
@@ -36,16 +36,16 @@ class Value:
     array: int = 0  # which of the file's arrays it is a member of
 
 
-def read_values(stream: IO[bytes], name: str) -> Iterator[Value | Skip]:
+def read_values(stream: IO[bytes], name: str) -> Iterator[Value | Skipped]:
     """Stream the values of a file in any Unicode encoding."""
     try:
         utf8_stream, head = unicode_as_utf8(stream)
         yield from read_utf8(utf8_stream, head, name)
     except OverLimit as error:
-        yield Skip(name, str(error))
+        yield Skipped(name, str(error))
 
 
-def read_utf8(stream: IO[bytes], head: bytes, name: str, subject_field: str | None = None) -> Iterator[Value | Skip]:
+def read_utf8(stream: IO[bytes], head: bytes, name: str, subject_field: str | None = None) -> Iterator[Value | Skipped]:
     """Stream the values of a file in UTF-8. A large wrapper's members inherit the fields that name its subjects."""
     if _is_one_value_a_line(strip_remarks(head)):
         return _read_lines(stream, name)
@@ -57,7 +57,7 @@ def parse_embedded(text: Json) -> Json:
     if not isinstance(text, str) or not text.lstrip().startswith(("{", "[")):
         return text
     value = parse_value(text.encode(errors="surrogatepass"), "")
-    if isinstance(value, Skip):
+    if isinstance(value, Skipped):
         return text
     return value.data
 
@@ -128,14 +128,14 @@ def _is_whole_value(line: bytes) -> bool:
     return line.startswith((b"[", b"{")) and isinstance(parse_value(line, ""), Value)
 
 
-def _read_lines(stream: IO[bytes], name: str) -> Iterator[Value | Skip]:
+def _read_lines(stream: IO[bytes], name: str) -> Iterator[Value | Skipped]:
     empty_lines = EmptyLines()
     lines = iter(partial(stream.readline, MAX_VALUE_BYTES), b"")
     for number, line in enumerate(lines, 1):
         if len(line) == MAX_VALUE_BYTES and not line.endswith(b"\n"):
             while line and not line.endswith(b"\n"):
                 line = stream.readline(HEAD_BYTES)
-            yield Skip(f"{name}:{number}", f"the line is over {MAX_VALUE_BYTES >> 20} MiB")
+            yield Skipped(f"{name}:{number}", f"the line is over {MAX_VALUE_BYTES >> 20} MiB")
             continue
         line = line.strip(_PADDING)
         if not line or (line[0] != _OPENING_BRACE and not strip_remarks(line)):
@@ -148,9 +148,9 @@ def _read_lines(stream: IO[bytes], name: str) -> Iterator[Value | Skip]:
             yield from _split_shared_line(line, value)
 
 
-def _split_shared_line(line: bytes, failure: Skip) -> Iterator[Value | Skip]:
+def _split_shared_line(line: bytes, failure: Skipped) -> Iterator[Value | Skipped]:
     """Yield the objects that share a line, as writers leave them that crash or race, or else `failure`."""
-    values: list[Value | Skip] = []
+    values: list[Value | Skipped] = []
     if line.startswith(b"{"):
         values += _read_document(io.BytesIO(line), "")
     if not any(isinstance(value, Value) for value in values):
@@ -163,26 +163,28 @@ def _split_shared_line(line: bytes, failure: Skip) -> Iterator[Value | Skip]:
             yield failure
 
 
-def parse_value(line: bytes, where: str) -> Value | Skip:
+def parse_value(line: bytes, where: str) -> Value | Skipped:
     """Parse one record of UTF-8, or say why it cannot be."""
     if too_many_values(line):
-        return Skip(where, TOO_MANY_VALUES)
+        return Skipped(where, TOO_MANY_VALUES)
     try:
         return Value(where, orjson.loads(line), line)
     except orjson.JSONDecodeError:
         if len(line) > _MAX_MENDED_BYTES:
-            return Skip(where, f"it is not valid JSON in UTF-8, and is not mended beyond {_MAX_MENDED_BYTES >> 20} MiB")
+            return Skipped(
+                where, f"it is not valid JSON in UTF-8, and is not mended beyond {_MAX_MENDED_BYTES >> 20} MiB"
+            )
     try:
         return Value(where, _parse_leniently(line), None)
     except UnicodeDecodeError:
-        return Skip(where, UNDECODABLE)
+        return Skipped(where, UNDECODABLE)
     except RecursionError:
-        return Skip(where, TOO_DEEP)
+        return Skipped(where, TOO_DEEP)
     except json.JSONDecodeError as error:
         problem = error.msg.lower().removesuffix(" at").removesuffix(" starting")
-        return Skip(where, f"it is not valid JSON ({problem}, at column {error.colno})")
+        return Skipped(where, f"it is not valid JSON ({problem}, at column {error.colno})")
     except ValueError:
-        return Skip(where, "it is not valid JSON")
+        return Skipped(where, "it is not valid JSON")
 
 
 def _parse_leniently(line: bytes) -> Json:
@@ -200,7 +202,7 @@ def _parse_leniently(line: bytes) -> Json:
     return json.loads(text, parse_constant=lambda _: None)
 
 
-def _read_document(stream: IO[bytes], name: str, subject_field: str | None = None) -> Iterator[Value | Skip]:
+def _read_document(stream: IO[bytes], name: str, subject_field: str | None = None) -> Iterator[Value | Skipped]:
     count = 0
     array = 0
     inherited: JsonObject = {}
@@ -219,13 +221,13 @@ def _read_document(stream: IO[bytes], name: str, subject_field: str | None = Non
                 value = Value(where, _with_subjects(value.data, inherited), None, piece.array)
             yield value
     except ValueError as error:
-        yield Skip(f"{name}: record {count + 1}", f"{error}, so the rest of the file was not read")
+        yield Skipped(f"{name}: record {count + 1}", f"{error}, so the rest of the file was not read")
 
 
 def _parse_wrapper(text: bytes) -> JsonObject:
     """Parse the fields around an array. Without them, nobody can tell whom its members are about."""
     wrapper = parse_value(text or b"{}", "")
-    if isinstance(wrapper, Skip):
+    if isinstance(wrapper, Skipped):
         raise ValueError(f"the object around it cannot be read ({wrapper.reason})")
     return dict(wrapper.data)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from hashlib import sha256
 
 from sourcekeep.ledger.base.spelled_dates import AmbiguousDate, DateOrder
-from sourcekeep.ledger.histories.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.importers.fields import (
     MAX_NAME_LENGTH,
     NO_SUBJECT,
@@ -19,13 +19,14 @@ from sourcekeep.ledger.importers.fields import (
 )
 from sourcekeep.ledger.importers.json_values import MAX_DEPTH, TOO_DEEP, Value, to_json, too_deep
 from sourcekeep.ledger.importers.options import Options
+from sourcekeep.results import Skipped
 
 _USUAL_FIELDS = frozenset({"subject", "history", "id", "role", "text", "time"})
 FIELDS = _USUAL_FIELDS | {"name", "also_about", "corrects"}
 _INHERITED_FIELDS = ("subject", "history", "also_about")
 
 
-def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skip]:
+def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skipped]:
     """Yield a record for each event in these values, or a skip that says what is wrong with it."""
     unnamed = UnnamedHistories()
     order = options.date_order
@@ -50,7 +51,7 @@ def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skip]:
             except ValueError as error:
                 if isinstance(error, AmbiguousDate) and not with_lower_keys(event).get("history"):
                     unnamed.in_doubt[subject] = str(error)
-                yield Skip(where, str(error))
+                yield Skipped(where, str(error))
                 continue
             record.subject = subject
             if record.history:
@@ -119,11 +120,11 @@ class UnnamedHistories:
         # By subject: why an event was skipped that a second run may find to be the first.
         self.in_doubt: dict[str, str] = {}
 
-    def assign(self, record: Record) -> Record | Skip:
+    def assign(self, record: Record) -> Record | Skipped:
         """Put a record that names no history into its subject's, or skip it if that history's name is in doubt."""
         if record.subject not in self._names:
             if reason := self.in_doubt.get(record.subject):
-                return Skip(record.where, f"its history may begin with an event that was skipped: {reason}")
+                return Skipped(record.where, f"its history may begin with an event that was skipped: {reason}")
             digest = sha256(to_json(record.content)).hexdigest()
             self._names[record.subject] = f"history-{digest}"
         record.history = self._names[record.subject]

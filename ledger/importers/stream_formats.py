@@ -9,13 +9,14 @@ from typing import IO, Any
 
 import orjson
 
-from sourcekeep.ledger.histories.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.importers import native
 from sourcekeep.ledger.importers.format_types import StreamFormat
 from sourcekeep.ledger.importers.json_cutting import MAX_VALUE_BYTES
 from sourcekeep.ledger.importers.json_values import Value, parse_value
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.plugins import PLUGIN_ERRORS
+from sourcekeep.results import Skipped
 
 
 def detects(format: StreamFormat, head: bytes, options: Options) -> bool:
@@ -27,7 +28,7 @@ def detects(format: StreamFormat, head: bytes, options: Options) -> bool:
         return False
 
 
-def read_values(format: StreamFormat, stream: IO[bytes], name: str) -> Iterator[Value | Skip]:
+def read_values(format: StreamFormat, stream: IO[bytes], name: str) -> Iterator[Value | Skipped]:
     """Yield the events that the format reads from a file, and a skip for each that is malformed."""
     watched = _WatchedStream(stream)
     try:
@@ -37,12 +38,12 @@ def read_values(format: StreamFormat, stream: IO[bytes], name: str) -> Iterator[
             yield _to_value(event, where=f"{name}: event {number} from {format.label}")
     except PLUGIN_ERRORS as error:
         if not watched.error:
-            yield Skip(name, f"the rest was not read, because {format.label} raised {type(error).__name__}")
+            yield Skipped(name, f"the rest was not read, because {format.label} raised {type(error).__name__}")
     if watched.error:
         raise watched.error
 
 
-def to_records(format: StreamFormat, values: Iterable[Value], options: Options) -> Iterator[Record | Skip]:
+def to_records(format: StreamFormat, values: Iterable[Value], options: Options) -> Iterator[Record | Skipped]:
     """Make records of the format's events, by the rules of the native format."""
     for record in native.read(values, options):
         if isinstance(record, Record):
@@ -50,16 +51,16 @@ def to_records(format: StreamFormat, values: Iterable[Value], options: Options) 
         yield record
 
 
-def _to_value(event: object, where: str) -> Value | Skip:
+def _to_value(event: object, where: str) -> Value | Skipped:
     if not isinstance(event, dict):
-        return Skip(where, f"it must be a dict, and is of the type {type(event).__name__}")
+        return Skipped(where, f"it must be a dict, and is of the type {type(event).__name__}")
     try:
         # The copy frees orjson's working buffer, which is many times the size of an event.
         line = bytes(memoryview(orjson.dumps(event)))
     except TypeError:
-        return Skip(where, "it cannot be written as JSON")
+        return Skipped(where, "it cannot be written as JSON")
     if len(line) > MAX_VALUE_BYTES:
-        return Skip(where, f"it is over {MAX_VALUE_BYTES >> 20} MiB")
+        return Skipped(where, f"it is over {MAX_VALUE_BYTES >> 20} MiB")
     return parse_value(line, where)
 
 

@@ -10,7 +10,7 @@ from typing import IO
 
 from sourcekeep.ledger.base import decoding
 from sourcekeep.ledger.base.spelled_dates import AmbiguousDate, order_shown
-from sourcekeep.ledger.histories.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.importers import native, table_rows
 from sourcekeep.ledger.importers.fields import JsonObject, name_of, without
 from sourcekeep.ledger.importers.json_values import UNDECODABLE, parse_embedded, to_json
@@ -19,6 +19,7 @@ from sourcekeep.ledger.importers.options import InDoubt, Options
 from sourcekeep.ledger.importers.table_cells import NULLS, restore_id, time_in
 from sourcekeep.ledger.importers.table_rows import Header, Row, normalise_heading
 from sourcekeep.ledger.importers.table_speakers import Speaker, Speakers
+from sourcekeep.results import Skipped
 
 NO_HEADER = "no header names a column of text: pass --column text=HEADING"
 WRONG_ENCODING = f"{UNDECODABLE}: mend them, or name the file's encoding with --encoding"
@@ -37,7 +38,7 @@ def decode_head(head: bytes, encoding: str) -> str:
     return text[: last_line_end + 1]
 
 
-def read(text: IO[str], *, head: str, name: str, header: Header, options: Options) -> Iterator[Record | Skip]:
+def read(text: IO[str], *, head: str, name: str, header: Header, options: Options) -> Iterator[Record | Skipped]:
     """Yield a table's records. `head` is the start of `text`, and a doubt that its rows leave refuses the table."""
     table = _Table(name, header, options)
     if refusal := table.check_header():
@@ -54,12 +55,12 @@ def read(text: IO[str], *, head: str, name: str, header: Header, options: Option
     for number, cells in table.rows(text):
         where = f"{name}:{number}"
         if isinstance(cells, str):
-            yield Skip(where, cells)
+            yield Skipped(where, cells)
             continue
         try:
             yield from read_or_skip(where, table.read_row, where, cells)
         except AmbiguousDate as error:
-            yield Skip(where, f"the rest of the file was not read, because {error}")
+            yield Skipped(where, f"the rest of the file was not read, because {error}")
             return
     table.warn_of_assumed_roles()
 
@@ -95,16 +96,16 @@ class _Table:
             elif content not in ("", "```") and not self._repeats_header(cells):
                 yield number, cells
 
-    def check_header(self) -> Skip | None:
+    def check_header(self) -> Skipped | None:
         """Refuse the table if it lacks a column that the user chose, or if its header did not decode."""
         for heading in self._options.columns.values():
             if heading and normalise_heading(heading) not in self._headings:
-                return Skip(self._name, f"it has no column '{heading}': check --column")
+                return Skipped(self._name, f"it has no column '{heading}': check --column")
         if decoding.UNDECODED in "".join(self._header.headings):
-            return Skip(f"{self._name}:{self._header.line}", WRONG_ENCODING)
+            return Skipped(f"{self._name}:{self._header.line}", WRONG_ENCODING)
         return None
 
-    def settle_speakers(self, first_rows: dict[int, list[str]]) -> Skip | None:
+    def settle_speakers(self, first_rows: dict[int, list[str]]) -> Skipped | None:
         """Learn from the first rows which speaker is the subject. Refuse the table if they leave a doubt."""
         rows = [(number, self._fields_of(cells), self._original_of(cells)) for number, cells in first_rows.items()]
         for _, fields, original in rows:
@@ -123,7 +124,7 @@ class _Table:
         self._assumed_roles.clear()
         return None
 
-    def settle_dates(self, first_rows: dict[int, list[str]]) -> Skip | None:
+    def settle_dates(self, first_rows: dict[int, list[str]]) -> Skipped | None:
         """Take the order of day and month from the dates that show it. Refuse the table if one stays ambiguous."""
         if self._options.date_order:
             return None
@@ -144,7 +145,7 @@ class _Table:
                 continue
         return None
 
-    def read_row(self, where: str, cells: list[str]) -> Iterator[Record | Skip]:
+    def read_row(self, where: str, cells: list[str]) -> Iterator[Record | Skipped]:
         """Yield a row's one or two records. Raises ValueError if it is malformed."""
         width = len(self._header.headings)
         if "".join(cells[width:]).strip():
@@ -181,7 +182,7 @@ class _Table:
 
     def _to_record(
         self, where: str, subject: str, speaker: Speaker, fields: _Fields, original: _Original, *, text_field: str
-    ) -> Record | Skip:
+    ) -> Record | Skipped:
         event: JsonObject = {"text": fields.get(text_field, ""), "role": speaker.role, "time": time_in(fields)}
         for field in ("history", "id", "corrects"):
             if field in fields:
@@ -200,8 +201,8 @@ class _Table:
             return self._ids.make_distinct(self._unnamed.assign(record))
         return self._ids.make_distinct(record)
 
-    def _refusal(self, line: int, error: ValueError) -> Skip:
-        return Skip(f"{self._name}:{line}", f"nothing of the file was read, because {error}")
+    def _refusal(self, line: int, error: ValueError) -> Skipped:
+        return Skipped(f"{self._name}:{line}", f"nothing of the file was read, because {error}")
 
     def _heading_of(self, field: str) -> str:
         return self._header.headings[self._columns[field]]

@@ -14,9 +14,10 @@ from typing import Literal, NamedTuple
 from sourcekeep.ledger.base.compact_table import CompactTable
 from sourcekeep.ledger.core import missing_keys
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.histories.events import Event, Record, Skip, open_segments
+from sourcekeep.ledger.histories.events import Event, Record, open_segments
 from sourcekeep.ledger.histories.segments import TAG_BYTES, Segment
 from sourcekeep.ledger.log.stored_log import split_blob
+from sourcekeep.results import Skipped
 
 DUPLICATE: Literal["duplicate"] = "duplicate"
 _ERASED = "it was erased, and what is gone stays gone"
@@ -107,7 +108,7 @@ class History:
 
     def judge(
         self, record: Record, tag: bytes | None, unmatched: Unmatched | None
-    ) -> Skip | Literal["duplicate"] | None:
+    ) -> Skipped | Literal["duplicate"] | None:
         """None admits the record."""
         # An undated record in a file may be of any age; one that is sent live was captured now.
         captured = record.time if record.time is not None else math.inf if self._live else 0.0
@@ -123,13 +124,13 @@ class History:
             taken = (segment.erased | segment.restricted) >> position & 1 and segment.last_recorded > self.erased_at
             old = taken or record.recurs or captured <= segment.latest_claim
             if segment.deleted(self._tx.now) >> position & 1 and old:
-                return Skip(record.where, DELETED, by_policy=True)
+                return Skipped(record.where, DELETED, by_policy=True)
         elif unmatched is not None and unmatched.contents and unmatched.match(record):
             return DUPLICATE
         if captured <= self.erased_at:
-            return Skip(record.where, _ERASED, by_policy=True)
+            return Skipped(record.where, _ERASED, by_policy=True)
         if tag is None and captured <= self._gone_through:
-            return Skip(record.where, _MAYBE_DELETED, by_policy=True)
+            return Skipped(record.where, _MAYBE_DELETED, by_policy=True)
         return None
 
     def all_new(self, records: list[Record], tags: list[bytes | None], unmatched: Unmatched | None) -> Fresh | None:
@@ -192,7 +193,7 @@ class History:
         if not self.previewed and not any(segment.retained(self._tx.now) for segment in self.segments):
             return False
         outcomes = (self.judge(each, self.tag(each.id or ""), None) for each in records)
-        return not any(isinstance(outcome, Skip) and not outcome.by_policy for outcome in outcomes)
+        return not any(isinstance(outcome, Skipped) and not outcome.by_policy for outcome in outcomes)
 
     def add(self, tag: bytes, record: Record, segment: Segment) -> None:
         self.count += tag not in self._places
@@ -240,10 +241,10 @@ class History:
             self._opened[segment.id] = by_position if opened.has_key else None
         return self._opened[segment.id]
 
-    def _compare(self, record: Record, segment: Segment, position: int) -> Skip | Literal["duplicate"]:
+    def _compare(self, record: Record, segment: Segment, position: int) -> Skipped | Literal["duplicate"]:
         stored = (self._stored_events(segment) or {}).get(position)
         if stored is None:
-            return Skip(record.where, f"the stored event '{record.id}' does not open; run: sourcekeep verify")
+            return Skipped(record.where, f"the stored event '{record.id}' does not open; run: sourcekeep verify")
         return _repeated(record, stored.content == record.content)
 
 
@@ -269,7 +270,7 @@ def tags_of(records: list[Record], histories: list[History]) -> list[bytes | Non
     return tags
 
 
-def _repeated(record: Record, same: bool) -> Skip | Literal["duplicate"]:
+def _repeated(record: Record, same: bool) -> Skipped | Literal["duplicate"]:
     if same or record.recurs:
         return DUPLICATE
-    return Skip(record.where, f"the id '{record.id}' is already recorded in this history with other content")
+    return Skipped(record.where, f"the id '{record.id}' is already recorded in this history with other content")

@@ -18,9 +18,10 @@ from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.ingest.admission import tags_of
-from sourcekeep.ledger.ingest.ingest import Ingest, IngestReport, topic_of
+from sourcekeep.ledger.ingest.ingest import Ingest, topic_of
 from sourcekeep.ledger.ingest.recording import Recording
 from sourcekeep.policy.decisions import Policy
+from sourcekeep.results import Appended
 
 _EVENTS_A_COMMIT = 10_000
 _QUESTIONS_AT_ONCE = 8
@@ -39,10 +40,10 @@ class Append:
 class _Turn:
     append: Append
     records: list[Record] = field(default_factory=list)
-    outcome: IngestReport | Exception = field(default_factory=IngestReport)
+    outcome: Appended | Exception = field(default_factory=lambda: Appended(0, 0, 0, []))
 
 
-def append_all(ledger: Ledger, appends: Sequence[Append]) -> list[IngestReport | Exception]:
+def append_all(ledger: Ledger, appends: Sequence[Append]) -> list[Appended | Exception]:
     """What became of each. On return, the events of every report are durable."""
     turns = list(map(_Turn, appends))
     policy = gate.policy_in_force(ledger)

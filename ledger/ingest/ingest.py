@@ -5,7 +5,7 @@ import threading
 import uuid
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from sourcekeep.ledger.base.compact_table import CompactTable
 from sourcekeep.ledger.base.prefetch import Prefetch
@@ -14,34 +14,18 @@ from sourcekeep.ledger.core.callers import Caller, Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.deletion import withdrawals
 from sourcekeep.ledger.histories import recalled
-from sourcekeep.ledger.histories.events import Record, Skip, Withdrawn
+from sourcekeep.ledger.histories.events import Record, Withdrawn
 from sourcekeep.ledger.ingest import generated_names
 from sourcekeep.ledger.ingest.admission import DELETED, History, Unmatched, UnmatchedOfFile, by_history, tags_of
 from sourcekeep.ledger.ingest.recording import Name, Previewed, Recording
 from sourcekeep.policy.decisions import Topic
+from sourcekeep.results import Appended, Skipped
 
 DEFAULT_CLASS = "standard"
 _BATCH_EVENTS = 10_000
 _BATCH_BYTES = 16 << 20
 _FEWEST_AT_ONCE = 6  # events of one history; fewer are quicker one by one
 _MOST_SKIPS_LISTED = 1000
-
-
-@dataclass
-class IngestReport:
-    histories: int = 0
-    events: int = 0
-    duplicates: int = 0
-    not_kept: int = 0  # skipped by policy
-    unreadable: int = 0
-    skipped: list[Skip] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    dry_run: bool = False
-    new_tenant: str | None = None  # its name, if this import started it
-
-    @property
-    def seen(self) -> int:
-        return self.events + self.duplicates + self.not_kept + self.unreadable
 
 
 class Ingest:
@@ -52,7 +36,7 @@ class Ingest:
     ):
         if retention is not None:
             ledger.config.retention(retention)
-        self.report = IngestReport(dry_run=dry_run)
+        self.report = Appended(histories=0, events=0, duplicates=0, skipped=[], dry_run=dry_run)
         self._ledger, self._caller, self._retention, self._live = ledger, caller, retention, live
         self._read = CompactTable()
         self._previewed: Previewed = {}
@@ -60,7 +44,7 @@ class Ingest:
         self._withdrawn: list[Withdrawn] = []
 
     def add(
-        self, source: Iterable[Record | Skip], progress: Callable[[], None] = lambda: None, *, ahead: bool = False
+        self, source: Iterable[Record | Skipped], progress: Callable[[], None] = lambda: None, *, ahead: bool = False
     ) -> None:
         """Record one file or request. Repeats within it are kept.
 
@@ -115,17 +99,17 @@ class Ingest:
             recalled.take_out(record)
         self.report.events += self._admit(recording, records, recording.histories(records, received), {}, ())
 
-    def _batches(self, source: Iterable[Record | Skip], ended: threading.Event) -> Iterator[list[Record]]:
+    def _batches(self, source: Iterable[Record | Skipped], ended: threading.Event) -> Iterator[list[Record]]:
         limit = self._ledger.config.max_event_bytes
         records: list[Record] = []
         size = 0
         for record in source:
-            if isinstance(record, Skip):
+            if isinstance(record, Skipped):
                 if ended.is_set():  # skips fill no batch, so reading ahead could go on to the end of the file
                     return
                 self._skip(record)
             elif (length := len(record.original)) > limit:
-                self._skip(Skip(record.where, f"the event is over {limit:,} bytes (limits.max_event_bytes)"))
+                self._skip(Skipped(record.where, f"the event is over {limit:,} bytes (limits.max_event_bytes)"))
             else:
                 recalled.take_out(record)
                 if record.generated:
@@ -186,15 +170,15 @@ class Ingest:
             retention, state = classes[history], unmatched.get(history) if tag is None else None
             outcome = history.judge(record, tag, state)
             if outcome is None and record.generated and (record.subject, record.history, record.id) in deleted_earlier:
-                outcome = Skip(record.where, DELETED, by_policy=True)
+                outcome = Skipped(record.where, DELETED, by_policy=True)
             if outcome is None and (record.corrects is not None or self._retention):
                 outcome = self._objection(history, record, retention)
             if outcome is None:
                 refusal = batch.refusal(record, retention)
                 event_id, tag = (record.id, tag) if record.id and tag else _new_id(history, state if refusal else None)
                 batch.add(history, record, event_id, tag, retention, refusal is not None)
-                outcome = Skip(record.where, refusal, by_policy=True) if refusal else None
-            if isinstance(outcome, Skip):
+                outcome = Skipped(record.where, refusal, by_policy=True) if refusal else None
+            if isinstance(outcome, Skipped):
                 self._skip(outcome, (record.subject, record.history))
             else:
                 accepted.append(record)
@@ -215,20 +199,22 @@ class Ingest:
             return held[-1].retention
         return self._retention or (history.segments[-1].retention if history.segments else DEFAULT_CLASS)
 
-    def _objection(self, history: History, record: Record, retention: str) -> Skip | None:
+    def _objection(self, history: History, record: Record, retention: str) -> Skipped | None:
         if self._retention not in (None, retention):
             advice = f"run 'sourcekeep histories set --retention {self._retention}' on it first"
-            return Skip(record.where, f"its history has the retention class '{retention}'; {advice}")
+            return Skipped(record.where, f"its history has the retention class '{retention}'; {advice}")
         if record.corrects is not None and not history.has(history.tag(record.corrects)):
-            return Skip(record.where, f"it corrects '{record.corrects}', which is not an earlier event of its history")
+            return Skipped(
+                record.where, f"it corrects '{record.corrects}', which is not an earlier event of its history"
+            )
         return None
 
-    def _skip(self, skip: Skip, name: Name = ("", "")) -> None:
+    def _skip(self, skip: Skipped, name: Name = ("", "")) -> None:
         """Skips by policy are listed once for each history and reason, with their number."""
         report = self.report
         if isinstance(skip, Withdrawn):
             self._withdrawn.append(skip)
-            skip = Skip(skip.where, skip.reason, skip.by_policy, skip.events)
+            skip = Skipped(skip.where, skip.reason, skip.by_policy, skip.events)
         if not skip.events:
             return
         if skip.by_policy:

@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import exists, func, select
 from sqlmodel import col
 
+from sourcekeep import results
 from sourcekeep.ledger.access import audited_reads
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.callers import Permit
@@ -18,7 +19,7 @@ from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.ledger.reading import reading
-from sourcekeep.ledger.reading.reading import EventView, OpenedEvents
+from sourcekeep.ledger.reading.reading import OpenedEvents
 
 PAGE_BYTES = 8 << 20  # a page ends with the event that takes it past this size
 _STREAMED_EVENTS = 5000
@@ -27,7 +28,7 @@ _ROWS_AT_ONCE = 500
 
 @dataclass(frozen=True)
 class EventPage:
-    events: list[EventView]
+    events: list[results.Event]
     unreadable: int
     next_cursor: str | None
 
@@ -63,7 +64,7 @@ class EventStream:
         self._read_page = partial(_read_page, ledger, permit.tenant, selector, permit.sees_held, original)
         self.unreadable = 0  # so far
 
-    def __iter__(self) -> Iterator[list[EventView]]:
+    def __iter__(self) -> Iterator[list[results.Event]]:
         """Yield the events in lists, none of which is empty."""
         after: int | None = -1
         keyless = 0

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlmodel import col
 
+from sourcekeep import results
 from sourcekeep.ledger.access import audited_reads
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
@@ -15,7 +16,6 @@ from sourcekeep.ledger.db.tables import Deletion
 from sourcekeep.ledger.histories import events, segments
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.ledger.reading import reading
-from sourcekeep.ledger.reading.reading import EventView
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Source:
     history: str
     id: str
     fate: str  # retained, unreadable, unknown, or the verdict's reason for its loss
-    event: EventView | None  # one that is not retained is given only if a hold keeps it, for the purpose legal
+    event: results.Event | None  # one that is not retained is given only if a hold keeps it, for the purpose legal
     receipts: list[ReceiptRef]
 
 
@@ -69,7 +69,7 @@ def _source(tx: Transaction, tenant: str, subject: str, history: str, event_id: 
     return Source(history, event_id, fate, event, receipts)
 
 
-def _event(tx: Transaction, segment: Segment, mask: int, corrected: int) -> EventView | None:
+def _event(tx: Transaction, segment: Segment, mask: int, corrected: int) -> results.Event | None:
     [opened] = events.open_segments(tx, [(segment, mask)])
     if opened.label is None or not opened.events:
         return None

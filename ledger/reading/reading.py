@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import orjson
 
+from sourcekeep import results
 from sourcekeep.errors import KeyMissing
 from sourcekeep.ledger.access import audit
 from sourcekeep.ledger.access.audited_reads import Result, read_between_deletions, read_content, record_selected
@@ -22,27 +22,11 @@ from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.ledger.keys.keystore import RESTORE_KEYS
 
 
-@dataclass(frozen=True)
-class EventView:
-    subject: str
-    history: str
-    id: str
-    role: str
-    text: str
-    time: str
-    name: str | None
-    recorded: str
-    corrects: str | None
-    corrected: bool
-    original: Any
-    branch: str | None = None  # None on the thread that was current when the event was recorded
-
-
 @dataclass
 class OpenedEvents:
     """Events in recorded order, with counts of those that did not open."""
 
-    events: list[EventView]
+    events: list[results.Event]
     unreadable: int
     keyless: int  # those of the unreadable whose keys are missing
 
@@ -53,25 +37,8 @@ class OpenedEvents:
 
 
 @dataclass(frozen=True)
-class HistoryView:
-    subject: str | None  # None where no key that seals the names is left
-    history: str | None
-    retention: str
-    events: int
-    gone: dict[str, int]
-    segments: int
-    first_event: str
-    last_event: str
-    source_deadline: str | None  # the next to fall due
-    memory_deadline: str | None
-    minimum_until: str | None
-    holds: list[str]
-    shared: bool
-
-
-@dataclass(frozen=True)
 class HistoryPage:
-    histories: list[HistoryView]
+    histories: list[results.History]
     never_retained: int
     next_cursor: str | None
     sourceless: bool  # whether imported memory or probes are held that belong to no recorded history
@@ -91,7 +58,7 @@ def open_events(
     tx: Transaction, wanted: list[tuple[Segment, int]], corrected: dict[int, int], *, original: bool
 ) -> OpenedEvents:
     """Decrypt the events that each segment's mask names. `corrected` has the masks of those that were corrected."""
-    views: dict[int, EventView] = {}
+    views: dict[int, results.Event] = {}
     unreadable = keyless = 0
     for opened in events.open_segments(tx, wanted):
         unreadable += opened.unreadable.bit_count()
@@ -103,8 +70,8 @@ def open_events(
     return OpenedEvents([views[seq] for seq in sorted(views)], unreadable, keyless)
 
 
-def event_view(label: Label, event: Event, corrected: int, original: bool) -> EventView:
-    return EventView(
+def event_view(label: Label, event: Event, corrected: int, original: bool) -> results.Event:
+    return results.Event(
         *label,
         event.id,
         event.role,
@@ -173,14 +140,14 @@ def history_page(
 
 def _history_view(
     now: float, group: list[Segment], held: list[Segment], labels: dict[int, Label], holds: Holds
-) -> HistoryView:
+) -> results.History:
     gone: dict[str, int] = defaultdict(int)
     for segment in group:
         for reason, count in segment.gone(now).items():
             gone[reason] += count
     subject, history = next((labels[segment.id] for segment in held if segment.id in labels), (None, None))
     with_source = [segment for segment in held if segment.retained(now)] or held
-    return HistoryView(
+    return results.History(
         subject,
         history,
         held[-1].retention,

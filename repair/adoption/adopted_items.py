@@ -9,9 +9,9 @@ from sourcekeep.ledger.histories import events, tombstones
 from sourcekeep.repair.adoption import adoptions, linking
 from sourcekeep.repair.adoption.linking import How, Link
 from sourcekeep.repair.recall import views
-from sourcekeep.repair.stores.entries import SourceRef
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.results import Source
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class AdoptedItem:
     subject: str | None
     text: str | None  # None where the ledger has deleted its source or its subject
     link: How
-    sources: list[SourceRef]
+    sources: list[Source]
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def _views(tx: Transaction, links: list[Link]) -> list[AdoptedItem]:
             link.item.subject,
             None if link.how == "deleted" or (link.how != "id" and link.subject in erased) else link.item.text,
             link.how,
-            [SourceRef(*labels[segment.id], event_id) for segment, event_id in link.cited if segment.id in labels],
+            [Source(*labels[segment.id], event_id) for segment, event_id in link.cited if segment.id in labels],
         )
         for link in links
     ]

@@ -24,20 +24,9 @@ from sourcekeep.repair.models.specs import ModelSpec
 from sourcekeep.repair.stores import evidence, generations, stores
 from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.results import Adopted
 
 ITEM = "item:"  # begins the key of a loss that is an adopted item, where others are segments
-
-
-@dataclass(frozen=True)
-class Adopted:
-    format: str
-    items: int = 0
-    linked_by_id: int = 0
-    linked_by_scope: int = 0  # only assumed to come from its subject's, or the store's, events
-    source_deleted: int = 0
-    no_source: int = 0
-    read_at: str | None = None
-    fault: str | None = None  # if it could not be read since, or was found empty; the counts are from before
 
 
 @dataclass(frozen=True)

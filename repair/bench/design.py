@@ -10,10 +10,10 @@ from sourcekeep.repair.builders.kg_schema import default_schema
 from sourcekeep.repair.models import catalogue
 from sourcekeep.repair.models.prompt_files import prompt_file
 from sourcekeep.repair.models.specs import EXTRACTIVE, ModelSpec, Use
-from sourcekeep.repair.models.spending import Limits
 from sourcekeep.repair.quality import measures
 from sourcekeep.repair.recall import answering, ranking
 from sourcekeep.repair.stores import recipes
+from sourcekeep.results import Limits
 
 NONE, RAW, MIXED, REWRITTEN = "none", "raw", "index-mixed", "notes-rewritten"
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import orjson
 
+from sourcekeep import results
 from sourcekeep.errors import Conflict, Stopped
 from sourcekeep.ledger.core import gate
 from sourcekeep.ledger.core.callers import Caller
@@ -25,25 +26,24 @@ from sourcekeep.repair.bench.workfolder import Work
 from sourcekeep.repair.models import catalogue, spaces, workers
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
-from sourcekeep.repair.models.spending import Limits
 from sourcekeep.repair.operations import registry, repairs
 from sourcekeep.repair.operations.repairs import RepairReport, RepairRequest
 from sourcekeep.repair.quality import measures
 from sourcekeep.repair.quality.probes import Probe
 from sourcekeep.repair.recall import search, views
-from sourcekeep.repair.recall.views import ItemView
 from sourcekeep.repair.stores import entries, stores
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.options import Kind
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.results import Limits
 
 _CALLER = Caller(owner("default"), "default")
 _KINDS: dict[str, Kind] = {"notes": "notes", "kg": "kg", "index": "embeddings"}
 
 
 class Recalled(NamedTuple):
-    given: list[list[ItemView]]  # to a reader, for each probe
+    given: list[list[results.Item]]  # to a reader, for each probe
     by_vectors: int | None = None
 
 
@@ -195,5 +195,5 @@ def subject_of(history: Generated) -> str:
     return str(history.events[0]["subject"])
 
 
-def _as_item(event: dict[str, str]) -> ItemView:
-    return ItemView(event["text"], "quoted", False, [], None, event["role"], event["time"], "current", None, None)
+def _as_item(event: dict[str, str]) -> results.Item:
+    return results.Item(event["text"], "quoted", False, [], None, event["role"], event["time"], "current", None, None)

@@ -9,9 +9,8 @@ from typing import Any
 from sourcekeep.errors import MissingExtra, Stopped
 from sourcekeep.repair.bench.workfolder import Work
 from sourcekeep.repair.models.budget import Budget
-from sourcekeep.repair.models.spending import Limits, Spend
 from sourcekeep.repair.operations.repairs import RepairReport
-from sourcekeep.repair.stores.reasons import Reason
+from sourcekeep.results import Limits, Reason, Spend
 
 _SPENT, _UNSETTLED = "spent/", "unsettled/"
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from sourcekeep import results
 from sourcekeep.repair.bench.meter import Account
 from sourcekeep.repair.bench.workfolder import Work
 from sourcekeep.repair.models import catalogue, workers
@@ -12,7 +13,6 @@ from sourcekeep.repair.models.specs import ModelSpec
 from sourcekeep.repair.quality.probes import Probe
 from sourcekeep.repair.recall import answering, context
 from sourcekeep.repair.recall.answering import Reader
-from sourcekeep.repair.recall.views import ItemView
 from sourcekeep.repair.stores import recipes
 
 _UNBOUNDED_TOKENS = 10**9
@@ -34,7 +34,7 @@ class _Question(NamedTuple):
     """A question, with the items that the reader is shown for it."""
 
     text: str
-    items: list[ItemView]
+    items: list[results.Item]
 
 
 class Questioner:
@@ -45,11 +45,11 @@ class Questioner:
         self._work = work
         self._account = account
 
-    def on_hits(self, probes: Sequence[Probe], shown: Sequence[list[ItemView]]) -> Marks:
+    def on_hits(self, probes: Sequence[Probe], shown: Sequence[list[results.Item]]) -> Marks:
         """Mark the reader on search results. `shown` has the hits for each probe."""
         return self._mark(probes, shown, room=answering.CONTEXT_TOKENS)
 
-    def on_whole(self, probes: Sequence[Probe], shown: Sequence[list[ItemView]]) -> Marks:
+    def on_whole(self, probes: Sequence[Probe], shown: Sequence[list[results.Item]]) -> Marks:
         """Mark the reader on a whole history, which `shown` has once for each probe.
 
         A reader leaves out what it has no room for, so a history that does not fit is not put to it.
@@ -66,7 +66,7 @@ class Questioner:
         except TooLong:
             return Marks(did_not_fit=f"the server of '{name}' refused the prompt as too long")
 
-    def _mark(self, probes: Sequence[Probe], shown: Sequence[list[ItemView]], room: int) -> Marks:
+    def _mark(self, probes: Sequence[Probe], shown: Sequence[list[results.Item]], room: int) -> Marks:
         questions = [_Question(probe.question, items) for probe, items in zip(probes, shown, strict=True)]
         replies = self._replies(questions, room)
         right = []

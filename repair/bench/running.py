@@ -14,10 +14,9 @@ from sourcekeep.repair.bench.scoring import Difference, Score, Scorer
 from sourcekeep.repair.bench.workfolder import Work
 from sourcekeep.repair.engine.building import Progress
 from sourcekeep.repair.migration.intervals import LEAST_HISTORIES
-from sourcekeep.repair.models.spending import Limits, Spend
 from sourcekeep.repair.quality.probes import Probe
-from sourcekeep.repair.stores.reasons import Reason
 from sourcekeep.repair.stores.runtime import Runtime
+from sourcekeep.results import Limits, Reason, Spend
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,9 @@ from sourcekeep.ledger.db.tables import Run
 from sourcekeep.repair.engine.building import Build, Progress
 from sourcekeep.repair.models.accounts import Account
 from sourcekeep.repair.models.budget import Budget
-from sourcekeep.repair.models.spending import Limits
 from sourcekeep.repair.stores import recipes
-from sourcekeep.repair.stores.reasons import Reason
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.results import Limits, Reason
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,9 @@ from sourcekeep.repair.models import catalogue, spaces, workers
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.models.specs import EXTRACTIVE
-from sourcekeep.repair.models.spending import Spend
 from sourcekeep.repair.stores import evidence
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.results import Spend
 
 Progress = Callable[[float, int], None]  # segments done, of how many
 _HAND_ON_SECONDS = 0.25

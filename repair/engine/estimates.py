@@ -5,9 +5,9 @@ from sqlmodel import col
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Run
 from sourcekeep.repair.builders.protocol import Forecast
-from sourcekeep.repair.models.spending import Spend
 from sourcekeep.repair.stores import runs
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.results import Spend
 
 # Guesses for two CPU cores or one server, used until the store has a run of its own to go by.
 _TOKENS_A_SECOND = {

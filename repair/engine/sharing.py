@@ -32,11 +32,11 @@ from sourcekeep.repair.engine.staging import Staging, unbuilt
 from sourcekeep.repair.models.accounts import SharedBudget
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
-from sourcekeep.repair.models.spending import Limits, Spend
 from sourcekeep.repair.stores import generations, stores
 from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.results import Limits, Spend
 
 _SHARE_SEGMENTS = 32
 _SHARE_BYTES = 128 << 10

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 
+from sourcekeep import results
 from sourcekeep.errors import Denied, Stopped
 from sourcekeep.ledger.base.times import iso
 from sourcekeep.ledger.core.ledger import Transaction
@@ -22,7 +23,6 @@ from sourcekeep.repair.quality import measures
 from sourcekeep.repair.quality.probes import Probe
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.recall.answering import Reader
-from sourcekeep.repair.recall.views import ItemView
 from sourcekeep.repair.stores import entries, evidence
 from sourcekeep.repair.stores.stores import Store
 
@@ -34,8 +34,8 @@ _EVENT_CHARACTERS = 500
 class _Recall:
     """What one store has for one probe."""
 
-    hits: list[ItemView]
-    right_items: list[ItemView]  # empty unless one of them holds the answer
+    hits: list[results.Item]
+    right_items: list[results.Item]  # empty unless one of them holds the answer
     retrieved: bool
     milliseconds: float
 
@@ -107,7 +107,7 @@ class Examination:
     def _explain(self, name: SideName, reader: Reader, recalls: _Recalls, outcomes: list[Outcome], at: int) -> None:
         probe, readings = self.probes[at], outcomes[at].readings
 
-        def right_from(given: list[ItemView]) -> bool:
+        def right_from(given: list[results.Item]) -> bool:
             return bool(given) and probe.accepts(reader.ask(probe.question, given).text)
 
         outcomes[at].without_memory[name] = probe.accepts(reader.ask(probe.question, []).text)
@@ -160,7 +160,7 @@ def with_sources(tx: Transaction, store: Store, probes: Sequence[Probe]) -> list
 
 def _with_events(
     tx: Transaction, probes: Sequence[Probe], found: dict[str, list[Segment]]
-) -> tuple[list[Probe], list[list[ItemView]]]:
+) -> tuple[list[Probe], list[list[results.Item]]]:
     """Each probe with its sources filled in, from the events that hold its answer; and those events, to be read."""
     said: dict[str, dict[tuple[str, str], Event]] = defaultdict(dict)
     for subject, group in found.items():
@@ -178,7 +178,9 @@ def _holding(probe: Probe, said: dict[tuple[str, str], Event]) -> tuple[tuple[st
     return tuple(key for key, event in (likely or said).items() if probe.answered_by(event.text))
 
 
-def _as_item(event: Event, probe: Probe) -> ItemView:
+def _as_item(event: Event, probe: Probe) -> results.Item:
     start = max(0, event.text.casefold().find(probe.answer.casefold()) - _EVENT_CHARACTERS // 2)
     text = event.text if len(event.text) <= _EVENT_CHARACTERS else event.text[start : start + _EVENT_CHARACTERS]
-    return ItemView(text, "quoted", False, [], None, event.name or event.role, iso(event.time), "current", None, None)
+    return results.Item(
+        text, "quoted", False, [], None, event.name or event.role, iso(event.time), "current", None, None
+    )

@@ -15,7 +15,7 @@ from sourcekeep.repair.migration import intervals
 from sourcekeep.repair.migration.intervals import Estimate, Status
 from sourcekeep.repair.migration.outcomes import CELLS, SIDES, Cell, Loss, Outcome, SideName
 from sourcekeep.repair.migration.thresholds import Thresholds
-from sourcekeep.repair.models.spending import Spend
+from sourcekeep.results import Spend
 
 _REPAIRED_SHARE = 0.9  # A history counts as repaired when it reaches this share of its old score.
 _RECOVERY_SHARES = (0.9, 0.95, 0.99)

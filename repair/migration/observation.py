@@ -19,9 +19,9 @@ from sourcekeep.repair.operations import drills
 from sourcekeep.repair.operations.drills import DrillReport
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.stores import stores
-from sourcekeep.repair.stores.reasons import Reason
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.results import Reason
 
 _DRILLS_IN_A_WINDOW = 7
 _NO_BREACH = {"cancelled", "interrupted", "evidence_lost", "no_evidence"}

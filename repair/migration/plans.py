@@ -12,7 +12,6 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Migration
 from sourcekeep.ledger.histories import events
-from sourcekeep.ledger.histories.events import Skip
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.repair.adoption import adoptions
 from sourcekeep.repair.migration import examining, inventory, records, summaries
@@ -31,6 +30,7 @@ from sourcekeep.repair.stores import generations, recipes, stores
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.verdict import recoverability
+from sourcekeep.results import Skipped
 
 _GENERATED = 200
 _FROM_SEGMENTS = 50
@@ -49,7 +49,7 @@ class PlanRequest:
 
 @dataclass(frozen=True)
 class Planned(MigrationView):
-    skipped: list[Skip]
+    skipped: list[Skipped]
 
 
 def plan(runtime: Runtime, permit: Permit, name: str, request: PlanRequest) -> Planned:

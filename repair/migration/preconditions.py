@@ -11,8 +11,8 @@ from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.stores import evidence, generations, recipes
 from sourcekeep.repair.stores.evidence import Losses
-from sourcekeep.repair.stores.reasons import Reason
 from sourcekeep.repair.verdict import recoverability, verdict
+from sourcekeep.results import Reason
 
 Spaces = dict[SideName, Space | None]
 NO_PATH = "This repair path does not exist: "

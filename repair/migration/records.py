@@ -12,13 +12,13 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation, Migration, StoreRow
 from sourcekeep.repair.migration.outcomes import SideName
 from sourcekeep.repair.migration.thresholds import Thresholds
-from sourcekeep.repair.models.spending import Limits
 from sourcekeep.repair.operations import registry
 from sourcekeep.repair.quality import probes
 from sourcekeep.repair.quality.probes import Probe
 from sourcekeep.repair.stores import generations, stores
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.results import Limits
 
 # planned -> passed or failed, by each run -> observing, by the cutover -> complete or rolled_back.
 # Before a cutover, a new revision or `migrate close` makes it closed.

@@ -5,12 +5,11 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from sourcekeep import results
 from sourcekeep.repair.migration.intervals import Status
 from sourcekeep.repair.migration.judging import Direction, Findings, Gate
 from sourcekeep.repair.migration.records import Record
-from sourcekeep.repair.models.spending import Spend
-from sourcekeep.repair.stores.reasons import Reason
-from sourcekeep.repair.verdict.recoverability import AcceptedLoss
+from sourcekeep.results import Reason, Spend
 
 
 @dataclass
@@ -25,7 +24,7 @@ class MigrationReport:
     gates: list[Gate] = field(default_factory=list)
     reasons: list[Reason] = field(default_factory=list)
     repair_path_exists: bool = True
-    accepted_losses: list[AcceptedLoss] = field(default_factory=list)
+    accepted_losses: list[results.Loss] = field(default_factory=list)
     findings: Findings | None = None
     rebuild: Spend = field(default_factory=Spend)  # of the new store, over all the runs that built it
     spent: Spend = field(default_factory=Spend)

@@ -23,15 +23,14 @@ from sourcekeep.repair.migration.outcomes import SideName
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.migration.reports import MigrationReport
 from sourcekeep.repair.models.budget import Budget
-from sourcekeep.repair.models.spending import Spend
 from sourcekeep.repair.operations import repairs
 from sourcekeep.repair.operations.repairs import Side
 from sourcekeep.repair.stores import generations
 from sourcekeep.repair.stores.evidence import Losses
-from sourcekeep.repair.stores.reasons import Reason
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.verdict import recoverability
+from sourcekeep.results import Reason, Spend
 
 _MEANINGS = {
     "forward": "The new reader on the old store, less its own baseline,",

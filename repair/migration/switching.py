@@ -31,8 +31,8 @@ from sourcekeep.repair.operations import registry, repairs
 from sourcekeep.repair.operations.repairs import Side
 from sourcekeep.repair.stores import generations, recipes, stores
 from sourcekeep.repair.stores.evidence import Evidence
-from sourcekeep.repair.stores.reasons import Reason
 from sourcekeep.repair.stores.runtime import Runtime
+from sourcekeep.results import Reason
 
 
 class _Refused(Exception):

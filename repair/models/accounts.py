@@ -21,7 +21,7 @@ from sourcekeep.ledger.db.tables import JobAccount, table
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.protocols import Usage
 from sourcekeep.repair.models.specs import ModelSpec
-from sourcekeep.repair.models.spending import Limits, Spend
+from sourcekeep.results import Limits, Spend
 
 _AMOUNTS = ("tokens", "usd", "model_calls", "output_tokens")  # the fields of Spend that the account has columns for
 _MOST_CALLS_AHEAD = 32  # calls that are reserved early, so that most calls need no transaction

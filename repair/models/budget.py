@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 from sourcekeep.errors import Stopped
 from sourcekeep.ledger.base import leases
-from sourcekeep.repair.models import spending
 from sourcekeep.repair.models.answerers import Answerers
 from sourcekeep.repair.models.protocols import Usage
 from sourcekeep.repair.models.specs import ModelSpec
+from sourcekeep.results import Limits, Spend, round_usd
 
 _HOW_TO_RAISE = "raise it with 'sourcekeep store set STORE --max-{}'; a repair goes on from where it stopped"
 _POLL_SECONDS = 0.05
@@ -32,9 +32,9 @@ class Budget:
     Its clock starts when it is made. Setting `cancel` stops the job. If `priced` is False, the cost is unknown.
     """
 
-    def __init__(self, limits: spending.Limits, cancel: threading.Event | None = None, *, priced: bool = True):
+    def __init__(self, limits: Limits, cancel: threading.Event | None = None, *, priced: bool = True):
         self.limits = limits
-        self.inherited: spending.Spend | None = None  # what earlier attempts at the same job spent
+        self.inherited: Spend | None = None  # what earlier attempts at the same job spent
         self.answerers = Answerers()
         self._priced = priced
         self._cancel = cancel or threading.Event()
@@ -51,7 +51,7 @@ class Budget:
         self._usd = 0.0
         self._calls = 0
         self._calls_in_flight = 0
-        self._spent_by_others = spending.Spend()  # by other workers on the same job
+        self._spent_by_others = Spend()  # by other workers on the same job
 
     def elapsed(self) -> float:
         """Return the seconds that count against the time limit."""
@@ -123,7 +123,7 @@ class Budget:
         if refusal:
             raise refusal
 
-    def spent(self) -> spending.Spend:
+    def spent(self) -> Spend:
         """Return what all of the job's workers have spent. A call in flight counts with its whole reservation."""
         with self._changed:
             total = self._spent_here().plus(self._spent_by_others)
@@ -180,10 +180,10 @@ class Budget:
         self._output_tokens -= usage.output
         self._usd -= spec.usd(*usage)
 
-    def _spent_here(self) -> spending.Spend:
-        return spending.Spend(
+    def _spent_here(self) -> Spend:
+        return Spend(
             tokens=self._tokens,
-            usd=spending.round_usd(self._usd),
+            usd=round_usd(self._usd),
             model_calls=self._calls,
             output_tokens=self._output_tokens,
         )

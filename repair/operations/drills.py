@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
+from sourcekeep import results
 from sourcekeep.ledger.access import proofs
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core.callers import Permit
@@ -20,22 +21,19 @@ from sourcekeep.repair.engine import building
 from sourcekeep.repair.engine.attempts import Attempt, Watch, alone
 from sourcekeep.repair.engine.building import Built
 from sourcekeep.repair.models.spaces import Space
-from sourcekeep.repair.models.spending import Limits, Spend
 from sourcekeep.repair.quality import gates, probes
 from sourcekeep.repair.quality.fidelity import ANYONE, Comparison
 from sourcekeep.repair.quality.gates import Coverage, Gate
 from sourcekeep.repair.quality.grading import Grade, Sample
 from sourcekeep.repair.stores import entries, generations, runs, stores
 from sourcekeep.repair.stores.evidence import Evidence
-from sourcekeep.repair.stores.generations import Live
 from sourcekeep.repair.stores.proving import OF_SPEND
-from sourcekeep.repair.stores.reasons import Reason
 from sourcekeep.repair.stores.recipes import ANSWERED_BY
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.verdict import recoverability
-from sourcekeep.repair.verdict.recoverability import EvidenceCount
-from sourcekeep.repair.verdict.verdict import Status, evidence_reasons
+from sourcekeep.repair.verdict.verdict import evidence_reasons
+from sourcekeep.results import Limits, Live, Reason, Spend, Status
 
 # Student's t, one-sided at 95%, by degrees of freedom.
 _T = {1: 6.31, 2: 2.92, 3: 2.35, 4: 2.13, 5: 2.02, 7: 1.89, 10: 1.81, 20: 1.72}
@@ -68,7 +66,7 @@ class DrillReport:
     sampled: bool
     sample: SampleSize | None
     estimate: Spend | None  # for a sample: the upper estimate for the whole store
-    evidence: EvidenceCount
+    evidence: results.Evidence
     status: Status  # the verdict afterwards: passing accepts no loss
     report: dict[str, Any] | None = None  # all of the above, signed
 

@@ -2,17 +2,16 @@
 
 from dataclasses import dataclass
 
+from sourcekeep import results
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.ledger.reading import reading
-from sourcekeep.ledger.reading.reading import EventView, HistoryView
 from sourcekeep.repair.quality import probes
 from sourcekeep.repair.quality.probes import Probe
 from sourcekeep.repair.recall import views
-from sourcekeep.repair.recall.views import ItemView
 from sourcekeep.repair.stores import entries, generations, stores
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
@@ -25,7 +24,7 @@ class Derived:
     generation: int | None  # None for the work of a stopped repair
     active: bool
     writer: str
-    items: list[ItemView]
+    items: list[results.Item]
     imported: list[str]  # JSON: each imported record as it came, with the metadata and vector that no item shows
 
 
@@ -33,8 +32,8 @@ class Derived:
 class SubjectExport:
     subject: str
     exported: str
-    histories: list[HistoryView]  # with other people's histories that are also about the subject
-    events: list[EventView]
+    histories: list[results.History]  # with other people's histories that are also about the subject
+    events: list[results.Event]
     stores: list[Derived]
     probes: list[Probe]
     unreadable: int

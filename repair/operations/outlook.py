@@ -7,15 +7,15 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.repair.adoption import adoptions
 from sourcekeep.repair.quality.gates import Gate
 from sourcekeep.repair.stores import runs, stores
-from sourcekeep.repair.stores.runs import RunSummary
 from sourcekeep.repair.stores.runtime import Runtime
+from sourcekeep.results import LastDrill
 
 _DRILLS = 30
 
 
 @dataclass(frozen=True)
 class PastDrill:
-    run: RunSummary
+    run: LastDrill
     gates: list[Gate]  # with the limits, as they were then
 
 

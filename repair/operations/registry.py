@@ -1,11 +1,11 @@
 """Add, change, describe and remove stores."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationError
 
+from sourcekeep import results
 from sourcekeep.errors import Conflict, NotFound, UsageError
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.base.validation import describe
@@ -20,15 +20,12 @@ from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.names import SLUG
 from sourcekeep.repair.adoption import adoptions
-from sourcekeep.repair.adoption.adoptions import Adopted
 from sourcekeep.repair.builders.kg_schema import STORED
 from sourcekeep.repair.connectors.locations import Location
 from sourcekeep.repair.models.specs import EXTRACTIVE
-from sourcekeep.repair.models.spending import Limits
 from sourcekeep.repair.stores import evidence, generations, orphans, runs, stores
 from sourcekeep.repair.stores.options import Kind, StoreOptions
 from sourcekeep.repair.stores.recipes import ANSWERED_BY
-from sourcekeep.repair.stores.runs import RunSummary
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 
@@ -36,46 +33,14 @@ _ONLY_FOR = {"writer": ("notes", "kg"), "embedder": ("embeddings",), "schema": (
 _ADOPTED_KINDS: dict[str, Kind] = {"mcp-memory": "kg", "pgvector": "embeddings", "vmig": "embeddings"}
 
 
-@dataclass(frozen=True)
-class GenerationView:
-    number: int
-    active: bool
-    created: str
-    writer: str
-    recipe: str
-    schema: dict[str, str] | None
-    space: str | None
-    has_items: bool
-    accepted_losses: dict[str, int]
-    rejected: bool  # whether a rollback left it
-    answered_by: str | None  # the model that its server reported, or the revision of a local one
-
-
-@dataclass(frozen=True)
-class StoreView:
-    id: str
-    name: str
-    kind: str
-    writer: str
-    one_subject: bool  # its scope is one subject, of whom only a keyed hash is kept
-    options: dict[str, Any]
-    limits: Limits
-    generation: int | None
-    generations: list[GenerationView]
-    last_drill: RunSummary | None
-    last_repair: RunSummary | None
-    next_drill: str | None
-    adopted: Adopted | None
-
-
-def add(runtime: Runtime, permit: Permit, name: str, kind: Kind, options: dict[str, Any]) -> StoreView:
+def add(runtime: Runtime, permit: Permit, name: str, kind: Kind, options: dict[str, Any]) -> results.Store:
     with runtime.ledger.write() as tx:
         return view(tx, create(runtime, tx, permit, name, kind, options))
 
 
 def adopt(
     runtime: Runtime, permit: Permit, name: str, place: Location | str, kind: Kind | None, options: dict[str, Any]
-) -> StoreView:
+) -> results.Store:
     """`place` may be a name from the settings. The kind and options say how it would be rebuilt."""
     if isinstance(place, str):
         if place not in runtime.adoptable or runtime.adoptable[place].tenant != permit.tenant:
@@ -120,7 +85,7 @@ def check_name(name: str, of: str) -> None:
         raise UsageError(f"A {of}'s name has up to 64 letters, digits, dots, dashes and underscores.")
 
 
-def change(runtime: Runtime, permit: Permit, name: str, options: dict[str, Any]) -> StoreView:
+def change(runtime: Runtime, permit: Permit, name: str, options: dict[str, Any]) -> results.Store:
     """An option given as None goes back to its default."""
     with runtime.ledger.write() as tx:
         store = apply_options(runtime, tx, stores.find(runtime, tx, permit.tenant, name).row, options)
@@ -128,12 +93,12 @@ def change(runtime: Runtime, permit: Permit, name: str, options: dict[str, Any])
         return view(tx, store)
 
 
-def show(runtime: Runtime, permit: Permit, name: str) -> StoreView:
+def show(runtime: Runtime, permit: Permit, name: str) -> results.Store:
     with runtime.ledger.read() as tx:
         return view(tx, stores.find(runtime, tx, permit.tenant, name))
 
 
-def list_stores(runtime: Runtime, permit: Permit) -> list[StoreView]:
+def list_stores(runtime: Runtime, permit: Permit) -> list[results.Store]:
     with runtime.ledger.read() as tx:
         return [view(tx, store) for store in stores.of_tenant(runtime, tx, permit.tenant)]
 
@@ -157,11 +122,11 @@ def remove(runtime: Runtime, permit: Permit, name: str, *, drop_orphans: bool = 
         tx.record(permit, "store.remove", store=row.id)
 
 
-def view(tx: Transaction, store: Store) -> StoreView:
+def view(tx: Transaction, store: Store) -> results.Store:
     built = [_generation_view(store, generation) for generation in generations.all_of(tx, store) if generation.number]
     drill, repair = (runs.latest(tx, store, Run.kind == kind) for kind in ("drill", "repair"))
     due = runs.next_drill(tx, store, drill.finished if drill else store.row.created)
-    return StoreView(
+    return results.Store(
         store.row.id,
         store.name,
         store.kind,
@@ -185,9 +150,9 @@ def refuse_under_observation(tx: Transaction, store: StoreRow) -> None:
             raise Conflict(f"{store.name} was cut over, with its reader, and is under observation.", step)
 
 
-def _generation_view(store: Store, generation: Generation) -> GenerationView:
+def _generation_view(store: Store, generation: Generation) -> results.Generation:
     recipe = generation.recipe
-    return GenerationView(
+    return results.Generation(
         generation.number or 0,
         generation.id == store.row.active,
         iso_second(generation.created),

@@ -14,6 +14,7 @@ from functools import partial
 
 from sqlmodel import col
 
+from sourcekeep import results
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.confirmations import require_confirmed
@@ -29,20 +30,18 @@ from sourcekeep.repair.engine.building import Build, Built
 from sourcekeep.repair.engine.staging import Staging, has_rows, unbuilt
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
-from sourcekeep.repair.models.spending import Limits, Spend
 from sourcekeep.repair.quality import gates, probes
 from sourcekeep.repair.quality.gates import Coverage, Gate
 from sourcekeep.repair.quality.grading import Grade, Sample
 from sourcekeep.repair.recall.views import LeftOut
 from sourcekeep.repair.stores import evidence, generations, orphans, runs, stores
 from sourcekeep.repair.stores.evidence import Evidence
-from sourcekeep.repair.stores.reasons import Reason
 from sourcekeep.repair.stores.recipes import ANSWERED_BY
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.verdict import recoverability
-from sourcekeep.repair.verdict.recoverability import AcceptedLoss
 from sourcekeep.repair.verdict.verdict import evidence_reasons
+from sourcekeep.results import Limits, Reason, Spend
 
 _PASSES = 4  # each catches up with what was appended or erased during the one before
 # In a staged generation's recipe: the job whose account has paid for everything in it, on whichever workers.
@@ -89,7 +88,7 @@ class RepairReport:
     coverage: Coverage | None = None
     did_not_fit: LeftOut = field(default_factory=LeftOut)
     gates: list[Gate] = field(default_factory=list)
-    accepted_losses: list[AcceptedLoss] = field(default_factory=list)
+    accepted_losses: list[results.Loss] = field(default_factory=list)
     space: str | None = None
 
     @property

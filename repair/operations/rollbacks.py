@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from sqlmodel import col
 
+from sourcekeep import results
 from sourcekeep.errors import Conflict
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
@@ -11,7 +12,6 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.repair.engine.attempts import alone
 from sourcekeep.repair.operations import registry
-from sourcekeep.repair.operations.registry import StoreView
 from sourcekeep.repair.stores import evidence, generations, stores
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
@@ -43,7 +43,7 @@ class Rollback:
 
 
 @dataclass(frozen=True)
-class RolledBack(StoreView):
+class RolledBack(results.Store):
     rollback: Rollback
     dry_run: bool
 

@@ -11,6 +11,7 @@ from uuid import UUID
 import orjson
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from sourcekeep import results
 from sourcekeep.errors import IntegrityFailure
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
@@ -22,7 +23,7 @@ from sourcekeep.repair.formats.trust import public_key
 from sourcekeep.repair.portable.store_entries import StoreEntries
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.stores import stores
-from sourcekeep.repair.stores.entries import Entry, SourceRef
+from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 
@@ -103,7 +104,7 @@ def _imported(found: Iterable[Entry], format: str) -> Iterator[Record]:
 def _built(store: Store, generation: Generation, found: list[Entry]) -> Iterator[Record]:
     """As a reader gets them, the size cap aside. An item keeps its id from one export to the next."""
     sources = {
-        SourceRef(*entry.label, cited.id): Source(entry.label.history, cited.id, cited.time, cited.speaker)
+        results.Source(*entry.label, cited.id): Source(entry.label.history, cited.id, cited.time, cited.speaker)
         for entry in found
         for cited in entry.item.sources
     }

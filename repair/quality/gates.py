@@ -3,9 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from sourcekeep.repair.models.spending import Limits, Spend
 from sourcekeep.repair.stores.options import StoreOptions
-from sourcekeep.repair.stores.reasons import Reason
+from sourcekeep.results import Limits, Reason, Spend
 
 INDEX_SELF_RETRIEVAL = 0.8
 _FACTS_TO_JUDGE_A_WRITER = 10  # in a repair of a few new events, a fair writer may miss them all

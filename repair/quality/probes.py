@@ -20,7 +20,7 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories import events, memory, segments
-from sourcekeep.ledger.histories.events import Opened, Skip
+from sourcekeep.ledger.histories.events import Opened
 from sourcekeep.ledger.histories.memory import Header
 from sourcekeep.ledger.histories.segments import Segment, mask_of
 from sourcekeep.ledger.importers.fields import name_of
@@ -31,6 +31,7 @@ from sourcekeep.repair.stores import generations, stores
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.text import scoring
+from sourcekeep.results import Skipped
 
 BLANK = "____"
 
@@ -67,7 +68,7 @@ class Probe:
 @dataclass(frozen=True)
 class ProbesAdded:
     added: int
-    skipped: list[Skip]
+    skipped: list[Skipped]
 
 
 def generate(sources: Iterable[Opened], count: int, chance: random.Random) -> list[Probe]:
@@ -119,7 +120,7 @@ def keep(tx: Transaction, store: Store, probes: Sequence[tuple[str, Probe]], own
     for where, probe in probes:
         if (probe.subject, probe.question, probe.answer) not in writer.written:
             problem = writer.add(probe)
-            skipped += [Skip(where, problem)] if problem else []
+            skipped += [Skipped(where, problem)] if problem else []
             added += problem is None
     writer.save()
     return ProbesAdded(added, skipped)

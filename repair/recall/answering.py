@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from sourcekeep import results
 from sourcekeep.repair.models import calls, catalogue
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.prompt_files import prompt_file
 from sourcekeep.repair.models.protocols import Message, Request
 from sourcekeep.repair.models.specs import ModelSpec
 from sourcekeep.repair.recall import context
-from sourcekeep.repair.recall.views import ItemView
+from sourcekeep.results import Context
 
 CONTEXT_TOKENS = 1200
 _ANSWER_TOKENS, _INSTRUCTION_TOKENS = 64, 300
@@ -43,7 +44,7 @@ class Reader:
         self._answers: dict[str, Answer] = {}
         self._asking: dict[str, threading.Lock] = {}
 
-    def ask(self, question: str, items: Sequence[ItemView], context_tokens: int = CONTEXT_TOKENS) -> Answer:
+    def ask(self, question: str, items: Sequence[results.Item], context_tokens: int = CONTEXT_TOKENS) -> Answer:
         recalled = context.frame(items, min(context_tokens, self._room))
         prompt = _prompt(recalled, question)
         with self._asking.setdefault(prompt, threading.Lock()):
@@ -62,7 +63,7 @@ class Reader:
         return Answer(reply.text if reply.finished else "", time.perf_counter() - start, usd)
 
 
-def _prompt(recalled: context.Context, question: str) -> str:
+def _prompt(recalled: Context, question: str) -> str:
     return f"{recalled.context}\n\nQuestion: {question}"
 
 
@@ -72,7 +73,7 @@ def _instructions() -> list[Message]:
     messages = [{"role": "system", "content": written["instructions"]}]
     for example in written["examples"]:
         items = [
-            ItemView(text, "", False, [], None, "user", "2025-03-01", "current", None, None)
+            results.Item(text, "", False, [], None, "user", "2025-03-01", "current", None, None)
             for text in example["records"]
         ]
         messages += [

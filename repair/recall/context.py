@@ -2,29 +2,17 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import regex
 
+from sourcekeep import results
 from sourcekeep.errors import UsageError
 from sourcekeep.ledger.histories.recalled import CLOSING, OPENING
-from sourcekeep.repair.recall.views import ItemView
-from sourcekeep.repair.stores.entries import SourceRef
+from sourcekeep.results import Context
 
 # Whatever could close the frame, start a line, imitate a chat template's markers or hide text.
 _UNSAFE = regex.compile(r"[<>\[\]`\p{Cc}\p{Cf}\p{Zl}\p{Zp}]|#(?=#)|(?<=(?i:system|assistant|human|user|developer) ?):")
 _PIECE = regex.compile(r" ?(?=[A-Za-z]{0,3}[aeiouy])(?:(?<!\w)\p{Lu}?[a-z]{1,4}|[a-z]{1,3})| ?[a-z]|.", regex.DOTALL)
-
-
-@dataclass(frozen=True)
-class Context:
-    context: str
-    tokens: int  # an estimate that errs high
-    items: int
-    left_out: int
-    sources: list[SourceRef]
-    generation: int | None = None
-    reader: str | None = None  # the model to give it to
 
 
 def estimate_tokens(text: str) -> int:
@@ -32,7 +20,7 @@ def estimate_tokens(text: str) -> int:
     return sum(1 if piece.isascii() else len(piece.encode()) for piece in _PIECE.findall(text))
 
 
-def frame(ranked: Sequence[ItemView], max_tokens: int) -> Context:
+def frame(ranked: Sequence[results.Item], max_tokens: int) -> Context:
     used = estimate_tokens(OPENING + CLOSING)
     if used > max_tokens:
         raise UsageError(f"The frame alone takes {used} tokens.", "allow more tokens")
@@ -48,7 +36,7 @@ def frame(ranked: Sequence[ItemView], max_tokens: int) -> Context:
     )
 
 
-def _line(item: ItemView) -> str:
+def _line(item: results.Item) -> str:
     record = {"date": item.time[:10], "from": item.speaker, "text": item.text}
     record |= {"status": item.status} if item.status != "current" else {}
     text = json.dumps(record, ensure_ascii=False, separators=(",", ":"))

@@ -17,15 +17,14 @@ from sourcekeep.repair.models import calls, catalogue, spaces
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.protocols import Embedder, Reranker
 from sourcekeep.repair.models.spaces import Space
-from sourcekeep.repair.models.spending import Limits
 from sourcekeep.repair.recall import views
-from sourcekeep.repair.recall.context import Context, frame
+from sourcekeep.repair.recall.context import frame
 from sourcekeep.repair.recall.ranking import Mode, Ranker
-from sourcekeep.repair.recall.views import ItemView
 from sourcekeep.repair.stores import entries, evidence, stores
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.results import Context, Hit, Limits
 
 if TYPE_CHECKING:
     from sourcekeep.repair.models.protocols import Vectors
@@ -46,11 +45,6 @@ class SearchOptions:
     mode: Mode | None = None  # hybrid for an index, keyword for notes and graphs
     reranker: str | None = None
     max_bytes: int | None = None  # of all the hits as JSON; a search that would give more is refused
-
-
-@dataclass(frozen=True)
-class Hit(ItemView):
-    score: float
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """What a reader gets of a store. Work across segments happens here, on reading, and is never stored."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
+from sourcekeep import results
 from sourcekeep.errors import Conflict, UsageError
 from sourcekeep.ledger.access.audited_reads import read_content
 from sourcekeep.ledger.base.times import iso
@@ -15,32 +16,11 @@ from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.repair.recall import notes_view
 from sourcekeep.repair.recall.graph_view import Graph
 from sourcekeep.repair.stores import entries, generations, stores
-from sourcekeep.repair.stores.entries import Entry, SourceRef
+from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 
 Result = TypeVar("Result")
-
-
-@dataclass(frozen=True)
-class Fact:
-    subject: str
-    predicate: str
-    object: str
-
-
-@dataclass(frozen=True)
-class ItemView:
-    text: str
-    origin: str
-    orphan: bool
-    sources: list[SourceRef]
-    fact: Fact | None
-    speaker: str
-    time: str
-    status: str
-    valid_from: str | None
-    valid_to: str | None
 
 
 @dataclass(frozen=True)
@@ -57,7 +37,7 @@ class ItemPage:
     store: str
     generation: int | None
     writer: str | None
-    items: list[ItemView]
+    items: list[results.Item]
     did_not_fit: LeftOut
     damaged: int
     next_cursor: str | None
@@ -95,11 +75,11 @@ def capped(store: Store, arranged: list[Entry]) -> tuple[list[Entry], LeftOut]:
     )
 
 
-def item_view(entry: Entry) -> ItemView:
+def item_view(entry: Entry) -> results.Item:
     valid_from, valid_to = (None if each is None else iso(each) for each in (entry.valid_from, entry.valid_to))
-    sources, fact = list(dict.fromkeys(entry.sources)), entry.fact and Fact(*entry.fact)
+    sources, fact = list(dict.fromkeys(entry.sources)), entry.fact and results.Fact(*entry.fact)
     latest = entry.latest
-    return ItemView(
+    return results.Item(
         entry.text,
         entry.item.origin,
         entry.orphan,
@@ -214,8 +194,8 @@ def items_in_every_store(runtime: Runtime, permit: Permit, subject: str, limit: 
 
 
 @dataclass(frozen=True)
-class Neighbour(ItemView):
-    hops: int
+class Neighbour(results.Item):
+    hops: int = field(kw_only=True)
 
 
 def look_up(

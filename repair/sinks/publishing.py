@@ -28,7 +28,6 @@ from sourcekeep.repair.connectors.protocol import Row
 from sourcekeep.repair.engine.attempts import Watch, alone
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
-from sourcekeep.repair.models.spending import Spend
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.sinks import sink_recollection
 from sourcekeep.repair.sinks.sink_vectors import SinkVectors
@@ -36,6 +35,7 @@ from sourcekeep.repair.stores import entries, evidence, generations, stores
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.results import Spend
 
 _PASSES = 3
 

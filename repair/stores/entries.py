@@ -13,13 +13,7 @@ from sourcekeep.ledger.histories.memory import Header
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.repair.builders import items
 from sourcekeep.repair.builders.items import Cited, Item, Parts
-
-
-@dataclass(frozen=True)
-class SourceRef:
-    subject: str
-    history: str
-    id: str
+from sourcekeep.results import Source
 
 
 @dataclass(slots=True, eq=False)
@@ -31,7 +25,7 @@ class Entry:
     text: str
     orphan: bool
     vector: bytes = b""
-    sources: list[SourceRef] = field(default_factory=list)
+    sources: list[Source] = field(default_factory=list)
     fact: tuple[str, str, str] | None = None
     status: str = "current"  # or superseded, or contradicted
     valid_from: float | None = None
@@ -90,7 +84,7 @@ def from_parts(
                 text = texts.get((segment.id, item.sources[0].position)) if item.stretch else item.text
                 if text is not None and not any(overridden >> cited.position & 1 for cited in item.sources):
                     text = text[slice(*item.stretch)] if item.stretch else text
-                    sources = [SourceRef(*label, cited.id) for cited in item.sources]
+                    sources = [Source(*label, cited.id) for cited in item.sources]
                     vector = part.vectors[row * width : (row + 1) * width]
                     yield Entry(item, label, text, orphan, vector, sources, homes=frozenset([segment.id]))
 

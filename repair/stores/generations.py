@@ -1,7 +1,6 @@
 """Generations: one is built beside the active one, then switched to in a single transaction."""
 
 from collections.abc import Container
-from dataclasses import dataclass
 from typing import Any
 
 from sqlmodel import col
@@ -19,21 +18,10 @@ from sourcekeep.repair.stores import proving, runs, stores
 from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.recipes import ANSWERED_BY
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.results import Live
 
 PROBES = "probes"  # the fingerprint of the unnumbered generation that holds a user's probes
 _WITH_ITEMS = 3  # the newest generations keep their items, for rollback
-
-
-@dataclass(frozen=True)
-class Live:
-    """The state of a generation's items. It never decides a verdict."""
-
-    generation: int | None
-    items: int = 0
-    missing: int = 0  # items
-    corrupt: int | None = None  # items; known only to a drill
-    stale: int = 0  # events that the items do not yet reflect
-    orphans: int = 0
 
 
 def all_of(tx: Transaction, store: Store) -> list[Generation]:

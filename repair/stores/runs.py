@@ -1,6 +1,5 @@
 """The record of finished drills and repairs, on which verdicts and estimates rest."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from sqlmodel import col
@@ -11,22 +10,11 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Run, StoreRow
 from sourcekeep.policy.decisions import FOREVER
-from sourcekeep.repair.models.spending import Spend
 from sourcekeep.repair.stores import schedules, stores
-from sourcekeep.repair.stores.reasons import Reason
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.results import LastDrill, Reason, Spend
 
 _KEPT = 50  # of each kind, for each store; a verdict reads them all
-
-
-@dataclass(frozen=True)
-class RunSummary:
-    kind: str
-    passed: bool
-    at: str
-    spent: Spend
-    sampled: bool
-    reasons: list[Reason]
 
 
 def record(tx: Transaction, store: Store, run: Run) -> None:
@@ -77,9 +65,9 @@ def next_drill(tx: Transaction, store: Store, last: float) -> float | None:
     return min(due, lapse) if due and last < lapse else due
 
 
-def summary(run: Run) -> RunSummary:
+def summary(run: Run) -> LastDrill:
     reasons = [Reason(**reason) for reason in run.report["reasons"]]
-    return RunSummary(
+    return LastDrill(
         run.kind, run.passed, iso_second(run.finished), Spend(**run.report["spent"]), run.report["sampled"], reasons
     )
 

@@ -7,7 +7,7 @@ from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.repair.connectors.locations import Location, SinkSpec
 from sourcekeep.repair.models import catalogue
 from sourcekeep.repair.models.specs import EXTRACTIVE, ModelSpec, Use
-from sourcekeep.repair.models.spending import Limits
+from sourcekeep.results import Limits
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,9 @@ from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.repair.builders.kg_schema import Schema, default_schema
 from sourcekeep.repair.models.specs import ModelSpec, Use
-from sourcekeep.repair.models.spending import Limits
 from sourcekeep.repair.stores.options import StoreOptions
 from sourcekeep.repair.stores.runtime import Runtime
+from sourcekeep.results import Limits
 
 DEFAULT_MAX_BYTES = 128 << 10
 DEFAULT_MIN_FIDELITY = 0.7

@@ -2,11 +2,12 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from pydantic import ValidationError
 from sqlmodel import col
 
+from sourcekeep import results
 from sourcekeep.errors import IntegrityFailure, KeyMissing, NotFound, OutOfStep, SourcekeepError, UsageError
 from sourcekeep.ledger.base.canonical_json import canonical
 from sourcekeep.ledger.base.times import iso, iso_deadline, iso_second
@@ -20,59 +21,14 @@ from sourcekeep.ledger.histories import events, segments
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.ledger.keys.keyring import Keyring
 from sourcekeep.repair.adoption import adoptions
-from sourcekeep.repair.adoption.adoptions import Adopted
-from sourcekeep.repair.models.spending import Limits, Spend
 from sourcekeep.repair.stores import evidence, generations, proving, recipes, runs, stores
 from sourcekeep.repair.stores.evidence import Evidence
-from sourcekeep.repair.stores.generations import Live
-from sourcekeep.repair.stores.reasons import Reason
-from sourcekeep.repair.stores.runs import RunSummary
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
-from sourcekeep.repair.verdict.verdict import Facts, Proof, Status, decide
+from sourcekeep.repair.verdict.verdict import Facts, Proof, decide
+from sourcekeep.results import Adopted, Live, Reason, Verdict, VerdictChange
 
 _IMPORT = "sourcekeep ingest FILE"
-
-
-@dataclass(frozen=True)
-class EvidenceCount:
-    required: int
-    retained: int
-
-
-@dataclass(frozen=True)
-class AcceptedLoss:
-    reason: str
-    events: int
-
-
-@dataclass(frozen=True)
-class Verdict:
-    store: str
-    generation: int | None
-    status: Status
-    reasons: list[Reason]
-    evidence: EvidenceCount
-    accepted_losses: list[AcceptedLoss]
-    estimate: Spend | None
-    limits: Limits
-    last_drill: RunSummary | None
-    checked_at: str | None  # when the source was last read in full, by a drill, a full repair or verify
-    live: Live
-    valid_until: str | None  # when retention next takes required evidence
-    as_of: str
-    next_step: str | None
-    adopted: Adopted | None = None
-    confirmation: str | None = None  # a repair that is given this accepts these losses and orphans, or refuses
-
-
-@dataclass(frozen=True)
-class VerdictChange:
-    store: str
-    tenant: str
-    before: Status
-    after: Status
-    reasons: list[str]
 
 
 def recoverable(
@@ -150,7 +106,7 @@ def judge(
         live.generation,
         status,
         reasons,
-        EvidenceCount(facts.required, facts.retained),
+        results.Evidence(facts.required, facts.retained),
         accepted_losses(store, generation, found),
         facts.estimate,
         facts.limits,
@@ -268,10 +224,10 @@ def _ledger_fault(tx: Transaction) -> Reason | None:
     return None
 
 
-def accepted_losses(store: Store, generation: Generation | None, found: Evidence) -> list[AcceptedLoss]:
+def accepted_losses(store: Store, generation: Generation | None, found: Evidence) -> list[results.Loss]:
     since_added = evidence.less(found.losses, store.row.baseline)
     accepted = evidence.less(since_added, evidence.less(since_added, generation.losses if generation else {}))
-    return [AcceptedLoss(reason, count) for reason, count in evidence.totals(accepted).items()]
+    return [results.Loss(reason, count) for reason, count in evidence.totals(accepted).items()]
 
 
 def changes(runtime: Runtime, tx: Transaction, changed: dict[int, Segment]) -> list[VerdictChange]:
@@ -371,7 +327,7 @@ def _unvouched(runtime: Runtime, permit: Permit, name: str, error: SourcekeepErr
         generation=None,
         status="unavailable",
         reasons=[Reason(code, error.message, error.next_step)],
-        evidence=EvidenceCount(required, 0),
+        evidence=results.Evidence(required, 0),
         accepted_losses=[],
         estimate=None,
         limits=limits,

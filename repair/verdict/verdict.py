@@ -12,13 +12,10 @@ The rules, worst first. All reasons that apply are listed.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
 
 from sourcekeep.ledger.base.times import iso_second
-from sourcekeep.repair.models.spending import Limits, Spend
-from sourcekeep.repair.stores.reasons import Reason
+from sourcekeep.results import Limits, Reason, Spend, Status
 
-Status = Literal["recoverable", "unproven", "unavailable"]
 UNPROVEN = frozenset({"never_drilled", "drill_stale", "recipe_changed", "not_compared"})
 _CLOCKS_APART = 300  # seconds; a run that is dated further ahead than this was dated by a wrong clock
 EXIT_STATUS = {"recoverable": 0, "unproven": 3, "unavailable": 4}

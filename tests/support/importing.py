@@ -3,9 +3,10 @@
 import io
 import json
 
-from sourcekeep.ledger.histories.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.importers.files import Reader
 from sourcekeep.ledger.importers.options import Options
+from sourcekeep.results import Skipped
 
 
 def everything(content, name="file", **options):
@@ -34,5 +35,5 @@ def outcome(content, **options):
     """Return the texts that were read, and the skips."""
     results = everything(content, **options)
     texts = [result.text for result in results if isinstance(result, Record)]
-    skips = [result for result in results if isinstance(result, Skip)]
+    skips = [result for result in results if isinstance(result, Skipped)]
     return texts, skips

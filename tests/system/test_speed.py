@@ -19,7 +19,6 @@ from sourcekeep.ledger.base.compact_table import CompactTable
 from sourcekeep.ledger.base.times import parse_time
 from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.histories.events import Skip
 from sourcekeep.ledger.importers import fields, native
 from sourcekeep.ledger.importers.json_values import parse_value
 from sourcekeep.ledger.importers.options import Options
@@ -27,6 +26,7 @@ from sourcekeep.ledger.ingest import admission, ingest
 from sourcekeep.ledger.keys.sealing import keyed_hash
 from sourcekeep.policy.decisions import owner
 from sourcekeep.repair.text import words
+from sourcekeep.results import Skipped
 from support.keep import event
 from support.outside import ROOT
 
@@ -156,7 +156,7 @@ def test_reading_ahead_keeps_the_batches_before_a_failure(keep, service, monkeyp
 
 def test_an_interruption_does_not_wait_for_the_rest_of_a_file_to_be_skipped(service, monkeypatch):
     monkeypatch.setattr(ingest, "_BATCH_EVENTS", 2)
-    skips = repeat(Skip("line", "it is unreadable"), 20_000_000)
+    skips = repeat(Skipped("line", "it is unreadable"), 20_000_000)
 
     def interrupt():
         raise KeyboardInterrupt

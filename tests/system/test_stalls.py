@@ -29,8 +29,8 @@ from sourcekeep.policy.decisions import owner
 from sourcekeep.repair.models.accounts import Account
 from sourcekeep.repair.models.protocols import Usage
 from sourcekeep.repair.models.specs import ModelSpec
-from sourcekeep.repair.models.spending import Limits
 from sourcekeep.repair.operations import repairs
+from sourcekeep.results import Limits
 from support.keep import PEOPLE, event
 from support.models import echo
 from support.outside import wait_for

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from sourcekeep.ledger.histories.events import Record, Skip, Withdrawn
+from sourcekeep.ledger.histories.events import Record, Withdrawn
 from sourcekeep.ledger.importers.fields import (
     Json,
     JsonObject,
@@ -31,6 +31,7 @@ from sourcekeep.ledger.importers.messages.records import (
     read_or_skip,
 )
 from sourcekeep.ledger.importers.options import Options
+from sourcekeep.results import Skipped
 
 _DO_NOT_REMEMBER = "the conversation is marked is_do_not_remember"
 _TYPED = ("text", "multimodal_text")
@@ -56,12 +57,12 @@ def _is_conversation(data: JsonObject) -> bool:
     return "current_node" in data or any("message" in as_object(node) for node in mapping.values())
 
 
-def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skip]:
+def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skipped]:
     for entry in list_entries(values, "conversations"):
         yield from read_or_skip(entry.where, _read_conversation, entry, options)
 
 
-def _read_conversation(entry: Entry, options: Options) -> Iterable[Record | Skip]:
+def _read_conversation(entry: Entry, options: Options) -> Iterable[Record | Skipped]:
     conversation = as_object(entry.data)
     if not isinstance(conversation.get("mapping"), dict):
         raise ValueError("it is not a conversation with a 'mapping'")
@@ -75,7 +76,7 @@ def _read_conversation(entry: Entry, options: Options) -> Iterable[Record | Skip
             return [
                 Withdrawn(entry.where, _DO_NOT_REMEMBER, by_policy=True, events=count, subject=subject, history=name)
             ]
-        return [Skip(entry.where, _DO_NOT_REMEMBER, by_policy=True, events=count)]
+        return [Skipped(entry.where, _DO_NOT_REMEMBER, by_policy=True, events=count)]
 
     seed = [conversation.get("create_time"), first_content(records)]
     others = also_about(conversation, entry.container)
@@ -83,7 +84,7 @@ def _read_conversation(entry: Entry, options: Options) -> Iterable[Record | Skip
     return map(Ids().make_distinct, assigned)
 
 
-def _read_tree(where: str, conversation: JsonObject, options: Options) -> Iterator[Record | Skip]:
+def _read_tree(where: str, conversation: JsonObject, options: Options) -> Iterator[Record | Skipped]:
     nodes = {key: as_object(node) for key, node in conversation["mapping"].items()}
     parents = _find_parents(nodes)
     leaf = str(conversation.get("current_node"))

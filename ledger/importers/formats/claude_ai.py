@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from sourcekeep.ledger.histories.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.importers.fields import (
     Json,
     JsonObject,
@@ -31,6 +31,7 @@ from sourcekeep.ledger.importers.messages.records import (
     read_or_skip,
 )
 from sourcekeep.ledger.importers.options import Options
+from sourcekeep.results import Skipped
 
 _NOT_SAID = re.compile(
     r"<antThinking>.*?(?:</antThinking>|\Z)\s*|```\s*This block is not supported on your current device yet\.\s*```\s*",
@@ -42,12 +43,12 @@ def recognises(data: Json) -> bool:
     return any("chat_messages" in conversation for conversation in objects_in(data, "conversations"))
 
 
-def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skip]:
+def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skipped]:
     for entry in list_entries(values, "conversations"):
         yield from read_or_skip(entry.where, _read_conversation, entry, options)
 
 
-def _read_conversation(entry: Entry, options: Options) -> Iterable[Record | Skip]:
+def _read_conversation(entry: Entry, options: Options) -> Iterable[Record | Skipped]:
     conversation = as_object(entry.data)
     if "chat_messages" not in conversation or not isinstance(conversation["chat_messages"], list | None):
         raise ValueError("it is not a conversation with a list of 'chat_messages'")
@@ -62,7 +63,7 @@ def _read_conversation(entry: Entry, options: Options) -> Iterable[Record | Skip
         branch = branch_by_id.get(message_id)
         return draft_records(where, turns, message_id, time=time, format="claude-ai", branch=branch)
 
-    records: list[Record | Skip] = []
+    records: list[Record | Skipped] = []
     for number, message in enumerate(messages, 1):
         place = f"{entry.where}, message {number}"
         records += read_or_skip(place, read_message, place, number, message)

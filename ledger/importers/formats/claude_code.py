@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from sourcekeep.ledger.histories.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_object, first_of, name_of, without
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.json_values import Value
@@ -18,6 +18,7 @@ from sourcekeep.ledger.importers.messages.records import (
     read_or_skip,
 )
 from sourcekeep.ledger.importers.options import Options
+from sourcekeep.results import Skipped
 
 _WINDOW_BYTES = 32 << 20  # how far back a rewind can still mark what it abandons
 _TELLING_KEYS = frozenset({"leafUuid", "isSnapshotUpdate", "parentUuid"})
@@ -37,7 +38,7 @@ def _is_log_line(line: JsonObject) -> bool:
     return "type" in line and not _TELLING_KEYS.isdisjoint(line)
 
 
-def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skip]:
+def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skipped]:
     log = _Log(options)
     for entry in list_entries(values):
         yield from read_or_skip(entry.where, log.add, entry.where, entry.data)
@@ -62,7 +63,7 @@ class _Log:
         self._waiting: list[tuple[str, Record]] = []  # each with its message's id
         self.waiting_bytes = 0
 
-    def add(self, where: str, line: Json) -> list[Skip]:
+    def add(self, where: str, line: Json) -> list[Skipped]:
         """Take in one line. Its records come out of `flush`, so the list that this returns is empty."""
         self._session = name_of(first_of(line, "sessionId", "session_id"), "sessionId") or self._session
         uuid = name_of(line.get("uuid"), "uuid")

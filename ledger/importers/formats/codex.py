@@ -7,7 +7,7 @@ hold what the person saw. So a prompt counts as typed once one of those two anno
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from sourcekeep.ledger.histories.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, name_of
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.formats import openai_chat
@@ -24,6 +24,7 @@ from sourcekeep.ledger.importers.messages.records import (
     read_or_skip,
 )
 from sourcekeep.ledger.importers.options import Options
+from sourcekeep.results import Skipped
 
 _LINE_TYPES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
 _ROLES = {"user_message": "user", "agent_message": "assistant", "UserMessage": "user", "AgentMessage": "assistant"}
@@ -49,7 +50,7 @@ def _is_early_header(line: JsonObject) -> bool:
     return {"id", "timestamp"} <= line.keys() <= {"id", "timestamp", "instructions", "git"}
 
 
-def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skip]:
+def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skipped]:
     rollout = _Rollout(options)
     for where, line in _list_lines(values):
         yield from read_or_skip(where, rollout.add, where, line)

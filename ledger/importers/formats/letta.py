@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from sourcekeep.ledger.histories.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.importers.fields import (
     Json,
     JsonObject,
@@ -29,6 +29,7 @@ from sourcekeep.ledger.importers.messages.records import (
     read_or_skip,
 )
 from sourcekeep.ledger.importers.options import Options
+from sourcekeep.results import Skipped
 
 _NOT_THE_PERSON = ("login", "heartbeat", "system_alert", "system_message")
 
@@ -38,13 +39,13 @@ def recognises(data: Json) -> bool:
     return keys >= {"agents", "blocks"} or keys >= {"core_memory", "messages"}
 
 
-def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skip]:
+def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skipped]:
     ids = Ids()
     for entry in list_entries(values, "agents"):
         yield from read_or_skip(entry.where, _read_agent, entry, ids, options)
 
 
-def _read_agent(entry: Entry, ids: Ids, options: Options) -> Iterator[Record | Skip]:
+def _read_agent(entry: Entry, ids: Ids, options: Options) -> Iterator[Record | Skipped]:
     """Read one agent. Each export numbers its agents and messages afresh, so names and times identify them."""
     agent = entry.data
     name = name_of(agent.get("name"), "name")
@@ -56,7 +57,7 @@ def _read_agent(entry: Entry, ids: Ids, options: Options) -> Iterator[Record | S
         turn = _turn_of(message, thinks_aloud, tools)
         return draft_records(where, drop_empty([turn]), message_id, time=time, format="letta")
 
-    records: list[Record | Skip] = []
+    records: list[Record | Skipped] = []
     for number, message in enumerate(messages, 1):
         fields = as_object(message)
         # The first is the prompt, which Letta rewrites with its memory blocks: derived, and never the same twice.

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from sourcekeep.ledger.histories.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_object, name_of
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.json_values import Value
 from sourcekeep.ledger.importers.messages.blocks import Turn
 from sourcekeep.ledger.importers.messages.records import assign_history, draft_records, list_entries, read_or_skip
 from sourcekeep.ledger.importers.options import Options
+from sourcekeep.results import Skipped
 
 _SESSION_KEY = re.compile(r"session_([0-9]{1,9})")
 
@@ -19,12 +20,12 @@ def recognises(data: Json) -> bool:
     return "sample_id" in sample and "speaker_a" in as_object(sample.get("conversation"))
 
 
-def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skip]:
+def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skipped]:
     for entry in list_entries(values):
         yield from read_or_skip(entry.where, _read_sample, entry.where, entry.data, options)
 
 
-def _read_sample(where: str, sample: Json, options: Options) -> Iterator[Record | Skip]:
+def _read_sample(where: str, sample: Json, options: Options) -> Iterator[Record | Skipped]:
     dialogue = sample["conversation"]
     subject = options.subject_of(sample)
     for session in _list_sessions(dialogue):

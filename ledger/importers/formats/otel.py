@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from typing import NamedTuple
 
-from sourcekeep.ledger.histories.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_object, first_of, name_of
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.formats import openai_chat
@@ -17,6 +17,7 @@ from sourcekeep.ledger.importers.messages.otel_messages import messages_of
 from sourcekeep.ledger.importers.messages.otel_spans import Span
 from sourcekeep.ledger.importers.messages.records import assign_history, draft_records, drop_empty, read_or_skip
 from sourcekeep.ledger.importers.options import Options
+from sourcekeep.results import Skipped
 
 _WINDOW_BYTES = 64 << 20  # Spans are put in order within this much of a file.
 _BYTES_A_SPAN = 500
@@ -34,7 +35,7 @@ def recognises(data: Json) -> bool:
     return "text" not in keys and any(otel_spans.find_spans(data))
 
 
-def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skip]:
+def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skipped]:
     traces = _Traces(options)
     for value in values:
         yield from read_or_skip(value.where, traces.add_spans, value)
@@ -79,13 +80,13 @@ class _Traces:
         self._drafts: dict[bytes, Record] = {}  # by hash, so that a repeated message is in memory once
         self.size = 0  # an estimate of the bytes in memory
 
-    def add_spans(self, value: Value) -> Iterator[Record | Skip]:
+    def add_spans(self, value: Value) -> Iterator[Record | Skipped]:
         """Take in a value's spans, and yield a skip for each that cannot be read whole."""
         for number, span in enumerate(otel_spans.find_spans(value.data), 1):
             where = f"{value.where}, span {number}"
             yield from read_or_skip(where, self._add_span, where, span)
 
-    def _add_span(self, where: str, span: Span) -> Iterator[Skip]:
+    def _add_span(self, where: str, span: Span) -> Iterator[Skipped]:
         conversation = name_of(first_of(span.attributes, "gen_ai.conversation.id", "session.id"), "session.id")
         subject = self._options.named_in(span.attributes, {"attributes": span.attributes})
         self._note_context(span, conversation, subject)
@@ -106,7 +107,7 @@ class _Traces:
             call.inputs += self._draft(where, messages.inputs)
             call.outputs += self._draft(where, messages.outputs)
         if messages.cut:
-            yield Skip(where, _CUT)
+            yield Skipped(where, _CUT)
 
     def _note_context(self, span: Span, conversation: str | None, subject: str | None) -> None:
         self.size += _BYTES_A_SPAN
@@ -136,7 +137,7 @@ class _Traces:
                 self.size += 2 * len(record.original) + _BYTES_A_SPAN
             yield self._drafts.setdefault(key, record)
 
-    def records(self) -> Iterator[Record | Skip]:
+    def records(self) -> Iterator[Record | Skipped]:
         """Yield the records of all the spans taken in, a conversation at a time."""
         for trace, name in self._conversations.items():
             if trace in self._subjects:
@@ -149,7 +150,7 @@ class _Traces:
         for (subject, name), calls in conversations.items():
             yield from read_or_skip(calls[0].where, self._read_conversation, subject, name, calls)
 
-    def _read_conversation(self, subject: str | None, name: str, calls: list[_Call]) -> Iterator[Record | Skip]:
+    def _read_conversation(self, subject: str | None, name: str, calls: list[_Call]) -> Iterator[Record | Skipped]:
         first_traces: dict[str, str] = {}
         prompted_traces: set[str] = set()  # those in which the person has spoken
         records = []

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from sourcekeep.ledger.histories.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.importers.fields import (
     Json,
     JsonObject,
@@ -22,6 +22,7 @@ from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
 from sourcekeep.ledger.importers.messages.chats import Chat, SameNamedLists
 from sourcekeep.ledger.importers.messages.records import Ids, draft_records, read_or_skip
 from sourcekeep.ledger.importers.options import Options
+from sourcekeep.results import Skipped
 
 _HISTORY_KEYS = ("history", "conversation_id", "session_id", "thread_id", "chat_id", "conversationId", "sessionId")
 _TIME_KEYS = ("time", "timestamp", "created_at", "createdAt")
@@ -46,7 +47,7 @@ class Dialect:
     is_message: Callable[[Json], bool]
     turns_of: Callable[[JsonObject, ToolNames], list[Turn]]
 
-    def read(self, values: Iterable[Value], options: Options) -> Iterator[Record | Skip]:
+    def read(self, values: Iterable[Value], options: Options) -> Iterator[Record | Skipped]:
         """Yield the records of one file."""
         file = _FileReader(self, options)
         for value in values:
@@ -56,7 +57,7 @@ class Dialect:
                 continue
             message_lists = list(self._find_lists(value.data, scopes=[]))
             if not message_lists and not _is_empty_chat(value.data):
-                yield Skip(value.where, f"it holds no list of messages in the format '{self.format}'")
+                yield Skipped(value.where, f"it holds no list of messages in the format '{self.format}'")
             for message_list in message_lists:
                 yield from file.read_list(value.where, message_list)
         for chat in file.loose_chats.values():
@@ -103,7 +104,7 @@ class _FileReader:
         # The chats of the messages outside any list: by subject, name and, if there is no name, the file's array.
         self.loose_chats: dict[tuple[str, str | None, int], Chat] = {}
 
-    def read_loose_message(self, value: Value) -> Iterator[Record | Skip]:
+    def read_loose_message(self, value: Value) -> Iterator[Record | Skipped]:
         """Read a message outside any list. It joins the others that name the same subject and conversation."""
         fields = with_lower_keys(value.data)
         subject = self._options.subject_of(fields)
@@ -128,14 +129,14 @@ class _FileReader:
                 self._ids.make_distinct(record)
             yield record
 
-    def read_list(self, where: str, message_list: MessageList) -> Iterator[Record | Skip]:
+    def read_list(self, where: str, message_list: MessageList) -> Iterator[Record | Skipped]:
         """Read a list of messages as one chat."""
         try:
             subject, others = self._subjects_of(message_list)
             wrapper = with_lower_keys(message_list.wrapper)
             name = name_of(first_of(wrapper, *_HISTORY_KEYS, "id", "dialogue_id"), "id")
         except ValueError as error:
-            yield Skip(where, str(error), events=len(message_list.messages))
+            yield Skipped(where, str(error), events=len(message_list.messages))
             return
 
         messages = message_list.messages
@@ -146,7 +147,7 @@ class _FileReader:
 
         records: list[Record] = []
         for record in self._read_messages(where, message_list.wrapper, by_id):
-            if isinstance(record, Skip):
+            if isinstance(record, Skipped):
                 yield record
             else:
                 record.also_about = others + record.also_about
@@ -169,7 +170,7 @@ class _FileReader:
             subject = in_messages[0] if in_messages else self._options.subject_of()
         return subject, also_about(*message_list.scopes) + in_messages
 
-    def _read_messages(self, where: str, wrapper: JsonObject, by_id: dict[str, Json]) -> Iterator[Record | Skip]:
+    def _read_messages(self, where: str, wrapper: JsonObject, by_id: dict[str, Json]) -> Iterator[Record | Skipped]:
         tools: ToolNames = {}
         yield from read_or_skip(where, self._read_system_prompt, where, wrapper)
         for number, (message_id, message) in enumerate(by_id.items(), 1):

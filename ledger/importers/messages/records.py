@@ -7,10 +7,11 @@ from typing import NamedTuple, ParamSpec
 
 from sourcekeep.ledger.base.spelled_dates import AmbiguousDate
 from sourcekeep.ledger.base.times import iso
-from sourcekeep.ledger.histories.events import Record, Skip
+from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_object
 from sourcekeep.ledger.importers.json_values import Value, to_json
 from sourcekeep.ledger.importers.messages.blocks import Turn
+from sourcekeep.results import Skipped
 
 Arguments = ParamSpec("Arguments")
 _REMEMBERED = 300_000  # This bounds memory. An id that is reused from further back is reported as a conflict.
@@ -44,8 +45,8 @@ def objects_in(data: Json, wrapper_key: str | None = None) -> Iterator[JsonObjec
 
 
 def read_or_skip(
-    where: str, read: Callable[Arguments, Iterable[Record | Skip]], *args: Arguments.args, **kwargs: Arguments.kwargs
-) -> list[Record | Skip]:
+    where: str, read: Callable[Arguments, Iterable[Record | Skipped]], *args: Arguments.args, **kwargs: Arguments.kwargs
+) -> list[Record | Skipped]:
     """Return all that `read` gives, or one skip if it fails.
 
     An ambiguous date is raised, since it puts the whole file in doubt.
@@ -55,9 +56,9 @@ def read_or_skip(
     except AmbiguousDate:
         raise
     except ValueError as error:
-        return [Skip(where, str(error))]
+        return [Skipped(where, str(error))]
     except (TypeError, AttributeError, LookupError, RecursionError):  # Their messages may quote content.
-        return [Skip(where, "a field of it is missing, or of a kind that this format does not have")]
+        return [Skipped(where, "a field of it is missing, or of a kind that this format does not have")]
 
 
 def draft_records(
@@ -88,7 +89,7 @@ def drop_empty(turns: Iterable[Turn]) -> list[Turn]:
     return [turn for turn in turns if turn.text.strip() or turn.role == "tool"]
 
 
-def first_content(records: Iterable[Record | Skip]) -> Json:
+def first_content(records: Iterable[Record | Skipped]) -> Json:
     """Return the content of the first record that was read, or None. It serves as a history's seed."""
     for record in records:
         if isinstance(record, Record):
@@ -97,8 +98,8 @@ def first_content(records: Iterable[Record | Skip]) -> Json:
 
 
 def assign_history(
-    records: Iterable[Record | Skip], subject: str, history: str | None, *, seed: Json, others: tuple[str, ...] = ()
-) -> Iterator[Record | Skip]:
+    records: Iterable[Record | Skipped], subject: str, history: str | None, *, seed: Json, others: tuple[str, ...] = ()
+) -> Iterator[Record | Skipped]:
     """Give records their subject, their history, and the `others` whom they are also about.
 
     A history without a name is named for `seed`, which must not change as the history grows.
@@ -132,7 +133,7 @@ class Ids:
             return iso(time)
         return f"{iso(time)}#{number}"
 
-    def make_distinct(self, record: Record | Skip) -> Record | Skip:
+    def make_distinct(self, record: Record | Skipped) -> Record | Skipped:
         """Number a record's id if it came before with other content. With the same content, it is the same event."""
         if isinstance(record, Record) and record.id:
             id_hash = hash((record.subject, record.history, record.id))

@@ -23,7 +23,7 @@ from sourcekeep.policy.decisions import owner
 from sourcekeep.repair.models.accounts import Account
 from sourcekeep.repair.models.protocols import Usage
 from sourcekeep.repair.models.specs import ModelSpec
-from sourcekeep.repair.models.spending import Limits
+from sourcekeep.results import Limits
 from support.keep import DAY, PEOPLE, codes, event
 from support.models import echo
 from support.outside import free_port, wait_for

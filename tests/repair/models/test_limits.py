@@ -8,7 +8,7 @@ from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.protocols import Request, TooLong
 from sourcekeep.repair.models.server import ServerWriter
 from sourcekeep.repair.models.specs import ModelSpec
-from sourcekeep.repair.models.spending import Limits
+from sourcekeep.results import Limits
 from support.keep import PEOPLE, codes, event
 from support.models import echo
 from support.outside import free_port, shared, wait_for

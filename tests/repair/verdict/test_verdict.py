@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sourcekeep.repair.models.spending import Limits, Spend
 from sourcekeep.repair.stores import schedules
 from sourcekeep.repair.stores.options import StoreOptions
 from sourcekeep.repair.verdict.verdict import Facts, Proof, decide
+from sourcekeep.results import Limits, Spend
 from support.keep import DAY, PEOPLE, codes, event
 
 pytestmark = pytest.mark.both_backends

@@ -1,6 +1,5 @@
 """Command: ingest."""
 
-import codecs
 import sys
 from collections import defaultdict
 from collections.abc import Collection
@@ -15,9 +14,10 @@ from sourcekeep.errors import UsageError
 from sourcekeep.ledger.base import listing
 
 if TYPE_CHECKING:
-    from sourcekeep.results import Appended
+    from sourcekeep.results import Ingested
 
 _STANDARD_INPUT = Path("-")
+_MOST_WARNINGS = 20
 
 
 @command(app, "ingest", "ingest chatgpt-export.zip --subject alice")
@@ -56,83 +56,75 @@ def ingest(
 ) -> None:
     """Record histories from files. Running it again adds nothing."""
     from sourcekeep.api.operations import ingesting
-    from sourcekeep.ledger.importers.options import Options
 
-    options = Options(
+    options = ingesting.checked_options(
         subject=subject,
         format=format,
         subject_field=subject_field,
         date_order=date_order,
-        encoding=encoding and _codec(encoding),
+        encoding=encoding,
         columns=_columns(column or []),
         roles=_roles(role or []),
     )
-    sources = [_standard_input() if path == _STANDARD_INPUT else path for path in files]
+    sources = [_source(path) for path in files]
     report = ingesting.ingest(
         call.as_owner, sources, options, retention=retention, dry_run=dry_run, progress=call.progress
     )
-    for line in [*rendering.skips(report.skipped), *_some(report.warnings)]:
+    for line in [*rendering.skips(report.skipped), *_first_warnings(report.warnings)]:
         warn(line)
-    call.reply(report, _text(report, report.encodings), 1 if report.unreadable else 0)
+    call.reply(report, _text(report), 1 if report.unreadable else 0)
 
 
-def _standard_input() -> BinaryIO:
+def _source(path: Path) -> Path | BinaryIO:
+    if path != _STANDARD_INPUT:
+        return path
     if not sys.stdin or sys.stdin.isatty():
         raise UsageError("Nothing is piped to standard input.", "pipe a file in, or name it")
     return sys.stdin.buffer
 
 
-def _text(report: "Appended", encodings: dict[str, str]) -> str:
+def _columns(flags: list[str]) -> dict[str, str]:
+    """Read each FIELD=HEADING. A heading may itself hold an equals sign."""
+    columns: dict[str, str] = {}
+    for flag in flags:
+        field, equals, heading = flag.partition("=")
+        if not equals:
+            raise UsageError("--column takes FIELD=HEADING.", "write it as in --column text=Remark")
+        _refuse_repeat("--column", field, columns)
+        columns[field] = heading
+    return columns
+
+
+def _roles(flags: list[str]) -> dict[str, str]:
+    """Read each SPEAKER=ROLE. A speaker's name may itself hold an equals sign."""
+    roles: dict[str, str] = {}
+    for flag in flags:
+        speaker, _, role = flag.rpartition("=")
+        speaker = speaker.strip().lower()
+        _refuse_repeat("--role", speaker, roles)
+        roles[speaker] = role
+    return roles
+
+
+def _refuse_repeat(flag: str, name: str, earlier: Collection[str]) -> None:
+    if name in earlier:
+        raise UsageError(f"{flag} is given more than once for '{name}'.", "keep the one that you mean")
+
+
+def _first_warnings(warnings: list[str]) -> list[str]:
+    left_out = len(warnings) - _MOST_WARNINGS
+    if left_out <= 0:
+        return warnings
+    return [*warnings[:_MOST_WARNINGS], f"There are {left_out:,} more warnings; --json lists them."]
+
+
+def _text(report: "Ingested") -> str:
     summary = rendering.ingest(report)
     if report.dry_run:
         summary = f"Would record{summary.removeprefix('Recorded')} Nothing was changed."
-    by_encoding = defaultdict(list)
-    for name, encoding in encodings.items():
-        by_encoding[encoding].append(name)
-    read_as = [f"Read {listing.first_few(names)} as {encoding}." for encoding, names in by_encoding.items()]
+
+    files_by_encoding = defaultdict(list)
+    for name, encoding in report.encodings.items():
+        files_by_encoding[encoding].append(name)
+    read_as = [f"Read {listing.first_few(names)} as {encoding}." for encoding, names in files_by_encoding.items()]
     return "\n".join([summary, *read_as])
-
-
-def _some(lines: list[str]) -> list[str]:
-    return (
-        lines if len(lines) <= 20 else [*lines[:20], f"There are {len(lines) - 20:,} more warnings; --json lists them."]
-    )
-
-
-def _columns(given: list[str]) -> dict[str, str]:
-    from sourcekeep.ledger.importers.table_rows import FIELDS
-
-    pairs = [each.partition("=") for each in given]
-    _require(
-        all(field in FIELDS and equals for field, equals, _ in pairs), "--column", "FIELD=HEADING", "FIELD", FIELDS
-    )
-    _refuse_repeats("--column", [field for field, _, _ in pairs])
-    return {field: heading for field, _, heading in pairs}
-
-
-def _roles(given: list[str]) -> dict[str, str]:
-    pairs, roles = [each.rpartition("=") for each in given], ("user", "assistant", "system", "tool")
-    _require(
-        all(speaker.strip() and role in roles for speaker, _, role in pairs), "--role", "SPEAKER=ROLE", "ROLE", roles
-    )
-    _refuse_repeats("--role", [speaker.strip().lower() for speaker, _, _ in pairs])
-    return {speaker.strip().lower(): role for speaker, _, role in pairs}
-
-
-def _refuse_repeats(flag: str, names: list[str]) -> None:
-    for name in names:
-        if names.count(name) > 1:
-            raise UsageError(f"{flag} is given more than once for '{name}'.", "keep the one that you mean")
-
-
-def _require(valid: bool, flag: str, form: str, part: str, choices: Collection[str]) -> None:
-    if not valid:
-        raise UsageError(f"{flag} takes {form}.", f"for {part}, write one of: {', '.join(choices)}")
-
-
-def _codec(name: str) -> str:
-    try:
-        b"text".decode(name, "replace")  # refuses codecs that do not give text
-        return codecs.lookup(name).name
-    except (LookupError, ValueError):
-        raise UsageError(f"'{name}' is not an encoding.", "name one such as cp1251, shift_jis or utf-8") from None

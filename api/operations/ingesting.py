@@ -1,6 +1,7 @@
 """The operation that imports users' files."""
 
-from collections.abc import Callable, Sequence
+import codecs
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -9,12 +10,16 @@ from typing import BinaryIO
 from sourcekeep.api.operations.calls import Call, asks_as_it_goes
 from sourcekeep.errors import NotFound, UsageError
 from sourcekeep.ledger.base.listing import first_few
+from sourcekeep.ledger.base.spelled_dates import DateOrder
 from sourcekeep.ledger.deletion import purging
+from sourcekeep.ledger.histories.selection import clean_name
 from sourcekeep.ledger.importers.files import Reader, files_in
 from sourcekeep.ledger.importers.options import Options
+from sourcekeep.ledger.importers.table_rows import FIELDS
 from sourcekeep.ledger.ingest.ingest import Ingest
 from sourcekeep.results import Ingested
 
+_ROLES = ("user", "assistant", "system", "tool")
 _REPEATS_WITHIN = 20  # a warning is dropped if it is among this many of the last
 
 # Given what is being done, it yields a function that takes the bytes read and their total, if that is known.
@@ -23,6 +28,35 @@ Progress = Callable[[str], AbstractContextManager[Callable[[float, float | None]
 
 def _no_progress(doing: str) -> AbstractContextManager[Callable[[float, float | None], None]]:
     return nullcontext(lambda done, total: None)
+
+
+def checked_options(
+    *,
+    subject: str | None,
+    subject_field: str | None,
+    format: str | None,
+    date_order: DateOrder | None,
+    encoding: str | None,
+    columns: Mapping[str, str],
+    roles: Mapping[str, str],
+) -> Options:
+    """Return what a user said about an import in the form that importers take, or raise UsageError."""
+    if subject_field is not None and not subject_field.strip():
+        raise UsageError("--subject-field is empty.", "name a field, or leave it out")
+    if not set(columns).issubset(FIELDS):
+        raise UsageError("--column takes FIELD=HEADING.", f"for FIELD, write one of: {', '.join(FIELDS)}")
+    roles = {speaker.strip().lower(): role for speaker, role in roles.items()}
+    if "" in roles or not set(roles.values()).issubset(_ROLES):
+        raise UsageError("--role takes SPEAKER=ROLE.", f"for ROLE, write one of: {', '.join(_ROLES)}")
+    return Options(
+        subject=clean_name(subject, "subject"),
+        format=format,
+        subject_field=subject_field,
+        date_order=date_order,
+        encoding=encoding and _codec_name(encoding),
+        columns=columns,
+        roles=roles,
+    )
 
 
 @asks_as_it_goes("events.append")
@@ -36,8 +70,8 @@ def ingest(
     progress: Progress = _no_progress,
 ) -> Ingested:
     """Record the histories in files, archives, folders and streams. Running it again adds nothing."""
-    if options.subject_field is not None and not options.subject_field.strip():
-        raise UsageError("--subject-field is empty.", "name a field, or leave it out")
+    if not sources:
+        raise UsageError("No file is given.", "name a file, an archive or a folder")
     for source in sources:
         if isinstance(source, Path) and not source.exists():
             raise NotFound(f"There is no file {source}.")
@@ -92,3 +126,11 @@ def _ingest_source(job: Ingest, source: Path | BinaryIO, options: Options, progr
 def _size_of(path: Path) -> int:
     files = files_in(path, []) if path.is_dir() else [path]
     return sum(file.stat().st_size for file in files)
+
+
+def _codec_name(encoding: str) -> str:
+    try:
+        b"text".decode(encoding, "replace")  # This refuses the codecs that do not give text.
+        return codecs.lookup(encoding).name
+    except (LookupError, ValueError):
+        raise UsageError(f"'{encoding}' is not an encoding.", "name one such as cp1251, shift_jis or utf-8") from None

@@ -11,7 +11,6 @@ from typing import IO
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from sourcekeep import __version__
 from sourcekeep.errors import TooLarge
 from sourcekeep.ledger.base.times import iso, iso_second
 from sourcekeep.repair.formats import pam, pam_entries, pam_sdk
@@ -19,6 +18,7 @@ from sourcekeep.repair.formats.metadata import metadata_of
 from sourcekeep.repair.formats.pam_decoding import MAX_BYTES
 from sourcekeep.repair.formats.pam_entries import MAX_ENTRIES, PamEntry, to_tags
 from sourcekeep.repair.formats.records import PRODUCER, JsonObject, Record, Source
+from sourcekeep.version import __version__
 
 _SIZE_ADVICE = "export one --subject at a time, or use --format vmig"
 

@@ -43,7 +43,7 @@ class Capture:
     ):
         folder = spool or os.environ.get("SOURCEKEEP_SPOOL") or platformdirs.user_state_path("sourcekeep-spool")
         key_text = key or os.environ.get("SOURCEKEEP_CAPTURE_KEY")
-        connection = Connection.of(url, token)
+        connection = Connection.resolve(url, token)
         public_key = None
         if key_text:
             public_key = envelopes.parse_key(key_text)
@@ -143,7 +143,7 @@ def recorder_of(capture: Capture) -> Recorder:
 
 def shared() -> Capture:
     """Return the capture that adapters use when they are given none. There is one for each server and token."""
-    connection = Connection.of(None, None)
+    connection = Connection.resolve(None, None)
     with _shared_lock:
         if connection not in _shared:
             _shared[connection] = Capture()

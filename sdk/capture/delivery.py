@@ -6,13 +6,12 @@ Whatever is raised here says nothing against the entries: they are kept, and sen
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from time import time as _now
-from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 
 from sourcekeep.capture import envelopes
-from sourcekeep.client.client import Client
-from sourcekeep.client.connection import Connection, Request
+from sourcekeep.client.connection import Channel, Connection, Request
+from sourcekeep.client.replies import Reply
 from sourcekeep.errors import Denied, SourcekeepError, TooLarge, Unreachable
 
 _TIMEOUT_SECONDS = 30
@@ -20,8 +19,6 @@ _REFUSED_WHOLE = (HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.UNPROCESSABLE_
 _SMALL_REQUEST_BYTES = 64 << 10  # So much is sent at once, before the server can hang up.
 _JSON_BYTES_PER_ENTRY = 3  # two quotes and a comma
 _JSON_BYTES_PER_REQUEST = 200
-
-_Reply = dict[str, Any]  # the server's JSON
 
 
 @dataclass
@@ -39,11 +36,11 @@ class Courier:
     """Makes capture's requests to one server."""
 
     def __init__(self, connection: Connection):
-        self._client = Client(connection.url, connection.token, timeout=_TIMEOUT_SECONDS)
+        self._channel = Channel(connection, _TIMEOUT_SECONDS)
 
     def close(self) -> None:
         """Close the connections to the server."""
-        self._client.close()
+        self._channel.close()
 
     def fetch_key(self) -> X25519PublicKey:
         """Ask the server for the public key of the token's tenant."""
@@ -81,10 +78,10 @@ class Courier:
         outcome.delivered += len(entries) - len(waiting) - len(refused)
         outcome.skipped += reply["skipped"]
 
-    def _post(self, key: X25519PublicKey, entries: list[str]) -> _Reply:
+    def _post(self, key: X25519PublicKey, entries: list[str]) -> Reply:
         body = {"key": envelopes.key_text(key), "sent": _now(), "entries": entries}
         try:
-            return self._client._send(Request("POST", "capture/batches", body))
+            return self._channel.send(Request("POST", "capture/batches", body))
         except Denied as error:
             if "waiting" not in error.details:  # It is the token that is denied, and not just some entries.
                 raise
@@ -104,10 +101,10 @@ class Courier:
         if size > limit:
             raise TooLarge(f"A request may have {limit:,} bytes (limits.max_request_bytes).") from None
 
-    def _get_key_and_limit(self) -> _Reply:
-        return self._client._send(Request("GET", "capture/key"))
+    def _get_key_and_limit(self) -> Reply:
+        return self._channel.send(Request("GET", "capture/key"))
 
 
-def _reasons_by_entry(entries: list[str], not_taken: list[_Reply]) -> dict[str, str]:
+def _reasons_by_entry(entries: list[str], not_taken: list[Reply]) -> dict[str, str]:
     """The server names an entry by its position in the request."""
     return {entries[item["entry"]]: item["reason"] for item in not_taken}

@@ -19,7 +19,8 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 from sourcekeep.capture import envelopes
 from sourcekeep.capture.logs import ThrottledLog
 from sourcekeep.capture.spool import BATCH_BYTES, BATCH_ENTRIES, Spool, cache_key, cached_key
-from sourcekeep.client.connection import Connection, to_json
+from sourcekeep.client.connection import Connection
+from sourcekeep.client.json_values import to_json
 from sourcekeep.results import CaptureStats
 
 _MAX_UNREPORTED_SUBJECTS = 1000  # Further gaps name no subject.

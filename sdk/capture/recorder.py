@@ -18,7 +18,7 @@ from typing import TypedDict
 from sourcekeep.capture.logs import safe_message
 from sourcekeep.capture.outbox import OutboxSettings
 from sourcekeep.capture.worker import Worker
-from sourcekeep.client.connection import to_json
+from sourcekeep.client.json_values import to_json
 from sourcekeep.errors import SourcekeepError
 
 CLOSE_SECONDS = 5.0

@@ -1,1 +1,4 @@
-"""The HTTP client. Its methods are in operations.py."""
+"""The HTTP client.
+
+Start with methods.py, which has what a user can call. client.py carries those methods out, blocking or awaiting.
+"""

@@ -1,26 +1,28 @@
-"""The HTTP clients. Their methods are in operations.py."""
+"""The blocking and the awaiting client. Their methods are in methods.py."""
 
 import asyncio
 import time
-from typing import Any, Self
+from typing import Self
 
-import httpx2 as httpx
+from sourcekeep.client.connection import AsyncChannel, Channel, Connection, Request
+from sourcekeep.client.methods import Methods
+from sourcekeep.client.steps import Result, Steps
 
-from sourcekeep.client.connection import Connection, Request, reply_of
-from sourcekeep.client.operations import Operations, R, Steps
 
+class Client(Methods):
+    """Calls a Sourcekeep server. It is safe to share between threads.
 
-class Client(Operations):
-    """Safe to share between threads. `url` and `token` default to SOURCEKEEP_URL and SOURCEKEEP_TOKEN."""
+    `url` and `token` default to SOURCEKEEP_URL and SOURCEKEEP_TOKEN.
+    """
 
     def __init__(
         self, url: str | None = None, token: str | None = None, *, purpose: str | None = None, timeout: float = 60
     ):
-        self._connection = Connection.of(url, token, purpose)
-        self._http = httpx.Client(**self._connection.options(timeout))
+        self._channel = Channel(Connection.resolve(url, token, purpose), timeout)
 
     def close(self) -> None:
-        self._http.close()
+        """Close the connections to the server."""
+        self._channel.close()
 
     def __enter__(self) -> Self:
         return self
@@ -28,11 +30,7 @@ class Client(Operations):
     def __exit__(self, *failure: object) -> None:
         self.close()
 
-    def _send(self, request: Request) -> dict[str, Any]:
-        with self._connection.sending():
-            return reply_of(self._http.request(**self._connection.arguments(request)))
-
-    def _run(self, steps: Steps[R]) -> R:
+    def _run(self, steps: Steps[Result]) -> Result:
         reply = None
         while True:
             try:
@@ -40,22 +38,22 @@ class Client(Operations):
             except StopIteration as end:
                 return end.value  # type: ignore[no-any-return]
             if isinstance(step, Request):
-                reply = self._send(step)
+                reply = self._channel.send(step)
             else:
                 time.sleep(step)
 
 
-class AsyncClient(Operations):
-    """The methods of Client, as coroutines."""
+class AsyncClient(Methods):
+    """Has the methods of Client, as coroutines."""
 
     def __init__(
         self, url: str | None = None, token: str | None = None, *, purpose: str | None = None, timeout: float = 60
     ):
-        self._connection = Connection.of(url, token, purpose)
-        self._http = httpx.AsyncClient(**self._connection.options(timeout))
+        self._channel = AsyncChannel(Connection.resolve(url, token, purpose), timeout)
 
     async def aclose(self) -> None:
-        await self._http.aclose()
+        """Close the connections to the server."""
+        await self._channel.aclose()
 
     async def __aenter__(self) -> Self:
         return self
@@ -63,15 +61,14 @@ class AsyncClient(Operations):
     async def __aexit__(self, *failure: object) -> None:
         await self.aclose()
 
-    async def _send(self, request: Request) -> dict[str, Any]:
-        with self._connection.sending():
-            return reply_of(await self._http.request(**self._connection.arguments(request)))
-
-    async def _arun(self, steps: Steps[R]) -> R:
+    async def _arun(self, steps: Steps[Result]) -> Result:
         reply = None
         while True:
             try:
                 step = steps.send(reply)
             except StopIteration as end:
                 return end.value  # type: ignore[no-any-return]
-            reply = await (self._send(step) if isinstance(step, Request) else asyncio.sleep(step))
+            if isinstance(step, Request):
+                reply = await self._channel.send(step)
+            else:
+                await asyncio.sleep(step)

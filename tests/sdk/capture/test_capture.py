@@ -6,13 +6,13 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
 
 from sourcekeep import Capture, errors
-from sourcekeep.client.client import Client
-from sourcekeep.client.connection import Request
+from sourcekeep.client.connection import Channel, Connection, Request
 from support.outside import wait_for
 
 
@@ -259,8 +259,8 @@ def test_entries_are_bound_to_their_tenant_and_outlast_a_rotation(served):
     misled.record("x", subject="a")
     wait_for(lambda: not misled.flush(0.2) and "another ledger or tenant" in str(misled.stats.last_error))
     misled.close()
-    with Client(served.url, other) as client:
-        reply = client._send(Request("POST", "capture/batches", {"entries": spooled(served)}))
+    with closing(Channel(Connection(served.url, other), 30)) as channel:
+        reply = channel.send(Request("POST", "capture/batches", {"entries": spooled(served)}))
     assert len(reply["refused"]) == 1 and not served.keep.texts("--tenant", "other")
     served.keep("keys", "rotate")
     assert served.capture().flush() and served.keep.texts() == ["x"]

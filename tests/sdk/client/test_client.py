@@ -8,7 +8,7 @@ import pytest
 
 import sourcekeep
 from sourcekeep import AsyncClient, Client, errors, results
-from sourcekeep.client import operations
+from sourcekeep.client import methods, replies
 from support.keep import PEOPLE, event
 from support.outside import wait_for
 
@@ -27,7 +27,7 @@ def test_importing_the_package_loads_nothing_heavy_and_the_sdk_none_of_the_serve
 
 
 def test_the_everyday_routes(served, monkeypatch, caplog):
-    monkeypatch.setattr(operations, "_PAGE", 2)
+    monkeypatch.setattr(methods, "_PAGE", 2)
     caplog.set_level(logging.INFO, "httpx2")
     client = served.client(*ALL)
     assert [client.append(PEOPLE).events, client.append(iter(PEOPLE)).duplicates] == [5, 5]
@@ -109,7 +109,7 @@ def test_problems_become_the_errors_that_they_were(served):
 
 def test_fields_and_states_of_a_newer_server_are_accepted():
     job = {"id": "j", "kind": "k", "store": "s", "state": "new", "created": "", "progress": None, "result": None}
-    assert operations._read(results.Job, job | {"later": 1}) == results.Job(**job)
+    assert replies.to_result(results.Job, job | {"later": 1}) == results.Job(**job)
 
 
 def test_no_address_names_a_subject_or_a_history(served, monkeypatch):

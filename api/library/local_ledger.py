@@ -1,0 +1,381 @@
+"""An open ledger in a user's program. Each method calls one operation, as a route or a command does."""
+
+import time
+from collections.abc import Iterable, Mapping
+from io import IOBase, TextIOBase
+from pathlib import Path
+from typing import Annotated, Any, BinaryIO, Self, cast
+
+import orjson
+from pydantic import Field, SkipValidation
+
+from sourcekeep import results
+from sourcekeep.api.jobs import job_operations
+from sourcekeep.api.jobs.jobs import Jobs
+from sourcekeep.api.library.guard import guarded, our_errors
+from sourcekeep.api.operations import (
+    appending,
+    erasure_requests,
+    erasures,
+    histories,
+    holds,
+    ingesting,
+    recall,
+    receipts,
+    stores,
+    verdicts,
+)
+from sourcekeep.api.operations.calls import Call
+from sourcekeep.client import conventions
+from sourcekeep.client.json_values import to_json
+from sourcekeep.errors import UsageError
+from sourcekeep.ledger.base.spelled_dates import DateOrder
+from sourcekeep.ledger.importers.fields import MAX_NAME_LENGTH
+from sourcekeep.repair.connectors.detection import locate
+from sourcekeep.repair.recall.ranking import Mode
+from sourcekeep.repair.recall.search import Query, SearchOptions
+from sourcekeep.repair.stores.options import Kind
+
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH)]
+Text = Annotated[str, Field(min_length=1)]
+Positive = Annotated[int, Field(ge=1, le=10**9)]
+Limit = Annotated[int, Field(ge=0, le=10**15)]
+JobOrId = SkipValidation[results.Job | str]
+
+_EVENTS_PER_PAGE = 1000
+
+
+class LocalLedger:
+    """A ledger that is open in this process, for its owner. It is safe to share between threads.
+
+    It has the methods, results and errors of `sourcekeep.Client`, and also `ingest`.
+    """
+
+    def __init__(self, call: Call):
+        self._call = call
+        self._jobs = Jobs(call.service)
+        self._closed = False
+
+    def close(self) -> None:
+        """Close the ledger. A job that is still running in this process is interrupted."""
+        if self._closed:
+            return
+        self._closed = True
+        with our_errors():
+            self._jobs.stop()
+            self._call.service.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()
+
+    def _begin_call(self) -> None:
+        if self._closed:
+            raise UsageError("The ledger is closed.", "call sourcekeep.open() again")
+        self._call.service.follow_settings()
+
+    # Histories
+
+    @guarded
+    def ingest(
+        self,
+        *files: str | Path | IOBase,
+        subject: Name | None = None,
+        subject_field: str | None = None,
+        retention: Name | None = None,
+        format: str | None = None,
+        date_order: DateOrder | None = None,
+        encoding: str | None = None,
+        columns: Mapping[str, str] | None = None,
+        roles: Mapping[str, str] | None = None,
+        dry_run: bool = False,
+    ) -> results.Ingested:
+        """Record the histories in files, archives, folders or binary streams. Running it again adds nothing.
+
+        The options are those of the command. Records that cannot be read raise nothing: look at `unreadable`.
+        """
+        options = ingesting.checked_options(
+            subject=subject,
+            subject_field=subject_field,
+            format=format,
+            date_order=date_order,
+            encoding=encoding,
+            columns=columns or {},
+            roles=roles or {},
+        )
+        sources = [_source(file) for file in files]
+        return ingesting.ingest(self._call, sources, options, retention=retention, dry_run=dry_run)
+
+    @guarded
+    def append(
+        self,
+        events: SkipValidation[Iterable[Mapping[str, Any]]],
+        *,
+        subject: Name | None = None,
+        retention: Name | None = None,
+    ) -> results.Appended:
+        """Record events in the native format, and return once they are durable. With ids, it is safe to repeat."""
+        as_sent = orjson.loads(to_json(conventions.list_of_events(events)))
+        return appending.append(self._call, as_sent, subject=subject, retention=retention)
+
+    @guarded
+    def events(
+        self,
+        *,
+        subject: Name | None = None,
+        history: Name | None = None,
+        original: bool = False,
+        limit: Limit | None = None,
+    ) -> list[results.Event]:
+        """Return raw events, in recorded order. `original` adds the record that each was read from."""
+        events: list[results.Event] = []
+        after = -1
+        while limit is None or len(events) < limit:
+            page_size = _EVENTS_PER_PAGE
+            if limit is not None:
+                page_size = min(page_size, limit - len(events))
+            page = histories.list_events(self._call, subject, history, original=original, after=after, limit=page_size)
+            events += page.events
+            conventions.warn_of_damage(page.unreadable, "events")
+            if page.next_cursor is None:
+                break
+            after = int(page.next_cursor)
+        return events
+
+    @guarded
+    def histories(
+        self, *, subject: Name | None = None, history: Name | None = None, limit: Limit | None = None
+    ) -> list[results.History]:
+        """Return histories, with their retention classes, counts, deadlines and holds."""
+        page = histories.list_histories(self._call, subject, history, limit=limit or None)
+        return page.histories[:limit]
+
+    # Stores
+
+    @guarded
+    def add_store(self, /, store: str, kind: Kind, **options: Any) -> results.Store:
+        """Declare a store, which a repair then builds. The options are those of `store add`, with underscores."""
+        return stores.add_store(self._call, store, kind, options)
+
+    @guarded
+    def adopt_store(
+        self,
+        /,
+        store: str,
+        place: str | Path,
+        *,
+        kind: Kind | None = None,
+        format: str | None = None,
+        table: str | None = None,
+        collection: str | None = None,
+        **options: Any,
+    ) -> results.Store:
+        """Register a store that something else built. `place` is a file, a folder, a URL or an [adoptable] table."""
+        if isinstance(place, str) and place in self._call.service.settings.adoptable:
+            return stores.adopt_store(self._call, store, place, kind, options)
+        location = locate(str(place), format, table, collection)
+        return stores.adopt_store(self._call, store, location, kind, options)
+
+    @guarded
+    def set_store(self, /, store: str, **options: Any) -> results.Store:
+        """Change a store's options. One that is given as None goes back to its default."""
+        return stores.change_store(self._call, store, options)
+
+    @guarded
+    def remove_store(self, store: str, *, drop_orphans: bool = False) -> None:
+        """Remove a store and its items. The source stays."""
+        stores.remove_store(self._call, store, drop_orphans=drop_orphans)
+
+    @guarded
+    def store(self, store: str) -> results.Store:
+        """Return a store's options, generations and latest runs."""
+        return stores.show_store(self._call, store)
+
+    @guarded
+    def stores(self) -> list[results.Store]:
+        """Return the tenant's stores."""
+        return stores.list_stores(self._call)
+
+    # Memory
+
+    @guarded
+    def items(
+        self, store: str, *, subject: Name | None = None, limit: Limit | None = None, capped: bool = False
+    ) -> list[results.Item]:
+        """Return every item of a store or, with `capped`, only the notes that fit under its `max_bytes`."""
+        page = recall.list_items(self._call, store, subject, everything=not capped, limit=limit or None)
+        conventions.warn_of_damage(page.damaged, "items")
+        conventions.warn_of_size_cap(page.did_not_fit.items)
+        return page.items[:limit]
+
+    @guarded
+    def search(
+        self, store: str, query: Text, *, subject: Name | None = None, k: Positive = 10, mode: Mode | None = None
+    ) -> list[results.Hit]:
+        """Return the `k` items that match a query best, best first."""
+        [answer] = recall.search(self._call, store, [Query(query, subject)], SearchOptions(k=k, mode=mode))
+        return answer.hits
+
+    @guarded
+    def context(
+        self, store: str, query: Text, *, subject: Name | None = None, max_tokens: Positive = 1000
+    ) -> results.Context:
+        """Return the best items that fit the budget, framed as data for a prompt."""
+        return recall.context(self._call, store, query, subject, SearchOptions(), max_tokens)
+
+    # Rebuilding
+
+    @guarded
+    def recoverable(
+        self, store: str, *, subject: Name | None = None, generation: Positive | None = None, at: Name | None = None
+    ) -> results.Verdict:
+        """Return the verdict, which is true only if its status is `recoverable`."""
+        return verdicts.recoverable(self._call, store, subject, generation, at)
+
+    @guarded
+    def repair(
+        self,
+        store: str,
+        *,
+        full: bool = False,
+        dry_run: bool = False,
+        accept_loss: bool = False,
+        drop_orphans: bool = False,
+        confirmation: str | None = None,
+    ) -> results.Job:
+        """Start a repair. Pass the job to `wait`."""
+        return job_operations.start_job(
+            self._call,
+            self._jobs,
+            "repair",
+            store,
+            full=full,
+            dry_run=dry_run,
+            accept_loss=accept_loss,
+            drop_orphans=drop_orphans,
+            confirmation=confirmation,
+        )
+
+    @guarded
+    def drill(self, store: str, *, sample: Positive | None = None) -> results.Job:
+        """Start a drill, of all histories or of a sample. Pass the job to `wait`."""
+        return job_operations.start_job(self._call, self._jobs, "drill", store, sample=sample)
+
+    @guarded
+    def publish(self, store: str, sink: str, *, new_space: bool = False) -> results.Job:
+        """Start copying the active generation to a sink of the settings. Pass the job to `wait`."""
+        return job_operations.start_job(self._call, self._jobs, "publication", store, sink=sink, new_space=new_space)
+
+    @guarded
+    def job(self, job: JobOrId) -> results.Job:
+        """Return a job as it is now."""
+        latest = job_operations.get_job(self._call, self._jobs, conventions.job_id(job))
+        if not latest.done:
+            self._jobs.attend_to(latest.id)  # No scheduler may be there to notice that its process has died.
+        return latest
+
+    @guarded
+    def cancel(self, job: JobOrId) -> results.Job:
+        """Ask a job to stop, and return its state a moment later."""
+        return job_operations.cancel_job(self._call, self._jobs, conventions.job_id(job))
+
+    @guarded
+    def wait(self, job: JobOrId, *, timeout: float | None = None) -> results.Job:
+        """Return a job once it has ended, however it ended: look at its `state`."""
+        patience = conventions.Patience(timeout)
+        while True:
+            latest = self.job(job)
+            if latest.done:
+                return latest
+            time.sleep(patience.next_pause(latest))
+
+    # Deletion
+
+    @guarded
+    def erase(
+        self,
+        *,
+        subject: Name | None = None,
+        history: Name | None = None,
+        event: Name | None = None,
+        dry_run: bool = False,
+        defer: bool = False,
+        exact: bool = False,
+        confirmation: str | None = None,
+    ) -> results.Erasure:
+        """Erase, and return once the keys are destroyed. It is complete only if `incomplete` is empty."""
+        return erasures.erase(
+            self._call, subject, history, event, dry_run=dry_run, defer=defer, exact=exact, confirmation=confirmation
+        )
+
+    @guarded
+    def sweep(self, *, dry_run: bool = False) -> results.Swept:
+        """Destroy what has passed its deadline, and finish the deletions that had to wait."""
+        return erasures.sweep(self._call, dry_run=dry_run)
+
+    @guarded
+    def receipt(self, id: str) -> results.Receipt:
+        """Return the signed receipt of an erasure or a sweep."""
+        return receipts.get_receipt(self._call, id)
+
+    @guarded
+    def request_erasure(
+        self, subject: Name, *, history: Name | None = None, id: Name | None = None
+    ) -> results.ErasureRequest:
+        """Ask the privacy role to erase. With an id of your own, it is safe to repeat."""
+        return erasure_requests.file_request(self._call, subject, history, id)
+
+    @guarded
+    def erasure_requests(self, *, subject: Name | None = None, closed: bool = False) -> list[results.ErasureRequest]:
+        """Return the open requests, oldest first. `closed` adds those that were decided."""
+        return erasure_requests.list_requests(self._call, subject, closed=closed).requests
+
+    @guarded
+    def carry_out_request(
+        self,
+        id: str,
+        *,
+        subject: Name | None = None,
+        dry_run: bool = False,
+        defer: bool = False,
+        exact: bool = False,
+        confirmation: str | None = None,
+    ) -> results.Erasure:
+        """Erase what a request names, and close the request."""
+        return erasure_requests.carry_out_request(
+            self._call, id, subject, dry_run=dry_run, defer=defer, exact=exact, confirmation=confirmation
+        )
+
+    @guarded
+    def decline_request(self, id: str) -> results.ErasureRequest:
+        """Close a request, and erase nothing."""
+        return erasure_requests.decline_request(self._call, id)
+
+    @guarded
+    def add_hold(
+        self, subject: Name, *, reason: Text, history: Name | None = None, exact: bool = False
+    ) -> results.Hold:
+        """Keep a subject's data, or one history, from expiry and erasure."""
+        return holds.add_hold(self._call, subject, history, reason, exact=exact)
+
+    @guarded
+    def holds(self, *, subject: Name | None = None) -> list[results.Hold]:
+        """Return the holds in force, oldest first."""
+        return holds.list_holds(self._call, subject)
+
+    @guarded
+    def release_hold(self, id: str) -> results.Released:
+        """Release a hold, and finish the deferred erasures that only it blocked."""
+        return holds.release_hold(self._call, id)
+
+
+def _source(file: str | Path | IOBase) -> Path | BinaryIO:
+    if file == "":  # As a path, it would stand for the whole current folder.
+        raise UsageError("A file's name is empty.")
+    if isinstance(file, str | Path):
+        return Path(file).expanduser()
+    if isinstance(file, TextIOBase):
+        raise UsageError("ingest reads bytes, and this stream gives text.", "open the file with the mode 'rb'")
+    return cast(BinaryIO, file)

@@ -6,7 +6,7 @@ FOLDERS := $(shell find sdk policy ledger repair api -type d -not -name __pycach
 # Tests start the program many times, and each start would compile it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo cluster bench test lint install
+.PHONY: demo cluster bench test test-fast lint openapi install
 
 demo: install
 	$(BIN)/sourcekeep demo
@@ -26,6 +26,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p sourcekeep
 	$(BIN)/lint-imports
+
+openapi: install
+	$(BIN)/python tests/system/test_openapi.py
 
 install: .venv/linked
 

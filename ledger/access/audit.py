@@ -4,61 +4,59 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import orjson
 from sqlalchemy import select
 from sqlmodel import col
 
 from sourcekeep.ledger.base.times import iso_second, parse_time
+from sourcekeep.ledger.core import sealed_acts
 from sourcekeep.ledger.core.callers import Permit
-from sourcekeep.ledger.core.ledger import SALT_BYTES, Ledger
+from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Act, table
-from sourcekeep.ledger.histories.segments import Segment
-from sourcekeep.ledger.keys.sealing import context, unseal
+from sourcekeep.ledger.histories.segment_state import Segment
 
 EVERYONE = "*"  # among an act's `subjects`, it stands for the whole tenant
+_COMMON_FIELDS = frozenset({"tenant", "time", "action", "principal", "purpose"})  # Every act has these.
 
 
 @dataclass(frozen=True)
 class AuditFilter:
+    """Which acts to list. An act must match every field that is given."""
+
     action: str | None = None
     principal: str | None = None
-    subject: str | None = None
+    subject: str | None = None  # a name in plain text
     since: float | None = None
     until: float | None = None
 
 
 @dataclass(frozen=True)
 class AuditEntry:
+    """One act: who did what, when and for which purpose."""
+
     index: int  # of its leaf in the log
     time: str
     action: str
     principal: str
     purpose: str
-    details: dict[str, Any]  # a subject appears as a keyed hash
+    details: dict[str, Any]  # They differ from action to action. A subject appears as a keyed hash.
 
 
 @dataclass(frozen=True)
 class AuditPage:
+    """One page of the audit trail. The last page has no `next_cursor`."""
+
     entries: list[AuditEntry]
     next_cursor: str | None
 
 
 @dataclass(frozen=True)
 class LastVerification:
+    """What a tenant can learn of the last run of `verify`."""
+
     entry: AuditEntry | None
-    # A later one whose result is not in this trail: it was run in another tenant, or found the log itself damaged.
+    # The time of a later one whose result is not in this trail: it was run in another tenant, or found the log damaged.
     later: str | None
-
-
-def subjects_of(found: Iterable[Segment]) -> list[str]:
-    """For an act's `subjects`: everyone whom these segments are about."""
-    return sorted({subject.hex() for segment in found for subject in segment.subjects()})
-
-
-def open_act(ledger: Ledger, seq: int, tenant: str, action: str, sealed: bytes) -> bytes:
-    """The salt, then the body: what the act's leaf commits to."""
-    return unseal(ledger.keys.records, sealed, context("act", seq, tenant, action))
 
 
 def trail(
@@ -70,43 +68,75 @@ def trail(
     limit: int | None = None,
     newest_first: bool = False,
 ) -> AuditPage:
-    subject = ledger.hashed(permit, wanted.subject)
-    order, rest = queries.paged(Act.seq, after, newest_first)
-    query = select(table(Act)).where(col(Act.tenant) == permit.tenant, rest).order_by(order)
+    """Return one page of the tenant's acts that match. `after` is the previous page's cursor."""
+    subject_hash = ledger.hash_subject(permit, wanted.subject)
+    page = queries.paged(Act.seq, after, newest_first)
+    query = select(table(Act)).where(col(Act.tenant) == permit.tenant, page.condition).order_by(page.order)
     if wanted.action:
         query = query.where(col(Act.action) == wanted.action)
+
     entries: list[AuditEntry] = []
-    with ledger.read() as tx, queries.stream(tx.db, query) as rows:
-        for row in rows:
-            body = orjson.loads(open_act(ledger, *row)[SALT_BYTES:])
-            del body["tenant"]
-            entry = AuditEntry(
-                row.seq, body.pop("time"), body.pop("action"), body.pop("principal"), body.pop("purpose"), body
-            )
-            if _matches(entry, wanted, subject):
-                if len(entries) == limit:
-                    return AuditPage(entries, str(entries[-1].index))
-                entries.append(entry)
-    return AuditPage(entries, None)
+    with ledger.read() as tx, queries.stream(tx.db, query) as acts:
+        for act in acts:
+            entry = _entry(act.seq, sealed_acts.read_act_body(ledger, act))
+            if not _matches(entry, wanted, subject_hash):  # The rest of an act is sealed, so no query can filter on it.
+                continue
+            if len(entries) == limit:
+                return AuditPage(entries, next_cursor=str(entries[-1].index))
+            entries.append(entry)
+    return AuditPage(entries, next_cursor=None)
 
 
 def last_verification(ledger: Ledger, permit: Permit) -> LastVerification:
-    entry = next(iter(trail(ledger, permit, AuditFilter("verify"), limit=1, newest_first=True).entries), None)
+    """Return the tenant's last verification, and the time of any later one of which its trail says nothing."""
+    page = trail(ledger, permit, AuditFilter(action="verify"), limit=1, newest_first=True)
+    entry = None
+    time_in_trail = 0.0
+    if page.entries:
+        entry = page.entries[0]
+        time_in_trail = parse_time(entry.time)
+
     with ledger.read() as tx:
-        later = int(tx.state.verified) > (parse_time(entry.time) if entry else 0)
-        return LastVerification(entry, iso_second(tx.state.verified) if later else None)
+        last_verified = tx.state.verified
+    if int(last_verified) > time_in_trail:  # The trail gives whole seconds.
+        return LastVerification(entry, later=iso_second(last_verified))
+    return LastVerification(entry, later=None)
 
 
-def _matches(entry: AuditEntry, wanted: AuditFilter, subject: str | None) -> bool:
+def subjects_of(segments: Iterable[Segment]) -> list[str]:
+    """Return everyone whom these segments are about, in the form that an act's `subjects` takes."""
+    subjects: set[bytes] = set()
+    for segment in segments:
+        subjects.update(segment.subjects())
+    return sorted(subject.hex() for subject in subjects)
+
+
+def _entry(index: int, body: dict[str, Any]) -> AuditEntry:
+    details = {name: value for name, value in body.items() if name not in _COMMON_FIELDS}
+    return AuditEntry(
+        index=index,
+        time=body["time"],
+        action=body["action"],
+        principal=body["principal"],
+        purpose=body["purpose"],
+        details=details,
+    )
+
+
+def _matches(entry: AuditEntry, wanted: AuditFilter, subject_hash: str | None) -> bool:
     return (
         wanted.principal in (None, entry.principal)
-        and (subject is None or _concerns(entry, subject))
+        and (subject_hash is None or _concerns(entry, subject_hash))
         and (wanted.since is None or parse_time(entry.time) >= int(wanted.since))
         and (wanted.until is None or parse_time(entry.time) <= wanted.until)
     )
 
 
-def _concerns(entry: AuditEntry, subject: str) -> bool:
-    """`subject` is whom the caller named, and `subjects` are all whom the act reached."""
+def _concerns(entry: AuditEntry, subject_hash: str) -> bool:
+    """Return whether the act's caller named this subject, or the act reached their data."""
+    named = entry.details.get("subject")
     reached = entry.details.get("subjects", ())
-    return subject == entry.details.get("subject") or subject in reached or EVERYONE in reached
+    return subject_hash == named or subject_hash in reached or EVERYONE in reached
+
+
+from sourcekeep.ledger.core.sealed_acts import open_act as open_act  # RENAMED  # noqa

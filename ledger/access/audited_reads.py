@@ -9,7 +9,7 @@ from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.histories.selection import Selector
 
 Result = TypeVar("Result")
-Reached = Callable[[Transaction], list[str]]  # returns the keyed hashes of the people whose data a read reaches
+Reached = Callable[[Transaction], list[str]]  # Returns the keyed hashes of the people whose data a read reaches.
 
 
 def read_content(
@@ -43,13 +43,16 @@ def record_selected(ledger: Ledger, permit: Permit, selector: Selector) -> None:
 def record_read(
     ledger: Ledger, permit: Permit, action: str, subject: str | None, reached: Reached | None, **details: object
 ) -> None:
-    """Put a read in the audit trail, before it is run."""
+    """Put a read in the audit trail, before it is run.
+
+    Without `reached`, it is taken to reach the subject or, if none is named, everyone.
+    """
     with ledger.write() as tx:
         if reached:
             details["subjects"] = reached(tx)
         elif subject is None:
             details["subjects"] = [audit.EVERYONE]
-        tx.record(permit, action, subject=ledger.hashed(permit, subject), **details)
+        tx.record(permit, action, subject=ledger.hash_subject(permit, subject), **details)
 
 
 def read_between_deletions(ledger: Ledger, tenant: str, read: Callable[[Transaction], Result]) -> Result:

@@ -1,11 +1,11 @@
-"""Checkpoints of the log, proofs about it, and receipts for statements put in it."""
+"""Sign checkpoints of the log, prove things about it, and give receipts for statements that are put in it."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from sourcekeep.errors import UsageError
+from sourcekeep.ledger.core import sealed_acts
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.log import merkle, statements
@@ -15,6 +15,8 @@ from sourcekeep.ledger.log.stored_log import Log
 
 @dataclass(frozen=True)
 class SignedCheckpoint:
+    """The log's size and root as a signed note, with the public key that checks it."""
+
     checkpoint: str
     verifier_key: str
     size: int
@@ -22,6 +24,8 @@ class SignedCheckpoint:
 
 @dataclass(frozen=True)
 class InclusionProof:
+    """Proof that a leaf was in the log when the log had `size` leaves. Hashes are in base64."""
+
     index: int
     size: int
     leaf_hash: str
@@ -30,48 +34,61 @@ class InclusionProof:
 
 @dataclass(frozen=True)
 class ConsistencyProof:
+    """Proof that the log only grew between two sizes. Hashes are in base64."""
+
     old_size: int
     size: int
     hashes: list[str]
 
 
 def checkpoint(ledger: Ledger, permit: Permit) -> SignedCheckpoint:
-    with _journaled(ledger) as log:
-        note = Checkpoint(log.state.origin, log.size, log.root()).signed(ledger.signer)
-        return SignedCheckpoint(note, str(ledger.signer.verifier), log.size)
+    """Sign the log's size and root as they are now."""
+    with ledger.exclusive(), ledger.read() as tx:
+        # What is signed must be in the journal, or an older database could be put back unnoticed and fork the log.
+        ledger.update_journals()
+        head = _head(tx.log)
+        note = head.signed(ledger.signer)
+    return SignedCheckpoint(checkpoint=note, verifier_key=str(ledger.signer.verifier), size=head.size)
 
 
 def inclusion(ledger: Ledger, permit: Permit, index: int, size: int | None) -> InclusionProof:
+    """Prove that the leaf at `index` was in the log at this size or, by default, that it is in the log now."""
     with ledger.read() as tx:
-        size = tx.log.size if size is None else size
+        if size is None:
+            size = tx.log.size
         if not 0 <= index < size <= tx.log.size:
             raise UsageError(f"An inclusion proof needs 0 <= index < size <= {tx.log.size}.")
         hashes = merkle.inclusion_proof(tx.log.subtree, index, size)
-        return InclusionProof(index, size, encode_base64(tx.log.subtree(0, index)), list(map(encode_base64, hashes)))
+        leaf_hash = tx.log.subtree(level=0, position=index)
+    return InclusionProof(index=index, size=size, leaf_hash=encode_base64(leaf_hash), hashes=_in_base64(hashes))
 
 
 def consistency(ledger: Ledger, permit: Permit, old_size: int, size: int | None) -> ConsistencyProof:
+    """Prove that the log only grew from `old_size` to `size`, which by default is its size now."""
     with ledger.read() as tx:
-        size = tx.log.size if size is None else size
+        if size is None:
+            size = tx.log.size
         if not 0 < old_size <= size <= tx.log.size:
             raise UsageError(f"A consistency proof needs 0 < old size <= size <= {tx.log.size}.")
-        return ConsistencyProof(
-            old_size, size, list(map(encode_base64, merkle.consistency_proof(tx.log.subtree, old_size, size)))
-        )
+        hashes = merkle.consistency_proof(tx.log.subtree, old_size, size)
+    return ConsistencyProof(old_size=old_size, size=size, hashes=_in_base64(hashes))
 
 
 def attest(ledger: Ledger, statement: Mapping[str, Any]) -> dict[str, Any]:
-    """Put a statement in the log and, once that has committed, sign it."""
+    """Put a statement in the log and, once that has committed, return it as a signed receipt.
+
+    The statement is an act of the audit trail too, so it must have an act's common fields.
+    """
     with ledger.write() as tx:
-        index, salt = tx.record_body(statement)
-        hashes = merkle.inclusion_proof(tx.log.subtree, index, tx.log.size)
-        head = Checkpoint(tx.state.origin, tx.log.size, tx.log.root())
-    return statements.sign(statement, index, salt, hashes, head, ledger.signer)
+        act = sealed_acts.append_act(tx, statement)
+        hashes = merkle.inclusion_proof(tx.log.subtree, act.seq, tx.log.size)
+        head = _head(tx.log)
+    return statements.sign(statement, act.seq, act.salt, hashes, head, ledger.signer)
 
 
-@contextmanager
-def _journaled(ledger: Ledger) -> Iterator[Log]:
-    """What is signed must be in the journal, or an older database could be put back unnoticed and fork the log."""
-    with ledger.exclusive(), ledger.read() as tx:
-        ledger.update_journals()
-        yield tx.log
+def _head(log: Log) -> Checkpoint:
+    return Checkpoint(origin=log.state.origin, size=log.size, root=log.root())
+
+
+def _in_base64(hashes: Iterable[bytes]) -> list[str]:
+    return [encode_base64(node) for node in hashes]

@@ -1,4 +1,8 @@
-"""Bearer tokens. Only a keyed digest of the secret and of all that the token grants is stored."""
+"""Create, check and revoke bearer tokens.
+
+A token is its id, a secret and its tenant's public capture key, joined by underscores. Only a keyed digest of the
+secret and of all that the token grants is stored, so no edit of its row can widen what it grants.
+"""
 
 import hmac
 import math
@@ -21,18 +25,22 @@ from sourcekeep.ledger.db.tables import Token, table
 from sourcekeep.ledger.keys.sealing import Damaged, new_id
 from sourcekeep.policy.decisions import FOREVER, Principal
 
-_TOKEN = re.compile(r"(tk_\w{12})_([0-9a-f]{64})(?:_[0-9a-f]{64})?", re.ASCII)  # its id, its secret, and a key
-_BY_ID = select(table(Token)).where(col(Token.id) == bindparam("id"))
-_REFUSAL = "The bearer token is missing, unknown, expired or revoked.", "sourcekeep token create --role ROLE"
+_SECRET_BYTES = 32
+_TOKEN_PATTERN = re.compile(r"(?P<id>tk_\w{12})_(?P<secret>[0-9a-f]{64})(?:_[0-9a-f]{64})?", re.ASCII)
+_SELECT_BY_ID = select(table(Token)).where(col(Token.id) == bindparam("id"))
 
 
 class Bearer(NamedTuple):
+    """The holder of a token that has been authenticated."""
+
     principal: Principal
     version: int  # of the ledger that vouched for it
 
 
 @dataclass(frozen=True)
 class TokenView:
+    """What may be shown of a token: all but its secret."""
+
     id: str
     tenant: str
     roles: list[str]
@@ -45,7 +53,12 @@ class TokenView:
 
 @dataclass(frozen=True)
 class NewToken(TokenView):
+    """A token that has just been created. This is the only time that its secret can be shown."""
+
     token: str
+
+
+# Managing tokens
 
 
 def create(
@@ -57,28 +70,27 @@ def create(
     *,
     all_tenants: bool = False,
 ) -> NewToken:
-    """The token belongs to `caller.tenant`. It ends in that tenant's capture key, so capture can seal offline.
+    """Create a token in the permit's tenant, perhaps tied to one subject. `expires` is a duration such as "90d".
 
-    Only the command line offers `all_tenants`, so only the owner can grant it.
+    The token ends in that tenant's capture key, so that capture can seal offline. Only the command line offers
+    `all_tenants`, so only the owner can grant it.
     """
-    if all_tenants and "admin" not in roles:
-        raise UsageError(
-            "--all-tenants lets an admin manage tokens in any tenant, and nothing else.", "add --role admin"
-        )
-    known_roles = gate.policy_in_force(ledger).token_roles()
-    if not roles or not set(roles) <= set(known_roles):
-        raise UsageError(f"A token needs one or more of the roles {', '.join(known_roles)}.", "pass --role")
+    _check_roles(ledger, roles, all_tenants=all_tenants)
     try:
         lifetime = parse_duration(expires)
     except ValueError as error:
         raise UsageError(f"{error}.") from None
-    secret = secrets.token_hex(32)
+    subject_hash = b""
+    if subject:
+        subject_hash = ledger.keys.subject(permit.tenant, subject)
+
+    secret = secrets.token_hex(_SECRET_BYTES)
     with ledger.write() as tx:
         token = Token(
             id=new_id("tk"),
             tenant=permit.tenant,
             roles=sorted(set(roles)),
-            subject=ledger.keys.subject(permit.tenant, subject) if subject else b"",
+            subject=subject_hash,
             digest=b"",
             created=tx.now,
             expires=min(FOREVER, math.ceil(tx.now) + lifetime),
@@ -88,70 +100,105 @@ def create(
         token.digest = _digest(ledger, token, secret)
         guarded.save(tx, token)
         tx.record(permit, "token.create", token=token.id, roles=token.roles, all_tenants=all_tenants)
-    capture_key = ledger.keys.capture(permit.tenant).public_key().public_bytes_raw().hex()
-    return NewToken(**vars(_view(token)), token=f"{token.id}_{secret}_{capture_key}")
+
+    capture_key = ledger.keys.capture(permit.tenant).public_key()
+    full_token = f"{token.id}_{secret}_{capture_key.public_bytes_raw().hex()}"
+    return NewToken(**vars(_view(token)), token=full_token)
 
 
 def list_tokens(ledger: Ledger, permit: Permit) -> list[TokenView]:
+    """Return the tenant's tokens, oldest first. Expired and revoked ones are included."""
     with ledger.read() as tx:
-        return list(map(_view, guarded.rows(tx, Token, Token.tenant == permit.tenant, order=Token.created)))
+        tokens = guarded.rows(tx, Token, Token.tenant == permit.tenant, order=Token.created)
+    return [_view(token) for token in tokens]
 
 
 def revoke(ledger: Ledger, permit: Permit, token_id: str) -> TokenView:
+    """Revoke a token for good. If it belongs to another tenant, the policy is asked again for that tenant."""
     with ledger.read() as tx:
         token = guarded.first(tx, Token, Token.id == token_id)
     if token is None:
         raise NotFound("There is no token with that id.", "sourcekeep token list")
     if token.tenant != permit.tenant:
-        permit = gate.authorize(ledger, Caller(permit.principal, token.tenant, permit.purpose), "tokens.manage")
-    if not token.revoked:
-        with ledger.write() as tx:
-            # Without its digest the token stays dead even if the revocation is undone by hand.
-            token.revoked, token.digest = tx.now, b""
-            guarded.save(tx, token)
-            tx.record(permit, "token.revoke", token=token.id)
-            tx.effect = Effect(f"The revocation of {token.id}", "sourcekeep token list")
+        caller = Caller(permit.principal, token.tenant, permit.purpose)
+        permit = gate.authorize(ledger, caller, "tokens.manage")
+    if token.revoked:
+        return _view(token)
+
+    with ledger.write() as tx:
+        token.revoked = tx.now
+        token.digest = b""  # so that it stays dead even if the revocation is undone by hand
+        guarded.save(tx, token)
+        tx.record(permit, "token.revoke", token=token.id)
+        tx.effect = Effect(f"The revocation of {token.id}", "sourcekeep token list")
     return _view(token)
 
 
-def sign_outs(ledger: Ledger, presented: str) -> int:
-    """How often this token has been signed out of the console."""
-    with ledger.read() as tx:
-        token = _row_of(tx, presented)
-    return token.sign_outs if token else 0
+def _check_roles(ledger: Ledger, roles: Sequence[str], *, all_tenants: bool) -> None:
+    if all_tenants and "admin" not in roles:
+        message = "--all-tenants lets an admin manage tokens in any tenant, and nothing else."
+        raise UsageError(message, "add --role admin")
+    known_roles = gate.policy_in_force(ledger).token_roles()
+    if not roles or not set(roles).issubset(known_roles):
+        raise UsageError(f"A token needs one or more of the roles {', '.join(known_roles)}.", "pass --role")
 
 
-def sign_out(ledger: Ledger, presented: str) -> None:
-    """End its console sessions. The caller has authenticated it."""
-    with ledger.write() as tx:
-        if token := _row_of(tx, presented):
-            token.sign_outs += 1
-            guarded.save(tx, token)
+def _view(token: Token) -> TokenView:
+    revoked = None
+    if token.revoked:
+        revoked = iso_second(token.revoked)
+    return TokenView(
+        id=token.id,
+        tenant=token.tenant,
+        roles=token.roles,
+        tied_to_subject=bool(token.subject),
+        all_tenants=token.all_tenants,
+        created=iso_second(token.created),
+        expires=iso_deadline(token.expires),
+        revoked=revoked,
+    )
 
 
-def _row_of(tx: Transaction, presented: str) -> Token | None:
-    match = _TOKEN.fullmatch(presented)
-    return guarded.first(tx, Token, Token.id == match[1]) if match else None
+# Authenticating
 
 
 def authenticate_all(ledger: Ledger, presented: Sequence[str]) -> list[Bearer | SourcekeepError]:
-    """One reading of the ledger serves them all."""
-    found: dict[str, Bearer | SourcekeepError | None] = {}
-    if matches := [match for each in set(presented) if (match := _TOKEN.fullmatch(each))]:
+    """Return, for each presented token in order, its bearer or the error to refuse it with.
+
+    One reading of the ledger serves them all, and none is made if no token is well formed.
+    """
+    matches = map(_TOKEN_PATTERN.fullmatch, set(presented))
+    well_formed = [match for match in matches if match]
+    outcomes: dict[str, Bearer | SourcekeepError | None] = {}
+    if well_formed:
         with ledger.read() as tx:
-            found = {match[0]: _bearer(tx, *match.groups()) for match in matches}
-    return [found.get(each) or Unauthenticated(*_REFUSAL) for each in presented]
+            for match in well_formed:
+                outcomes[match.string] = _authenticate(tx, match["id"], match["secret"])
+    return [outcomes.get(text) or _refusal() for text in presented]
 
 
-def _bearer(tx: Transaction, token_id: str, secret: str) -> Bearer | Damaged | None:
+def _authenticate(tx: Transaction, token_id: str, secret: str) -> Bearer | Damaged | None:
+    """Return the token's bearer, or None if it is not valid. A damaged row is returned as an error, and not raised."""
     try:
-        token: Any = tx.db.execute(_BY_ID, {"id": token_id}).first()
-        if token and hmac.compare_digest(token.digest, _digest(tx.ledger, token, secret)) and tx.now < token.expires:
-            tied = token.subject.hex() or None
-            return Bearer(Principal(token.id, token.tenant, tuple(token.roles), tied, token.all_tenants), tx.version)
-    except (TypeError, ValueError):  # SQLite lets a column hold any value, and one such row must fail no other token
+        token: Any = tx.db.execute(_SELECT_BY_ID, {"id": token_id}).first()
+        if token is None:
+            return None
+        genuine = hmac.compare_digest(token.digest, _digest(tx.ledger, token, secret))
+        if genuine and tx.now < token.expires:
+            return Bearer(_principal(token), tx.version)
+        return None
+    except guarded.UNDECODABLE:  # One such row must fail no other token.
         return Damaged("A token's row")
-    return None
+
+
+def _principal(token: Token) -> Principal:
+    return Principal(
+        id=token.id,
+        tenant=token.tenant,
+        roles=tuple(token.roles),
+        subject=token.subject.hex() or None,
+        all_tenants=token.all_tenants,
+    )
 
 
 def _digest(ledger: Ledger, token: Token, secret: str) -> bytes:
@@ -159,9 +206,35 @@ def _digest(ledger: Ledger, token: Token, secret: str) -> bytes:
     return ledger.keys.hash(kind, secret, token.id, token.tenant, token.subject, token.expires, *token.roles)
 
 
-def _view(token: Token) -> TokenView:
-    revoked = iso_second(token.revoked) if token.revoked else None
-    created, expires = iso_second(token.created), iso_deadline(token.expires)
-    return TokenView(
-        token.id, token.tenant, token.roles, bool(token.subject), token.all_tenants, created, expires, revoked
-    )
+def _refusal() -> Unauthenticated:
+    message = "The bearer token is missing, unknown, expired or revoked."
+    return Unauthenticated(message, "sourcekeep token create --role ROLE")
+
+
+# Signing out of the console
+
+
+def sign_outs(ledger: Ledger, presented: str) -> int:
+    """Return how often this token has been signed out of the console."""
+    with ledger.read() as tx:
+        token = _find_presented(tx, presented)
+    if token is None:
+        return 0
+    return token.sign_outs
+
+
+def sign_out(ledger: Ledger, presented: str) -> None:
+    """End all of this token's console sessions. The caller must have authenticated it."""
+    with ledger.write() as tx:
+        token = _find_presented(tx, presented)
+        if token is not None:
+            token.sign_outs += 1
+            guarded.save(tx, token)
+
+
+def _find_presented(tx: Transaction, presented: str) -> Token | None:
+    """Return the row that a presented token names. Its secret is not checked."""
+    match = _TOKEN_PATTERN.fullmatch(presented)
+    if match is None:
+        return None
+    return guarded.first(tx, Token, Token.id == match["id"])

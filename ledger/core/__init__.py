@@ -1,1 +1,6 @@
-"""An open ledger, its transactions and its guarded rows. Start with ledger.py."""
+"""An open ledger: its transactions, the rows that it guards, and the gate that asks its policy.
+
+Start with Ledger.write in ledger.py, which gives the order of every write. Then read guarded.py for how rows are
+authenticated, and gate.py for how a caller gets a permit. Below those lie custody.py, with the keys and journals, and
+snapshot.py, with one view of the database.
+"""

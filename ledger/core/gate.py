@@ -2,19 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NoReturn
 
 from sqlalchemy import select
 from sqlmodel import col
 
 from sourcekeep.errors import Denied, KeyMissing, OutOfStep, SourcekeepError
 from sourcekeep.ledger.base.times import iso_second
+from sourcekeep.ledger.core import sealed_acts
 from sourcekeep.ledger.core.callers import Caller, Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import SegmentRow
 from sourcekeep.policy.decisions import NO_TOPIC, Access, Policy, Topic
 
-_LONGEST_PURPOSE = 32  # an unknown purpose is the caller's own text, so little of it is recorded
+_LONGEST_PURPOSE = 32  # An unknown purpose is the caller's own text, so little of it is recorded.
 
 
 def topic(
@@ -49,62 +49,69 @@ def authorize(
 
     Several requests may share a `policy`, if it was read after all of them came.
     """
-    policy = policy or policy_in_force(ledger)
-    access = _ask(policy, caller, action, about)
+    if policy is None:
+        policy = policy_in_force(ledger)
+    access = _decide(policy, caller, action, about)
     if not access.allow:
         record_denial(ledger, caller, action, {"subject": about.subject, "reasons": access.reasons})
-        _refuse(action, access)
+        raise _denial(action, access)
     return _permit(caller, action, access)
 
 
 def authorize_each_class(ledger: Ledger, caller: Caller, action: str, about: Topic = NO_TOPIC) -> Permit:
-    """Ask once for the class that the request names, and once for each class of the histories that it reaches."""
+    """Return a permit only if the action is allowed for every retention class that it concerns.
+
+    Those are the class that the request names, and the classes of the histories that it reaches.
+    """
     with ledger.unchecked() as tx:
         policy = ledger.policy(tx)
-        topics = _for_each_class(tx, caller.tenant, about)
-    permits = [authorize(ledger, caller, action, each, policy=policy) for each in topics]
-    return replace(permits[0], sees_held=all(permit.sees_held for permit in permits))
+        class_topics = _topics_by_class(tx, caller.tenant, about)
+    permits = [authorize(ledger, caller, action, class_topic, policy=policy) for class_topic in class_topics]
+    sees_held = all(permit.sees_held for permit in permits)
+    return replace(permits[0], sees_held=sees_held)
 
 
 def authorize_unrecorded(
     policy: Policy, caller: Caller, action: str, about: Topic = NO_TOPIC, *, fault: SourcekeepError | None = None
 ) -> Permit:
     """Return a permit or raise the denial, where nothing can be recorded: the keys are lost, or it is a backup."""
-    access = _ask(policy, caller, action, about)
+    access = _decide(policy, caller, action, about)
     if not access.allow:
-        _refuse(action, access)
+        raise _denial(action, access)
     return _permit(caller, action, access, fault)
 
 
 def allows(policy: Policy, caller: Caller, action: str, about: Topic = NO_TOPIC) -> bool:
-    """Tell whether the action would be allowed. This is for choosing what to show, so a no is not recorded."""
-    return _ask(policy, caller, action, about).allow
+    """Return whether the action would be allowed. This is for choosing what to show, so a denial is not recorded."""
+    return _decide(policy, caller, action, about).allow
 
 
 def allows_each_class(tx: Transaction, caller: Caller, action: str, about: Topic) -> bool:
-    """Tell whether authorize_each_class() would allow the action, and record nothing."""
+    """Return whether authorize_each_class would allow the action, and record nothing."""
     policy = tx.ledger.policy(tx)
-    return all(allows(policy, caller, action, each) for each in _for_each_class(tx, caller.tenant, about))
+    class_topics = _topics_by_class(tx, caller.tenant, about)
+    return all(allows(policy, caller, action, class_topic) for class_topic in class_topics)
 
 
 def record_denial(ledger: Ledger, caller: Caller, action: str, details: Mapping[str, object]) -> None:
     """Put a denial in the audit trail of the caller's own tenant."""
     try:
         with ledger.write() as tx:
-            act = {
+            body = {
                 "tenant": caller.principal.tenant,
                 "principal": caller.principal.id,
                 "purpose": caller.purpose[:_LONGEST_PURPOSE],
                 "action": "denied",
                 "time": iso_second(tx.now),
                 "denied": action,
+                **details,
             }
-            tx.record_body({**act, **details})
+            sealed_acts.append_act(tx, body)
     except (KeyMissing, OutOfStep):
-        return  # nothing can be written, and the denial stands all the same
+        return  # Nothing can be written, and the denial stands all the same.
 
 
-def _for_each_class(tx: Transaction, tenant: str, about: Topic) -> list[Topic]:
+def _topics_by_class(tx: Transaction, tenant: str, about: Topic) -> list[Topic]:
     """Repeat a topic for its own class, and for each class that is kept of its subject, history or tenant."""
     query = select(col(SegmentRow.retention)).distinct()
     query = query.where(col(SegmentRow.tenant) == tenant, col(SegmentRow.memory_kept))
@@ -112,22 +119,29 @@ def _for_each_class(tx: Transaction, tenant: str, about: Topic) -> list[Topic]:
         query = query.where(col(SegmentRow.subject) == bytes.fromhex(about.subject))
     if about.history:
         query = query.where(col(SegmentRow.name) == bytes.fromhex(about.history))
-    classes = set(map(str, tx.db.execute(query).scalars()))
+    classes = {str(name) for name in tx.db.execute(query).scalars()}
     if about.retention is not None:
         classes.add(about.retention)
-    return [replace(about, retention=name) for name in sorted(classes)] or [about]
+    if not classes:
+        return [about]
+    return [replace(about, retention=name) for name in sorted(classes)]
 
 
-def _ask(policy: Policy, caller: Caller, action: str, about: Topic) -> Access:
+def _decide(policy: Policy, caller: Caller, action: str, about: Topic) -> Access:
     return policy.access(caller.principal, caller.tenant, action, caller.purpose, about)
 
 
 def _permit(caller: Caller, action: str, access: Access, fault: SourcekeepError | None = None) -> Permit:
     return Permit(
-        caller.principal, caller.tenant, caller.purpose, action=action, sees_held=access.sees_held, fault=fault
+        principal=caller.principal,
+        tenant=caller.tenant,
+        purpose=caller.purpose,
+        action=action,
+        sees_held=access.sees_held,
+        fault=fault,
     )
 
 
-def _refuse(action: str, access: Access) -> NoReturn:
+def _denial(action: str, access: Access) -> Denied:
     reasons = "; ".join(access.reasons)
-    raise Denied(f"Policy denies {action}: {reasons}.", f"sourcekeep policy explain --action {action}")
+    return Denied(f"Policy denies {action}: {reasons}.", f"sourcekeep policy explain --action {action}")

@@ -3,145 +3,196 @@
 Someone may be able to write to the database without having the keys. Two rules keep their edits from counting:
 
 1. Each row has a keyed hash of its columns, which is checked whenever the row is read. So it cannot be forged.
-2. The journal keeps each row's latest version, or the word that it was removed. So it cannot be dropped or put back
+2. The journal keeps each row's latest version, or the fact that it was removed. So it cannot be dropped or put back
    to an earlier state unnoticed. That is checked before a row is overwritten, and before a verdict or a deletion.
 
-A restore follows the same two rules: see replaying.py.
+An unchecked transaction applies neither rule. A restore follows both: see admin/replaying.py.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
-from sqlalchemy import Executable, Result, String, bindparam, cast, select
+from sqlalchemy import Column, Executable, MappingResult, String, bindparam, cast, select
 
 from sourcekeep.errors import IntegrityFailure
 from sourcekeep.ledger.base import batching
+from sourcekeep.ledger.core.snapshot import Snapshot
 from sourcekeep.ledger.db import queries, row_macs
 from sourcekeep.ledger.db.tables import Guarded, Removal, table
 from sourcekeep.ledger.journal.journal import Journal
 
-if TYPE_CHECKING:
-    from sourcekeep.ledger.core.ledger import Transaction
-
 Row = TypeVar("Row", bound=Guarded)
-Difference = Literal["changed", "added", "dropped"]
+Difference = Literal["changed", "added", "dropped"]  # what was done to a row outside Sourcekeep
+
+UNDECODABLE = (TypeError, ValueError)  # what reading an edited row may raise, since SQLite lets a column hold any value
 
 
 class Altered(IntegrityFailure):
-    def __init__(self, tx: "Transaction", model: type[Guarded]):
+    """A row of a guarded table is not as Sourcekeep left it."""
+
+    def __init__(self, tx: Snapshot, model: type[Guarded]):
         super().__init__(
             f"A row of '{model.__tablename__}' was changed or dropped outside Sourcekeep.",
             tx.ledger.config.restore_in_place,
         )
 
 
-def rows(tx: "Transaction", model: type[Row], *where: Any, order: Any = None, limit: int | None = None) -> list[Row]:
-    """Load rows, and raise if one is not authentic. An unchecked transaction takes them as they are."""
-    return _load(tx, model, select(table(model)).where(*where).order_by(order).limit(limit), {})
+# Reading
 
 
-def by_keys(tx: "Transaction", model: type[Row], keys: Iterable[str | bytes]) -> list[Row]:
-    """As rows(), for those of these primary keys that exist."""
-    return [row for batch in batching.batches(keys) for row in _load(tx, model, _by_keys(model), {"keys": batch})]
+def rows(tx: Snapshot, model: type[Row], *where: Any, order: Any = None, limit: int | None = None) -> list[Row]:
+    """Return the rows that meet all the conditions. Raise Altered if one is not authentic."""
+    query = select(table(model)).where(*where).order_by(order).limit(limit)
+    return _load(tx, model, query, {})
 
 
-def first(tx: "Transaction", model: type[Row], *where: Any, order: Any = None) -> Row | None:
-    return next(iter(rows(tx, model, *where, order=order, limit=1)), None)
+def first(tx: Snapshot, model: type[Row], *where: Any, order: Any = None) -> Row | None:
+    """Return the first row that meets all the conditions, or None. Raise Altered if it is not authentic."""
+    matches = rows(tx, model, *where, order=order, limit=1)
+    if not matches:
+        return None
+    return matches[0]
 
 
-def save(tx: "Transaction", row: Guarded) -> None:
-    """Write a row that is new, or that was loaded and then changed."""
+def by_keys(tx: Snapshot, model: type[Row], keys: Iterable[str | bytes]) -> list[Row]:
+    """Return the rows that have these primary keys, as far as they exist. Raise Altered if one is not authentic."""
+    matches = []
+    for batch in batching.batches(keys):
+        matches += _load(tx, model, _select_by_keys(model), {"keys": batch})
+    return matches
+
+
+# Writing
+
+
+def save(tx: Snapshot, row: Guarded) -> None:
+    """Write a row that is new, or that was loaded and then changed. Raise Altered if the stored one is out of date."""
     model = type(row)
     values = {name: getattr(row, name) for name in row_macs.columns(model)}
-    if row.changed != tx.version:
-        require_latest(tx, model, [values[row_macs.key_column(model)]])
+    if row.changed != tx.version:  # Otherwise this transaction has checked and written it already.
+        key = values[row_macs.key_column(model)]
+        require_latest(tx, model, [key])
     row.changed = tx.version
     overwrite(tx, model, [values])
 
 
-def overwrite(tx: "Transaction", model: type[Guarded], values: Iterable[Mapping[str, Any]]) -> None:
-    """Write rows whose content owes nothing to the rows that they may replace."""
-    key = tx.ledger.keys.rows
-    queries.upsert(tx.db, model, [row_macs.with_mac(key, model, {**row, "changed": tx.version}) for row in values])
+def overwrite(tx: Snapshot, model: type[Guarded], values: Iterable[Mapping[str, Any]]) -> None:
+    """Write rows without checking those that they replace. Their content must owe nothing to those."""
+    mac_key = tx.ledger.keys.rows
+    new_rows = []
+    for row in values:
+        versioned = {**row, "changed": tx.version}
+        new_rows.append(row_macs.with_mac(mac_key, model, versioned))
+    queries.upsert(tx.db, model, new_rows)
 
 
-def remove(tx: "Transaction", model: type[Guarded], *where: Any) -> None:
-    """Delete rows, and leave word of it for the journal, so that no restore brings them back."""
-    key = table(model).c[row_macs.key_column(model)]
-    removed = tx.db.execute(table(model).delete().where(*where).returning(key)).mappings().all()
-    overwrite(tx, Removal, [{"id": removal_id(model, row_macs.row_key(model, row))} for row in removed])
+def remove(tx: Snapshot, model: type[Guarded], *where: Any) -> None:
+    """Delete the rows that meet all the conditions, and record that for the journal, so that no restore undoes it."""
+    statement = table(model).delete().where(*where).returning(_primary_key(model))
+    removed = tx.db.execute(statement).mappings().all()
+    keys = [row_macs.row_key(model, row) for row in removed]
+    _record_removals(tx, model, keys)
 
 
-def remove_keys(tx: "Transaction", model: type[Guarded], keys: list[str]) -> None:
-    """As remove(), by the keys that the journal uses. The word is left whether or not the row is there."""
-    column = table(model).c[row_macs.key_column(model)]
+def remove_keys(tx: Snapshot, model: type[Guarded], keys: list[str]) -> None:
+    """Delete rows by their keys as the journal spells them. Each removal is recorded, even if there was no such row."""
+    key_as_text = cast(_primary_key(model), String)
     for batch in batching.batches(keys):
-        queries.remove(tx.db, model, cast(column, String).in_(batch))
-    overwrite(tx, Removal, [{"id": removal_id(model, key)} for key in keys])
+        queries.remove(tx.db, model, key_as_text.in_(batch))
+    _record_removals(tx, model, keys)
 
 
-def require_latest(tx: "Transaction", model: type[Guarded], keys: Iterable[str | int] | None = None) -> None:
-    """Raise unless the rows with these keys, or else all the table's rows, are as Sourcekeep last left them."""
+def removal_id(model: type[Guarded], key: str) -> str:
+    """Return the id of the Removal that says that this row was removed on purpose."""
+    return f"{model.__tablename__}/{key}"
+
+
+# Comparing with the journal
+
+
+def require_latest(tx: Snapshot, model: type[Guarded], keys: Iterable[str | int] | None = None) -> None:
+    """Raise Altered unless the rows with these keys, or else all the table's rows, are as Sourcekeep last left them."""
     if not tx.checked:
         return
-    for batch in [None] if keys is None else batching.batches(keys):
+    if keys is None:
+        if differences(tx, tx.journal, model):
+            raise Altered(tx, model)
+        return
+    for batch in batching.batches(keys):
         if differences(tx, tx.journal, model, batch):
             raise Altered(tx, model)
 
 
 def differences(
-    tx: "Transaction", journal: Journal, model: type[Guarded], keys: list[str | int] | None = None
+    tx: Snapshot, journal: Journal, model: type[Guarded], keys: list[str | int] | None = None
 ) -> Counter[Difference]:
-    """Count the rows that are forged, out of date or missing. Other writers may go on meanwhile."""
-    latest = journal.versions(model, None if keys is None else list(map(str, keys)))
+    """Count the rows that are forged, out of date or missing, among those with these keys or in the whole table.
 
-    found: Counter[Difference] = Counter()
+    Other writers may go on meanwhile, so an entry of the journal that is newer than the transaction does not count.
+    """
+    keys_as_text = None
+    if keys is not None:
+        keys_as_text = list(map(str, keys))
+    unmatched = journal.versions(model, keys_as_text)
+
+    counts: Counter[Difference] = Counter()
     try:
-        for row in _stored(tx, model, keys).mappings():
-            entry = latest.pop(row_macs.row_key(model, row), None)
-            if not row_macs.is_authentic(tx.ledger.keys.rows, model, row):
-                found["changed" if entry else "added"] += 1
-            elif entry and row["changed"] < entry.number <= tx.version:
-                found["added" if entry.removed else "changed"] += 1
-    except (TypeError, ValueError):  # SQLite lets a column hold any value
+        for row in _stored_rows(tx, model, keys):
+            entry = unmatched.pop(row_macs.row_key(model, row), None)
+            authentic = row_macs.is_authentic(tx.ledger.keys.rows, model, row)
+            if entry is None:
+                if not authentic:
+                    counts["added"] += 1
+            elif not authentic:
+                counts["changed"] += 1
+            elif row["changed"] < entry.number <= tx.version:  # An earlier state of the row was put back.
+                counts["added" if entry.removed else "changed"] += 1
+    except UNDECODABLE:
         return Counter({"changed": 1})
 
-    for key, entry in latest.items():
-        if not entry.removed and entry.number <= tx.version and not _removed_since(tx, model, key, entry.number):
-            found["dropped"] += 1
-    return found
+    for key, entry in unmatched.items():
+        expected = not entry.removed and entry.number <= tx.version
+        if expected and not _removed_since(tx, model, key, entry.number):
+            counts["dropped"] += 1
+    return counts
 
 
-def _load(tx: "Transaction", model: type[Row], query: Executable, values: dict[str, Any]) -> list[Row]:
+def _load(tx: Snapshot, model: type[Row], query: Executable, parameters: dict[str, Any]) -> list[Row]:
     try:
-        found = tx.db.execute(query, values).mappings().all()
-    except (TypeError, ValueError):  # SQLite lets a column hold any value
+        stored = tx.db.execute(query, parameters).mappings().all()
+    except UNDECODABLE:
         raise Altered(tx, model) from None
-    if tx.checked and not all(row_macs.is_authentic(tx.ledger.keys.rows, model, row) for row in found):
-        raise Altered(tx, model)
-    return [model(**row) for row in found]
+    if tx.checked:
+        for row in stored:
+            if not row_macs.is_authentic(tx.ledger.keys.rows, model, row):
+                raise Altered(tx, model)
+    return [model(**row) for row in stored]
 
 
-def _stored(tx: "Transaction", model: type[Guarded], keys: list[str | int] | None) -> Result[*tuple[Any, ...]]:
+def _stored_rows(tx: Snapshot, model: type[Guarded], keys: list[str | int] | None) -> MappingResult:
     if keys is None:
-        return queries.stream(tx.db, select(table(model)))
-    return tx.db.execute(_by_keys(model), {"keys": keys})
+        return queries.stream(tx.db, select(table(model))).mappings()
+    return tx.db.execute(_select_by_keys(model), {"keys": keys}).mappings()
 
 
-@cache
-def _by_keys(model: type[Guarded]) -> Executable:
-    """Every append asks, and building a statement takes longer than running it."""
-    key = table(model).c[row_macs.key_column(model)]
-    return select(table(model)).where(key.in_(bindparam("keys", expanding=True)))
+def _record_removals(tx: Snapshot, model: type[Guarded], keys: list[str]) -> None:
+    removals = [{"id": removal_id(model, key)} for key in keys]
+    overwrite(tx, Removal, removals)
 
 
-def _removed_since(tx: "Transaction", model: type[Guarded], key: str, version: int) -> bool:
-    """The journal hears of a removal only after its commit."""
+def _removed_since(tx: Snapshot, model: type[Guarded], key: str, version: int) -> bool:
+    """Return whether the database records a removal of the row. The journal hears of one only after its commit."""
     removal = first(tx, Removal, Removal.id == removal_id(model, key))
     return removal is not None and removal.changed >= version
 
 
-def removal_id(model: type[Guarded], key: str) -> str:
-    return f"{model.__tablename__}/{key}"
+@cache  # Every append needs one, and building a statement takes longer than running it.
+def _select_by_keys(model: type[Guarded]) -> Executable:
+    keys: Any = bindparam("keys", expanding=True)
+    return select(table(model)).where(_primary_key(model).in_(keys))
+
+
+def _primary_key(model: type[Guarded]) -> Column[Any]:
+    return table(model).c[row_macs.key_column(model)]

@@ -1,236 +1,169 @@
-"""An open ledger: its locks, its transactions and the policy in force."""
+"""An open ledger, and the transactions that read and write it. Ledger.write gives the order of every write."""
 
-import os
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, Engine, select
 from sqlmodel import col
 
-from sourcekeep.errors import Conflict, IntegrityFailure, NotFound, OutOfStep, StorageFailure
+from sourcekeep.errors import OutOfStep, StorageFailure
 from sourcekeep.ledger.base import leases, outages
 from sourcekeep.ledger.base.canonical_json import canonical
 from sourcekeep.ledger.base.locks import WRITERS, FileLocks, Locks
 from sourcekeep.ledger.base.times import iso_second
-from sourcekeep.ledger.core import guarded, missing_keys, timekeeping
+from sourcekeep.ledger.core import guarded, locating, missing_keys, sealed_acts, timekeeping
 from sourcekeep.ledger.core.callers import Caller, Permit
 from sourcekeep.ledger.core.config import Config
-from sourcekeep.ledger.db import database, failures, queries, row_macs, sqlite
+from sourcekeep.ledger.core.custody import Custody
+from sourcekeep.ledger.core.snapshot import Snapshot, read_state
+from sourcekeep.ledger.db import database, queries, row_macs, sqlite
 from sourcekeep.ledger.db.postgres import AdvisoryLocks
-from sourcekeep.ledger.db.tables import Act, AppliedPolicy, State, Tenant, table
-from sourcekeep.ledger.journal.journal import Journal
-from sourcekeep.ledger.keys.keyring import FORMAT, Keyring
-from sourcekeep.ledger.keys.sealing import context, seal
-from sourcekeep.ledger.log.checkpoints import Signer
-from sourcekeep.ledger.log.stored_log import Log, act_leaf
+from sourcekeep.ledger.db.tables import AppliedPolicy, Tenant, table
+from sourcekeep.ledger.keys.keyring import FORMAT
 from sourcekeep.policy.bundle import assemble
 from sourcekeep.policy.decisions import Policy
 
-SALT_BYTES = 32
-# Every request runs these, and building a statement takes longer than running it.
-_STATE = select(table(State))
-_APPLIED = select(table(AppliedPolicy)).order_by(col(AppliedPolicy.id).desc()).limit(1)
+# Every request runs this, and building a statement takes longer than running it.
+_SELECT_NEWEST_POLICY = select(table(AppliedPolicy)).order_by(col(AppliedPolicy.id).desc()).limit(1)
 
 
-class Transaction:
-    """A view of the ledger at one version and one time."""
+class Transaction(Snapshot):
+    """A view of the ledger at one version and one time. Get one from Ledger.read or Ledger.write."""
+
+    ledger: "Ledger"
 
     def __init__(self, ledger: "Ledger", db: Connection, *, writes: bool = False):
-        if (row := db.execute(_STATE).first()) is None:
-            raise IntegrityFailure("The ledger's database has lost its state.", failures.RESTORE_LEDGER)
-        state = State(**row._asdict())
-        self.ledger, self.db, self.state, self.log = ledger, db, state, Log(db, state)
-        self.checked = False  # whether it is known to be in step with the journal, and authenticates what it reads
+        super().__init__(ledger, db)
         self.effect: outages.Effect | None = None  # set by a write whose caller must be told that it took effect
         self._writes = writes
         self.read_clock()
 
     def read_clock(self) -> None:
+        """Look at the clock. The transaction's time then stands still, unless this is called again."""
         config = self.ledger.config
         self.clock = timekeeping.read(self.state, config.clock, config.clock_tolerance)
 
     @property
     def now(self) -> float:
-        """While the system clock is doubted, a write goes by the ledger's own time, and a read by the later one."""
-        return self.clock.own if self._writes else self.clock.latest
-
-    @property
-    def version(self) -> int:
-        return self.state.version
-
-    @cached_property
-    def journal(self) -> Journal:
-        """The journal or, if only that survives, its mirror."""
-        return self.ledger.surviving_journals()[0]
+        """The time. While the system clock is doubted, a write takes the ledger's own, and a read the later one."""
+        if self._writes:
+            return self.clock.own
+        return self.clock.latest
 
     def tenant(self, name: str) -> Tenant:
-        found = guarded.by_keys(self, Tenant, [name])
-        return found[0] if found else Tenant(name=name)
+        """Return a tenant's row, or a new and unsaved one if it has none yet."""
+        stored = guarded.by_keys(self, Tenant, [name])
+        if stored:
+            return stored[0]
+        return Tenant(name=name)
 
     def epoch(self, tenant: str) -> int:
+        """Return the tenant's epoch. What was read under an earlier one may have been deleted since."""
         return self.tenant(tenant).epoch
 
     def raise_epoch(self, tenant: str) -> None:
+        """Make every job, cache and sink check again what it has read from this tenant."""
         row = self.tenant(tenant)
         row.epoch = self.version
         guarded.save(self, row)
 
-    def record(self, permit: Permit, action: str, **details: Any) -> tuple[int, bytes]:
-        """Put an act in the audit trail and the log. Gives its index and salt."""
-        who = {"tenant": permit.tenant, "principal": permit.principal.id, "purpose": permit.purpose}
-        return self.record_body({**who, "action": action, "time": iso_second(self.now), **details})
-
-    def record_body(self, body: Mapping[str, Any]) -> tuple[int, bytes]:
-        seq, tenant, action = self.log.size, body["tenant"], body["action"]
-        salted = os.urandom(SALT_BYTES) + canonical(body)
-        sealed = seal(self.ledger.keys.records, salted, context("act", seq, tenant, action))
-        self.log.append([act_leaf(sha256(salted).digest())])
-        queries.save(self.db, Act(seq=seq, tenant=tenant, action=action, sealed=sealed))
-        return seq, salted[:SALT_BYTES]
+    def record(self, permit: Permit, action: str, **details: Any) -> sealed_acts.LoggedAct:
+        """Put an act of the permit's holder in the audit trail and the log."""
+        body = {
+            "tenant": permit.tenant,
+            "principal": permit.principal.id,
+            "purpose": permit.purpose,
+            "action": action,
+            "time": iso_second(self.now),
+            **details,
+        }
+        return sealed_acts.append_act(self, body)
 
     def save_state(self) -> None:
-        timekeeping.keep(self.state, self.clock)
+        """Store the version, the log's head and the time. Ledger.write does this itself."""
+        timekeeping.note_time(self.state, self.clock)
         queries.save(self.db, self.state)
 
 
-class Ledger:
+class Ledger(Custody):
+    """An open ledger, which threads may share. `path` opens a SQLite file in place of the ledger's own database."""
+
     def __init__(self, config: Config, path: Path | None = None):
-        """`path` opens a SQLite file in place of the ledger's own database."""
-        self.config, self.engine = config, _open_engine(config, path)
+        self.engine = locating.open_database(config, path)
         try:
             database.upgrade(self.engine)
-            with self.unchecked() as tx:
-                self.id = tx.state.ledger
-            if config.vault and config.key_file(self.id).exists():  # which no erasure would reach
-                raise Conflict(f"The settings name a Vault, but the keys are in {config.keys}.", "sourcekeep move")
-            self.keystore = config.keystore(self.id)
+            with database.begin(self.engine, write=False) as db:
+                ledger_id = read_state(db).ledger
+            super().__init__(config, ledger_id)
         except BaseException:
             self.close()
             raise
-        self._threads = threading.RLock()
-        self._writing = False  # whether the thread that holds `_threads` keeps other processes out too
-        self.locks: Locks = (
-            FileLocks(config.home / "locks") if sqlite.is_sqlite(self.engine) else AdvisoryLocks(self.engine)
-        )
-        self._policies: dict[bytes, Policy] = {}
+        self.locks = _locks_between_processes(config, self.engine)
+        self._thread_lock = threading.RLock()
+        self._holds_writers_lock = False  # whether the thread that has `_thread_lock` keeps other processes out too
+        self._policies: dict[bytes, Policy] = {}  # by the user's own files, as canonical JSON
         self._write_failed = False
 
     def reconfigure(self, config: Config) -> None:
-        """Where the data and the keys are changes only with a restart."""
-        with self._turn():
-            self.config = replace(config, database_url=self.config.database_url, vault=self.config.vault)
+        """Go on with new settings. The places of the database and of Vault change only with a restart."""
+        with self._excluding_threads():
+            self._replace_config(replace(config, database_url=self.config.database_url, vault=self.config.vault))
             self._policies = {}
-            vars(self).pop("journals", None)
 
     def close(self) -> None:
+        """Close the connections to the database."""
         self.engine.dispose()
 
-    @cached_property
-    def keys(self) -> Keyring:
-        return Keyring.load(self.keystore)
-
-    @cached_property
-    def signer(self) -> Signer:
-        return Signer(f"sourcekeep/{self.id}", self.keys.signing)
-
-    @cached_property
-    def journals(self) -> list[Journal]:
-        """The journal, then its mirror if there is one."""
-        return [Journal(shelf, self.keys) for shelf in self.config.shelves(self.id)]
-
-    def surviving_journals(self) -> list[Journal]:
-        """If none survives, it gives the journal all the same, which then says that it is missing."""
-        return [journal for journal in self.journals if journal.exists()] or self.journals[:1]
+    # Transactions
 
     @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """Keep every other writer out, in this process and in others."""
-        with self._turn(), nullcontext() if self._writing else self.locks.hold(WRITERS):
-            outer, self._writing = self._writing, True
+    def write(self) -> Iterator[Transaction]:
+        """Run the block in a write transaction. On return its work is durable in the database and in the journal.
+
+        1. Keep every other writer out.
+        2. Check that the database is not older than the journal, nor the key store older than the database.
+        3. Run the block. A key that it makes is durable in the key store at once, and so before its rows.
+        4. Commit the rows, with the new version and the log's new head.
+        5. Copy the changed rows to the journal, which is thus never ahead of a healthy database.
+        """
+        with self._noting_write_failure(), self.exclusive():  # 1
+            being_committed: outages.Effect | None = None
             try:
-                yield
-            finally:
-                self._writing = outer
+                with self.in_step(write=True) as tx:  # 2
+                    _require_upgraded(tx)
+                    missing_keys.require_newest(tx)
 
-    @contextmanager
-    def _turn(self) -> Iterator[None]:
-        """Keep this process's other writers out."""
-        wait = leases.plan_wait()
-        if not self._threads.acquire(timeout=wait.seconds):
-            raise wait.ran_out(leases.WaitedTooLong())
-        try:
-            yield
-        finally:
-            self._threads.release()
+                    tx.state.version += 1
+                    yield tx  # 3
 
-    @contextmanager
-    def unchecked(self, *, write: bool = False) -> Iterator[Transaction]:
-        """A transaction that needs neither keys nor journal, for explaining or mending their loss."""
-        with database.begin(self.engine, write=write) as db:
-            yield Transaction(self, db, writes=write)
+                    tx.save_state()  # 4: leaving this block commits
+                    being_committed = tx.effect
+            except StorageFailure as error:
+                if being_committed and not sqlite.is_sqlite(self.engine):  # A server can commit, and fail to say so.
+                    raise outages.in_doubt(being_committed, error) from error
+                raise
+            with outages.after_commit(tx.effect):
+                self.update_journals()  # 5
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
+        """Run the block in a read transaction, which waits for no writer and authenticates the rows that it loads."""
         with self.in_step(write=False) as tx:
             _require_upgraded(tx)
             yield tx
 
     @contextmanager
-    def write(self) -> Iterator[Transaction]:
-        """On return the work is durable in the database and in the journal."""
-        with self._noting_failure(), self.exclusive():
-            committing: outages.Effect | None = None
-            try:
-                with self.in_step(write=True) as tx:
-                    _require_upgraded(tx)
-                    missing_keys.require_newest(tx)
-                    tx.state.version += 1
-                    yield tx
-                    tx.save_state()
-                    committing = tx.effect
-            except StorageFailure as error:
-                if committing and not sqlite.is_sqlite(self.engine):  # a server can commit, and fail to say so
-                    raise outages.in_doubt(committing, error) from error
-                raise
-            with outages.after_commit(tx.effect):
-                self.update_journals()
-
-    @contextmanager
-    def _noting_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except (StorageFailure, OSError):
-            self._write_failed = True
-            raise
-
-    def retry_failed_write(self) -> None:
-        """If a write has failed since the last call that passed, make a trial write, which raises if it fails too."""
-        if self._write_failed:
-            with self.write() as tx:
-                database.check_room(tx.db)
-            self._write_failed = False
-
-    def update_journals(self) -> None:
-        with self.exclusive(), self.unchecked() as tx:
-            _require_upgraded(tx)
-            for journal in self.journals:
-                if not journal.exists():
-                    journal.shelf.create()
-                journal.catch_up(tx.log)
-
-    @contextmanager
     def in_step(self, *, write: bool) -> Iterator[Transaction]:
-        """A transaction on a database that is known not to be older than its journal."""
-        # Heads are read first: a healthy database can only have moved on since.
+        """Run the block in a transaction, or raise OutOfStep if the database is older than a journal."""
+        # The heads are read first: a healthy database can only have moved on since.
         heads = [journal.head() for journal in self.surviving_journals()]
+        known_heads = [head for head in heads if head]
         with self.unchecked(write=write) as tx:
-            if not any(heads) or not all(head.reached_by(tx.log) for head in heads if head):
+            if not known_heads or not all(head.reached_by(tx.log) for head in known_heads):
                 raise OutOfStep(
                     "The ledger's database is older than its journal, so it may lack events, holds and erasures.",
                     f"{self.config.restore_in_place}; or put the newest database back",
@@ -238,60 +171,108 @@ class Ledger:
             tx.checked = True
             yield tx
 
-    def policy(self, tx: Transaction, *, authenticated: bool = True) -> Policy:
-        """The policy in force."""
-        try:
-            applied = tx.db.execute(_APPLIED).mappings().first()
-        except (TypeError, ValueError):  # SQLite lets a column hold any value
-            raise guarded.Altered(tx, AppliedPolicy) from None
-        if applied and authenticated and not row_macs.is_authentic(self.keys.rows, AppliedPolicy, applied):
-            raise guarded.Altered(tx, AppliedPolicy)
-        custom = applied["files"] if applied else {}
-        name = canonical(custom)
-        policies = self._policies
-        if name not in policies:
-            policies[name] = Policy(self.config.start_engine(assemble(custom)))
-        return policies[name]
+    @contextmanager
+    def unchecked(self, *, write: bool = False) -> Iterator[Transaction]:
+        """Run the block in a transaction that needs neither keys nor journal, to explain or mend their loss."""
+        with database.begin(self.engine, write=write) as db:
+            yield Transaction(self, db, writes=write)
 
-    def hashed(self, caller: Caller, subject: str | None) -> str | None:
-        """How a subject appears to the policy and in the audit trail."""
-        return None if subject is None else self.keys.subject(caller.tenant, subject).hex()
+    def update_journals(self) -> None:
+        """Copy all that has been committed to the journal and its mirror. One that is missing is made again."""
+        with self.exclusive(), self.unchecked() as tx:
+            _require_upgraded(tx)
+            for journal in self.journals:
+                if not journal.exists():
+                    journal.shelf.create()
+                journal.catch_up(tx.log)
+
+    def retry_failed_write(self) -> None:
+        """Make a trial write if any write has failed since the last trial that passed. Raise if it fails too."""
+        if self._write_failed:
+            with self.write() as tx:
+                database.check_room(tx.db)
+            self._write_failed = False
+
+    @contextmanager
+    def _noting_write_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (StorageFailure, OSError):
+            self._write_failed = True
+            raise
+
+    # The writers' lock
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Keep every other writer out, in this process and in others. The same thread may enter again."""
+        with self._excluding_threads():
+            if self._holds_writers_lock:
+                yield
+                return
+            with self.locks.hold(WRITERS):
+                self._holds_writers_lock = True
+                try:
+                    yield
+                finally:
+                    self._holds_writers_lock = False
+
+    @contextmanager
+    def _excluding_threads(self) -> Iterator[None]:
+        wait = leases.plan_wait()
+        if not self._thread_lock.acquire(timeout=wait.seconds):
+            raise wait.ran_out(leases.WaitedTooLong())
+        try:
+            yield
+        finally:
+            self._thread_lock.release()
+
+    # Policy
+
+    def policy(self, tx: Transaction, *, authenticated: bool = True) -> Policy:
+        """Return the policy in force. Without `authenticated` this needs no keys, and trusts the stored files."""
+        custom_files = _applied_policy_files(tx, authenticated=authenticated)
+        cache_key = canonical(custom_files)
+        policies = self._policies  # Another thread may replace it meanwhile.
+        if cache_key not in policies:
+            engine = self.config.start_engine(assemble(custom_files))
+            policies[cache_key] = Policy(engine)
+        return policies[cache_key]
+
+    def hash_subject(self, caller: Caller, subject: str | None) -> str | None:
+        """Return a subject as the policy and the audit trail see it: as a keyed hash. None stays None."""
+        if subject is None:
+            return None
+        return self.keys.subject(caller.tenant, subject).hex()
+
+    hashed = hash_subject  # RENAMED
+
+
+def _locks_between_processes(config: Config, engine: Engine) -> Locks:
+    if sqlite.is_sqlite(engine):
+        return FileLocks(config.home / "locks")
+    return AdvisoryLocks(engine)
 
 
 def _require_upgraded(tx: Transaction) -> None:
-    """Opening a ledger upgrades it, unless its keys were missing at the time."""
+    """Raise if the ledger is in an older format. Opening it upgrades it, unless its keys were missing at the time."""
     if tx.state.format != FORMAT:
         raise OutOfStep("The ledger's upgrade to this release is unfinished.", "sourcekeep doctor, which finishes it")
 
 
-def stored_id(config: Config) -> str | None:
-    """The id of the ledger in PostgreSQL, if there is one."""
-    engine = database.open_engine(str(config.database_url))
+def _applied_policy_files(tx: Transaction, *, authenticated: bool) -> dict[str, str]:
     try:
-        return _id_in(engine)
-    finally:
-        engine.dispose()
+        applied = tx.db.execute(_SELECT_NEWEST_POLICY).mappings().first()
+    except guarded.UNDECODABLE:
+        raise guarded.Altered(tx, AppliedPolicy) from None
+    if applied is None:
+        return {}
+    if authenticated and not row_macs.is_authentic(tx.ledger.keys.rows, AppliedPolicy, applied):
+        raise guarded.Altered(tx, AppliedPolicy)
+    files: dict[str, str] = applied["files"]
+    return files
 
 
-def _id_in(engine: Engine) -> str | None:
-    if not database.has_tables(engine):
-        return None
-    with database.begin(engine, write=False) as db:
-        return db.exec_driver_sql("SELECT ledger FROM state").scalar()
-
-
-def _open_engine(config: Config, path: Path | None) -> Engine:
-    if path or not config.database_url:
-        if not (path or config.database).exists():
-            raise NotFound(f"There is no ledger in {config.home}.", "sourcekeep init (or check SOURCEKEEP_HOME)")
-        return database.open_engine(path or config.database)
-    refuse_unmoved(config)
-    if _id_in(engine := database.open_engine(config.database_url)) is None:
-        engine.dispose()
-        raise NotFound("There is no ledger in the PostgreSQL database.", "sourcekeep init (or check [database])")
-    return engine
-
-
-def refuse_unmoved(config: Config) -> None:
-    if config.database_url and config.database.exists():
-        raise Conflict(f"The settings name PostgreSQL, but there is a ledger in {config.home}.", "sourcekeep move")
+from sourcekeep.ledger.core.locating import stored_id as stored_id  # RENAMED  # noqa
+from sourcekeep.ledger.core.locating import refuse_unmoved as refuse_unmoved  # RENAMED  # noqa
+from sourcekeep.ledger.core.sealed_acts import SALT_BYTES as SALT_BYTES  # RENAMED  # noqa

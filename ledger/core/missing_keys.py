@@ -6,25 +6,26 @@ owner has said that it is lost.
 """
 
 import time
-from typing import TYPE_CHECKING
 
 from sqlalchemy import select
 from sqlmodel import col
 
 from sourcekeep.errors import KeyMissing
+from sourcekeep.ledger.core.snapshot import Snapshot
 from sourcekeep.ledger.db.tables import SegmentRow
 from sourcekeep.ledger.keys.keystore import KeyStore
 
-if TYPE_CHECKING:
-    from sourcekeep.ledger.core.ledger import Transaction
-
 LOST_MARK = "lost_through"  # the newest segment whose keys the owner has given up
-_NOT_YET_KNOWN = 2**62  # its value from a restore of the keys until the ledger has been seen
-_PAUSES = (0.02, 0.1, 0)  # seconds between looks, since a replica of Vault can be a moment behind
-_NEWEST = select(col(SegmentRow.id)).where(~col(SegmentRow.never_retained)).order_by(col(SegmentRow.id).desc()).limit(1)
+_ALL_SEGMENTS = 2**62  # the mark's value from a restore of the keys until the ledger has been seen
+_PAUSE_SECONDS = (0.02, 0.1, 0)  # after each look, since a replica of Vault can be a moment behind
+
+_SEGMENT_ID = col(SegmentRow.id)
+_SELECT_NEWEST = select(_SEGMENT_ID).where(~col(SegmentRow.never_retained)).order_by(_SEGMENT_ID.desc()).limit(1)
 
 
 class KeysBehind(KeyMissing):
+    """The key store has never heard of the ledger's newest segment."""
+
     def __init__(self, place: str):
         super().__init__(
             f"The keys in {place} are older than the ledger, and lack its newest ones. Nothing is written with them.",
@@ -33,32 +34,40 @@ class KeysBehind(KeyMissing):
         )
 
 
-def require_newest(tx: "Transaction") -> None:
-    keystore, newest = tx.ledger.keystore, _newest_segment(tx)
-    for pause in _PAUSES:
-        if not newest or keystore.ids([newest]) or given_up_through(keystore) >= newest:
+def require_newest(tx: Snapshot) -> None:
+    """Raise KeysBehind unless the key store knows the newest segment, or the owner has given that segment's keys up."""
+    keystore = tx.ledger.keystore
+    newest = _newest_segment_id(tx)
+    if not newest:
+        return
+    for pause in _PAUSE_SECONDS:
+        if keystore.ids([newest]) or given_up_through(keystore) >= newest:
             return
         time.sleep(pause)
     raise KeysBehind(keystore.place)
 
 
 def expect_loss(keystore: KeyStore) -> None:
-    """Let the ledger go on with these keys, whatever they lack. settle() must follow, once it can be read."""
-    keystore.set_mark(LOST_MARK, _NOT_YET_KNOWN)
+    """Let the ledger go on with these keys, whatever they lack. Call settle_loss as soon as the ledger can be read."""
+    keystore.set_mark(LOST_MARK, _ALL_SEGMENTS)
 
 
-def settle(tx: "Transaction", *, dry_run: bool = False) -> None:
+def settle_loss(tx: Snapshot, *, dry_run: bool = False) -> None:
     """Limit an expected loss to the segments that exist now. If none was expected, the keys must be the newest."""
     keystore = tx.ledger.keystore
     require_newest(tx)
-    if keystore.mark(LOST_MARK) == _NOT_YET_KNOWN and not dry_run:
-        keystore.set_mark(LOST_MARK, _newest_segment(tx))
+    if given_up_through(keystore) == _ALL_SEGMENTS and not dry_run:
+        keystore.set_mark(LOST_MARK, _newest_segment_id(tx))
 
 
 def given_up_through(keystore: KeyStore) -> int:
-    """The newest segment whose keys, if the key store lacks them, the owner has given up."""
+    """Return the id of the newest segment whose keys, if the key store lacks them, the owner has given up."""
     return keystore.mark(LOST_MARK)
 
 
-def _newest_segment(tx: "Transaction") -> int:
-    return tx.db.execute(_NEWEST).scalar() or 0
+def _newest_segment_id(tx: Snapshot) -> int:
+    """Return the id of the newest segment that was given keys, or 0 if there is none."""
+    return tx.db.execute(_SELECT_NEWEST).scalar() or 0
+
+
+settle = settle_loss  # RENAMED

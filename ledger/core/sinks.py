@@ -1,4 +1,7 @@
-"""Sinks: places outside the ledger that hold items in plain text, and what a deletion needs of each."""
+"""Sinks: places outside the ledger that hold items in plain text, and what a deletion needs of each.
+
+The connectors in repair/ implement these types. They are defined here so that an erasure never has to import upward.
+"""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
@@ -16,31 +19,40 @@ class Unanswered(SourcekeepError):
 
 
 @dataclass(frozen=True, slots=True)
-class Held:
-    """One item of a store outside the ledger."""
+class OutsideItem:
+    """One item of a store outside the ledger, with what that store says of its origin."""
 
     id: str
     text: str
     subject: str | None = None
     history: str | None = None
-    source_ids: tuple[str, ...] = ()
+    source_ids: tuple[str, ...] = ()  # the ids of the events that it cites
     time: float | None = None
-    marks: tuple[str, ...] = ()  # the segments that it was derived from; none, if someone else wrote it
+    marks: tuple[str, ...] = ()  # one for each segment that it was derived from; none if someone else wrote it
     edited: bool = False  # whether it says that it was changed after it was written
-    source_histories: tuple[str, ...] = ()  # of each source id, where they are known
+    source_histories: tuple[str, ...] = ()  # the history of each source id, where they are known
 
 
 class Contents(Protocol):
-    def held(self) -> Iterator[Held]: ...
+    """The items of an open sink."""
 
-    def remove(self, ids: Collection[str]) -> None: ...
+    def held(self) -> Iterator[OutsideItem]:
+        """Yield every item that the sink holds now."""
+
+    def remove(self, ids: Collection[str]) -> None:
+        """Delete the items that have these ids."""
 
 
 @dataclass(frozen=True)
 class Sink:
+    """One sink that the settings name, and the way to open it."""
+
     name: str
     kind: str
     place: str  # where it is, without credentials
     tenant: str
     classes: tuple[str, ...]  # the retention classes that the settings let it hold
-    open: Callable[[], AbstractContextManager[Contents]]  # any failure, within the block too, is Unanswered
+    open: Callable[[], AbstractContextManager[Contents]]  # Any failure, within the block too, is raised as Unanswered.
+
+
+Held = OutsideItem  # RENAMED

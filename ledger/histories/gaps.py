@@ -1,57 +1,81 @@
-"""Gaps in capture: entries that were refused or dropped, and so count as `lost` in every verdict that would need them.
+"""Record gaps in capture: entries that were refused or dropped, and so are `lost` to every verdict that needs them.
 
 A gap is a segment that has a number of events and none of their content. It is known by a name of the client's.
 """
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import chain
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 
-UNKNOWN = b"?"  # in place of a subject's keyed hash: it may have been anybody's
+UNKNOWN_SUBJECT = b"?"  # in place of a subject's keyed hash: the entries may have been anybody's
 
 
 @dataclass(frozen=True)
 class Gap:
+    """Entries that a client captured and the ledger did not get."""
+
     name: str
-    subject: bytes
+    subject: bytes  # a keyed hash, or UNKNOWN_SUBJECT
     retention: str
     entries: int = 1
 
 
 def record(tx: Transaction, tenant: str, gaps: Collection[Gap]) -> None:
-    """One that is on record already is passed over."""
-    by_key = {_key(tx, tenant, gap.name): gap for gap in gaps}
-    known = segments.of_histories(tx, by_key)
-    new = []
-    for key, segment_id in zip(sorted(by_key.keys() - known.keys()), segments.new_ids(tx), strict=False):
-        gap = by_key[key]
-        segment = Segment(segment_id, tenant, gap.subject, key, b"", gap.retention, "", events=gap.entries)
-        segment.lost, segment.never_retained, segment.closed = gap.entries, True, True
-        segment.source_kept = segment.memory_kept = False
-        segment.first_recorded = segment.last_recorded = int(tx.now)
-        new.append(segment)
-    segments.save(tx, new)
-
-
-def still_open(tx: Transaction, tenant: str, names: Iterable[str]) -> list[Segment]:
-    found = segments.of_histories(tx, [_key(tx, tenant, name) for name in names])
-    return [segment for group in found.values() for segment in group if not segment.replaced]
+    """Save a segment for each gap that is not on record already."""
+    by_history = {_history_hash(tx, tenant, gap.name): gap for gap in gaps}
+    on_record = segments.for_histories(tx, by_history)
+    segment_ids = segments.new_ids(tx)
+    new_segments = []
+    for history in sorted(by_history.keys() - on_record.keys()):
+        gap = by_history[history]
+        segment = Segment(
+            id=next(segment_ids),
+            tenant=tenant,
+            subject=gap.subject,
+            history=history,
+            name=b"",
+            retention=gap.retention,
+            terms="",
+            events=gap.entries,
+            lost=gap.entries,
+            first_recorded=int(tx.now),
+            last_recorded=int(tx.now),
+            closed=True,
+            source_kept=False,
+            memory_kept=False,
+            never_retained=True,
+        )
+        new_segments.append(segment)
+    segments.save(tx, new_segments)
 
 
 def close(tx: Transaction, tenant: str, names: Iterable[str]) -> None:
-    """Their entries have been taken after all."""
-    found = still_open(tx, tenant, names)
-    for segment in found:
-        segment.replaced = segment.everything
-    segments.save(tx, found)
+    """Record that the entries of these gaps have been taken after all."""
+    open_gaps = still_open(tx, tenant, names)
+    for segment in open_gaps:
+        segment.replaced = segment.all_events
+    segments.save(tx, open_gaps)
 
 
-def of_unknown_subjects(tx: Transaction, tenant: str, retention: str | None) -> list[Segment]:
-    return segments.in_scope(tx, tenant, UNKNOWN, retention=retention)
+def still_open(tx: Transaction, tenant: str, names: Iterable[str]) -> list[Segment]:
+    """Return the segments of those of the named gaps that are on record, and have not been closed."""
+    histories = [_history_hash(tx, tenant, name) for name in names]
+    on_record = segments.for_histories(tx, histories)
+    return [segment for segment in chain.from_iterable(on_record.values()) if not segment.replaced]
 
 
-def _key(tx: Transaction, tenant: str, name: str) -> bytes:
+def with_unknown_subject(tx: Transaction, tenant: str, retention: str | None) -> list[Segment]:
+    """Return the segments of the gaps that may have been anybody's, in every class or only in one."""
+    return segments.in_scope(tx, tenant, UNKNOWN_SUBJECT, retention=retention)
+
+
+def _history_hash(tx: Transaction, tenant: str, name: str) -> bytes:
     return tx.ledger.keys.hash("gap", tenant, name)
+
+
+UNKNOWN = UNKNOWN_SUBJECT  # RENAMED
+of_unknown_subjects = with_unknown_subject  # RENAMED

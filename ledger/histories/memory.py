@@ -1,10 +1,10 @@
-"""Derived memory, which the ledger keeps as opaque values: one sealed row for each generation and segment."""
+"""Store derived memory, which to the ledger is opaque: one sealed row for each generation and segment."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import orjson
 from sqlalchemy import bindparam, exists, select
 from sqlmodel import col
 
@@ -14,168 +14,220 @@ from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Memory, SegmentRow, table
 from sourcekeep.ledger.histories import events, segments
 from sourcekeep.ledger.histories.events import Label
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.keys.keystore import KeyId
-from sourcekeep.ledger.keys.sealing import Damaged, context, keyed_hash, new_key, seal, unseal
+from sourcekeep.ledger.keys.sealing import KEY_BYTES, Damaged, context, keyed_hash, new_key, seal, unseal
 
 
-class Header(NamedTuple):
-    """A row's columns, all of which its seal binds."""
+class MemoryHeader(NamedTuple):
+    """A row's plain columns. Its seal binds them all, in this order."""
 
     generation: int
     segment: int
     store: str
-    revision: int
-    covers: int  # the events that the writer was shown
+    revision: int  # of the segment's keys, when the row was sealed
+    covers: int  # a mask of the events that the writer was shown
     items: int
-    needs_source: bool  # it goes when its source does, as vectors do
-    complete: bool  # otherwise it is the unfinished work of a stopped repair
+    needs_source: bool  # It goes when its source does, as vectors do.
+    complete: bool  # Otherwise it is the unfinished work of a stopped repair.
 
     def has_key(self, segment: Segment) -> bool:
-        return (
-            self.revision == segment.revision and segment.memory_kept and (segment.source_kept or not self.needs_source)
-        )
+        """Return whether the segment still has the keys that this row was sealed under."""
+        if self.needs_source and not segment.source_kept:
+            return False
+        return self.revision == segment.revision and segment.memory_kept
 
     def readable(self, segment: Segment, now: float) -> bool:
-        withdrawn = self.covers & (segment.erased | segment.restricted)
-        alive = segment.remembers(now) and (not self.needs_source or now < segment.source_deadline)
-        return self.has_key(segment) and alive and not withdrawn
+        """Return whether the row may be read: it has its keys, is in date, and no erasure has reached its events."""
+        if self.covers & segment.erased_or_restricted:
+            return False
+        if self.needs_source and now >= segment.source_deadline:
+            return False
+        return self.has_key(segment) and segment.remembers(now)
 
 
-_KEYS_AT_ONCE, _ROWS_AT_ONCE = 1024, 64
-_HEADERS = select(*(table(Memory).c[name] for name in Header._fields))
-_AT_HOME = exists().where(col(SegmentRow.id) == Memory.segment)
-_SEALED = select(col(Memory.generation), col(Memory.segment), col(Memory.sealed)).where(
+@dataclass(frozen=True)
+class OpenedMemory:
+    """What could be read of one row."""
+
+    header: MemoryHeader
+    segment: Segment
+    label: Label | None
+    body: bytes | None  # None if it or the label did not open
+
+
+_KEYS_AT_ONCE = 1024
+_ROWS_AT_ONCE = 64
+_HAS_SEGMENT = exists().where(col(SegmentRow.id) == Memory.segment)
+_SELECT_HEADERS = select(*table(Memory).c[MemoryHeader._fields])
+_SELECT_SEALED = select(col(Memory.generation), col(Memory.segment), col(Memory.sealed)).where(
     col(Memory.segment).in_(bindparam("segments", expanding=True)),
     col(Memory.generation).in_(bindparam("generations", expanding=True)),
 )
 
 
-@dataclass(frozen=True)
-class Derived:
-    header: Header
-    segment: Segment
-    label: Label | None
-    body: bytes | None  # None if it did not open
+# Listing rows. A header is authenticated only when its row is opened.
 
 
-def headers(tx: Transaction, *where: Any) -> list[Header]:
-    query = _HEADERS.where(*where)
-    return [Header(*row[:4], _mask(row[4]), *row[5:]) for row in tx.db.execute(query).all()]  # type: ignore[call-arg]
+def headers(tx: Transaction, *where: Any) -> list[MemoryHeader]:
+    """Return the headers of the rows that meet all the conditions."""
+    rows = tx.db.execute(_SELECT_HEADERS.where(*where)).all()
+    return [
+        MemoryHeader(generation, segment, store, revision, _parse_mask(covers), items, needs_source, complete)
+        for generation, segment, store, revision, covers, items, needs_source, complete in rows
+    ]
 
 
-def homeless(tx: Transaction, *where: Any) -> list[Header]:
-    """The rows of segments that do not exist."""
-    return headers(tx, ~_AT_HOME, *where)
+def headers_for_segments(
+    tx: Transaction, segment_ids: Iterable[int], generation: int | None = None
+) -> list[MemoryHeader]:
+    """Return the headers of these segments' rows, in every generation or only in one."""
+    conditions = []
+    if generation is not None:
+        conditions.append(Memory.generation == generation)
+    matches = []
+    for batch in batching.batches(segment_ids):
+        matches += headers(tx, col(Memory.segment).in_(batch), *conditions)
+    return matches
 
 
-def homes(tx: Transaction, *where: Any) -> set[int]:
-    """The segments that have a row."""
-    return set(tx.db.execute(select(col(Memory.segment)).where(_AT_HOME, *where)).scalars())
+def headers_without_segment(tx: Transaction, *where: Any) -> list[MemoryHeader]:
+    """Return the headers of the rows that meet all the conditions, and name a segment that does not exist."""
+    return headers(tx, ~_HAS_SEGMENT, *where)
 
 
-def of_segments(tx: Transaction, segment_ids: Iterable[int], generation: int | None = None) -> list[Header]:
-    where = [] if generation is None else [Memory.generation == generation]
-    return [h for batch in batching.batches(segment_ids) for h in headers(tx, col(Memory.segment).in_(batch), *where)]
+def segments_with_rows(tx: Transaction, *where: Any) -> set[int]:
+    """Return the ids of the segments that exist, and have a row that meets all the conditions."""
+    query = select(col(Memory.segment)).where(_HAS_SEGMENT, *where)
+    return set(tx.db.execute(query).scalars())
 
 
-def read(tx: Transaction, wanted: Iterable[tuple[Header, Segment]]) -> Iterator[Derived]:
-    """Decrypt rows. The caller has asked the policy, and has checked that they are readable."""
-    for many in batching.batches(wanted, _KEYS_AT_ONCE):
-        keys = _keys_of(tx, many)
-        for batch in batching.batches(many, _ROWS_AT_ONCE):
-            asked = {"segments": [*{h.segment for h, _ in batch}], "generations": [*{h.generation for h, _ in batch}]}
-            sealed = {(generation, each): value for generation, each, value in tx.db.execute(_SEALED, asked).all()}
-            for header, segment in batch:
-                label = events.open_label(segment, None, keys.get(segment.memory_key))
-                try:
-                    body = unseal(_key(header, segment, keys), sealed[header[:2]], context("memory", *header))
-                except (KeyError, Damaged):
-                    body = None
-                yield Derived(header, segment, label, body if label else None)
-
-
-def write(tx: Transaction, rows: list[tuple[Header, bytes]], *, carried: bool = False) -> None:
-    """Seal rows, leaving out any whose segment was erased, restricted or expired since it was read.
-
-    Rows that are `carried` from another generation need only still have their key.
-    """
-    current = {segment.id: segment for segment in segments.by_id(tx, {header.segment for header, _ in rows})}
-    rows = [(h, body) for h, body in rows if h.segment in current and h.has_key(current[h.segment])]
-    rows = [(h, body) for h, body in rows if carried or h.readable(current[h.segment], tx.now)]
-    wanted = list({header.segment: current[header.segment] for header, _ in rows}.values())
-    _renew_memory_keys(tx, wanted)
-    keys = _keys_of(tx, [(header, current[header.segment]) for header, _ in rows])
-    values = []
-    for header, body in rows:
-        try:
-            sealed = seal(_key(header, current[header.segment], keys), body, context("memory", *header))
-        except KeyError:
-            continue
-        values.append(header._asdict() | {"covers": f"{header.covers:x}", "sealed": sealed})
-    queries.upsert(tx.db, Memory, values)
-
-
-def sourceless_segment(tx: Transaction, like: Segment, subject: str) -> Segment:
-    """A home for content that cites no event. It has the subject, class and deadlines of `like`, and no source."""
-    keys, tenant = tx.ledger.keys, like.tenant
-    history = keys.hash("sourceless", tenant, subject)
-    segment = without_source(tx, Segment(0, tenant, like.subject, history, b"", like.retention, like.terms))
-    segment.first_time = segment.last_time = int(tx.now)
-    segment.source_deadline = segment.memory_deadline = like.source_deadline
-    save_sourceless(tx, [(segment, Label(subject, ""))])
-    return segment
-
-
-def without_source(tx: Transaction, segment: Segment) -> Segment:
-    """Mark a new segment as one that is recorded now, and will never have events."""
-    segment.source_kept, segment.closed = False, True
-    segment.first_recorded = segment.last_recorded = int(tx.now)
-    return segment
-
-
-def save_sourceless(tx: Transaction, homes: list[tuple[Segment, Label]]) -> None:
-    """Give each new segment its id and its one key. The caller has set the deadlines."""
-    keys = {}
-    for (segment, label), segment_id in zip(homes, segments.new_ids(tx), strict=False):
-        segment.id, segment.folded = segment_id, tx.ledger.keys.folded(segment.tenant, label.subject)
-        keys[segment.memory_key] = key = new_key()
-        segment.memory_label = seal(key, orjson.dumps(tuple(label)), segment.identity)
-    tx.ledger.keystore.put(keys)  # a key is durable before its rows
-    segments.save(tx, [segment for segment, _ in homes])
-
-
-def _renew_memory_keys(tx: Transaction, found: list[Segment]) -> None:
-    """Erasing one event destroys its segment's memory key. The next repair makes another."""
-    known = tx.ledger.keystore.ids(segment.id for segment in found)
-    lacking = [segment for segment in found if segment.memory_key not in known or not segment.memory_label]
-    if not lacking:
-        return
-    labels = events.labels(tx, lacking)
-    lacking = [segment for segment in lacking if segment.id in labels]
-    tx.ledger.keystore.put({segment.memory_key: new_key() for segment in lacking if segment.memory_key not in known})
-    keys = tx.ledger.keystore.get(segment.memory_key for segment in lacking)
-    for segment in lacking:
-        if segment.memory_key in keys:
-            segment.memory_label = seal(
-                keys[segment.memory_key], orjson.dumps(tuple(labels[segment.id])), segment.identity
-            )
-    segments.save(tx, lacking)
-
-
-def _keys_of(tx: Transaction, rows: list[tuple[Header, Segment]]) -> dict[KeyId, bytes]:
-    source_keys = [segment.source_key for header, segment in rows if header.needs_source]
-    return tx.ledger.keystore.get([*(segment.memory_key for _, segment in rows), *source_keys])
-
-
-def _key(header: Header, segment: Segment, keys: dict[KeyId, bytes]) -> bytes:
-    """What must go with its source is sealed under both keys, so that destroying either is enough."""
-    memory = keys[segment.memory_key]
-    return keyed_hash(memory, keys[segment.source_key], 32) if header.needs_source else memory
-
-
-def _mask(text: str) -> int:
+def _parse_mask(text: str) -> int:
     try:
         return int(text, 16)
     except (TypeError, ValueError):
-        return 0  # its seal will not open
+        return 0  # The row was edited, and its seal will not open.
+
+
+# Reading
+
+
+def read(tx: Transaction, wanted: Iterable[tuple[MemoryHeader, Segment]]) -> Iterator[OpenedMemory]:
+    """Decrypt rows, each given with its segment. The caller has asked the policy, and knows them to be readable."""
+    for key_batch in batching.batches(wanted, _KEYS_AT_ONCE):
+        keys = _fetch_keys(tx, key_batch)
+        for row_batch in batching.batches(key_batch, _ROWS_AT_ONCE):
+            sealed = _fetch_sealed(tx, [header for header, _ in row_batch])
+            for header, segment in row_batch:
+                yield _open_row(header, segment, sealed.get((header.generation, header.segment)), keys)
+
+
+def _fetch_sealed(tx: Transaction, wanted: list[MemoryHeader]) -> dict[tuple[int, int], bytes]:
+    """Return at least these rows' sealed values, by generation and segment id."""
+    parameters = {
+        "segments": list({header.segment for header in wanted}),
+        "generations": list({header.generation for header in wanted}),
+    }
+    rows = tx.db.execute(_SELECT_SEALED, parameters).all()
+    return {(generation, segment_id): sealed for generation, segment_id, sealed in rows}
+
+
+def _open_row(header: MemoryHeader, segment: Segment, sealed: bytes | None, keys: dict[KeyId, bytes]) -> OpenedMemory:
+    label = events.open_label(segment, None, keys.get(segment.memory_key))
+    key = _row_key(header, segment, keys)
+    body = None
+    if label is not None and key is not None and sealed is not None:
+        with suppress(Damaged):
+            body = unseal(key, sealed, _identity(header))
+    return OpenedMemory(header, segment, label, body)
+
+
+# Writing
+
+
+def write(tx: Transaction, rows: list[tuple[MemoryHeader, bytes]], *, carried: bool = False) -> None:
+    """Seal and store rows, leaving out any whose segment was erased, restricted or expired since it was read.
+
+    Rows that are `carried` from another generation need only still have their keys.
+    """
+    segment_ids = {header.segment for header, _ in rows}
+    current = {segment.id: segment for segment in segments.by_id(tx, segment_ids)}
+
+    writable = []
+    for header, body in rows:
+        segment = current.get(header.segment)
+        if segment is None or not header.has_key(segment):
+            continue
+        if carried or header.readable(segment, tx.now):
+            writable.append((header, segment, body))
+
+    distinct_segments = {segment.id: segment for _, segment, _ in writable}
+    _renew_memory_keys(tx, list(distinct_segments.values()))
+    keys = _fetch_keys(tx, [(header, segment) for header, segment, _ in writable])
+
+    stored_rows = []
+    for header, segment, body in writable:
+        key = _row_key(header, segment, keys)
+        if key is not None:
+            sealed = seal(key, body, _identity(header))
+            stored_rows.append({**header._asdict(), "covers": f"{header.covers:x}", "sealed": sealed})
+    queries.upsert(tx.db, Memory, stored_rows)
+
+
+def _renew_memory_keys(tx: Transaction, written_to: list[Segment]) -> None:
+    """Give a memory key and its label to each segment that lacks either. Erasing one event destroys both."""
+    keystore = tx.ledger.keystore
+    ever_made = keystore.ids(segment.id for segment in written_to)
+    lacking = [segment for segment in written_to if segment.memory_key not in ever_made or not segment.memory_label]
+    if not lacking:
+        return
+    labels = events.labels(tx, lacking)
+    renewable = [segment for segment in lacking if segment.id in labels]
+
+    keystore.put({segment.memory_key: new_key() for segment in renewable if segment.memory_key not in ever_made})
+    keys = keystore.get(segment.memory_key for segment in renewable)
+    for segment in renewable:
+        key = keys.get(segment.memory_key)
+        if key is not None:
+            segment.memory_label = events.seal_memory_label(segment, key, labels[segment.id])
+    segments.save(tx, renewable)
+
+
+# Keys
+
+
+def _fetch_keys(tx: Transaction, rows: list[tuple[MemoryHeader, Segment]]) -> dict[KeyId, bytes]:
+    memory_keys = [segment.memory_key for _, segment in rows]
+    source_keys = [segment.source_key for header, segment in rows if header.needs_source]
+    return tx.ledger.keystore.get(memory_keys + source_keys)
+
+
+def _row_key(header: MemoryHeader, segment: Segment, keys: dict[KeyId, bytes]) -> bytes | None:
+    """Return the key that seals a row, or None if a key that it needs is missing.
+
+    What must go with its source is sealed under both of the segment's keys, so that destroying either is enough.
+    """
+    memory_key = keys.get(segment.memory_key)
+    if memory_key is None or not header.needs_source:
+        return memory_key
+    source_key = keys.get(segment.source_key)
+    if source_key is None:
+        return None
+    return keyed_hash(memory_key, source_key, KEY_BYTES)
+
+
+def _identity(header: MemoryHeader) -> bytes:
+    return context("memory", *header)
+
+
+Header = MemoryHeader  # RENAMED
+Derived = OpenedMemory  # RENAMED
+of_segments = headers_for_segments  # RENAMED
+homeless = headers_without_segment  # RENAMED
+homes = segments_with_rows  # RENAMED
+from sourcekeep.ledger.histories.sourceless_segments import create_sourceless as create_sourceless  # RENAMED  # noqa
+from sourcekeep.ledger.histories.sourceless_segments import mark_sourceless as mark_sourceless  # RENAMED  # noqa
+from sourcekeep.ledger.histories.sourceless_segments import save_sourceless as save_sourceless  # RENAMED  # noqa
+
+sourceless_segment = create_sourceless  # RENAMED
+without_source = mark_sourceless  # RENAMED

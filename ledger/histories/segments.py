@@ -1,13 +1,14 @@
-"""Segments: the unit of keys, deadlines and deletion.
+"""Load and save segments.
 
-A set of a segment's events is an integer, with one bit for each position.
+Segments are guarded rows, but too many to load through guarded.py's row objects. So this module applies the same two
+rules to plain tuples. It also keeps the sum of each tenant's segment versions, by which one query shows that none is
+missing.
 """
 
-import struct
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Iterator
+from dataclasses import fields
 from itertools import count
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -20,284 +21,199 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db import queries, row_macs
 from sourcekeep.ledger.db.tables import SegmentRow, Tenant, table
-from sourcekeep.ledger.keys.keystore import KeyId
-from sourcekeep.ledger.keys.sealing import context
-from sourcekeep.ledger.log.stored_log import split_blob
+from sourcekeep.ledger.histories.segment_state import Segment
+from sourcekeep.ledger.histories.segment_state import (  # RENAMED
+    # ruff: noqa: F811
+    Segment as Segment,
+)  # isort: skip
 
-MAX_EVENTS = 256
-MAX_BYTES = 256 << 10
-CORRECTION = struct.Struct(">HQH")  # the correcting position; the corrected segment and position
-TAG_BYTES = 8
-HASH_BYTES = 16
+MAX_EVENTS = 256  # in one segment
+MAX_BYTES = 256 << 10  # of text; a segment that has reached it takes no more events
 _IDS_CHECKED_AT_ONCE = 128
 _PAGE = 500
 
-
-@dataclass(slots=True)
-class Segment:
-    id: int
-    tenant: str
-    subject: bytes
-    history: bytes
-    name: bytes
-    retention: str
-    terms: str  # the fingerprint of the class and policy that set the deadlines
-    also_about: bytes = b""  # keyed hashes of other subjects, joined
-    shared: bool = False  # whether there are any, for the index
-    label: bytes = b""  # the names, sealed under the source key
-    memory_label: bytes = b""  # and under the memory key, for as long as orphans outlive it
-    events: int = 0
-    size: int = 0  # bytes of text
-    tags: bytes = b""  # keyed hashes of the event ids, by position
-    corrections: bytes = b""
-    first_time: int = 0
-    last_time: int = 0
-    first_recorded: int = 0
-    last_recorded: int = 0
-    latest_claim: float = 0.0  # the latest time that an event gave, even one in the future
-    source_deadline: int = 0
-    memory_deadline: int = 0
-    minimum: int = 0
-    closed: bool = False
-    source_kept: bool = True
-    memory_kept: bool = True
-    never_retained: bool = False  # it only counts events that were not stored
-    doomed: bool = False  # all of it awaits a deferred erasure
-    erased: int = 0
-    restricted: int = 0  # events that await a deferred erasure
-    lost: int = 0  # how many of the last events a restored backup lacked
-    replaced: int = 0  # events that were lost or never retained, and have since been recorded in a later segment
-    revision: int = 0  # of its keys; erasing single events raises it
-    deletion: str = ""  # the id of the last erasure or sweep that touched it
-    folded: bytes = b""  # the keyed hash that all spellings of its subject share; emptied with its last key
-    others_folded: bytes = b""  # the same of the other subjects, joined
-    withdrawn: int = 0  # events that their user deleted in the agent, and that await the erasure that was requested
-    abandoned: int = 0  # events that were edited away, retried or rewound, as of the newest import
-    changed: int = 0
-
-    @property
-    def everything(self) -> int:
-        return (1 << self.events) - 1
-
-    @property
-    def kept(self) -> bool:
-        return self.source_kept or self.memory_kept
-
-    @property
-    def awaits_erasure(self) -> bool:
-        return self.doomed or bool(self.restricted)
-
-    @property
-    def stored(self) -> int:
-        """The events that have a row and a key, readable or not."""
-        return ((1 << self.events - self.lost) - 1) & ~self.erased if self.source_kept else 0
-
-    def retained(self, now: float) -> int:
-        """The events that may be used."""
-        return self.stored & ~self.restricted if now < self.source_deadline else 0
-
-    def retains(self, mask: int, now: float) -> bool:
-        return not mask & ~self.retained(now)
-
-    def still_as(self, read: "Segment", mask: int, now: float) -> bool:
-        """Whether events that were read earlier are retained yet, and under the class that let a model see them."""
-        return self.retains(mask, now) and self.retention == read.retention
-
-    def deleted(self, now: float) -> int:
-        """Events that were erased, or stored and then taken away. Those lost to a restore may be imported again."""
-        if self.never_retained:
-            return self.erased
-        return self.erased | self.restricted if self.source_kept and now < self.source_deadline else self.everything
-
-    def remembers(self, now: float) -> bool:
-        return self.memory_kept and not self.doomed and now < self.memory_deadline
-
-    def gone(self, now: float, among: int = -1) -> dict[str, int]:
-        """How many events are not retained, by the first reason that befell them."""
-        left = self.everything & among & ~self.retained(now) & ~self.replaced
-        lost = self.everything & ~((1 << self.events - self.lost) - 1)
-        rest, erased = ("never_retained", 0) if self.never_retained else ("expired", self.erased)
-        counts = {}
-        for reason, mask in (("erased", erased), ("restricted", self.restricted), ("lost", lost), (rest, left)):
-            if left & mask:
-                counts[reason] = (left & mask).bit_count()
-                left &= ~mask
-        return counts
-
-    @property
-    def source_key(self) -> KeyId:
-        return KeyId(self.id, "source", self.revision)
-
-    @property
-    def memory_key(self) -> KeyId:
-        return KeyId(self.id, "memory", self.revision)
-
-    @property
-    def identity(self) -> bytes:
-        return context("label", self.id, self.tenant, self.subject, self.history, self.name)
-
-    def subjects(self) -> list[bytes]:
-        return [self.subject, *split_blob(self.also_about, HASH_BYTES)]
-
-    def folded_others(self) -> list[bytes]:
-        return split_blob(self.others_folded, HASH_BYTES)
-
-    def tag_list(self) -> list[bytes]:
-        return split_blob(self.tags, TAG_BYTES)
-
-    def positions_of(self, tag: bytes) -> int:
-        return mask_of(position for position, each in enumerate(self.tag_list()) if each == tag)
-
-
+# A row holds the values of _COLUMNS, and then its keyed hash.
 _COLUMNS = row_macs.columns(SegmentRow)
-_VALUES = attrgetter(*_COLUMNS)
-_FIELDS = itemgetter(*(_COLUMNS.index(field.name) for field in fields(Segment)))
-_MASK_PLACES = [_COLUMNS.index(name) for name in ("erased", "restricted", "replaced", "withdrawn", "abandoned")]
-_SELECT = select(*(table(SegmentRow).c[name] for name in (*_COLUMNS, "mac"))).order_by(col(SegmentRow.id))
-_BY_ID = _SELECT.where(col(SegmentRow.id).in_(bindparam("among", expanding=True)))
-_BY_HISTORY = _SELECT.where(col(SegmentRow.history).in_(bindparam("among", expanding=True)))
-_VERSIONS = select(col(SegmentRow.id), col(SegmentRow.changed)).where(
-    col(SegmentRow.id).in_(bindparam("among", expanding=True))
-)
+_COLUMNS_AND_MAC = (*_COLUMNS, "mac")
+_MASK_INDEXES = [_COLUMNS.index(name) for name in ("erased", "restricted", "replaced", "withdrawn", "abandoned")]
+_FIELD_INDEXES = [_COLUMNS.index(field.name) for field in fields(Segment)]
+_values_in_column_order = attrgetter(*_COLUMNS)
+_values_in_field_order = itemgetter(*_FIELD_INDEXES)
+
+# Every append runs these, and building a statement takes longer than running it.
+_AMONG: Any = bindparam("among", expanding=True)
+_SELECT_ALL = select(*table(SegmentRow).c[_COLUMNS_AND_MAC]).order_by(col(SegmentRow.id))
+_SELECT_BY_ID = _SELECT_ALL.where(col(SegmentRow.id).in_(_AMONG))
+_SELECT_BY_HISTORY = _SELECT_ALL.where(col(SegmentRow.history).in_(_AMONG))
+_SELECT_VERSIONS = select(col(SegmentRow.id), col(SegmentRow.changed)).where(col(SegmentRow.id).in_(_AMONG))
 
 
-def positions(mask: int) -> Iterator[int]:
-    return (position for position in range(mask.bit_length()) if mask >> position & 1)
-
-
-def joined(*hashes: Iterable[bytes]) -> bytes:
-    """Several sets of keyed hashes, as a segment stores their union."""
-    return b"".join(sorted(set[bytes]().union(*hashes)))
-
-
-def mask_of(members: Iterable[int]) -> int:
-    return sum(1 << position for position in set(members))
-
-
-def new_ids(tx: Transaction) -> Iterator[int]:
-    """Rising ids that no key has, though a write that failed may have left keys without rows.
-
-    They follow real time, which moves past such keys. Only while the rows are ahead of it is the key store asked.
-    """
-    after_rows, now = queries.next_id(tx.db, SegmentRow), time.time_ns() // 1000
-    if after_rows < now:
-        yield from count(now)
-    for ids in batching.batches(count(after_rows), _IDS_CHECKED_AT_ONCE):
-        used = {key.segment for key in tx.ledger.keystore.ids(ids)}
-        yield from (each for each in ids if each not in used)
+# Loading. Each of these raises guarded.Altered if a row is not authentic.
 
 
 def load(tx: Transaction, *where: Any) -> list[Segment]:
-    return _read(tx, _SELECT.where(*where))
-
-
-def pages(tx: Transaction) -> Iterator[dict[int, Segment]]:
-    """Every segment of the ledger, without holding them all."""
-    page = _read(tx, _SELECT.limit(_PAGE))
-    while page:
-        yield {segment.id: segment for segment in page}
-        page = _read(tx, _SELECT.where(col(SegmentRow.id) > page[-1].id).limit(_PAGE))
-
-
-class _SharedNames(dict[str, str]):
-    """Most segments have the same few, so one copy of each will do."""
-
-    def __missing__(self, name: str) -> str:
-        return self.setdefault(name, name)
-
-
-def _read(tx: Transaction, query: Executable, **values: Any) -> list[Segment]:
-    found = []
-    for rows in tx.db.execute(query, values).partitions(_PAGE):
-        for row in rows:
-            if tx.checked and row[-1] != row_macs.mac(tx.ledger.keys.rows, SegmentRow, row[:-1]):
-                raise guarded.Altered(tx, SegmentRow)
-            found.append(Segment(*_FIELDS(row)))
-    one = _SharedNames().__getitem__
-    try:
-        for each in found:  # masks are stored as hexadecimal text
-            texts: tuple[Any, ...] = each.erased, each.restricted, each.replaced, each.withdrawn, each.abandoned
-            each.erased, each.restricted, each.replaced = int(texts[0], 16), int(texts[1], 16), int(texts[2], 16)
-            each.withdrawn, each.abandoned = int(texts[3], 16), int(texts[4], 16)
-            each.tenant, each.retention, each.terms = one(each.tenant), one(each.retention), one(each.terms)
-    except (TypeError, ValueError):
-        raise guarded.Altered(tx, SegmentRow) from None
-    return found
+    """Return the segments that meet all the conditions, oldest first."""
+    return _read(tx, _SELECT_ALL.where(*where))
 
 
 def by_id(tx: Transaction, ids: Iterable[int]) -> list[Segment]:
-    return [segment for batch in batching.batches(ids) for segment in _read(tx, _BY_ID, among=batch)]
+    """Return the segments that have these ids, as far as they exist."""
+    return _read_among(tx, _SELECT_BY_ID, ids)
 
 
-def of_histories(tx: Transaction, keys: Iterable[bytes]) -> dict[bytes, list[Segment]]:
-    """A history that has none gives an empty list."""
-    return by_history(each for batch in batching.batches(keys) for each in _read(tx, _BY_HISTORY, among=batch))
+def for_histories(tx: Transaction, histories: Iterable[bytes]) -> dict[bytes, list[Segment]]:
+    """Return each history's segments, by its keyed hash. Looking up a history that has none gives an empty list."""
+    return group_by_history(_read_among(tx, _SELECT_BY_HISTORY, histories))
 
 
 def in_scope(
     tx: Transaction, tenant: str, subject: bytes | None = None, name: bytes | None = None, retention: str | None = None
 ) -> list[Segment]:
-    wanted = ((SegmentRow.subject, subject), (SegmentRow.name, name), (SegmentRow.retention, retention))
-    return load(tx, SegmentRow.tenant == tenant, *(column == value for column, value in wanted if value))
+    """Return a tenant's segments, or only those of one subject, of one name of a history, or of one class."""
+    conditions = [SegmentRow.tenant == tenant]
+    if subject:
+        conditions.append(SegmentRow.subject == subject)
+    if name:
+        conditions.append(SegmentRow.name == name)
+    if retention:
+        conditions.append(SegmentRow.retention == retention)
+    return load(tx, *conditions)
 
 
-def about(tx: Transaction, tenant: str, subject: bytes) -> list[Segment]:
-    """The subject's own segments, and those of histories that are also about them."""
-    shared = load(tx, SegmentRow.tenant == tenant, text("shared"), SegmentRow.subject != subject)
-    return in_scope(tx, tenant, subject) + [segment for segment in shared if subject in segment.subjects()]
+def about_subject(tx: Transaction, tenant: str, subject: bytes) -> list[Segment]:
+    """Return the subject's own segments, and then those of others' histories that are also about them."""
+    shared_by_others = load_shared(tx, tenant, SegmentRow.subject != subject)
+    also_about = [segment for segment in shared_by_others if subject in segment.subjects()]
+    return in_scope(tx, tenant, subject) + also_about
 
 
-def by_history(found: Iterable[Segment]) -> dict[bytes, list[Segment]]:
+def load_shared(tx: Transaction, tenant: str, *where: Any) -> list[Segment]:
+    """Return those of a tenant's segments that are about more than one subject, and meet all the conditions."""
+    is_shared = text("shared")  # SQLite uses the partial index only if the condition is spelled as the index's is.
+    return load(tx, SegmentRow.tenant == tenant, is_shared, *where)
+
+
+def pages(tx: Transaction) -> Iterator[dict[int, Segment]]:
+    """Yield every segment of the ledger by its id, a page at a time, so that they need not all fit in memory."""
+    page = _read(tx, _SELECT_ALL.limit(_PAGE))
+    while page:
+        yield {segment.id: segment for segment in page}
+        later = _SELECT_ALL.where(col(SegmentRow.id) > page[-1].id)
+        page = _read(tx, later.limit(_PAGE))
+
+
+def group_by_history(segments: Iterable[Segment]) -> dict[bytes, list[Segment]]:
+    """Group segments by their history's keyed hash. Looking up any other history gives an empty list."""
     groups = defaultdict(list)
-    for segment in found:
+    for segment in segments:
         groups[segment.history].append(segment)
     return groups
 
 
-def corrected(found: Iterable[Segment]) -> dict[int, int]:
-    """By segment, the events that a correction overrides. An erased correction overrides nothing."""
-    masks: dict[int, int] = defaultdict(int)
-    for segment in found:
-        for position, target, target_position in CORRECTION.iter_unpack(segment.corrections):
-            if not (segment.erased | segment.restricted) >> position & 1:
-                masks[target] |= 1 << target_position
-    return dict(masks)
+def _read_among(tx: Transaction, query: Executable, values: Iterable[int | bytes]) -> list[Segment]:
+    segments = []
+    for batch in batching.batches(values):
+        segments += _read(tx, query, among=batch)
+    return segments
 
 
-def out_of_view(found: Collection[Segment]) -> dict[int, int]:
-    """By segment, the events that no store is built from and no view shows. `found` must have whole histories."""
-    masks = corrected(found)
-    for segment in found:
-        if hidden := segment.withdrawn | segment.abandoned:
-            masks[segment.id] = masks.get(segment.id, 0) | hidden
-    return masks
+def _read(tx: Transaction, query: Executable, **parameters: Any) -> list[Segment]:
+    segments = []
+    for rows in tx.db.execute(query, parameters).partitions(_PAGE):
+        for row in rows:
+            if tx.checked and row[-1] != row_macs.mac(tx.ledger.keys.rows, SegmentRow, row[:-1]):
+                raise guarded.Altered(tx, SegmentRow)
+            segments.append(Segment(*_values_in_field_order(row)))
+    try:
+        _decode_columns(segments)
+    except guarded.UNDECODABLE:
+        raise guarded.Altered(tx, SegmentRow) from None
+    return segments
 
 
-def save(tx: Transaction, changed: Iterable[Segment]) -> None:
-    """As guarded.save(), but for many at once. It also keeps each tenant's sum of versions."""
-    saved = {segment.id: segment for segment in changed}
-    before = _stored_versions(tx, saved)
-    guarded.require_latest(tx, SegmentRow, [each for each, version in before.items() if version != tx.version])
+def _decode_columns(segments: list[Any]) -> None:
+    """Finish segments that hold their columns as stored, with each mask as hexadecimal text."""
+    texts: dict[str, str] = {}  # Most segments have the same few, so one copy of each will do.
+    for segment in segments:
+        segment.erased = int(segment.erased, 16)
+        segment.restricted = int(segment.restricted, 16)
+        segment.replaced = int(segment.replaced, 16)
+        segment.withdrawn = int(segment.withdrawn, 16)
+        segment.abandoned = int(segment.abandoned, 16)
+        segment.tenant = texts.setdefault(segment.tenant, segment.tenant)
+        segment.retention = texts.setdefault(segment.retention, segment.retention)
+        segment.terms = texts.setdefault(segment.terms, segment.terms)
 
-    rows, growth = [], Counter[str]()
-    for segment in saved.values():
-        growth[segment.tenant] += tx.version - before.get(segment.id, 0)
-        segment.changed, segment.shared = tx.version, bool(segment.also_about)
-        segment.latest_claim = float(segment.latest_claim)
-        row = list(_VALUES(segment))
-        for at in _MASK_PLACES:
-            row[at] = f"{row[at]:x}"
-        rows.append([*row, row_macs.mac(tx.ledger.keys.rows, SegmentRow, row)])
-    queries.upsert_plain(tx.db, SegmentRow, (*_COLUMNS, "mac"), rows)
 
-    for name, more in (+growth).items():
-        tenant = tx.tenant(name)
-        tenant.segment_versions += more
-        guarded.save(tx, tenant)
+# Saving
+
+
+def new_ids(tx: Transaction) -> Iterator[int]:
+    """Yield rising ids for new segments, without end. No key has any of them.
+
+    A write that failed may have left keys without rows. The ids follow real time, which moves past such keys. Only
+    while the rows are ahead of real time is the key store asked.
+    """
+    after_last_row = queries.next_id(tx.db, SegmentRow)
+    microseconds = time.time_ns() // 1000
+    if after_last_row < microseconds:
+        yield from count(microseconds)
+    else:
+        for candidates in batching.batches(count(after_last_row), _IDS_CHECKED_AT_ONCE):
+            used = {key_id.segment for key_id in tx.ledger.keystore.ids(candidates)}
+            yield from (candidate for candidate in candidates if candidate not in used)
+
+
+def save(tx: Transaction, segments: Iterable[Segment]) -> None:
+    """Write segments that are new, or that were loaded and then changed. Their keys must be durable already.
+
+    Raise guarded.Altered if a stored one is out of date.
+    """
+    distinct = {segment.id: segment for segment in segments}.values()
+    old_versions = _stored_versions(tx, distinct)
+    not_yet_checked = [segment_id for segment_id, version in old_versions.items() if version != tx.version]
+    guarded.require_latest(tx, SegmentRow, not_yet_checked)
+
+    rows = []
+    growth_by_tenant = Counter[str]()
+    for segment in distinct:
+        growth_by_tenant[segment.tenant] += tx.version - old_versions.get(segment.id, 0)
+        segment.changed = tx.version
+        segment.shared = bool(segment.also_about)
+        segment.latest_claim = float(segment.latest_claim)  # The keyed hash must cover what the database gives back.
+        rows.append(_encode_row(segment, tx.ledger.keys.rows))
+    queries.upsert_plain(tx.db, SegmentRow, _COLUMNS_AND_MAC, rows)
+
+    for name, growth in growth_by_tenant.items():
+        if growth > 0:
+            tenant = tx.tenant(name)
+            tenant.segment_versions += growth
+            guarded.save(tx, tenant)
+
+
+def _stored_versions(tx: Transaction, segments: Iterable[Segment]) -> dict[int, int]:
+    """Return, by id, the version that the database has of each segment that is not new."""
+    saved_ids = [segment.id for segment in segments if segment.changed]
+    versions = {}
+    for batch in batching.batches(saved_ids):
+        for segment_id, version in tx.db.execute(_SELECT_VERSIONS, {"among": batch}):
+            versions[segment_id] = version
+    return versions
+
+
+def _encode_row(segment: Segment, mac_key: bytes) -> list[Any]:
+    row = list(_values_in_column_order(segment))
+    for index in _MASK_INDEXES:
+        row[index] = f"{row[index]:x}"
+    row.append(row_macs.mac(mac_key, SegmentRow, row))
+    return row
+
+
+# Each tenant's sum of versions
 
 
 def require_whole(tx: Transaction, tenant: str) -> None:
-    """Raise if any of the tenant's segments was dropped, or put back to an earlier state.
+    """Raise guarded.Altered if any of the tenant's segments was dropped, or put back to an earlier state.
 
     A version only rises and no segment is ever removed, so one sum shows that without a look at the journal's rows.
     """
@@ -306,25 +222,37 @@ def require_whole(tx: Transaction, tenant: str) -> None:
         raise guarded.Altered(tx, SegmentRow)
 
 
-def tenants(tx: Transaction) -> list[str]:
-    """Those that have any segment."""
-    return list(tx.db.execute(select(col(SegmentRow.tenant)).distinct()).scalars())
-
-
 def recount(tx: Transaction) -> None:
-    """Set every tenant's sum of versions afresh. The caller has made sure that the segments are whole."""
-    for name in tenants(tx):
+    """Set every tenant's sum of versions afresh. The caller must have made sure that the segments are whole."""
+    for name in list_tenants(tx):
         tenant = tx.tenant(name)
         tenant.segment_versions = _sum_of_versions(tx, name)
         guarded.save(tx, tenant)
 
 
+def list_tenants(tx: Transaction) -> list[str]:
+    """Return the names of the tenants that have any segment."""
+    query = select(col(SegmentRow.tenant)).distinct()
+    return list(tx.db.execute(query).scalars())
+
+
 def _sum_of_versions(tx: Transaction, tenant: str) -> int:
     query = select(func.sum(SegmentRow.changed)).where(col(SegmentRow.tenant) == tenant)
-    return int(tx.db.execute(query).scalar() or 0)
+    total = tx.db.execute(query).scalar()
+    return int(total or 0)
 
 
-def _stored_versions(tx: Transaction, saved: dict[int, Segment]) -> dict[int, int]:
-    stored = (segment.id for segment in saved.values() if segment.changed)
-    rows = (row for batch in batching.batches(stored) for row in tx.db.execute(_VERSIONS, {"among": batch}))
-    return {row.id: row.changed for row in rows}
+of_histories = for_histories  # RENAMED
+about = about_subject  # RENAMED
+by_history = group_by_history  # RENAMED
+tenants = list_tenants  # RENAMED
+from sourcekeep.ledger.histories.segment_state import CORRECTION as CORRECTION  # RENAMED  # noqa
+from sourcekeep.ledger.histories.segment_state import TAG_BYTES as TAG_BYTES  # RENAMED  # noqa
+from sourcekeep.ledger.histories.segment_state import join_hashes as join_hashes  # RENAMED  # noqa
+from sourcekeep.ledger.histories.segment_state import mask_of as mask_of  # RENAMED  # noqa
+from sourcekeep.ledger.histories.segment_state import positions as positions  # RENAMED  # noqa
+from sourcekeep.ledger.histories.visibility import corrected_events as corrected_events  # RENAMED  # noqa
+from sourcekeep.ledger.histories.visibility import out_of_view as out_of_view  # RENAMED  # noqa
+
+joined = join_hashes  # RENAMED
+corrected = corrected_events  # RENAMED

@@ -5,7 +5,68 @@ from dataclasses import dataclass
 from sourcekeep.errors import NotFound, UsageError
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
+
+
+@dataclass(frozen=True)
+class Selector:
+    """What a request is about, by names in plain text. One that names nothing selects the whole tenant."""
+
+    subject: str | None = None
+    history: str | None = None
+    event: str | None = None
+
+    def __post_init__(self) -> None:
+        for kind in ("subject", "history", "event"):
+            name = clean_name(getattr(self, kind), kind)
+            object.__setattr__(self, kind, name)  # The class is frozen.
+        if self.event and not self.history:
+            raise UsageError("An event's id is unique only within its history.", "add --history")
+
+    @property
+    def kind(self) -> str:
+        """The narrowest thing that is named: "event", "history", "subject" or "tenant"."""
+        if self.event:
+            return "event"
+        if self.history:
+            return "history"
+        if self.subject:
+            return "subject"
+        return "tenant"
+
+    def require_not_empty(self) -> None:
+        """Raise UsageError if nothing is named. This is for acts that must never reach a whole tenant."""
+        if self.kind == "tenant":
+            raise UsageError("Nothing is selected.", "pass --subject or --history")
+
+    def find(self, tx: Transaction, tenant: str) -> list[Segment]:
+        """Return the selected segments, deleted ones included. For an event, return those of its whole history.
+
+        Raise UsageError if a history is named without its subject, and several subjects have one of that name.
+        """
+        keys = tx.ledger.keys
+        subject_hash = None
+        if self.subject:
+            subject_hash = keys.subject(tenant, self.subject)
+        name_hash = None
+        if self.history:
+            name_hash = keys.name(tenant, self.history)
+
+        matches = segments.in_scope(tx, tenant, subject_hash, name_hash)
+        if self.history and not self.subject:
+            return _narrow_to_one_subject(matches)
+        return matches
+
+    def find_or_raise(self, tx: Transaction, tenant: str) -> list[Segment]:
+        """Return the selected segments as `find` does, but raise NotFound if there are none."""
+        matches = self.find(tx, tenant)
+        if not matches:
+            missing = "history" if self.history else "subject"
+            raise NotFound(f"There is no such {missing}.", "sourcekeep histories")
+        return matches
+
+    require_some = require_not_empty  # RENAMED
+    find_some = find_or_raise  # RENAMED
 
 
 def clean_name(name: str | None, kind: str) -> str | None:
@@ -15,43 +76,17 @@ def clean_name(name: str | None, kind: str) -> str | None:
     """
     if name is None:
         return None
-    if not name.strip():
+    trimmed = name.strip()
+    if not trimmed:
         raise UsageError(f"The {kind} is empty.", f"give the {kind} a value, or leave it out")
-    return name.strip()
+    return trimmed
 
 
-@dataclass(frozen=True)
-class Selector:
-    subject: str | None = None
-    history: str | None = None
-    event: str | None = None
-
-    def __post_init__(self) -> None:
-        for kind, name in vars(self).items():
-            object.__setattr__(self, kind, clean_name(name, kind))
-        if self.event and not self.history:
-            raise UsageError("An event's id is unique only within its history.", "add --history")
-
-    @property
-    def kind(self) -> str:
-        return "event" if self.event else "history" if self.history else "subject" if self.subject else "tenant"
-
-    def require_some(self) -> None:
-        if self.kind == "tenant":
-            raise UsageError("Nothing is selected.", "pass --subject or --history")
-
-    def find(self, tx: Transaction, tenant: str) -> list[Segment]:
-        keys = tx.ledger.keys
-        subject = keys.subject(tenant, self.subject) if self.subject else None
-        found = segments.in_scope(tx, tenant, subject, keys.name(tenant, self.history) if self.history else None)
-        if self.history and not self.subject:
-            owners = {segment.subject for segment in found if segment.kept}
-            if len(owners) > 1:
-                raise UsageError(f"{len(owners)} subjects have a history of that name.", "add --subject")
-            found = [segment for segment in found if not owners or segment.subject in owners]
-        return found
-
-    def find_some(self, tx: Transaction, tenant: str) -> list[Segment]:
-        if found := self.find(tx, tenant):
-            return found
-        raise NotFound(f"There is no such {'history' if self.history else 'subject'}.", "sourcekeep histories")
+def _narrow_to_one_subject(same_name: list[Segment]) -> list[Segment]:
+    """Return the segments of the one subject whose history of this name is still kept, or all if nobody's is."""
+    owners = {segment.subject for segment in same_name if segment.kept}
+    if len(owners) > 1:
+        raise UsageError(f"{len(owners)} subjects have a history of that name.", "add --subject")
+    if not owners:
+        return same_name
+    return [segment for segment in same_name if segment.subject in owners]

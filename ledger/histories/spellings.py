@@ -1,7 +1,7 @@
 """Find subjects whose names differ only in case, spaces or Unicode form.
 
 They may be two people, so the ledger keeps them apart. But they are more often one, so an erasure or a hold that
-reaches only one spelling must not pass for the whole job.
+reaches only one spelling must not pass for the whole job. All the spellings of a name share one *folded* hash.
 """
 
 import re
@@ -9,77 +9,113 @@ from collections.abc import Iterator
 from typing import Any
 
 import orjson
-from sqlalchemy import text
 
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import SegmentRow
 from sourcekeep.ledger.histories import events, segments
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment, join_hashes
+
+_LABELS_AT_ONCE = 4000
+_NAME_SEPARATOR = re.compile("[,;|]")  # A table's cell may list several names.
 
 
-def similar_to(tx: Transaction, tenant: str, subject: str, history: str | None) -> list[str]:
+def other_spellings(tx: Transaction, tenant: str, subject: str, history: str | None) -> list[str]:
+    """Return the other spellings of a subject under which anything is kept, perhaps only in histories of one name."""
     keys = tx.ledger.keys
-    name = keys.name(tenant, history) if history else b""
-    return similar(tx, tenant, keys.subject(tenant, subject), keys.folded(tenant, subject), name)
+    name_hash = b""
+    if history:
+        name_hash = keys.name(tenant, history)
+    return other_spellings_by_hash(tx, tenant, keys.subject(tenant, subject), keys.folded(tenant, subject), name_hash)
 
 
-def similar(tx: Transaction, tenant: str, subject: bytes, folded: bytes, history: bytes) -> list[str]:
-    """The other spellings of a subject under which anything is held, perhaps only in histories of one name."""
+def other_spellings_by_hash(tx: Transaction, tenant: str, subject: bytes, folded: bytes, name: bytes) -> list[str]:
+    """Do as other_spellings does, for a caller that has only keyed hashes. An empty `name` stands for any history."""
     if not folded:
         return []
-    own = segments.load(tx, SegmentRow.folded == folded, SegmentRow.subject != subject)
-    shared = segments.load(tx, SegmentRow.tenant == tenant, text("shared"))
-    shared = [segment for segment in shared if folded in segment.folded_others()]
-    # A segment that is about the subject too is covered, whatever other spelling it has.
-    found = [s for s in (*own, *shared) if history in (b"", s.name) and subject not in s.subjects() and not s.doomed]
+    uncovered = _segments_spelled_otherwise(tx, tenant, subject, folded)
+    if name:
+        uncovered = [segment for segment in uncovered if segment.name == name]
 
-    names = _names(tx, tenant, found)
+    names = _recover_names(tx, tenant, uncovered)
     spellings = set()
-    for segment in found:
-        named = {names[each] for each in segment.subjects() if each in names}
-        spellings |= {name for name in named if tx.ledger.keys.folded(tenant, name) == folded} or {
-            _described(tx, segment)
-        }
+    for segment in uncovered:
+        known_names = {names[subject_hash] for subject_hash in segment.subjects() if subject_hash in names}
+        matching = {known for known in known_names if tx.ledger.keys.folded(tenant, known) == folded}
+        if matching:
+            spellings |= matching
+        else:
+            spellings.add(_describe_unnamed(tx, segment))
     return sorted(spellings)
 
 
-def fill_in(tx: Transaction, tenant: str, found: list[Segment]) -> None:
-    """Give segments of format 1 their folded hashes."""
-    folded = {each: tx.ledger.keys.folded(tenant, name) for each, name in _names(tx, tenant, found).items()}
-    for segment in found:
+def add_folded_hashes(tx: Transaction, tenant: str, old_segments: list[Segment]) -> None:
+    """Give segments of storage format 1 their folded hashes, and save them."""
+    names = _recover_names(tx, tenant, old_segments)
+    folded = {subject_hash: tx.ledger.keys.folded(tenant, name) for subject_hash, name in names.items()}
+    for segment in old_segments:
         segment.folded = folded.get(segment.subject, b"")
-        segment.others_folded = segments.joined(folded[each] for each in segment.subjects()[1:] if each in folded)
-    segments.save(tx, found)
+        segment.others_folded = join_hashes(folded[other] for other in segment.other_subjects() if other in folded)
+    segments.save(tx, old_segments)
 
 
-def _described(tx: Transaction, segment: Segment) -> str:
-    """For a spelling that the ledger has only as a keyed hash."""
+def _segments_spelled_otherwise(tx: Transaction, tenant: str, subject: bytes, folded: bytes) -> list[Segment]:
+    """Return the segments that are about another spelling of the subject, and that an act on the subject would miss."""
+    own = segments.load(tx, SegmentRow.folded == folded, SegmentRow.subject != subject)
+    also_about = [segment for segment in segments.load_shared(tx, tenant) if folded in segment.folded_others()]
+    # A segment that is about the subject too is covered, whatever other spelling it has.
+    return [segment for segment in own + also_about if subject not in segment.subjects() and not segment.doomed]
+
+
+def _describe_unnamed(tx: Transaction, segment: Segment) -> str:
+    """Return words to show for a spelling that the ledger has only as a keyed hash."""
     label = events.labels(tx, [segment]).get(segment.id)
-    return f"(another spelling, which {label.subject}'s history {label.history} is about)" if label else "(unknown)"
+    if label is None:
+        return "(unknown)"
+    return f"(another spelling, which {label.subject}'s history {label.history} is about)"
 
 
-def _names(tx: Transaction, tenant: str, found: list[Segment]) -> dict[bytes, str]:
-    """By keyed hash, the names of these segments' subjects, as far as their keys still tell."""
+def _recover_names(tx: Transaction, tenant: str, named_in: list[Segment]) -> dict[bytes, str]:
+    """Return, by keyed hash, the names of these segments' subjects, as far as their keys still tell."""
     keys = tx.ledger.keys
     names: dict[bytes, str] = {}
-    for batch in batching.batches(found, 4000):
-        names |= {keys.subject(tenant, label.subject): label.subject for label in events.labels(tx, batch).values()}
+    for batch in batching.batches(named_in, _LABELS_AT_ONCE):
+        for label in events.labels(tx, batch).values():
+            names[keys.subject(tenant, label.subject)] = label.subject
 
     # Someone whom a history is only also about has no label. Their name is in the record that said so.
-    for segment in found:
-        if unnamed := set(segment.subjects()[1:]) - names.keys():
-            [opened] = events.open_segments(tx, [(segment, segment.stored)])
-            for candidate in {each for event in opened.events for each in _values(orjson.loads(event.original))}:
-                if (hashed := keys.subject(tenant, candidate)) in unnamed:
-                    names[hashed] = candidate
+    for segment in named_in:
+        unnamed = set(segment.other_subjects()) - names.keys()
+        if not unnamed:
+            continue
+        for candidate in _candidate_names(tx, segment):
+            subject_hash = keys.subject(tenant, candidate)
+            if subject_hash in unnamed:
+                names[subject_hash] = candidate
     return names
 
 
-def _values(record: Any) -> Iterator[str]:
-    """Whatever in a record could be a name. A table's cell may list several."""
-    if isinstance(record, dict | list):
-        for value in record.values() if isinstance(record, dict) else record:
-            yield from _values(value)
+def _candidate_names(tx: Transaction, segment: Segment) -> set[str]:
+    """Return whatever in the segment's original records could be a name."""
+    [opened] = events.open_segments(tx, [(segment, segment.stored)])
+    candidates: set[str] = set()
+    for event in opened.events:
+        for text in _scalars_as_text(orjson.loads(event.original)):
+            candidates.add(text.strip())
+            candidates.update(part.strip() for part in _NAME_SEPARATOR.split(text))
+    return candidates
+
+
+def _scalars_as_text(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for member in value:
+            yield from _scalars_as_text(member)
     else:
-        yield from (each.strip() for each in (str(record), *re.split("[,;|]", str(record))))
+        yield str(value)
+
+
+similar_to = other_spellings  # RENAMED
+similar = other_spellings_by_hash  # RENAMED
+fill_in = add_folded_hashes  # RENAMED

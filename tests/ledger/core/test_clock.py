@@ -11,7 +11,7 @@ from support.keep import DAY, PEOPLE, event
 from support.outside import missing, wait_for
 
 
-def now_said(keep, subject="alice-s", offset=0):
+def new_events(keep, subject="alice-s", offset=0):
     return [event(subject, "later", "1", "My order is LL-7007.", time=keep.time(offset))]
 
 
@@ -28,7 +28,7 @@ def test_an_erasure_under_a_false_clock_does_not_swallow_the_persons_new_events(
     assert built("erase", "--subject", "alice-s", "--yes")["receipt"]["requested"] < built.time(-99 * DAY)
     built.clock.error = 0
     built.advance(60)
-    assert client("agent").post("/v1/events", json={"events": now_said(built)}).json()["events"] == 1
+    assert client("agent").post("/v1/events", json={"events": new_events(built)}).json()["events"] == 1
 
 
 def test_deadlines_tokens_and_drills_take_the_ledgers_time(keep):
@@ -45,11 +45,12 @@ def test_deadlines_tokens_and_drills_take_the_ledgers_time(keep):
     assert keep.verdict() == ("unproven", "drill_stale")
 
 
-@pytest.mark.parametrize("error", [2 * DAY, -3600])
-def test_doctor_and_a_metric_name_the_doubt(built, client, error):
+@pytest.mark.parametrize(("error", "direction"), [(2 * DAY, "ahead"), (-3600, "behind")])
+def test_doctor_and_a_metric_name_the_doubt(built, client, error, direction):
     built.clock.error = error
-    (check,) = (each for each in built("doctor")["checks"] if each["name"] == "clock")
-    assert check["status"] == "warning" and ("ahead" if error > 0 else "behind") in check["message"]
+    [check] = [check for check in built("doctor")["checks"] if check["name"] == "clock"]
+    assert check["status"] == "warning"
+    assert direction in check["message"]
     assert f'clock_jump_seconds{{tenant="default"}} {error:.1f}' in client("operator").get("/metrics").text
 
 
@@ -75,13 +76,14 @@ def test_a_clock_an_hour_back_shows_nothing_that_has_expired(keep):
 @pytest.mark.parametrize("retention", ["short", "dated"])
 def test_what_was_done_after_a_long_sleep_gets_its_true_time_once_the_clock_is_confirmed(built, retention):
     reboot(built, 20 * DAY)
-    built.ingest(now_said(built, "carol-s"), "--retention", retention)
+    built.ingest(new_events(built, "carol-s"), "--retention", retention)
     built("erase", "--subject", "alice-s", "--yes")
-    from_before_the_erasure = now_said(built, offset=-DAY)
+    from_before_the_erasure = new_events(built, offset=-DAY)
     assert built.ingest(from_before_the_erasure)["events"] == 0
     assert built("sweep", "--trust-clock")["events"] == 0
     assert built("histories", "--subject", "carol-s")["histories"][0]["source_deadline"] == built.time(10 * DAY)
-    assert built.ingest(from_before_the_erasure)["events"] == 0 and built("verify")["ok"]
+    assert built.ingest(from_before_the_erasure)["events"] == 0
+    assert built("verify")["ok"]
 
 
 def test_a_short_sleep_needs_no_confirmation(keep):
@@ -100,9 +102,10 @@ def test_a_clock_that_was_confirmed_by_mistake_can_be_taken_back(built, service,
     built("erase", "--subject", "carol-s", "--yes")
     built.clock.error = 0
     built("sweep", "--trust-clock")
-    assert built.verdict() == ("unproven", "drill_stale") and "proves nothing" in str(built("doctor"))
+    assert built.verdict() == ("unproven", "drill_stale")
+    assert "proves nothing" in str(built("doctor"))
     built.advance(1)
-    assert built.ingest(now_said(built, "carol-s"))["events"] == 1
+    assert built.ingest(new_events(built, "carol-s"))["events"] == 1
     Scheduler(service, client.jobs).start_due()
     wait_for(lambda: built.verdict() == ("recoverable",))
 

@@ -26,7 +26,8 @@ def remote(keep, server):
 def test_a_restore_keeps_a_failed_drill(remote):
     remote("restore", remote.folder / "backup", "--yes")
     assert remote.verdict() == ("unavailable", "drill_failed")
-    assert len(remote.items()) == 5 and remote("verify")["ok"]
+    assert len(remote.items()) == 5
+    assert remote("verify")["ok"]
 
 
 def test_a_restore_neither_revives_a_store_nor_drops_a_later_one(built):
@@ -36,7 +37,8 @@ def test_a_restore_neither_revives_a_store_nor_drops_a_later_one(built):
     built("restore", built.folder / "backup", "--yes")
     (store,) = built("store", "list")["stores"]
     assert (store["name"], store["options"]["drill_every"], store["generation"]) == ("later", "1d", None)
-    assert built.sql("SELECT count(*) FROM memory") == [(0,)] and built("verify")["ok"]
+    assert built.sql("SELECT count(*) FROM memory") == [(0,)]
+    assert built("verify")["ok"]
     assert built("repair", "later")["items"]
 
 
@@ -49,7 +51,8 @@ def test_a_restore_serves_the_backups_items_however_many_repairs_came_after_it(k
     for _ in range(4):
         keep("repair", "notes", "--accept-loss")
     keep("restore", keep.folder / "backup", "--yes")
-    assert len(keep.items()) == 6 and keep("verify")["ok"]
+    assert len(keep.items()) == 6
+    assert keep("verify")["ok"]
     assert keep("repair", "notes")["orphans"] == 5
 
 
@@ -120,7 +123,7 @@ def test_a_release_that_is_dressed_as_the_next_write_frees_nothing(built):
     built("hold", "add", "--subject", "alice-s", "--reason", "case")
     built.sql(f"UPDATE holds SET released = 1, {NEXT_WRITE}")
     built.ingest(LATER)
-    assert [each["code"] for each in built("verify", exit=7)["findings"]] == ["holds_changed"]
+    assert [finding["code"] for finding in built("verify", exit=7)["findings"]] == ["holds_changed"]
     built("erase", "--subject", "alice-s", "--yes", exit=5)
     built("restore", built.database, "--yes")
     assert (len(built("hold", "list")["holds"]), len(built.texts())) == (1, 6)
@@ -133,7 +136,8 @@ def test_an_edited_deadline_is_neither_journalled_nor_carried_along(built, dress
     built.ingest([event("alice-s", "ticket-one", "3", "More.")], exit=7)
     built("sweep", exit=7)
     built("restore", built.database, "--yes")
-    assert built("sweep")["events"] == 0 and len(built.texts()) == 6
+    assert built("sweep")["events"] == 0
+    assert len(built.texts()) == 6
 
 
 def test_a_forged_row_does_not_survive_the_restore_that_mends_it(built):
@@ -141,9 +145,10 @@ def test_a_forged_row_does_not_survive_the_restore_that_mends_it(built):
     built.sql("CREATE TABLE forged AS SELECT * FROM holds")
     built.sql("UPDATE forged SET id = 'ho_forged'")
     built.sql("INSERT INTO holds SELECT * FROM forged")
-    assert [each["code"] for each in built("verify", exit=7)["findings"]] == ["holds_added"]
+    assert [finding["code"] for finding in built("verify", exit=7)["findings"]] == ["holds_added"]
     built("restore", built.database, "--yes")
-    assert len(built("hold", "list")["holds"]) == 1 and built("verify")["ok"]
+    assert len(built("hold", "list")["holds"]) == 1
+    assert built("verify")["ok"]
 
 
 @pytest.mark.parametrize(("which", "retained"), [("seq >= 0", 0), ("seq = 0", 4), ("seq = 4", 4)])

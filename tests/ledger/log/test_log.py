@@ -1,3 +1,5 @@
+"""The Merkle log and its checkpoints agree with RFC 6962, with published vectors, and with Go's verifier."""
+
 import json
 import os
 import subprocess

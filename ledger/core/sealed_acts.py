@@ -1,0 +1,61 @@
+"""How an act of the audit trail is stored: as a sealed row, and as a salted commitment in the log.
+
+The row holds a random salt and then the act's body as canonical JSON. The log holds only the hash of those bytes, so a
+guess at an act cannot be confirmed from the log.
+"""
+
+import os
+from collections.abc import Mapping
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+import orjson
+from sqlalchemy import Row
+
+from sourcekeep.ledger.base.canonical_json import canonical
+from sourcekeep.ledger.core.custody import Custody
+from sourcekeep.ledger.core.snapshot import Snapshot
+from sourcekeep.ledger.db import queries
+from sourcekeep.ledger.db.tables import Act
+from sourcekeep.ledger.keys.sealing import context, seal, unseal
+from sourcekeep.ledger.log.stored_log import act_leaf
+
+SALT_BYTES = 32
+
+
+class LoggedAct(NamedTuple):
+    """What is needed, beside its body, to prove that an act is in the log."""
+
+    seq: int  # the index of its leaf
+    salt: bytes
+
+
+def append_act(tx: Snapshot, body: Mapping[str, Any]) -> LoggedAct:
+    """Put an act in the audit trail and the log. Its body must name a `tenant` and an `action`."""
+    seq = tx.log.size
+    tenant = body["tenant"]
+    action = body["action"]
+    salt = os.urandom(SALT_BYTES)
+    salted_body = salt + canonical(body)
+    sealed = seal(tx.ledger.keys.records, salted_body, _identity(seq, tenant, action))
+    commitment = sha256(salted_body).digest()
+
+    tx.log.append([act_leaf(commitment)])
+    queries.save(tx.db, Act(seq=seq, tenant=tenant, action=action, sealed=sealed))
+    return LoggedAct(seq, salt)
+
+
+def read_act_body(ledger: Custody, act: Act | Row[*tuple[Any, ...]]) -> dict[str, Any]:
+    """Return the body of a stored act. Raise Damaged if its row was changed."""
+    salted_body = open_act(ledger, act.seq, act.tenant, act.action, act.sealed)
+    body: dict[str, Any] = orjson.loads(salted_body[SALT_BYTES:])
+    return body
+
+
+def open_act(ledger: Custody, seq: int, tenant: str, action: str, sealed: bytes) -> bytes:
+    """Return the bytes that an act's leaf commits to: its salt, and then its body. Raise Damaged if it was changed."""
+    return unseal(ledger.keys.records, sealed, _identity(seq, tenant, action))
+
+
+def _identity(seq: int, tenant: str, action: str) -> bytes:
+    return context("act", seq, tenant, action)

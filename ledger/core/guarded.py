@@ -148,7 +148,10 @@ def differences(
             elif not authentic:
                 counts["changed"] += 1
             elif row["changed"] < entry.number <= tx.version:  # An earlier state of the row was put back.
-                counts["added" if entry.removed else "changed"] += 1
+                if entry.removed:
+                    counts["added"] += 1
+                else:
+                    counts["changed"] += 1
     except UNDECODABLE:
         return Counter({"changed": 1})
 

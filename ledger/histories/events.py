@@ -18,9 +18,10 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import EventRow, table
 from sourcekeep.ledger.histories import recalled
 from sourcekeep.ledger.histories.event_records import Content, Record
-
-from sourcekeep.ledger.histories.event_records import Content as Content  # RENAMED  # ruff: noqa: F811  # isort: skip
-from sourcekeep.ledger.histories.event_records import Record as Record
+from sourcekeep.ledger.histories.event_records import (  # RENAMED
+    # ruff: noqa: F811
+    Record as Record,
+)  # isort: skip
 from sourcekeep.ledger.histories.segment_state import Segment, mask_of
 from sourcekeep.ledger.keys.sealing import Damaged, SourceKey, seal, unseal
 

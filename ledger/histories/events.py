@@ -17,11 +17,9 @@ from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import EventRow, table
 from sourcekeep.ledger.histories import recalled
+
+from sourcekeep.ledger.histories.event_records import Record as Record  # RENAMED  # isort: skip
 from sourcekeep.ledger.histories.event_records import Content, Record
-from sourcekeep.ledger.histories.event_records import (  # RENAMED
-    # ruff: noqa: F811
-    Record as Record,
-)  # isort: skip
 from sourcekeep.ledger.histories.segment_state import Segment, mask_of
 from sourcekeep.ledger.keys.sealing import Damaged, SourceKey, seal, unseal
 
@@ -201,7 +199,10 @@ def seal_memory_label(segment: Segment, memory_key: bytes, label: Label) -> byte
     return seal(memory_key, plain, segment.identity)
 
 
-Opened = OpenedSegment  # RENAMED
+Opened = (  # RENAMED
+    # ruff: noqa: F811
+    OpenedSegment
+)
 from sourcekeep.ledger.histories.damage_records import DATABASE_UNSOUND as DATABASE_UNSOUND  # RENAMED  # noqa
 from sourcekeep.ledger.histories.damage_records import ROWS_ALTERED as ROWS_ALTERED  # RENAMED  # noqa
 from sourcekeep.ledger.histories.damage_records import damaged_segments as damaged_segments  # RENAMED  # noqa

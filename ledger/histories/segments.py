@@ -21,11 +21,9 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db import queries, row_macs
 from sourcekeep.ledger.db.tables import SegmentRow, Tenant, table
+
+from sourcekeep.ledger.histories.segment_state import Segment as Segment  # RENAMED  # isort: skip
 from sourcekeep.ledger.histories.segment_state import Segment
-from sourcekeep.ledger.histories.segment_state import (  # RENAMED
-    # ruff: noqa: F811
-    Segment as Segment,
-)  # isort: skip
 
 MAX_EVENTS = 256  # in one segment
 MAX_BYTES = 256 << 10  # of text; a segment that has reached it takes no more events
@@ -243,7 +241,10 @@ def _sum_of_versions(tx: Transaction, tenant: str) -> int:
 
 
 of_histories = for_histories  # RENAMED
-about = about_subject  # RENAMED
+about = (  # RENAMED
+    # ruff: noqa: F811
+    about_subject
+)
 by_history = group_by_history  # RENAMED
 tenants = list_tenants  # RENAMED
 from sourcekeep.ledger.histories.segment_state import CORRECTION as CORRECTION  # RENAMED  # noqa

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from sourcekeep.errors import BadSetting
 
+# The rules that Python asks. Only these are compiled, and `doctor` looks for each in a user's policy.
 ENTRY_POINTS = (
     "access",
     "role_has_action",
@@ -40,30 +41,28 @@ _IMPORT = re.compile(r"^import[ \t].*$", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Bundle:
+    """A whole policy, as one Rego module."""
+
     hash: str
     package: str
     text: str
 
 
-def built_in_files() -> dict[str, str]:
-    folder = resources.files("sourcekeep.policy") / "rego"
-    return {file.name: file.read_text("utf-8") for file in folder.iterdir()}
+def assemble(custom: Mapping[str, str]) -> Bundle:
+    """Join the built-in files and a user's own into one module."""
+    imports: set[str] = set()
+    rules = []
+    for name, text in files_in_force(custom).items():
+        if not _PACKAGE.search(text):
+            raise BadSetting(f"{name} must declare 'package sourcekeep'.", "sourcekeep policy check")
+        imports.update(line.strip() for line in _IMPORT.findall(text))
+        without_package = _PACKAGE.sub("", text)
+        rules.append(_IMPORT.sub("", without_package))
 
-
-def read_folder(folder: Path) -> dict[str, str]:
-    """A user's Rego files by name, without their tests."""
-    if not folder.is_dir():
-        raise BadSetting(f"The policy folder {folder} does not exist.", "correct policy.folder in sourcekeep.toml")
-    files = (file for file in folder.glob("*.rego") if not file.name.endswith("_test.rego"))
-    return {file.name: _read_rego(file) for file in files}
-
-
-def _read_rego(file: Path) -> str:
-    """Rego is UTF-8 by definition. A name that was read wrongly would match nothing, and its rule would not apply."""
-    try:
-        return file.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise BadSetting(f"{file} is not UTF-8, at byte {error.start:,}.", "save it as UTF-8") from None
+    body = "\n".join([*sorted(imports), *rules])
+    digest = hashlib.sha256(body.encode()).hexdigest()
+    package = f"sourcekeep_{digest[:16]}"
+    return Bundle(hash=f"sha256:{digest}", package=package, text=f"package {package}\n{body}")
 
 
 def files_in_force(custom: Mapping[str, str]) -> dict[str, str]:
@@ -74,25 +73,34 @@ def files_in_force(custom: Mapping[str, str]) -> dict[str, str]:
     """
     files = built_in_files()
     for name, text in custom.items():
-        if not (name in files and _is_released_file(text)):
+        is_old_copy = name in files and _is_released_file(text)
+        if not is_old_copy:
             files[name] = text
     return dict(sorted(files.items()))
 
 
+def built_in_files() -> dict[str, str]:
+    """Return the text of the Rego files that this release ships, by name."""
+    folder = resources.files("sourcekeep.policy") / "rego"
+    return {file.name: file.read_text("utf-8") for file in folder.iterdir()}
+
+
+def read_folder(folder: Path) -> dict[str, str]:
+    """Return the text of a user's Rego files by name, without their tests."""
+    if not folder.is_dir():
+        raise BadSetting(f"The policy folder {folder} does not exist.", "correct policy.folder in sourcekeep.toml")
+    files = [file for file in folder.glob("*.rego") if not file.name.endswith("_test.rego")]
+    return {file.name: _read_rego(file) for file in files}
+
+
 def _is_released_file(text: str) -> bool:
-    return hashlib.sha256(text.strip().encode()).hexdigest() in _RELEASED_FILES
+    digest = hashlib.sha256(text.strip().encode()).hexdigest()
+    return digest in _RELEASED_FILES
 
 
-def assemble(custom: Mapping[str, str]) -> Bundle:
-    """Join the built-in files and a user's own into one module."""
-    imports: set[str] = set()
-    bodies = []
-    for name, text in files_in_force(custom).items():
-        if not _PACKAGE.search(text):
-            raise BadSetting(f"{name} must declare 'package sourcekeep'.", "sourcekeep policy check")
-        imports.update(line.strip() for line in _IMPORT.findall(text))
-        bodies.append(_IMPORT.sub("", _PACKAGE.sub("", text)))
-    body = "\n".join([*sorted(imports), *bodies])
-    digest = hashlib.sha256(body.encode()).hexdigest()
-    package = f"sourcekeep_{digest[:16]}"
-    return Bundle(f"sha256:{digest}", package, f"package {package}\n{body}")
+def _read_rego(file: Path) -> str:
+    """Read a file strictly as UTF-8. A name that was read wrongly would match nothing, and its rule would not apply."""
+    try:
+        return file.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BadSetting(f"{file} is not UTF-8, at byte {error.start:,}.", "save it as UTF-8") from None

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from itertools import islice
 from typing import Any, Literal, TypeVar
 
 from sourcekeep.errors import PolicyUnavailable
 from sourcekeep.policy.engines import Engine
 
-FOREVER = 253402300799
+FOREVER = 253402300799  # the last second of the year 9999, which stands for "no deadline"
+# What can be asked for. Only Rego says who may.
 ACTIONS = (
     *("events.append", "events.read", "items.read", "search", "export", "histories.list", "histories.set"),
     *("stores.manage", "stores.read", "repair", "drill", "jobs", "verdict.read", "doctor"),
@@ -17,19 +17,22 @@ ACTIONS = (
     *("erasure.request", "erasure.review", "items.import", "items.export", "sinks.manage", "migrate"),
     *("tokens.manage", "policy.read", "policy.apply", "keys.manage", "backup", "restore", "clock.trust"),
 )
-_BATCH = 250
+_QUESTIONS_AT_ONCE = 250
 
+DeletionKind = Literal["erase", "expire"]
 Question = TypeVar("Question", bound=Hashable)
 Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
 class Principal:
+    """Who is asking: a token, or the owner."""
+
     id: str
     tenant: str
     roles: tuple[str, ...]
     subject: str | None = None  # the keyed hash of the one subject that a token is tied to
-    all_tenants: bool = False
+    all_tenants: bool = False  # whether it may manage the tokens of other tenants
     is_owner: bool = False  # if so, the policy says which roles it has
 
 
@@ -47,56 +50,80 @@ class Topic:
     store: str | None = None
     retention: str | None = None
 
+    def as_input(self) -> dict[str, str | None]:
+        """Return the fields under the names by which Rego knows them."""
+        return {"subject": self.subject, "history": self.history, "store": self.store, "class": self.retention}
+
 
 NO_TOPIC = Topic()
 
 
 @dataclass(frozen=True)
 class RetentionClass:
+    """A retention class as the settings declare it. Its periods are in seconds."""
+
     name: str
-    source: int
+    source: int  # 0 if events are counted but never stored
     memory: int
-    minimum: int = 0
-    clock: str = "recorded"
-    models: tuple[str, ...] | None = None
+    minimum: int = 0  # nothing may be erased sooner
+    clock: str = "recorded"  # or "event": the time from which the periods count
+    models: tuple[str, ...] | None = None  # the only ones that may see it; None for any
     remote_models: bool = True
 
 
 @dataclass(frozen=True)
+class SinkTerms:
+    """What the settings say that a sink is for."""
+
+    name: str
+    tenant: str
+    classes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class DeletionTarget:
+    """What policy must know about something that is to be deleted."""
+
+    holds: tuple[str, ...]  # the ids of those that cover it
+    minimum: int  # when its minimum retention ends
+    deadline: int  # an erasure has none, and gives 0
+
+
+@dataclass(frozen=True)
 class Access:
+    """Policy's answer to a request."""
+
     allow: bool
-    reasons: tuple[str, ...]
-    sees_held: bool
+    reasons: tuple[str, ...]  # why not
+    sees_held: bool  # whether it may read data that only a legal hold keeps
 
 
 @dataclass(frozen=True)
 class Terms:
-    retain: bool
+    """How new events of one retention class are taken in."""
+
+    retain: bool  # whether they are stored at all
     clock: str
-    span: int
-    cutoff: int
+    span: int  # the most seconds that one segment may cover
+    cutoff: int  # an event at or before this time is already past its deadline
 
 
 @dataclass(frozen=True)
 class Deadlines:
+    """When a segment's two keys expire, and when its minimum retention ends."""
+
     source: int
     memory: int
     minimum: int
 
 
-@dataclass(frozen=True)
-class Target:
-    """What policy must know about something that is to be deleted."""
-
-    holds: tuple[str, ...]
-    minimum: int
-    deadline: int
-
-
 class Policy:
+    """One policy, with a method for each of its rules. Any of them raises PolicyUnavailable if the engine fails."""
+
     def __init__(self, engine: Engine):
         self._engine = engine
-        self.hash, self.remote = engine.bundle.hash, engine.remote
+        self.hash = engine.bundle.hash
+        self.remote = engine.remote
 
     def access(self, principal: Principal, tenant: str, action: str, purpose: str, about: Topic) -> Access:
         """Decide whether a principal may do an action in a tenant."""
@@ -105,14 +132,12 @@ class Policy:
             "tenant": tenant,
             "action": action,
             "purpose": purpose,
-            "subject": about.subject,
-            "history": about.history,
-            "store": about.store,
-            "class": about.retention,
+            **about.as_input(),
         }
         answer = self._engine.evaluate("access", request)
-        _check("access", answer, allow=bool, reasons=list, sees_held=bool)
-        return Access(answer["allow"], tuple(map(str, answer["reasons"])), answer["sees_held"])
+        _require_fields("access", answer, allow=bool, reasons=list, sees_held=bool)
+        reasons = tuple(map(str, answer["reasons"]))
+        return Access(allow=answer["allow"], reasons=reasons, sees_held=answer["sees_held"])
 
     def role_has_action(self, principal: Principal, action: str) -> bool:
         """Tell whether any of the principal's roles has the action. Only `access` can allow it."""
@@ -121,10 +146,59 @@ class Policy:
 
     def token_roles(self) -> list[str]:
         """Return the roles that a token can carry."""
-        roles = self._engine.evaluate("token_roles", {})
-        if not isinstance(roles, list):
-            raise _unusable("token_roles")
-        return list(map(str, roles))
+        return _names("token_roles", self._engine.evaluate("token_roles", {}))
+
+    def terms(self, retention: RetentionClass, now: float) -> Terms:
+        """Return the terms on which events of a class are taken in now."""
+        answer = self._engine.evaluate("terms", {"class": vars(retention), "now": int(now)})
+        _require_fields("terms", answer, retain=bool, clock=str, span=int, cutoff=int)
+        return Terms(retain=answer["retain"], clock=answer["clock"], span=answer["span"], cutoff=answer["cutoff"])
+
+    def deadlines(self, retention: RetentionClass, spans: Sequence[tuple[int, int]]) -> list[Deadlines]:
+        """Return the deadlines of segments, given the times of each one's oldest and newest event."""
+
+        def make_input(batch: list[tuple[int, int]]) -> dict[str, object]:
+            segments = [{"oldest": oldest, "newest": newest} for oldest, newest in batch]
+            return {"class": vars(retention), "segments": segments}
+
+        return self._evaluate_in_batches("deadlines", spans, make_input, _parse_deadlines)
+
+    def blockers(
+        self, kind: DeletionKind, targets: Sequence[DeletionTarget], *, now: float, jump: float, tolerance: int
+    ) -> list[list[str]]:
+        """Return what stands in the way of deleting each target, such as "hold". An empty list allows.
+
+        `jump` is how many seconds of `now` are in doubt. A jump up to `tolerance` is disregarded.
+        """
+
+        def make_input(batch: list[DeletionTarget]) -> dict[str, object]:
+            return {
+                "kind": kind,
+                "now": int(now),
+                "clock": {"jump": int(jump), "tolerance": tolerance},
+                "targets": [asdict(target) for target in batch],
+            }
+
+        return self._evaluate_in_batches("deletion", targets, make_input, lambda answer: _names("deletion", answer))
+
+    def model_may_see(self, model: str, remote: bool, retention: RetentionClass) -> bool:
+        """Tell whether a model may be shown events of a retention class."""
+        request = {"model": {"name": model, "remote": remote}, "class": asdict(retention)}
+        return self._engine.evaluate("model_use", request) is True
+
+    def sink_may_hold(self, sink: SinkTerms, tenant: str, class_name: str) -> bool:
+        """Tell whether a sink may hold a tenant's items of a retention class."""
+        request = {"sink": asdict(sink), "tenant": tenant, "class": class_name}
+        return self._engine.evaluate("sink_use", request) is True
+
+    def _describe(self, principal: Principal) -> Mapping[str, object]:
+        return {
+            "id": principal.id,
+            "tenant": principal.tenant,
+            "roles": self._owner_roles if principal.is_owner else principal.roles,
+            "subject": principal.subject,
+            "all_tenants": principal.all_tenants,
+        }
 
     @cached_property
     def _owner_roles(self) -> list[str]:
@@ -133,83 +207,49 @@ class Policy:
             return ["owner"]  # enough to apply a policy that has the rule
         return list(map(str, roles))
 
-    def _describe(self, principal: Principal) -> Mapping[str, object]:
-        roles = self._owner_roles if principal.is_owner else principal.roles
-        return {
-            "id": principal.id,
-            "tenant": principal.tenant,
-            "roles": roles,
-            "subject": principal.subject,
-            "all_tenants": principal.all_tenants,
-        }
-
-    def terms(self, retention: RetentionClass, now: float) -> Terms:
-        answer = self._engine.evaluate("terms", {"class": vars(retention), "now": int(now)})
-        _check("terms", answer, retain=bool, clock=str, span=int, cutoff=int)
-        return Terms(answer["retain"], answer["clock"], answer["span"], answer["cutoff"])
-
-    def deadlines(self, retention: RetentionClass, spans: Sequence[tuple[int, int]]) -> list[Deadlines]:
-        """The deadlines of segments, given the times of their oldest and newest events."""
-
-        def document(batch: list[tuple[int, int]]) -> dict[str, Any]:
-            return {"class": vars(retention), "segments": [{"oldest": old, "newest": new} for old, new in batch]}
-
-        def read(answer: Any) -> Deadlines:
-            _check("deadlines", answer, source=int, memory=int, minimum=int)
-            if not 0 <= answer["minimum"] <= answer["source"] <= answer["memory"] <= FOREVER:
-                raise _unusable("deadlines")
-            return Deadlines(answer["source"], answer["memory"], answer["minimum"])
-
-        return self._each("deadlines", spans, document, read)
-
-    def blockers(
-        self, kind: Literal["erase", "expire"], targets: Sequence[Target], now: float, jump: float, tolerance: int
-    ) -> list[tuple[str, ...]]:
-        """What stands in the way of deleting each target. An empty tuple allows."""
-
-        def document(batch: list[Target]) -> dict[str, Any]:
-            clock = {"jump": int(jump), "tolerance": tolerance}
-            return {"kind": kind, "now": int(now), "clock": clock, "targets": [asdict(target) for target in batch]}
-
-        def read(answer: Any) -> tuple[str, ...]:
-            if not isinstance(answer, list):
-                raise _unusable("deletion")
-            return tuple(map(str, answer))
-
-        return self._each("deletion", targets, document, read)
-
-    def model_may_see(self, model: str, remote: bool, retention: RetentionClass) -> bool:
-        document = {"model": {"name": model, "remote": remote}, "class": asdict(retention)}
-        return self._engine.evaluate("model_use", document) is True
-
-    def sink_may_hold(self, sink: str, owner: str, classes: Sequence[str], tenant: str, retention: str) -> bool:
-        described = {"name": sink, "tenant": owner, "classes": list(classes)}
-        return self._engine.evaluate("sink_use", {"sink": described, "tenant": tenant, "class": retention}) is True
-
-    def _each(
+    def _evaluate_in_batches(
         self,
         rule: str,
         questions: Sequence[Question],
-        document: Callable[[list[Question]], Mapping[str, Any]],
-        read: Callable[[Any], Answer],
+        make_input: Callable[[list[Question]], Mapping[str, object]],
+        parse: Callable[[Any], Answer],
     ) -> list[Answer]:
-        """Ask each distinct question once, in batches."""
+        """Return an answer for each question, from a rule that answers a list. Equal questions are asked once."""
+        distinct = list(dict.fromkeys(questions))
         answers: dict[Question, Answer] = {}
-        distinct = iter(dict.fromkeys(questions))
-        while batch := list(islice(distinct, _BATCH)):
-            reply = self._engine.evaluate(rule, document(batch))
+        for start in range(0, len(distinct), _QUESTIONS_AT_ONCE):
+            batch = distinct[start : start + _QUESTIONS_AT_ONCE]
+            reply = self._engine.evaluate(rule, make_input(batch))
             if not isinstance(reply, list) or len(reply) != len(batch):
                 raise _unusable(rule)
-            answers.update(zip(batch, map(read, reply), strict=True))
+            answers.update(zip(batch, map(parse, reply), strict=True))
         return [answers[question] for question in questions]
 
 
-def _check(rule: str, answer: Any, **shape: type) -> None:
-    if not isinstance(answer, dict) or any(type(answer.get(name)) is not kind for name, kind in shape.items()):
+def _parse_deadlines(answer: Any) -> Deadlines:
+    _require_fields("deadlines", answer, source=int, memory=int, minimum=int)
+    deadlines = Deadlines(source=answer["source"], memory=answer["memory"], minimum=answer["minimum"])
+    if not 0 <= deadlines.minimum <= deadlines.source <= deadlines.memory <= FOREVER:
+        raise _unusable("deadlines")
+    return deadlines
+
+
+def _names(rule: str, answer: Any) -> list[str]:
+    """Return an answer that must be a list of names."""
+    if not isinstance(answer, list):
         raise _unusable(rule)
+    return list(map(str, answer))
+
+
+def _require_fields(rule: str, answer: Any, **field_types: type) -> None:
+    """Raise unless the answer is an object with fields of exactly these types. A bool does not pass for an int."""
+    if not isinstance(answer, dict):
+        raise _unusable(rule)
+    for name, field_type in field_types.items():
+        if type(answer.get(name)) is not field_type:
+            raise _unusable(rule)
 
 
 def _unusable(rule: str) -> PolicyUnavailable:
-    return PolicyUnavailable(
-        f"The policy's rule '{rule}' gave no usable answer, which denies.", "sourcekeep policy check"
-    )
+    message = f"The policy's rule '{rule}' gave no usable answer, which denies."
+    return PolicyUnavailable(message, "sourcekeep policy check")

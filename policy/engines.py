@@ -18,22 +18,25 @@ _REGOPY = threading.Lock()
 _MAY_VARY = re.compile(
     r"\b(?:time|rand|uuid|http|net|opa|io|crypto|json)\s*(?:\[|(?:\.\s*\w+\s*)+[(\[])|\bwith\s+\S+\s+as\s"
 )
-_ANSWERS_KEPT, _LONGEST_KEPT = 4096, 2048
+_CACHED_ANSWERS = 4096
+_LONGEST_CACHED_INPUT = 2048  # characters of JSON
 
 
 class Engine(Protocol):
+    """Something that runs one bundle."""
+
     bundle: Bundle
-    remote: bool
+    remote: bool  # whether each question crosses the network
 
     def evaluate(self, rule: str, document: Mapping[str, Any]) -> Any:
-        """The rule's value, or None where it is undefined. Any failure raises PolicyUnavailable.
+        """Return a rule's value for an input, or None where it is undefined. Any failure raises PolicyUnavailable.
 
         The value may be shared, and must not be changed.
         """
 
 
 class EmbeddedEngine:
-    """A bundle never changes. Where its answers depend on the input alone, the latest are kept."""
+    """Runs a bundle with regopy. If the bundle's answers depend on the input alone, the latest are cached."""
 
     remote = False
 
@@ -41,13 +44,18 @@ class EmbeddedEngine:
         from regopy import Interpreter, LogLevel, RegoError
 
         self.bundle = bundle
-        self._remembered = lru_cache(0 if _MAY_VARY.search(bundle.text) else _ANSWERS_KEPT)(self._ask)
+        cache_size = _CACHED_ANSWERS
+        if _MAY_VARY.search(bundle.text):
+            cache_size = 0
+        self._ask_cached = lru_cache(cache_size)(self._ask)
+
+        entry_points = [f"{bundle.package}/{rule}" for rule in ENTRY_POINTS]
         with _REGOPY:
             self._rego = Interpreter()
             self._rego.log_level = LogLevel.NONE  # it logs to standard output
             try:
                 self._rego.add_module("policy.rego", bundle.text)
-                self._plan = self._rego.build(None, [f"{bundle.package}/{rule}" for rule in ENTRY_POINTS])
+                self._plan = self._rego.build(None, entry_points)
                 compiled = self._plan.ok()
             except RegoError:
                 compiled = False
@@ -56,7 +64,9 @@ class EmbeddedEngine:
 
     def evaluate(self, rule: str, document: Mapping[str, Any]) -> Any:
         term = json.dumps(document, ensure_ascii=False)
-        return (self._remembered if len(term) <= _LONGEST_KEPT else self._ask)(rule, term)
+        if len(term) > _LONGEST_CACHED_INPUT:
+            return self._ask(rule, term)
+        return self._ask_cached(rule, term)
 
     def _ask(self, rule: str, term: str) -> Any:
         from regopy import RegoError
@@ -74,7 +84,7 @@ class EmbeddedEngine:
 
 
 class ServerEngine:
-    """No answer is kept: a server that has stopped must deny at once."""
+    """Runs a bundle on an OPA server. No answer is cached: a server that has stopped must deny at once."""
 
     remote = True
 
@@ -87,7 +97,8 @@ class ServerEngine:
         self._url = url
         parts = urlsplit(url)
         secure = parts.scheme == "https"
-        port = parts.port or (443 if secure else 80)
+        default_port = 443 if secure else 80
+        port = parts.port or default_port
         self._client = OpaClient(parts.hostname, port, ssl=secure, token=token, retries=1, timeout=5)
         # Otherwise even loopback calls go through HTTP_PROXY.
         self._client._session.trust_env = False

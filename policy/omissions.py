@@ -23,18 +23,27 @@ def find_omissions(custom: Mapping[str, str]) -> Iterator[Omission]:
     for name, built_in in built_in_files().items():
         if in_force[name] == built_in:
             continue
-        for rule in ENTRY_POINTS:
-            if _defines(built_in, rule) and not _defines(whole_policy, rule):
-                yield Omission(
-                    f"Your {name} lacks the rule '{rule}', so whatever asks it is denied.",
-                    f"add this to your {name}, then run 'sourcekeep policy apply': {_definition(built_in, rule)}",
-                )
-        for action in ACTIONS:
-            if f'"{action}"' in built_in and f'"{action}"' not in whole_policy:
-                yield Omission(
-                    f"Your {name} lacks the action '{action}', so nobody may do it.",
-                    f"add \"{action}\" to a role's grants in your {name}, then run 'sourcekeep policy apply'",
-                )
+        yield from _missing_rules(name, built_in, whole_policy)
+        yield from _missing_actions(name, built_in, whole_policy)
+
+
+def _missing_rules(name: str, built_in: str, whole_policy: str) -> Iterator[Omission]:
+    for rule in ENTRY_POINTS:
+        if _defines(built_in, rule) and not _defines(whole_policy, rule):
+            yield Omission(
+                message=f"Your {name} lacks the rule '{rule}', so whatever asks it is denied.",
+                fix=f"add this to your {name}, then run 'sourcekeep policy apply': {_definition(built_in, rule)}",
+            )
+
+
+def _missing_actions(name: str, built_in: str, whole_policy: str) -> Iterator[Omission]:
+    for action in ACTIONS:
+        quoted = f'"{action}"'
+        if quoted in built_in and quoted not in whole_policy:
+            yield Omission(
+                message=f"Your {name} lacks the action '{action}', so nobody may do it.",
+                fix=f"add {quoted} to a role's grants in your {name}, then run 'sourcekeep policy apply'",
+            )
 
 
 def _defines(text: str, rule: str) -> bool:

@@ -1,19 +1,19 @@
 """Operations that move stored deadlines. Each shows first what that would destroy."""
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any
 
 from sourcekeep.api.operations import erasures
 from sourcekeep.api.operations.calls import Call, Permitted, operation
 from sourcekeep.api.operations.policies import custom_files
-from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import BadSetting
 from sourcekeep.ledger.access import audit
 from sourcekeep.ledger.base.canonical_json import canonical
 from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.core.confirmations import require_confirmed
-from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.deletion import purging
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
+from sourcekeep.ledger.deletion import applied_policy, purging, receipts
 from sourcekeep.ledger.deletion import retention as moves
 from sourcekeep.ledger.deletion.retention import Move
 from sourcekeep.ledger.histories import segments
@@ -29,10 +29,10 @@ class Moved:
     dry_run: bool
     histories: int
     events: int  # destroyed at once
-    items: int
-    shortened: int
-    extended: int
-    minimum_cut: int
+    items: int  # destroyed at once
+    shortened: int  # events whose source or memory goes sooner
+    extended: int  # events whose source or memory goes later
+    minimum_cut: int  # events that can be erased sooner
     stores: list[VerdictChange]
     confirmation: str  # a move that is given this does what this one shows, or refuses
     policy_changed: bool = False
@@ -52,16 +52,20 @@ def set_retention(
     selector = Selector(subject, history)
     selector.require_some()
     ledger = call.ledger
-    ledger.config.retention(retention)
-    with ledger.read() if dry_run else ledger.write() as tx:
-        move = moves.plan_move(tx, selector.find_some(tx, call.tenant), ledger.policy(tx), retention)
-        moved = _moved(call.service, tx, move, dry_run, [retention, audit.subjects_of(move.after.values())])
+    ledger.config.retention(retention)  # raises if the settings have no such class
+
+    with _transaction(ledger, dry_run) as tx:
+        selected = selector.find_some(tx, call.tenant)
+        move = moves.plan_move(tx, selected, ledger.policy(tx), retention)
+        asked = [retention, audit.subjects_of(move.after.values())]
+        report = _report(call, tx, move, asked, dry_run=dry_run)
         if dry_run:
-            return moved
-        require_confirmed(confirmation, moved.confirmation)
+            return report
+        require_confirmed(confirmation, report.confirmation)
         moves.commit_move(tx, call.permit, "histories.set", move, retention=retention)
+
     _sweep_after(call, move)
-    return moved
+    return report
 
 
 @operation("policy.apply")
@@ -69,47 +73,61 @@ def apply_policy(call: Permitted, *, dry_run: bool, confirmation: str | None = N
     """Put the user's Rego in force, and move every tenant's stored deadlines to today's classes."""
     ledger = call.ledger
     files = custom_files(call.service)
-    if problems := conformance.problems(files, ledger.config.start_engine):
-        raise BadSetting(
-            f"The policy was refused, and the old one stays in force: {'; '.join(problems)}", "sourcekeep policy check"
-        )
+    problems = conformance.problems(files, ledger.config.start_engine)
+    if problems:
+        message = f"The policy was refused, and the old one stays in force: {'; '.join(problems)}"
+        raise BadSetting(message, "sourcekeep policy check")
     policy = Policy(ledger.config.start_engine(bundle.assemble(files)))
-    with ledger.read() if dry_run else ledger.write() as tx:
+
+    with _transaction(ledger, dry_run) as tx:
         move = moves.plan_move(tx, segments.load(tx), policy)
-        moved = _moved(call.service, tx, move, dry_run, [policy.hash])
-        moved = replace(moved, policy_changed=files != moves.applied_files(tx))
+        report = _report(call, tx, move, [policy.hash], dry_run=dry_run)
+        report = replace(report, policy_changed=files != applied_policy.applied_files(tx))
         if dry_run:
-            return moved
-        require_confirmed(confirmation, moved.confirmation)
-        moves.put_in_force(tx, files)
+            return report
+        require_confirmed(confirmation, report.confirmation)
+        applied_policy.put_in_force(tx, files)
         moves.commit_move(tx, call.permit, "policy.apply", move, policy=policy.hash)
+
     _sweep_after(call, move)
-    return moved
+    return report
 
 
-def _moved(service: Service, tx: Transaction, move: Move, dry_run: bool, asked: list[Any]) -> Moved:
-    """The confirmation is of what was asked, the classes, whose data goes at once, and which ways deadlines move."""
-    ways = [bool(move.shortened), bool(move.extended), bool(move.minimum_cut)]
-    shown = canonical([asked, dict(service.ledger.config.classes), sorted(move.losing), ways])
+def _transaction(ledger: Ledger, dry_run: bool) -> AbstractContextManager[Transaction]:
+    if dry_run:
+        return ledger.read()
+    return ledger.write()
+
+
+def _report(call: Call, tx: Transaction, move: Move, asked: Sequence[object], *, dry_run: bool) -> Moved:
+    """Describe a move.
+
+    Its confirmation covers what was asked, the classes, whose data goes at once, and which ways deadlines move.
+    """
+    classes = dict(call.ledger.config.classes)
+    directions = [bool(move.shortened), bool(move.extended), bool(move.minimum_cut)]
+    shown = canonical([asked, classes, sorted(move.losing_subjects), directions])
     return Moved(
-        dry_run,
-        move.histories,
-        move.events,
-        move.items,
-        move.shortened,
-        move.extended,
-        move.minimum_cut,
-        recoverability.changes(service.runtime, tx, move.after),
-        service.ledger.keys.hash("move", shown).hex(),
+        dry_run=dry_run,
+        histories=move.histories,
+        events=move.events,
+        items=move.items,
+        shortened=move.shortened,
+        extended=move.extended,
+        minimum_cut=move.minimum_cut,
+        stores=recoverability.changes(call.runtime, tx, move.after),
+        confirmation=call.ledger.keys.hash("move", shown).hex(),
     )
 
 
 def _sweep_after(call: Call, move: Move) -> None:
     """Destroy what the move has put past its deadline, in each tenant that it reached."""
-    tenants = {call.tenant, *(segment.tenant for segment in move.after.values())}
-    for tenant in tenants:
+    for tenant in {call.tenant} | move.tenants():
         if move.events or move.items:
             principal = replace(call.caller.principal, tenant=tenant, subject=None)
-            erasures.sweep(Call(call.service, Caller(principal, tenant, call.caller.purpose)))
+            sweeper = Caller(principal, tenant, call.caller.purpose)
+            erasures.sweep(Call(call.service, sweeper))
         else:
-            purging.purge_copies(call.ledger, tenant)  # a sink may not be allowed the new class
+            # Nothing has expired, but a sink may not be allowed the new class.
+            purging.purge_copies(call.ledger, tenant)
+            receipts.sign_answered(call.ledger, tenant)

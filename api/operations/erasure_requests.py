@@ -1,16 +1,14 @@
 """Operations on erasure requests, which agents file and the privacy role decides."""
 
-from contextlib import suppress
-
 from sourcekeep.api.operations import erasures
 from sourcekeep.api.operations.calls import Call, Permitted, operation
 from sourcekeep.errors import Conflict, Denied, PolicyUnavailable
 from sourcekeep.ledger.base import outages
-from sourcekeep.ledger.deletion import erasure_requests
+from sourcekeep.ledger.deletion import erasure, erasure_requests, request_targets
 from sourcekeep.ledger.deletion.erasure_requests import RequestPage
 from sourcekeep.results import Erasure, ErasureRequest
 
-_NOTHING_HELD = "0"  # the confirmation of such a preview, which no erasure of anything matches
+_NOTHING_KEPT = "0"  # the confirmation of a preview that would erase nothing, which no other erasure matches
 
 
 @operation("erasure.request")
@@ -53,8 +51,11 @@ def carry_out_request(
     with ledger.locks.hold("requests"):  # not the ledger's lock: sinks can be slow
         with ledger.read() as tx:
             request = erasure_requests.find_open(tx, call.tenant, request_id)
-            selector = erasure_requests.selector_of(tx, request, subject)
-            similar = [] if exact or selector else erasure_requests.similar_subjects(tx, request)
+            selector = request_targets.selector_of(tx, request, subject)
+            similar_subjects = []
+            if selector is None and not exact:
+                similar_subjects = request_targets.similar_subjects(tx, request)
+
         if selector:
             report = erasures.erase(
                 call,
@@ -67,23 +68,25 @@ def carry_out_request(
             )
         else:
             permit = call.authorize("erase", subject=subject)
-            report = Erasure(dry_run=True, similar_subjects=similar, confirmation=_NOTHING_HELD)
+            report = Erasure(dry_run=True, similar_subjects=similar_subjects, confirmation=_NOTHING_KEPT)
             if not dry_run:
-                report = erasures.with_receipt(
-                    report, ledger, erasure_requests.erase_nothing(ledger, permit, request, exact=exact)
-                )
+                receipt = request_targets.erase_nothing(ledger, permit, request, exact=exact)
+                report = erasure.with_receipt(report, ledger, receipt)
+
         if report.receipt and not report.similar_subjects:
-            with outages.after_commit(outages.effect_of_deletions([report.receipt["id"]])), ledger.write() as tx:
-                erasure_requests.close(tx, call.permit, request_id, report.receipt["id"])
+            receipt_id = report.receipt["id"]
+            with outages.after_commit(outages.effect_of_deletions([receipt_id])):
+                erasure_requests.close_as_carried_out(ledger, call.permit, request_id, receipt_id)
     return report
 
 
 def carry_out_if_allowed(call: Call, request_id: str, subject: str) -> None:
     """Carry a request out at once. It stays open if the caller may not decide it, and is deferred if it is held."""
     try:
-        with suppress(Conflict):  # it was decided when it was first sent
-            carry_out_request(call, request_id, subject, defer=True)
+        carry_out_request(call, request_id, subject, defer=True)
+    except Conflict:
+        return  # it was decided when it was first sent
     except PolicyUnavailable:
-        raise
+        raise  # an outage is no refusal, so the sender must try again
     except Denied:
         return

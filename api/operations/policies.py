@@ -1,5 +1,6 @@
 """Check, explain and show the policy."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -8,7 +9,7 @@ from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import NotFound, UsageError
 from sourcekeep.ledger.base.times import format_duration
 from sourcekeep.ledger.core import gate
-from sourcekeep.ledger.deletion import retention
+from sourcekeep.ledger.deletion import applied_policy
 from sourcekeep.policy import bundle, conformance
 from sourcekeep.policy.decisions import ACTIONS, Principal, RetentionClass
 
@@ -18,7 +19,7 @@ class PolicyCheck:
     ok: bool
     problems: list[str]
     engine: str
-    in_force: str
+    in_force: str  # the hash of the policy in force
     pending: bool  # whether the policy folder differs from what is in force
 
 
@@ -32,7 +33,7 @@ class Decision:
 
 @dataclass(frozen=True)
 class Explanation:
-    policy: str
+    policy: str  # its hash
     decisions: list[Decision]
     classes: dict[str, dict[str, str]]
     about: dict[str, str | None]  # the `subject`, `history`, `store` and `class` that the policy was shown
@@ -41,13 +42,16 @@ class Explanation:
 @operation("policy.read")
 def check_policy(call: Permitted) -> PolicyCheck:
     """Compile and try the policy that `policy apply` would put in force."""
-    service = call.service
-    files = custom_files(service)
-    problems = conformance.problems(files, service.ledger.config.start_engine)
-    with service.ledger.read() as tx:
-        engine = "opa" if service.settings.policy.opa_url else "embedded"
+    ledger = call.ledger
+    files = custom_files(call.service)
+    problems = conformance.problems(files, ledger.config.start_engine)
+    with ledger.read() as tx:
         return PolicyCheck(
-            not problems, problems, engine, service.ledger.policy(tx).hash, files != retention.applied_files(tx)
+            ok=not problems,
+            problems=problems,
+            engine="opa" if call.service.settings.policy.opa_url else "embedded",
+            in_force=ledger.policy(tx).hash,
+            pending=files != applied_policy.applied_files(tx),
         )
 
 
@@ -64,38 +68,51 @@ def explain(call: Permitted, roles: list[str] | None, action: str | None, purpos
     about = gate.topic(call.ledger, call.tenant, **names)
     policy = gate.policy_in_force(call.ledger)
 
-    actions = [action] if action else ACTIONS
+    actions: Sequence[str] = ACTIONS
+    if action:
+        actions = [action]
     role_sets = [roles] if roles else [[role] for role in policy.token_roles()]
+
     decisions = []
-    for name, role_set in product(actions, role_sets):
-        principal = Principal("example", call.tenant, tuple(role_set))
-        access = policy.access(principal, call.tenant, name, purpose, about)
-        decisions.append(Decision(name, role_set, access.allow, list(access.reasons)))
+    for asked_action, role_set in product(actions, role_sets):
+        principal = Principal(id="example", tenant=call.tenant, roles=tuple(role_set))
+        access = policy.access(principal, call.tenant, asked_action, purpose, about)
+        decisions.append(
+            Decision(action=asked_action, roles=role_set, allow=access.allow, reasons=list(access.reasons))
+        )
 
-    classes = {name: _terms(retention) for name, retention in call.ledger.config.classes.items()}
-    shown = {"subject": about.subject, "history": about.history, "store": about.store, "class": about.retention}
-    return Explanation(policy.hash, decisions, classes, shown)
-
-
-def _terms(retention: RetentionClass) -> dict[str, str]:
-    return {
-        "source": format_duration(retention.source),
-        "memory": format_duration(retention.memory),
-        "minimum": format_duration(retention.minimum),
-        "clock": retention.clock,
-    }
+    return Explanation(
+        policy=policy.hash,
+        decisions=decisions,
+        classes={name: _describe_class(retention) for name, retention in call.ledger.config.classes.items()},
+        about=about.as_input(),
+    )
 
 
 @operation("policy.read")
 def rego_in_force(call: Permitted, name: str | None = None) -> dict[str, str]:
     """Return the text of the policy's files by name, or of the one that is named."""
     with call.ledger.read() as tx:
-        files = bundle.files_in_force(retention.applied_files(tx))
-    if name not in (None, *files):
+        files = bundle.files_in_force(applied_policy.applied_files(tx))
+    if name is None:
+        return files
+    if name not in files:
         raise NotFound(f"The policy has no such file. Its files are: {', '.join(files)}.")
-    return {name: files[name]} if name else files
+    return {name: files[name]}
 
 
 def custom_files(service: Service) -> dict[str, str]:
+    """Read the user's Rego files from the folder that the settings name. They need not be in force yet."""
     folder = service.settings.policy.folder
-    return bundle.read_folder(service.place.path(folder)) if folder else {}
+    if not folder:
+        return {}
+    return bundle.read_folder(service.place.path(folder))
+
+
+def _describe_class(retention: RetentionClass) -> dict[str, str]:
+    return {
+        "source": format_duration(retention.source),
+        "memory": format_duration(retention.memory),
+        "minimum": format_duration(retention.minimum),
+        "clock": retention.clock,
+    }

@@ -1,8 +1,8 @@
 """Operations on the signed receipts of erasures and sweeps."""
 
 from sourcekeep.api.operations.calls import Permitted, operation
-from sourcekeep.ledger.deletion import deletions
-from sourcekeep.ledger.deletion.deletions import ReceiptPage
+from sourcekeep.ledger.deletion import receipts, resuming
+from sourcekeep.ledger.deletion.receipts import ReceiptPage
 from sourcekeep.ledger.reading import provenance
 from sourcekeep.ledger.reading.provenance import ReceiptRef
 from sourcekeep.results import Receipt
@@ -11,7 +11,7 @@ from sourcekeep.results import Receipt
 @operation("receipts.read")
 def get_receipt(call: Permitted, receipt_id: str) -> Receipt:
     """Return a receipt, after trying again whatever kept it incomplete."""
-    return deletions.get_receipt(call.ledger, call.permit, receipt_id)
+    return resuming.get_receipt(call.ledger, call.permit, receipt_id)
 
 
 @operation("receipts.read")
@@ -19,7 +19,7 @@ def list_receipts(
     call: Permitted, *, after: int = -1, limit: int | None = None, newest_first: bool = False
 ) -> ReceiptPage:
     """Return one page of the tenant's receipts."""
-    return deletions.list_receipts(call.ledger, call.permit, after=after, limit=limit, newest_first=newest_first)
+    return receipts.list_receipts(call.ledger, call.permit, after=after, limit=limit, newest_first=newest_first)
 
 
 @operation("receipts.read")

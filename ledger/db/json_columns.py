@@ -1,10 +1,21 @@
 """The shapes of JSON columns in tables.py. Nothing checks them at run time."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from typing_extensions import TypedDict  # before Python 3.12, pydantic refuses the one in typing
 
+from sourcekeep.results import AsSigned, DeletionStatement
+
+StoredStatement = Annotated[DeletionStatement, AsSigned()]  # it will be signed, so pydantic must leave it as it is
 LossesBySegment = dict[str, dict[str, int]]  # by segment id, as text; then by reason
+
+
+class DeletionScope(TypedDict):
+    """The rows that a deletion concerns. Its statement is shown to users, and so names none of them."""
+
+    ids: list[int]  # of the segments that lose a key
+    deferred: list[int]  # the ids of the segments that still await erasure
+    stores: list[str]  # the id of each store in the statement, in the same order
 
 
 class JobRequest(TypedDict):

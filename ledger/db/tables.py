@@ -11,7 +11,7 @@ from sqlalchemy import JSON, BigInteger, Column, Double, Index, Integer, Table, 
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
-from sourcekeep.ledger.db.json_columns import AlertState, JobRequest, LossesBySegment
+from sourcekeep.ledger.db.json_columns import AlertState, DeletionScope, JobRequest, LossesBySegment, StoredStatement
 from sourcekeep.results import Receipt
 
 
@@ -30,8 +30,8 @@ def _time(**options: Any) -> Any:
     return Field(sa_type=Double, **options)
 
 
-def _json() -> Any:
-    return Field(sa_type=JSON)
+def _json(**options: Any) -> Any:
+    return Field(sa_type=JSON, **options)
 
 
 class BaseRow(SQLModel, registry=registry()):
@@ -201,10 +201,10 @@ class Deletion(Guarded, table=True):
     id: str = Field(primary_key=True)
     tenant: str
     version: int = _bigint(index=True)
-    statement: dict[str, Any] = _json()
-    segments: dict[str, Any] = _json()
-    receipt: Receipt = _json()  # empty until the keys are destroyed and the sinks have been tried
-    awaiting: bool = Field(default=False, index=True)  # whether a sink has yet to answer
+    statement: StoredStatement = _json()
+    segments: DeletionScope = _json()
+    receipt: Receipt = _json(default_factory=dict)  # empty until the keys are destroyed and the sinks have been tried
+    awaiting: bool = Field(default=False, index=True)  # whether a sink or a copy of the keys has yet to answer
 
 
 class ErasureRequestRow(Guarded, table=True):
@@ -240,8 +240,8 @@ class SinkRow(Guarded, table=True):
     space: dict[str, Any] = _json()  # the fields of its vectors' Space; empty if it has none
     published_at: int = _bigint()  # the tenant's epoch then
     purged_through: int = _bigint()  # the epoch at the last purge that was read back
-    tried_through: int = _bigint()
-    classes: list[str] = _json()  # those that the settings let it hold then
+    tried_through: int = _bigint()  # the epoch at the last purge, even if it failed
+    classes: list[str] = _json()  # the retention classes of what the last purge left in it
     valid_until: int = _bigint()  # the first deadline of what it holds
     fault: str  # why the last purge failed
     closed: str  # empty while it may hold anything; then "emptied" or "abandoned"

@@ -11,30 +11,46 @@ from sourcekeep.ledger.histories.segments import Segment
 
 
 def confirm(tx: Transaction) -> None:
-    jump, since = tx.clock.jump, tx.state.clock_version
+    """Trust the system clock from now on. What was recorded or erased while it was doubted gets its true time."""
+    jump = tx.clock.jump
+    last_trusted = tx.state.clock_version
     tx.clock = tx.clock.confirmed()
     tx.state.boots = {}  # other machines' reckonings would bring the old time back
     if jump > 0:
-        erased = guarded.rows(tx, Tombstone, col(Tombstone.changed) > since)
-        guarded.overwrite(tx, Tombstone, [{"name": row.name, "time": row.time + jump} for row in erased])
-        doubted = col(SegmentRow.changed) > since, col(SegmentRow.terms).endswith(UNDER_DOUBT)
-        _record_later(tx, segments.load(tx, *doubted, col(SegmentRow.source_kept)), int(jump))
+        _redate_tombstones(tx, last_trusted, jump)
+        _redate_segments(tx, last_trusted, int(jump))
     tombstones.bring_back_from_the_future(tx)
 
 
-def _record_later(tx: Transaction, found: list[Segment], seconds: int) -> None:
-    """Without this, what was recorded under doubt would expire early by the whole jump."""
-    for segment in found:
-        segment.terms = segment.terms.removesuffix(UNDER_DOUBT)
-        if segment.last_time >= segment.first_recorded:  # its events took the time of recording for their own
-            segment.first_time += seconds
-            segment.last_time += seconds
-        segment.first_recorded += seconds
-        segment.last_recorded += seconds
+def _redate_tombstones(tx: Transaction, after_version: int, seconds: float) -> None:
+    rows = guarded.rows(tx, Tombstone, col(Tombstone.changed) > after_version)
+    guarded.overwrite(tx, Tombstone, [{"name": row.name, "time": row.time + seconds} for row in rows])
+
+
+def _redate_segments(tx: Transaction, after_version: int, seconds: int) -> None:
+    """Move what was recorded under doubt forward, or it would expire early by the whole jump."""
+    doubted = segments.load(
+        tx,
+        col(SegmentRow.changed) > after_version,
+        col(SegmentRow.terms).endswith(UNDER_DOUBT),
+        col(SegmentRow.source_kept),
+    )
+    for segment in doubted:
+        _shift(segment, seconds)
 
     policy = tx.ledger.policy(tx)
-    for name in {segment.retention for segment in found}:
+    for name in {segment.retention for segment in doubted}:
         retention = tx.ledger.config.retention(name)
-        of_class = [segment for segment in found if segment.retention == name]
-        set_deadlines(policy, retention, policy.terms(retention, tx.now).clock, of_class)
-    segments.save(tx, found)
+        terms = policy.terms(retention, tx.now)
+        in_class = [segment for segment in doubted if segment.retention == name]
+        set_deadlines(policy, retention, terms.clock, in_class)
+    segments.save(tx, doubted)
+
+
+def _shift(segment: Segment, seconds: int) -> None:
+    segment.terms = segment.terms.removesuffix(UNDER_DOUBT)
+    if segment.last_time >= segment.first_recorded:  # its events took the time of recording for their own
+        segment.first_time += seconds
+        segment.last_time += seconds
+    segment.first_recorded += seconds
+    segment.last_recorded += seconds

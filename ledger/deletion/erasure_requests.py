@@ -1,6 +1,6 @@
 """Erasure requests: an agent's word that a person asked to be forgotten, kept until the privacy role decides.
 
-A request holds only keyed hashes. Its names are read from the labels of what it would erase, and go with them.
+This module files, lists and closes them. request_targets.py works out what one would erase.
 """
 
 from collections.abc import Callable
@@ -9,22 +9,20 @@ from typing import Any
 
 from sqlmodel import col
 
-from sourcekeep.errors import Conflict, NotFound, UsageError
+from sourcekeep.errors import Conflict, NotFound
 from sourcekeep.ledger.access.audited_reads import read_content
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import guarded, tenants
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Deletion, ErasureRequestRow
-from sourcekeep.ledger.deletion.deletions import Plan, finished_receipts
-from sourcekeep.ledger.deletion.erasure import refuse_if_held_in_sinks
-from sourcekeep.ledger.histories import events, segments, spellings, tombstones
-from sourcekeep.ledger.histories.segments import Segment
-from sourcekeep.ledger.histories.selection import Selector
+from sourcekeep.ledger.deletion import request_targets
+from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.keys.sealing import new_id
-from sourcekeep.results import ErasureRequest, Receipt
+from sourcekeep.results import ErasureRequest
 
-DECLINED = "declined"
+_DECLINED = "declined"  # the outcome of such a request; that of any other is the id of a receipt
+_ID_DIGITS = 20
 
 
 @dataclass(frozen=True)
@@ -40,38 +38,25 @@ def file(
     history: str | None,
     key: str | None = None,
     *,
-    also: Callable[[Transaction, ErasureRequestRow], None] = lambda tx, request: None,
+    before_saving: Callable[[Transaction, ErasureRequestRow], None] | None = None,
 ) -> ErasureRequest:
-    """Filing again with the same key adds nothing, even after a decision. The reply tells nothing of what is held.
+    """Request the erasure of one of a subject's histories or, with None, of the subject.
 
-    `also` is run on a new request, in the transaction that saves it.
+    Filing again with the same `key` adds nothing, even after a decision. The reply tells nothing of what is kept.
+    `before_saving` is run on a new request, in the transaction that saves it.
     """
-    keys, tenant = ledger.keys, permit.tenant
-    request_id = "rq_" + keys.hash("request", tenant, subject, history or "", key or new_id("")).hex()[:20]
+    digest = ledger.keys.hash("request", permit.tenant, subject, history or "", key or new_id(""))
+    request_id = "rq_" + digest.hex()[:_ID_DIGITS]
     with ledger.write() as tx:
-        tenants.require(tx, tenant)
+        tenants.require(tx, permit.tenant)
         request = guarded.first(tx, ErasureRequestRow, ErasureRequestRow.id == request_id)
         if request is None:
-            request = ErasureRequestRow(
-                id=request_id,
-                tenant=tenant,
-                subject=keys.subject(tenant, subject),
-                name=keys.name(tenant, history) if history else b"",
-                history=keys.history(tenant, subject, history) if history else b"",
-                folded=keys.folded(tenant, subject),
-                principal=permit.principal.id,
-                created=tx.now,
-                closed=0.0,
-                outcome="",
-            )
-            also(tx, request)
+            request = _new_request(tx, permit, request_id, subject, history)
+            if before_saving:
+                before_saving(tx, request)
             guarded.save(tx, request)
             tx.record(permit, "erasure.request", request=request_id, subject=request.subject.hex())
-        return replace(_bare_view(tx, request), subject=subject, history=history)
-
-
-def still_open(tx: Transaction, tenant: str) -> list[ErasureRequestRow]:
-    return _rows(tx, tenant, ErasureRequestRow.closed == 0)
+        return replace(_view_without_data(tx, request), subject=subject, history=history)
 
 
 def list_requests(
@@ -83,118 +68,151 @@ def list_requests(
     after: int = -1,
     limit: int | None = None,
 ) -> RequestPage:
-    """Oldest first. A cursor counts closed requests too, so that deciding some between pages skips none."""
+    """Return a page of the open requests, oldest first. `closed` adds those that were decided.
 
-    def read(tx: Transaction) -> RequestPage:
-        where = [ErasureRequestRow.subject == ledger.keys.subject(permit.tenant, subject)] if subject else []
-        found = enumerate(_rows(tx, permit.tenant, *where))
-        wanted = [(at, request) for at, request in found if at > after and (closed or not request.closed)]
-        page = wanted[:limit]
-        cursor = str(page[-1][0]) if len(page) < len(wanted) else None
-        return RequestPage([view(tx, request, subject) for _, request in page], cursor)
+    A cursor counts closed requests too, so that deciding some between two pages skips none.
+    """
+    conditions = []
+    if subject:
+        conditions.append(ErasureRequestRow.subject == ledger.keys.subject(permit.tenant, subject))
 
-    def reached(tx: Transaction) -> list[str]:
-        return sorted({request.subject.hex() for request in _rows(tx, permit.tenant) if closed or not request.closed})
+    def is_listed(request: ErasureRequestRow) -> bool:
+        return closed or not request.closed
 
-    return read_content(ledger, permit, subject, read, reached=None if subject else reached)
+    def read_page(tx: Transaction) -> RequestPage:
+        requests = _load(tx, permit.tenant, *conditions)
+        remaining = [index for index, request in enumerate(requests) if index > after and is_listed(request)]
+        page = remaining[:limit]
+        next_cursor = None
+        if len(page) < len(remaining):
+            next_cursor = str(page[-1])
+        return RequestPage([_view(tx, requests[index], subject) for index in page], next_cursor)
+
+    def subjects_reached(tx: Transaction) -> list[str]:
+        requests = filter(is_listed, _load(tx, permit.tenant))
+        return sorted({request.subject.hex() for request in requests})
+
+    if subject:
+        return read_content(ledger, permit, subject, read_page)
+    return read_content(ledger, permit, subject, read_page, reached=subjects_reached)
+
+
+def still_open(tx: Transaction, tenant: str) -> list[ErasureRequestRow]:
+    """Return the requests that await a decision, oldest first."""
+    return _load(tx, tenant, ErasureRequestRow.closed == 0)
 
 
 def find_open(tx: Transaction, tenant: str, request_id: str) -> ErasureRequestRow:
-    found = _rows(tx, tenant, ErasureRequestRow.id == request_id)
-    if not found:
+    """Return a request. Raise NotFound if there is none, and Conflict if it has been decided."""
+    request = guarded.first(
+        tx, ErasureRequestRow, ErasureRequestRow.tenant == tenant, ErasureRequestRow.id == request_id
+    )
+    if request is None:
         raise NotFound("There is no erasure request with that id.", "sourcekeep erasure-request list")
-    if found[0].closed:
-        outcome = DECLINED if found[0].outcome == DECLINED else f"carried out (receipt {found[0].outcome})"
-        raise Conflict(f"That request was {outcome} already.", "to erase anew: sourcekeep erase --subject NAME")
-    return found[0]
+    if not request.closed:
+        return request
+    outcome = request.outcome
+    if outcome != _DECLINED:
+        outcome = f"carried out (receipt {outcome})"
+    raise Conflict(f"That request was {outcome} already.", "to erase anew: sourcekeep erase --subject NAME")
 
 
 def decline(ledger: Ledger, permit: Permit, request_id: str) -> ErasureRequest:
+    """Close an open request without erasing anything."""
     with ledger.write() as tx:
-        return view(tx, close(tx, permit, request_id, DECLINED))
+        request = _close(tx, permit.tenant, request_id, _DECLINED)
+        tx.record(permit, "erasure.decline", request=request.id, subject=request.subject.hex())
+        return _view(tx, request)
 
 
-def close(tx: Transaction, permit: Permit, request_id: str, outcome: str) -> ErasureRequestRow:
-    request = find_open(tx, permit.tenant, request_id)
-    request.closed, request.outcome = tx.now, outcome
-    guarded.save(tx, request)
-    action, details = ("erasure.decline", {}) if outcome == DECLINED else ("erasure.carry_out", {"receipt": outcome})
-    tx.record(permit, action, request=request.id, subject=request.subject.hex(), **details)
+def close_as_carried_out(ledger: Ledger, permit: Permit, request_id: str, receipt_id: str) -> None:
+    """Close an open request with the receipt of the erasure that was done for it."""
+    with ledger.write() as tx:
+        request = _close(tx, permit.tenant, request_id, receipt_id)
+        tx.record(permit, "erasure.carry_out", request=request.id, subject=request.subject.hex(), receipt=receipt_id)
+
+
+def _new_request(
+    tx: Transaction, permit: Permit, request_id: str, subject: str, history: str | None
+) -> ErasureRequestRow:
+    keys = tx.ledger.keys
+    tenant = permit.tenant
+    request = ErasureRequestRow(
+        id=request_id,
+        tenant=tenant,
+        subject=keys.subject(tenant, subject),
+        name=b"",
+        history=b"",
+        folded=keys.folded(tenant, subject),
+        principal=permit.principal.id,
+        created=tx.now,
+        closed=0.0,
+        outcome="",
+    )
+    if history:
+        request.name = keys.name(tenant, history)
+        request.history = keys.history(tenant, subject, history)
     return request
 
 
-def selector_of(tx: Transaction, request: ErasureRequestRow, subject: str | None) -> Selector | None:
-    """What to erase; None if nothing is held and the names are unknown."""
-    if subject is not None and tx.ledger.keys.subject(request.tenant, subject) != request.subject:
-        raise UsageError("That request is about another subject.", "sourcekeep erasure-request list --subject NAME")
-    named = view(tx, request, subject)
-    if named.subject and (named.history or not request.name):
-        return Selector(named.subject, named.history)
-    if held(tx, request):
-        raise Conflict(
-            "Data is held about this request's subject, but no label gives the name: it is in histories of others.",
-            "erase that history under its own subject, then carry this out"
-            if request.name
-            else "name them with --subject",
-        )
-    return None
+def _close(tx: Transaction, tenant: str, request_id: str, outcome: str) -> ErasureRequestRow:
+    request = find_open(tx, tenant, request_id)
+    request.closed = tx.now
+    request.outcome = outcome
+    guarded.save(tx, request)
+    return request
 
 
-def similar_subjects(tx: Transaction, request: ErasureRequestRow) -> list[str]:
-    return spellings.similar(tx, request.tenant, request.subject, request.folded, request.name)
-
-
-def erase_nothing(ledger: Ledger, permit: Permit, request: ErasureRequestRow, *, exact: bool) -> Receipt:
-    """For a request about which nothing is held: a receipt, and tombstones for what may yet arrive from a spool."""
-    with ledger.write() as tx:
-        tombstones.leave(tx, [request.history or request.subject])
-        plan = Plan.start(tx, request.tenant)
-        plan.similar_subjects = [] if exact else similar_subjects(tx, request)
-        refuse_if_held_in_sinks(plan, {request.subject})
-        receipt_id = plan.commit(permit, "erasure", request.subject.hex(), selector=_scope(request))
-    return finished_receipts(ledger, request.tenant, [receipt_id])[0]
-
-
-def view(tx: Transaction, request: ErasureRequestRow, subject: str | None = None) -> ErasureRequest:
-    found = held(tx, request)
-    own = (segment for segment in found if segment.subject == request.subject)
-    label = next((label for segment in own for label in events.labels(tx, [segment]).values()), None)
+def _view(tx: Transaction, request: ErasureRequestRow, subject: str | None = None) -> ErasureRequest:
+    """Describe a request with its names and its size. `subject` is shown if no label gives the name."""
+    kept = request_targets.kept_segments(tx, request)
+    names = request_targets.read_names(tx, request, kept)
     return replace(
-        _bare_view(tx, request),
-        subject=label.subject if label else subject,
-        history=label.history if label and request.name else None,
-        events=sum(segment.stored.bit_count() for segment in found),
+        _view_without_data(tx, request),
+        subject=names.subject or subject,
+        history=names.history,
+        events=sum(segment.stored.bit_count() for segment in kept),
     )
 
 
-def _bare_view(tx: Transaction, request: ErasureRequestRow) -> ErasureRequest:
-    deletion = guarded.first(tx, Deletion, Deletion.id == request.outcome) if request.closed else None
-    state = _state(tx, deletion) if deletion else DECLINED if request.outcome == DECLINED else "open"
-    times = iso_second(request.created), iso_second(request.closed) if request.closed else None
-    receipt = deletion.id if deletion else None
-    return ErasureRequest(request.id, None, None, _scope(request), state, 0, request.principal, *times, receipt)
+def _view_without_data(tx: Transaction, request: ErasureRequestRow) -> ErasureRequest:
+    """Describe a request as whoever filed it may see it, with no word of what the ledger keeps."""
+    view = ErasureRequest(
+        id=request.id,
+        subject=None,
+        history=None,
+        scope=request_targets.scope(request),
+        state="open",
+        events=0,
+        principal=request.principal,
+        created=iso_second(request.created),
+        closed=None,
+        receipt=None,
+    )
+    if not request.closed:
+        return view
+    view = replace(view, closed=iso_second(request.closed))
+    if request.outcome == _DECLINED:
+        return replace(view, state=_DECLINED)
+    deletion = guarded.first(tx, Deletion, Deletion.id == request.outcome)
+    if deletion is None:
+        return view
+    return replace(view, state=_state_of_erasure(tx, deletion), receipt=deletion.id)
 
 
-def _state(tx: Transaction, deletion: Deletion) -> str:
-    """What was deferred has since been erased, if at all, under other receipts."""
+def _state_of_erasure(tx: Transaction, deletion: Deletion) -> str:
+    """What an erasure deferred has since been erased, if at all, under other receipts. So those count too."""
     deferred = segments.by_id(tx, deletion.segments["deferred"])
-    later = guarded.rows(tx, Deletion, col(Deletion.id).in_({segment.deletion for segment in deferred}))
-    if any(each.receipt.get("status", "incomplete") == "incomplete" for each in (deletion, *later)):
-        return "incomplete"
-    return "deferred" if any(segment.awaits_erasure for segment in deferred) else "erased"
+    later_ids = {segment.deletion for segment in deferred}
+    later = guarded.rows(tx, Deletion, col(Deletion.id).in_(later_ids))
+    for part in (deletion, *later):
+        if not part.receipt or part.receipt["status"] == "incomplete":
+            return "incomplete"
+    if any(segment.awaits_erasure for segment in deferred):
+        return "deferred"
+    return "erased"
 
 
-def _scope(request: ErasureRequestRow) -> str:
-    return "history" if request.name else "subject"
-
-
-def held(tx: Transaction, request: ErasureRequestRow) -> list[Segment]:
-    """A history that is named is the subject's own or, if they have none of that name, one that is about them."""
-    found = [s for s in segments.about(tx, request.tenant, request.subject) if s.kept and request.name in (b"", s.name)]
-    own = [segment for segment in found if segment.subject == request.subject]
-    return own if request.name and own else found
-
-
-def _rows(tx: Transaction, tenant: str, *where: Any) -> list[ErasureRequestRow]:
-    found = guarded.rows(tx, ErasureRequestRow, col(ErasureRequestRow.tenant) == tenant, *where)
-    return sorted(found, key=lambda request: (request.created, request.id))
+def _load(tx: Transaction, tenant: str, *where: Any) -> list[ErasureRequestRow]:
+    requests = guarded.rows(tx, ErasureRequestRow, ErasureRequestRow.tenant == tenant, *where)
+    return sorted(requests, key=lambda request: (request.created, request.id))

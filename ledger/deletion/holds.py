@@ -1,10 +1,10 @@
-"""Legal holds, on a subject or on one of their histories."""
+"""Legal holds, on a subject or on one of their histories. Policy decides what a hold blocks."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import orjson
 
-from sourcekeep import results
 from sourcekeep.errors import Conflict, NotFound, UsageError
 from sourcekeep.ledger.base.outages import Effect
 from sourcekeep.ledger.base.times import iso_second
@@ -15,59 +15,118 @@ from sourcekeep.ledger.db.tables import HoldRow
 from sourcekeep.ledger.histories import spellings
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.ledger.keys.sealing import context, new_id, seal, unseal
+from sourcekeep.results import Hold
+
+_ALL_HISTORIES = b""  # in place of the keyed hash of a history's name
+_LIST_COMMAND = "sourcekeep hold list"
 
 
 class Holds:
-    """A tenant's holds in force."""
+    """A tenant's holds in force, read once."""
 
     def __init__(self, tx: Transaction, tenant: str, *, with_journal: bool = False):
-        """Before a deletion the journal is asked too, so that a hold removed by hand still holds."""
-        found = {hold.id: hold for hold in guarded.rows(tx, HoldRow, HoldRow.tenant == tenant, HoldRow.released == 0)}
-        for journal in tx.ledger.journals if with_journal else ():
-            for hold_id, row in journal.rows(HoldRow) if journal.exists() else ():
-                if row and row["tenant"] == tenant and not row["released"]:
-                    found[hold_id] = HoldRow(**row)
-        self.count = len(found)
-        self._by_subject = defaultdict(list)
-        for hold in found.values():
+        """Read the holds. A deletion reads them `with_journal`, so that a hold that was removed by hand still holds."""
+        rows = guarded.rows(tx, HoldRow, HoldRow.tenant == tenant, HoldRow.released == 0)
+        if with_journal:
+            rows += _journalled_holds(tx.ledger, tenant)
+        by_id = {hold.id: hold for hold in rows}
+
+        self.count = len(by_id)
+        self._by_subject: dict[bytes, list[HoldRow]] = defaultdict(list)
+        for hold in by_id.values():
             self._by_subject[hold.subject].append(hold)
 
     def on(self, segment: Segment) -> tuple[str, ...]:
-        holds = (hold for subject in segment.subjects() for hold in self._by_subject.get(subject, ()))
-        return tuple(sorted(hold.id for hold in holds if hold.name in (b"", segment.name)))
+        """Return the sorted ids of the holds that cover a segment, through any of the subjects that it is about."""
+        hold_ids = []
+        for subject in segment.subjects():
+            for hold in self._by_subject.get(subject, ()):
+                if hold.name in (_ALL_HISTORIES, segment.name):
+                    hold_ids.append(hold.id)
+        return tuple(sorted(hold_ids))
 
     def on_all_of(self, subject: bytes) -> list[str]:
-        return sorted(hold.id for hold in self._by_subject.get(subject, ()) if not hold.name)
+        """Return the sorted ids of the holds on a subject as a whole, leaving out those on single histories."""
+        holds = self._by_subject.get(subject, ())
+        return sorted(hold.id for hold in holds if hold.name == _ALL_HISTORIES)
 
 
-def add(
-    ledger: Ledger, permit: Permit, subject: str, history: str | None, reason: str, *, exact: bool = False
-) -> results.Hold:
-    """`exact` is the caller's word that other spellings of the subject are other people."""
+def add(ledger: Ledger, permit: Permit, subject: str, history: str | None, reason: str, *, exact: bool = False) -> Hold:
+    """Hold one of a subject's histories or, with None, all of them.
+
+    It is refused if data is also kept under another spelling of the subject. `exact` is the caller's word that the
+    other spellings are other people.
+    """
     if not reason.strip():
         raise UsageError("A hold needs a reason.", "pass --reason")
-    keys, hold_id = ledger.keys, new_id("ho")
+    keys = ledger.keys
+    tenant = permit.tenant
+    hold_id = new_id("ho")
+    name = _ALL_HISTORIES
+    if history:
+        name = keys.name(tenant, history)
+
     with ledger.write() as tx:
-        tenants.require(tx, permit.tenant)
+        tenants.require(tx, tenant)
         if not exact:
-            _refuse_if_spelled_otherwise(tx, permit.tenant, subject, history)
+            _refuse_if_spelled_otherwise(tx, tenant, subject, history)
+        personal_data = orjson.dumps([subject, history, reason])
         hold = HoldRow(
             id=hold_id,
-            tenant=permit.tenant,
-            subject=keys.subject(permit.tenant, subject),
-            name=keys.name(permit.tenant, history) if history else b"",
-            sealed=seal(keys.records, orjson.dumps([subject, history, reason]), context("hold", hold_id)),
+            tenant=tenant,
+            subject=keys.subject(tenant, subject),
+            name=name,
+            sealed=seal(keys.records, personal_data, context("hold", hold_id)),
             created=tx.now,
             released=0.0,
         )
         guarded.save(tx, hold)
         tx.record(permit, "hold.add", hold=hold_id, subject=hold.subject.hex())
-        tx.effect = Effect(f"The hold {hold_id}", "sourcekeep hold list")
-    return _view(ledger, hold)
+        tx.effect = Effect(f"The hold {hold_id}", _LIST_COMMAND)
+    return _unsealed(ledger, hold)
+
+
+def release(ledger: Ledger, permit: Permit, hold_id: str) -> None:
+    """Release a hold, and forget its names and its reason. Releasing it again does nothing."""
+    with ledger.write() as tx:
+        hold = guarded.first(tx, HoldRow, HoldRow.id == hold_id, HoldRow.tenant == permit.tenant)
+        if hold is None:
+            raise NotFound("There is no hold with that id.", _LIST_COMMAND)
+        if hold.released:
+            return
+        hold.released = tx.now
+        hold.sealed = b""
+        guarded.save(tx, hold)
+        tx.raise_epoch(permit.tenant)  # a sink may have erased items that only this hold kept
+        tx.record(permit, "hold.release", hold=hold_id, subject=hold.subject.hex())
+        tx.effect = Effect(f"The release of {hold_id}", _LIST_COMMAND)
+
+
+def in_force(ledger: Ledger, permit: Permit, subject: str | None = None) -> list[Hold]:
+    """Return the holds in force in the tenant, or on one subject, oldest first."""
+    conditions = [HoldRow.tenant == permit.tenant, HoldRow.released == 0]
+    if subject:
+        conditions.append(HoldRow.subject == ledger.keys.subject(permit.tenant, subject))
+    with ledger.write() as tx:  # names and reasons are personal data, so the read goes on record first
+        rows = guarded.rows(tx, HoldRow, *conditions, order=HoldRow.created)
+        reached = sorted({hold.subject.hex() for hold in rows})
+        tx.record(permit, "holds.list", subject=ledger.hashed(permit, subject), subjects=reached)
+    return [_unsealed(ledger, hold) for hold in rows]
+
+
+def _journalled_holds(ledger: Ledger, tenant: str) -> Iterator[HoldRow]:
+    """Yield the tenant's holds that the journal, or its mirror, has as in force."""
+    for journal in ledger.journals:
+        if not journal.exists():
+            continue
+        for _, row in journal.rows(HoldRow):
+            if row and row["tenant"] == tenant and not row["released"]:
+                yield HoldRow(**row)
 
 
 def _refuse_if_spelled_otherwise(tx: Transaction, tenant: str, subject: str, history: str | None) -> None:
-    if similar := spellings.similar_to(tx, tenant, subject, history):
+    similar = spellings.similar_to(tx, tenant, subject, history)
+    if similar:
         raise Conflict(
             f"No hold was placed. Data is also kept under {', '.join(similar)}, which this hold would not cover.",
             "add --exact to hold this spelling alone; if they are one person, hold each spelling that way",
@@ -75,30 +134,7 @@ def _refuse_if_spelled_otherwise(tx: Transaction, tenant: str, subject: str, his
         )
 
 
-def release(ledger: Ledger, permit: Permit, hold_id: str) -> None:
-    with ledger.write() as tx:
-        hold = guarded.first(tx, HoldRow, HoldRow.id == hold_id, HoldRow.tenant == permit.tenant)
-        if hold is None:
-            raise NotFound("There is no hold with that id.", "sourcekeep hold list")
-        if not hold.released:
-            hold.released, hold.sealed = tx.now, b""
-            guarded.save(tx, hold)
-            tx.raise_epoch(permit.tenant)  # a sink may hold erased items that only this kept
-            tx.record(permit, "hold.release", hold=hold_id, subject=hold.subject.hex())
-            tx.effect = Effect(f"The release of {hold_id}", "sourcekeep hold list")
-
-
-def in_force(ledger: Ledger, permit: Permit, subject: str | None = None) -> list[results.Hold]:
-    whose = [HoldRow.subject == ledger.keys.subject(permit.tenant, subject)] if subject else []
-    with ledger.write() as tx:  # names and reasons are personal data, so the read goes on record first
-        found = guarded.rows(
-            tx, HoldRow, HoldRow.tenant == permit.tenant, HoldRow.released == 0, *whose, order=HoldRow.created
-        )
-        reached = sorted({hold.subject.hex() for hold in found})
-        tx.record(permit, "holds.list", subject=ledger.hashed(permit, subject), subjects=reached)
-    return [_view(ledger, hold) for hold in found]
-
-
-def _view(ledger: Ledger, hold: HoldRow) -> results.Hold:
-    subject, history, reason = orjson.loads(unseal(ledger.keys.records, hold.sealed, context("hold", hold.id)))
-    return results.Hold(hold.id, subject, history, reason, iso_second(hold.created))
+def _unsealed(ledger: Ledger, hold: HoldRow) -> Hold:
+    personal_data = unseal(ledger.keys.records, hold.sealed, context("hold", hold.id))
+    subject, history, reason = orjson.loads(personal_data)
+    return Hold(id=hold.id, subject=subject, history=history, reason=reason, created=iso_second(hold.created))

@@ -1,4 +1,4 @@
-"""The file of a key backup: the keys and the journal, under a passphrase.
+"""Write and read the file of a key backup: the keys and the journal, under a passphrase.
 
 It is a line of magic, a line of JSON (ledger, salt), and one AES-256-GCM value whose key is scrypt(passphrase) and
 whose associated data is those two lines.
@@ -23,14 +23,20 @@ from sourcekeep.ledger.journal.journal import Entry
 from sourcekeep.ledger.keys.keystore import KeyId, WrappedKey
 from sourcekeep.ledger.keys.sealing import KEY_BYTES, Damaged, seal, unseal
 
-MAGIC, MAGIC_1 = b"sourcekeep key backup 2\n", b"sourcekeep key backup 1\n"
+MAGIC = b"sourcekeep key backup 2\n"
+MAGIC_1 = b"sourcekeep key backup 1\n"  # the same layout, but the passphrase was read in another way
+# What the key store notes of the last backup: its time, and the id of the newest segment whose keys it has.
 TIME_MARK = "backed_up"
 NEWEST_SEGMENT_MARK = "backed_up_segment"
+_SALT_BYTES = 16
+_WHAT_TO_GIVE = "give a file that 'sourcekeep keys backup' wrote"
 
 
 @dataclass(frozen=True)
 class Contents:
-    ledger: str
+    """What a key backup holds."""
+
+    ledger: str  # its id
     roots: list[bytes]
     keys: list[WrappedKey]
     journal: list[Entry]
@@ -38,60 +44,98 @@ class Contents:
 
 @dataclass(frozen=True)
 class Written:
+    """A key backup that has just been written."""
+
     keys: int
     version: int  # it holds no key of a deletion up to this version of the ledger
 
 
 def write(ledger: Ledger, path: Path, passphrase: bytes) -> Written:
-    salt = os.urandom(16)
+    """Back up the ledger's keys and journal, replacing the file at `path` in one step."""
+    salt = os.urandom(_SALT_BYTES)
     header = MAGIC + orjson.dumps({"ledger": ledger.id, "salt": salt.hex()}) + b"\n"
-    key = _derive(passphrase, salt)
+    file_key = _derive_key(passphrase, salt)  # which is slow, and so is done outside the lock
+
     with ledger.exclusive():  # so that the backup holds no key of a deletion that was committed before it
         shredding.finish_deletions(ledger)
         ledger.update_journals()
         with ledger.read() as tx:
-            newest = tx.db.execute(select(func.max(SegmentRow.id))).scalar() or 0
+            newest_segment = tx.db.execute(select(func.max(SegmentRow.id))).scalar() or 0
         roots, keys = ledger.keystore.dump()
-        rows = [[*row.id, row.root, row.wrapped] for row in keys]
-        body = {"roots": roots, "keys": rows, "journal": list(map(list, ledger.journals[0].shelf.entries()))}
-        for leftover in path.parent.glob(f".{glob.escape(path.name)}.????????"):  # of a write that was killed
-            leftover.unlink()
-        files.write_private(path, header + seal(key, orjson.dumps(body, default=bytes.hex), header))
+        journal = list(ledger.journals[0].shelf.entries())
+        body = _encode(Contents(ledger=ledger.id, roots=roots, keys=keys, journal=journal))
+
+        _remove_leftovers(path)
+        files.write_private(path, header + seal(file_key, body, header))
         ledger.keystore.set_mark(TIME_MARK, int(tx.clock.own))
-        ledger.keystore.set_mark(NEWEST_SEGMENT_MARK, newest)
-    return Written(len(keys), tx.version)
+        ledger.keystore.set_mark(NEWEST_SEGMENT_MARK, newest_segment)
+    return Written(keys=len(keys), version=tx.version)
 
 
 def read(path: Path, passphrase: bytes) -> Contents:
+    """Open a key backup. Raise BadInput if it is none, if it is damaged, or if the passphrase is wrong."""
     if not path.is_file():
-        raise NotFound(f"There is no file {path}.", "give a file that 'sourcekeep keys backup' wrote")
+        raise NotFound(f"There is no file {path}.", _WHAT_TO_GIVE)
     data = path.read_bytes()
-    if not data.startswith((MAGIC, MAGIC_1)):
-        raise BadInput(f"{path} is not a key backup.", "give a file that 'sourcekeep keys backup' wrote")
-    for candidate in _as_version_1_took_it(passphrase) if data.startswith(MAGIC_1) else [passphrase]:
-        if contents := _open(data, candidate):
+    if data.startswith(MAGIC):
+        candidates = [passphrase]
+    elif data.startswith(MAGIC_1):
+        candidates = _version_1_readings(passphrase)
+    else:
+        raise BadInput(f"{path} is not a key backup.", _WHAT_TO_GIVE)
+
+    for candidate in candidates:
+        contents = _try_to_open(data, candidate)
+        if contents:
             return contents
     raise BadInput(f"The passphrase is wrong, or {path} is damaged. Nothing was changed.")
 
 
-def _as_version_1_took_it(passphrase: bytes) -> list[bytes]:
-    """It took a variable's bytes as they were, but decoded those of a file."""
-    decoded = passphrase.decode(json.detect_encoding(passphrase), "replace").rstrip("\r\n")
-    return list(dict.fromkeys([passphrase, decoded.encode()]))
+def _remove_leftovers(path: Path) -> None:
+    """Remove the temporary files of writes that were killed, which hold keys too."""
+    for leftover in path.parent.glob(f".{glob.escape(path.name)}.????????"):
+        leftover.unlink()
 
 
-def _open(data: bytes, passphrase: bytes) -> Contents | None:
+def _version_1_readings(passphrase: bytes) -> list[bytes]:
+    """Return the ways in which version 1 may have read a passphrase: a variable's as it was, but a file's decoded."""
+    text = passphrase.decode(json.detect_encoding(passphrase), "replace")
+    decoded = text.rstrip("\r\n").encode()
+    if decoded == passphrase:
+        return [passphrase]
+    return [passphrase, decoded]
+
+
+def _try_to_open(data: bytes, passphrase: bytes) -> Contents | None:
     try:
-        magic, line, sealed = data.split(b"\n", 2)
-        header = orjson.loads(line)
-        key = _derive(passphrase, bytes.fromhex(header["salt"]))
-        body = orjson.loads(unseal(key, sealed, magic + b"\n" + line + b"\n"))
+        magic, header_line, sealed = data.split(b"\n", 2)
+        header = orjson.loads(header_line)
+        file_key = _derive_key(passphrase, bytes.fromhex(header["salt"]))
+        body = unseal(file_key, sealed, magic + b"\n" + header_line + b"\n")
     except (Damaged, KeyError, TypeError, ValueError):
         return None
-    keys = [WrappedKey(KeyId(*row[:3]), bytes.fromhex(row[3]), bytes.fromhex(row[4])) for row in body["keys"]]
-    entries = [Entry(kind, name, version, bytes.fromhex(value)) for kind, name, version, value in body["journal"]]
-    return Contents(header["ledger"], list(map(bytes.fromhex, body["roots"])), keys, entries)
+    return _decode(header["ledger"], body)
 
 
-def _derive(passphrase: bytes, salt: bytes) -> bytes:
+def _encode(contents: Contents) -> bytes:
+    fields = {
+        "roots": contents.roots,
+        "keys": [[*key.id, key.root, key.wrapped] for key in contents.keys],
+        "journal": [list(entry) for entry in contents.journal],
+    }
+    return orjson.dumps(fields, default=bytes.hex)
+
+
+def _decode(ledger_id: str, body: bytes) -> Contents:
+    fields = orjson.loads(body)
+    roots = [bytes.fromhex(root) for root in fields["roots"]]
+    keys = [
+        WrappedKey(KeyId(segment, kind, revision), bytes.fromhex(root), bytes.fromhex(wrapped))
+        for segment, kind, revision, root, wrapped in fields["keys"]
+    ]
+    journal = [Entry(kind, name, version, bytes.fromhex(value)) for kind, name, version, value in fields["journal"]]
+    return Contents(ledger=ledger_id, roots=roots, keys=keys, journal=journal)
+
+
+def _derive_key(passphrase: bytes, salt: bytes) -> bytes:
     return Scrypt(salt, KEY_BYTES, n=2**17, r=8, p=1).derive(passphrase)

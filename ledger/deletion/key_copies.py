@@ -4,10 +4,7 @@ There are two: the key backup that the settings name, and a damaged key store th
 A deletion's statement lists those that there are, and each is `pending` until it holds none of the deleted keys.
 """
 
-from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from sqlmodel import col
 
@@ -15,57 +12,71 @@ from sourcekeep.errors import BadInput
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Deletion
-from sourcekeep.ledger.deletion import key_backup_file
+from sourcekeep.ledger.deletion import answers, key_backup_file
 from sourcekeep.ledger.keys.key_file import KeyFile
+from sourcekeep.results import DeletionStatement, KeyCopyAnswer
 
-BACKUP, SET_ASIDE = "key_backup", "damaged_key_store"
-
-
-def listed(ledger: Ledger) -> list[dict[str, str]]:
-    """The entries for a new deletion's statement. A backup that was made may be on a disk that is not mounted now."""
-    path = ledger.config.key_backup
-    present = {
-        BACKUP: path is not None and (path.exists() or ledger.keystore.mark(key_backup_file.TIME_MARK) > 0),
-        SET_ASIDE: bool(set_aside(ledger)),
-    }
-    return [{"copy": copy, "status": "pending"} for copy in present if present[copy]]
+BACKUP = "key_backup"
+SET_ASIDE = "damaged_key_store"
 
 
-def set_aside(ledger: Ledger) -> list[Path]:
-    return ledger.keystore.set_aside() if isinstance(ledger.keystore, KeyFile) else []
+def existing(ledger: Ledger) -> list[KeyCopyAnswer]:
+    """Return a pending entry for each copy that there is, for a new deletion's statement."""
+    copies = []
+    if _backup_exists(ledger):
+        copies.append(BACKUP)
+    if set_aside(ledger):
+        copies.append(SET_ASIDE)
+    return [KeyCopyAnswer(copy=copy, status="pending") for copy in copies]
 
 
 def purge(ledger: Ledger) -> None:
-    """Rewrite the backup if a deletion awaits that, and note each copy that no longer holds anything."""
+    """Rewrite the backup if a deletion awaits that, and answer for each copy that no longer holds deleted keys."""
     with ledger.read() as tx:
         copies = awaited(tx)
-    if BACKUP in copies and (written := _rewrite_backup(ledger)):
-        answer(ledger, BACKUP, written.version)
+    if BACKUP in copies:
+        written = _rewrite_backup(ledger)
+        if written:
+            record_purged(ledger, BACKUP, written.version)
     if SET_ASIDE in copies and not set_aside(ledger):
-        answer(ledger, SET_ASIDE, tx.version)
+        record_purged(ledger, SET_ASIDE, tx.version)
 
 
-def awaited(tx: Transaction) -> set[str]:
-    """The copies that any deletion still waits for."""
-    return {copy for row in guarded.rows(tx, Deletion, col(Deletion.awaiting)) for copy in pending(row.statement)}
-
-
-def answer(ledger: Ledger, copy: str, through: int) -> None:
-    """Tell the deletions up to a version that this copy holds none of their keys."""
+def record_purged(ledger: Ledger, copy: str, through: int) -> None:
+    """Tell the deletions up to the version `through` that this copy holds none of their keys."""
     with ledger.write() as tx:
-        for deletion in guarded.rows(tx, Deletion, col(Deletion.awaiting), col(Deletion.version) <= through):
-            for entry in deletion.statement.get("key_copies", ()):
-                if (entry["copy"], entry["status"]) == (copy, "pending"):
+        for deletion in answers.awaiting(tx, col(Deletion.version) <= through):
+            for entry in deletion.statement.get("key_copies", []):
+                if entry["copy"] == copy and entry["status"] == "pending":
                     entry["status"] = "purged"
                     guarded.save(tx, deletion)
 
 
-def pending(statement: Mapping[str, Any]) -> list[str]:
-    """Of a statement or of its receipt."""
-    return [entry["copy"] for entry in statement.get("key_copies", ()) if entry["status"] == "pending"]
+answer = record_purged  # RENAMED
+
+
+def awaited(tx: Transaction) -> set[str]:
+    """Return the copies that any deletion, of any tenant, still waits for."""
+    copies: set[str] = set()
+    for deletion in answers.awaiting(tx):
+        copies.update(pending(deletion.statement))
+    return copies
+
+
+def pending(statement: DeletionStatement) -> list[str]:
+    """Return the copies that a statement, or a receipt, does not show as purged."""
+    return [entry["copy"] for entry in statement.get("key_copies", []) if entry["status"] == "pending"]
+
+
+def set_aside(ledger: Ledger) -> list[Path]:
+    """Return the damaged key files that were set aside, and that only their owner may delete."""
+    if isinstance(ledger.keystore, KeyFile):
+        return ledger.keystore.set_aside()
+    return []
 
 
 def advice(ledger: Ledger, copy: str) -> str:
+    """Tell the owner how to get the deleted keys out of a copy that is pending."""
     if copy == SET_ASIDE:
         files = ", ".join(map(str, set_aside(ledger)))
         return f"The damaged copy of the keys in {files} may still open it. Delete that, then run: sourcekeep sweep"
@@ -75,11 +86,26 @@ def advice(ledger: Ledger, copy: str) -> str:
     )
 
 
+def _backup_exists(ledger: Ledger) -> bool:
+    """A backup that was ever made counts, since it may be on a disk that is not mounted now."""
+    path = ledger.config.key_backup
+    if path is None:
+        return False
+    return path.exists() or ledger.keystore.mark(key_backup_file.TIME_MARK) > 0
+
+
 def _rewrite_backup(ledger: Ledger) -> key_backup_file.Written | None:
-    """Only under the passphrase that opens it now: another one would lock its owner out without a word."""
-    path, passphrase = ledger.config.key_backup, ledger.config.passphrase
-    if path and passphrase:
-        with suppress(BadInput, OSError):
-            if not path.exists() or key_backup_file.read(path, passphrase).ledger == ledger.id:
-                return key_backup_file.write(ledger, path, passphrase)
-    return None
+    """Rewrite the backup, or return None if that cannot be done.
+
+    It is done only under the passphrase that opens it now: another one would lock its owner out without a word.
+    """
+    path = ledger.config.key_backup
+    passphrase = ledger.config.passphrase
+    if not path or not passphrase:
+        return None
+    try:
+        if path.exists() and key_backup_file.read(path, passphrase).ledger != ledger.id:
+            return None
+        return key_backup_file.write(ledger, path, passphrase)
+    except (BadInput, OSError):
+        return None

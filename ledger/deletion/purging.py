@@ -1,145 +1,104 @@
-"""Step 5 of every deletion: purge each sink, read it back, and put its answer on the receipts that await it.
+"""Step 5 of every deletion: purge each sink, read it back, and give its answer to the deletions that await it.
 
-A sink's lock is taken before the ledger's, never inside it, so a sink that hangs holds up no other write.
+A purge never waits for the policy. If policy cannot be asked, what was deleted goes all the same.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
-
-from sqlmodel import col
-
 from sourcekeep.errors import SourcekeepError
-from sourcekeep.ledger.base.locks import Busy
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
-from sourcekeep.ledger.core.sinks import Contents, Sink, Unanswered
-from sourcekeep.ledger.db.tables import Deletion, SinkRow
-from sourcekeep.ledger.deletion import key_copies, shredding, sink_marks
+from sourcekeep.ledger.core.sinks import Contents, Unanswered
+from sourcekeep.ledger.db.tables import SinkRow
+from sourcekeep.ledger.deletion import answers, key_copies, receipts, sink_marks, sink_rows
+from sourcekeep.ledger.deletion.answers import record_sink_answer as answer  # RENAMED
+from sourcekeep.ledger.deletion.receipts import sign_answered as sign_receipts  # RENAMED
+from sourcekeep.ledger.deletion.sink_rows import configured_sink as find  # RENAMED
+from sourcekeep.ledger.deletion.sink_rows import is_due_for_purge as due  # RENAMED
+from sourcekeep.ledger.deletion.sink_rows import locked as locked  # RENAMED
+from sourcekeep.ledger.deletion.sink_rows import open_sinks as listed  # RENAMED
+from sourcekeep.ledger.deletion.sink_rows import place_hash as place_of  # RENAMED
 from sourcekeep.policy.decisions import FOREVER
 
-_LOCK_SECONDS = 60
-
-
-def listed(tx: Transaction, *where: Any) -> list[SinkRow]:
-    """The sinks that may hold something."""
-    return guarded.rows(tx, SinkRow, SinkRow.closed == "", *where, order=SinkRow.name)
-
-
-def due(tx: Transaction, row: SinkRow) -> bool:
-    sink = tx.ledger.config.sinks.get(row.name)
-    narrowed = sink is not None and not set(row.classes) <= set(_allowed(sink, row))
-    return narrowed or row.purged_through < tx.epoch(row.tenant) or row.valid_until <= tx.clock.earliest
-
-
-def purge_copies(ledger: Ledger, tenant: str) -> None:
-    """Purge the copies of the keys, and the sinks. One that fails is noted, and is tried again by the next call."""
-    key_copies.purge(ledger)
-    with ledger.read() as tx:
-        rows = [row for row in listed(tx, SinkRow.tenant == tenant) if due(tx, row)]
-    for row in rows:
-        try:
-            with locked(ledger, row.name), find(ledger, row).open() as contents:
-                purge(ledger, row, contents)
-        except SourcekeepError as error:
-            _note_fault(ledger, row, error)
-    sign_receipts(ledger, tenant)
+__all__ = ["answer", "due", "find", "listed", "place_of", "sign_receipts"]  # FOLLOW-UP: delete
 
 
 def catch_up(ledger: Ledger) -> None:
-    """Purge the sinks that have not been tried since the last deletion or correction.
+    """Purge the sinks that have not been tried since the last deletion or correction, and sign their answers.
 
     A sink that is known to be down is left to the sweep, or it would slow every command.
     """
     with ledger.read() as tx:
-        untried = {row.tenant for row in listed(tx) if row.tried_through < tx.epoch(row.tenant)}
-        untried |= {row.tenant for row in _awaiting(tx) if _behind(row)}
-    for tenant in untried:
+        untried = {row.tenant for row in sink_rows.open_sinks(tx) if row.tried_through < tx.epoch(row.tenant)}
+        unsigned = {deletion.tenant for deletion in answers.awaiting(tx) if answers.has_unsigned_answers(deletion)}
+    for tenant in untried | unsigned:
         purge_copies(ledger, tenant)
+        receipts.sign_answered(ledger, tenant)
 
 
-def purge(ledger: Ledger, row: SinkRow, contents: Contents, *, everything: bool = False) -> int:
-    """Gives the number of items removed. `everything` takes all that was published. The caller holds the lock."""
-    held = list(contents.held())
+def purge_copies(ledger: Ledger, tenant: str) -> None:
+    """Purge our copies of the keys, and the tenant's sinks. One that fails is noted, and tried again by the next call.
+
+    The caller must not be keeping writers out, and must run receipts.sign_answered afterwards.
+    """
+    key_copies.purge(ledger)
     with ledger.read() as tx:
-        epoch, until = tx.epoch(row.tenant), sink_marks.deadlines(tx, find(ledger, row), row.tenant, held)
-    condemned = {item.id for item in held if until[item.id] <= tx.clock.earliest or (everything and item.marks)}
+        rows = sink_rows.open_sinks(tx, SinkRow.tenant == tenant)
+        due_rows = [row for row in rows if sink_rows.is_due_for_purge(tx, row)]
+    for row in due_rows:
+        try:
+            with sink_rows.locked(ledger, row.name), sink_rows.configured_sink(ledger, row).open() as contents:
+                purge_sink(ledger, row, contents)
+        except SourcekeepError as error:
+            _record_fault(ledger, row, error)
+
+
+def purge_sink(ledger: Ledger, row: SinkRow, contents: Contents, *, everything: bool = False) -> int:
+    """Remove what a sink may no longer hold, and return how many items that was. The caller holds the sink's lock.
+
+    With `everything`, all that was published there goes, and the sink is closed unless a deletion came meanwhile.
+    """
+    items = list(contents.held())
+    with ledger.read() as tx:
+        epoch = tx.epoch(row.tenant)
+        deadlines = sink_marks.item_deadlines(tx, sink_rows.configured_sink(ledger, row), row.tenant, items)
+        condemned = {item.id for item in items if deadlines[item.id] <= tx.clock.earliest}
+        if everything:
+            condemned |= {item.id for item in items if item.marks}
+        survivors = [item for item in items if item.id not in condemned]
+        classes = {segment.retention for segment in sink_marks.home_segments(tx, survivors)}
+
     if condemned:
-        contents.remove(condemned)
-        if left := sum(item.id in condemned for item in contents.held()):
-            raise Unanswered(f"The sink '{row.name}' still held {left:,} items after they were removed.")
+        _remove_and_read_back(row, contents, condemned)
+
     with ledger.write() as tx:
-        row = _again(tx, row)
-        row.valid_until = min((until[each] for each in until.keys() - condemned), default=FOREVER)
-        row.classes = _allowed(find(ledger, row), row)
-        row.purged_through, row.tried_through, row.fault = epoch, epoch, ""
-        row.closed = row.closed or "emptied" * (everything and epoch == tx.epoch(row.tenant))
-        answer(tx, row, epoch, status="purged", removed=len(condemned), remaining=0)
+        row = _reloaded(tx, row)
+        row.valid_until = min((deadlines[item.id] for item in survivors), default=FOREVER)
+        row.classes = sorted(classes)
+        row.purged_through = epoch
+        row.tried_through = epoch
+        row.fault = ""
+        if everything and not row.closed and epoch == tx.epoch(row.tenant):
+            row.closed = "emptied"
+        answers.record_sink_answer(tx, row, epoch, status="purged", removed=len(condemned))
     return len(condemned)
 
 
-def answer(tx: Transaction, row: SinkRow, through: int, **result: Any) -> None:
-    """Save the sink's row, and give its result to the deletions up to a version."""
-    guarded.save(tx, row)
-    for deletion in _awaiting(tx, Deletion.tenant == row.tenant, col(Deletion.version) <= through):
-        for entry in deletion.statement["sinks"]:
-            if (entry["id"], entry["status"]) == (row.id, "pending"):
-                entry.update(result)
-                guarded.save(tx, deletion)
+purge = purge_sink  # RENAMED
 
 
-def sign_receipts(ledger: Ledger, tenant: str) -> None:
-    with ledger.exclusive():
-        shredding.finish_deletions(ledger)
-        with ledger.read() as tx:
-            unsigned = list(filter(_behind, _awaiting(tx, Deletion.tenant == tenant)))
-        for deletion in unsigned:
-            shredding.sign_receipt(ledger, deletion)
+def _remove_and_read_back(row: SinkRow, contents: Contents, item_ids: set[str]) -> None:
+    contents.remove(item_ids)
+    left = [item for item in contents.held() if item.id in item_ids]
+    if left:
+        raise Unanswered(f"The sink '{row.name}' still held {len(left):,} items after they were removed.")
 
 
-def find(ledger: Ledger, row: SinkRow) -> Sink:
-    sink = ledger.config.sinks.get(row.name)
-    if sink is None or place_of(ledger, sink) != row.place:
-        raise Unanswered(
-            f"[sinks.{row.name}] in sourcekeep.toml no longer names the place that was published to.",
-            f"put it back or, if that place is gone: sourcekeep sink remove {row.name} --abandon",
-        )
-    return sink
-
-
-def place_of(ledger: Ledger, sink: Sink) -> bytes:
-    return ledger.keys.hash("sink", sink.kind, sink.place)
-
-
-@contextmanager
-def locked(ledger: Ledger, name: str) -> Iterator[None]:
-    """A purge and a switch exclude each other, or a switch could put back what a purge had just read back as gone."""
-    try:
-        with ledger.locks.hold(f"sink.{name}", _LOCK_SECONDS):
-            yield
-    except Busy:
-        raise Unanswered(f"The sink '{name}' is busy with another job.", "try again") from None
-
-
-def _allowed(sink: Sink, row: SinkRow) -> list[str]:
-    return list(sink.classes) if sink.tenant == row.tenant else []
-
-
-def _note_fault(ledger: Ledger, row: SinkRow, error: SourcekeepError) -> None:
+def _record_fault(ledger: Ledger, row: SinkRow, error: SourcekeepError) -> None:
     with ledger.write() as tx:
-        row = _again(tx, row)
-        row.tried_through, row.fault = tx.epoch(row.tenant), error.message
+        row = _reloaded(tx, row)
+        row.tried_through = tx.epoch(row.tenant)
+        row.fault = error.message
         guarded.save(tx, row)
 
 
-def _again(tx: Transaction, row: SinkRow) -> SinkRow:
+def _reloaded(tx: Transaction, row: SinkRow) -> SinkRow:
     return guarded.first(tx, SinkRow, SinkRow.id == row.id) or row
-
-
-def _awaiting(tx: Transaction, *where: Any) -> list[Deletion]:
-    return guarded.rows(tx, Deletion, col(Deletion.awaiting), *where, order=Deletion.version)
-
-
-def _behind(deletion: Deletion) -> bool:
-    """Whether it has had an answer since its receipt was signed."""
-    return any(deletion.receipt.get(name) != deletion.statement.get(name) for name in ("sinks", "key_copies"))

@@ -1,17 +1,14 @@
 """Move stored deadlines: a history to another class, or everything to today's settings and Rego."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from sqlmodel import col
-
 from sourcekeep.ledger.access import audit
-from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db.tables import AppliedPolicy
 from sourcekeep.ledger.deletion import expiry
+from sourcekeep.ledger.deletion.applied_policy import applied_files as applied_files  # RENAMED
+from sourcekeep.ledger.deletion.applied_policy import put_in_force as put_in_force  # RENAMED
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.deadlines import set_deadlines, terms_fingerprint
 from sourcekeep.ledger.histories.segments import Segment
@@ -22,75 +19,93 @@ from sourcekeep.policy.decisions import Policy
 class Move:
     """What moving deadlines would do."""
 
-    after: dict[int, Segment] = field(default_factory=dict)
+    after: dict[int, Segment] = field(default_factory=dict)  # by id, the segments that change, as they would be
     histories: int = 0
     shortened: int = 0  # events whose source or memory would go sooner
-    extended: int = 0
+    extended: int = 0  # events whose source or memory would go later
     minimum_cut: int = 0  # events that could be erased sooner
     events: int = 0  # destroyed at once
-    items: int = 0
-    losing: list[str] = field(default_factory=list)  # the keyed hashes of those whose data is destroyed at once
+    items: int = 0  # destroyed at once
+    losing_subjects: list[str] = field(default_factory=list)  # the keyed hashes of those whose data goes at once
+
+    def tenants(self) -> set[str]:
+        """Return the tenants in which any segment changes."""
+        return {segment.tenant for segment in self.after.values()}
+
+    def segments_in(self, tenant: str) -> list[Segment]:
+        """Return one tenant's changed segments, as they would be."""
+        return [segment for segment in self.after.values() if segment.tenant == tenant]
 
 
-def plan_move(tx: Transaction, found: list[Segment], policy: Policy, retention: str | None = None) -> Move:
-    """With `retention`, the segments change to that class."""
-    before = {s.id: s for s in found if s.kept and tx.now < s.memory_deadline}
+def plan_move(tx: Transaction, candidates: list[Segment], policy: Policy, retention: str | None = None) -> Move:
+    """Work out the deadlines that a policy gives the segments. With `retention`, they also change to that class."""
     by_class = defaultdict(list)
-    for segment in before.values():
-        by_class[retention or segment.retention].append(replace(segment))
+    for segment in candidates:
+        if segment.kept and tx.now < segment.memory_deadline:
+            by_class[retention or segment.retention].append(segment)
+
     move = Move()
-    for name, moved in by_class.items():
-        settings = tx.ledger.config.retention(name)
-        set_deadlines(policy, settings, policy.terms(settings, tx.now).clock, moved)
-        for new in moved:
-            old = before[new.id]
-            new.retention, new.terms = name, terms_fingerprint(policy, settings)
-            if tx.now >= old.source_deadline:  # a deadline that has passed never moves
-                new.source_deadline, new.minimum = old.source_deadline, old.minimum
-                new.memory_deadline = max(new.memory_deadline, old.source_deadline)
-            if not old.name:  # the home of probes, which last no longer than the source that they were given
-                new.source_deadline = new.memory_deadline = min(old.memory_deadline, new.source_deadline)
-                new.minimum = old.minimum
+    for class_name, old_segments in by_class.items():
+        new_segments = _under_class(tx, policy, class_name, old_segments)
+        for old, new in zip(old_segments, new_segments, strict=True):
+            _keep_fixed_deadlines(old, new, tx.now)
             if new != old:
-                _count(move, old, new)
+                _add_change(move, old, new)
     move.histories = len({segment.history for segment in move.after.values()})
     _count_destruction(tx, move)
     return move
 
 
 def commit_move(tx: Transaction, permit: Permit, action: str, move: Move, **details: object) -> None:
-    """A sweep must follow, to destroy what is now past its deadline."""
+    """Save the new deadlines, and record the action with its details in each tenant's audit trail.
+
+    A sweep must follow, to destroy what is now past its deadline.
+    """
     segments.save(tx, move.after.values())
-    for tenant in {permit.tenant, *(segment.tenant for segment in move.after.values())}:
+    for tenant in {permit.tenant} | move.tenants():
         tx.raise_epoch(tenant)
-        moved = [segment for segment in move.after.values() if segment.tenant == tenant]
-        reached = audit.subjects_of(moved)
-        tx.record(replace(permit, tenant=tenant), action, segments=len(moved), subjects=reached, **details)
+        moved = move.segments_in(tenant)
+        in_tenant = replace(permit, tenant=tenant)
+        tx.record(in_tenant, action, segments=len(moved), subjects=audit.subjects_of(moved), **details)
 
 
-def applied_files(tx: Transaction) -> dict[str, str]:
-    applied = guarded.first(tx, AppliedPolicy, order=col(AppliedPolicy.id).desc())
-    return applied.files if applied else {}
+def _under_class(tx: Transaction, policy: Policy, class_name: str, old_segments: list[Segment]) -> list[Segment]:
+    """Return copies of the segments, with the deadlines that the policy gives them in a class."""
+    retention = tx.ledger.config.retention(class_name)
+    fingerprint = terms_fingerprint(policy, retention)
+    copies = [replace(segment, retention=class_name, terms=fingerprint) for segment in old_segments]
+    terms = policy.terms(retention, tx.now)
+    set_deadlines(policy, retention, terms.clock, copies)
+    return copies
 
 
-def put_in_force(tx: Transaction, files: Mapping[str, str]) -> None:
-    if files != applied_files(tx):
-        guarded.save(tx, AppliedPolicy(id=tx.version, files=dict(files)))
+def _keep_fixed_deadlines(old: Segment, new: Segment, now: float) -> None:
+    """Undo those changes to a segment that no policy may make."""
+    if now >= old.source_deadline:  # a deadline that has passed never moves
+        new.source_deadline = old.source_deadline
+        new.minimum = old.minimum
+        new.memory_deadline = max(new.memory_deadline, old.source_deadline)
+    if not old.name:  # the home of probes, which last no longer than the source that they were given
+        new.source_deadline = min(old.memory_deadline, new.source_deadline)
+        new.memory_deadline = new.source_deadline
+        new.minimum = old.minimum
 
 
-def _count(move: Move, old: Segment, new: Segment) -> None:
+def _add_change(move: Move, old: Segment, new: Segment) -> None:
     move.after[new.id] = new
     events = (old.everything & ~old.erased).bit_count()
-    changes = new.source_deadline - old.source_deadline, new.memory_deadline - old.memory_deadline
-    move.shortened += events if min(changes) < 0 else 0
-    move.extended += events if max(changes) > 0 else 0
-    move.minimum_cut += events if new.minimum < old.minimum else 0
+    if new.source_deadline < old.source_deadline or new.memory_deadline < old.memory_deadline:
+        move.shortened += events
+    if new.source_deadline > old.source_deadline or new.memory_deadline > old.memory_deadline:
+        move.extended += events
+    if new.minimum < old.minimum:
+        move.minimum_cut += events
 
 
 def _count_destruction(tx: Transaction, move: Move) -> None:
-    for tenant in {segment.tenant for segment in move.after.values()}:
-        found = [segment for segment in move.after.values() if segment.tenant == tenant]
-        plan = expiry.plan_expiry(tx, tenant, found)
-        move.losing += audit.subjects_of(plan.after.values())
+    """Add what a sweep would destroy straight after the move."""
+    for tenant in move.tenants():
+        plan = expiry.plan_expiry(tx, tenant, move.segments_in(tenant))
+        move.losing_subjects += audit.subjects_of(plan.after.values())
         move.events += plan.events
-        move.items += plan.items().total()
+        move.items += plan.items_by_store().total()

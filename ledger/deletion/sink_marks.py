@@ -1,128 +1,135 @@
-"""What a sink may go on holding.
+"""Decide until when a sink may go on holding each of its items.
 
-Each published item carries a mark for every segment that it came from. So a sink is judged by what it is
-seen to hold and by the ledger's present state, never by a record of what was sent to it.
+Each published item carries a mark for every segment that it came from. So a sink is judged by what it is seen to hold
+and by the ledger's present state, never by a record of what was sent to it.
 """
 
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from functools import cache
+from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
 
-from sourcekeep.errors import PolicyUnavailable
-from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.core.sinks import Held, Sink
-from sourcekeep.ledger.db.tables import SinkRow
-from sourcekeep.ledger.deletion.holds import Holds
-from sourcekeep.ledger.histories import segments, tombstones
-from sourcekeep.ledger.histories.citations import Citations
+from sourcekeep.ledger.deletion import sink_rows
+from sourcekeep.ledger.deletion.foreign_items import ForeignItems
+from sourcekeep.ledger.deletion.sink_rows import make_sinks_due as have_sinks_look_again  # RENAMED
+from sourcekeep.ledger.deletion.sink_rows import refused_classes as refused_classes  # RENAMED
+from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.policy.decisions import FOREVER
 
-# The segment, its key revision, the events that were restricted already, whether it goes with the source, and the
-# events that it cites. A mark without the last may cite any.
-_MARK = re.compile(r"([0-9a-f]{1,15})\.([0-9a-f]+)\.([0-9a-f]+)(s?)(?:\.([0-9a-f]+))?")
-_CLOCKS_APART = 300  # seconds; a time further ahead than this says nothing
+__all__ = ["have_sinks_look_again"]  # FOLLOW-UP: delete
+
+_CONDEMNED = 0  # a deadline that has always passed
+_ANY_EVENT = -1  # a mask with every bit set
+_MARK = re.compile(
+    r"(?P<segment>[0-9a-f]{1,15})\.(?P<revision>[0-9a-f]+)\.(?P<restricted>[0-9a-f]+)"
+    r"(?P<needs_source>s?)(?:\.(?P<cited>[0-9a-f]+))?"
+)
 
 
-def mark(segment: Segment, cited: int, *, needs_source: bool) -> str:
-    """`cited` are the segment's events that the item came from; 0 if that is not known."""
-    state = f"{segment.id:x}.{segment.revision:x}.{segment.restricted:x}{'s' * needs_source}"
-    return f"{state}.{cited:x}" if cited else state
+class _Mark(NamedTuple):
+    """The state of a segment when an item was published from it."""
+
+    segment_id: int
+    revision: int  # of its keys
+    restricted: int  # the events that were restricted already
+    needs_source: bool  # whether the item goes with the source, as a vector does
+    cited: int  # the events that the item came from
 
 
-def have_sinks_look_again(tx: Transaction, tenant: str) -> None:
-    """For a write that takes events out of view: each sink is then behind, and due for a purge."""
-    if guarded.first(tx, SinkRow, SinkRow.tenant == tenant, SinkRow.closed == ""):
-        tx.raise_epoch(tenant)
+def make_mark(segment: Segment, cited: int, *, needs_source: bool) -> str:
+    """Return the mark for an item that is published from a segment.
 
-
-def refused_classes(tx: Transaction, sink: Sink, tenant: str, names: Iterable[str]) -> set[str]:
-    policy = tx.ledger.policy(tx)
-    return {name for name in names if not policy.sink_may_hold(sink.name, sink.tenant, sink.classes, tenant, name)}
-
-
-def deadlines(tx: Transaction, sink: Sink, tenant: str, held: Sequence[Held]) -> dict[str, int]:
-    """By id, until when each item may stay. A time that has passed condemns it."""
-    by_mark, others = _deadlines_of(tx, sink, tenant, held), _Others(tx, tenant)
-
-    def until(item: Held) -> int:
-        own = others.until(item) if item.edited or not item.marks else FOREVER
-        return min([own, *map(by_mark.__getitem__, item.marks)])
-
-    return {item.id: until(item) for item in held}
-
-
-def homes(tx: Transaction, held: Sequence[Held]) -> list[Segment]:
-    """The segments that the items came from, as they are now."""
-    matches = (_MARK.fullmatch(each) for item in held for each in item.marks)
-    return segments.by_id(tx, {int(match[1], 16) for match in matches if match})
-
-
-def _deadlines_of(tx: Transaction, sink: Sink, tenant: str, held: Sequence[Held]) -> dict[str, int]:
-    """By mark."""
-    parsed = {each: _MARK.fullmatch(each) for item in held for each in item.marks}
-    found = {segment.id: segment for segment in homes(tx, held)}
-    histories = segments.of_histories(tx, {segment.history for segment in found.values()})
-    hidden = segments.out_of_view([segment for history in histories.values() for segment in history])
-    refused = set[str]()
-    with suppress(PolicyUnavailable):  # a deletion that has begun does not wait for the policy
-        refused = refused_classes(tx, sink, tenant, {segment.retention for segment in found.values()})
-
-    def deadline(match: re.Match[str]) -> int:
-        segment = found.get(int(match[1], 16))
-        if segment is None or segment.retention in refused or segment.doomed or not segment.memory_kept:
-            return 0
-        if segment.revision != int(match[2], 16) or segment.restricted & ~int(match[3], 16):
-            return 0
-        if hidden.get(segment.id, 0) & (int(match[5], 16) if match[5] else -1):
-            return 0
-        return segment.source_deadline * segment.source_kept if match[4] else segment.memory_deadline
-
-    return {each: deadline(match) if match else 0 for each, match in parsed.items()}
-
-
-class _Others:
-    """Items that the agent wrote or edited go with their subject, their history, or an event that they cite.
-
-    The ledger has no copy of them, so they stay for as long as a hold or a deferred erasure keeps the data.
+    `cited` is the mask of the segment's events that the item came from, or 0 if that is not known.
     """
-
-    def __init__(self, tx: Transaction, tenant: str):
-        self._tx, self._tenant, self._holds = tx, tenant, Holds(tx, tenant, with_journal=True)
-        self._citations: dict[bytes, Citations] = {}
-        self._erased_at = cache(lambda name: tombstones.latest(tx, [name]))
-
-    def until(self, item: Held) -> int:
-        return 0 if item.subject and self._gone(item, item.subject) else FOREVER
-
-    def _gone(self, item: Held, subject: str) -> bool:
-        keys = self._tx.ledger.keys
-        if self._holds.on_all_of(hashed := keys.subject(self._tenant, subject)):
-            return False
-        if hashed not in self._citations:
-            found = segments.in_scope(self._tx, self._tenant, hashed)
-            self._citations[hashed] = Citations(self._tx, self._tenant, found)
-        citations = self._citations[hashed]
-        cited = [places for each in item.source_ids if (places := citations.places(each, item.history))]
-        if any(all(_destroyed(*place) for place in places) for places in cited):
-            return True
-        if any(segment.kept for places in cited for segment, _ in places):
-            return False
-        history = keys.history(self._tenant, subject, item.history or "")
-        of_history = [segment for segment in citations.segments if segment.history == history]
-        return self._erased(item, hashed, citations.segments) or self._erased(item, history, of_history)
-
-    def _erased(self, item: Held, name: bytes, found: list[Segment]) -> bool:
-        """What is dated after the erasure is a returning person's. What is undated is, once they have events again."""
-        erased_at = self._erased_at(name)
-        if erased_at == tombstones.NEVER or any(segment.doomed for segment in found):
-            return False
-        if item.time is None or item.time > self._tx.now + _CLOCKS_APART:
-            return not any(segment.kept for segment in found)
-        return item.time <= erased_at
+    text = f"{segment.id:x}.{segment.revision:x}.{segment.restricted:x}"
+    if needs_source:
+        text += "s"
+    if cited:
+        text += f".{cited:x}"
+    return text
 
 
-def _destroyed(segment: Segment, position: int) -> bool:
-    return bool(segment.erased >> position & 1) or not (segment.memory_kept or segment.never_retained)
+def item_deadlines(tx: Transaction, sink: Sink, tenant: str, items: Sequence[Held]) -> dict[str, int]:
+    """Return, by id, until when each item may stay in the sink. A time that has passed condemns it."""
+    by_mark = _mark_deadlines(tx, sink, tenant, items)
+    foreign = ForeignItems(tx, tenant)
+    by_item = {}
+    for item in items:
+        is_foreign = item.edited or not item.marks
+        if is_foreign and foreign.must_go(item):
+            by_item[item.id] = _CONDEMNED
+        else:
+            by_item[item.id] = min((by_mark[text] for text in item.marks), default=FOREVER)
+    return by_item
+
+
+def home_segments(tx: Transaction, items: Sequence[Held]) -> list[Segment]:
+    """Return the segments that the items came from, as they are now."""
+    marks = _parse_marks(items).values()
+    return segments.by_id(tx, {parsed.segment_id for parsed in marks})
+
+
+mark = make_mark  # RENAMED
+deadlines = item_deadlines  # RENAMED
+homes = home_segments  # RENAMED
+
+
+def _mark_deadlines(tx: Transaction, sink: Sink, tenant: str, items: Sequence[Held]) -> dict[str, int]:
+    """Return a deadline for the text of each mark. A mark that is malformed, or names no segment, is condemned."""
+    marks = _parse_marks(items)
+    home_ids = {parsed.segment_id for parsed in marks.values()}
+    by_id = {segment.id: segment for segment in segments.by_id(tx, home_ids)}
+    histories = segments.of_histories(tx, {segment.history for segment in by_id.values()})
+    out_of_view = segments.out_of_view(list(chain.from_iterable(histories.values())))
+    try:
+        refused = sink_rows.refused_classes(tx, sink, tenant, {segment.retention for segment in by_id.values()})
+    except sink_rows.POLICY_FAULTS:
+        # A deletion that has begun does not wait for the policy, and an outage starts no other. The sink stays due
+        # for a purge until policy has answered.
+        refused = set()
+
+    by_mark = dict.fromkeys(_mark_texts(items), _CONDEMNED)
+    for text, parsed in marks.items():
+        segment = by_id.get(parsed.segment_id)
+        if segment and segment.retention not in refused:
+            by_mark[text] = _deadline(parsed, segment, out_of_view.get(segment.id, 0))
+    return by_mark
+
+
+def _deadline(published: _Mark, segment: Segment, out_of_view: int) -> int:
+    """Compare a segment with its state at publication. `out_of_view` is the mask of its events that no view shows."""
+    if segment.doomed or not segment.memory_kept:
+        return _CONDEMNED
+    erased_since = segment.revision != published.revision
+    restricted_since = segment.restricted & ~published.restricted
+    if erased_since or restricted_since or published.cited & out_of_view:
+        return _CONDEMNED
+    if not published.needs_source:
+        return segment.memory_deadline
+    if not segment.source_kept:
+        return _CONDEMNED
+    return segment.source_deadline
+
+
+def _parse_marks(items: Sequence[Held]) -> dict[str, _Mark]:
+    """Return the items' well-formed marks, by their text."""
+    marks = {}
+    for text in _mark_texts(items):
+        match = _MARK.fullmatch(text)
+        if match is None:
+            continue
+        marks[text] = _Mark(
+            segment_id=int(match["segment"], 16),
+            revision=int(match["revision"], 16),
+            restricted=int(match["restricted"], 16),
+            needs_source=bool(match["needs_source"]),
+            cited=int(match["cited"], 16) if match["cited"] else _ANY_EVENT,
+        )
+    return marks
+
+
+def _mark_texts(items: Sequence[Held]) -> set[str]:
+    return set(chain.from_iterable(item.marks for item in items))

@@ -12,7 +12,8 @@ from sourcekeep.ledger.core import gate, guarded
 from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import ErasureRequestRow
-from sourcekeep.ledger.deletion import erasure_requests, sink_marks
+from sourcekeep.ledger.deletion import erasure_requests, request_targets, sink_rows
+from sourcekeep.ledger.deletion.plans import SelectedEvents
 from sourcekeep.ledger.histories import events, segments
 from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.histories.segments import Segment
@@ -38,69 +39,113 @@ def withdraw(
     gate.authorize(ledger, caller, "events.append", about)
     permit = gate.authorize(ledger, caller, "erasure.request", about)
 
-    def mark(tx: Transaction, request: ErasureRequestRow) -> None:
+    def withdraw_recorded(tx: Transaction, request: ErasureRequestRow) -> None:
         request.deleted = when
-        request.family = ledger.keys.name(caller.tenant, family) if family else b""
-        found = [each for each in segments.in_scope(tx, caller.tenant, request.subject, request.name) if each.kept]
-        labels = events.labels(tx, found)
-        chosen = [each for each in found if each.id not in labels or _covers(tx, request, labels[each.id].history)]
-        _mark(tx, caller.tenant, ((segment, segment.everything or 1) for segment in chosen))  # imports cite event 0
+        if family:
+            request.family = ledger.keys.name(caller.tenant, family)
+        covered = _covered_segments(tx, request)
+        _mark_withdrawn(tx, caller.tenant, [SelectedEvents(segment, _all_events(segment)) for segment in covered])
 
-    return erasure_requests.file(ledger, permit, subject, history, key, also=mark)
+    return erasure_requests.file(ledger, permit, subject, history, key, before_saving=withdraw_recorded)
 
 
-def withdraw_latecomers(ledger: Ledger, tenant: str, captured: list[tuple[Record, float]]) -> None:
-    """Of these recorded events, withdraw those that were captured before their history was deleted."""
-    keys = ledger.keys
-    subjects = {name: keys.subject(tenant, name) for name in {record.subject for record, _ in captured}}
-    late: list[tuple[bytes, bytes]] = []  # the history and the tag of each
+def withdraw_late_events(ledger: Ledger, tenant: str, captured: list[tuple[Record, float]]) -> None:
+    """Withdraw those of these newly recorded events that were captured before their history was deleted.
+
+    Each record comes with the time of its capture.
+    """
     with ledger.read() as tx:
-        of_these = col(ErasureRequestRow.subject).in_(subjects.values())
-        deletions = defaultdict(list)
-        for request in guarded.rows(tx, ErasureRequestRow, of_these, col(ErasureRequestRow.deleted) > 0):
-            deletions[request.subject].append(request)
-        for record, time in captured:
-            since = (request for request in deletions[subjects[record.subject]] if time <= request.deleted)
-            if any(_covers(tx, request, record.history) for request in since):
-                history = keys.history(tenant, record.subject, record.history)
-                late.append((history, keys.tag(history, record.id or "")))
-    if late:
-        with ledger.write() as tx:
-            found = segments.of_histories(tx, {history for history, _ in late})
-            _mark(tx, tenant, ((each, each.positions_of(tag)) for history, tag in late for each in found[history]))
+        late_records = _captured_before_deletion(tx, tenant, captured)
+    if not late_records:
+        return
+
+    tags_by_history = defaultdict(list)
+    for record in late_records:
+        history = ledger.keys.history(tenant, record.subject, record.history)
+        tags_by_history[history].append(ledger.keys.tag(history, record.id or ""))
+
+    with ledger.write() as tx:
+        late_events = []
+        for history, its_segments in segments.of_histories(tx, tags_by_history).items():
+            for tag in tags_by_history[history]:
+                late_events += [SelectedEvents(segment, segment.positions_of(tag)) for segment in its_segments]
+        _mark_withdrawn(tx, tenant, late_events)
+
+
+withdraw_latecomers = withdraw_late_events  # RENAMED
 
 
 def takes_only_what_is_withdrawn(ledger: Ledger, tenant: str, request_id: str) -> bool:
-    """Whether carrying the request out would erase nothing that its user can still see."""
+    """Return whether carrying the request out would erase nothing that its user can still see."""
     with ledger.read() as tx:
-        held = erasure_requests.held(tx, erasure_requests.find_open(tx, tenant, request_id))
-    return not _any_in_view(held)
+        request = erasure_requests.find_open(tx, tenant, request_id)
+        kept = request_targets.kept_segments(tx, request)
+    return not _any_in_view(kept)
 
 
 def is_in_view(ledger: Ledger, tenant: str, subject: str, history: str) -> bool:
+    """Return whether any event of a history is still shown in views."""
+    subject_hash = ledger.keys.subject(tenant, subject)
+    name_hash = ledger.keys.name(tenant, history)
     with ledger.read() as tx:
-        found = segments.in_scope(tx, tenant, ledger.keys.subject(tenant, subject), ledger.keys.name(tenant, history))
-    return _any_in_view([segment for segment in found if segment.kept])
+        named = segments.in_scope(tx, tenant, subject_hash, name_hash)
+    return _any_in_view([segment for segment in named if segment.kept])
+
+
+def _covered_segments(tx: Transaction, request: ErasureRequestRow) -> list[Segment]:
+    """Return the segments that the user's deletion takes in. One whose label does not open is taken in too."""
+    named = segments.in_scope(tx, request.tenant, request.subject, request.name)
+    kept = [segment for segment in named if segment.kept]
+    labels = events.labels(tx, kept)
+    spared_ids = {segment_id for segment_id, label in labels.items() if not _covers(tx, request, label.history)}
+    return [segment for segment in kept if segment.id not in spared_ids]
+
+
+def _captured_before_deletion(tx: Transaction, tenant: str, captured: list[tuple[Record, float]]) -> list[Record]:
+    subjects = {record.subject for record, _ in captured}
+    subject_hashes = {subject: tx.ledger.keys.subject(tenant, subject) for subject in subjects}
+    of_these_subjects = col(ErasureRequestRow.subject).in_(subject_hashes.values())
+    deletions_by_subject = defaultdict(list)
+    for request in guarded.rows(tx, ErasureRequestRow, of_these_subjects, col(ErasureRequestRow.deleted) > 0):
+        deletions_by_subject[request.subject].append(request)
+
+    late_records = []
+    for record, time in captured:
+        deletions = deletions_by_subject[subject_hashes[record.subject]]
+        if any(time <= request.deleted and _covers(tx, request, record.history) for request in deletions):
+            late_records.append(record)
+    return late_records
 
 
 def _covers(tx: Transaction, request: ErasureRequestRow, history: str) -> bool:
-    """Whether the user's deletion takes in their history of this name."""
-    name = tx.ledger.keys.name(request.tenant, history)
-    family = tx.ledger.keys.name(request.tenant, history.partition(" ")[0])
-    return request.name in (b"", name) and request.family in (b"", family)
+    """Return whether the user's deletion takes in their history of this name."""
+    keys = tx.ledger.keys
+    if request.name and request.name != keys.name(request.tenant, history):
+        return False
+    first_word, _, _ = history.partition(" ")
+    return not request.family or request.family == keys.name(request.tenant, first_word)
 
 
-def _any_in_view(held: list[Segment]) -> bool:
-    hidden = segments.out_of_view(held)
-    return any((segment.everything or 1) & ~segment.erased & ~hidden.get(segment.id, 0) for segment in held)
+def _any_in_view(kept: list[Segment]) -> bool:
+    out_of_view = segments.out_of_view(kept)
+    for segment in kept:
+        hidden = segment.erased | out_of_view.get(segment.id, 0)
+        if _all_events(segment) & ~hidden:
+            return True
+    return False
 
 
-def _mark(tx: Transaction, tenant: str, masks: Iterable[tuple[Segment, int]]) -> None:
+def _all_events(segment: Segment) -> int:
+    """Return the mask of a segment's events. A segment of imported items has none, but they cite its position 0."""
+    return segment.everything or 1
+
+
+def _mark_withdrawn(tx: Transaction, tenant: str, selected: Iterable[SelectedEvents]) -> None:
     changed = {}
-    for segment, mask in masks:
+    for segment, mask in selected:
         if mask & ~segment.withdrawn:
             segment.withdrawn |= mask
             changed[segment.id] = segment
     if changed:
         segments.save(tx, changed.values())
-        sink_marks.have_sinks_look_again(tx, tenant)
+        sink_rows.make_sinks_due(tx, tenant)

@@ -56,3 +56,11 @@ test_expiry_holds_to_the_second if {
 }
 
 test_null_holds_allow_nothing if not sourcekeep.deletion with input as deleting({"holds": null, "minimum": 0, "deadline": 0})
+
+publishing(tenant, class) := {"sink": {"name": "s", "tenant": "t", "classes": ["listed"]}, "tenant": tenant, "class": class}
+
+test_a_sink_holds_only_the_listed_classes_of_its_own_tenant if {
+	sourcekeep.sink_use with input as publishing("t", "listed")
+	not sourcekeep.sink_use with input as publishing("t", "other")
+	not sourcekeep.sink_use with input as publishing("u", "listed")
+}

@@ -97,6 +97,59 @@ def test_a_restatement_of_an_expired_event_is_never_readable(keep, deliver):
     keep("verify")
 
 
+def erase_event(keep, id, *options):
+    return keep("erase", "--subject", "alice", "--history", "chat", "--event", id, "--yes", *options)
+
+
+@pytest.mark.parametrize("by", ["server", "agent"])
+def test_erasing_an_event_takes_its_restatement(keep, deliver, by):
+    deliver(said(keep, "chat", "1", f"{ORDER} {EMAIL}"), said(keep, "chat", "2", TEA))
+    deliver(forget(ORDER) if by == "server" else said(keep, "chat", "3", EMAIL, corrects="1", restates=True))
+    keep.build()
+    assert EMAIL in keep.items()
+
+    assert erase_event(keep, "1", "--dry-run")["events"] == 2
+    receipt = erase_event(keep, "1")["receipt"]
+    assert (receipt["status"], receipt["events"]) == ("complete", 2)
+    assert keep.texts() == [TEA]
+    assert EMAIL not in keep.items()
+    keep("verify")
+
+
+def test_erasing_an_event_follows_a_chain_of_restatements_but_spares_other_corrections(keep, deliver):
+    deliver(
+        said(keep, "chat", "1", f"{ORDER} {EMAIL}"),
+        said(keep, "chat", "2", TEA),
+        said(keep, "chat", "3", EMAIL, corrects="1", restates=True),
+        said(keep, "chat", "4", "restates the neighbour", corrects="2", restates=True),
+        said(keep, "chat", "5", "marmot", corrects="3", restates=True),
+        said(keep, "chat", "6", "words of its own", corrects="1"),
+        said(keep, "chat", "7", "of its own", corrects="6", restates=True),
+    )
+    assert erase_event(keep, "1")["events"] == 3
+    assert keep.texts() == [TEA, "restates the neighbour", "words of its own", "of its own"]
+
+
+def test_a_deferred_erasure_of_an_event_restricts_its_restatement_too(keep, deliver):
+    deliver(said(keep, "chat", "1", f"{ORDER} {EMAIL}"), said(keep, "chat", "2", TEA), forget(ORDER))
+    hold = keep("hold", "add", "--subject", "alice", "--reason", "case")["id"]
+    assert erase_event(keep, "1", "--defer")["deferred"] == 2
+    assert keep.texts() == [TEA]
+    keep("hold", "release", hold)
+    assert keep.texts("--purpose", "legal") == [TEA]
+
+
+def test_erasing_an_expired_event_takes_the_orphans_of_its_restatement(keep, deliver):
+    deliver(said(keep, "chat", "1", f"{ORDER} {EMAIL}") | {"retention": "remembered"})
+    deliver(forget(ORDER))
+    keep.build()
+    keep.advance(11 * DAY)
+    keep("sweep")
+    assert keep.items() == [EMAIL]
+    erase_event(keep, "1")
+    assert keep.items() == []
+
+
 def test_an_amendment_is_audited_as_a_read_of_everyone_whom_it_reaches(keep, deliver):
     deliver(said(keep, "chat", "1", ORDER, also_about=["bobby"]), said(keep, "chat", "1", TEA, "carol"))
     deliver(forget("Nobody said this."))

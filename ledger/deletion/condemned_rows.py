@@ -1,0 +1,44 @@
+"""The rows of events and of memory that a segment's marks condemn.
+
+The preview counts them, step 4 removes them, and step 6 checks that none is left.
+"""
+
+from collections import Counter
+
+from sqlalchemy import ColumnElement, and_, func, select
+from sqlmodel import col
+
+from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.db.tables import EventRow, table
+from sourcekeep.ledger.histories import memory, segments
+from sourcekeep.ledger.histories.memory import Header
+from sourcekeep.ledger.histories.segments import Segment
+
+
+def events_of(segment: Segment) -> ColumnElement[bool]:
+    """Return the SQL condition for the segment's events that must have no row."""
+    in_segment = col(EventRow.segment) == segment.id
+    if not segment.source_kept:
+        return in_segment
+    erased_positions = list(segments.positions(segment.erased))
+    return and_(in_segment, col(EventRow.position).in_(erased_positions))
+
+
+def memory_of(tx: Transaction, marked: list[Segment]) -> list[Header]:
+    """Return the segments' rows of memory, in every generation, that are sealed under a condemned key."""
+    by_id = {segment.id: segment for segment in marked}
+    return [header for header in memory.of_segments(tx, by_id) if not header.has_key(by_id[header.segment])]
+
+
+def count_events(tx: Transaction, marked: list[Segment]) -> int:
+    """Count the segments' condemned events that still have a row."""
+    count = select(func.count()).select_from(table(EventRow))
+    return sum(tx.db.execute(count.where(events_of(segment))).scalar_one() for segment in marked)
+
+
+def count_items(tx: Transaction, marked: list[Segment]) -> Counter[str]:
+    """Count the segments' condemned items that still have a row, by the id of their store."""
+    counts: Counter[str] = Counter()
+    for header in memory_of(tx, marked):
+        counts[header.store] += header.items
+    return counts

@@ -1,0 +1,80 @@
+"""Decide whether an item that someone else wrote or edited in a sink must go.
+
+Such an item goes with its subject, its history, or an event that it cites. The ledger has no copy of it, so it stays
+for as long as a hold or a deferred erasure keeps the data.
+"""
+
+from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.core.sinks import Held
+from sourcekeep.ledger.deletion.holds import Holds
+from sourcekeep.ledger.histories import segments, tombstones
+from sourcekeep.ledger.histories.citations import Citations
+from sourcekeep.ledger.histories.segments import Segment
+
+_CLOCKS_APART = 300  # seconds; an item's time that is further ahead than this says nothing
+
+
+class ForeignItems:
+    """Judges the items of one tenant in one transaction, and looks each subject up only once."""
+
+    def __init__(self, tx: Transaction, tenant: str):
+        self._tx = tx
+        self._tenant = tenant
+        self._holds = Holds(tx, tenant, with_journal=True)
+        self._citations: dict[bytes, Citations] = {}  # by subject
+        self._erasure_times: dict[bytes, float] = {}  # by subject or history
+
+    def must_go(self, item: Held) -> bool:
+        """Return whether what the item is about has been deleted. One that names no subject always stays."""
+        if not item.subject:
+            return False
+        keys = self._tx.ledger.keys
+        subject = keys.subject(self._tenant, item.subject)
+        if self._holds.on_all_of(subject):
+            return False
+
+        citations = self._citations_of(subject)
+        cites_kept_event = False
+        for event_id in item.source_ids:
+            places = citations.places(event_id, item.history)  # several, if several histories have that id
+            if places and all(_is_destroyed(segment, position) for segment, position in places):
+                return True
+            if any(segment.kept for segment, _ in places):
+                cites_kept_event = True
+        if cites_kept_event:
+            return False
+
+        if self._predates_erasure(item, subject, citations.segments):
+            return True
+        history = keys.history(self._tenant, item.subject, item.history or "")
+        in_history = [segment for segment in citations.segments if segment.history == history]
+        return self._predates_erasure(item, history, in_history)
+
+    def _predates_erasure(self, item: Held, name: bytes, its_segments: list[Segment]) -> bool:
+        """Return whether a subject or a history was erased, and the item is from before that.
+
+        What is dated after the erasure is a returning person's. So is what is undated, once they have events again.
+        """
+        erased_at = self._erasure_time(name)
+        if erased_at == tombstones.NEVER or any(segment.doomed for segment in its_segments):
+            return False
+        if item.time is None or item.time > self._tx.now + _CLOCKS_APART:
+            return not any(segment.kept for segment in its_segments)
+        return item.time <= erased_at
+
+    def _citations_of(self, subject: bytes) -> Citations:
+        if subject not in self._citations:
+            own_segments = segments.in_scope(self._tx, self._tenant, subject)
+            self._citations[subject] = Citations(self._tx, self._tenant, own_segments)
+        return self._citations[subject]
+
+    def _erasure_time(self, name: bytes) -> float:
+        if name not in self._erasure_times:
+            self._erasure_times[name] = tombstones.latest(self._tx, [name])
+        return self._erasure_times[name]
+
+
+def _is_destroyed(segment: Segment, position: int) -> bool:
+    if segment.erased & (1 << position):
+        return True
+    return not segment.memory_kept and not segment.never_retained

@@ -1,0 +1,52 @@
+"""Step 3 of every deletion, and the only place where a segment's keys are destroyed.
+
+A segment's marks alone say which of its keys are condemned:
+
+- its source key, once `source_kept` is false;
+- its memory key, once `memory_kept` is false;
+- both keys of every revision before its present one. Erasing single events raises the revision.
+"""
+
+from collections.abc import Mapping
+
+from sourcekeep.ledger.core.ledger import Ledger
+from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.keys.keystore import KeyId
+
+
+def destroy_condemned_keys(ledger: Ledger, marked: list[Segment]) -> None:
+    """Destroy the segments' condemned keys for good. The keys of any surviving events must have been stored first."""
+    by_id = {segment.id: segment for segment in marked}
+
+    # A key that the key store does not list is destroyed too, since its answer may be older than the key.
+    may_exist: dict[KeyId, bool] = {}
+    for segment in marked:
+        may_exist |= dict.fromkeys(_possible_keys(segment), True)
+    may_exist |= ledger.keystore.ids(by_id)
+
+    ledger.keystore.destroy(_condemned_among(may_exist, by_id))
+
+
+def condemned_keys(ledger: Ledger, marked: list[Segment]) -> list[KeyId]:
+    """Return the keys that exist although the segments' marks say that they must not."""
+    by_id = {segment.id: segment for segment in marked}
+    return _condemned_among(ledger.keystore.ids(by_id), by_id)
+
+
+def _possible_keys(segment: Segment) -> list[KeyId]:
+    revisions = range(segment.revision + 1)
+    source_keys = [KeyId(segment.id, "source", revision) for revision in revisions]
+    memory_keys = [KeyId(segment.id, "memory", revision) for revision in revisions]
+    return source_keys + memory_keys
+
+
+def _condemned_among(exists: Mapping[KeyId, bool], by_id: Mapping[int, Segment]) -> list[KeyId]:
+    return [key for key in exists if exists[key] and _is_condemned(key, by_id[key.segment])]
+
+
+def _is_condemned(key: KeyId, segment: Segment) -> bool:
+    if key.revision < segment.revision:
+        return True
+    if key.kind == "source":
+        return not segment.source_kept
+    return not segment.memory_kept

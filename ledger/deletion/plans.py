@@ -1,0 +1,179 @@
+"""The plan of a deletion: which segments policy lets it change, and how they would be marked afterwards.
+
+A plan changes only its own copies of the segments. committing.py saves them.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+from sourcekeep.ledger.core import guarded
+from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.db.tables import SegmentRow
+from sourcekeep.ledger.deletion import condemned_rows
+from sourcekeep.ledger.deletion.holds import Holds
+from sourcekeep.ledger.histories import segments
+from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.policy.decisions import DeletionKind, DeletionTarget
+
+
+class SelectedEvents(NamedTuple):
+    """Some of one segment's events."""
+
+    segment: Segment
+    mask: int  # one bit for each position
+
+
+class DueKey(NamedTuple):
+    """A key whose deadline has passed."""
+
+    segment: Segment
+    deadline: int
+
+
+@dataclass
+class Plan:
+    """What one erasure or sweep would do, and what policy has said against it so far."""
+
+    tx: Transaction
+    tenant: str
+    holds: Holds
+
+    after: dict[int, Segment] = field(default_factory=dict)  # by id, the segments as they would be
+    losing_keys: set[int] = field(default_factory=set)  # the ids of those that would lose a key
+    events: int = 0  # how many would be destroyed
+    deferred: int = 0  # how many would be restricted instead
+    waiting: bool = False  # whether any part of an erasure is left for later
+    similar_subjects: list[str] = field(default_factory=list)  # other spellings of its subject, which it leaves
+
+    blockers: set[str] = field(default_factory=set)  # policy's reasons for refusing, such as "hold"
+    blocking_holds: set[str] = field(default_factory=set)
+    minimum: int = 0  # the latest end of a minimum retention among what was refused
+
+    @classmethod
+    def start(cls, tx: Transaction, tenant: str) -> Self:
+        """Begin a plan that changes nothing yet. Raise if any of the tenant's segments was dropped or put back."""
+        segments.require_whole(tx, tenant)  # a segment that is hidden from a deletion would keep its keys
+        return cls(tx, tenant, Holds(tx, tenant, with_journal=True))
+
+    # Asking policy. Whatever it refuses is noted in `blockers`, `blocking_holds` and `minimum`.
+
+    def blocked_erasures(self, candidates: Sequence[Segment]) -> set[int]:
+        """Return the ids of the segments from which policy lets nothing be erased."""
+        return self._blocked_segments("erase", [DueKey(segment, deadline=0) for segment in candidates])
+
+    def blocked_expiries(self, due: Sequence[DueKey]) -> set[int]:
+        """Return the ids of the segments whose key policy keeps although it is due."""
+        return self._blocked_segments("expire", due)
+
+    def holds_block_erasure(self, hold_ids: Sequence[str]) -> bool:
+        """Return whether policy lets these holds block the erasure of something that is in no segment."""
+        target = DeletionTarget(holds=tuple(hold_ids), minimum=0, deadline=0)
+        return bool(self._blocked_targets("erase", [target]))
+
+    def ask(self, kind: DeletionKind, targets: list[tuple[Segment, int]]) -> list[bool]:  # FOLLOW-UP: delete
+        blocked_ids = self._blocked_segments(kind, [DueKey(*target) for target in targets])
+        return [segment.id not in blocked_ids for segment, _ in targets]
+
+    def _blocked_segments(self, kind: DeletionKind, keys: Sequence[DueKey]) -> set[int]:
+        guarded.require_latest(self.tx, SegmentRow, [key.segment.id for key in keys])
+        targets = {
+            segment.id: DeletionTarget(holds=self.holds.on(segment), minimum=segment.minimum, deadline=deadline)
+            for segment, deadline in keys
+        }
+        blocked = self._blocked_targets(kind, list(targets.values()))
+        return {segment_id for segment_id, target in targets.items() if target in blocked}
+
+    def _blocked_targets(self, kind: DeletionKind, targets: list[DeletionTarget]) -> set[DeletionTarget]:
+        clock = self.tx.clock
+        doubt = clock.latest - clock.earliest  # what the ledger tolerates is no part of it
+        policy = self.tx.ledger.policy(self.tx)
+        answers = policy.blockers(kind, targets, now=clock.latest, jump=doubt, tolerance=0)
+
+        blocked = set()
+        for target, blockers in zip(targets, answers, strict=True):
+            if blockers:
+                blocked.add(target)
+                self.blockers.update(blockers)
+                self.blocking_holds.update(target.holds)
+                self.minimum = max(self.minimum, target.minimum)
+        return blocked
+
+    # Marking segments. The caller has asked policy.
+
+    def erase(self, selected: SelectedEvents) -> None:
+        """Mark the events as erased, along with any others of their segment that were awaiting erasure."""
+        segment = self.edit(selected.segment)
+        mask = selected.mask | awaiting_erasure(segment).mask
+        in_date = segment.source_kept and self.tx.clock.earliest < segment.source_deadline
+
+        if in_date and segment.stored & ~mask:
+            self.events += (segment.stored & mask).bit_count()
+            self._retire_revision(segment)
+        else:
+            self.condemn_source(segment)
+            self.condemn_memory(segment)
+
+        if in_date:
+            segment.erased |= mask
+        else:
+            segment.erased |= segment.restricted  # what had expired stays expired
+        segment.restricted = 0
+        segment.doomed = False
+
+    def restrict(self, selected: SelectedEvents) -> None:
+        """Mark the events as awaiting erasure. Until then they are readable for the purpose `legal` alone."""
+        segment = self.edit(selected.segment)
+        retained = segment.retained(self.tx.clock.earliest)
+        self.deferred += (selected.mask & segment.stored).bit_count()
+        self.waiting = True
+        segment.restricted |= selected.mask & retained
+        if not retained & ~selected.mask:
+            segment.doomed = True
+
+    def condemn_source(self, segment: Segment) -> None:
+        """Mark the segment's source key for destruction, and so all its events."""
+        segment = self.edit(segment)
+        self.events += segment.stored.bit_count()
+        segment.source_kept = False
+        segment.label = b""
+        self.losing_keys.add(segment.id)
+
+    def condemn_memory(self, segment: Segment) -> None:
+        """Mark the segment's memory key for destruction, and so all its items. No key of it is left after that."""
+        segment = self.edit(segment)
+        segment.memory_kept = False
+        segment.memory_label = b""
+        segment.also_about = b""
+        segment.folded = b""
+        segment.others_folded = b""
+        self.losing_keys.add(segment.id)
+
+    def edit(self, segment: Segment) -> Segment:
+        """Return the plan's own copy of the segment, which is closed to new events."""
+        return self.after.setdefault(segment.id, replace(segment, closed=True))
+
+    def _retire_revision(self, segment: Segment) -> None:
+        """Condemn both keys of a segment in which some events survive. Shredding first stores those events' keys."""
+        used_revisions = [key.revision for key in self.tx.ledger.keystore.ids([segment.id])]
+        segment.revision = max([segment.revision, *used_revisions]) + 1
+        segment.memory_label = b""
+        self.losing_keys.add(segment.id)
+
+    # Counting.
+
+    def segments_losing_keys(self) -> list[Segment]:
+        """Return the segments that would lose a key, as they would be."""
+        return [self.after[segment_id] for segment_id in self.losing_keys]
+
+    def items_by_store(self) -> Counter[str]:
+        """Count the items that would go, in every generation, by the id of their store."""
+        return condemned_rows.count_items(self.tx, self.segments_losing_keys())
+
+
+def awaiting_erasure(segment: Segment) -> SelectedEvents:
+    """Return the segment's events that a deferred erasure is waiting to take."""
+    if segment.doomed:
+        return SelectedEvents(segment, segment.everything)
+    return SelectedEvents(segment, segment.restricted)

@@ -1,0 +1,86 @@
+"""The receipts of erasures and sweeps: bring them up to date, read them, and explain why one is incomplete."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from sourcekeep.ledger.core import guarded
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Ledger
+from sourcekeep.ledger.db import queries
+from sourcekeep.ledger.db.tables import Deletion
+from sourcekeep.ledger.deletion import answers, key_copies, shredding, signing
+from sourcekeep.results import Receipt
+
+
+@dataclass(frozen=True)
+class ReceiptPage:
+    receipts: list[Receipt]
+    next_cursor: str | None
+
+
+def sign_answered(ledger: Ledger, tenant: str) -> None:
+    """Sign each of the tenant's deletions that has no receipt yet, or that has had an answer since its last one."""
+    with ledger.exclusive():
+        shredding.finish_deletions(ledger)  # another process may have died after committing one
+        with ledger.read() as tx:
+            deletions = answers.awaiting(tx, Deletion.tenant == tenant)
+        for deletion in deletions:
+            if answers.has_unsigned_answers(deletion):
+                signing.sign_receipt(ledger, deletion)
+
+
+def load(ledger: Ledger, receipt_ids: list[str]) -> list[Receipt]:
+    """Return the receipts with these ids, in their order. Each must have been signed."""
+    loaded = []
+    with ledger.read() as tx:
+        for receipt_id in receipt_ids:
+            [deletion] = guarded.rows(tx, Deletion, Deletion.id == receipt_id)
+            loaded.append(deletion.receipt)
+    return loaded
+
+
+def list_receipts(
+    ledger: Ledger, permit: Permit, *, after: int = -1, limit: int | None = None, newest_first: bool = False
+) -> ReceiptPage:
+    """Return the page of the tenant's receipts that follows the cursor `after`, without those not yet signed."""
+    order, after_cursor = queries.paged(Deletion.version, after, newest_first)
+    one_more = limit and limit + 1  # which tells whether another page follows
+    with ledger.read() as tx:
+        rows = guarded.rows(tx, Deletion, Deletion.tenant == permit.tenant, after_cursor, order=order, limit=one_more)
+    page = rows[:limit]
+
+    next_cursor = None
+    if len(page) < len(rows):
+        next_cursor = str(page[-1].version)
+    return ReceiptPage([deletion.receipt for deletion in page if deletion.receipt], next_cursor)
+
+
+def unpurged_sinks(receipts: Sequence[Receipt]) -> list[str]:
+    """Return the sorted names of the sinks that any of the receipts does not show as purged."""
+    names: set[str] = set()
+    for receipt in receipts:
+        names.update(answer["sink"] for answer in receipt["sinks"] if answer["status"] != "purged")
+    return sorted(names)
+
+
+def explain_incomplete(ledger: Ledger, receipts: Sequence[Receipt], *, failed_sinks: Iterable[str] = ()) -> list[str]:
+    """Return a sentence for each thing that keeps any of the receipts incomplete, with what to do about it.
+
+    `failed_sinks` are the names of further sinks that are known not to have answered.
+    """
+    sinks = {*failed_sinks, *unpurged_sinks(receipts)}
+    reasons = [
+        f"The sink '{sink}' did not answer, and may still hold it. Each sweep tries again; see: sourcekeep sink list"
+        for sink in sorted(sinks)
+    ]
+
+    copies: set[str] = set()
+    for receipt in receipts:
+        copies.update(key_copies.pending(receipt))
+    reasons += [key_copies.advice(ledger, copy) for copy in sorted(copies)]
+
+    if any(receipt.get("similar_subjects") for receipt in receipts):
+        reasons.append(
+            "Data under a similar name was not erased. Erase that too or, if it is another person's, add --exact."
+        )
+    return reasons

@@ -1,0 +1,77 @@
+"""The ledger's list of sinks: which may hold something, where each is, and whether it is due for a purge."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sourcekeep.errors import BadSetting, MissingExtra, PolicyUnavailable
+from sourcekeep.ledger.base.locks import Busy
+from sourcekeep.ledger.core import guarded
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
+from sourcekeep.ledger.core.sinks import Sink, Unanswered
+from sourcekeep.ledger.db.tables import SinkRow
+from sourcekeep.policy.decisions import SinkTerms
+
+# The ways in which the policy in force can fail to load or to answer. None of them may hold up a purge.
+POLICY_FAULTS = (PolicyUnavailable, MissingExtra, BadSetting, guarded.Altered)
+_LOCK_SECONDS = 60
+
+
+def open_sinks(tx: Transaction, *where: Any) -> list[SinkRow]:
+    """Return the sinks that may hold something, in the order of their names."""
+    return guarded.rows(tx, SinkRow, SinkRow.closed == "", *where, order=SinkRow.name)
+
+
+def make_sinks_due(tx: Transaction, tenant: str) -> None:
+    """Make each of the tenant's sinks due for a purge. This is for a write that takes events out of view."""
+    if guarded.first(tx, SinkRow, SinkRow.tenant == tenant, SinkRow.closed == ""):
+        tx.raise_epoch(tenant)
+
+
+def is_due_for_purge(tx: Transaction, row: SinkRow) -> bool:
+    """Return whether the sink may hold something that was deleted, that has expired, or that policy refuses it."""
+    if row.purged_through < tx.epoch(row.tenant) or row.valid_until <= tx.clock.earliest:
+        return True
+    sink = tx.ledger.config.sinks.get(row.name)
+    if sink is None or not row.classes:
+        return False
+    try:
+        return bool(refused_classes(tx, sink, row.tenant, row.classes))
+    except POLICY_FAULTS:
+        return True  # nothing shows that it may keep what it has
+
+
+def refused_classes(tx: Transaction, sink: Sink, tenant: str, names: Iterable[str]) -> set[str]:
+    """Return those of the tenant's retention classes that policy does not let the sink hold."""
+    policy = tx.ledger.policy(tx)
+    terms = SinkTerms(name=sink.name, tenant=sink.tenant, classes=sink.classes)
+    return {name for name in names if not policy.sink_may_hold(terms, tenant, name)}
+
+
+def configured_sink(ledger: Ledger, row: SinkRow) -> Sink:
+    """Return the sink from the settings. Raise Unanswered if they no longer name the place that was published to."""
+    sink = ledger.config.sinks.get(row.name)
+    if sink is None or place_hash(ledger, sink) != row.place:
+        raise Unanswered(
+            f"[sinks.{row.name}] in sourcekeep.toml no longer names the place that was published to.",
+            f"put it back or, if that place is gone: sourcekeep sink remove {row.name} --abandon",
+        )
+    return sink
+
+
+def place_hash(ledger: Ledger, sink: Sink) -> bytes:
+    """Return the keyed hash by which the ledger remembers where a sink is."""
+    return ledger.keys.hash("sink", sink.kind, sink.place)
+
+
+@contextmanager
+def locked(ledger: Ledger, name: str) -> Iterator[None]:
+    """Hold a sink's lock, without which a publication could put back what a purge had just read back as gone.
+
+    Take it before the ledger's lock and never inside it, so that a sink that hangs holds up no other write.
+    """
+    try:
+        with ledger.locks.hold(f"sink.{name}", _LOCK_SECONDS):
+            yield
+    except Busy:
+        raise Unanswered(f"The sink '{name}' is busy with another job.", "try again") from None

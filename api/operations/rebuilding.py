@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.repair.engine import sharing
-from sourcekeep.repair.engine.attempts import Watch
+from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.migration import observation
 from sourcekeep.repair.operations import repairs, rollbacks
-from sourcekeep.repair.operations.drills import DrillReport
-from sourcekeep.repair.operations.repairs import RepairReport, RepairRequest
+from sourcekeep.repair.operations.repair_requests import RepairRequest
+from sourcekeep.repair.operations.reports import DrillReport, RepairReport
 from sourcekeep.repair.operations.rollbacks import Rollback, RolledBack
 
 

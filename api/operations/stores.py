@@ -1,37 +1,35 @@
 """Operations that declare, change, describe and remove stores."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from sourcekeep import results
 from sourcekeep.api.operations.calls import Call, Permitted, operation
 from sourcekeep.repair.builders.kg_schema import Schema
 from sourcekeep.repair.connectors.locations import Location
-from sourcekeep.repair.operations import registry
+from sourcekeep.repair.operations import descriptions, registry
+from sourcekeep.repair.operations.store_options import GivenOptions
 from sourcekeep.repair.stores.options import Kind
 
 
 @operation("stores.manage")
-def add_store(call: Permitted, store: str, kind: Kind, options: Mapping[str, Any]) -> results.Store:
+def add_store(call: Permitted, store: str, kind: Kind, options: GivenOptions) -> results.Store:
     """Declare a store, which a repair then builds. The options are those of `store add`, with underscores."""
     _authorize_schema(call, store, options)
-    return registry.add(call.runtime, call.permit, store, kind, dict(options))
+    return registry.add(call.runtime, call.permit, store, kind, options)
 
 
 @operation("stores.manage")
 def adopt_store(
-    call: Permitted, store: str, place: Location | str, kind: Kind | None, options: Mapping[str, Any]
+    call: Permitted, store: str, place: Location | str, kind: Kind | None, options: GivenOptions
 ) -> results.Store:
     """Register a store that something else built. `place` may be a name from the settings."""
     _authorize_schema(call, store, options)
-    return registry.adopt(call.runtime, call.permit, store, place, kind, dict(options))
+    return registry.adopt(call.runtime, call.permit, store, place, kind, options)
 
 
 @operation("stores.manage")
-def change_store(call: Permitted, store: str, options: Mapping[str, Any]) -> results.Store:
+def change_store(call: Permitted, store: str, options: GivenOptions) -> results.Store:
     """Change a store's options. One that is given as None goes back to its default."""
     _authorize_schema(call, store, options)
-    return registry.change(call.runtime, call.permit, store, dict(options))
+    return registry.change(call.runtime, call.permit, store, options)
 
 
 @operation("stores.manage")
@@ -43,23 +41,26 @@ def remove_store(call: Permitted, store: str, *, drop_orphans: bool = False) -> 
 @operation("stores.read")
 def show_store(call: Permitted, store: str) -> results.Store:
     """Return a store's options, generations and last runs."""
-    return registry.show(call.runtime, call.permit, store)
+    return descriptions.show(call.runtime, call.permit, store)
 
 
 @operation("stores.read")
 def list_stores(call: Permitted) -> list[results.Store]:
     """Return the stores that the caller may see."""
-    views = registry.list_stores(call.runtime, call.permit)
-    return [view for view in views if call.may_use_store("stores.read", view.name)]
+    stores = descriptions.list_stores(call.runtime, call.permit)
+    return [store for store in stores if call.may_use_store("stores.read", store.name)]
 
 
-def _authorize_schema(call: Call, store: str, options: Mapping[str, Any]) -> None:
-    """A pattern or a cue tests a guess at the events, since a repair tells how many facts it found."""
+def _authorize_schema(call: Call, store: str, options: GivenOptions) -> None:
+    """Let only a caller who may read the events supply a schema with patterns or cues.
+
+    Each of those tests a guess at the events, since a repair tells how many facts it found.
+    """
     if options.get("schema") is None:
         return
     try:
         predicates = Schema.model_validate(options["schema"]).predicates.values()
     except ValueError:
-        return  # the store's options are refused next, with the cause
+        return  # The store's options are refused next, with the cause.
     if any(predicate.patterns or predicate.cues for predicate in predicates):
         call.authorize("events.read", each_class=True, store=store)

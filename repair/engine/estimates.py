@@ -7,29 +7,45 @@ from sourcekeep.ledger.db.tables import Run
 from sourcekeep.repair.builders.protocol import Forecast
 from sourcekeep.repair.stores import runs
 from sourcekeep.repair.stores.stores import Store
-from sourcekeep.results import Spend
+from sourcekeep.results import Spend, round_usd
 
 # Guesses for two CPU cores or one server, used until the store has a run of its own to go by.
-_TOKENS_A_SECOND = {
-    ("writer", False): 150,
-    ("writer", True): 2000,
-    ("embedder", False): 4000,
-    ("embedder", True): 20_000,
-}
+_LOCAL_TOKENS_A_SECOND = {"writer": 150, "embedder": 4000}
+_REMOTE_TOKENS_A_SECOND = {"writer": 2000, "embedder": 20_000}
 _BYTES_A_SECOND = 400_000
 
 
-def estimate(tx: Transaction, store: Store, recipe: str, forecast: Forecast, size: int) -> Spend:
-    """The last full run corrects the builders' forecast by how far its own was out."""
-    last = runs.latest(tx, store, col(Run.passed), col(Run.from_scratch), Run.recipe == recipe)
-    if last is not None:
-        share = forecast.tokens / last.report["forecast"] if last.report["forecast"] else size / max(1, last.size)
-        return runs.scaled(store, last, round(share * last.size / last.report["margin"]))
-    seconds = forecast.tokens / _TOKENS_A_SECOND[store.use, store.spec.remote] + size / _BYTES_A_SECOND
+def estimate(tx: Transaction, store: Store, fingerprint: str, forecast: Forecast, size: int) -> Spend:
+    """Return what it would take to build `size` bytes of source, for which the builder gave this forecast.
+
+    The last full run of the recipe with this fingerprint corrects the forecast by how far its own was out.
+    """
+    last_full_run = runs.latest(tx, store, col(Run.passed), col(Run.from_scratch), Run.recipe == fingerprint)
+    if last_full_run is None:
+        return _guess(store, forecast, size)
+    return _scale(store, last_full_run, forecast, size)
+
+
+def _scale(store: Store, run: Run, forecast: Forecast, size: int) -> Spend:
+    run_forecast = run.report["forecast"]
+    ratio = size / max(1, run.size)
+    if run_forecast:  # Work that needs no model has none.
+        ratio = forecast.tokens / run_forecast
+    # Scaling applies a sampled drill's margin, which belongs to an upper bound and not to an estimate.
+    equivalent_size = ratio * run.size / run.report["margin"]
+    return runs.scaled(store, run, round(equivalent_size))
+
+
+def _guess(store: Store, forecast: Forecast, size: int) -> Spend:
+    rates = _REMOTE_TOKENS_A_SECOND if store.spec.remote else _LOCAL_TOKENS_A_SECOND
+    seconds = forecast.tokens / rates[store.use] + size / _BYTES_A_SECOND
+    usd = None
+    if not store.unpriced():
+        usd = round_usd(store.spec.usd(forecast.input, forecast.output))
     return Spend(
-        forecast.tokens,
-        None if store.unpriced() else round(store.spec.usd(forecast.input, forecast.output), 9),
-        round(seconds, 1),
-        forecast.calls,
-        forecast.output,
+        tokens=forecast.tokens,
+        usd=usd,
+        seconds=round(seconds, 1),
+        model_calls=forecast.calls,
+        output_tokens=forecast.output,
     )

@@ -1,6 +1,7 @@
-"""The rows of a staged generation: what can be used again, and what is written to it."""
+"""Stage a generation beside the active one, and write a build's results to it."""
 
-from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
 
 from sourcekeep.errors import Stopped
 from sourcekeep.ledger.core import guarded
@@ -9,10 +10,11 @@ from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Generation, Memory
 from sourcekeep.ledger.histories import memory
 from sourcekeep.ledger.histories.memory import Header
-from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.repair.builders import items
-from sourcekeep.repair.engine import building
-from sourcekeep.repair.engine.building import Built, Earlier
+from sourcekeep.repair.engine import loading, planning
+from sourcekeep.repair.engine.attempts import Attempt
+from sourcekeep.repair.engine.reuse import Reusable
+from sourcekeep.repair.engine.work import Built, Wanted
 from sourcekeep.repair.models.answerers import ModelChanged
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
@@ -21,98 +23,156 @@ from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.recipes import ANSWERED_BY
 from sourcekeep.repair.stores.stores import Store
 
+# In a staged generation's recipe: the job whose account has paid for everything in it, on whichever workers.
+SOLE_PAYER = "only_by"
+
+Row = tuple[Header, bytes]  # as memory.write takes it, with the body not yet sealed
+
 
 class Staging:
-    def __init__(self, store: Store, reusable: list[Generation]):
-        """The first of `reusable` is written to, and wins where several have a segment."""
-        self.store, self.reusable = store, reusable
-        self.written: dict[int, Header] = {}  # or found whole
-        self._whole: dict[int, Header] = {}
+    """The output that writes to a staged generation. `base` is a finished one whose parts may be used again."""
 
-    def staged(self, tx: Transaction) -> Generation:
-        """A worker that was cut off must not write to a generation that has been activated or dropped since."""
-        stores.find_again(tx, self.store)
-        first = self.reusable[0]
-        current = generations.staged(tx, self.store, first.owner)
-        if current is None or current.id != first.id:
-            raise Stopped("cancelled", "The generation that it was building was replaced meanwhile.")
-        return current
+    def __init__(self, store: Store, generation: Generation, base: Generation | None = None):
+        self.store = store
+        self.generation = generation  # as it was when the staging began
+        self.base = base
+        self.reusable = Reusable(generation, base).best_first()
+        # By segment id, the rows that this repair wrote, or read back whole. Only these are activated.
+        self.vouched_for: dict[int, Header] = {}
 
-    def recall(self, tx: Transaction, found: list[Segment]) -> dict[int, Earlier]:
-        homes = {segment.id: segment for segment in found}
-        earlier: dict[int, Earlier] = {}
-        for generation in reversed(self.reusable):
-            rows = [(row, homes[row.segment]) for row in memory.of_segments(tx, homes, generation.id)]
-            for row in memory.read(tx, [(row, home) for row, home in rows if row.readable(home, tx.now)]):
-                if row.body is not None:
-                    parts, before = items.decode(row.body), earlier.get(row.segment.id)
-                    known = {**(before.parts if before else {}), **parts}
-                    earlier[row.segment.id] = Earlier(
-                        known, list(parts), row.header.covers if row.header.complete else 0
-                    )
-                    if row.header.complete and generation is self.reusable[0]:
-                        self._whole[row.segment.id] = row.header
-        return earlier
+    @property
+    def space(self) -> Space | None:
+        """The embedding space of the generation, if it holds vectors."""
+        described = self.generation.recipe["space"]
+        if not described:
+            return None
+        return Space(**described)
 
-    def write(self, ready: list[Built], also: Callable[[Transaction], None] = lambda tx: None) -> None:
-        """`also` runs in the same transaction."""
-        rows = []
-        for built in ready:
-            header = self.written[built.segment.id] = self._header(built)
-            if self._whole.pop(built.segment.id, None) != header:
-                rows.append((header, items.encode(built.in_order())))
+    def keep(self, results: list[Built]) -> None:
+        """Write the results in a transaction of their own, unless the generation has them already."""
+        rows = self.encode_changed(results)
         if rows:
             with self.store.runtime.ledger.write() as tx:
-                self._note_answerer(tx, self.staged(tx), ready)
-                memory.write(tx, rows)
-                also(tx)
+                self.write(tx, results, rows)
+
+    def encode_changed(self, results: list[Built]) -> list[Row]:
+        """Vouch for the results, and return the rows that the caller must then pass to write()."""
+        rows = []
+        for built in results:
+            header = self._header(built)
+            self.vouched_for[built.segment.id] = header
+            if header != built.reused_row:
+                rows.append((header, items.encode(built.parts_in_order())))
+            built.reused_row = None  # It may be about to be overwritten.
+        return rows
+
+    def write(self, tx: Transaction, results: list[Built], rows: list[Row]) -> None:
+        """Seal the rows that encode_changed() gave for these results."""
+        self._note_answerer(tx, self.require_staged(tx), results)
+        memory.write(tx, rows)
+
+    def require_staged(self, tx: Transaction) -> Generation:
+        """Return the generation as it is now. Raise Stopped if it has been activated or dropped.
+
+        A worker that was cut off for a while must not write to it then.
+        """
+        stores.find_again(tx, self.store)
+        staged = generations.staged(tx, self.store, self.generation.owner)
+        if staged is None or staged.id != self.generation.id:
+            raise Stopped("cancelled", "The generation that it was building was replaced meanwhile.")
+        return staged
 
     def check_space(self, budget: Budget) -> None:
-        """If the embedder has changed during the build, nothing that was built may be used again."""
-        described = self.reusable[0].recipe["space"]
+        """Raise Stopped if the embedder has changed during the build. Nothing that was built may then be used again."""
         try:
-            building.check_space(self.store, described and Space(**described), budget)
+            loading.check_space(self.store, self.space, budget)
         except Stopped as error:
             if error.code == "space_changed":
-                with self.store.runtime.ledger.write() as tx:
-                    generations.discard(tx, self.staged(tx))
+                self.discard()
             raise
 
-    def unfinished(self, tx: Transaction, found: Evidence) -> dict[int, int]:
-        """Also the segments that a straggling helper has written since, which must be read back to be kept."""
-        rows = generations.readable_rows(tx, self.reusable[0], found, tx.now)
-        ours = {each: row for each, row in rows.items() if row == self.written.get(each)}
-        return _lacking(ours, found)
+    def discard(self) -> None:
+        """Drop the generation with all its rows."""
+        with self.store.runtime.ledger.write() as tx:
+            generations.discard(tx, self.require_staged(tx))
 
-    def _note_answerer(self, tx: Transaction, staged: Generation, ready: list[Built]) -> None:
-        """A generation holds one model's work, whichever workers and repairs add to it."""
+    def vouched_rows(self, tx: Transaction, surveyed: Evidence) -> dict[int, Header]:
+        """Return the generation's readable rows by segment id, without those that a straggling helper wrote since."""
+        rows = generations.readable_rows(tx, self.generation, surveyed, tx.now)
+        return {segment_id: row for segment_id, row in rows.items() if row == self.vouched_for.get(segment_id)}
+
+    def unfinished(self, tx: Transaction, surveyed: Evidence) -> Wanted:
+        """Return the segments that must still be built, or be read back because a helper has written them."""
+        return planning.missing_from_rows(self.vouched_rows(tx, surveyed), surveyed)
+
+    def _note_answerer(self, tx: Transaction, staged: Generation, results: list[Built]) -> None:
+        """Keep the generation to one model's work, whichever workers and repairs add to it."""
         before = staged.recipe.get(ANSWERED_BY)
-        now = next((built.answered_by for built in ready if built.answered_by), before)
-        if before and now != before:
-            raise ModelChanged(self.store.model_name, before, str(now))
-        if now != before:
-            staged.recipe[ANSWERED_BY] = now
-            guarded.save(tx, staged)
+        answerers = (built.answered_by for built in results if built.answered_by)
+        answerer = next(answerers, None)
+        if answerer is None or answerer == before:
+            return
+        if before:
+            raise ModelChanged(self.store.model_name, before, answerer)
+        staged.recipe[ANSWERED_BY] = answerer
+        guarded.save(tx, staged)
 
     def _header(self, built: Built) -> Header:
-        staged, segment, vectors = self.reusable[0], built.segment, self.store.kind == "embeddings"
-        count = sum(len(part.items) for part in built.in_order().values())
         return Header(
-            staged.id, segment.id, staged.store, segment.revision, built.covers, count, vectors, built.complete
+            generation=self.generation.id,
+            segment=built.segment.id,
+            store=self.generation.store,
+            revision=built.segment.revision,
+            covers=built.covers,
+            items=sum(len(part.items) for part in built.parts.values()),
+            needs_source=self.store.kind == "embeddings",
+            complete=built.complete,
         )
 
 
-def has_rows(tx: Transaction, generation: Generation) -> bool:
+def stage(
+    tx: Transaction, attempt: Attempt, reusable: Reusable, space: Space | None, *, owner: str, job: str | None
+) -> Staging:
+    """Go on with the reusable staged generation, or else stage a new one in place of any other that was left.
+
+    `owner` is the migration that the generation is for, or is empty. `job` is the one whose account pays, if any does.
+    """
+    store = attempt.store
+    staged = reusable.staged
+    if staged is None:
+        leftover = generations.staged(tx, store, owner)
+        if leftover:
+            generations.discard(tx, leftover)
+        recipe = _recipe(attempt, reusable.base, space)
+        staged = generations.stage(tx, store, attempt.fingerprint, recipe, owner)
+    _note_sole_payer(tx, staged, reusable.base, job)
+    return Staging(store, staged, reusable.base)
+
+
+def _recipe(attempt: Attempt, base: Generation | None, space: Space | None) -> dict[str, Any]:
+    """Return the recipe to store with a new generation."""
+    recipe = {**attempt.recipe, "space": None, "full": base is None, ANSWERED_BY: None}
+    if space and base:
+        # The same space keeps its fingerprint, though other hardware gives slightly other vectors.
+        recipe["space"] = base.recipe["space"]
+    elif space:
+        recipe["space"] = asdict(space)
+    if base:
+        recipe[ANSWERED_BY] = base.recipe.get(ANSWERED_BY)
+    return recipe
+
+
+def _note_sole_payer(tx: Transaction, staged: Generation, base: Generation | None, job: str | None) -> None:
+    """Name the job as the generation's sole payer, unless it could use again what something else has paid for."""
+    payer_before = staged.recipe.pop(SOLE_PAYER, None)
+    paid_by_others = [base]
+    if payer_before != job:
+        paid_by_others.append(staged)
+    if job and not any(_has_rows(tx, generation) for generation in paid_by_others if generation):
+        staged.recipe[SOLE_PAYER] = job
+    if staged.recipe.get(SOLE_PAYER) != payer_before:
+        guarded.save(tx, staged)
+
+
+def _has_rows(tx: Transaction, generation: Generation) -> bool:
     return queries.first(tx.db, Memory, Memory.generation == generation.id) is not None
-
-
-def unbuilt(tx: Transaction, generation: Generation | None, found: Evidence) -> dict[int, int]:
-    return _lacking(generations.readable_rows(tx, generation, found, tx.now), found)
-
-
-def _lacking(rows: dict[int, Header], found: Evidence) -> dict[int, int]:
-    return {
-        each: mask
-        for each, mask in generations.wanted(found).items()
-        if each not in rows or (rows[each].covers, rows[each].complete) != (mask, True)
-    }

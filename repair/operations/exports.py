@@ -1,4 +1,4 @@
-"""All that is held about one person: source and derived, with provenance."""
+"""Export all that is held about one person: their source, and what was derived from it, with its provenance."""
 
 from dataclasses import dataclass
 
@@ -6,19 +6,22 @@ from sourcekeep import results
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.ledger.reading import reading
-from sourcekeep.repair.quality import probes
-from sourcekeep.repair.quality.probes import Probe
+from sourcekeep.repair.quality import stored_probes
+from sourcekeep.repair.quality.probe import Probe
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.stores import entries, generations, stores
+from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 
 
 @dataclass(frozen=True)
 class Derived:
+    """What one generation of one store holds about the subject."""
+
     store: str
     kind: str
     generation: int | None  # None for the work of a stopped repair
@@ -30,13 +33,15 @@ class Derived:
 
 @dataclass(frozen=True)
 class SubjectExport:
+    """All that is held about one person."""
+
     subject: str
     exported: str
     histories: list[results.History]  # with other people's histories that are also about the subject
     events: list[results.Event]
     stores: list[Derived]
     probes: list[Probe]
-    unreadable: int
+    unreadable: int  # events and items that did not open
     withheld: int  # events of other people's histories, which were left out with all that derives from them
 
 
@@ -47,40 +52,67 @@ def export_subject(runtime: Runtime, permit: Permit, subject: str, *, include_ot
     """
 
     def read(tx: Transaction) -> SubjectExport:
-        hashed = tx.ledger.keys.subject(permit.tenant, subject)
-        about = segments.about(tx, permit.tenant, hashed)
-        found = [segment for segment in about if include_others or segment.subject == hashed]
-        left_out = [segment for segment in about if not include_others and segment.subject != hashed]
-        readable = reading.readable(tx, permit.tenant, about, permit.sees_held)
-        wanted = [(segment, readable[segment.id]) for segment in found if readable[segment.id]]
-        opened = reading.open_events(tx, wanted, segments.corrected(found), original=True)
-        opened.require_keys()
-        every_store = stores.of_tenant(runtime, tx, permit.tenant)
-        derived = [pair for store in every_store for pair in _derived(tx, store, found, permit.sees_held)]
-        return SubjectExport(
-            subject,
-            iso_second(tx.now),
-            reading.history_page(tx, permit.tenant, about).histories,
-            opened.events,
-            [each for each, _ in derived if each.items or each.imported],
-            [probe for store in every_store for probe in probes.of_store_and_plans(tx, store, found)],
-            opened.unreadable + sum(damaged for _, damaged in derived),
-            sum(readable[segment.id].bit_count() for segment in left_out),
-        )
+        return _export(runtime, tx, permit, subject, include_others)
 
     return reading.read_about(runtime.ledger, permit, subject, read)
 
 
-def _derived(tx: Transaction, store: Store, found: list[Segment], sees_held: bool) -> list[tuple[Derived, int]]:
-    """Every generation that has items, whatever the store's scope and size cap are today."""
-    results = []
-    for generation in generations.all_of(tx, store):
-        if generation.fingerprint != generations.PROBES and not generation.pruned:
-            loaded = entries.load(tx, generation, found, sees_held)
-            imported = [entry.item.imported.original for entry in loaded.entries if entry.item.imported]
-            listed = list(map(views.item_view, views.arrange(store, loaded.entries)))
-            active = generation.id == store.row.active
-            writer = generation.recipe["name"]
-            derived = Derived(store.name, store.kind, generation.number, active, writer, listed, imported)
-            results.append((derived, loaded.damaged))
-    return results
+def _export(runtime: Runtime, tx: Transaction, permit: Permit, subject: str, include_others: bool) -> SubjectExport:
+    subject_hash = tx.ledger.keys.subject(permit.tenant, subject)
+    about = segments.about(tx, permit.tenant, subject_hash)
+    readable = reading.readable(tx, permit.tenant, about, permit.sees_held)
+    included = []
+    withheld = 0
+    for segment in about:
+        if include_others or segment.subject == subject_hash:
+            included.append(segment)
+        else:
+            withheld += readable[segment.id].bit_count()
+
+    to_open = [(segment, readable[segment.id]) for segment in included if readable[segment.id]]
+    opened = reading.open_events(tx, to_open, segments.corrected(included), original=True)
+    opened.require_keys()
+
+    unreadable = opened.unreadable
+    derived = []
+    probes = []
+    for store in stores.of_tenant(runtime, tx, permit.tenant):
+        # Every generation counts, whatever the store's scope and size cap are today.
+        for generation in _with_items(tx, store):
+            loaded = entries.load(tx, generation, included, permit.sees_held)
+            unreadable += loaded.damaged
+            derived.append(_derived(store, generation, loaded.entries))
+        probes += stored_probes.of_store_and_plans(tx, store, included)
+
+    return SubjectExport(
+        subject=subject,
+        exported=iso_second(tx.now),
+        histories=reading.history_page(tx, permit.tenant, about).histories,
+        events=opened.events,
+        stores=[memory for memory in derived if memory.items or memory.imported],
+        probes=probes,
+        unreadable=unreadable,
+        withheld=withheld,
+    )
+
+
+def _with_items(tx: Transaction, store: Store) -> list[Generation]:
+    return [
+        generation
+        for generation in generations.all_of(tx, store)
+        if generation.fingerprint != generations.PROBES and not generation.pruned
+    ]
+
+
+def _derived(store: Store, generation: Generation, loaded: list[Entry]) -> Derived:
+    imported = [entry.item.imported.original for entry in loaded if entry.item.imported]
+    arranged = views.arrange(store, loaded)
+    return Derived(
+        store=store.name,
+        kind=store.kind,
+        generation=generation.number,
+        active=generation.id == store.row.active,
+        writer=generation.recipe["name"],
+        items=list(map(views.item_view, arranged)),
+        imported=imported,
+    )

@@ -2,43 +2,72 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.db.tables import Run
 from sourcekeep.repair.adoption import adoptions
 from sourcekeep.repair.quality.gates import Gate
 from sourcekeep.repair.stores import runs, stores
+from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.results import LastDrill
 
-_DRILLS = 30
+_DRILLS_SHOWN = 30
+
+
+class Expiry(NamedTuple):
+    """A deadline, and how many source events it takes."""
+
+    deadline: int
+    events: int
 
 
 @dataclass(frozen=True)
 class PastDrill:
+    """How a drill ended, with what it measured."""
+
     run: LastDrill
     gates: list[Gate]  # with the limits, as they were then
 
 
 @dataclass(frozen=True)
 class Outlook:
+    """What the console charts for a store."""
+
     now: float
-    retained: int
-    expiries: list[tuple[int, int]]  # each deadline, and how many events it takes; soonest first
+    retained: int  # source events
+    expiries: list[Expiry]  # soonest first
     drills: list[PastDrill]  # oldest first
 
     def left_at(self, time: float) -> int:
-        return self.retained - sum(events for deadline, events in self.expiries if deadline <= time)
+        """Return how many of today's source events will still be retained at that time."""
+        expired = sum(expiry.events for expiry in self.expiries if expiry.deadline <= time)
+        return self.retained - expired
 
 
 def outlook(runtime: Runtime, permit: Permit, name: str) -> Outlook:
+    """Return a store's recent drills, and the deadlines of its evidence."""
     with runtime.ledger.read() as tx:
         store = stores.find(runtime, tx, permit.tenant, name)
-        found = adoptions.survey(tx, store, store.spec_if_known)
-        expiries: Counter[int] = Counter()
-        for segment, mask in found.usable.items():
-            expiries[found.segments[segment].source_deadline] += mask.bit_count()
-        drills = [
-            PastDrill(runs.summary(run), [Gate(**gate) for gate in run.report["gates"]])
-            for run in runs.recent_drills(tx, store, _DRILLS)
-        ]
-        return Outlook(tx.now, found.retained, sorted(expiries.items()), drills[::-1])
+        surveyed = adoptions.survey(tx, store, store.spec_if_known)
+        newest_first = runs.recent_drills(tx, store, _DRILLS_SHOWN)
+        return Outlook(
+            now=tx.now,
+            retained=surveyed.retained,
+            expiries=_expiries(surveyed),
+            drills=[_past_drill(run) for run in reversed(newest_first)],
+        )
+
+
+def _expiries(surveyed: Evidence) -> list[Expiry]:
+    events_by_deadline: Counter[int] = Counter()
+    for segment_id, event_mask in surveyed.usable.items():
+        deadline = surveyed.segments[segment_id].source_deadline
+        events_by_deadline[deadline] += event_mask.bit_count()
+    return sorted(Expiry(deadline, events) for deadline, events in events_by_deadline.items())
+
+
+def _past_drill(run: Run) -> PastDrill:
+    gates = [Gate(**gate) for gate in run.report["gates"]]
+    return PastDrill(runs.summary(run), gates)

@@ -10,8 +10,8 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.repair.engine.attempts import alone
-from sourcekeep.repair.operations import registry
+from sourcekeep.repair.engine.attempts import one_at_a_time
+from sourcekeep.repair.operations import descriptions, registry, store_options
 from sourcekeep.repair.stores import evidence, generations, stores
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
@@ -19,9 +19,9 @@ from sourcekeep.repair.stores.stores import Store
 
 @dataclass(frozen=True)
 class Rollback:
-    """What going back changes."""
+    """What going back to an earlier generation changes."""
 
-    generation: int
+    generation: int  # the one that it goes back to
     writer: str
     items_before: int
     items_after: int
@@ -30,7 +30,7 @@ class Rollback:
     losses_unaccepted: dict[str, int]  # by reason; they make the verdict unavailable until the next repair
 
     def consequences(self) -> list[str]:
-        """In sentences, for whoever decides."""
+        """Return the changes in sentences, for whoever decides."""
         lines = [f"Readers get {self.items_after:,} items in place of {self.items_before:,}."]
         if self.events_not_reflected:
             lines.append(f"What was learnt from {self.events_not_reflected:,} events is gone until the next repair.")
@@ -44,27 +44,35 @@ class Rollback:
 
 @dataclass(frozen=True)
 class RolledBack(results.Store):
+    """A store after a rollback or, in a dry run, before it."""
+
     rollback: Rollback
     dry_run: bool
 
 
 def preview(runtime: Runtime, permit: Permit, name: str) -> Rollback | None:
-    """None if there is no generation to go back to."""
+    """Return what a rollback would change, or None if there is no generation to go back to."""
     with runtime.ledger.read() as tx:
         store = stores.find(runtime, tx, permit.tenant, name)
         earlier = _previous(tx, store)
-        return _effect(tx, store, earlier) if earlier else None
+        if earlier is None:
+            return None
+        return _effect(tx, store, earlier)
 
 
 def roll_back(
     runtime: Runtime, permit: Permit, name: str, expected: int | None = None, *, dry_run: bool = False
 ) -> RolledBack:
-    """What was erased since has no key in the earlier generation, and dropped orphans have left it."""
+    """Activate the previous generation. With `expected`, refuse unless that is its number.
+
+    Nothing that is gone comes back: what was erased since has no key in it, and dropped orphans have left it.
+    """
     ledger = runtime.ledger
     with ledger.read() as tx:
         store = stores.find(runtime, tx, permit.tenant, name)
-    with alone(store, "repair"), ledger.read() if dry_run else ledger.write() as tx:
-        store = stores.find(runtime, tx, permit.tenant, name)
+    transaction = ledger.read if dry_run else ledger.write
+    with one_at_a_time(store, "repair"), transaction() as tx:
+        store = stores.find(runtime, tx, permit.tenant, name)  # A repair may have ended before the lock was taken.
         registry.refuse_under_observation(tx, store.row)
         earlier = _previous(tx, store)
         if earlier is None:
@@ -76,30 +84,38 @@ def roll_back(
         if not dry_run:
             store = _switch(tx, store, earlier)
             tx.record(permit, "store.rollback", store=store.row.id, generation=earlier.number)
-        return RolledBack(**vars(registry.view(tx, store)), rollback=effect, dry_run=dry_run)
+        description = descriptions.describe(tx, store)
+        return RolledBack(**vars(description), rollback=effect, dry_run=dry_run)
 
 
 def _previous(tx: Transaction, store: Store) -> Generation | None:
+    """Return the newest generation before the active one that has its items, and that no rollback has left."""
     active = generations.active(tx, store)
-    earlier = col(Generation.number) < (active.number if active else 0)
-    return generations.one(tx, store, earlier, ~col(Generation.pruned), ~col(Generation.rejected))
+    if active is None:
+        return None
+    is_earlier = col(Generation.number) < active.number
+    return generations.one(tx, store, is_earlier, ~col(Generation.pruned), ~col(Generation.rejected))
 
 
 def _switch(tx: Transaction, store: Store, earlier: Generation) -> Store:
     generations.reject_active(tx, store)
     store.row.active = earlier.id
     guarded.save(tx, store.row)
-    if earlier.recipe["name"] not in store.runtime.models:
-        return store
+
     # The model goes back too, or the next refresh would undo the rollback.
-    return registry.apply_options(store.runtime, tx, store.row, {store.use: earlier.recipe["name"]})
+    model_name = earlier.recipe["name"]
+    if model_name not in store.runtime.models:
+        return store
+    return store_options.apply_options(store.runtime, tx, store.row, {store.use: model_name})
 
 
 def _effect(tx: Transaction, store: Store, earlier: Generation) -> Rollback:
     active = generations.active(tx, store)
-    found = evidence.survey(tx, store.segments(tx), None)
-    before = generations.live(tx, active, found, tx.now)
-    after = generations.live(tx, earlier, found, tx.now)
+    surveyed = evidence.survey(tx, store.segments(tx), None)
+    before = generations.live(tx, active, surveyed, tx.now)
+    after = generations.live(tx, earlier, surveyed, tx.now)
+    accepted_now = active.losses if active else {}
+    accepted_since = evidence.less(accepted_now, earlier.losses)
     return Rollback(
         generation=earlier.number or 0,
         writer=earlier.recipe["name"],
@@ -107,5 +123,5 @@ def _effect(tx: Transaction, store: Store, earlier: Generation) -> Rollback:
         items_after=after.items,
         events_not_reflected=max(0, after.stale - before.stale),
         orphans_hidden=max(0, before.orphans - after.orphans),
-        losses_unaccepted=evidence.totals(evidence.less(active.losses if active else {}, earlier.losses)),
+        losses_unaccepted=evidence.totals(accepted_since),
     )

@@ -12,103 +12,146 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sourcekeep.repair.quality import gates
 from sourcekeep.repair.quality.gates import Gate
 from sourcekeep.repair.stores.entries import Entry
-from sourcekeep.repair.text.values import Value, find_values
+from sourcekeep.repair.text.values import find_values
 from sourcekeep.repair.text.words import STOP_WORDS, stems, words
 
 ANYONE = b""  # the subject of an item that names none, and so may have come from anybody's events
 _ENOUGH = 0.5  # of an item's words, by weight
 _ROUNDING = 1e-9
-_EXACT_KINDS = ("code", "email", "url", "phone", "amount", "number", "name")  # a date may have been worked out
+_EXACT_KINDS = ("code", "email", "url", "phone", "amount", "number", "name")  # A date may have been worked out.
 _YEAR = re.compile(r"(?:19|20)\d\d")
 _FILLER = STOP_WORDS | {"user"}  # as in "User lives in Leiden", which many memory libraries write
+_NO_FILLER = frozenset[str]()
+
+
+class AdoptedItem(NamedTuple):
+    """An item that a rebuild should give back."""
+
+    subject: bytes  # a keyed hash, or ANYONE
+    text: str
+
+
+class _ExactValue(NamedTuple):
+    key: str
+    words: list[str]
 
 
 @dataclass(eq=False)
-class _Item:
+class _Sought:
+    """What a rebuild must have for one item to count as given back."""
+
     weights: dict[str, float]  # by stem; they add up to one
-    values: list[tuple[str, list[str]]]  # each value's key, and its words
-    matched: bool = False
+    values: list[_ExactValue]
+    matched: bool  # whether the items of one event have had enough of its words
 
 
 class Comparison:
-    """Takes in a rebuild piece by piece, and keeps none of it."""
+    """Compares an adopted store's items with a rebuild. It takes the rebuild piece by piece, and keeps none of it."""
 
-    def __init__(self, items: Iterable[tuple[bytes, str]]):
-        """Each item is given as the keyed hash of its subject, and its text."""
-        texts = defaultdict(list)
-        for subject, text in items:
-            texts[subject].append(text)
-        self._groups = {subject: _Group(own) for subject, own in texts.items()}
+    def __init__(self, items: Iterable[AdoptedItem]):
+        texts_by_subject = defaultdict(list)
+        for item in items:
+            texts_by_subject[item.subject].append(item.text)
+        self._by_subject = {subject: _SubjectsItems(texts) for subject, texts in texts_by_subject.items()}
 
     def add(self, subject: bytes, rebuilt: Iterable[Entry]) -> None:
-        """`rebuilt` are the entries of one of the subject's segments."""
-        groups = [self._groups[each] for each in (subject, ANYONE) if each in self._groups]
-        by_event = defaultdict(list)
+        """Take in the entries that were rebuilt from one of the subject's segments."""
+        candidates = [self._by_subject[owner] for owner in (subject, ANYONE) if owner in self._by_subject]
+        entries_by_event = defaultdict(list)
         for entry in rebuilt:
-            by_event[entry.latest.seq].append(entry)
-        for entries in by_event.values():
-            names = f"{entries[0].label.subject} {entries[0].latest.speaker}"
-            for group in groups:
-                group.add("\n".join(map(_text, entries)), names)
+            entries_by_event[entry.latest.seq].append(entry)
+
+        for entries in entries_by_event.values():
+            first = entries[0]
+            names = f"{first.label.subject} {first.latest.speaker}"
+            for items in candidates:
+                items.match("\n".join(map(_text, entries)), names)
 
     def gate(self, threshold: float) -> Gate:
-        """With no item to give back, nothing was lost."""
-        found = [given_back for group in self._groups.values() for given_back in group.outcomes()]
-        if not found:
-            return Gate("fidelity", None, threshold, True, 0)
-        return gates.at_least("fidelity", sum(found), len(found), threshold)
+        """Check the share of the items that has been given back. With no item to give back, nothing was lost."""
+        total = sum(len(items.sought) for items in self._by_subject.values())
+        if not total:
+            return Gate("fidelity", value=None, threshold=threshold, passed=True, of=0)
+        given_back = sum(items.count_given_back() for items in self._by_subject.values())
+        return gates.at_least("fidelity", given_back, total, threshold)
 
 
-class _Group:
-    """One subject's items."""
+class _SubjectsItems:
+    """One subject's items, and how much of each the rebuild has given back so far."""
 
     def __init__(self, texts: list[str]):
-        terms = [set(stems(text, _FILLER) or stems(text, frozenset())) for text in texts]
-        counts = Counter(term for own in terms for term in own)
-        rarity = {term: math.log(1 + len(texts) / count) for term, count in counts.items()}
+        stems_by_text = list(map(_telling_stems, texts))
+        texts_with_stem = Counter[str]()
+        for own_stems in stems_by_text:
+            texts_with_stem.update(own_stems)
+        rarity = {stem: math.log(1 + len(texts) / count) for stem, count in texts_with_stem.items()}
 
-        self._items: list[_Item] = []
-        self._waiting: dict[str, set[_Item]] = defaultdict(set)  # by stem, the items that nothing has matched yet
-        for text, own in zip(texts, terms, strict=True):
-            total = sum(rarity[term] for term in own)
-            values = [(value.key, words(text[value.start : value.end])) for value in _exact_values(text)]
-            self._items.append(item := _Item({term: rarity[term] / total for term in own}, values, matched=not own))
-            for term in own:
-                self._waiting[term].add(item)
-        self._unseen = {each for item in self._items for key, parts in item.values for each in (key, *parts)}
+        self.sought: list[_Sought] = []
+        self._unmatched: dict[str, set[_Sought]] = defaultdict(set)  # by stem
+        self._unseen: set[str] = set()  # the keys and words of exact values that the rebuild has not had yet
+        for text, own_stems in zip(texts, stems_by_text, strict=True):
+            total = sum(rarity[stem] for stem in own_stems)
+            weights = {stem: rarity[stem] / total for stem in own_stems}
+            item = _Sought(weights, _exact_values(text), matched=not own_stems)
+            self.sought.append(item)
+            for stem in own_stems:
+                self._unmatched[stem].add(item)
+            for value in item.values:
+                self._unseen.update([value.key], value.words)
 
-    def add(self, text: str, names: str) -> None:
-        """`names` are those of the subject and the speaker. That an item has them too counts neither way."""
+    def match(self, text: str, names: str) -> None:
+        """Take in what was rebuilt from one event.
+
+        `names` are those of its subject and its speaker. That an item has them too counts neither way.
+        """
         if self._unseen:
-            self._unseen.difference_update(words(text), words(names), (value.key for value in find_values(text)))
+            value_keys = (value.key for value in find_values(text))
+            self._unseen.difference_update(words(text), words(names), value_keys)
+
         neutral = set(stems(names))
-        shares: dict[_Item, float] = defaultdict(float)
-        for term in set(stems(text, frozenset())) - neutral:
-            for item in self._waiting.get(term, ()):
-                shares[item] += item.weights[term]
+        weight_present: dict[_Sought, float] = defaultdict(float)
+        for stem in set(stems(text, _NO_FILLER)) - neutral:
+            for item in self._unmatched.get(stem, ()):
+                weight_present[item] += item.weights[stem]
 
-        for item, share in shares.items():
-            if share > _ENOUGH * (1 - sum(item.weights.get(term, 0) for term in neutral)) + _ROUNDING:
+        for item, weight in weight_present.items():
+            neutral_weight = sum(item.weights.get(stem, 0) for stem in neutral)
+            if weight > _ENOUGH * (1 - neutral_weight) + _ROUNDING:
                 item.matched = True
-                for term in item.weights:
-                    self._waiting[term].remove(item)
+                for stem in item.weights:
+                    self._unmatched[stem].remove(item)
 
-    def outcomes(self) -> list[bool]:
-        return [item.matched and all(self._was_seen(*value) for value in item.values) for item in self._items]
+    def count_given_back(self) -> int:
+        """Return how many items have been matched, and have had all their exact values seen."""
+        given_back = [item for item in self.sought if item.matched and all(map(self._was_seen, item.values))]
+        return len(given_back)
 
-    def _was_seen(self, key: str, parts: list[str]) -> bool:
-        return key not in self._unseen or self._unseen.isdisjoint(parts)
+    def _was_seen(self, value: _ExactValue) -> bool:
+        return value.key not in self._unseen or self._unseen.isdisjoint(value.words)
 
 
 def _text(entry: Entry) -> str:
-    return " ".join(entry.item.fact).replace("_", " ") if entry.item.fact else entry.text
+    if entry.item.fact:
+        return " ".join(entry.item.fact).replace("_", " ")
+    return entry.text
 
 
-def _exact_values(text: str) -> list[Value]:
-    """A name that opens an item is mostly its subject's, who calls themselves "I"."""
-    exact = (value for value in find_values(text) if value.kind in _EXACT_KINDS and not _YEAR.fullmatch(value.key))
-    return [value for value in exact if value.kind != "name" or value.start > 0]
+def _telling_stems(text: str) -> set[str]:
+    """Return the stems of an item's words without the filler, unless it has nothing else."""
+    return set(stems(text, _FILLER) or stems(text, _NO_FILLER))
+
+
+def _exact_values(text: str) -> list[_ExactValue]:
+    exact = []
+    for value in find_values(text):
+        if value.kind not in _EXACT_KINDS or _YEAR.fullmatch(value.key):
+            continue
+        if value.kind == "name" and value.start == 0:
+            continue  # A name that opens an item is mostly its subject's, who calls themselves "I".
+        exact.append(_ExactValue(value.key, words(text[value.start : value.end])))
+    return exact

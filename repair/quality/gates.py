@@ -3,15 +3,16 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from sourcekeep.repair.stores.options import StoreOptions
 from sourcekeep.results import Limits, Reason, Spend
 
-INDEX_SELF_RETRIEVAL = 0.8
-_FACTS_TO_JUDGE_A_WRITER = 10  # in a repair of a few new events, a fair writer may miss them all
+_FACTS_TO_JUDGE_A_WRITER = 10  # In a repair of a few new events, a fair writer may miss them all.
+_LATENCY_QUANTILE = 0.95
 
 
 @dataclass(frozen=True)
 class Gate:
+    """One check of a build, with what was measured."""
+
     name: str
     value: float | None  # None where there was nothing to measure
     threshold: float | None  # None where none is declared
@@ -21,7 +22,7 @@ class Gate:
 
 @dataclass(frozen=True)
 class Coverage:
-    """Of the checkable facts in the source's prose, before the size cap."""
+    """Which shares of the checkable facts in the source's prose a build kept, before the size cap."""
 
     facts: int
     kept: float | None
@@ -31,62 +32,93 @@ class Coverage:
     unusable_replies: int  # cut off or invalid
 
 
-def coverage(tally: Counter[str]) -> Coverage:
-    def share(*names: str) -> float | None:
-        return round(sum(tally[name] for name in names) / tally["facts"], 4) if tally["facts"] else None
-
-    shares = share("facts_by_model", "facts_quoted"), share("facts_by_model"), share("facts_quoted")
-    return Coverage(tally["facts"], *shares, tally["rejected"], tally["unusable_replies"])
-
-
-def writer_gate(tally: Counter[str], fresh: Counter[str]) -> Gate:
-    """However much could be quoted, a writer that yields nothing valid fails. No notes for small talk is valid."""
-
-    def useless(counts: Counter[str], enough: int) -> bool:
-        nothing_valid = counts["rejected"] >= enough or (counts["unusable_replies"] >= enough and not counts["replies"])
-        return not counts["model_items"] and (counts["firm"] >= enough or nothing_valid)
-
-    passed = not useless(tally, 1) and not useless(fresh, _FACTS_TO_JUDGE_A_WRITER)
-    return Gate("writer", tally["model_items"] if passed else 0, 1 if tally["firm"] or not passed else None, passed)
+def coverage(tally: Counter[str]) -> Coverage | None:
+    """Return the coverage that a build's tally shows, or None if the source had no checkable facts."""
+    facts = tally["facts"]
+    if not facts:
+        return None
+    by_model = tally["facts_by_model"]
+    by_quotes = tally["facts_quoted"]
+    return Coverage(
+        facts=facts,
+        kept=round((by_model + by_quotes) / facts, 4),
+        by_model=round(by_model / facts, 4),
+        by_quotes=round(by_quotes / facts, 4),
+        rejected=tally["rejected"],
+        unusable_replies=tally["unusable_replies"],
+    )
 
 
-def at_least(name: str, hits: int, of: int, threshold: float | None) -> Gate:
-    """A declared gate with nothing to measure fails: it proves nothing."""
-    value = round(hits / of, 4) if of else None
-    return Gate(name, value, threshold, not threshold or (of > 0 and hits / of >= threshold), of)
+def writer_gate(tally: Counter[str], new_tally: Counter[str]) -> Gate:
+    """Fail a writer that yields nothing valid, in the whole build or in its new parts, however much could be quoted.
+
+    To yield no notes for small talk is valid.
+    """
+    if _yielded_nothing(tally, chances=1) or _yielded_nothing(new_tally, chances=_FACTS_TO_JUDGE_A_WRITER):
+        return Gate("writer", value=0, threshold=1, passed=False)
+    threshold = 1 if tally["firm"] else None
+    return Gate("writer", value=tally["model_items"], threshold=threshold, passed=True)
 
 
-def latency_gate(milliseconds: list[float], options: StoreOptions) -> Gate:
-    """The 95th percentile of ranking one probe."""
-    value = round(sorted(milliseconds)[int(0.95 * (len(milliseconds) - 1))], 2) if milliseconds else None
-    limit = options.max_latency_ms
-    return Gate("latency_ms", value, limit, limit is None or value is None or value <= limit, len(milliseconds))
+def at_least(name: str, hits: int, total: int, threshold: float | None) -> Gate:
+    """Check that hits are a large enough share of the total. A declared gate with nothing to measure fails."""
+    if not total:
+        return Gate(name, value=None, threshold=threshold, passed=not threshold, of=total)
+    rate = hits / total
+    passed = not threshold or rate >= threshold
+    return Gate(name, value=round(rate, 4), threshold=threshold, passed=passed, of=total)
+
+
+def latency_gate(milliseconds: list[float], limit: float | None) -> Gate:
+    """Check the 95th percentile of the time that it took to rank for one probe."""
+    if not milliseconds:
+        return Gate("latency_ms", value=None, threshold=limit, passed=True, of=0)
+    rank = int(_LATENCY_QUANTILE * (len(milliseconds) - 1))
+    latency = round(sorted(milliseconds)[rank], 2)
+    passed = limit is None or latency <= limit
+    return Gate("latency_ms", value=latency, threshold=limit, passed=passed, of=len(milliseconds))
 
 
 def cost_gates(spend: Spend, limits: Limits) -> list[Gate]:
-    pairs = [
-        ("tokens", spend.tokens, limits.max_tokens),
-        ("usd", spend.usd, limits.max_usd),
-        ("seconds", spend.seconds, limits.max_seconds),
-    ]
+    """Check a spend against each limit. An unknown cost fails a cost limit."""
     return [
-        Gate(name, value, limit, limit is None or (value is not None and value <= limit))
-        for name, value, limit in pairs
+        _at_most("tokens", spend.tokens, limits.max_tokens),
+        _at_most("usd", spend.usd, limits.max_usd),
+        _at_most("seconds", spend.seconds, limits.max_seconds),
     ]
 
 
 def failures(gates: list[Gate]) -> list[Reason]:
-    return [Reason(f"gate_{gate.name}", *_failure(gate)) for gate in gates if not gate.passed]
+    """Return a reason for each gate that failed. In its advice, the word STORE stands for the store's name."""
+    return [_failure(gate) for gate in gates if not gate.passed]
 
 
-def _failure(gate: Gate) -> tuple[str, str | None]:
+def _yielded_nothing(tally: Counter[str], chances: int) -> bool:
+    """Return whether the writer made no valid item, though it had at least this many chances to."""
+    if tally["model_items"]:
+        return False
+    missed_facts = tally["firm"] >= chances
+    made_up_values = tally["rejected"] >= chances
+    never_replied = tally["unusable_replies"] >= chances and not tally["replies"]
+    return missed_facts or made_up_values or never_replied
+
+
+def _at_most(name: str, value: float | None, limit: float | None) -> Gate:
+    passed = limit is None or (value is not None and value <= limit)
+    return Gate(name, value=value, threshold=limit, passed=passed)
+
+
+def _failure(gate: Gate) -> Reason:
+    code = f"gate_{gate.name}"
     if gate.name == "writer":
-        return "The writer yielded nothing valid.", "choose another with: sourcekeep store set STORE --writer MODEL"
+        advice = "choose another with: sourcekeep store set STORE --writer MODEL"
+        return Reason(code, "The writer yielded nothing valid.", advice)
     if gate.name == "fidelity":
-        return (
-            f"The rebuild gives back {gate.value:.0%} of the adopted store's items, and needs {gate.threshold:.0%}.",
-            "ingest the histories that they came from, or: sourcekeep store set STORE --writer MODEL",
+        message = (
+            f"The rebuild gives back {gate.value:.0%} of the adopted store's items, and needs {gate.threshold:.0%}."
         )
+        advice = "ingest the histories that they came from, or: sourcekeep store set STORE --writer MODEL"
+        return Reason(code, message, advice)
     if gate.value is None:
-        return f"The {gate.name} gate had nothing to measure.", "sourcekeep store probes STORE FILE"
-    return f"The {gate.name} gate failed: {gate.value:g}, against {gate.threshold:g}.", None
+        return Reason(code, f"The {gate.name} gate had nothing to measure.", "sourcekeep store probes STORE FILE")
+    return Reason(code, f"The {gate.name} gate failed: {gate.value:g}, against {gate.threshold:g}.")

@@ -1,106 +1,142 @@
 """Grade a build on a sample of its subjects, reading it as a reader would."""
 
-import random
-from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import events, segments
+from sourcekeep.ledger.histories.events import Opened
 from sourcekeep.ledger.histories.segments import Segment
-from sourcekeep.repair.engine.building import Build, Built
+from sourcekeep.repair.engine.building import Build
 from sourcekeep.repair.models import workers
 from sourcekeep.repair.models.specs import EXTRACTIVE
-from sourcekeep.repair.quality import gates, measures, probes
+from sourcekeep.repair.quality import gates, generated_probes, index_checks, measures, stored_probes
 from sourcekeep.repair.quality.gates import Gate
-from sourcekeep.repair.quality.probes import Probe
+from sourcekeep.repair.quality.probe import Probe
+from sourcekeep.repair.quality.samples import Sample
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.recall.views import LeftOut
-from sourcekeep.repair.stores import entries, evidence, generations
+from sourcekeep.repair.stores import entries, evidence
 from sourcekeep.repair.stores.entries import Entry
-from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.stores import Store
 
-_SEGMENTS = 200  # subjects are added to the sample until it has this many
-_GENERATED = 32
+_GENERATED_PROBES = 32
 
 
 @dataclass
 class Grade:
+    """How a build did."""
+
     gates: list[Gate] = field(default_factory=list)
-    did_not_fit: LeftOut = field(default_factory=LeftOut)  # among the sampled subjects
+    did_not_fit: LeftOut = field(default_factory=LeftOut)  # under the size cap, among the sampled subjects
 
 
-class Sample:
-    """Keeps, in memory, what a build yields for some of its subjects."""
+@dataclass(frozen=True)
+class _Material:
+    """All that grading reads from the ledger, in one transaction."""
 
-    def __init__(self, store: Store, found: Evidence, wanted: dict[int, int], first: set[bytes]):
-        """The subjects in `first` are taken before others, which are taken at random."""
-        self._store, self._chance = store, random.Random(len(wanted))
-        sizes = Counter(found.segments[each].subject for each in wanted)
-        self._subjects: set[bytes] = set()
-        for subject in sorted(self._chance.sample(list(sizes), len(sizes)), key=lambda subject: subject not in first):
-            if sum(sizes[each] for each in self._subjects) >= _SEGMENTS:
-                break
-            self._subjects.add(subject)
-        self._segments = {each: s for each, s in found.segments.items() if s.subject in self._subjects}
-        self._wanted = generations.wanted(found).keys() & self._segments.keys()
-        self._kept: dict[int, Built] = {}
+    segments: list[Segment]  # those of the sample that are still retained
+    arranged: list[Entry]
+    new_sources: list[Opened]
+    users_probes: list[Probe]
+    reader_is_denied: bool
 
-    def takes(self, segment_id: int) -> bool:
-        return segment_id in self._segments
 
-    def keep(self, ready: list[Built]) -> None:
-        self._kept |= {
-            built.segment.id: built for built in ready if built.complete and built.segment.subject in self._subjects
-        }
+def grade(build: Build, sample: Sample, *, always_probe: bool) -> Grade:
+    """Run the store's gates on a build, within its budget.
 
-    def grade(self, build: Build, *, thorough: bool) -> Grade:
-        """Without `thorough`, probes are run only if a gate is declared on them."""
-        options, result = self._store.options, Grade()
-        if self._store.model_name != EXTRACTIVE and self._store.kind != "embeddings":
-            result.gates.append(gates.writer_gate(build.tally, build.fresh))
-        if all(gate.passed for gate in result.gates):
-            declared = options.min_coverage or options.min_retrieval or options.min_answers or options.max_latency_ms
-            workers.run_one(lambda: self._read(build, result, thorough or bool(declared)), build.budget)
-        return result
+    Without `always_probe`, probes are asked only if the store declares a gate on them.
+    """
+    store = build.store
+    writer_gates = []
+    if store.kind != "embeddings" and store.model_name != EXTRACTIVE:
+        writer_gates.append(gates.writer_gate(build.counts.tally, build.counts.new_tally))
+    if not all(gate.passed for gate in writer_gates):
+        return Grade(writer_gates)
 
-    def _read(self, build: Build, result: Grade, probing: bool) -> None:
-        store, indexed = self._store, self._store.kind == "embeddings"
-        if store.kind == "kg" and not probing:
-            return
-        with store.runtime.ledger.read() as tx:
-            current = [s for s in segments.by_id(tx, self._kept) if s.retains(self._kept[s.id].covers, tx.now)]
-            arranged = self._entries(tx, current)
+    probing = always_probe or _declares_probe_gate(store)
+    as_read = workers.run_one(lambda: _grade_as_read(build, sample, probing), build.budget)
+    return Grade(writer_gates + as_read.gates, as_read.did_not_fit)
+
+
+def _declares_probe_gate(store: Store) -> bool:
+    options = store.options
+    return any([options.min_coverage, options.min_retrieval, options.min_answers, options.max_latency_ms])
+
+
+def _grade_as_read(build: Build, sample: Sample, probing: bool) -> Grade:
+    store = build.store
+    if store.kind == "kg" and not probing:
+        return Grade()  # A graph has neither a size cap nor an index to check.
+    material = _read(build, sample, probing)
+    fitting, did_not_fit = views.capped(store, material.arranged)
+
+    measured = []
+    if store.kind == "embeddings":
+        measured += index_checks.index_gates(store, material.arranged, material.new_sources, sample.rng, build.budget)
+    if probing:
+        measured += _probe_gates(build, sample, material, fitting)
+    return Grade(measured, did_not_fit)
+
+
+def _read(build: Build, sample: Sample, probing: bool) -> _Material:
+    store = build.store
+    with store.runtime.ledger.read() as tx:
+        retained = sample.still_retained(tx)
+        arranged = _arrange(tx, store, sample, retained)
+
+        new_sources = []
+        if probing or store.kind == "embeddings":
             # Only what this build read goes to a model again.
-            read_now = [(s, self._kept[s.id].covers) for s in current if s.id in build.effort]
-            fresh = list(events.open_segments(tx, read_now)) if probing or indexed else []
-            own = self._own_probes(tx, current) if probing else []
-            refused = evidence.denied_classes(tx, {segment.retention for segment in current}, store.reader)
-        kept, result.did_not_fit = views.capped(store, arranged)
-        if indexed:
-            result.gates += measures.index_gates(store, arranged, fresh, self._chance, build.budget)
-        asked = own + probes.generate(fresh, _GENERATED, self._chance) if probing else []
-        if probing and (asked or not build.reused):
-            reader = None if refused else store.reader
-            held = partial(self._still_held, current)
-            result.gates += measures.probe_gates(store, asked, arranged, kept, reader, build.budget, held)
+            newly_built = [segment for segment in retained if segment.id in build.effort]
+            to_open = [(segment, sample.results[segment.id].covers) for segment in newly_built]
+            new_sources = list(events.open_segments(tx, to_open))
 
-    def _still_held(self, shown: list[Segment], subject: str) -> bool:
-        """Text that was read before an erasure, its deadline or a change of class goes to no reader after it."""
-        ledger = self._store.runtime.ledger
-        hashed = ledger.keys.subject(self._store.row.tenant, subject)
-        read = {segment.id: segment for segment in shown if segment.subject == hashed}
-        with ledger.read() as tx:
-            return all(s.still_as(read[s.id], self._kept[s.id].covers, tx.now) for s in segments.by_id(tx, read))
+        users_probes = []
+        if probing:
+            # The answer to a probe of any other subject may lie in a history that was not built.
+            users_probes = stored_probes.of_store(tx, store, sample.of_whole_subjects(retained))
 
-    def _entries(self, tx: Transaction, current: list[Segment]) -> list[Entry]:
-        labels = events.labels(tx, current)
-        built = [(s, labels[s.id], self._kept[s.id].in_order()) for s in current if s.id in labels]
-        return views.arrange(self._store, list(entries.from_parts(tx, built, {})))
+        classes = {segment.retention for segment in retained}
+        denied_classes = evidence.denied_classes(tx, classes, store.reader)
+    return _Material(retained, arranged, new_sources, users_probes, reader_is_denied=bool(denied_classes))
 
-    def _own_probes(self, tx: Transaction, current: list[Segment]) -> list[Probe]:
-        """Those of the subjects that were built in full: another's answer may lie in a history that was not."""
-        unbuilt = self._wanted - {segment.id for segment in current}
-        whole = {segment.subject for segment in current} - {self._segments[each].subject for each in unbuilt}
-        return list(probes.of_store(tx, self._store, [s for s in self._segments.values() if s.subject in whole]))
+
+def _arrange(tx: Transaction, store: Store, sample: Sample, retained: list[Segment]) -> list[Entry]:
+    labels = events.labels(tx, retained)
+    labelled = []
+    for segment in retained:
+        if segment.id in labels:
+            parts = sample.results[segment.id].parts_in_order()
+            labelled.append((segment, labels[segment.id], parts))
+    return views.arrange(store, list(entries.from_parts(tx, labelled, {})))
+
+
+def _probe_gates(build: Build, sample: Sample, material: _Material, fitting: list[Entry]) -> list[Gate]:
+    store = build.store
+    probes = material.users_probes + generated_probes.generate(material.new_sources, _GENERATED_PROBES, sample.rng)
+    if not probes and build.counts.reused_parts:
+        return []  # A repair that adds only small talk has nothing to ask about, which is no failure.
+
+    ranking = measures.rank(store, probes, material.arranged, build.budget)
+    measured = measures.search_gates(store, probes, ranking, fitting)
+    if store.reader:
+        right_or_wrong = []
+        if not material.reader_is_denied:
+            may_show = partial(_may_still_show, store, sample, material.segments)
+            right_or_wrong = measures.ask_reader(store, store.reader, probes, ranking, build.budget, may_show)
+        right = right_or_wrong.count(True)
+        measured.append(gates.at_least("answers", right, len(right_or_wrong), store.options.min_answers))
+    return measured
+
+
+def _may_still_show(store: Store, sample: Sample, as_read: list[Segment], subject: str) -> bool:
+    """Keep text that was read before an erasure, its deadline or a change of class from going to a reader after."""
+    ledger = store.runtime.ledger
+    subject_hash = ledger.keys.subject(store.row.tenant, subject)
+    earlier = {segment.id: segment for segment in as_read if segment.subject == subject_hash}
+    with ledger.read() as tx:
+        return all(
+            segment.still_as(earlier[segment.id], sample.results[segment.id].covers, tx.now)
+            for segment in segments.by_id(tx, earlier)
+        )

@@ -192,5 +192,5 @@ def test_a_history_that_leaves_the_scope_during_a_repair_is_left_out(keep):
     def moving(*arguments):
         keep("histories", "set", "--subject", "alice-s", "--retention", "standard", "--yes")
 
-    with patch("sourcekeep.repair.engine.building.check_space", moving):
+    with patch("sourcekeep.repair.engine.loading.check_space", moving):
         assert keep("repair", "notes")["items"] == 2

@@ -1,0 +1,63 @@
+"""The values that pass between planning, building and staging."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from sourcekeep.ledger.histories.memory import Header
+from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.repair.builders.items import Parts
+from sourcekeep.repair.builders.protocol import Forecast
+
+Wanted = dict[int, int]  # by segment id, the mask of the events from which items should be derived
+
+
+@dataclass(eq=False)
+class Built:
+    """What has been built of one segment, whole or so far."""
+
+    segment: Segment
+    covers: int  # the mask of the events that it is built from
+    parts: Parts
+    unit_keys: list[str]  # of all its units, built or not, in order
+    reused_row: Header | None = None  # the complete row that it started from, if there was one
+    withdrawn: bool = False  # whether its source was erased, expired or changed class after it was read
+    answered_by: str | None = None  # the model that made the parts that were not reused
+
+    @property
+    def complete(self) -> bool:
+        """Whether every unit has been built."""
+        return len(self.parts) >= len(self.unit_keys)
+
+    def parts_in_order(self) -> Parts:
+        """Return the parts in the order of their units, whichever finished first."""
+        return {key: self.parts[key] for key in self.unit_keys if key in self.parts}
+
+
+class Output(Protocol):
+    """Takes in the results of a build as they come."""
+
+    def keep(self, results: list[Built]) -> None:
+        """Take the segments that have grown since the last call, which may be none.
+
+        This is called a few times a second, and once more when the build ends or fails.
+        """
+
+
+@dataclass
+class Counts:
+    """What a build has made, for its gates and for later estimates."""
+
+    reused_parts: int = 0
+    tally: Counter[str] = field(default_factory=Counter)  # of every part of the finished segments, new or reused
+    new_tally: Counter[str] = field(default_factory=Counter)  # of the new parts alone
+    forecast: Forecast = field(default_factory=Forecast)  # for the new parts
+
+    def plus(self, other: "Counts") -> "Counts":
+        """Return the counts of both builds together."""
+        return Counts(
+            reused_parts=self.reused_parts + other.reused_parts,
+            tally=self.tally + other.tally,
+            new_tally=self.new_tally + other.new_tally,
+            forecast=self.forecast.plus(other.forecast),
+        )

@@ -1,0 +1,40 @@
+"""Say what a repair would build and spend, and whether it would be refused. No model is called."""
+
+from sourcekeep.repair.builders.protocol import Forecast
+from sourcekeep.repair.engine import dividing, estimates, loading
+from sourcekeep.repair.engine.dividing import Divider
+from sourcekeep.repair.models.budget import Budget
+from sourcekeep.repair.operations import losses
+from sourcekeep.repair.operations.repair_state import Repair
+from sourcekeep.repair.operations.reports import RepairReport
+from sourcekeep.repair.stores import generations
+from sourcekeep.results import Limits
+
+
+def preview(repair: Repair) -> RepairReport:
+    """Return the report of a dry run. Even one that would be refused has an estimate, for what remains."""
+    attempt = repair.attempt
+    report = repair.report
+    with repair.ledger.read() as tx:
+        agreed = losses.agreed_losses(tx, repair)
+        surveyed = repair.survey(tx)
+        losses.refuse_if_lost(tx, repair, surveyed, agreed)
+        reusable = repair.find_reusable(tx, space=None)
+
+    with attempt.running():
+        builder = loading.load_builder(repair.store, Budget(Limits()), measure_space=False).builder
+        divider = Divider(attempt.store, builder, reusable.best_first(), attempt.budget)
+        forecast = Forecast()
+        to_build = set()
+        for batch in dividing.in_batches(generations.wanted(surveyed)):
+            for built, remaining in divider.divide(batch):
+                for unit in remaining:
+                    forecast = forecast.plus(builder.forecast(unit))
+                    to_build.add(built.segment.id)
+
+        size = surveyed.size(to_build)
+        with repair.ledger.read() as tx:
+            report.estimate = estimates.estimate(tx, repair.store, attempt.fingerprint, forecast, size)
+        report.segments_built = len(to_build)
+    report.reasons = attempt.reasons
+    return report

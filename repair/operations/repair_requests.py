@@ -1,0 +1,32 @@
+"""What a repair can be asked to do, by a user or by a migration."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.db.tables import Generation
+from sourcekeep.repair.stores.evidence import Evidence
+from sourcekeep.results import Limits
+
+
+@dataclass(frozen=True)
+class RepairRequest:
+    """The options of `sourcekeep repair`."""
+
+    full: bool = False  # use nothing of the active generation again
+    dry_run: bool = False
+    accept_loss: bool = False
+    drop_orphans: bool = False
+    confirmation: str | None = None  # of the verdict that was shown; without it, the verdict as the repair begins
+
+
+@dataclass(frozen=True)
+class Side:
+    """One side of a migration: a generation that is built by the given store's options, saved or not."""
+
+    owner: str
+    base: int | None = None  # the id of a generation whose items may be used again
+    limits: Limits | None = None
+    # This runs just before the activation, in its transaction, and may raise. Without it, the generation stays staged.
+    switch: Callable[[Transaction, Generation, Evidence], None] | None = None
+    despite_loss: bool = False  # build from what remains, and accept nothing

@@ -1,0 +1,103 @@
+"""Check a change to a store's options, and apply it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from sourcekeep.errors import UsageError
+from sourcekeep.ledger.base.validation import describe
+from sourcekeep.ledger.core import guarded
+from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.db.tables import StoreRow
+from sourcekeep.ledger.histories.selection import Selector
+from sourcekeep.repair.builders.kg_schema import STORED
+from sourcekeep.repair.models.specs import EXTRACTIVE
+from sourcekeep.repair.stores import runs, stores
+from sourcekeep.repair.stores.options import StoreOptions
+from sourcekeep.repair.stores.runtime import Runtime
+from sourcekeep.repair.stores.stores import Store
+
+# As a user gave them, and not yet checked: fields of StoreOptions, and `subject`. None stands for the default.
+GivenOptions = Mapping[str, Any]
+
+_KINDS_THAT_TAKE = {
+    "writer": ("notes", "kg"),
+    "embedder": ("embeddings",),
+    "schema": ("kg",),
+    "max_bytes": ("notes",),
+}
+
+
+def apply_options(runtime: Runtime, tx: Transaction, row: StoreRow, changes: GivenOptions) -> Store:
+    """Change a store's options, save its row, and return it. Raise UsageError if they are not valid."""
+    runs.fix_freshness(tx, stores.of_row(runtime, row))
+    store = with_options(runtime, row, changes)
+    row.options = store.options.stored()
+    guarded.save(tx, row)
+    return store
+
+
+def with_options(runtime: Runtime, row: StoreRow, changes: GivenOptions) -> Store:
+    """Return the store as it would be with these changes. Raise UsageError if they are not valid.
+
+    Nothing is saved, but a new `subject` is set on the row that is given.
+    """
+    changes = dict(changes)
+    if "subject" in changes:
+        row.subject = _subject_hash(runtime, row.tenant, changes.pop("subject"))
+    _check_applicable(row, changes)
+    options = _parse(row.options | _with_implied(runtime, row, changes), new_schema=bool(changes.get("schema")))
+    store = Store(runtime, row, options)
+    _check_against_settings(store)
+    return store
+
+
+def _subject_hash(runtime: Runtime, tenant: str, given: str | None) -> bytes:
+    subject = Selector(given).subject
+    if subject is None:
+        return b""
+    return runtime.ledger.keys.subject(tenant, subject)
+
+
+def _check_applicable(row: StoreRow, changes: GivenOptions) -> None:
+    for option, kinds in _KINDS_THAT_TAKE.items():
+        if changes.get(option) is not None and row.kind not in kinds:
+            flag = option.replace("_", "-")
+            raise UsageError(f"A store of kind {row.kind} takes no --{flag}.")
+    if changes.get("min_fidelity") is not None and not row.adopted:
+        raise UsageError("Only an adopted store has items of its own to compare, so this one takes no --min-fidelity.")
+
+
+def _with_implied(runtime: Runtime, row: StoreRow, given: GivenOptions) -> dict[str, Any]:
+    """Add what the changes imply: one kind of schedule replaces the other, and an unset model is the default one."""
+    changes = dict(given)
+    if changes.get("drill_every"):
+        changes.setdefault("drill_cron", None)
+    if changes.get("drill_cron"):
+        changes.setdefault("drill_every", None)
+
+    default_models = {"writer": runtime.writer, "embedder": runtime.embedder}
+    for option, default in default_models.items():
+        is_unset = option in changes and changes[option] is None
+        if is_unset and row.kind in _KINDS_THAT_TAKE[option]:
+            changes[option] = default
+    return changes
+
+
+def _parse(options: GivenOptions, *, new_schema: bool) -> StoreOptions:
+    context = None if new_schema else STORED  # A stored schema need not keep rules that were added since.
+    try:
+        return StoreOptions.model_validate(options, context=context)
+    except ValidationError as error:
+        raise UsageError(f"The store's options are not valid. {describe(error)}.") from None
+
+
+def _check_against_settings(store: Store) -> None:
+    options = store.options
+    if options.retention is not None:
+        store.runtime.ledger.config.retention(options.retention)  # raises for an unknown class
+    if options.reader == EXTRACTIVE or (options.min_answers and not options.reader):
+        raise UsageError("Answers are given by a reader, which must be a model.", "pass --reader MODEL")
+    store.unpriced()  # raises for a model that is unknown or unsuitable
+    store.check_price()

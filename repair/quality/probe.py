@@ -1,0 +1,52 @@
+"""A probe is a question about one subject, with a known answer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from sourcekeep.ledger.importers.fields import name_of
+from sourcekeep.repair.text import scoring
+
+BLANK = "____"  # stands for the answer in a question that was made from a sentence
+
+# A history's name and an event's id. A user may leave the history empty where the id alone names one event.
+EventName = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A question with its answer, and perhaps the events that hold that."""
+
+    subject: str
+    question: str
+    answer: str
+    sources: tuple[EventName, ...] = ()
+
+    @classmethod
+    def of(cls, record: Mapping[str, Any]) -> Self:
+        """Read a probe as a user gives it. A source is an event's id, or an object with `history` and `id`.
+
+        Raise ValueError if a source is not valid.
+        """
+        given = record.get("sources") or []
+        if not isinstance(given, list):
+            given = [given]
+        sources = tuple(map(_event_name, given))
+        if not all(event_id for _, event_id in sources):
+            raise ValueError("each source needs an id")
+        return cls(record["subject"], record["question"], record["answer"], sources)
+
+    def answered_by(self, text: str) -> bool:
+        """Return whether an item's or an event's text holds the answer, in any spelling."""
+        return scoring.contains_answer(text, self.answer)
+
+    def accepts(self, reply: str) -> bool:
+        """Return whether a reader's reply gives the answer."""
+        return scoring.gives_answer(reply, self.question, self.answer)
+
+
+def _event_name(source: object) -> EventName:
+    fields = source if isinstance(source, dict) else {"id": source}
+    history = name_of(fields.get("history"), "history")
+    event_id = name_of(fields.get("id"), "id")
+    return history or "", event_id or ""

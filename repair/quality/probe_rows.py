@@ -1,0 +1,105 @@
+"""How a user's probes are sealed, so that each goes with any of its evidence.
+
+A probe is sealed under a key made of one random share for each segment that it cites. Each share lives in that
+segment's row of a generation that holds nothing else, beside the sealed probe.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from hashlib import sha256
+
+import orjson
+
+from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.db.tables import Generation
+from sourcekeep.ledger.histories import memory
+from sourcekeep.ledger.histories.memory import Derived, Header
+from sourcekeep.ledger.histories.segments import Segment, mask_of
+from sourcekeep.ledger.keys.sealing import Damaged, new_key, seal, unseal
+from sourcekeep.repair.quality.probe import Probe
+
+_CONTEXT = b"probe"
+
+
+@dataclass
+class Home:
+    """A segment that holds a share of a probe's key, with the positions of the events in it that are cited."""
+
+    segment: Segment
+    positions: list[int] = field(default_factory=list)
+
+
+class NewRows:
+    """Gathers newly sealed probes by segment, until they are saved together."""
+
+    def __init__(self) -> None:
+        self._homes: dict[int, Home] = {}  # by segment id
+        self._pairs: dict[int, list[tuple[str, str]]] = defaultdict(list)  # a sealed probe and a share, in hex
+
+    def add(self, probe: Probe, homes: list[Home]) -> None:
+        """Seal a probe, so that it opens only while all of these segments keep their memory."""
+        shares = [new_key() for _ in homes]
+        plain = orjson.dumps([probe.subject, probe.question, probe.answer, probe.sources])
+        sealed = seal(_key_of(shares), plain, _CONTEXT)
+        for home, share in zip(homes, shares, strict=True):
+            gathered = self._homes.setdefault(home.segment.id, Home(home.segment))
+            gathered.positions += home.positions
+            self._pairs[home.segment.id].append((sealed.hex(), share.hex()))
+
+    def save(self, tx: Transaction, holder: Generation) -> None:
+        """Write the rows. The probes that a segment holds already stay as they are."""
+        segments = [home.segment for home in self._homes.values()]
+        earlier_rows = {row.segment.id: row for row in _open_rows(tx, holder, segments)}
+        rows = []
+        for segment in segments:
+            covers = mask_of(self._homes[segment.id].positions)
+            pairs = self._pairs[segment.id]
+            earlier = earlier_rows.get(segment.id)
+            if earlier and earlier.body:
+                covers |= earlier.header.covers
+                pairs = orjson.loads(earlier.body) + pairs
+            header = Header(
+                generation=holder.id,
+                segment=segment.id,
+                store=holder.store,
+                revision=segment.revision,
+                covers=covers,
+                items=len(pairs),
+                needs_source=segment.events > 0,
+                complete=True,
+            )
+            rows.append((header, orjson.dumps(pairs)))
+        memory.write(tx, rows)
+
+
+def open_probes(tx: Transaction, holder: Generation, segments: Iterable[Segment]) -> dict[str, Probe]:
+    """Return the probes for which these segments still hold every share, by their sealed form."""
+    shares_by_probe = defaultdict(list)
+    for row in _open_rows(tx, holder, segments):
+        for sealed, share in orjson.loads(row.body or b"[]"):
+            shares_by_probe[sealed].append(bytes.fromhex(share))
+
+    probes = {}
+    for sealed, shares in shares_by_probe.items():
+        with suppress(Damaged):  # A share has gone with its evidence.
+            plain = unseal(_key_of(shares), bytes.fromhex(sealed), _CONTEXT)
+            subject, question, answer, sources = orjson.loads(plain)
+            probes[sealed] = Probe(subject, question, answer, tuple(map(tuple, sources)))
+    return probes
+
+
+def _open_rows(tx: Transaction, holder: Generation, segments: Iterable[Segment]) -> Iterator[Derived]:
+    """Yield the holder's readable rows for these segments, in the order of the segments' ids."""
+    segments_by_id = {segment.id: segment for segment in segments}
+    readable = []
+    for header in sorted(memory.of_segments(tx, segments_by_id, holder.id)):
+        segment = segments_by_id[header.segment]
+        if header.readable(segment, tx.now):
+            readable.append((header, segment))
+    return memory.read(tx, readable)
+
+
+def _key_of(shares: list[bytes]) -> bytes:
+    return sha256(b"".join(sorted(shares))).digest()

@@ -1,0 +1,122 @@
+"""Add and list the probes that users give for a store's drills, or for a migration.
+
+They are kept in a generation that is never activated, the holder. A store has one of its own, and one for each
+migration, which is then its `owner`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sourcekeep.ledger.core import guarded
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.db.tables import Generation
+from sourcekeep.ledger.histories import memory
+from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.repair.quality import probe_rows
+from sourcekeep.repair.quality.probe import Probe
+from sourcekeep.repair.quality.probe_evidence import NoHome, Placer
+from sourcekeep.repair.stores import generations, stores
+from sourcekeep.repair.stores.runtime import Runtime
+from sourcekeep.repair.stores.stores import Store
+from sourcekeep.results import Skipped
+
+GivenProbes = Sequence[tuple[str, Probe]]  # each after its place in a file or a request, for messages
+
+
+@dataclass(frozen=True)
+class ProbesAdded:
+    """What became of some probes. One that the store had already is neither added nor skipped."""
+
+    added: int
+    skipped: list[Skipped]
+
+
+def add(runtime: Runtime, permit: Permit, name: str, given: GivenProbes, *, replace: bool = False) -> ProbesAdded:
+    """Seal a user's probes into a store, for its drills. With `replace`, drop those that it has."""
+    ledger = runtime.ledger
+    subjects = {ledger.keys.subject(permit.tenant, probe.subject).hex() for _, probe in given}
+    with ledger.write() as tx:
+        store = stores.find(runtime, tx, permit.tenant, name)
+        if replace:
+            _drop_all(tx, store)
+        report = keep(tx, store, given)
+        if report.added or replace:
+            store.row.probes = tx.version  # A proof that rested on the old probes ends with this.
+            guarded.save(tx, store.row)
+        tx.record(permit, "probes.add", store=store.row.id, probes=report.added, subjects=sorted(subjects))
+    return report
+
+
+def keep(tx: Transaction, store: Store, given: GivenProbes, owner: str = "") -> ProbesAdded:
+    """Seal the probes that are new to the owner's holder, each with the events on which it rests."""
+    holder = _holder(tx, store, owner)
+    if holder is None:
+        holder = generations.stage(tx, store, generations.PROBES, {}, owner)
+    stored = probe_rows.open_probes(tx, holder, store.segments(tx))
+    known = set(map(_without_sources, stored.values()))
+
+    placer = Placer(tx, store)
+    new_rows = probe_rows.NewRows()
+    added = 0
+    skipped = []
+    for where, probe in given:
+        if _without_sources(probe) in known:
+            continue
+        try:
+            placed = placer.place(probe)
+        except NoHome as problem:
+            skipped.append(Skipped(where, str(problem)))
+            continue
+        new_rows.add(placed.probe, placed.homes)
+        known.add(_without_sources(probe))
+        added += 1
+    new_rows.save(tx, holder)
+    return ProbesAdded(added, skipped)
+
+
+def of_store(tx: Transaction, store: Store, segments: list[Segment]) -> list[Probe]:
+    """Return the store's own probes that rest wholly on these segments, and still open."""
+    return list(by_seal(tx, store, segments).values())
+
+
+def of_store_and_plans(tx: Transaction, store: Store, segments: list[Segment]) -> list[Probe]:
+    """Return the probes of the store and of all its migrations that rest wholly on these segments, each once."""
+    probes: list[Probe] = []
+    for generation in generations.all_of(tx, store):
+        if generation.fingerprint == generations.PROBES:
+            probes += probe_rows.open_probes(tx, generation, segments).values()
+    return list(dict.fromkeys(probes))
+
+
+def by_seal(tx: Transaction, store: Store, segments: list[Segment], owner: str = "") -> dict[str, Probe]:
+    """Return the owner's probes that still open, by their sealed form.
+
+    A commitment to that form confirms no guess at their text.
+    """
+    holder = _holder(tx, store, owner)
+    if holder is None:
+        return {}
+    return probe_rows.open_probes(tx, holder, segments)
+
+
+def subjects_probed(tx: Transaction, store: Store, segments: dict[int, Segment]) -> set[bytes]:
+    """Return the keyed hashes of the subjects for whom the store has probes in these segments."""
+    holder = _holder(tx, store)
+    if holder is None:
+        return set()
+    return {segments[row.segment].subject for row in memory.of_segments(tx, segments, holder.id)}
+
+
+def _drop_all(tx: Transaction, store: Store) -> None:
+    holder = _holder(tx, store)
+    if holder:
+        generations.discard(tx, holder)
+
+
+def _holder(tx: Transaction, store: Store, owner: str = "") -> Generation | None:
+    return generations.one(tx, store, Generation.fingerprint == generations.PROBES, Generation.owner == owner)
+
+
+def _without_sources(probe: Probe) -> Probe:
+    return Probe(probe.subject, probe.question, probe.answer)

@@ -1,4 +1,4 @@
-"""Commands: bench, bench generate."""
+"""The commands `bench` and `bench generate`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,22 +15,22 @@ Histories = Annotated[int, typer.Option(min=1, max=1000)]
 Questions = Annotated[int, typer.Option(min=1, max=600, help="For each history.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same histories.")]
 _EXAMPLE = "bench --old-model smollm2-135m --new-model smollm2-360m --histories 10 --questions 5 --out results"
-_ONLY = "Some of raw, rag, notes, kg, index and repair, with commas between. Default: all."
+_ONLY_HELP = "Some of raw, rag, notes, kg, index and repair, with commas between. Default: all."
 
 
-def _model(meaning: str) -> Any:
+def _model_option(meaning: str) -> Any:
     return typer.Option(metavar="MODEL", help=meaning)
 
 
 @command(bench, None, _EXAMPLE)
 def compare(
     call: Invocation,
-    old_model: Annotated[str | None, _model("Writes and reads before the change. Required.")] = None,
-    new_model: Annotated[str | None, _model("Writes and reads after it. Required.")] = None,
+    old_model: Annotated[str | None, _model_option("Writes and reads before the change. Required.")] = None,
+    new_model: Annotated[str | None, _model_option("Writes and reads after it. Required.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Where the work is kept. Required.")] = None,
-    old_embedder: Annotated[str | None, _model("Default: the settings' embedder.")] = None,
-    new_embedder: Annotated[str | None, _model("Default: another built-in one, such as e5-small-v2.")] = None,
-    only: Annotated[list[str] | None, typer.Option(metavar="COMPARISONS", help=_ONLY)] = None,
+    old_embedder: Annotated[str | None, _model_option("Default: the settings' embedder.")] = None,
+    new_embedder: Annotated[str | None, _model_option("Default: another built-in one, such as e5-small-v2.")] = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="COMPARISONS", help=_ONLY_HELP)] = None,
     histories: Histories = 48,
     questions: Questions = 160,
     seed: Seed = 0,
@@ -39,24 +39,29 @@ def compare(
     max_seconds: Annotated[float | None, typer.Option(help="For one run. Default: from the settings.")] = None,
 ) -> None:
     """Compare memory formats and repairs on generated histories. The same command goes on where a run stopped."""
-    if not (old_model and new_model and out):  # the parser would require them of `generate` too
+    # These are checked here, since the parser would require them of `generate` too.
+    if not (old_model and new_model and out):
         raise UsageError("A benchmark needs --old-model, --new-model and --out.", f"sourcekeep {_EXAMPLE}")
     from sourcekeep.api.operations import benchmark
 
+    comparisons = []
+    for listed in only or []:
+        comparisons += [name.strip().lower() for name in listed.split(",")]
+    options = benchmark.BenchOptions(
+        old_model=old_model,
+        new_model=new_model,
+        old_embedder=old_embedder,
+        new_embedder=new_embedder,
+        histories=histories,
+        questions=questions,
+        seed=seed,
+        only=comparisons,
+        max_tokens=max_tokens,
+        max_usd=max_usd,
+        max_seconds=max_seconds,
+    )
     with call.progress("Benchmarking") as update:
-        report = benchmark.run(
-            out,
-            update,
-            old_model=old_model,
-            new_model=new_model,
-            old_embedder=old_embedder,
-            new_embedder=new_embedder,
-            histories=histories,
-            questions=questions,
-            seed=seed,
-            only=[name.strip().lower() for each in only or () for name in each.split(",")],
-            limits={"max_tokens": max_tokens, "max_usd": max_usd, "max_seconds": max_seconds},
-        )
+        report = benchmark.run(out, options, update)
     call.reply(report, bench_text.report, report.exit_status)
 
 
@@ -71,16 +76,20 @@ def generate(
     """Write histories to ingest, and probes for a migration, with random codes as answers."""
     from sourcekeep.repair.bench import generator
 
+    events = []
+    probes = []
+    for history in generator.generate(histories, questions, seed):
+        events += history.events
+        probes += history.probes
+
     out.mkdir(parents=True, exist_ok=True)
-    made = list(generator.generate(histories, questions, seed))
-    events, probes = (
-        [event for each in made for event in each.events],
-        [probe for each in made for probe in each.probes],
-    )
-    inputs.write_json(out / "histories.jsonl", events, lines=True)
+    histories_file = out / "histories.jsonl"
+    inputs.write_json(histories_file, events, lines=True)
     inputs.write_json(out / "probes.jsonl", probes, lines=True)
+
+    summary = {"folder": str(out), "histories": histories, "events": len(events), "probes": len(probes)}
     text = rendering.block(
         f"Wrote {rendering.count(len(events), 'event')} and {rendering.count(len(probes), 'probe')} to {out}.",
-        f"Next: sourcekeep ingest {out / 'histories.jsonl'}",
+        f"Next: sourcekeep ingest {histories_file}",
     )
-    call.reply({"folder": str(out), "histories": histories, "events": len(events), "probes": len(probes)}, text)
+    call.reply(summary, text)

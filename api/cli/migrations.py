@@ -1,4 +1,4 @@
-"""Commands: migrate plan, run, cutover, rollback, close, show, list and report."""
+"""The `migrate` commands: plan, run, cutover, rollback, close, show, list and report."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,12 +12,12 @@ from sourcekeep.api.presenters import migration_text, rendering
 from sourcekeep.errors import UsageError
 
 if TYPE_CHECKING:
-    from sourcekeep.repair.migration.reports import MigrationReport
+    from sourcekeep.repair.migration.thresholds import Thresholds
 
 migrate = group(app, "migrate", "Test a change of models in both directions, cut over, and roll back.")
 Name = Annotated[str, typer.Argument(help="The migration's name.")]
 Model = Annotated[str, typer.Option(metavar="MODEL")]
-_THRESHOLDS: dict[str, tuple[Any, str]] = {
+_THRESHOLD_OPTIONS: dict[str, tuple[Any, str]] = {
     "max_drop": (float, "Of a reader's score, from its own baseline. Default: 0.05, which is five points."),
     "min_baseline": (float, "The floor under both baselines. Default: 0.5."),
     "min_lift": (float, "How far each baseline must be above the same reader with no memory. Default: 0.1."),
@@ -34,7 +34,7 @@ _THRESHOLDS: dict[str, tuple[Any, str]] = {
 
 
 @command(migrate, "plan", "migrate plan upgrade --store notes --old-reader small --new-reader big --new-writer big")
-@optional(_THRESHOLDS)
+@optional(_THRESHOLD_OPTIONS)
 def plan(
     call: Invocation,
     name: Name,
@@ -46,22 +46,22 @@ def plan(
     probes: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Default: the store's probes, or some made from its source.")
     ] = None,
-    **options: Any,
+    **threshold_options: Any,
 ) -> None:
     """Record both sides, the probes and the thresholds, and commit to them in the log."""
-    from pydantic import ValidationError
-
     from sourcekeep.api.operations import migrations
-    from sourcekeep.ledger.base.validation import describe
-    from sourcekeep.repair.migration import plans
-    from sourcekeep.repair.migration.thresholds import Thresholds
+    from sourcekeep.repair.migration.plans import PlanRequest
 
-    try:
-        thresholds = Thresholds(**{option: value for option, value in options.items() if value is not None})
-    except ValidationError as error:
-        raise UsageError(f"The thresholds are not valid. {describe(error)}.") from None
-    given = read_probes(probes) if probes else None
-    request = plans.PlanRequest(store, old_reader, new_reader, new_writer, new_embedder, given, thresholds)
+    thresholds = _parse_thresholds(threshold_options)
+    request = PlanRequest(
+        store=store,
+        old_reader=old_reader,
+        new_reader=new_reader,
+        new_writer=new_writer,
+        new_embedder=new_embedder,
+        probes=read_probes(probes) if probes else None,
+        thresholds=thresholds,
+    )
     planned = migrations.plan_migration(call.as_owner, name, request)
     for line in rendering.skips(planned.skipped):
         warn(line)
@@ -78,12 +78,13 @@ def run(
     from sourcekeep.api.operations import migrations
     from sourcekeep.repair.engine.attempts import Watch
 
-    report = report and inputs.writable(report)
+    if report:
+        report = inputs.writable(report)  # A bad path is refused before anything is spent.
     with call.progress(f"Running {name}") as update:
-        done = migrations.run_migration(call.as_owner, name, Watch(update))
-    if report and done.report:
-        _write_report(report, done.report)
-    call.reply(done, migration_text.run, done.exit_status)
+        result = migrations.run_migration(call.as_owner, name, Watch(update))
+    if report and result.report:
+        _write_report(report, result.report)
+    call.reply(result, migration_text.run, result.exit_status)
 
 
 @command(migrate, "cutover", "migrate cutover upgrade")
@@ -93,8 +94,8 @@ def cutover(call: Invocation, name: Name) -> None:
     from sourcekeep.repair.engine.attempts import Watch
 
     with call.progress(f"Catching up {name}") as update:
-        done = migrations.cut_over(call.as_owner, name, Watch(update))
-    _reply(call, "cutover", done)
+        report = migrations.cut_over(call.as_owner, name, Watch(update))
+    call.reply(report, migration_text.cutover, report.exit_status)
 
 
 @command(migrate, "rollback", "migrate rollback upgrade")
@@ -110,8 +111,8 @@ def rollback(
     from sourcekeep.repair.engine.attempts import Watch
 
     with call.progress(f"Catching up {name}") as update:
-        done = migrations.roll_back_migration(call.as_owner, name, Watch(update), at_once=at_once)
-    _reply(call, "rollback", done)
+        report = migrations.roll_back_migration(call.as_owner, name, Watch(update), at_once=at_once)
+    call.reply(report, migration_text.rollback, report.exit_status)
 
 
 @command(migrate, "close", "migrate close upgrade")
@@ -136,12 +137,8 @@ def list_migrations(call: Invocation) -> None:
     """List the migrations."""
     from sourcekeep.api.operations import migrations
 
-    found = migrations.list_migrations(call.as_owner)
-    rows = [(each.name, each.revision, each.store, each.state, len(each.runs), each.observe_until) for each in found]
-    header = ["MIGRATION", "REVISION", "STORE", "STATE", "RUNS", "OBSERVED UNTIL"]
-    call.reply(
-        {"migrations": found}, rendering.table(header, rows, "There are none. See: sourcekeep migrate plan --help")
-    )
+    views = migrations.list_migrations(call.as_owner)
+    call.reply({"migrations": views}, migration_text.migration_list(views))
 
 
 @command(migrate, "report", "migrate report upgrade --out upgrade.html")
@@ -159,11 +156,21 @@ def write_report(
     call.reply({"file": str(out), "report": signed}, f"Wrote {out}.")
 
 
-def _reply(call: Invocation, step: str, report: "MigrationReport") -> None:
-    call.reply(report, migration_text.switch(step, report), report.exit_status)
+def _parse_thresholds(options: dict[str, Any]) -> "Thresholds":
+    from pydantic import ValidationError
+
+    from sourcekeep.ledger.base.validation import describe
+    from sourcekeep.repair.migration.thresholds import Thresholds
+
+    given = {name: value for name, value in options.items() if value is not None}
+    try:
+        return Thresholds(**given)
+    except ValidationError as error:
+        raise UsageError(f"The thresholds are not valid. {describe(error)}.") from None
 
 
 def _write_report(path: Path, signed: dict[str, Any]) -> None:
+    """Write a run's report as a page or as signed JSON, according to the file's suffix."""
     from sourcekeep.api.presenters import pages
     from sourcekeep.ledger.base.files import write_private
 

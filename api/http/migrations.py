@@ -1,4 +1,4 @@
-"""Routes for migrations."""
+"""Routes for migrations. A run, a cutover and a rollback take time, so each is started as a job."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -22,6 +22,8 @@ RunNumber = Annotated[int | None, Query(ge=1, le=2**31, description="Default: th
 
 
 class NewPlan(Thresholds, Body):
+    """A change of models to be tested, with its thresholds. Without `probes`, the store's own are used."""
+
     name: Slug
     store: Slug
     old_reader: Name
@@ -32,45 +34,66 @@ class NewPlan(Thresholds, Body):
 
 
 class Rollback(Body):
+    """With `at_once`, the old store is not first caught up with new events."""
+
     at_once: bool = False
 
 
 @dataclass(frozen=True)
 class MigrationList:
+    """The migrations of the stores that the caller may see."""
+
     migrations: list[MigrationView]
 
 
 @dataclass(frozen=True)
 class Closed:
+    """The state in which closing left a migration."""
+
     migration: str
     state: str
 
 
 @routes.post("/migrations", status_code=201)
 def plan_migration(call: Authenticated, body: NewPlan) -> plans.Planned:
+    """Record both sides, the probes and the thresholds, and commit to them in the log."""
     thresholds = Thresholds(**body.model_dump(include=set(Thresholds.model_fields)))
-    models = body.old_reader, body.new_reader, body.new_writer, body.new_embedder
-    probes = None if body.probes is None else probes_of(body.probes)
-    return migrations.plan_migration(call, body.name, plans.PlanRequest(body.store, *models, probes, thresholds))
+    probes = None
+    if body.probes is not None:
+        probes = probes_of(body.probes)
+    request = plans.PlanRequest(
+        store=body.store,
+        old_reader=body.old_reader,
+        new_reader=body.new_reader,
+        new_writer=body.new_writer,
+        new_embedder=body.new_embedder,
+        probes=probes,
+        thresholds=thresholds,
+    )
+    return migrations.plan_migration(call, body.name, request)
 
 
 @routes.get("/migrations")
 def list_migrations(call: Authenticated) -> MigrationList:
+    """List the migrations, each at its latest revision."""
     return MigrationList(migrations.list_migrations(call))
 
 
 @routes.get("/migrations/{name}")
 def show_migration(call: Authenticated, name: StoreName) -> MigrationView:
+    """Show a plan, with every run of it and of its earlier revisions."""
     return migrations.show_migration(call, name)
 
 
 @routes.post("/migrations/{name}/runs", status_code=202)
 def run_migration(call: Authenticated, name: StoreName, response: Response) -> results.Job:
+    """Start a job that builds the new store beside the old, and tests both readers on both. Nothing is switched."""
     return _start(call, name, response, "migration.run")
 
 
 @routes.post("/migrations/{name}/cutover", status_code=202)
 def cut_over(call: Authenticated, name: StoreName, response: Response) -> results.Job:
+    """Start a job that switches to the new side, if the last run passed and nothing has changed since."""
     return _start(call, name, response, "migration.cutover")
 
 
@@ -78,22 +101,28 @@ def cut_over(call: Authenticated, name: StoreName, response: Response) -> result
 def roll_back_migration(
     call: Authenticated, name: StoreName, response: Response, body: Rollback | None = None
 ) -> results.Job:
-    return _start(call, name, response, "migration.rollback", at_once=bool(body and body.at_once))
+    """Start a job that takes a cutover back, within its window."""
+    options = body or Rollback()
+    return _start(call, name, response, "migration.rollback", at_once=options.at_once)
 
 
 @routes.get("/migrations/{name}/report")
 def migration_report(call: Authenticated, name: StoreName, run: RunNumber = None) -> dict[str, Any]:
+    """Return the signed report of a run. Runs are numbered from 1, across revisions."""
     return migrations.migration_report(call, name, run)
 
 
 @routes.get("/migrations/{name}/report.html", response_class=HTMLResponse)
 def migration_page(call: Authenticated, name: StoreName, run: RunNumber = None) -> str:
+    """Return the report of a run as a page that loads nothing."""
     return pages.migration_report(migrations.migration_report(call, name, run))
 
 
 @routes.delete("/migrations/{name}")
 def close_migration(call: Authenticated, name: StoreName) -> Closed:
-    return Closed(name, migrations.close_migration(call, name))
+    """Give up a plan, or end its window early. Its runs stay on record."""
+    state = migrations.close_migration(call, name)
+    return Closed(migration=name, state=state)
 
 
 def _start(call: Authenticated, name: str, response: Response, operation: str, **arguments: object) -> results.Job:

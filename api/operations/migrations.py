@@ -5,7 +5,7 @@ from typing import Any
 from sourcekeep.api.operations import probes
 from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.repair.engine.attempts import Watch
-from sourcekeep.repair.migration import plans, running, summaries, switching
+from sourcekeep.repair.migration import closing, cutover, plans, records, rollback, running, summaries
 from sourcekeep.repair.migration.plans import Planned, PlanRequest
 from sourcekeep.repair.migration.reports import MigrationReport
 from sourcekeep.repair.migration.summaries import MigrationView
@@ -23,21 +23,21 @@ def plan_migration(call: Permitted, name: str, request: PlanRequest) -> Planned:
 def store_of_migration(call: Permitted, name: str) -> str:
     """Return the name of the store that a job for this migration would work on."""
     _authorize_store(call, name)
-    return switching.find(call.runtime, call.permit, name).store.name
+    return records.load(call.runtime, call.tenant, name).store.name
 
 
 @operation("migrate")
 def run_migration(call: Permitted, name: str, watch: Watch | None = None) -> MigrationReport:
     """Build the new store beside the old, and put the probes to both readers on both. Nothing is switched."""
     _authorize_store(call, name)
-    return running.run(call.runtime, call.permit, name, watch)
+    return running.run_plan(call.runtime, call.permit, name, watch)
 
 
 @operation("migrate")
 def cut_over(call: Permitted, name: str, watch: Watch | None = None) -> MigrationReport:
     """Switch the store, its recipe and its reader, if the last run passed and nothing has changed since."""
     _authorize_store(call, name)
-    return switching.cutover(call.runtime, call.permit, name, watch)
+    return cutover.cut_over(call.runtime, call.permit, name, watch)
 
 
 @operation("migrate")
@@ -46,14 +46,15 @@ def roll_back_migration(
 ) -> MigrationReport:
     """Take a cutover back. With `at_once`, do not first catch the old store up with new events."""
     _authorize_store(call, name)
-    return switching.roll_back(call.runtime, call.permit, name, watch, at_once=at_once)
+    record = records.load(call.runtime, call.tenant, name)
+    return rollback.roll_back(record, call.permit, watch, at_once=at_once)
 
 
 @operation("migrate")
 def close_migration(call: Permitted, name: str) -> str:
     """Give up a plan, or end its window early, and return its state."""
     _authorize_store(call, name)
-    return switching.close(call.runtime, call.permit, name)
+    return closing.close(call.ledger, call.permit, name)
 
 
 @operation("stores.read")

@@ -26,5 +26,5 @@ def import_store(
     file_name: str = "data",
 ) -> ImportReport:
     """Verify a file of memory, and keep it as a new store. `file_name` is for messages."""
-    request = ImportRequest(files, trust, file_name, subject, retention)
+    request = ImportRequest(files, trust, file_name=file_name, subject=subject, retention=retention)
     return importing.import_store(call.runtime, call.permit, store, request)

@@ -1,83 +1,155 @@
-"""Migrations as people read them."""
+"""Write migrations and their reports as text for people."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from sourcekeep.api.presenters.rendering import block, count, reasons, spend
+from sourcekeep.api.presenters import rendering
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # The command line imports this module at start-up, and these are slow to load.
     from sourcekeep.repair.migration.judging import Direction, Findings
     from sourcekeep.repair.migration.reports import MigrationReport
     from sourcekeep.repair.migration.summaries import MigrationView
 
-_NEXT = {"planned": "run", "passed": "cutover"}
-
-
-def brief(value: Any) -> str:
-    """One part of an inventory, in a few words."""
-    if not isinstance(value, dict):
-        return "none" if value is None else str(value)
-    if "fingerprint" in value:
-        return f"{value.get('name') or value['model']} ({value['fingerprint']})"
-    return ", ".join(f"{name} {each}" for name, each in value.items() if each is not None) or "none"
+_NEXT_COMMAND_BY_STATE = {"planned": "run", "passed": "cutover"}
 
 
 def migration(view: "MigrationView") -> str:
-    differs = [f"{name.replace('_', ' ')}: {brief(view.old[name])} -> {brief(view.new[name])}" for name in view.differs]
-    same = [name.replace("_", " ") for name, value in view.old.items() if value and name not in view.differs]
-    return block(
-        f"{view.name}, revision {view.revision}, of {view.store or 'a removed store'}: {view.state.replace('_', ' ')}",
-        *(differs or ["Nothing differs between the two sides."]),
-        f"The same on both: {', '.join(same[:-1])}.",
-        f"Evidence: {view.evidence['retained']:,} of {view.evidence['required']:,} events ({view.evidence['status']}).",
-        f"Probes: {view.probes['count']:,}, over {count(view.probes['histories'], 'history')}.",
+    """Return a migration's plan, its runs, and what can be done with it next."""
+    store = view.store or "a removed store"
+    evidence = view.evidence
+    histories = rendering.count(view.probes["histories"], "history")
+
+    headline = f"{view.name}, revision {view.revision}, of {store}: {_words(view.state)}"
+    lines = [
+        *_differences(view),
+        f"The same on both: {_parts_in_common(view)}.",
+        f"Evidence: {evidence['retained']:,} of {evidence['required']:,} events ({evidence['status']}).",
+        f"Probes: {view.probes['count']:,}, over {histories}.",
         f"Thresholds: {brief(view.thresholds)}.",
         f"The plan {view.fingerprint[:16]} is at index {view.log_index} of the log.",
-        view.warning and f"WARNING: {view.warning}",
-        *(
-            f"Run {number}, of revision {each.revision}, at {each.at}: {each.status} {', '.join(each.reasons)}".strip()
-            for number, each in enumerate(view.runs, 1)
-        ),
-        view.state == "observing" and f"It can be rolled back until {view.observe_until}.",
-        view.reversed_for and f"A drill reversed the cutover, for: {', '.join(view.reversed_for)}.",
-        view.state in _NEXT and f"Next: sourcekeep migrate {_NEXT[view.state]} {view.name}",
-    )
+    ]
+    if view.warning:
+        lines.append(f"WARNING: {view.warning}")
+    for number, past_run in enumerate(view.runs, 1):
+        result = f"{past_run.status} {', '.join(past_run.reasons)}".strip()
+        lines.append(f"Run {number}, of revision {past_run.revision}, at {past_run.at}: {result}")
+    if view.state == "observing":
+        lines.append(f"It can be rolled back until {view.observe_until}.")
+    if view.reversed_for:
+        lines.append(f"A drill reversed the cutover, for: {', '.join(view.reversed_for)}.")
+    if view.state in _NEXT_COMMAND_BY_STATE:
+        lines.append(f"Next: sourcekeep migrate {_NEXT_COMMAND_BY_STATE[view.state]} {view.name}")
+    return rendering.block(headline, *lines)
+
+
+def migration_list(views: "list[MigrationView]") -> str:
+    """Return a table with a row for each migration."""
+    header = ["MIGRATION", "REVISION", "STORE", "STATE", "RUNS", "OBSERVED UNTIL"]
+    rows = [(view.name, view.revision, view.store, view.state, len(view.runs), view.observe_until) for view in views]
+    return rendering.table(header, rows, "There are none. See: sourcekeep migrate plan --help")
 
 
 def run(report: "MigrationReport") -> str:
-    accepted = ", ".join(f"{loss.events:,} {loss.reason}" for loss in report.accepted_losses)
-    return block(
-        f"{report.migration}: {report.status}",
-        _direction("Forward, the new reader on the old store", report.forward),
-        _direction("Backward, the old reader on the new store", report.backward),
-        *(_findings(report.findings) if report.findings else []),
-        accepted and f"No repair path exists for these events, whose loss was accepted: {accepted}.",
-        *reasons(report.reasons, f"Spent {spend(report.spent)}."),
-        report.passed and f"Next: sourcekeep migrate cutover {report.migration}",
-    )
+    """Return the result of a run, in both directions, with the reasons why it did not pass."""
+    headline = f"{report.migration}: {report.status}"
+    lines = []
+    if report.forward.difference:
+        lines.append(f"Forward, the new reader on the old store: {_direction(report.forward)}.")
+    if report.backward.difference:
+        lines.append(f"Backward, the old reader on the new store: {_direction(report.backward)}.")
+    if report.findings:
+        lines += _findings(report.findings)
+    if report.accepted_losses:
+        losses = ", ".join(f"{loss.events:,} {loss.reason}" for loss in report.accepted_losses)
+        lines.append(f"No repair path exists for these events, whose loss was accepted: {losses}.")
+    lines += rendering.reasons(report.reasons, f"Spent {rendering.spend(report.spent)}.")
+    if report.passed:
+        lines.append(f"Next: sourcekeep migrate cutover {report.migration}")
+    return rendering.block(headline, *lines)
 
 
-def switch(step: str, report: "MigrationReport") -> str:
+def cutover(report: "MigrationReport") -> str:
+    """Return what a cutover switched to, or why it was refused."""
     if not report.passed:
-        return block(f"{report.migration}: {step} refused", *reasons(report.reasons, "Nothing was switched."))
-    return block(
-        f"{report.migration}: {report.store} is at generation {report.generation}, with the reader {report.reader}",
-        f"Catching up took {spend(report.spent)}.",
-        step == "cutover" and "While 'sourcekeep serve' runs, drills watch it, and a breach takes it back.",
+        return _refused("cutover", report)
+    return _switched(report, "While 'sourcekeep serve' runs, drills watch it, and a breach takes it back.")
+
+
+def rollback(report: "MigrationReport") -> str:
+    """Return what a rollback switched to, or why it was refused."""
+    if not report.passed:
+        return _refused("rollback", report)
+    return _switched(report)
+
+
+def brief(part: Any) -> str:
+    """Return one part of an inventory, or any other flat mapping, in a few words."""
+    if part is None:
+        return "none"
+    if not isinstance(part, dict):
+        return str(part)
+    if "fingerprint" in part:  # It is a model or an embedding space.
+        name = part.get("name") or part["model"]
+        return f"{name} ({part['fingerprint']})"
+    pairs = [f"{name} {value}" for name, value in part.items() if value is not None]
+    return ", ".join(pairs) or "none"
+
+
+def _differences(view: "MigrationView") -> list[str]:
+    if not view.differs:
+        return ["Nothing differs between the two sides."]
+    old: Mapping[str, object] = view.old
+    new: Mapping[str, object] = view.new
+    return [f"{_words(name)}: {brief(old[name])} -> {brief(new[name])}" for name in view.differs]
+
+
+def _parts_in_common(view: "MigrationView") -> str:
+    left_out = {*view.differs, "fingerprint"}
+    names = [_words(name) for name, part in view.old.items() if part and name not in left_out]
+    return ", ".join(names)
+
+
+def _direction(direction: "Direction") -> str:
+    difference = direction.difference
+    assert difference is not None
+    scores = f"{direction.inherited:.2f} against its own {direction.baseline:.2f}"
+    change = f"{difference.value:+.2f} ({difference.low:+.2f} to {difference.high:+.2f})"
+    return f"{scores}, {change}: {direction.status}"
+
+
+def _findings(findings: "Findings") -> list[str]:
+    probes = rendering.count(findings.probes, "probe")
+    old = findings.scores["old_reader_no_memory"].value
+    new = findings.scores["new_reader_no_memory"].value
+    lines = [f"On {probes}. With no memory the old reader scores {old:.2f}, and the new {new:.2f}."]
+
+    misses_by_direction = {
+        "forward": findings.loss["new_reader_old_store"],
+        "backward": findings.loss["old_reader_new_store"],
+    }
+    leads = []
+    for direction, misses_by_stage in misses_by_direction.items():
+        if any(misses_by_stage.values()):
+            leads.append(f"{direction}, {brief(misses_by_stage)}")
+    if leads:
+        lines.append(f"Where missed probes seem to be lost: {'; '.join(leads)}.")
+    return lines
+
+
+def _refused(step: str, report: "MigrationReport") -> str:
+    return rendering.block(
+        f"{report.migration}: {step} refused",
+        *rendering.reasons(report.reasons, "Nothing was switched."),
     )
 
 
-def _direction(called: str, found: "Direction") -> str | None:
-    if found.difference is None:
-        return None
-    change = f"{found.difference.value:+.2f} ({found.difference.low:+.2f} to {found.difference.high:+.2f})"
-    return f"{called}: {found.inherited:.2f} against its own {found.baseline:.2f}, {change}: {found.status}."
+def _switched(report: "MigrationReport", *more_lines: str) -> str:
+    return rendering.block(
+        f"{report.migration}: {report.store} is at generation {report.generation}, with the reader {report.reader}",
+        f"Catching up took {rendering.spend(report.spent)}.",
+        *more_lines,
+    )
 
 
-def _findings(found: "Findings") -> list[str | None]:
-    old, new = (found.scores[f"{side}_reader_no_memory"].value for side in ("old", "new"))
-    lost = {"forward": found.loss["new_reader_old_store"], "backward": found.loss["old_reader_new_store"]}
-    leads = "; ".join(f"{way}, {brief(split)}" for way, split in lost.items() if any(split.values()))
-    return [
-        f"On {count(found.probes, 'probe')}. With no memory the old reader scores {old:.2f}, and the new {new:.2f}.",
-        leads and f"Where missed probes seem to be lost: {leads}.",
-    ]
+def _words(name: str) -> str:
+    return name.replace("_", " ")

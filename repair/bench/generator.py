@@ -34,6 +34,16 @@ class Generated:
     events: list[dict[str, Any]]  # in the native format
     probes: list[dict[str, Any]]  # in the format of a probes file, with each one's `kind`
 
+    @property
+    def subject(self) -> str:
+        """The subject of all the events, who has no other history."""
+        return str(self.events[0]["subject"])
+
+    @property
+    def question_kinds(self) -> list[str]:
+        """The kind of each probe, in order."""
+        return [probe["kind"] for probe in self.probes]
+
 
 @dataclass(frozen=True)
 class _Case:

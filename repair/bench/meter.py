@@ -1,4 +1,4 @@
-"""Hold a run's parts to one set of limits, and keep what each has spent over all runs."""
+"""Hold the parts of a run to one set of limits, and save what each part has spent over all runs."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -12,79 +12,105 @@ from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.operations.repairs import RepairReport
 from sourcekeep.results import Limits, Reason, Spend
 
-_SPENT, _UNSETTLED = "spent/", "unsettled/"
+# The keys of the saved work, each followed by a part's name.
+_SPENT = "spent/"
+_UNSETTLED = "unsettled/"  # true if a repair began and never said what it spent
 
 
 @dataclass(frozen=True)
 class PartSpend:
+    """What one part of a benchmark, such as a build, has spent over all runs."""
+
     part: str
     spent: Spend
     exact: bool  # otherwise it spent more, in a build that was killed
 
 
 class Account:
-    """One part's budget. A result is kept in one line with the spend so far."""
+    """The budget of one part, during one run."""
 
     def __init__(self, work: Work, part: str, budget: Budget):
-        self.budget, self._work, self._key = budget, work, _SPENT + part
-        self._before = Spend(**work.done.get(self._key, {}))
+        self.budget = budget
+        self._work = work
+        self._part = part
+        self._spent_earlier = _saved_spend(work, part)
 
     def keep(self, values: Mapping[str, Any]) -> None:
-        self._work.keep({**values, self._key: self._before.plus(self.budget.spent())})
+        """Save results in one line with the spend so far, so that a kill cannot keep one without the other."""
+        spent = self._spent_earlier.plus(self.budget.spent())
+        self._work.keep({**values, _SPENT + self._part: spent})
 
 
 class Meter:
-    """Parts run one after another, each within what those before it have left."""
+    """Measures one run. Its parts go one after another, each within what those before it have left."""
 
     def __init__(self, work: Work, limits: Limits):
-        self._work, self._limits = work, limits
-        self._started, self._spent = time.monotonic(), Spend()
-
-    def spent(self) -> Spend:
-        return replace(self._spent, seconds=round(time.monotonic() - self._started, 3))
-
-    def left(self) -> Limits:
-        return self._limits.less(self.spent())
-
-    def check_time(self) -> None:
-        Budget(self.left()).check_time()
+        self._work = work
+        self._limits = limits
+        self._started = time.monotonic()
+        self._spent = Spend()
 
     @contextmanager
     def account(self, part: str, *, priced: bool) -> Iterator[Account]:
-        account = Account(self._work, part, Budget(self.left(), priced=priced))
+        """Yield an account with what is left. However the block ends, its spend is saved and counted."""
+        budget = Budget(self._limits_left(), priced=priced)
+        account = Account(self._work, part, budget)
         try:
             yield account
-            account.budget.check_spend()
+            budget.check_spend()
         finally:
-            account.budget.close()
+            budget.close()
             account.keep({})
-            self._spent = self._spent.plus(account.budget.spent())
+            self._spent = self._spent.plus(budget.spent())
 
-    def repair(self, part: str, run: Callable[[Limits], RepairReport]) -> RepairReport:
-        """A repair has a budget of its own, and says what it spent only when it ends."""
+    def repair(self, part: str, run_repair: Callable[[Limits], RepairReport]) -> RepairReport:
+        """Run a repair within what is left, and count its spend.
+
+        A repair has a budget of its own and says what it spent only when it ends. Until then the part is unsettled.
+        """
         self.check_time()
-        done = self._work.done
-        before, unsettled = Spend(**done.get(_SPENT + part, {})), done.get(_UNSETTLED + part, False)
-        self._work.keep({_SPENT + part: before, _UNSETTLED + part: True})
-        report = run(self.left())
-        self._work.keep({_SPENT + part: before.plus(report.spent), _UNSETTLED + part: unsettled})
+        spent_earlier = _saved_spend(self._work, part)
+        was_unsettled = self._is_unsettled(part)
+        self._work.keep({_SPENT + part: spent_earlier, _UNSETTLED + part: True})
+        report = run_repair(self._limits_left())
+        self._work.keep({_SPENT + part: spent_earlier.plus(report.spent), _UNSETTLED + part: was_unsettled})
         self._spent = self._spent.plus(report.spent)
         return report
 
+    def check_time(self) -> None:
+        """Raise Stopped if the run is out of time."""
+        Budget(self._limits_left()).check_time()
+
+    def spent(self) -> Spend:
+        """Return what this run has spent. Its seconds are those since it began."""
+        elapsed = time.monotonic() - self._started
+        return replace(self._spent, seconds=round(elapsed, 3))
+
     def parts(self) -> list[PartSpend]:
-        done = self._work.done
-        names = [key.removeprefix(_SPENT) for key in done if key.startswith(_SPENT)]
-        return [PartSpend(name, Spend(**done[_SPENT + name]), not done.get(_UNSETTLED + name)) for name in names]
+        """Return what each part has spent in this run and all earlier ones."""
+        names = [key.removeprefix(_SPENT) for key in self._work.done if key.startswith(_SPENT)]
+        return [PartSpend(name, _saved_spend(self._work, name), exact=not self._is_unsettled(name)) for name in names]
 
     def reason(self, error: Stopped | MissingExtra) -> Reason:
-        """A part's own message would name only what was left for it."""
+        """Return why the run stopped. For a limit, the error's own message names only what was left for its part."""
         limits = self._limits
-        reached = {
+        limit_by_code = {
             "max_tokens": f"token limit of {limits.max_tokens:,}",
             "max_usd": f"cost limit of ${limits.max_usd or 0:g}",
             "max_seconds": f"time limit of {limits.max_seconds:g} s",
         }
-        if error.code not in reached:
+        if error.code not in limit_by_code:
             return Reason(error.code, error.message, error.next_step)
-        step = f"run the same command to go on; if it gets no further, raise --{error.code.replace('_', '-')}"
-        return Reason(error.code, f"This run reached its {reached[error.code]}.", step)
+        option = "--" + error.code.replace("_", "-")
+        next_step = f"run the same command to go on; if it gets no further, raise {option}"
+        return Reason(error.code, f"This run reached its {limit_by_code[error.code]}.", next_step)
+
+    def _limits_left(self) -> Limits:
+        return self._limits.less(self.spent())
+
+    def _is_unsettled(self, part: str) -> bool:
+        return bool(self._work.done.get(_UNSETTLED + part))
+
+
+def _saved_spend(work: Work, part: str) -> Spend:
+    return Spend(**work.done.get(_SPENT + part, {}))

@@ -1,1 +1,6 @@
-"""The migration test: a change of models earns its cutover in both directions, and can be taken back."""
+"""Migrations: test a change of models in both directions, cut over to it, and take it back.
+
+A migration lives through plans.py, running.py, cutover.py and observation.py, and ends in rollback.py or closing.py.
+Read them in that order. records.py loads a migration from the ledger, and stored.py says what is saved of it.
+A run measures with examining.py. judging.py and deciding.py, which do no I/O, turn the measurements into its result.
+"""

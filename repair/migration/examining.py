@@ -1,10 +1,10 @@
-"""Put a plan's probes to readers, on the stores of both sides."""
+"""Put a plan's probes to the reader of each side, on the store of each side."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
+from typing import NamedTuple
 
 from sourcekeep import results
 from sourcekeep.errors import Denied, Stopped
@@ -12,11 +12,12 @@ from sourcekeep.ledger.base.times import iso
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.deletion import deletions
-from sourcekeep.ledger.histories import events, segments
+from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.events import Event
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.repair.engine.building import Progress
 from sourcekeep.repair.migration.outcomes import Outcome, Reading, SideName, locate_loss
+from sourcekeep.repair.migration.probe_sources import ProbeSources, history_of
 from sourcekeep.repair.models import workers
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.quality import measures
@@ -24,10 +25,18 @@ from sourcekeep.repair.quality.probes import Probe
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.recall.answering import Reader
 from sourcekeep.repair.stores import entries, evidence
+from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.stores import Store
 
-_GIVEN = 4  # events or items, where a probe has more
-_EVENT_CHARACTERS = 500
+_MAX_SHOWN = 4  # of the events, or the items, that hold a probe's answer
+_EXCERPT_CHARACTERS = 500
+
+
+class BuiltSide(NamedTuple):
+    """One side of a migration, ready to be examined."""
+
+    store: Store  # with that side's options, which name its reader
+    generation: Generation
 
 
 @dataclass(frozen=True)
@@ -36,151 +45,203 @@ class _Recall:
 
     hits: list[results.Item]
     right_items: list[results.Item]  # empty unless one of them holds the answer
-    retrieved: bool
+    retrieved: bool  # whether one of the hits holds it
     milliseconds: float
 
 
-_Recalls = Mapping[SideName, list[_Recall]]
+@dataclass(frozen=True)
+class _Case:
+    """One probe, with all that a reader may be shown for it and all that has been measured so far."""
+
+    probe: Probe
+    excerpts: list[results.Item]  # of its source events
+    recalls: dict[SideName, _Recall]  # by store
+    outcome: Outcome
 
 
 class Examination:
-    def __init__(self, sides: Mapping[SideName, tuple[Store, Generation]], probes: Sequence[Probe], budget: Budget):
-        """Each side's store names its reader."""
-        self._sides, self._budget = sides, budget
-        self._store = next(iter(sides.values()))[0]
-        with self._store.runtime.ledger.read() as tx:
-            subjects = dict.fromkeys(probe.subject for probe in probes)
-            found = {subject: views.subject_segments(tx, self._store, subject) for subject in subjects}
-            self._segments = [segment for group in found.values() for segment in group]
-            self._shown = {segment.id: (segment, segment.retained(tx.now)) for segment in self._segments}
-            self.probes, self._events = _with_events(tx, probes, found)
-            self._arranged = {
-                name: views.arrange(store, entries.load(tx, generation, self._segments).entries)
-                for name, (store, generation) in sides.items()
-            }
-        oldest_first = sorted(found, key=lambda subject: found[subject][0].id if found[subject] else 0)
-        self.sizes = {subject: sum(segment.size for segment in found[subject]) for subject in oldest_first}
+    """Measures how some probes fare on one or both sides. Everything is read from the ledger when this is made."""
+
+    def __init__(self, sides: Mapping[SideName, BuiltSide], probes: Sequence[Probe], budget: Budget):
+        self._sides = sides
+        self._budget = budget
+        any_store = next(iter(sides.values())).store  # The sides differ only in their models.
+        self._runtime = any_store.runtime
+        self._tenant = any_store.row.tenant
+
+        with self._runtime.ledger.read() as tx:
+            sources = ProbeSources(tx, any_store, probes)
+            self._cases = [_new_case(probe, sources) for probe in probes]
+            self._segments: list[Segment] = []
+            for subject_segments in sources.segments_by_subject.values():
+                self._segments += subject_segments
+            self._as_read = {segment.id: (segment, segment.retained(tx.now)) for segment in self._segments}
+            self._entries: dict[SideName, list[Entry]] = {}
+            for name, side in sides.items():
+                loaded = entries.load(tx, side.generation, self._segments)
+                self._entries[name] = views.arrange(side.store, loaded.entries)
+        self.subject_sizes = _sizes_in_recorded_order(sources.segments_by_subject)
 
     def run(self, progress: Progress, *, thorough: bool) -> list[Outcome]:
-        """`thorough` adds the control without memory, and reads each missed probe two more ways."""
-        recalls = workers.run_one(lambda: {name: self._recall(name) for name in self._sides}, self._budget)
-        outcomes = [Outcome(probe.subject, history_of(probe)) for probe in self.probes]
-        for name, recalled in recalls.items():
-            for outcome, recall in zip(outcomes, recalled, strict=True):
-                outcome.covered[name], outcome.retrieved[name] = bool(recall.right_items), recall.retrieved
-        # Long prompts and short ones go apart, since a local model pads a batch to its longest.
-        readers, steps, done = self._readers(), [self._read, self._explain][: 1 + thorough], 0
-        for (name, reader), step in product(readers.items(), steps):
-            work = partial(step, name, reader, recalls, outcomes)
-            for ready in workers.run_all(work, range(len(outcomes)), reader.spec.concurrency, self._budget):
+        """Return the outcome of each probe.
+
+        `thorough` adds the control without memory, and finds where the answer to each missed probe was lost.
+        """
+        workers.run_one(self._search_stores, self._budget)
+        readers = self._load_readers()
+
+        # Long prompts and short ones go in separate rounds, since a local model pads a batch to its longest.
+        rounds = [_answer_from_hits]
+        if thorough:
+            rounds.append(_explain_misses)
+        total = len(readers) * len(rounds) * len(self._cases)
+        done = 0
+        for (side, reader), read_case in product(readers.items(), rounds):
+            read = partial(read_case, side, reader)
+            for finished in workers.run_all(read, self._cases, reader.spec.concurrency, self._budget):
                 self._check_evidence()
-                progress(done := done + len(ready), len(readers) * len(steps) * len(outcomes))
-        return outcomes
+                done += len(finished)
+                progress(done, total)
+        return [case.outcome for case in self._cases]
 
-    def _recall(self, name: SideName) -> list[_Recall]:
-        store, arranged = self._sides[name][0], self._arranged[name]
-        ranked, milliseconds = measures.rank(store, self.probes, arranged, self._budget)
-        recalls = []
-        for probe, hits, cited, took in zip(
-            self.probes,
-            ranked,
-            measures.citing(self.probes, views.capped(store, arranged)[0]),
-            milliseconds,
-            strict=True,
-        ):
-            holding = [entry for entry in cited if probe.answered_by(entry.text)]
-            others = [entry for entry in cited if probe.sources and entry not in holding]  # the other steps of a chain
-            right = [*holding[-_GIVEN:], *others][: 2 * _GIVEN] if holding else []
-            retrieved = any(probe.answered_by(entry.text) for entry in hits)
-            recalls.append(
-                _Recall(list(map(views.item_view, hits)), list(map(views.item_view, right)), retrieved, took)
-            )
-        return recalls
+    def _search_stores(self) -> None:
+        """Give each case what each store has for it."""
+        probes = [case.probe for case in self._cases]
+        for name, side in self._sides.items():
+            arranged = self._entries[name]
+            all_hits, all_milliseconds = measures.rank(side.store, probes, arranged, self._budget)
+            under_cap, _ = views.capped(side.store, arranged)
+            all_citing = measures.citing(probes, under_cap)
+            for case, hits, citing, milliseconds in zip(
+                self._cases, all_hits, all_citing, all_milliseconds, strict=True
+            ):
+                recall = _Recall(
+                    hits=[views.item_view(entry) for entry in hits],
+                    right_items=[views.item_view(entry) for entry in _right_entries(case.probe, citing)],
+                    retrieved=any(case.probe.answered_by(entry.text) for entry in hits),
+                    milliseconds=milliseconds,
+                )
+                case.recalls[name] = recall
+                case.outcome.covered[name] = bool(recall.right_items)
+                case.outcome.retrieved[name] = recall.retrieved
 
-    def _read(self, name: SideName, reader: Reader, recalls: _Recalls, outcomes: list[Outcome], at: int) -> None:
-        probe = self.probes[at]
-        for store, recalled in recalls.items():
-            answer = reader.ask(probe.question, recalled[at].hits)
-            milliseconds = recalled[at].milliseconds + 1000 * answer.seconds
-            outcomes[at].readings[name, store] = Reading(probe.accepts(answer.text), milliseconds, answer.usd)
+    def _load_readers(self) -> dict[SideName, Reader]:
+        """Return each side's reader, once policy has let it see the evidence and any disclosure is on record."""
+        specs = {}
+        for name, side in self._sides.items():
+            specs[name] = self._runtime.model(str(side.store.options.reader), "writer")
 
-    def _explain(self, name: SideName, reader: Reader, recalls: _Recalls, outcomes: list[Outcome], at: int) -> None:
-        probe, readings = self.probes[at], outcomes[at].readings
+        with self._runtime.ledger.write() as tx:
+            for name, spec in specs.items():
+                check_reader(tx, self._sides[name].store, self._segments)
+                if spec.remote:
+                    deletions.note_disclosure(tx, self._tenant, spec.name)
 
-        def right_from(given: list[results.Item]) -> bool:
-            return bool(given) and probe.accepts(reader.ask(probe.question, given).text)
+        def load() -> dict[str, Reader]:
+            return {spec.name: Reader(spec, self._budget) for spec in specs.values()}
 
-        outcomes[at].without_memory[name] = probe.accepts(reader.ask(probe.question, []).text)
-        for store in (store for store in recalls if not readings[name, store].right):
-            recall = recalls[store][at]
-            loss = locate_loss(
-                covered=bool(recall.right_items),
-                retrieved=recall.retrieved,
-                right_from_item=right_from(recall.right_items),
-                right_from_event=right_from(self._events[at]),
-            )
-            readings[name, store] = replace(readings[name, store], loss=loss)
-
-    def _readers(self) -> dict[SideName, Reader]:
-        specs = {
-            name: store.runtime.model(str(store.options.reader), "writer") for name, (store, _) in self._sides.items()
-        }
-        with self._store.runtime.ledger.write() as tx:
-            for name in specs:
-                check_reader(tx, self._sides[name][0], self._segments)
-                if specs[name].remote:
-                    deletions.note_disclosure(tx, self._store.row.tenant, specs[name].name)
-        loaded = workers.run_one(
-            lambda: {spec.name: Reader(spec, self._budget) for spec in specs.values()}, self._budget
-        )
-        return {name: loaded[spec.name] for name, spec in specs.items()}
+        by_model = workers.run_one(load, self._budget)
+        return {name: by_model[spec.name] for name, spec in specs.items()}
 
     def _check_evidence(self) -> None:
-        """Text that was read before an erasure, its deadline or a change of class goes to no model after it."""
-        with self._store.runtime.ledger.read() as tx:
-            if not all(each.still_as(*self._shown[each.id], tx.now) for each in segments.by_id(tx, self._shown)):
-                message = "Evidence was deleted, or moved to another retention class, while it was being read."
-                self._budget.refuse(lost := Stopped("evidence_lost", message))
-                raise lost
+        """Stop the job if text that was read has since been erased, has expired or has changed its class.
+
+        No model may be shown it after that.
+        """
+        with self._runtime.ledger.read() as tx:
+            for segment in segments.by_id(tx, self._as_read):
+                earlier, retained = self._as_read[segment.id]
+                if not segment.still_as(earlier, retained, tx.now):
+                    message = "Evidence was deleted, or moved to another retention class, while it was being read."
+                    error = Stopped("evidence_lost", message)
+                    self._budget.refuse(error)
+                    raise error
 
 
-def check_reader(tx: Transaction, store: Store, found: list[Segment]) -> None:
-    if denied := evidence.denied_classes(tx, {segment.retention for segment in found if segment.kept}, store.reader):
+def check_reader(tx: Transaction, store: Store, store_segments: list[Segment]) -> None:
+    """Raise Denied unless policy lets the store's reader see every one of these segments that is kept."""
+    classes = {segment.retention for segment in store_segments if segment.kept}
+    denied = evidence.denied_classes(tx, classes, store.reader)
+    if denied:
         raise Denied(f"Policy does not let '{store.options.reader}' see the retention class '{min(denied)}'.")
 
 
-def history_of(probe: Probe) -> tuple[str, str]:
-    return probe.subject, probe.sources[-1][0] if probe.sources else ""
+def _answer_from_hits(side: SideName, reader: Reader, case: _Case) -> None:
+    """Have one side's reader answer the probe from the hits of each store."""
+    for store, recall in case.recalls.items():
+        answer = reader.ask(case.probe.question, recall.hits)
+        case.outcome.readings[side, store] = Reading(
+            right=case.probe.accepts(answer.text),
+            milliseconds=recall.milliseconds + 1000 * answer.seconds,
+            usd=answer.usd,
+        )
 
 
-def with_sources(tx: Transaction, store: Store, probes: Sequence[Probe]) -> list[Probe]:
-    found = {subject: views.subject_segments(tx, store, subject) for subject in {probe.subject for probe in probes}}
-    return _with_events(tx, probes, found)[0]
+def _explain_misses(side: SideName, reader: Reader, case: _Case) -> None:
+    """Have the reader answer with no memory. Where it missed, have it answer from the right items and events too."""
+
+    def is_right_from(shown: list[results.Item]) -> bool:
+        answer = reader.ask(case.probe.question, shown)
+        return case.probe.accepts(answer.text)
+
+    case.outcome.without_memory[side] = is_right_from([])
+    for store, recall in case.recalls.items():
+        reading = case.outcome.readings[side, store]
+        if reading.right:
+            continue
+        covered = bool(recall.right_items)
+        loss = locate_loss(
+            covered=covered,
+            retrieved=recall.retrieved,
+            right_from_item=covered and is_right_from(recall.right_items),
+            right_from_event=bool(case.excerpts) and is_right_from(case.excerpts),
+        )
+        case.outcome.readings[side, store] = replace(reading, loss=loss)
 
 
-def _with_events(
-    tx: Transaction, probes: Sequence[Probe], found: dict[str, list[Segment]]
-) -> tuple[list[Probe], list[list[results.Item]]]:
-    """Each probe with its sources filled in, from the events that hold its answer; and those events, to be read."""
-    said: dict[str, dict[tuple[str, str], Event]] = defaultdict(dict)
-    for subject, group in found.items():
-        for opened in events.open_segments(tx, [(s, s.retained(tx.now)) for s in group if s.retained(tx.now)]):
-            said[subject] |= {(opened.label.history, event.id): event for event in opened.events if opened.label}
-    probes = [replace(probe, sources=probe.sources or _holding(probe, said[probe.subject])) for probe in probes]
-    return probes, [
-        [_as_item(said[probe.subject][each], probe) for each in probe.sources[-_GIVEN:] if each in said[probe.subject]]
-        for probe in probes
-    ]
+def _new_case(probe: Probe, sources: ProbeSources) -> _Case:
+    probe = sources.with_sources(probe)
+    excerpts = [_excerpt(event, probe.answer) for event in sources.last_events(probe, _MAX_SHOWN)]
+    return _Case(probe, excerpts, recalls={}, outcome=Outcome(probe.subject, history_of(probe)))
 
 
-def _holding(probe: Probe, said: dict[tuple[str, str], Event]) -> tuple[tuple[str, str], ...]:
-    likely = {key: event for key, event in said.items() if probe.answer.casefold() in event.text.casefold()}
-    return tuple(key for key, event in (likely or said).items() if probe.answered_by(event.text))
-
-
-def _as_item(event: Event, probe: Probe) -> results.Item:
-    start = max(0, event.text.casefold().find(probe.answer.casefold()) - _EVENT_CHARACTERS // 2)
-    text = event.text if len(event.text) <= _EVENT_CHARACTERS else event.text[start : start + _EVENT_CHARACTERS]
+def _excerpt(event: Event, answer: str) -> results.Item:
+    """Return an event as an item for a reader. A long one is cut down to the text around the answer."""
+    text = event.text
+    if len(text) > _EXCERPT_CHARACTERS:
+        answer_start = text.casefold().find(answer.casefold())
+        start = max(0, answer_start - _EXCERPT_CHARACTERS // 2)
+        text = text[start : start + _EXCERPT_CHARACTERS]
     return results.Item(
-        text, "quoted", False, [], None, event.name or event.role, iso(event.time), "current", None, None
+        text=text,
+        origin="quoted",
+        orphan=False,
+        sources=[],
+        fact=None,
+        speaker=event.name or event.role,
+        time=iso(event.time),
+        status="current",
     )
+
+
+def _right_entries(probe: Probe, citing: Sequence[Entry]) -> list[Entry]:
+    """Choose, from the entries that cite a probe's sources, those that a perfect search would give."""
+    with_answer = [entry for entry in citing if probe.answered_by(entry.text)]
+    if not with_answer:
+        return []
+    chosen = with_answer[-_MAX_SHOWN:]
+    if probe.sources:  # The answer may take several steps, and the other entries hold the earlier ones.
+        chosen += [entry for entry in citing if entry not in with_answer]
+    return chosen[: 2 * _MAX_SHOWN]
+
+
+def _sizes_in_recorded_order(segments_by_subject: Mapping[str, list[Segment]]) -> dict[str, int]:
+    """Return the bytes of text of each subject, beginning with the one who was recorded first."""
+
+    def first_segment_id(subject: str) -> int:
+        return next((segment.id for segment in segments_by_subject[subject]), 0)
+
+    sizes = {}
+    for subject in sorted(segments_by_subject, key=first_segment_id):
+        sizes[subject] = sum(segment.size for segment in segments_by_subject[subject])
+    return sizes

@@ -1,7 +1,13 @@
-"""All that decides how one side of a migration behaves, and what differs between two."""
+"""List everything that decides how one side of a migration behaves, and compare two such lists.
 
+An inventory is stored and hashed as JSON, as part of a plan.
+"""
+
+from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NotRequired, cast
+
+from typing_extensions import TypedDict  # before Python 3.12, pydantic refuses the one in typing
 
 from sourcekeep.ledger.histories import segments
 from sourcekeep.repair.models import catalogue, spaces, workers
@@ -14,59 +20,159 @@ from sourcekeep.repair.recall import answering, ranking, search
 from sourcekeep.repair.stores import recipes
 from sourcekeep.repair.stores.stores import Store
 
-Inventory = dict[str, Any]
-_METRICS = {"min_coverage", "min_retrieval", "min_answers", "max_latency_ms"}
+NumbersByName = dict[str, int | float | None]
+_METRIC_OPTIONS = {"min_coverage", "min_retrieval", "min_answers", "max_latency_ms"}
+
+
+class ModelPart(TypedDict):
+    """A writer, reader or embedder."""
+
+    name: str
+    model: str | None
+    revision: str | None
+    fingerprint: str  # of its settings and its server's address
+
+
+class SpacePart(TypedDict):
+    """The fields of an index's embedding space."""
+
+    fingerprint: str
+    model: str
+    dimensions: int
+    probes: NotRequired[str]  # left out of what users are shown
+
+
+class FormatPart(TypedDict):
+    """The kind of store, and the size cap if it holds notes."""
+
+    kind: str
+    max_bytes: int | None
+
+
+class SchemaPart(TypedDict):
+    """The schema of a knowledge graph."""
+
+    name: str
+    version: int | str
+    hash: str
+
+
+class ChunkingPart(TypedDict):
+    """How source is cut up for the writer or embedder."""
+
+    builders: int  # their version
+    chunk_tokens: int
+    segment_events: int
+
+
+class RetrievalPart(TypedDict):
+    """How items are chosen for the reader."""
+
+    mode: str
+    ranking: int  # its version
+    hits: int
+    context_tokens: int
+
+
+class ScopePart(TypedDict):
+    """The histories that the store draws on. None stands for all."""
+
+    subject: str | None  # as a keyed hash
+    retention: str | None
+
+
+class Inventory(TypedDict):
+    """Everything that decides how one side behaves. A part that its kind of store lacks is None."""
+
+    writer: ModelPart | None
+    writer_prompt: str | None  # a fingerprint
+    reader: ModelPart | None
+    reader_prompt: str  # a fingerprint
+    embedder: ModelPart | None
+    space: SpacePart | None
+    format: FormatPart
+    schema: SchemaPart | None
+    chunking: ChunkingPart
+    retrieval: RetrievalPart
+    scope: ScopePart
+    limits: NumbersByName
+    metrics: NumbersByName  # the bounds of the store's own gates
+
+
+class InventoryView(Inventory):
+    """An inventory as users see it."""
+
+    fingerprint: str
 
 
 def describe(store: Store, space: Space | None) -> Inventory:
-    recipe, indexed = recipes.recipe(store), store.kind == "embeddings"
-    return {
-        "writer": None if indexed else _model(store.spec),
-        "writer_prompt": recipe.get("prompt"),
-        "reader": _model(store.reader) if store.reader else None,
-        "reader_prompt": recipes.fingerprint(prompt_file("reader")),
-        "embedder": _model(store.spec) if indexed else None,
-        "space": asdict(space) if space else None,
-        "format": {"kind": store.kind, "max_bytes": store.max_bytes if store.kind == "notes" else None},
-        "schema": recipe.get("schema"),
-        "chunking": {
-            "builders": recipes.BUILDERS_VERSION,
-            "chunk_tokens": store.spec.chunk_tokens,
-            "segment_events": segments.MAX_EVENTS,
-        },
-        "retrieval": {
-            "mode": search.default_mode(store),
-            "ranking": ranking.VERSION,
-            "hits": measures.TOP,
-            "context_tokens": answering.CONTEXT_TOKENS,
-        },
-        "scope": {"subject": store.row.subject.hex() or None, "retention": store.options.retention},
-        "limits": asdict(store.limits),
-        "metrics": store.options.model_dump(include=_METRICS),
-    }
+    """Return the inventory of a store. `space` is its embedding space, if it is an index."""
+    recipe = recipes.recipe(store)
+    inventory = Inventory(
+        writer=None,
+        writer_prompt=recipe.get("prompt"),
+        reader=None,
+        reader_prompt=recipes.fingerprint(prompt_file("reader")),
+        embedder=None,
+        space=None,
+        format=FormatPart(kind=store.kind, max_bytes=None),
+        schema=recipe.get("schema"),
+        chunking=ChunkingPart(
+            builders=recipes.BUILDERS_VERSION,
+            chunk_tokens=store.spec.chunk_tokens,
+            segment_events=segments.MAX_EVENTS,
+        ),
+        retrieval=RetrievalPart(
+            mode=search.default_mode(store),
+            ranking=ranking.VERSION,
+            hits=measures.TOP,
+            context_tokens=answering.CONTEXT_TOKENS,
+        ),
+        scope=ScopePart(subject=store.row.subject.hex() or None, retention=store.options.retention),
+        limits=asdict(store.limits),
+        metrics=store.options.model_dump(include=_METRIC_OPTIONS),
+    )
+    if store.kind == "embeddings":
+        inventory["embedder"] = _describe_model(store.spec)
+    else:
+        inventory["writer"] = _describe_model(store.spec)
+    if store.kind == "notes":
+        inventory["format"]["max_bytes"] = store.max_bytes
+    if store.reader:
+        inventory["reader"] = _describe_model(store.reader)
+    if space:
+        inventory["space"] = cast(SpacePart, asdict(space))
+    return inventory
 
 
 def measure_space(store: Store, budget: Budget) -> Space | None:
+    """Return the space that the store's embedder gives now, or None if the store is not an index."""
     if store.kind != "embeddings":
         return None
     return workers.run_one(lambda: spaces.measure(catalogue.embedder(store.spec), budget), budget)
 
 
-def differences(one: Inventory, other: Inventory) -> list[str]:
-    def same(name: str) -> bool:
-        if name == "space" and one[name] and other[name]:
-            return Space(**one[name]).same_as(Space(**other[name]))
-        return bool(one[name] == other.get(name))
-
-    return [name for name in one if not same(name)]
+def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    """Return the names of the parts in which two inventories differ."""
+    return [name for name in first if not _is_same_part(name, first[name], second.get(name))]
 
 
-def shown(inventory: Inventory) -> Inventory:
-    """With its fingerprint, and without the probe vectors."""
-    space = inventory["space"] and {name: value for name, value in inventory["space"].items() if name != "probes"}
-    return {**inventory, "space": space, "fingerprint": recipes.fingerprint(inventory)}
+def view(inventory: Inventory) -> InventoryView:
+    """Return the inventory with its fingerprint, and without the vectors that identify its space."""
+    shown: InventoryView = {**inventory, "fingerprint": recipes.fingerprint(inventory)}
+    if shown["space"]:
+        space = shown["space"].copy()
+        space.pop("probes", None)
+        shown["space"] = space
+    return shown
 
 
-def _model(spec: ModelSpec) -> dict[str, Any]:
+def _describe_model(spec: ModelSpec) -> ModelPart:
     fingerprint = recipes.fingerprint([spec.identity(), spec.url])
-    return {"name": spec.name, "model": spec.model, "revision": spec.revision, "fingerprint": fingerprint}
+    return ModelPart(name=spec.name, model=spec.model, revision=spec.revision, fingerprint=fingerprint)
+
+
+def _is_same_part(name: str, first: Any, second: Any) -> bool:
+    if name == "space" and first and second:
+        return Space(**first).same_as(Space(**second))
+    return bool(first == second)

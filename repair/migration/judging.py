@@ -129,7 +129,7 @@ class Judge:
             _limit_gate("answer_usd", round(mean_usd, 9), thresholds.max_answer_usd),
         ]
 
-    def findings(self, rebuild: Spend, sizes: Mapping[Hashable, int]) -> Findings:
+    def findings(self, rebuild: Spend, sizes: Mapping[str, int]) -> Findings:
         """Return the measurements for the report.
 
         `rebuild` is what the new store cost. `sizes` has the size of each probed subject, in recorded order.
@@ -192,7 +192,7 @@ class Judge:
             repaired.append(new_score >= _REPAIRED_SHARE * old_score)
         return intervals.estimate(repaired, histories=list(self._by_history))
 
-    def _recovery(self, share: float, rebuild: Spend, sizes: Mapping[Hashable, int]) -> Recovery:
+    def _recovery(self, share: float, rebuild: Spend, sizes: Mapping[str, int]) -> Recovery:
         """Start from the old store, and count subjects as rebuilt until the new reader reaches the target."""
         score = 0
         gain_by_subject: Counter[Hashable] = Counter()

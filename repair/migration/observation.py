@@ -1,4 +1,4 @@
-"""Drills during the window after a cutover. A breach reverses it.
+"""Drill a store during the window after its cutover, and reverse the cutover on a breach.
 
 A breach is a failed drill, or the new system falling clearly below the plan's floor, or clearly further below its own
 measured baseline than the plan allows, on those of the plan's probes that are left.
@@ -10,9 +10,10 @@ from sourcekeep.errors import Conflict, MissingExtra, NotFound, Stopped
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.repair.engine.attempts import Watch
-from sourcekeep.repair.migration import intervals, records, switching
-from sourcekeep.repair.migration.examining import Examination
+from sourcekeep.repair.migration import intervals, records, reports, rollback
+from sourcekeep.repair.migration.examining import BuiltSide, Examination
 from sourcekeep.repair.migration.judging import Judge
+from sourcekeep.repair.migration.outcomes import Outcome
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.operations import drills
@@ -24,77 +25,99 @@ from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Reason
 
 _DRILLS_IN_A_WINDOW = 7
-_NO_BREACH = {"cancelled", "interrupted", "evidence_lost", "no_evidence"}
+_NOT_A_BREACH = {"cancelled", "interrupted", "evidence_lost", "no_evidence"}  # These say nothing of the new models.
 
 
 def drill(
     runtime: Runtime, permit: Permit, name: str, sample: int | None = None, watch: Watch | None = None
 ) -> DrillReport:
-    """An ordinary drill, unless the store is under observation."""
+    """Drill a store. If it is under observation, put the plan's probes to it too, and act on a breach."""
     watch = watch or Watch()
     with runtime.ledger.read() as tx:
-        before = {row.id for row in records.under_observation(tx)}
+        observed_at_start = {row.id for row in records.under_observation(tx)}
 
-    def observe(report: DrillReport) -> DrillReport:
+    def review(report: DrillReport) -> DrillReport:
         with runtime.ledger.read() as tx:
-            record = records.observing(tx, stores.find(runtime, tx, permit.tenant, name))
-        if record is None or record.row.id not in before:  # a drill that began before the cutover tried the old side
+            store = stores.find(runtime, tx, permit.tenant, name)
+            record = records.observing(tx, store)
+        # A drill that began before the cutover tried the old side.
+        if record is None or record.row.id not in observed_at_start:
             return report
-        if report.reasons:
-            return _reverse_if_breached(record, permit, report, report.reasons)
-        limits = record.limits.within(report.limits.less(report.spent))
-        budget = watch.budget(limits, priced=not record.store.unpriced())
-        reasons = _answers(record, watch, budget)
-        report = replace(report, spent=report.spent.plus(budget.spent()))
-        if any(reason.code.startswith("max_") for reason in reasons):  # which says nothing of the answers
-            return replace(report, passed=False, reasons=reasons)
-        return _reverse_if_breached(record, permit, report, reasons)
+        return _observe(record, permit, watch, report)
 
-    return drills.drill(runtime, permit, name, sample, watch, observe)
-
-
-def _reverse_if_breached(record: Record, permit: Permit, report: DrillReport, reasons: list[Reason]) -> DrillReport:
-    breach = [reason for reason in reasons if reason.code not in _NO_BREACH]
-    if not breach:
-        return report
-    codes, outcome = [reason.code for reason in breach], None
-    try:
-        for at_once in (False, True):
-            if outcome is None or not outcome.passed:
-                outcome = switching.reverse(record, permit, Watch(), at_once=at_once, breach=codes)
-        message, step = f"The cutover of '{record.row.name}' was reversed.", record.command("show")
-        last = Reason("cutover_reversed", message, step)
-    except (Conflict, NotFound) as error:
-        last = Reason("cutover_not_reversed", error.message, error.next_step)
-    return replace(report, passed=False, reasons=[*breach, last])
+    return drills.drill(runtime, permit, name, sample, watch, review)
 
 
 def next_drill(tx: Transaction, store: Store, last: float) -> float | None:
-    """Drills go on through the window, whether or not the store has a schedule of its own."""
-    if (record := records.observing(tx, store)) and records.state(record.row, tx.now) == "observing":
-        start, end = record.row.work["cut_over"], record.row.work["observe_until"]
-        return float(max(start, last) + (end - start) / _DRILLS_IN_A_WINDOW)
-    return None
+    """Return when a store under observation is due for a drill, given the time of its last. Otherwise return None.
+
+    These drills go on through the window, whether or not the store has a schedule of its own.
+    """
+    record = records.observing(tx, store)
+    if record is None or records.state(record.row, tx.now) != "observing":
+        return None
+    start = record.work["cut_over"]
+    interval = (record.work["observe_until"] - start) / _DRILLS_IN_A_WINDOW
+    return max(start, last) + interval
 
 
-def _answers(record: Record, watch: Watch, budget: Budget) -> list[Reason]:
-    with record.store.runtime.ledger.read() as tx:
-        generation, probes = views.built_generation(tx, record.store), list(record.probes(tx).values())
+def _observe(record: Record, permit: Permit, watch: Watch, report: DrillReport) -> DrillReport:
+    """Look for a breach in a finished drill and then in the plan's probes. Return the drill's amended report."""
+    reasons = report.reasons
+    if not reasons:
+        limits = record.limits.within(report.limits.less(report.spent))
+        budget = watch.budget(limits, priced=not record.store.unpriced())
+        reasons = _check_answers(record, watch, budget)
+        report = replace(report, spent=report.spent.plus(budget.spent()))
+        # A limit says nothing of the answers, so it fails the drill and reverses nothing.
+        if any(reports.is_limit(reason.code) for reason in reasons):
+            return replace(report, passed=False, reasons=reasons)
+
+    breach = [reason for reason in reasons if reason.code not in _NOT_A_BREACH]
+    if not breach:
+        return report
+    reversal = _reverse(record, permit, breach)
+    return replace(report, passed=False, reasons=[*breach, reversal])
+
+
+def _check_answers(record: Record, watch: Watch, budget: Budget) -> list[Reason]:
+    """Put the plan's remaining probes to the new system, and return what went wrong, if anything."""
+    with record.ledger.read() as tx:
+        generation = views.built_generation(tx, record.store)
+        probes = list(record.probes(tx).values())
     if not probes:
         return []
     try:
-        outcomes = Examination({"new": (record.store, generation)}, probes, budget).run(watch.progress, thorough=False)
+        examination = Examination({"new": BuiltSide(record.store, generation)}, probes, budget)
+        outcomes = examination.run(watch.progress, thorough=False)
     except (Stopped, MissingExtra) as error:
         return [Reason(error.code, f"The plan's probes were not all read. {error.message}")]
     finally:
         budget.close()
-    judge, wanted = Judge(outcomes, record.thresholds), record.thresholds
-    score, floor = (
-        judge.score("new", "new"),
-        max(wanted.min_baseline, record.row.runs[-1]["forward"]["baseline"] - wanted.max_drop),
-    )
-    if len({outcome.history for outcome in outcomes}) > 1 and intervals.at_least(score, floor) == "failed":
-        return [
-            Reason("gate_answers", f"The new reader now answers {score.value:g} of the plan's probes, under {floor:g}.")
-        ]
-    return []
+    return _compare_with_floor(record, outcomes)
+
+
+def _compare_with_floor(record: Record, outcomes: list[Outcome]) -> list[Reason]:
+    histories = {outcome.history for outcome in outcomes}
+    if len(histories) < 2:  # The interval of one history has no width, so nothing is clear.
+        return []
+    thresholds = record.thresholds
+    tested_baseline = record.runs[-1]["forward"]["baseline"]
+    floor = max(thresholds.min_baseline, tested_baseline - thresholds.max_drop)
+    score = Judge(outcomes, thresholds).score("new", "new")
+    if intervals.at_least(score, floor) != "failed":
+        return []
+    message = f"The new reader now answers {score.value:g} of the plan's probes, under {floor:g}."
+    return [Reason("gate_answers", message)]
+
+
+def _reverse(record: Record, permit: Permit, breach: list[Reason]) -> Reason:
+    """Roll back, at once if the old side cannot be caught up. Return a reason that says what came of it."""
+    codes = [reason.code for reason in breach]
+    try:
+        caught_up = rollback.roll_back(record, permit, at_once=False, breach=codes)
+        if not caught_up.passed:
+            rollback.roll_back(record, permit, at_once=True, breach=codes)
+    except (Conflict, NotFound) as error:
+        return Reason("cutover_not_reversed", error.message, error.next_step)
+    return Reason("cutover_reversed", f"The cutover of '{record.row.name}' was reversed.", record.command("show"))

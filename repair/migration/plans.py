@@ -1,10 +1,10 @@
 """Make a plan: take stock of both sides, seal the probes, and commit to it all in the log before any result."""
 
+import math
 import random
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import Any
 
 from sourcekeep.errors import Conflict, UsageError
 from sourcekeep.ledger.base.canonical_json import canonical
@@ -14,10 +14,12 @@ from sourcekeep.ledger.db.tables import Migration
 from sourcekeep.ledger.histories import events
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.repair.adoption import adoptions
-from sourcekeep.repair.migration import examining, inventory, records, summaries
+from sourcekeep.repair.migration import closing, examining, inventory, records, summaries
 from sourcekeep.repair.migration.inventory import Inventory
-from sourcekeep.repair.migration.outcomes import SIDES
+from sourcekeep.repair.migration.outcomes import SideName
+from sourcekeep.repair.migration.probe_sources import ProbeSources, history_of
 from sourcekeep.repair.migration.records import Record
+from sourcekeep.repair.migration.stored import Plan, PlannedEvidence, PlannedProbes, SideOptions
 from sourcekeep.repair.migration.summaries import MigrationView
 from sourcekeep.repair.migration.thresholds import Thresholds
 from sourcekeep.repair.models.budget import Budget
@@ -32,111 +34,179 @@ from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.verdict import recoverability
 from sourcekeep.results import Skipped
 
-_GENERATED = 200
-_FROM_SEGMENTS = 50
+_PROBES_TO_GENERATE = 200
+_SEGMENTS_TO_SPREAD_OVER = 50
 
 
 @dataclass(frozen=True)
 class PlanRequest:
+    """A change of models to be tested. A writer or embedder that is not given stays the store's own."""
+
     store: str
     old_reader: str
     new_reader: str
     new_writer: str | None = None
     new_embedder: str | None = None
-    probes: Sequence[tuple[str, Probe]] | None = None  # with their places; None takes the store's, or generates some
+    # Each comes after its place in its file. None takes the store's own probes, or generates some.
+    probes: Sequence[tuple[str, Probe]] | None = None
     thresholds: Thresholds = field(default_factory=Thresholds)
 
 
 @dataclass(frozen=True)
 class Planned(MigrationView):
+    """A migration that was just planned, with the probes that could not be used."""
+
     skipped: list[Skipped]
 
 
 def plan(runtime: Runtime, permit: Permit, name: str, request: PlanRequest) -> Planned:
+    """Record a plan under this name. If the name is in use, the plan is its next revision and closes the last."""
     registry.check_name(name, "migration")
-    ledger = runtime.ledger
-    with ledger.read() as tx:
+    with runtime.ledger.read() as tx:
         store = stores.find(runtime, tx, permit.tenant, request.store)
-        options = _options(store, request)
-        old, new = (registry.with_options(runtime, store.row, options[side]) for side in SIDES)
+        options = _side_options(store, request)
+        old = registry.with_options(runtime, store.row, options["old"])
+        new = registry.with_options(runtime, store.row, options["new"])
         _check_sides(tx, old, new, request.thresholds)
-        old_space = views.built_generation(tx, store).recipe["space"]
-    sides = {
-        "old": inventory.describe(old, old_space and Space(**old_space)),
-        "new": inventory.describe(new, inventory.measure_space(new, Budget(new.limits))),
+        old_space = _built_space(tx, store)
+
+    # Measuring calls the embedder, so no transaction may be open.
+    new_space = inventory.measure_space(new, Budget(new.limits))
+    sides: dict[SideName, Inventory] = {
+        "old": inventory.describe(old, old_space),
+        "new": inventory.describe(new, new_space),
     }
-    with ledger.write() as tx:
-        record = Record(_next_revision(tx, permit, name, store), stores.find(runtime, tx, permit.tenant, request.store))
-        given = _generated(tx, store) if request.probes is None else request.probes
-        skipped = probes.keep(tx, store, given, owner=record.row.id).skipped
-        record.row.plan = body = _body(tx, record, request, options, sides)
-        digest = sha256(canonical(body)).hexdigest()
-        index, _ = tx.record(
-            permit, "migration.plan", migration=record.row.id, store=store.row.id, plan=digest, probes=body["probes"]
+
+    with runtime.ledger.write() as tx:
+        row = _next_revision(tx, permit, name, store)
+        record = Record(row, stores.find(runtime, tx, permit.tenant, request.store))
+        wanted_probes = request.probes
+        if wanted_probes is None:
+            wanted_probes = _default_probes(tx, store)
+        sealed = probes.keep(tx, store, wanted_probes, owner=row.id)
+        declared = Plan(
+            options=options,
+            sides=sides,
+            thresholds=request.thresholds.model_dump(),
+            evidence=_describe_evidence(tx, record.store),
+            probes=_describe_probes(tx, record),
         )
-        record.save(tx, fingerprint=digest, log_index=index)
-        return Planned(**vars(summaries.view(tx, records.revisions(tx, permit.tenant, name))), skipped=skipped)
+        _commit(tx, permit, record, declared)
+        view = summaries.view(tx, records.revisions(tx, permit.tenant, name))
+    return Planned(**vars(view), skipped=sealed.skipped)
 
 
-def _options(store: Store, request: PlanRequest) -> dict[str, dict[str, str]]:
-    old = {str(store.use): store.model_name, "reader": request.old_reader}
-    given = {"writer": request.new_writer, "embedder": request.new_embedder}
-    for use, model in given.items():
+def _side_options(store: Store, request: PlanRequest) -> dict[SideName, SideOptions]:
+    new_models = {"writer": request.new_writer, "embedder": request.new_embedder}
+    for use, model in new_models.items():
         if model and use != store.use:
             raise UsageError(f"A store of kind {store.kind} has no {use}.", f"pass --new-{store.use}, or leave it out")
-    return {"old": old, "new": {str(store.use): given[store.use] or store.model_name, "reader": request.new_reader}}
+    new_model = new_models[store.use] or store.model_name
+    return {
+        "old": {store.use: store.model_name, "reader": request.old_reader},
+        "new": {store.use: new_model, "reader": request.new_reader},
+    }
 
 
 def _check_sides(tx: Transaction, old: Store, new: Store, thresholds: Thresholds) -> None:
+    """Refuse a plan that could never be run."""
     if views.built_generation(tx, old).fingerprint != recipes.fingerprint(recipes.recipe(old)):
         raise Conflict(
             f"{old.name}'s recipe has changed since it was built, so there is no old side to compare with.",
             f"put its {old.use} back, or: {old.command('repair')}",
         )
-    limited = {thresholds.max_usd, thresholds.max_answer_usd, old.runtime.limits.max_usd} != {None}
+    cost_limits = (thresholds.max_usd, thresholds.max_answer_usd, old.runtime.limits.max_usd)
+    needs_prices = any(limit is not None for limit in cost_limits)
     for side in (old, new):
         examining.check_reader(tx, side, side.segments(tx))
-        for spec, use in side.models() if limited else ():
-            spec.require_price(use)
+        if needs_prices:
+            for spec, use in side.models():
+                spec.require_price(use)
+
+
+def _built_space(tx: Transaction, store: Store) -> Space | None:
+    """Return the space in which the active generation was built, or None if the store is not an index."""
+    fields = views.built_generation(tx, store).recipe["space"]
+    if not fields:
+        return None
+    return Space(**fields)
 
 
 def _next_revision(tx: Transaction, permit: Permit, name: str, store: Store) -> Migration:
+    """Close the migration's last revision, if it has one, and return an unsaved row for the next."""
     earlier = records.rows(tx, Migration.tenant == permit.tenant, Migration.name == name)
-    for row in earlier[-1:]:
-        if (state := records.state(row, tx.now)) == "observing":
+    if earlier:
+        last = earlier[-1]
+        if records.state(last, tx.now) == "observing":
             raise Conflict(f"'{name}' was cut over, and is under observation.", "give the new plan another name")
-        records.release(tx, row, "closed" if state in records.TESTING else state)
+        closing.release(tx, last, closing.state_after_closing(last))
     return Migration(
-        id=new_id("mg"), tenant=permit.tenant, name=name, revision=len(earlier) + 1, store=store.row.id,
-        state="planned", plan={}, runs=[], work={}, created=tx.now,
-    )  # fmt: skip
+        id=new_id("mg"),
+        tenant=permit.tenant,
+        name=name,
+        revision=len(earlier) + 1,
+        store=store.row.id,
+        state="planned",
+        plan={},
+        runs=[],
+        work={},
+        created=tx.now,
+    )
 
 
-def _generated(tx: Transaction, store: Store) -> list[tuple[str, Probe]]:
-    """The store's own probes or, if it has none, a few sentences of each of many segments with one value blanked."""
-    found = list(probes.of_store(tx, store, store.segments(tx)))
-    if not found:
-        surveyed, chance = adoptions.survey(tx, store, None), random.Random(0)
-        wanted = list(generations.wanted(surveyed).items())
-        chance.shuffle(wanted)
-        each = -(-_GENERATED // max(1, min(_FROM_SEGMENTS, len(wanted))))
-        for opened in events.open_segments(tx, ((surveyed.segments[at], mask) for at, mask in wanted)):
-            if len(found := found + probes.generate([opened], each, chance)) >= _GENERATED:
-                break
-    return [("a probe of the store", probe) for probe in found]
+def _default_probes(tx: Transaction, store: Store) -> list[tuple[str, Probe]]:
+    """Return the store's own probes or, if it has none, generated ones."""
+    chosen = list(probes.of_store(tx, store, store.segments(tx)))
+    if not chosen:
+        chosen = _generate_probes(tx, store)
+    return [("a probe of the store", probe) for probe in chosen]
 
 
-def _body(
-    tx: Transaction, record: Record, request: PlanRequest, options: dict[str, Any], sides: dict[str, Inventory]
-) -> dict[str, Any]:
-    store, sealed = record.store, record.probes(tx)
-    found = adoptions.survey(tx, store, store.spec_if_known)
-    verdict = recoverability.judge(tx, store, generations.active(tx, store), found, tx.now)
-    histories = set(map(examining.history_of, examining.with_sources(tx, store, list(sealed.values()))))
-    return {
-        "options": options,
-        "sides": sides,
-        "thresholds": request.thresholds.model_dump(),
-        "evidence": {**asdict(verdict.evidence), "status": verdict.status},
-        "probes": {"count": len(sealed), "histories": len(histories), "commitment": records.commitment(sealed)},
-    }
+def _generate_probes(tx: Transaction, store: Store) -> list[Probe]:
+    """Take a few sentences from each of many segments, and blank one value in each."""
+    survey = adoptions.survey(tx, store, None)
+    usable = [(survey.segments[segment_id], mask) for segment_id, mask in generations.wanted(survey).items()]
+    rng = random.Random(0)
+    rng.shuffle(usable)
+    segment_count = max(1, min(_SEGMENTS_TO_SPREAD_OVER, len(usable)))
+    per_segment = math.ceil(_PROBES_TO_GENERATE / segment_count)
+
+    generated: list[Probe] = []
+    for opened in events.open_segments(tx, usable):
+        generated += probes.generate([opened], per_segment, rng)
+        if len(generated) >= _PROBES_TO_GENERATE:
+            break
+    return generated
+
+
+def _describe_evidence(tx: Transaction, store: Store) -> PlannedEvidence:
+    survey = adoptions.survey(tx, store, store.spec_if_known)
+    verdict = recoverability.judge(tx, store, generations.active(tx, store), survey, tx.now)
+    return PlannedEvidence(
+        required=verdict.evidence.required,
+        retained=verdict.evidence.retained,
+        status=verdict.status,
+    )
+
+
+def _describe_probes(tx: Transaction, record: Record) -> PlannedProbes:
+    by_seal = record.probes(tx)
+    sealed = list(by_seal.values())
+    sources = ProbeSources(tx, record.store, sealed)
+    histories = {history_of(sources.with_sources(probe)) for probe in sealed}
+    return PlannedProbes(count=len(sealed), histories=len(histories), commitment=records.commitment(by_seal))
+
+
+def _commit(tx: Transaction, permit: Permit, record: Record, declared: Plan) -> None:
+    """Put the plan's hash in the log, and save the plan."""
+    fingerprint = sha256(canonical(declared)).hexdigest()
+    log_index, _ = tx.record(
+        permit,
+        "migration.plan",
+        migration=record.row.id,
+        store=record.store.row.id,
+        plan=fingerprint,
+        probes=declared["probes"],
+    )
+    record.row.plan = dict(declared)
+    record.save(tx, fingerprint=fingerprint, log_index=log_index)

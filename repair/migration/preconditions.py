@@ -1,64 +1,101 @@
-"""What must hold for a run to start, and still hold at its end and at the cutover."""
+"""What must hold for a run to start, and must still hold at its end and at the cutover.
+
+Each `require_` function raises Refused if its condition does not hold.
+"""
 
 from dataclasses import replace
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.repair.adoption import adoptions
-from sourcekeep.repair.migration import inventory
+from sourcekeep.repair.migration import inventory, records
 from sourcekeep.repair.migration.outcomes import SIDES, SideName
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
+from sourcekeep.repair.quality.probes import Probe
 from sourcekeep.repair.stores import evidence, generations, recipes
 from sourcekeep.repair.stores.evidence import Losses
 from sourcekeep.repair.verdict import recoverability, verdict
 from sourcekeep.results import Reason
 
 Spaces = dict[SideName, Space | None]
-NO_PATH = "This repair path does not exist: "
+_NO_PATH = "This repair path does not exist: "
+
+
+class Refused(Exception):
+    """Ends a run or a cutover early. The reasons go into its report, so callers outside never see this."""
+
+    def __init__(self, reasons: list[Reason], *, repair_path_exists: bool = True):
+        self.reasons = reasons
+        self.repair_path_exists = repair_path_exists
+
+
+def require_evidence(tx: Transaction, record: Record) -> None:
+    """Require that the verdict would find no evidence missing, with the model of either side."""
+    active = generations.active(tx, record.store)
+    by_code: dict[str, Reason] = {}
+    for side in SIDES:
+        store = record.side(side)
+        survey = adoptions.survey(tx, store, store.spec)
+        facts = recoverability.evidence_facts(tx, store, active, survey, tx.now)
+        live = generations.live(tx, active, survey, tx.now)
+        for reason in verdict.evidence_reasons(replace(facts, orphans=live.orphans)):
+            by_code[reason.code] = reason
+    if by_code:
+        next_step = record.store.command("recoverable")
+        reasons = [Reason(code, _NO_PATH + reason.message, next_step) for code, reason in by_code.items()]
+        raise Refused(reasons, repair_path_exists=False)
+
+
+def require_all_probes(record: Record, probes_by_seal: dict[str, Probe]) -> None:
+    """Require that these are the very probes to which the plan committed."""
+    if records.commitment(probes_by_seal) != record.plan["probes"]["commitment"]:
+        message = _NO_PATH + "some of the plan's probes have gone with their evidence."
+        raise Refused([Reason("probes_lost", message, "make a new plan")], repair_path_exists=False)
+
+
+def require_same_fingerprints(tx: Transaction, record: Record, spaces: Spaces) -> None:
+    """Require that both sides are as the plan describes them, and that the store is still the old side."""
+    changed = []
+    for side in SIDES:
+        current = inventory.describe(record.side(side), spaces[side])
+        for part in inventory.differences(record.plan["sides"][side], current):
+            changed.append(f"the {side} {part.replace('_', ' ')}")
+    if not _is_on_old_side(tx, record):
+        changed.append(f"{record.store.name}'s own {record.store.use}")
+    if changed:
+        message = f"These have changed since the plan was made: {', '.join(changed)}."
+        raise Refused([Reason("fingerprint_changed", message, "put them back, or make a new plan")])
 
 
 def measure_spaces(record: Record, budget: Budget) -> Spaces:
+    """Return the embedding space that each side gives now. This calls the embedders, so hold no transaction."""
     return {side: inventory.measure_space(record.side(side), budget) for side in SIDES}
 
 
-def changed(tx: Transaction, record: Record, spaces: Spaces) -> list[Reason]:
-    """Whatever no longer has the fingerprint that the plan gives it."""
-    store, active = record.store, generations.active(tx, record.store)
-    names = [
-        f"the {side} {name.replace('_', ' ')}"
-        for side in SIDES
-        for name in inventory.differences(
-            record.row.plan["sides"][side], inventory.describe(record.side(side), spaces[side])
-        )
-    ]
-    old = recipes.fingerprint(recipes.recipe(record.side("old")))
-    if active is None or {active.fingerprint, recipes.fingerprint(recipes.recipe(store))} != {old}:
-        names.append(f"{store.name}'s own {store.use}")
-    message = f"These have changed since the plan was made: {', '.join(names)}."
-    return [Reason("fingerprint_changed", message, "put them back, or make a new plan")] if names else []
-
-
-def missing_evidence(tx: Transaction, record: Record) -> list[Reason]:
-    """The verdict's reasons of evidence, for each side's model."""
-    active, reasons = generations.active(tx, record.store), dict[str, Reason]()
-    for side in map(record.side, SIDES):
-        found = adoptions.survey(tx, side, side.spec)
-        facts = recoverability.evidence_facts(tx, side, active, found, tx.now)
-        facts = replace(facts, orphans=generations.live(tx, active, found, tx.now).orphans)
-        reasons |= {reason.code: reason for reason in verdict.evidence_reasons(facts)}
-    step = record.store.command("recoverable")
-    return [Reason(code, NO_PATH + reason.message, step) for code, reason in reasons.items()]
-
-
-def losses(tx: Transaction, record: Record) -> Losses:
+def current_losses(tx: Transaction, record: Record) -> Losses:
+    """Return the evidence of the store that is gone, whether or not its loss was accepted."""
     return adoptions.survey(tx, record.store, None).losses
 
 
 def lost_since(tx: Transaction, record: Record, before: Losses, since: str) -> list[Reason]:
-    """Accepting a loss does not help: what was measured rested on it."""
-    step = "accept the loss with a repair, then make a new plan and run it"
-    return [
-        Reason(code, f"{NO_PATH}{count:,} source events {verdict.fate(code)} since {since}.", step)
-        for code, count in evidence.totals(evidence.less(losses(tx, record), before)).items()
-    ]
+    """Return a reason for each kind of loss that is not in `before`. `since` names that moment, for the message.
+
+    Accepting such a loss does not help, because what was measured rested on the evidence.
+    """
+    new_losses = evidence.less(current_losses(tx, record), before)
+    reasons = []
+    for code, count in evidence.totals(new_losses).items():
+        message = f"{_NO_PATH}{count:,} source events {verdict.fate(code)} since {since}."
+        reasons.append(Reason(code, message, "accept the loss with a repair, then make a new plan and run it"))
+    return reasons
+
+
+def _is_on_old_side(tx: Transaction, record: Record) -> bool:
+    """Return whether both the store's options and its active generation have the old side's recipe."""
+    active = generations.active(tx, record.store)
+    if active is None:
+        return False
+    planned = recipes.fingerprint(recipes.recipe(record.side("old")))
+    configured = recipes.fingerprint(recipes.recipe(record.store))
+    return planned == configured == active.fingerprint

@@ -1,16 +1,18 @@
-"""A migration's record in the ledger, and the generations that it owns."""
+"""Load and save a migration, and find the probes and generations that it owns."""
 
 from dataclasses import dataclass, replace
 from hashlib import sha256
-from typing import Any
+from typing import Any, Unpack
 
 from sqlmodel import col
 
 from sourcekeep.errors import NotFound
 from sourcekeep.ledger.core import guarded
-from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Generation, Migration, StoreRow
+from sourcekeep.repair.migration import stored
 from sourcekeep.repair.migration.outcomes import SideName
+from sourcekeep.repair.migration.stored import Plan, SignedRun, Work
 from sourcekeep.repair.migration.thresholds import Thresholds
 from sourcekeep.repair.operations import registry
 from sourcekeep.repair.quality import probes
@@ -20,95 +22,129 @@ from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Limits
 
-# planned -> passed or failed, by each run -> observing, by the cutover -> complete or rolled_back.
-# Before a cutover, a new revision or `migrate close` makes it closed.
-TESTING = ("planned", "passed", "failed")
+_LIMIT_THRESHOLDS = {"max_tokens", "max_usd", "max_seconds"}
 
 
 @dataclass(frozen=True)
 class Record:
+    """One revision of a migration, with its store, as both were when they were read."""
+
     row: Migration
     store: Store
 
     @property
+    def ledger(self) -> Ledger:
+        """The ledger that holds the migration and its store."""
+        return self.store.runtime.ledger
+
+    @property
+    def plan(self) -> Plan:
+        """What was declared before any result."""
+        return stored.plan_of(self.row)
+
+    @property
+    def work(self) -> Work:
+        """What the steps so far have left for the later ones."""
+        return stored.work_of(self.row)
+
+    @property
+    def runs(self) -> list[SignedRun]:
+        """The signed reports of this revision's runs, oldest first."""
+        return stored.runs_of(self.row)
+
+    @property
     def thresholds(self) -> Thresholds:
-        return Thresholds(**self.row.plan["thresholds"])
+        """The bounds of the plan's gates."""
+        return Thresholds.model_validate(self.plan["thresholds"])
 
     @property
     def limits(self) -> Limits:
-        declared = self.thresholds.model_dump(include={"max_tokens", "max_usd", "max_seconds"}, exclude_none=True)
+        """The limits of one run: those that the plan declares, and otherwise those of the settings."""
+        declared = self.thresholds.model_dump(include=_LIMIT_THRESHOLDS, exclude_none=True)
         return replace(self.store.runtime.limits, **declared)
 
-    def side(self, name: SideName) -> Store:
-        return registry.with_options(self.store.runtime, self.store.row, self.row.plan["options"][name])
+    def side(self, side: SideName) -> Store:
+        """Return the store as it would be with one side's models. Nothing is saved."""
+        return registry.with_options(self.store.runtime, self.store.row, self.plan["options"][side])
 
-    def owner(self, name: SideName) -> str:
-        return f"{self.row.id}.{name}"
+    def owner(self, side: SideName) -> str:
+        """Return the name that marks a generation as staged for one side of this migration."""
+        return f"{self.row.id}.{side}"
 
-    def staged(self, tx: Transaction, name: SideName) -> Generation | None:
-        return generations.staged(tx, self.store, self.owner(name))
+    def staged(self, tx: Transaction, side: SideName) -> Generation | None:
+        """Return the generation that was built for one side and is not active, if there is one."""
+        return generations.staged(tx, self.store, self.owner(side))
 
     def probes(self, tx: Transaction) -> dict[str, Probe]:
+        """Return those of the plan's probes that are left, by their seals."""
         return probes.by_seal(tx, self.store, self.store.segments(tx), self.row.id)
 
     def command(self, verb: str, *flags: str) -> str:
+        """Return a `migrate` command for this migration, to suggest as a next step."""
         return self.store.command(f"migrate {verb}", *flags, name=self.row.name)
 
-    def again(self, tx: Transaction) -> "Record":
-        return of_row(self.store.runtime, tx, rows(tx, Migration.id == self.row.id)[0])
+    def reload(self, tx: Transaction) -> "Record":
+        """Return this revision and its store as they are in the transaction."""
+        row = rows(tx, Migration.id == self.row.id)[0]
+        return _with_store(self.store.runtime, tx, row)
 
-    def save(self, tx: Transaction, state: str | None = None, **work: Any) -> None:
-        self.row.state, self.row.work = state or self.row.state, self.row.work | work
+    def save(self, tx: Transaction, state: str | None = None, **work: Unpack[Work]) -> None:
+        """Save the row, with a new state if one is given, and with these additions to its work."""
+        if state:
+            self.row.state = state
+        self.row.work = {**self.row.work, **work}
         guarded.save(tx, self.row)
 
 
-def rows(tx: Transaction, *where: Any) -> list[Migration]:
-    """Oldest first."""
-    return guarded.rows(tx, Migration, *where, order=col(Migration.revision))
+def load(runtime: Runtime, tenant: str, name: str) -> Record:
+    """Return the latest revision of a migration. Raise NotFound if there is none, or its store was removed."""
+    with runtime.ledger.read() as tx:
+        latest = revisions(tx, tenant, name)[-1]
+        return _with_store(runtime, tx, latest)
 
 
 def revisions(tx: Transaction, tenant: str, name: str) -> list[Migration]:
-    if found := rows(tx, Migration.tenant == tenant, Migration.name == name):
-        return found
-    raise NotFound(f"There is no migration '{name}'.", "sourcekeep migrate list")
+    """Return every revision of a migration, oldest first. Raise NotFound if there is none."""
+    matching = rows(tx, Migration.tenant == tenant, Migration.name == name)
+    if not matching:
+        raise NotFound(f"There is no migration '{name}'.", "sourcekeep migrate list")
+    return matching
 
 
-def find(runtime: Runtime, tx: Transaction, tenant: str, name: str) -> Record:
-    return of_row(runtime, tx, revisions(tx, tenant, name)[-1])
-
-
-def of_row(runtime: Runtime, tx: Transaction, row: Migration) -> Record:
-    store = guarded.first(tx, StoreRow, StoreRow.id == row.store)
-    if store is None:
-        raise NotFound(f"The store of the migration '{row.name}' was removed.")
-    return Record(row, stores.of_row(runtime, store))
+def rows(tx: Transaction, *where: Any) -> list[Migration]:
+    """Return the rows that meet the conditions, in the order of their revisions."""
+    return guarded.rows(tx, Migration, *where, order=col(Migration.revision))
 
 
 def observing(tx: Transaction, store: Store) -> Record | None:
-    found = rows(tx, Migration.store == store.row.id, Migration.state == "observing")
-    return Record(found[0], store) if found else None
+    """Return the migration that has cut this store over and still keeps its old side. Its window may have ended."""
+    matching = rows(tx, Migration.store == store.row.id, Migration.state == "observing")
+    if not matching:
+        return None
+    return Record(matching[0], store)
 
 
 def under_observation(tx: Transaction) -> list[Migration]:
-    return [row for row in rows(tx, Migration.state == "observing") if state(row, tx.now) == "observing"]
+    """Return the migrations, of all tenants, whose window is open now."""
+    cut_over = rows(tx, Migration.state == "observing")
+    return [row for row in cut_over if state(row, tx.now) == "observing"]
 
 
 def state(row: Migration, now: float) -> str:
-    """The window ends to the second, though its generations are let go of later."""
-    return "complete" if row.state == "observing" and now >= row.work["observe_until"] else row.state
+    """Return a migration's state. Its window ends to the second, though its generations are released later."""
+    if row.state == "observing" and now >= stored.work_of(row)["observe_until"]:
+        return "complete"
+    return row.state
 
 
-def release(tx: Transaction, row: Migration, new_state: str) -> None:
-    """End a migration: drop its probes and what it staged, and let its old generation be pruned like any other."""
-    for generation in guarded.rows(tx, Generation, col(Generation.owner).startswith(row.id, autoescape=True)):
-        if generation.number is None:
-            generations.discard(tx, generation)
-        else:
-            generation.owner = ""
-            guarded.save(tx, generation)
-    row.state = new_state
-    guarded.save(tx, row)
+def commitment(probes_by_seal: dict[str, Probe]) -> str:
+    """Return a hash of the probes' seals, which changes if any probe is added or lost."""
+    seals = " ".join(sorted(probes_by_seal))
+    return sha256(seals.encode()).hexdigest()
 
 
-def commitment(sealed: dict[str, Probe]) -> str:
-    return sha256(" ".join(sorted(sealed)).encode()).hexdigest()
+def _with_store(runtime: Runtime, tx: Transaction, row: Migration) -> Record:
+    store_row = guarded.first(tx, StoreRow, StoreRow.id == row.store)
+    if store_row is None:
+        raise NotFound(f"The store of the migration '{row.name}' was removed.")
+    return Record(row, stores.of_row(runtime, store_row))

@@ -1,202 +1,265 @@
-"""Run a plan. The store's active generation, recipe and reader stay as they are.
+"""Run a plan. The store's active generation, recipe and reader stay as they are."""
 
-1. Check that the evidence is there, and that both sides and the probes are as planned.
-2. Build the new store from source, beside the active one; and bring a copy of the old one up to date.
-3. Put every probe to both readers on both stores.
-4. Rehearse the cutover and the rollback, in a transaction that is thrown away.
-5. Judge, check the evidence again, and sign the report, whatever it says.
-"""
-
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 
 from sourcekeep.errors import Conflict, MissingExtra, Stopped
 from sourcekeep.ledger.access import proofs
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core.callers import Permit
-from sourcekeep.ledger.db.tables import Generation
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.repair.adoption import adoptions
 from sourcekeep.repair.engine.attempts import Watch, alone
-from sourcekeep.repair.migration import judging, preconditions, records, summaries, switching
-from sourcekeep.repair.migration.examining import Examination
-from sourcekeep.repair.migration.judging import Gate, Judge
-from sourcekeep.repair.migration.outcomes import SideName
+from sourcekeep.repair.migration import deciding, judging, preconditions, records, reports, switching
+from sourcekeep.repair.migration.examining import BuiltSide, Examination
+from sourcekeep.repair.migration.judging import Judge
+from sourcekeep.repair.migration.outcomes import Outcome, SideName
+from sourcekeep.repair.migration.preconditions import Refused, Spaces
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.migration.reports import MigrationReport
+from sourcekeep.repair.migration.stored import BEFORE_CUTOVER
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.operations import repairs
-from sourcekeep.repair.operations.repairs import Side
+from sourcekeep.repair.operations.repairs import RepairReport, Side
 from sourcekeep.repair.stores import generations
 from sourcekeep.repair.stores.evidence import Losses
 from sourcekeep.repair.stores.runtime import Runtime
-from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.verdict import recoverability
-from sourcekeep.results import Reason, Spend
-
-_MEANINGS = {
-    "forward": "The new reader on the old store, less its own baseline,",
-    "backward": "The old reader on the new store, less its own baseline,",
-    "old_lift": "The old baseline, less the same reader's score with no memory,",
-    "new_lift": "The new baseline, less the same reader's score with no memory,",
-    "latency_ms": "The 95th percentile of an answer's time, in ms,",
-    "answer_usd": "The mean cost of an answer, in dollars,",
-    "quality": "The new baseline, less the old,",
-}
+from sourcekeep.results import Limits, Reason, Spend
 
 
-def run(runtime: Runtime, permit: Permit, name: str, watch: Watch | None = None) -> MigrationReport:
-    record = switching.find(runtime, permit, name)
+@dataclass(frozen=True)
+class _Run:
+    """What the steps of one run share."""
+
+    record: Record
+    permit: Permit
+    watch: Watch
+    losses: Losses  # the evidence that was gone before it began
+    report: MigrationReport  # as far as it has been filled in
+
+    def limits_left(self) -> Limits:
+        return self.record.limits.less(self.report.spent)
+
+    def charge(self, spent: Spend) -> None:
+        self.report.spent = self.report.spent.plus(spent)
+
+    def new_budget(self) -> Budget:
+        """Return a budget of what is left, for the models of both sides. The caller must charge what it spends."""
+        unpriced = self.record.side("old").unpriced() + self.record.side("new").unpriced()
+        if unpriced and self.record.limits.max_usd is not None:
+            raise Stopped("no_price", f"There is a cost limit, but '{unpriced[0]}' has no declared price.")
+        return self.watch.budget(self.limits_left(), priced=not unpriced)
+
+
+@dataclass(frozen=True)
+class _Measurements:
+    outcomes: list[Outcome]
+    subject_sizes: dict[str, int]
+    spaces: Spaces  # as they were after the last probe
+
+
+def run_plan(runtime: Runtime, permit: Permit, name: str, watch: Watch | None = None) -> MigrationReport:
+    """Test a migration's latest plan, and return the report.
+
+    1. Mark the plan as failed, so that a run that is killed cannot leave an earlier pass standing.
+    2. Check that the evidence and the probes are there, and that both sides are as planned.
+    3. Build the new store from source beside the active one, and bring a copy of the old one up to date.
+    4. Put every probe to both readers on both stores.
+    5. Judge the outcomes against the plan's thresholds.
+    6. Rehearse the cutover and the rollback, in a transaction that is thrown away.
+    7. Check that both sides are still as planned.
+    8. Check the evidence again, decide, and sign and save the report, whatever it says.
+    """
+    record = records.load(runtime, permit.tenant, name)
     with alone(record.store, "migration"), Budget(record.limits).limiting_waits():
         adoptions.refresh(record.store)
-        return _Run(record, permit, watch or Watch()).run()
 
-
-class _Run:
-    def __init__(self, record: Record, permit: Permit, watch: Watch):
-        self._record, self._permit, self._watch, self._ledger = record, permit, watch, record.store.runtime.ledger
-        self._report, self._spent = MigrationReport.of(record), Spend()
-        self._losses: Losses = {}
-
-    def run(self) -> MigrationReport:
-        with self._ledger.write() as tx:
-            self._record = record = self._record.again(tx)
-            if (state := records.state(record.row, tx.now)) not in records.TESTING:
-                raise Conflict(f"'{record.row.name}' is {state.replace('_', ' ')}.", "make a new plan")
-            record.save(tx, "failed")  # so that a run that is killed cannot leave an earlier pass standing
-            tx.record(self._permit, "migration.start", migration=record.row.id, plan=record.row.work["fingerprint"])
-            self._losses = preconditions.losses(tx, record)
+        # 1. Mark the plan as failed.
+        run = _begin(record, permit, watch or Watch())
+        report = run.report
         try:
-            if self._as_planned() and self._build("new") and self._build("old"):  # 1, 2
-                self._examine()  # 3, 4
+            # 2. Check the preconditions.
+            _check_evidence(run)
+            _check_sides(run)
+
+            # 3. Build both stores.
+            _build_new_side(run)
+            _build_old_side(run)
+
+            # 4. Put the probes.
+            measured = _examine(run)
+            if measured:
+                # 5. Judge the outcomes.
+                _judge(run, measured)
+
+                # 6. Rehearse.
+                can_roll_back = switching.rehearse(run.record)
+                report.gates.append(judging.yes_no_gate("rollback", can_roll_back))
+
+                # 7. Check the sides again.
+                with runtime.ledger.read() as tx:
+                    preconditions.require_same_fingerprints(tx, record.reload(tx), measured.spaces)
+        except Refused as refusal:
+            report.reasons = refusal.reasons
+            report.repair_path_exists = refusal.repair_path_exists
         except (Stopped, MissingExtra) as error:
-            step = "make a plan with a higher limit" if error.code.startswith("max_") else error.next_step
-            self._report.reasons.append(Reason(error.code, error.message, step))
-        return self._conclude()  # 5
+            report.reasons = [_reason_for_stop(error)]
 
-    def _as_planned(self) -> bool:
-        record, report = self._record, self._report
-        with self._ledger.read() as tx:
-            report.reasons = preconditions.missing_evidence(tx, record)
-            if not report.reasons and records.commitment(record.probes(tx)) != record.row.plan["probes"]["commitment"]:
-                message = preconditions.NO_PATH + "some of the plan's probes have gone with their evidence."
-                report.reasons.append(Reason("probes_lost", message, "make a new plan"))
-            active, found = generations.active(tx, record.store), adoptions.survey(tx, record.store, None)
-            report.accepted_losses = recoverability.accepted_losses(record.store, active, found)
-        report.repair_path_exists = not report.reasons
-        if not report.reasons:
-            budget = self._budget()
-            spaces = preconditions.measure_spaces(record, budget)
-            self._spent = self._spent.plus(budget.spent())
-            with self._ledger.read() as tx:
-                report.reasons = preconditions.changed(tx, record, spaces)
-        return not report.reasons
-
-    def _build(self, name: SideName) -> bool:
-        """The new side uses nothing again but its own earlier work, so it is a whole new store or index."""
-        record, store = self._record, self._record.side(name)
-        base = record.store.row.active if name == "old" else None
-        side = Side(record.owner(name), base, store.limits.within(record.limits.less(self._spent)), despite_loss=True)
-        built = repairs.build_side(store, self._permit, side, self._watch)
-        self._spent = self._spent.plus(built.spent)
-        self._report.reasons += [
-            replace(r, message=f"The {name} store was not built. {r.message}")
-            for r in switching.resumable(built.reasons)
-        ]
-        if name == "new":
-            earlier = Spend() if built.from_scratch else Spend(**record.row.work.get("rebuild", {}))
-            self._report.rebuild = earlier.plus(built.spent)
-            self._report.gates.append(judging.yes_no_gate("rebuild", not built.reasons))
-        return not built.reasons
-
-    def _examine(self) -> None:
-        record, report, budget = self._record, self._report, self._budget()
-        with self._ledger.read() as tx:
-            old, new, probes = record.staged(tx, "old"), record.staged(tx, "new"), record.probes(tx)
-        if old is None or new is None:
-            raise Stopped("cancelled", "The plan was replaced meanwhile.")
-        if not probes:
-            return
-        try:
-            sides: dict[SideName, tuple[Store, Generation]] = {
-                "old": (record.side("old"), old),
-                "new": (record.side("new"), new),
-            }
-            examination = Examination(sides, list(probes.values()), budget)
-            judge = Judge(examination.run(self._watch.progress, thorough=True), record.thresholds)
-            budget.check_spend()
-            spaces = preconditions.measure_spaces(record, budget)
-        finally:
-            budget.close()
-            self._spent = self._spent.plus(budget.spent())
-        report.forward, report.backward = judge.direction("new", "old"), judge.direction("old", "new")
-        report.findings = judge.findings(report.rebuild, dict(examination.sizes.items()))
-        report.gates += [*judge.gates(), judging.yes_no_gate("rollback", switching.rehearse(record))]
-        with self._ledger.read() as tx:
-            report.reasons += preconditions.changed(tx, record.again(tx), spaces)
-
-    def _conclude(self) -> MigrationReport:
-        report = self._report
-        with self._ledger.exclusive():
-            with self._ledger.read() as tx:
-                record = self._record.again(tx)
-                if lost := preconditions.lost_since(tx, record, self._losses, "the run began"):
-                    report.reasons, report.repair_path_exists = lost, False
-                self._decide(record)
-                active, now = generations.active(tx, record.store), iso_second(tx.clock.own)
-            report.generation, report.reader = active.number if active else None, record.store.options.reader
-            report.report = proofs.attest(self._ledger, self._statement(record, now))
-            with self._ledger.write() as tx:
-                record.row.runs = [*record.row.runs, report.report]
-                if old := record.staged(tx, "old"):
-                    generations.discard(tx, old)
-                tested = new.id if (new := record.staged(tx, "new")) else None
-                rebuild = asdict(report.rebuild) if report.rebuild.seconds else record.row.work.get("rebuild", {})
-                record.save(tx, report.state, losses=self._losses, tested=tested, rebuild=rebuild)
+        # 8. Decide, sign and save.
+        _conclude(run)
         return report
 
-    def _decide(self, record: Record) -> None:
-        report = self._report
-        report.gates.insert(0, judging.yes_no_gate("verdict", report.repair_path_exists))
-        failed = bool(report.reasons) or any(gate.status == "failed" for gate in report.gates)
-        if not report.reasons and (problem := summaries.too_little(record.row.plan)):
-            report.reasons.append(Reason("inconclusive", problem, "make a plan with more probes"))
-        if report.findings:
-            few = any(reason.code == "inconclusive" for reason in report.reasons)
-            report.reasons += [
-                _reason(g, failed) for g in report.gates[1:] if g.status == "failed" or not (g.passed or few)
-            ]
-        report.passed, report.spent = not report.reasons, self._spent
-        report.status = "passed" if report.passed else "failed" if failed else "inconclusive"
-        report.state = record.row.state if record.row.state == "closed" else "passed" if report.passed else "failed"
 
-    def _statement(self, record: Record, now: str) -> dict[str, object]:
-        row, permit = record.row, self._permit
-        with self._ledger.read() as tx:
-            view = summaries.view(tx, records.revisions(tx, row.tenant, row.name)[: row.revision])
-        plan = {name: getattr(view, name) for name in _OF_THE_PLAN}
-        statement = {name: value for name, value in asdict(self._report).items() if name != "report"}
-        named = {"store": record.store.row.public_name, "earlier_runs": list(map(asdict, view.runs))}
-        reasons = [{"code": reason.code, "message": reason.message} for reason in self._report.reasons]
-        who = {"tenant": permit.tenant, "principal": permit.principal.id, "purpose": permit.purpose}
-        return {**statement, **named, **who, "reasons": reasons, "plan": plan, "action": "migration.run", "time": now}
-
-    def _budget(self) -> Budget:
-        unpriced = self._record.side("old").unpriced() + self._record.side("new").unpriced()
-        if unpriced and self._record.limits.max_usd is not None:
-            raise Stopped("no_price", f"There is a cost limit, but '{unpriced[0]}' has no declared price.")
-        return self._watch.budget(self._record.limits.less(self._spent), priced=not unpriced)
+def _begin(record: Record, permit: Permit, watch: Watch) -> _Run:
+    with record.ledger.write() as tx:
+        record = record.reload(tx)
+        state = records.state(record.row, tx.now)
+        if state not in BEFORE_CUTOVER:
+            raise Conflict(f"'{record.row.name}' is {state.replace('_', ' ')}.", "make a new plan")
+        record.save(tx, "failed")
+        tx.record(permit, "migration.start", migration=record.row.id, plan=record.work["fingerprint"])
+        losses = preconditions.current_losses(tx, record)
+    return _Run(record, permit, watch, losses, report=reports.blank(record))
 
 
-_OF_THE_PLAN = ("fingerprint", "log_index", "created", "old", "new", "differs", "evidence", "thresholds", "probes")
+def _check_evidence(run: _Run) -> None:
+    record = run.record
+    with record.ledger.read() as tx:
+        active = generations.active(tx, record.store)
+        survey = adoptions.survey(tx, record.store, None)
+        run.report.accepted_losses = recoverability.accepted_losses(record.store, active, survey)
+        preconditions.require_evidence(tx, record)
+        preconditions.require_all_probes(record, record.probes(tx))
 
 
-def _reason(gate: Gate, any_failed: bool) -> Reason:
-    if gate.value is None:
-        return Reason(f"gate_{gate.name}", f"The {gate.name} gate failed.")
-    what = _MEANINGS.get(gate.name, gate.name.replace("_", " ").capitalize())
-    interval = f" ({gate.low:g} to {gate.high:g})" if gate.low is not None else ""
-    bound = f"at least {gate.at_least:g}" if gate.at_least is not None else f"at most {gate.at_most:g}"
-    unsettled = gate.status == "inconclusive"
-    message = f"{what} is {gate.value:g}{interval}, and must be {bound}{': inconclusive' * unsettled}."
-    return Reason(
-        f"gate_{gate.name}", message, "make a plan with more probes" if unsettled and not any_failed else None
-    )
+def _check_sides(run: _Run) -> None:
+    budget = run.new_budget()
+    spaces = preconditions.measure_spaces(run.record, budget)
+    run.charge(budget.spent())
+    with run.record.ledger.read() as tx:
+        preconditions.require_same_fingerprints(tx, run.record, spaces)
+
+
+def _build_new_side(run: _Run) -> None:
+    """Build a whole new store or index. Nothing is used again but the work of this plan's earlier runs."""
+    built = _build(run, "new", base=None)
+    earlier_spend = Spend()
+    if not built.from_scratch:
+        earlier_spend = Spend(**run.record.work.get("rebuild", {}))
+    run.report.rebuild = earlier_spend.plus(built.spent)
+    run.report.gates.append(judging.yes_no_gate("rebuild", not built.reasons))
+    _require_built("new", built)
+
+
+def _build_old_side(run: _Run) -> None:
+    built = _build(run, "old", base=run.record.store.row.active)
+    _require_built("old", built)
+
+
+def _build(run: _Run, side: SideName, base: int | None) -> RepairReport:
+    """Stage a generation with one side's models. It may use the items of the generation `base` again."""
+    store = run.record.side(side)
+    limits = store.limits.within(run.limits_left())
+    order = Side(run.record.owner(side), base=base, limits=limits, despite_loss=True)
+    built = repairs.build_side(store, run.permit, order, run.watch)
+    run.charge(built.spent)
+    return built
+
+
+def _require_built(side: SideName, built: RepairReport) -> None:
+    reasons = []
+    for reason in map(reports.with_advice_to_resume, built.reasons):
+        reasons.append(replace(reason, message=f"The {side} store was not built. {reason.message}"))
+    if reasons:
+        raise Refused(reasons)
+
+
+def _examine(run: _Run) -> _Measurements | None:
+    """Return what the probes show, or None if the plan has none."""
+    record = run.record
+    budget = run.new_budget()
+    with record.ledger.read() as tx:
+        old_generation = record.staged(tx, "old")
+        new_generation = record.staged(tx, "new")
+        probes_by_seal = record.probes(tx)
+    if old_generation is None or new_generation is None:
+        raise Stopped("cancelled", "The plan was replaced meanwhile.")
+    # The builds took time, and a pass must never rest on fewer probes than the plan committed to.
+    preconditions.require_all_probes(record, probes_by_seal)
+    if not probes_by_seal:
+        return None
+
+    try:
+        sides: dict[SideName, BuiltSide] = {
+            "old": BuiltSide(record.side("old"), old_generation),
+            "new": BuiltSide(record.side("new"), new_generation),
+        }
+        examination = Examination(sides, list(probes_by_seal.values()), budget)
+        outcomes = examination.run(run.watch.progress, thorough=True)
+        budget.check_spend()
+        spaces = preconditions.measure_spaces(record, budget)
+    finally:
+        budget.close()
+        run.charge(budget.spent())
+    return _Measurements(outcomes, examination.subject_sizes, spaces)
+
+
+def _judge(run: _Run, measured: _Measurements) -> None:
+    report = run.report
+    judge = Judge(measured.outcomes, run.record.thresholds)
+    report.forward = judge.direction(reader="new", store="old")
+    report.backward = judge.direction(reader="old", store="new")
+    report.findings = judge.findings(report.rebuild, measured.subject_sizes)
+    report.gates += judge.gates()
+
+
+def _reason_for_stop(error: Stopped | MissingExtra) -> Reason:
+    if reports.is_limit(error.code):
+        return Reason(error.code, error.message, "make a plan with a higher limit")
+    return Reason(error.code, error.message, error.next_step)
+
+
+def _conclude(run: _Run) -> None:
+    """Decide, sign and save with other writers locked out, so that no deletion can come between the three."""
+    ledger = run.record.ledger
+    report = run.report
+    with ledger.exclusive():
+        with ledger.read() as tx:
+            record = run.record.reload(tx)
+            lost = preconditions.lost_since(tx, record, run.losses, "the run began")
+            if lost:
+                report.reasons = lost
+                report.repair_path_exists = False
+            deciding.decide(report, record.plan)
+            report.state = _state_after(record, report)
+            reports.note_what_is_active(tx, record, report)
+            time = iso_second(tx.clock.own)
+
+        signed = proofs.attest(ledger, reports.statement(record, run.permit, report, time))
+        report.report = signed
+        with ledger.write() as tx:
+            record.row.runs = [*record.row.runs, signed]
+            _save_for_cutover(tx, record, run)
+
+
+def _state_after(record: Record, report: MigrationReport) -> str:
+    if record.row.state == "closed":  # It was closed or replaced during the run.
+        return "closed"
+    if report.passed:
+        return "passed"
+    return "failed"
+
+
+def _save_for_cutover(tx: Transaction, record: Record, run: _Run) -> None:
+    """Discard the copy of the old store, and save the state and what a cutover or another run will need."""
+    old_generation = record.staged(tx, "old")
+    if old_generation:
+        generations.discard(tx, old_generation)
+
+    new_generation = record.staged(tx, "new")
+    tested = new_generation.id if new_generation else None
+
+    rebuild = record.work.get("rebuild", {})
+    if run.report.rebuild.seconds:  # Otherwise this run stopped before it built anything.
+        rebuild = asdict(run.report.rebuild)
+    record.save(tx, run.report.state, losses=run.losses, tested=tested, rebuild=rebuild)

@@ -1,4 +1,4 @@
-"""A migration as its users see it: the plan, every run, and where it stands."""
+"""Show a migration as its users see it: the plan, every run, and where it stands."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,21 +9,27 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Migration, StoreRow
-from sourcekeep.repair.migration import intervals, inventory, judging, records
+from sourcekeep.repair.migration import intervals, inventory, judging, records, stored
+from sourcekeep.repair.migration.inventory import InventoryView
+from sourcekeep.repair.migration.stored import Plan, PlannedEvidence, PlannedProbes, ThresholdValues
 from sourcekeep.repair.migration.thresholds import Thresholds
 
 
 @dataclass(frozen=True)
 class RunRecord:
+    """The result of one run, in brief."""
+
     revision: int
     at: str
     status: str
     passed: bool
-    reasons: list[str]
+    reasons: list[str]  # their codes
 
 
 @dataclass(frozen=True)
 class MigrationView:
+    """The latest revision of a migration, with the runs of all its revisions."""
+
     name: str
     revision: int
     store: str | None  # None once it is removed
@@ -31,73 +37,89 @@ class MigrationView:
     fingerprint: str
     log_index: int  # of the commitment to the plan and its probes
     created: str
-    old: dict[str, Any]
-    new: dict[str, Any]
-    differs: list[str]
-    evidence: dict[str, Any]
-    thresholds: dict[str, Any]
-    probes: dict[str, Any]
+    old: InventoryView
+    new: InventoryView
+    differs: list[str]  # the parts of the inventories that do
+    evidence: PlannedEvidence
+    thresholds: ThresholdValues
+    probes: PlannedProbes
     warning: str | None
-    runs: list[RunRecord]  # of every revision
+    runs: list[RunRecord]
     observe_until: str | None
     reversed_for: list[str]  # the breach, if a drill reversed the cutover
 
 
 def show(ledger: Ledger, permit: Permit, name: str) -> MigrationView:
+    """Return the migration with this name, or raise NotFound."""
     with ledger.read() as tx:
         return view(tx, records.revisions(tx, permit.tenant, name))
 
 
 def list_migrations(ledger: Ledger, permit: Permit) -> list[MigrationView]:
+    """Return all of the tenant's migrations, in the order of their names."""
     with ledger.read() as tx:
-        names = sorted({row.name for row in records.rows(tx, Migration.tenant == permit.tenant)})
-        return [view(tx, records.revisions(tx, permit.tenant, name)) for name in names]
+        names = {row.name for row in records.rows(tx, Migration.tenant == permit.tenant)}
+        return [view(tx, records.revisions(tx, permit.tenant, name)) for name in sorted(names)]
 
 
 def signed_report(ledger: Ledger, permit: Permit, name: str, number: int | None = None) -> dict[str, Any]:
-    """Runs are numbered from 1, across revisions. Default: the last."""
+    """Return the report of a run, exactly as it was signed.
+
+    Runs are numbered from 1, across revisions. The default is the last.
+    """
+    runs = []
     with ledger.read() as tx:
-        runs = [run for row in records.revisions(tx, permit.tenant, name) for run in row.runs]
-    if not 1 <= (number or len(runs)) <= len(runs):
+        for row in records.revisions(tx, permit.tenant, name):
+            runs += row.runs
+    number = number or len(runs)
+    if not 1 <= number <= len(runs):
         raise Conflict(f"'{name}' has been run {len(runs)} times.", f"sourcekeep migrate run {name}")
-    return runs[(number or 0) - 1]
+    return runs[number - 1]
+
+
+def store_of(ledger: Ledger, tenant: str, name: str) -> str | None:
+    """Return the name of a migration's store, or None if that was removed."""
+    with ledger.read() as tx:
+        latest = records.revisions(tx, tenant, name)[-1]
+        return _store_name(tx, latest)
 
 
 def view(tx: Transaction, revisions: list[Migration]) -> MigrationView:
+    """Return the view of a migration that has these revisions, oldest first."""
     row = revisions[-1]
-    plan, store = row.plan, guarded.first(tx, StoreRow, StoreRow.id == row.store)
-    old, new = plan["sides"]["old"], plan["sides"]["new"]
+    plan = stored.plan_of(row)
+    work = stored.work_of(row)
+    old = plan["sides"]["old"]
+    new = plan["sides"]["new"]
+    observe_until = None
+    if "observe_until" in work:
+        observe_until = iso_second(work["observe_until"])
     return MigrationView(
-        row.name,
-        row.revision,
-        store.name if store else None,
-        records.state(row, tx.now),
-        row.work["fingerprint"],
-        row.work["log_index"],
-        iso_second(row.created),
-        inventory.shown(old),
-        inventory.shown(new),
-        inventory.differences(old, new),
-        plan["evidence"],
-        plan["thresholds"],
-        plan["probes"],
-        too_little(plan),
-        [
-            RunRecord(each.revision, run["time"], run["status"], run["passed"], [r["code"] for r in run["reasons"]])
-            for each in revisions
-            for run in each.runs
-        ],
-        iso_second(row.work["observe_until"]) if "observe_until" in row.work else None,
-        row.work.get("reversed_for", []),
+        name=row.name,
+        revision=row.revision,
+        store=_store_name(tx, row),
+        state=records.state(row, tx.now),
+        fingerprint=work["fingerprint"],
+        log_index=work["log_index"],
+        created=iso_second(row.created),
+        old=inventory.view(old),
+        new=inventory.view(new),
+        differs=inventory.differences(old, new),
+        evidence=plan["evidence"],
+        thresholds=plan["thresholds"],
+        probes=plan["probes"],
+        warning=too_few_probes(plan),
+        runs=_run_records(revisions),
+        observe_until=observe_until,
+        reversed_for=work.get("reversed_for", []),
     )
 
 
-def too_little(plan: dict[str, Any]) -> str | None:
-    thresholds, count, histories = (
-        Thresholds(**plan["thresholds"]),
-        plan["probes"]["count"],
-        plan["probes"]["histories"],
-    )
+def too_few_probes(plan: Plan) -> str | None:
+    """Return a warning if the plan's probes are too few to pass or fail a gate, and otherwise None."""
+    thresholds = Thresholds.model_validate(plan["thresholds"])
+    count = plan["probes"]["count"]
+    histories = plan["probes"]["histories"]
     if judging.has_enough_probes(count, histories, thresholds):
         return None
     return (
@@ -106,9 +128,23 @@ def too_little(plan: dict[str, Any]) -> str | None:
     )
 
 
-def store_of(ledger: Ledger, tenant: str, name: str) -> str | None:
-    """Return the name of a migration's store, or None if that was removed."""
-    with ledger.read() as tx:
-        migration = records.revisions(tx, tenant, name)[-1]
-        store = guarded.first(tx, StoreRow, StoreRow.id == migration.store)
-    return store.name if store else None
+def _store_name(tx: Transaction, row: Migration) -> str | None:
+    store = guarded.first(tx, StoreRow, StoreRow.id == row.store)
+    if store is None:
+        return None
+    return store.name
+
+
+def _run_records(revisions: list[Migration]) -> list[RunRecord]:
+    run_records = []
+    for row in revisions:
+        for run in stored.runs_of(row):
+            run_record = RunRecord(
+                revision=row.revision,
+                at=run["time"],
+                status=run["status"],
+                passed=run["passed"],
+                reasons=stored.reason_codes(run),
+            )
+            run_records.append(run_record)
+    return run_records

@@ -1,158 +1,160 @@
-"""Decide which records of a file may be kept, and give them sourceless segments. What is gone stays gone."""
+"""Decide which records of a file may be kept, and group them into sourceless segments."""
 
-from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.histories import memory, segments, tombstones
+from sourcekeep.ledger.histories import memory, segments
 from sourcekeep.ledger.histories.deadlines import set_deadlines, terms_fingerprint
 from sourcekeep.ledger.histories.events import Label
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.ledger.ingest.admission import DELETED
 from sourcekeep.policy.decisions import RetentionClass
 from sourcekeep.repair.formats.records import Record
+from sourcekeep.repair.portable.history_states import MAX_SEGMENT_SECONDS, HistoryStates, import_key
 
-DEFAULT_HISTORY = "imported"
-_DAY = 86400
+_DEFAULT_HISTORY = "imported"
 _BYTES_AT_ONCE = 2 << 20
 
 
 class Home(NamedTuple):
+    """A new segment, with the records that are to be sealed in it."""
+
     segment: Segment
     label: Label
     records: list[Record]
 
 
-class Admitted(NamedTuple):
+class _Group(NamedTuple):
+    """What records must have in common to share a segment."""
+
+    labels: tuple[Label, ...]
+    undated: bool
+
+
+class _Admitted(NamedTuple):
     """All that is needed to give a record its segment. The record itself need not be in memory."""
 
-    captured: float | None
-    place: int  # among the file's records
-
-
-@dataclass
-class _Past:
-    """What the ledger knows of one history of one subject."""
-
-    erased_at: float = -1.0
-    gone_events: dict[bytes, bool] = field(default_factory=dict)  # by tag; an id may be used again after an erasure
-    gone_imports: list[float] = field(default_factory=list)  # the latest time in each such segment, in order
-    also_about: set[bytes] = field(default_factory=set)
-    others_folded: set[bytes] = field(default_factory=set)
+    captured: float  # 0 if it is undated
+    position: int  # among the file's records
 
 
 class Admission:
-    """One import, during one write transaction."""
+    """Admits the records of one import, during one write transaction.
+
+    If `subject` is given, it takes the place of a record's own, whose erasures and holds then apply as well.
+    """
 
     def __init__(self, tx: Transaction, tenant: str, retention: RetentionClass, subject: str | None):
-        """`subject` takes the place of a record's own, whose erasures and holds then apply as well."""
-        self._tx, self._tenant, self._retention, self._subject = tx, tenant, retention, subject
-        self._keys, self._policy = tx.ledger.keys, tx.ledger.policy(tx)
+        self._tx = tx
+        self._tenant = tenant
+        self._retention = retention
+        self._subject = subject
+        self._policy = tx.ledger.policy(tx)
         self._terms = self._policy.terms(retention, tx.now)
-        self._subjects: dict[str, dict[bytes, list[Segment]]] = {}
-        self._pasts: dict[Label, _Past] = {}
-        self._admitted: dict[tuple[tuple[Label, ...], bool], list[Admitted]] = {}  # by labels, and whether undated
+        self._histories = HistoryStates(tx, tenant)
+        self._admitted: dict[_Group, list[_Admitted]] = defaultdict(list)
 
     def refusal(self, record: Record) -> str | None:
-        if any(self._is_gone(record, label) for label in self._labels(record)):
+        """Return why the record may not be kept, or None if it may."""
+        if any(self._histories.is_gone(record, label) for label in self._labels(record)):
             return DELETED
         if not self._terms.retain:
             return f"the retention class '{self._retention.name}' keeps nothing"
         return None
 
-    def admit(self, record: Record, place: int) -> None:
-        """Note that the record in this place of the file is to be kept."""
-        group = self._labels(record), record.captured is None
-        self._admitted.setdefault(group, []).append(Admitted(record.captured, place))
+    def admit(self, record: Record, position: int) -> None:
+        """Note that the record at this position in the file is to be kept."""
+        group = _Group(self._labels(record), undated=record.captured is None)
+        self._admitted[group].append(_Admitted(record.captured or 0.0, position))
 
     def homes(self, record_at: Callable[[int], Record]) -> Iterator[list[Home]]:
-        """Give the admitted records in segments, a few segments at a time, with their deadlines and not yet saved."""
-        homes: list[Home] = []
-        size = 0
+        """Yield the admitted records in segments, a few segments at a time, with their deadlines and not yet saved."""
+        batch: list[Home] = []
+        batch_bytes = 0
         for run in self._runs():
-            records = [record_at(each.place) for each in run]
-            homes.append(self._home(records))
-            size += sum(len(record.original) for record in records)
-            if size > _BYTES_AT_ONCE:
-                yield self._with_deadlines(homes)
-                homes, size = [], 0
-        if homes:
-            yield self._with_deadlines(homes)
+            records = [record_at(admitted.position) for admitted in run]
+            batch.append(self._new_home(records))
+            batch_bytes += sum(len(record.original) for record in records)
+            if batch_bytes > _BYTES_AT_ONCE:
+                yield self._with_deadlines(batch)
+                batch = []
+                batch_bytes = 0
+        if batch:
+            yield self._with_deadlines(batch)
+
+    def _labels(self, record: Record) -> tuple[Label, ...]:
+        """Return where the record is kept and then, if that differs, where it says that it is from."""
+        subjects = [subject for subject in (self._subject, record.subject) if subject]
+        history = record.history or _DEFAULT_HISTORY
+        return tuple(Label(subject, history) for subject in dict.fromkeys(subjects))
+
+    def _runs(self) -> Iterator[list[_Admitted]]:
+        """Cut each group, in the order of capture, into runs that fit in one segment."""
+        max_span: float = MAX_SEGMENT_SECONDS
+        if self._terms.clock == "event":
+            max_span = min(max_span, self._terms.span)
+        for group in self._admitted.values():
+            first, *rest = sorted(group)
+            run = [first]
+            for admitted in rest:
+                if len(run) == segments.MAX_EVENTS or admitted.captured - run[0].captured > max_span:
+                    yield run
+                    run = []
+                run.append(admitted)
+            yield run
+
+    def _new_home(self, records: list[Record]) -> Home:
+        """Make the segment for one run of records.
+
+        It bears its history's name and the tags of the events that it cites, so that their erasure finds it.
+        """
+        keys = self._tx.ledger.keys
+        labels = self._labels(records[0])
+        label = labels[0]
+        segment = Segment(
+            id=0,
+            tenant=self._tenant,
+            subject=keys.subject(self._tenant, label.subject),
+            history=import_key(self._tx.ledger, self._tenant, label),
+            name=keys.name(self._tenant, label.history),
+            retention=self._retention.name,
+            terms=terms_fingerprint(self._policy, self._retention),
+        )
+        self._set_other_subjects(segment, labels)
+
+        cited_ids = {source_id for record in records for source_id in record.source_ids}
+        tags = {keys.tag(segment.history, source_id) for source_id in cited_ids}
+        segment.tags = b"".join(sorted(tags))
+
+        times = [self._time_for_deadlines(record) for record in records]
+        segment.first_time = min(times)
+        segment.last_time = max(times)
+        segment.latest_claim = records[-1].captured or 0.0
+        return Home(memory.without_source(self._tx, segment), label, records)
+
+    def _set_other_subjects(self, segment: Segment, labels: tuple[Label, ...]) -> None:
+        """Make the segment also about the subject that its file names, and whomever either history is also about."""
+        keys = self._tx.ledger.keys
+        also_about = {keys.subject(self._tenant, other.subject) for other in labels[1:]}
+        others_folded = {keys.folded(self._tenant, other.subject) for other in labels[1:]}
+        for label in labels:
+            state = self._histories.get(label)
+            also_about |= state.also_about
+            others_folded |= state.others_folded
+        segment.also_about = segments.joined(also_about)
+        segment.others_folded = segments.joined(others_folded)
+
+    def _time_for_deadlines(self, record: Record) -> int:
+        """Return when the record was captured. A missing or future time counts as now."""
+        now = int(self._tx.now)
+        if record.captured is None:
+            return now
+        return min(now, int(record.captured))
 
     def _with_deadlines(self, homes: list[Home]) -> list[Home]:
         set_deadlines(self._policy, self._retention, self._terms.clock, [home.segment for home in homes])
         for home in homes:
-            home.segment.source_deadline = 0  # it never had a source, whatever the clock may say later
+            home.segment.source_deadline = 0  # It never had a source, whatever the clock may say later.
         return homes
-
-    def _labels(self, record: Record) -> tuple[Label, ...]:
-        """Where it is kept, then where it says that it is from, if that differs."""
-        subjects = dict.fromkeys(filter(None, (self._subject, record.subject)))
-        return tuple(Label(subject, record.history or DEFAULT_HISTORY) for subject in subjects)
-
-    def _is_gone(self, record: Record, label: Label) -> bool:
-        past, captured = self._past(label), record.captured or 0.0
-        # An undated record may be of any age, and so may one that claims to be from the future.
-        if (captured if captured <= self._tx.now else 0.0) <= past.erased_at:
-            return True
-        history = self._keys.history(self._tenant, *label)
-        if any(past.gone_events.get(self._keys.tag(history, each)) for each in record.source_ids):
-            return True
-        # An id can be a hash of the content, so none outlives its record. The time of its segment does.
-        following = bisect_left(past.gone_imports, captured)
-        return following < len(past.gone_imports) and past.gone_imports[following] - _DAY <= captured
-
-    def _past(self, label: Label) -> _Past:
-        if label not in self._pasts:
-            tx, subject = self._tx, self._keys.subject(self._tenant, label.subject)
-            if label.subject not in self._subjects:
-                self._subjects[label.subject] = segments.by_history(segments.in_scope(tx, self._tenant, subject))
-            names = self._keys.history(self._tenant, *label), self._import_key(label)
-            recorded, imported = (self._subjects[label.subject].get(name, []) for name in names)
-            self._pasts[label] = _Past(
-                max((each.latest_time for each in tombstones.find(tx, [subject, *names]).values()), default=-1.0),
-                {tag: _event_gone(s, at, tx.now) for s in recorded for at, tag in enumerate(s.tag_list())},
-                sorted(segment.latest_claim for segment in imported if not segment.remembers(tx.now)),
-                {other for segment in recorded if segment.kept for other in segment.subjects()[1:]},
-                {other for segment in recorded for other in segment.folded_others()},
-            )
-        return self._pasts[label]
-
-    def _import_key(self, label: Label) -> bytes:
-        """Apart from the history's own, so that an import does not decide the class of its later events."""
-        return self._keys.hash("imported", self._tenant, *label)
-
-    def _runs(self) -> Iterator[list[Admitted]]:
-        span = min(_DAY, self._terms.span) if self._terms.clock == "event" else _DAY
-        for group in self._admitted.values():
-            run: list[Admitted] = []
-            for record in sorted(group, key=lambda record: record.captured or 0.0):
-                if run and (len(run) == segments.MAX_EVENTS or (record.captured or 0) - (run[0].captured or 0) > span):
-                    yield run
-                    run = []
-                run.append(record)
-            yield run
-
-    def _home(self, run: list[Record]) -> Home:
-        """It bears its history's name and the tags of the events that it cites, so that their erasure finds it."""
-        keys, tenant, now = self._keys, self._tenant, int(self._tx.now)
-        label, *others = labels = self._labels(run[0])
-        terms, history = terms_fingerprint(self._policy, self._retention), self._import_key(label)
-        subject, name = keys.subject(tenant, label.subject), keys.name(tenant, label.history)
-        segment = Segment(0, tenant, subject, history, name, self._retention.name, terms)
-        also_about = {keys.subject(tenant, other.subject) for other in others}
-        segment.also_about = segments.joined(also_about, *(self._past(each).also_about for each in labels))
-        folded = {keys.folded(tenant, other.subject) for other in others}
-        segment.others_folded = segments.joined(folded, *(self._past(each).others_folded for each in labels))
-        segment.tags = b"".join(sorted({keys.tag(history, each) for record in run for each in record.source_ids}))
-        times = [now if record.captured is None else min(now, int(record.captured)) for record in run]
-        segment.first_time, segment.last_time, segment.latest_claim = min(times), max(times), run[-1].captured or 0.0
-        return Home(memory.without_source(self._tx, segment), label, run)
-
-
-def _event_gone(segment: Segment, position: int, now: float) -> bool:
-    """Whether memory of it must be gone too. Memory may outlive a source that merely expired."""
-    withdrawn = bool((segment.erased | segment.restricted) >> position & 1)
-    return withdrawn or not (segment.never_retained or segment.remembers(now))

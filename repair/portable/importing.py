@@ -27,20 +27,24 @@ from sourcekeep.repair.stores.options import Kind
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 
-_WEIGHT = 2.0  # as a note that holds a fact: it cannot be derived again
+_WEIGHT = 2.0  # that of a note which holds a fact, since an imported item cannot be derived again
 
 
 @dataclass(frozen=True)
 class ImportRequest:
+    """A file to import, how far to trust it, and where to keep its records."""
+
     files: Files | Streams
     trust: Trust
     file_name: str = "data"  # for messages
-    subject: str | None = None
+    subject: str | None = None  # in place of the one that the file names
     retention: str | None = None
 
 
 @dataclass(frozen=True)
 class NotKept:
+    """The records that were skipped for one reason."""
+
     where: str  # the first such record
     reason: str
     records: int
@@ -48,6 +52,8 @@ class NotKept:
 
 @dataclass(frozen=True)
 class ImportReport:
+    """The store that an import made, and what it left out."""
+
     store: str
     kind: str
     generation: int
@@ -73,50 +79,69 @@ class _Tally:
 
     def keep(self, home: Home) -> None:
         self.items += len(home.records)
-        self.without_text += sum(not record.text for record in home.records)
+        self.without_text += sum(1 for record in home.records if not record.text)
         self.subjects.add(home.label.subject)
 
     def skip(self, where: str, reason: str, records: int = 1) -> None:
-        so_far = self.skipped.get(reason, NotKept(where, reason, 0))
+        so_far = self.skipped.get(reason, NotKept(where, reason, records=0))
         self.skipped[reason] = replace(so_far, records=so_far.records + records)
 
 
 def import_store(runtime: Runtime, permit: Permit, name: str, request: ImportRequest) -> ImportReport:
     """Verify the whole file, then store it in one transaction. In between, its records wait sealed on disk."""
-    ledger, subject = runtime.ledger, Selector(request.subject).subject
+    ledger = runtime.ledger
+    subject = Selector(request.subject).subject
     retention = ledger.config.retention(request.retention or DEFAULT_CLASS)
-    streams = Streams.of(request.files) if isinstance(request.files, Files) else request.files
+    streams = request.files
+    if isinstance(streams, Files):
+        streams = Streams.of(streams)
+
     tally = _Tally()
-    with scratch() as values:
-        records = WaitingRecords(values)
+    with scratch() as sealed_values:
+        records = WaitingRecords(sealed_values)
         file = detection.read(streams, request.file_name, request.trust, records)
         _check_subjects(file.survey, subject)
-        key = format_key(request.trust.key) if file.signed and request.trust.key else None
+        verified_key = None
+        if file.signed and request.trust.key:
+            verified_key = format_key(request.trust.key)
+
         with ledger.write() as tx:
             admission = Admission(tx, permit.tenant, retention, subject)
             most_bytes = _admit(admission, records, subject, tally)
-            store = _new_store(runtime, tx, permit, name, subject, _kind(file.survey), most_bytes)
-            _first_generation(tx, store, admission.homes(records.get), tally)
-            facts = {"format": file.format, "signed": file.signed, "key": key, "items": tally.items}
-            tx.record(permit, "items.import", store=store.row.id, subject=ledger.hashed(permit, subject), **facts)
+            _check_name_is_free(tx, permit.tenant, name)
+            kind = _kind(file.survey)
+            options = {"subject": subject, "max_bytes": _size_cap(kind, most_bytes)}
+            store = registry.create(runtime, tx, permit, name, kind, options)
+            _write_first_generation(tx, store, admission.homes(records.get), tally)
+            tx.record(
+                permit,
+                "items.import",
+                store=store.row.id,
+                subject=ledger.hashed(permit, subject),
+                format=file.format,
+                signed=file.signed,
+                key=verified_key,
+                items=tally.items,
+            )
+
     return ImportReport(
-        name,
-        store.kind,
-        1,
-        file.format,
-        file.signed,
-        key,
-        tally.items,
-        tally.without_text,
-        len(tally.subjects),
-        str(file.space) if file.space else None,
-        retention.name,
-        list(tally.skipped.values()),
+        store=name,
+        kind=store.kind,
+        generation=1,
+        format=file.format,
+        signed=file.signed,
+        key=verified_key,
+        items=tally.items,
+        without_text=tally.without_text,
+        subjects=len(tally.subjects),
+        space=str(file.space) if file.space else None,
+        retention=retention.name,
+        skipped=list(tally.skipped.values()),
     )
 
 
 def _check_subjects(survey: Survey, subject: str | None) -> None:
-    """Memory that is filed under the wrong person would escape their erasure."""
+    """Refuse a file whose memory could be filed under the wrong person, where it would escape their erasure."""
     if subject is None and survey.first_nameless:
         message = f"Nothing was imported: {survey.first_nameless} does not say whose memory it is."
         raise UsageError(message, "pass --subject")
@@ -130,49 +155,65 @@ def _check_subjects(survey: Survey, subject: str | None) -> None:
 
 def _admit(admission: Admission, records: WaitingRecords, subject: str | None, tally: _Tally) -> int:
     """Admit or skip each record, and return the most bytes of text that one subject has."""
-    sizes: Counter[str | None] = Counter()
-    for place, record in enumerate(records):
-        if reason := admission.refusal(record):
-            tally.skip(record.where, reason)
+    bytes_by_subject: Counter[str | None] = Counter()
+    for position, record in enumerate(records):
+        refusal = admission.refusal(record)
+        if refusal:
+            tally.skip(record.where, refusal)
         else:
-            admission.admit(record, place)
-            sizes[subject or record.subject] += len(record.text.encode()) + 1
-    return max(sizes.values(), default=0)
+            admission.admit(record, position)
+            bytes_by_subject[subject or record.subject] += len(record.text.encode()) + 1  # with a line break
+    return max(bytes_by_subject.values(), default=0)
+
+
+def _check_name_is_free(tx: Transaction, tenant: str, name: str) -> None:
+    if guarded.first(tx, StoreRow, StoreRow.tenant == tenant, StoreRow.name == name):
+        raise Conflict(f"The store '{name}' exists already, and an import makes a new one.", "choose another name")
 
 
 def _kind(survey: Survey) -> Kind:
-    """Never an index, so that a vector from elsewhere cannot meet a query from another space."""
-    return "kg" if survey.has_facts and not survey.has_other_text else "notes"
+    """Choose the store's kind. It is never an index, so that no foreign vector meets a query from another space."""
+    if survey.has_facts and not survey.has_other_text:
+        return "kg"
+    return "notes"
 
 
-def _new_store(
-    runtime: Runtime, tx: Transaction, permit: Permit, name: str, subject: str | None, kind: Kind, most_bytes: int
-) -> Store:
-    tenant = permit.tenant
-    if guarded.first(tx, StoreRow, StoreRow.tenant == tenant, StoreRow.name == name):
-        raise Conflict(f"The store '{name}' exists already, and an import makes a new one.", "choose another name")
-    needs_room = kind == "notes" and most_bytes > stores.DEFAULT_MAX_BYTES  # the size cap must not hide any of it
-    options = {"subject": subject, "max_bytes": most_bytes if needs_room else None}
-    return registry.create(runtime, tx, permit, name, kind, options)
+def _size_cap(kind: Kind, most_bytes: int) -> int | None:
+    """Return a size cap that hides none of the import, or None if the default one will do."""
+    if kind == "notes" and most_bytes > stores.DEFAULT_MAX_BYTES:
+        return most_bytes
+    return None
 
 
-def _first_generation(tx: Transaction, store: Store, batches: Iterable[list[Home]], tally: _Tally) -> None:
-    generation = generations.stage(tx, store, IMPORTED, {"kind": store.kind, "name": IMPORTED, "space": None})
+def _write_first_generation(tx: Transaction, store: Store, batches: Iterable[list[Home]], tally: _Tally) -> None:
+    """Save the segments, seal each one's records in it, and activate them as a generation."""
+    recipe = {"kind": store.kind, "name": IMPORTED, "space": None}
+    generation = generations.stage(tx, store, IMPORTED, recipe)
     headers = []
     for batch in batches:
-        homes = _in_time(batch, tx.now, tally)
+        homes = _skip_expired(batch, tx.now, tally)
         memory.save_sourceless(tx, [(home.segment, home.label) for home in homes])
         rows = []
         for home in homes:
-            header = Header(generation.id, home.segment.id, store.row.id, 0, 0, len(home.records), False, True)
+            header = Header(
+                generation=generation.id,
+                segment=home.segment.id,
+                store=store.row.id,
+                revision=0,
+                covers=0,
+                items=len(home.records),
+                needs_source=False,
+                complete=True,
+            )
+            part = Part([_to_item(record, tx.now) for record in home.records])
             headers.append(header)
-            rows.append((header, _body(home, tx.now)))
+            rows.append((header, items.encode({IMPORTED: part})))
             tally.keep(home)
         memory.write(tx, rows)
     generations.activate(tx, store, generation, headers)
 
 
-def _in_time(homes: list[Home], now: float, tally: _Tally) -> list[Home]:
+def _skip_expired(homes: list[Home], now: float, tally: _Tally) -> list[Home]:
     """Return the segments whose deadline is still to come, and count the others' records as skipped."""
     kept = []
     for home in homes:
@@ -184,16 +225,18 @@ def _in_time(homes: list[Home], now: float, tally: _Tally) -> list[Home]:
     return kept
 
 
-def _body(home: Home, now: float) -> bytes:
-    return items.encode({IMPORTED: Part([_item(record, now) for record in home.records])})
-
-
-def _item(record: Record, now: float) -> Item:
-    """With no event of this ledger to cite, it cites the ids that its file gave, or else its own."""
-    time, dated = now if record.time is None else record.time, record.time is not None
+def _to_item(record: Record, now: float) -> Item:
+    """Return a record as an item. With no event of this ledger to cite, it cites the ids in its file, or its own."""
+    time = now
+    if record.time is not None:
+        time = record.time
+    citations = [
+        Cited(position=0, id=source_id, seq=-1, time=time, dated=record.time is not None, speaker=record.speaker)
+        for source_id in record.source_ids or [record.id]
+    ]
     return Item(
         IMPORTED,
-        [Cited(0, each, -1, time, dated, record.speaker) for each in record.source_ids or [record.id]],
+        citations,
         record.text,
         fact=record.fact,
         qualifier=record.qualifier,

@@ -33,10 +33,10 @@ class StoreEntries:
                 self._correctors[corrected].append(segment)
 
     def groups(self, *, imported_apart: bool = False) -> Iterator[list[Entry]]:
-        """Give the entries in groups, each of which can be arranged without the others.
+        """Yield the entries in groups, each of which can be arranged without the others.
 
         Notes and facts merge within a subject, so those come together. An index merges nothing, and neither do
-        imported items if they are wanted apart. Raises IntegrityFailure at an item that does not open.
+        imported items if they are wanted apart. Raise IntegrityFailure at an item that does not open.
         """
         if self.store.kind == "embeddings":
             yield from map(self._load, self._batches(self._segments))
@@ -53,29 +53,34 @@ class StoreEntries:
             yield together
 
     def _by_subject(self) -> list[list[Segment]]:
+        """Return each subject's segments, beginning with the subject who has the oldest event."""
         groups: dict[bytes, list[Segment]] = defaultdict(list)
         for segment in self._segments:
             groups[segment.subject].append(segment)
         return sorted(groups.values(), key=lambda group: min(segment.first_time for segment in group))
 
-    def _batches(self, found: list[Segment]) -> Iterator[list[Segment]]:
+    def _batches(self, to_load: list[Segment]) -> Iterator[list[Segment]]:
+        """Yield the segments in batches of about _ITEMS_AT_ONCE items."""
         batch: list[Segment] = []
         items = 0
-        for segment in found:
+        for segment in to_load:
             batch.append(segment)
             items += self._item_counts.get(segment.id, 0)
             if items >= _ITEMS_AT_ONCE:
                 yield batch
-                batch, items = [], 0
+                batch = []
+                items = 0
         if batch:
             yield batch
 
     def _load(self, batch: list[Segment]) -> list[Entry]:
         """Open these segments' items, less those that a correction in any segment overrides."""
         ids = {segment.id for segment in batch}
-        correctors = {other.id: other for segment in batch for other in self._correctors.get(segment.id, ())}
-        others = [segment for segment in correctors.values() if segment.id not in ids]
-        loaded = entries.load(self._tx, self.generation, [*batch, *others], self._sees_held)
+        with_correctors = {segment.id: segment for segment in batch}
+        for segment in batch:
+            for corrector in self._correctors.get(segment.id, ()):
+                with_correctors.setdefault(corrector.id, corrector)
+        loaded = entries.load(self._tx, self.generation, list(with_correctors.values()), self._sees_held)
         if loaded.damaged:
             message = f"Nothing was exported: at least {loaded.damaged:,} items of {self.store.name} do not open."
             raise IntegrityFailure(message, self.store.command("repair"))
@@ -84,6 +89,7 @@ class StoreEntries:
 
 def _without_original(entry: Entry) -> Entry:
     """Drop the record that an imported item came as. It may hold a vector, and no view reads it."""
-    if imported := entry.item.imported:
+    imported = entry.item.imported
+    if imported:
         entry.item = replace(entry.item, imported=imported._replace(original=""))
     return entry

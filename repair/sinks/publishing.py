@@ -1,47 +1,42 @@
-"""Publish a store's active generation to a sink.
+"""Publish a store's active generation to a sink."""
 
-1. Read the items, if policy lets the sink hold each one's class.
-2. Check that the sink's vectors are of the same space, and embed what it lacks.
-3. List the sink in the ledger, so that every deletion from now on awaits it.
-4. Under the sink's lock, leave out what was deleted meanwhile, switch, and read it back.
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from functools import partial
 
-If a repair or a deletion came between 1 and 4, it starts again, and so catches up.
-"""
-
-import uuid
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-
-from sourcekeep.errors import Conflict, Denied, NotFound
+from sourcekeep.errors import Conflict
 from sourcekeep.ledger.access.audited_reads import read_content
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.core.sinks import Held
-from sourcekeep.ledger.db.tables import Generation, SinkRow
+from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.deletion import purging, sink_marks
-from sourcekeep.ledger.histories.segments import Segment, mask_of
-from sourcekeep.ledger.keys.sealing import new_id
+from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.repair.connectors.locations import KINDS_WITH_VECTORS
-from sourcekeep.repair.connectors.markdown import Notes, Recollection
+from sourcekeep.repair.connectors.markdown import Notes
 from sourcekeep.repair.connectors.protocol import Row
 from sourcekeep.repair.engine.attempts import Watch, alone
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.recall import views
-from sourcekeep.repair.sinks import sink_recollection
-from sourcekeep.repair.sinks.sink_vectors import SinkVectors
+from sourcekeep.repair.sinks import recollection
+from sourcekeep.repair.sinks.destination import Destination
+from sourcekeep.repair.sinks.rows import is_published, to_row
+from sourcekeep.repair.sinks.vectors import Sample, SinkVectors, sample_others
 from sourcekeep.repair.stores import entries, evidence, generations, stores
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.runtime import Runtime
-from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Spend
 
-_PASSES = 3
+_MAX_PASSES = 3
 
 
 @dataclass(frozen=True)
 class Published:
+    """What a sink holds after a publication."""
+
     store: str
     sink: str
     generation: int | None
@@ -57,152 +52,177 @@ class Published:
 
 @dataclass(frozen=True)
 class _Snapshot:
+    """What was read of the store, in one transaction."""
+
     epoch: int
     generation: Generation
-    entries: list[Entry]
-    segments: dict[int, Segment]
+    entries: list[Entry]  # those to be published
+    segments: dict[int, Segment]  # by id
+
+
+@dataclass(frozen=True)
+class _Contents:
+    """What the sink held before the switch."""
+
+    items: list[Held]
+    samples: list[Sample]  # of the vectors that others wrote
 
 
 def publish(
     runtime: Runtime, permit: Permit, name: str, sink: str, watch: Watch | None = None, *, new_space: bool = False
 ) -> Published:
+    """Make a sink hold the items of the store's active generation, in place of what was published there before.
+
+    1. Read the items, if policy lets the sink hold each one's class.
+    2. Read what the sink holds.
+    3. If it holds vectors, check that they are of the same space, and embed what it lacks.
+    4. Under the sink's lock, list it in the ledger, leave out what was deleted meanwhile, switch, and read it back.
+    5. If a repair or a deletion has come since step 1, start again, and so catch up.
+
+    `new_space` lets a sink that switches atomically change its embedding space.
+    """
     with runtime.ledger.read() as tx:
         store = stores.find(runtime, tx, permit.tenant, name)
-    if sink not in runtime.sinks:
-        raise NotFound(f"There is no sink '{sink}'.", f"add a [sinks.{sink}] table to sourcekeep.toml")
+    destination = Destination(store, sink)
     budget = (watch or Watch()).budget(store.limits)
+
+    with _only_publication(destination, budget):
+        for _ in range(_MAX_PASSES):
+            # 1. Read the items.
+            read = partial(_read_store, destination)
+            snapshot = read_content(runtime.ledger, permit, None, read, store=store.row.id, sink=sink)
+            vectors = _vectors_for(destination, snapshot, budget)
+            space = vectors.space if vectors else None
+            rows = [to_row(store, entry, snapshot.segments, space) for entry in snapshot.entries]
+
+            # 2. Read the sink.
+            contents = _read_sink(destination)
+
+            # 3. Check the space, and embed.
+            if vectors:
+                vectors.check_space(contents.items, contents.samples, allow_new=new_space)
+                rows = vectors.add_to(rows, snapshot.entries, present_ids={item.id for item in contents.items})
+
+            # 4. Switch.
+            items_after = _switch(destination, permit, snapshot, rows, space)
+
+            # 5. Stop, unless the store has changed.
+            if _is_current(destination, snapshot):
+                break
+        return _report(destination, snapshot, items_after, vectors, budget)
+
+
+@contextmanager
+def _only_publication(destination: Destination, budget: Budget) -> Iterator[None]:
+    """Keep other publications of the store out. However this one ends, sign the receipts that its purge completed."""
     with budget.limiting_waits():
         try:
-            with alone(store, "publication"):
-                return _Publication(store, permit, sink, budget, new_space).run()
+            with alone(destination.store, "publication"):
+                yield
         finally:
             budget.close()
-            purging.sign_receipts(runtime.ledger, permit.tenant)
+            purging.sign_receipts(destination.ledger, destination.store.row.tenant)
 
 
-class _Publication:
-    def __init__(self, store: Store, permit: Permit, name: str, budget: Budget, new_space: bool):
-        self._store, self._permit, self._name, self._budget, self._new_space = store, permit, name, budget, new_space
-        self._ledger = store.runtime.ledger
-        self._spec, self._sink = store.runtime.sinks[name], self._ledger.config.sinks[name]
+def _read_store(destination: Destination, tx: Transaction) -> _Snapshot:
+    store = destination.current_store(tx)
+    generation = views.built_generation(tx, store)
+    segments = {segment.id: segment for segment in store.segments(tx)}
+    destination.listed_row(tx)  # A sink that holds another store is refused before anything is spent.
 
-    def run(self) -> Published:
-        for _ in range(_PASSES):
-            read = read_content(  # 1
-                self._ledger, self._permit, None, self._read, store=self._store.row.id, sink=self._name
-            )
-            vectors = self._vectors(read)
-            space = vectors.space if vectors else None
-            rows = [self._row(entry, read.segments, space) for entry in read.entries]
-            with purging.locked(self._ledger, self._name), self._spec.target(self._name, "publish") as target:
-                if isinstance(target, Notes) and target.lacks_keys():
-                    target.add_keys(self._recollect())
-                held = list(target.held())
-                samples = vectors.samples(target, held) if vectors else []
-            if vectors:
-                vectors.check_space(self._published_space(held), samples, allow_new=self._new_space)  # 2
-                rows = vectors.added(rows, read.entries, {item.id for item in held})
-            held = self._switch(read, rows, space)
-            with self._ledger.read() as tx:
-                store = replace(self._store, row=stores.find_again(tx, self._store))
-                if (store.row.active, tx.epoch(store.row.tenant)) == (read.generation.id, read.epoch):
-                    break
-        with self._ledger.read() as tx:
-            live = generations.live(tx, read.generation, evidence.survey(tx, store.segments(tx), None), tx.now)
-        ours, others = sum(bool(item.marks) for item in held), sum(bool(item.text) and not item.marks for item in held)
-        return Published(
-            store.name, self._name, read.generation.number, ours, others, live.stale,
-            vectors.name if vectors else None, space.fingerprint if space else None, self._budget.spent(),
-        )  # fmt: skip
+    loaded = entries.load(tx, generation, list(segments.values()))
+    if loaded.damaged:
+        raise Conflict(f"{loaded.damaged:,} items of {store.name} do not open.", store.command("repair"))
+    arranged = views.arrange(store, loaded.entries)  # The size cap is left out: it is for a prompt, not a search.
+    destination.check_classes(tx, _classes_of(arranged, segments))
+    return _Snapshot(
+        epoch=tx.epoch(store.row.tenant),
+        generation=generation,
+        entries=[entry for entry in arranged if is_published(entry)],
+        segments=segments,
+    )
 
-    def _read(self, tx: Transaction) -> _Snapshot:
-        store = replace(self._store, row=stores.find_again(tx, self._store))
-        generation, found = views.built_generation(tx, store), {s.id: s for s in store.segments(tx)}
-        self._listed(tx)
-        loaded = entries.load(tx, generation, list(found.values()))
-        if loaded.damaged:
-            raise Conflict(f"{loaded.damaged:,} items of {store.name} do not open.", store.command("repair"))
-        kept = views.arrange(store, loaded.entries)  # the size cap is for a prompt, and a sink is searched
-        classes = {found[home].retention for entry in kept for home in entry.homes}
-        if refused := sink_marks.refused_classes(
-            tx, self._sink, store.row.tenant, classes or self._sink.classes or [""]
-        ):
-            raise Denied(
-                f"Sinks hold plain text, and policy does not let '{self._name}' hold "
-                + (f"this tenant's class '{min(refused)}'." if classes else "anything of this tenant's."),
-                f"check `classes` and `tenant` in [sinks.{self._name}]",
-            )
-        current = list(filter(sink_recollection.is_published, kept))
-        return _Snapshot(tx.epoch(store.row.tenant), generation, current, found)
 
-    def _recollect(self) -> Recollection:
-        with self._ledger.read() as tx:
-            store = replace(self._store, row=stores.find_again(tx, self._store))
-            return sink_recollection.recollect(tx, store, self._listed(tx))
-
-    def _vectors(self, read: _Snapshot) -> SinkVectors | None:
-        if self._spec.kind not in KINDS_WITH_VECTORS:
-            return None
-        classes = {read.segments[home].retention for entry in read.entries for home in entry.homes}
-        return SinkVectors(self._store, self._name, read.generation, classes, self._budget)
-
-    def _published_space(self, held: list[Held]) -> Space | None:
-        with self._ledger.read() as tx:
-            row = self._listed(tx)
-        return Space(**row.space) if row and row.space and any(item.marks for item in held) else None
-
-    def _row(self, entry: Entry, found: dict[int, Segment], space: Space | None) -> Row:
-        """The id follows from the content, so that publishing again sends only what is new."""
-        sources = list(dict.fromkeys(entry.sources))
-        its_marks = [self._mark(entry, found[home]) for home in sorted(entry.homes)]
-        ids, histories = tuple(each.id for each in sources), tuple(each.history for each in sources)
-        parts = space.fingerprint if space else "", entry.text, str(entry.item.stretch), *its_marks, *ids
-        item_id = str(uuid.UUID(bytes=self._ledger.keys.hash("published", *parts), version=4))
-        history = histories[0] if len(set(histories)) == 1 else None
-        item = Held(item_id, entry.text, entry.label.subject, history, ids, entry.latest.time, tuple(its_marks))
-        key = sink_recollection.note_key(self._store, entry)
-        return Row(replace(item, source_histories=histories), entry.fact, key=key)
-
-    def _mark(self, entry: Entry, home: Segment) -> str:
-        tags = {self._ledger.keys.tag(home.history, source.id) for source in entry.sources}
-        cited = mask_of(at for at, tag in enumerate(home.tag_list()) if tag in tags) if home.events else 0
-        return sink_marks.mark(home, cited, needs_source=bool(entry.item.stretch))
-
-    def _switch(self, read: _Snapshot, rows: Sequence[Row], space: Space | None) -> list[Held]:
-        ledger, tenant = self._ledger, self._permit.tenant
-        with purging.locked(ledger, self._name), self._spec.target(self._name, "publish") as target:
-            with ledger.write() as tx:
-                listed = self._list(tx)  # 3
-                until = sink_marks.deadlines(tx, self._sink, tenant, [row.item for row in rows])
-            alive = {row.item.id: row for row in rows if until[row.item.id] > tx.now}
-            target.switch(list(alive.values()), space.dimensions if space else 0)  # 4
-            with ledger.write() as tx:
-                listed = self._list(tx)
-                listed.generation, listed.space = read.generation.number, asdict(space) if space else {}
-                listed.published, listed.published_at = tx.now, read.epoch
-                guarded.save(tx, listed)
-                tx.record(self._permit, "sink.publish", store=listed.store, sink=listed.name, items=len(alive))
-            purging.purge(ledger, listed, target)
-            return list(target.held())
-
-    def _list(self, tx: Transaction) -> SinkRow:
-        """Due for a purge at once, in case this process dies in the middle of the switch."""
-        stores.find_again(tx, self._store)
-        row = self._listed(tx) or SinkRow(
-            id=new_id("sk"), tenant=self._permit.tenant, name=self._name, kind=self._sink.kind,
-            place=purging.place_of(self._ledger, self._sink), store=self._store.row.id, published=0.0, space={},
-            published_at=0, purged_through=-1, tried_through=-1, classes=[], fault="", closed="",
-        )  # fmt: skip
-        row.valid_until = 0
-        guarded.save(tx, row)
-        return row
-
-    def _listed(self, tx: Transaction) -> SinkRow | None:
-        """One place holds one store, since a switch replaces all that was published there."""
-        place = purging.place_of(self._ledger, self._sink)
-        for row in purging.listed(tx, (SinkRow.name == self._name) | (SinkRow.place == place)):
-            if (row.name, row.store) != (self._name, self._store.row.id):
-                raise Conflict(f"The sink '{row.name}' holds another store.", f"sourcekeep sink remove {row.name}")
-            purging.find(self._ledger, row)
-            return row
+def _vectors_for(destination: Destination, snapshot: _Snapshot, budget: Budget) -> SinkVectors | None:
+    if destination.spec.kind not in KINDS_WITH_VECTORS:
         return None
+    classes = _classes_of(snapshot.entries, snapshot.segments)
+    return SinkVectors(destination, snapshot.generation, classes, budget)
+
+
+def _classes_of(store_entries: list[Entry], segments: dict[int, Segment]) -> set[str]:
+    """Return the retention classes of the entries' homes."""
+    return {segments[home].retention for entry in store_entries for home in entry.homes}
+
+
+def _read_sink(destination: Destination) -> _Contents:
+    with destination.open() as target:
+        if isinstance(target, Notes) and target.lacks_keys():  # Release 0.1.0 wrote it.
+            target.add_keys(recollection.recollect(destination))
+        items = list(target.held())
+        samples = []
+        if destination.spec.kind in KINDS_WITH_VECTORS:
+            samples = sample_others(target, items)
+    return _Contents(items, samples)
+
+
+def _switch(
+    destination: Destination, permit: Permit, snapshot: _Snapshot, rows: Sequence[Row], space: Space | None
+) -> list[Held]:
+    """Put the rows in place of what was published before, and return all that the sink then holds."""
+    ledger = destination.ledger
+    with destination.open() as target:
+        # The sink is listed before it holds anything, so that no deletion can miss it.
+        with ledger.write() as tx:
+            destination.enlist(tx)
+            deadlines = sink_marks.deadlines(tx, destination.sink, permit.tenant, [row.item for row in rows])
+        alive_by_id = {row.item.id: row for row in rows if deadlines[row.item.id] > tx.now}
+
+        dimensions = space.dimensions if space else 0
+        target.switch(list(alive_by_id.values()), dimensions)
+
+        with ledger.write() as tx:
+            listed = destination.enlist(tx)
+            listed.generation = snapshot.generation.number
+            listed.space = asdict(space) if space else {}
+            listed.published = tx.now
+            listed.published_at = snapshot.epoch
+            guarded.save(tx, listed)
+            tx.record(permit, "sink.publish", store=listed.store, sink=listed.name, items=len(alive_by_id))
+
+        # This takes out whatever was deleted during the switch.
+        purging.purge(ledger, listed, target)
+        return list(target.held())
+
+
+def _is_current(destination: Destination, snapshot: _Snapshot) -> bool:
+    """Return whether no repair and no deletion has come since the snapshot."""
+    with destination.ledger.read() as tx:
+        row = destination.current_store(tx).row
+        return row.active == snapshot.generation.id and tx.epoch(row.tenant) == snapshot.epoch
+
+
+def _report(
+    destination: Destination, snapshot: _Snapshot, items: list[Held], vectors: SinkVectors | None, budget: Budget
+) -> Published:
+    with destination.ledger.read() as tx:
+        survey = evidence.survey(tx, destination.current_store(tx).segments(tx), None)
+        live = generations.live(tx, snapshot.generation, survey, tx.now)
+    ours = [item for item in items if item.marks]
+    others = [item for item in items if item.text and not item.marks]
+    embedder = None
+    space = None
+    if vectors:
+        embedder = vectors.embedder_name
+        space = vectors.space.fingerprint
+    return Published(
+        store=destination.store.name,
+        sink=destination.name,
+        generation=snapshot.generation.number,
+        items=len(ours),
+        others=len(others),
+        stale=live.stale,
+        embedder=embedder,
+        space=space,
+        spent=budget.spent(),
+    )

@@ -13,11 +13,13 @@ from sourcekeep.ledger.deletion import purging
 
 @dataclass(frozen=True)
 class SinkView:
+    """What was last published to a sink, and whether it has kept up since."""
+
     name: str
     kind: str
-    store: str | None
+    store: str | None  # None once it is removed
     generation: int | None
-    published: str | None
+    published: str | None  # when; None until a publication has finished
     space: str | None
     behind: bool  # a repair, a rollback, a correction or a deletion has come since it was published
     purge_due: bool  # it may hold something that was deleted
@@ -26,56 +28,86 @@ class SinkView:
 
 @dataclass(frozen=True)
 class SinkRemoved:
-    removed: str
-    items: int | None  # None if it was abandoned
+    """A sink that was taken off the list."""
+
+    removed: str  # its name
+    items: int | None  # that were taken out of it; None if it was abandoned
 
 
 def list_sinks(ledger: Ledger, permit: Permit) -> list[SinkView]:
+    """Return the sinks of the permit's tenant."""
     with ledger.read() as tx:
         return views(tx, permit.tenant)
 
 
 def views(tx: Transaction, tenant: str) -> list[SinkView]:
+    """Return a tenant's sinks, for a caller that has a transaction open and needs no permit."""
     return [_view(tx, row) for row in purging.listed(tx, SinkRow.tenant == tenant)]
 
 
 def remove(ledger: Ledger, permit: Permit, name: str, *, abandon: bool = False) -> SinkRemoved:
-    """Take out what was published. An abandoned sink is left as it is, and every later receipt says so."""
-    removed = None
+    """Take out of a sink all that was published to it, and take it off the list.
+
+    With `abandon`, it is left as it is, and every later receipt says so.
+    """
     with purging.locked(ledger, name):
-        with ledger.read() as tx:
-            row = _open_row(tx, permit.tenant, name)
+        row = _listed_row(ledger, permit.tenant, name)
         if row is None:
             raise NotFound(f"Nothing is published to '{name}'.", "sourcekeep sink list")
-        while row and not abandon:  # again, if a deletion came meanwhile
-            with purging.find(ledger, row).open() as contents:
-                removed = (removed or 0) + purging.purge(ledger, row, contents, everything=True)
-            with ledger.read() as tx:
-                row = _open_row(tx, permit.tenant, name)
+        items = None
+        if not abandon:
+            items = _empty(ledger, row)
         with ledger.write() as tx:
-            if row:
+            if abandon:
                 row.closed = "abandoned"
                 purging.answer(tx, row, tx.version, status="abandoned")
             tx.record(permit, "sink.remove", sink=name, abandoned=abandon)
     purging.sign_receipts(ledger, permit.tenant)
-    return SinkRemoved(name, removed)
+    return SinkRemoved(removed=name, items=items)
 
 
-def _open_row(tx: Transaction, tenant: str, name: str) -> SinkRow | None:
-    return next(iter(purging.listed(tx, SinkRow.tenant == tenant, SinkRow.name == name)), None)
+def _empty(ledger: Ledger, row: SinkRow) -> int:
+    """Purge everything from a sink, and return the number of items that went.
+
+    Such a purge takes the sink off the list, unless a deletion came meanwhile. Then it is purged again.
+    """
+    removed = 0
+    listed: SinkRow | None = row
+    while listed:
+        with purging.find(ledger, listed).open() as contents:
+            removed += purging.purge(ledger, listed, contents, everything=True)
+        listed = _listed_row(ledger, row.tenant, row.name)
+    return removed
+
+
+def _listed_row(ledger: Ledger, tenant: str, name: str) -> SinkRow | None:
+    with ledger.read() as tx:
+        matching = purging.listed(tx, SinkRow.tenant == tenant, SinkRow.name == name)
+    return next(iter(matching), None)
 
 
 def _view(tx: Transaction, row: SinkRow) -> SinkView:
     store = guarded.first(tx, StoreRow, StoreRow.id == row.store)
-    active = store and guarded.first(tx, Generation, Generation.id == store.active)
+    published = None
+    if row.published:
+        published = iso_second(row.published)
     return SinkView(
-        row.name,
-        row.kind,
-        store.name if store else None,
-        row.generation,
-        iso_second(row.published) if row.published else None,
-        row.space.get("fingerprint"),
-        not active or active.number != row.generation or row.published_at < tx.epoch(row.tenant),
-        purging.due(tx, row),
-        row.fault or None,
+        name=row.name,
+        kind=row.kind,
+        store=store.name if store else None,
+        generation=row.generation,
+        published=published,
+        space=row.space.get("fingerprint"),
+        behind=_is_behind(tx, row, store),
+        purge_due=purging.due(tx, row),
+        fault=row.fault or None,
     )
+
+
+def _is_behind(tx: Transaction, row: SinkRow, store: StoreRow | None) -> bool:
+    if store is None:
+        return True
+    active = guarded.first(tx, Generation, Generation.id == store.active)
+    if active is None or active.number != row.generation:
+        return True
+    return row.published_at < tx.epoch(row.tenant)

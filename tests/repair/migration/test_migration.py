@@ -11,6 +11,8 @@ from sourcekeep.api.scheduler.scheduler import Scheduler
 from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.repair.migration import intervals
 from sourcekeep.repair.migration.outcomes import locate_loss
+from sourcekeep.repair.migration.records import Record
+from sourcekeep.repair.operations import repairs
 from sourcekeep.repair.quality.probes import Probe
 from support.keep import DAY, codes, event
 from support.outside import wait_for
@@ -64,6 +66,18 @@ def refused(keep, exit=6):
     report = keep("migrate", "cutover", "m", exit=exit)
     assert not report["passed"] and system(keep) == ("old", None, "old")
     return codes(report)
+
+
+def test_a_run_whose_probes_go_during_the_builds_does_not_pass(keep, models, monkeypatch):
+    plan(keep)
+    build_side = repairs.build_side
+
+    def lose_the_probes(*arguments):
+        monkeypatch.setattr(Record, "probes", lambda record, tx: {})
+        return build_side(*arguments)
+
+    monkeypatch.setattr(repairs, "build_side", lose_the_probes)
+    assert codes(keep("migrate", "run", "m", exit=4)) == ["probes_lost"]
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from sourcekeep.ledger.core.sinks import Held
 from sourcekeep.ledger.deletion import purging, sink_marks
 from sourcekeep.repair.connectors import pgvector
 from sourcekeep.repair.recall import views
-from sourcekeep.repair.sinks.sink_vectors import SinkVectors
+from sourcekeep.repair.sinks.vectors import SinkVectors
 from support.keep import DAY, PEOPLE, event
 from support.mem0s import real_mem0
 from support.outside import wait_for
@@ -243,7 +243,7 @@ def test_a_sink_holds_one_space(request, built, server, kind):
 
 
 def test_an_erasure_and_an_append_before_the_switch_are_caught_up(built, table):
-    added = SinkVectors.added
+    added = SinkVectors.add_to
 
     def interfere(*arguments):
         if built.texts("--subject", "alice-s"):
@@ -252,7 +252,7 @@ def test_an_erasure_and_an_append_before_the_switch_are_caught_up(built, table):
             built("repair", "notes", "--accept-loss")
         return added(*arguments)
 
-    with patch.object(SinkVectors, "added", interfere):
+    with patch.object(SinkVectors, "add_to", interfere):
         assert table.publish()["generation"] == 2
     assert "alice" not in table.text() and "LK-5521" in table.text()
 
@@ -447,7 +447,7 @@ def test_text_that_is_erased_during_a_publication_goes_to_no_embedder(request, b
         built("erase", "--subject", "alice-s", "--yes")
         check(*arguments, **options)
 
-    with patch.object(SinkVectors, "check_space", erasing), patch("sourcekeep.repair.sinks.publishing._PASSES", 1):
+    with patch.object(SinkVectors, "check_space", erasing), patch("sourcekeep.repair.sinks.publishing._MAX_PASSES", 1):
         sink.publish()
     assert "BB-20931" in str(server.seen) and "QX-7F3K" not in str(server.seen) + sink.text()
 

@@ -1,0 +1,77 @@
+"""Decide whether a run passed, from its gates and whatever stopped it. Nothing here does I/O.
+
+- It failed if something stopped it or a gate failed.
+- Otherwise it is inconclusive if the plan has too few probes or a gate is inconclusive.
+- Otherwise it passed.
+"""
+
+from sourcekeep.repair.migration import judging, summaries
+from sourcekeep.repair.migration.judging import Gate
+from sourcekeep.repair.migration.reports import MigrationReport
+from sourcekeep.repair.migration.stored import Plan
+from sourcekeep.results import Reason
+
+_MORE_PROBES = "make a plan with more probes"
+# How a message names what a gate measures, where the gate's own name is not enough.
+_MEASURES = {
+    "forward": "The new reader on the old store, less its own baseline,",
+    "backward": "The old reader on the new store, less its own baseline,",
+    "old_lift": "The old baseline, less the same reader's score with no memory,",
+    "new_lift": "The new baseline, less the same reader's score with no memory,",
+    "latency_ms": "The 95th percentile of an answer's time, in ms,",
+    "answer_usd": "The mean cost of an answer, in dollars,",
+    "quality": "The new baseline, less the old,",
+}
+
+
+def decide(report: MigrationReport, plan: Plan) -> None:
+    """Complete the report's gates and reasons, and set its status. Its reasons so far are what stopped the run."""
+    measured_gates = report.gates
+    report.gates = [judging.yes_no_gate("verdict", report.repair_path_exists), *measured_gates]
+    was_stopped = bool(report.reasons)
+    failed = was_stopped or any(gate.status == "failed" for gate in report.gates)
+
+    too_few_probes = None
+    if not was_stopped:
+        too_few_probes = summaries.too_few_probes(plan)
+    if too_few_probes:
+        report.reasons.append(Reason("inconclusive", too_few_probes, _MORE_PROBES))
+
+    if report.findings:
+        for gate in measured_gates:
+            # With too few probes, one reason stands for all the inconclusive gates.
+            if gate.status == "failed" or (gate.status == "inconclusive" and not too_few_probes):
+                report.reasons.append(_explain(gate, run_failed=failed))
+
+    report.passed = not report.reasons
+    if report.passed:
+        report.status = "passed"
+    elif failed:
+        report.status = "failed"
+    else:
+        report.status = "inconclusive"
+
+
+def _explain(gate: Gate, *, run_failed: bool) -> Reason:
+    """Return the reason that a gate gives when it has not passed."""
+    code = f"gate_{gate.name}"
+    if gate.value is None:
+        return Reason(code, f"The {gate.name} gate failed.")
+
+    measure = _MEASURES.get(gate.name, gate.name.replace("_", " ").capitalize())
+    value = f"{gate.value:g}"
+    if gate.low is not None:
+        value += f" ({gate.low:g} to {gate.high:g})"
+    finding = f"{measure} is {value}, and must be {_bound(gate)}"
+
+    if gate.status == "failed":
+        return Reason(code, f"{finding}.")
+    if run_failed:  # More probes would not make it pass.
+        return Reason(code, f"{finding}: inconclusive.")
+    return Reason(code, f"{finding}: inconclusive.", _MORE_PROBES)
+
+
+def _bound(gate: Gate) -> str:
+    if gate.at_least is not None:
+        return f"at least {gate.at_least:g}"
+    return f"at most {gate.at_most:g}"

@@ -1,0 +1,103 @@
+"""What a migration's row holds: its state, and the JSON of its plan, its runs and its work in progress.
+
+A migration is `planned`, and each run leaves it `passed` or `failed`. The cutover makes it `observing`, and from there
+it becomes `complete` or `rolled_back`. Before a cutover, a new revision or `migrate close` makes it `closed`.
+"""
+
+from typing import Any, cast
+
+from typing_extensions import TypedDict  # before Python 3.12, pydantic refuses the one in typing
+
+from sourcekeep.ledger.db.tables import Migration
+from sourcekeep.repair.migration.inventory import Inventory
+from sourcekeep.repair.migration.outcomes import SideName
+from sourcekeep.repair.stores.evidence import Losses
+
+BEFORE_CUTOVER = ("planned", "passed", "failed")
+
+ThresholdValues = dict[str, int | float | str | None]  # the fields of a Thresholds
+SideOptions = dict[str, str]  # the store options that name a side's reader, and its writer or embedder
+
+
+class PlannedEvidence(TypedDict):
+    """The store's verdict when the plan was made, with its counts of source events."""
+
+    required: int
+    retained: int
+    status: str
+
+
+class PlannedProbes(TypedDict):
+    """The probes that were sealed with the plan."""
+
+    count: int
+    histories: int
+    commitment: str  # a hash that changes if any of them goes
+
+
+class Plan(TypedDict):
+    """All that is declared before any result. The log holds its hash."""
+
+    options: dict[SideName, SideOptions]
+    sides: dict[SideName, Inventory]
+    thresholds: ThresholdValues
+    evidence: PlannedEvidence
+    probes: PlannedProbes
+
+
+class SignedReason(TypedDict):
+    """A reason in a signed report. Its next step is not signed."""
+
+    code: str
+    message: str
+
+
+class SignedRun(TypedDict):
+    """The keys of a run's signed report that later steps read. reports.statement() writes these and the others."""
+
+    time: str
+    status: str
+    passed: bool
+    reasons: list[SignedReason]
+    forward: dict[str, Any]  # the fields of a Direction
+    backward: dict[str, Any]
+    gates: list[dict[str, Any]]  # the fields of each Gate
+
+
+class Work(TypedDict, total=False):
+    """What each step of a migration leaves for the later ones."""
+
+    # The plan:
+    fingerprint: str  # its hash
+    log_index: int  # of the commitment to it and its probes
+    # The last run:
+    losses: Losses  # the evidence that was gone before it began
+    tested: int | None  # the id of the new side's generation
+    rebuild: dict[str, Any]  # the fields of the Spend that built that generation
+    # The cutover:
+    old_generation: int  # its id
+    old_reader: str | None
+    cut_over: float
+    observe_until: float
+    # The rollback:
+    reversed_for: list[str]  # the codes of the breach, if a drill caused it
+
+
+def plan_of(row: Migration) -> Plan:
+    """Return the row's `plan` column with its type."""
+    return cast(Plan, row.plan)
+
+
+def runs_of(row: Migration) -> list[SignedRun]:
+    """Return the signed reports of this revision's runs, oldest first."""
+    return cast(list[SignedRun], row.runs)
+
+
+def work_of(row: Migration) -> Work:
+    """Return the row's `work` column with its type."""
+    return cast(Work, row.work)
+
+
+def reason_codes(run: SignedRun) -> list[str]:
+    """Return the codes of the reasons why a run did not pass."""
+    return [reason["code"] for reason in run["reasons"]]

@@ -1,0 +1,96 @@
+"""The sink that a store is published to, and its row in the ledger's list of sinks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from sourcekeep.errors import Conflict, Denied, NotFound
+from sourcekeep.ledger.core import guarded
+from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.db.tables import SinkRow
+from sourcekeep.ledger.deletion import purging, sink_marks
+from sourcekeep.ledger.keys.sealing import new_id
+from sourcekeep.repair.connectors.protocol import Target
+from sourcekeep.repair.stores import stores
+from sourcekeep.repair.stores.stores import Store
+
+
+class Destination:
+    """One store, and the sink of this name in the settings. Raises NotFound if the settings have no such sink."""
+
+    def __init__(self, store: Store, name: str):
+        if name not in store.runtime.sinks:
+            raise NotFound(f"There is no sink '{name}'.", f"add a [sinks.{name}] table to sourcekeep.toml")
+        self.store = store
+        self.name = name
+        self.ledger = store.runtime.ledger
+        self.spec = store.runtime.sinks[name]  # how to write to it
+        self.sink = self.ledger.config.sinks[name]  # the ledger's view: what it may hold, and how to purge it
+
+    @contextmanager
+    def open(self) -> Iterator[Target]:
+        """Take the sink's lock, which purges take too, and connect to it."""
+        with purging.locked(self.ledger, self.name), self.spec.target(self.name, "publish") as target:
+            yield target
+
+    def current_store(self, tx: Transaction) -> Store:
+        """Return the store with its row as it is in this transaction."""
+        return replace(self.store, row=stores.find_again(tx, self.store))
+
+    def check_classes(self, tx: Transaction, classes: set[str]) -> None:
+        """Raise Denied unless policy lets the sink hold these retention classes. With none, ask about the tenant."""
+        asked = classes or self.sink.classes or [""]
+        refused = sink_marks.refused_classes(tx, self.sink, self.store.row.tenant, asked)
+        if not refused:
+            return
+        what = "anything of this tenant's"
+        if classes:
+            what = f"this tenant's class '{min(refused)}'"
+        raise Denied(
+            f"Sinks hold plain text, and policy does not let '{self.name}' hold {what}.",
+            f"check `classes` and `tenant` in [sinks.{self.name}]",
+        )
+
+    def listed_row(self, tx: Transaction) -> SinkRow | None:
+        """Return the sink's row, if it is listed. Raise Conflict if its name or its place is taken by another store.
+
+        One place holds one store, since a switch replaces all that was published there.
+        """
+        place = purging.place_of(self.ledger, self.sink)
+        matching = purging.listed(tx, (SinkRow.name == self.name) | (SinkRow.place == place))
+        if not matching:
+            return None
+        row = matching[0]
+        if row.name != self.name or row.store != self.store.row.id:
+            raise Conflict(f"The sink '{row.name}' holds another store.", f"sourcekeep sink remove {row.name}")
+        purging.find(self.ledger, row)  # This raises if the settings now give the name to another place.
+        return row
+
+    def enlist(self, tx: Transaction) -> SinkRow:
+        """List the sink, so that every deletion from now on awaits it, and return its row.
+
+        It is made due for a purge at once, in case this process dies in the middle of the switch.
+        """
+        stores.find_again(tx, self.store)  # This raises if the store was removed meanwhile.
+        row = self.listed_row(tx) or self._new_row()
+        row.valid_until = 0
+        guarded.save(tx, row)
+        return row
+
+    def _new_row(self) -> SinkRow:
+        return SinkRow(
+            id=new_id("sk"),
+            tenant=self.store.row.tenant,
+            name=self.name,
+            kind=self.sink.kind,
+            place=purging.place_of(self.ledger, self.sink),
+            store=self.store.row.id,
+            published=0.0,
+            space={},
+            published_at=0,
+            purged_through=-1,
+            tried_through=-1,
+            classes=[],
+            fault="",
+            closed="",
+        )

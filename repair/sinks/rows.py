@@ -1,0 +1,65 @@
+"""Turn a store's entries into the rows that a sink is sent."""
+
+import uuid
+from collections.abc import Mapping
+
+from sourcekeep.ledger.core.sinks import Held
+from sourcekeep.ledger.deletion import sink_marks
+from sourcekeep.ledger.histories.segments import Segment, mask_of
+from sourcekeep.repair.connectors.protocol import Row
+from sourcekeep.repair.models.spaces import Space
+from sourcekeep.repair.stores.entries import Entry
+from sourcekeep.repair.stores.stores import Store
+
+_NOTE_KEY_BYTES = 6
+
+
+def is_published(entry: Entry) -> bool:
+    """Return whether an entry goes to sinks. A fact that a newer one has superseded does not."""
+    return not entry.fact or entry.status != "superseded"
+
+
+def to_row(store: Store, entry: Entry, segments: Mapping[int, Segment], space: Space | None) -> Row:
+    """Return the row for an entry, with no vector yet. `segments` must have the entry's homes, by id.
+
+    The row's id follows from its content, so that publishing again sends only what is new.
+    """
+    sources = list(dict.fromkeys(entry.sources))
+    source_ids = tuple(source.id for source in sources)
+    source_histories = tuple(source.history for source in sources)
+    marks = tuple(_mark(store, entry, segments[home]) for home in sorted(entry.homes))
+
+    space_fingerprint = space.fingerprint if space else ""
+    content = (space_fingerprint, entry.text, str(entry.item.stretch), *marks, *source_ids)
+    digest = store.runtime.ledger.keys.hash("published", *content)
+
+    only_history = None
+    if len(set(source_histories)) == 1:
+        only_history = source_histories[0]
+    item = Held(
+        id=str(uuid.UUID(bytes=digest, version=4)),
+        text=entry.text,
+        subject=entry.label.subject,
+        history=only_history,
+        source_ids=source_ids,
+        time=entry.latest.time,
+        marks=marks,
+        source_histories=source_histories,
+    )
+    return Row(item, entry.fact, key=note_key(store, entry))
+
+
+def note_key(store: Store, entry: Entry) -> str:
+    """Return a short keyed hash of the subject and text, which stays the same from one publication to the next."""
+    digest = store.runtime.ledger.keys.hash("note", entry.label.subject, entry.text)
+    return digest[:_NOTE_KEY_BYTES].hex()
+
+
+def _mark(store: Store, entry: Entry, home: Segment) -> str:
+    """Return the mark by which a purge can tell which events of this segment the entry came from."""
+    cited = 0
+    if home.events:
+        keys = store.runtime.ledger.keys
+        cited_tags = {keys.tag(home.history, source.id) for source in entry.sources}
+        cited = mask_of(position for position, tag in enumerate(home.tag_list()) if tag in cited_tags)
+    return sink_marks.mark(home, cited, needs_source=bool(entry.item.stretch))

@@ -9,7 +9,7 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.repair.adoption import adoptions
-from sourcekeep.repair.migration.closing import close_if_window_ended as settle  # RENAMED  # noqa
+from sourcekeep.repair.migration.closing import settle as settle  # RENAMED
 from sourcekeep.repair.migration.outcomes import SideName
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.operations import registry

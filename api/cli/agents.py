@@ -1,11 +1,13 @@
-"""Commands: capture-key and mcp."""
+"""Commands for connecting agents: capture-key and mcp."""
 
 from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
-from sourcekeep.api.cli.invocation import Invocation, Subject, app, command
+from sourcekeep.api.cli.invocation import Invocation
+from sourcekeep.api.cli.options import Subject
+from sourcekeep.api.cli.registry import app, command
 from sourcekeep.errors import MissingExtra, UsageError
 
 
@@ -14,8 +16,8 @@ def capture_key(call: Invocation) -> None:
     """Print the tenant's public key, with which a client can spool before it has ever reached the server."""
     from sourcekeep.api.operations import captured
 
-    found = captured.capture_key(call.as_owner)
-    call.reply(found, found.key)
+    public_key = captured.capture_key(call.as_owner)
+    call.reply(public_key, public_key.key)
 
 
 @command(app, "mcp", "mcp --store notes --subject alice")
@@ -32,6 +34,6 @@ def mcp(
         raise MissingExtra("The MCP server", "mcp")
     if call.tenant != "default":
         raise UsageError("The MCP server acts in its token's tenant.", "leave out --tenant")
-    from sourcekeep.api.mcp.mcp_server import serve
+    from sourcekeep.api.mcp import mcp_server
 
-    serve(store, subject, call.purpose)
+    mcp_server.serve(store, subject, call.purpose)

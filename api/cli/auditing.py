@@ -1,13 +1,16 @@
-"""Commands: verify, checkpoint, proof, audit, and receipt list and show."""
+"""Commands for auditors: verify, checkpoint, proof and audit."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sourcekeep.api.cli import inputs
-from sourcekeep.api.cli.invocation import Invocation, Subject, app, command, group, warn
-from sourcekeep.api.presenters import rendering
+from sourcekeep.api.cli import inputs, outputs, terminal
+from sourcekeep.api.cli.invocation import Invocation
+from sourcekeep.api.cli.options import Subject
+from sourcekeep.api.cli.registry import app, command
+from sourcekeep.api.presenters import oversight_text
+from sourcekeep.api.presenters.layout import count
 from sourcekeep.errors import IntegrityFailure, UsageError
 
 if TYPE_CHECKING:
@@ -26,32 +29,37 @@ def verify(
     key: Annotated[str | None, typer.Option(metavar="VERIFIER_KEY", help="With it, a receipt needs no ledger.")] = None,
 ) -> None:
     """Check every sealed value, commitment and checkpoint. Exits 7 on any finding."""
-    from sourcekeep.api.operations import oversight
-    from sourcekeep.ledger.verify import verify as checks
-
     if (key and not receipt) or (receipt and checkpoint):
         raise UsageError("--key goes with --receipt, and --checkpoint with neither.", "sourcekeep verify --help")
-    if receipt:
-        report = _receipt(inputs.text_of(receipt), key or str(call.ledger.signer.verifier))
-    else:
-        note = inputs.text_of(checkpoint) if checkpoint else None
-        try:
-            report = oversight.verify_ledger(call.as_owner, note)
-        except IntegrityFailure as error:  # the database does not even open
-            report = checks.failure(error)
-    call.reply(report, rendering.verification, 0 if report.ok else 7)
+    report = _verify_receipt(call, receipt, key) if receipt else _verify_ledger(call, checkpoint)
+    call.reply(report, oversight_text.verification)
+    if not report.ok:
+        call.exit_status = IntegrityFailure.exit_status
 
 
-def _receipt(text: str, key: str) -> "Verification":
-    from sourcekeep.ledger.log.checkpoints import Verifier
-    from sourcekeep.ledger.verify.verify import verify_receipt
+def _verify_receipt(call: Invocation, receipt: Path, key: str | None) -> "Verification":
+    from sourcekeep.api.operations import signatures
 
+    text = inputs.read_text(receipt)
+    if not key:
+        return signatures.verify_statement(text, signatures.verifier_key(call.service))
+    looks_like_key = key.count("+") > 1
+    if not looks_like_key and Path(key).is_file():
+        key = inputs.read_text(Path(key))
+    return signatures.verify_statement(text, key)
+
+
+def _verify_ledger(call: Invocation, checkpoint: Path | None) -> "Verification":
+    from sourcekeep.api.operations import oversight
+    from sourcekeep.ledger.verify.verify import failure
+
+    note = None
+    if checkpoint:
+        note = inputs.read_text(checkpoint)
     try:
-        return verify_receipt(
-            text, Verifier.parse(key if key.count("+") > 1 or not Path(key).is_file() else inputs.text_of(Path(key)))
-        )
-    except ValueError:
-        raise UsageError("--key is not a verifier key.", "take it from: sourcekeep checkpoint") from None
+        return oversight.verify_ledger(call.as_owner, note)
+    except IntegrityFailure as error:  # The database does not even open.
+        return failure(error)
 
 
 @command(app, "checkpoint", "checkpoint > checkpoint.txt")
@@ -62,7 +70,7 @@ def checkpoint(call: Invocation) -> None:
     signed = oversight.checkpoint(call.as_owner)
     call.reply(signed, signed.checkpoint.removesuffix("\n"))
     if not call.as_json:
-        warn(f"Verifier key: {signed.verifier_key}")
+        terminal.warn(f"Verifier key: {signed.verifier_key}")
 
 
 @command(app, "proof", "proof --index 17")
@@ -75,11 +83,10 @@ def proof(
     """Print an RFC 6962 inclusion or consistency proof."""
     from sourcekeep.api.operations import oversight
 
-    call.as_json = True
     if index is not None and old_size is None:
-        call.reply(oversight.prove_inclusion(call.as_owner, index, size), "")
+        terminal.print_json(oversight.prove_inclusion(call.as_owner, index, size))
     elif old_size is not None and index is None:
-        call.reply(oversight.prove_consistency(call.as_owner, old_size, size), "")
+        terminal.print_json(oversight.prove_consistency(call.as_owner, old_size, size))
     else:
         raise UsageError("Give --index or --old-size, and not both.", "sourcekeep proof --help")
 
@@ -97,65 +104,13 @@ def audit(
     """Print or export the audit trail."""
     from sourcekeep.api.operations import oversight
 
-    out = out and inputs.writable(out)
+    out = out and outputs.writable(out)
     page = oversight.audit_trail(
-        call.as_owner,
-        action=action,
-        principal=principal,
-        subject=subject,
-        since=since,
-        until=until,
+        call.as_owner, action=action, principal=principal, subject=subject, since=since, until=until
     )
-    if out:
-        inputs.write_json(out, page.entries, lines=True)
-        return call.reply(
-            {"file": str(out), "entries": len(page.entries)},
-            f"Wrote {rendering.count(len(page.entries), 'entry')} to {out}.",
-        )
-    rows = (
-        (
-            e.index,
-            e.time,
-            e.principal,
-            e.purpose,
-            e.action,
-            " ".join(f"{k}={v}" for k, v in e.details.items() if v and isinstance(v, str | int))[:100],
-        )
-        for e in page.entries
-    )
-    return call.reply(
-        page,
-        lambda _: rendering.table(
-            ["INDEX", "TIME", "PRINCIPAL", "PURPOSE", "ACTION", "DETAILS"], rows, "No entry matches."
-        ),
-    )
-
-
-receipt_group = group(app, "receipt", "The signed receipts of erasures and sweeps.")
-
-
-@command(receipt_group, "list", "receipt list")
-def list_receipts(call: Invocation) -> None:
-    """List the receipts."""
-    from sourcekeep.api.operations import receipts
-
-    page = receipts.list_receipts(call.as_owner)
-    rows = [
-        [each[name] for name in ("id", "time", "kind", "status", "principal", "events", "items")]
-        for each in page.receipts
-    ]
-    call.reply(
-        page,
-        rendering.table(
-            ["RECEIPT", "TIME", "KIND", "STATUS", "ASKED BY", "EVENTS", "ITEMS"], rows, "Nothing has been deleted."
-        ),
-    )
-
-
-@command(receipt_group, "show", "receipt show er_4kq7m2x9wtab > receipt.json")
-def show_receipt(call: Invocation, receipt_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
-    """Print a receipt, as JSON."""
-    from sourcekeep.api.operations import receipts
-
-    call.as_json = True
-    call.reply(receipts.get_receipt(call.as_owner, receipt_id), "")
+    if out is None:
+        call.reply(page, oversight_text.audit_table)
+        return
+    outputs.write_json(out, page.entries, lines=True)
+    entries = len(page.entries)
+    call.reply({"file": str(out), "entries": entries}, f"Wrote {count(entries, 'entry')} to {out}.")

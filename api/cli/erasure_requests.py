@@ -5,36 +5,30 @@ from typing import Annotated
 
 import typer
 
-from sourcekeep.api.cli import inputs
-from sourcekeep.api.cli.deletion import Receipt, report_erasure
-from sourcekeep.api.cli.invocation import (
-    DryRun,
-    Exact,
-    History,
-    Invocation,
-    RequiredSubject,
-    Subject,
-    Yes,
-    app,
-    command,
-    group,
+from sourcekeep.api.cli import outputs
+from sourcekeep.api.cli.deletion import reply_with_erasure
+from sourcekeep.api.cli.invocation import Invocation, after_preview
+from sourcekeep.api.cli.options import DryRun, Exact, History, Id, ReceiptFile, RequiredSubject, Subject, Yes
+from sourcekeep.api.cli.registry import app, command, group
+from sourcekeep.api.presenters import deletion_text
+from sourcekeep.api.presenters.layout import block
+
+request_group = group(
+    app, "erasure-request", "Requests to be forgotten, which agents file and the privacy role decides."
 )
-from sourcekeep.api.presenters import rendering
-
-RequestId = Annotated[str, typer.Argument(metavar="ID")]
-requests = group(app, "erasure-request", "Requests to be forgotten, which agents file and the privacy role decides.")
 
 
-@command(requests, "add", "erasure-request add --subject alice")
+@command(request_group, "add", "erasure-request add --subject alice")
 def add_request(call: Invocation, subject: RequiredSubject, history: History = None) -> None:
     """File a request. Nothing is erased until it is carried out."""
     from sourcekeep.api.operations import erasure_requests
 
-    filed = erasure_requests.file_request(call.as_owner, subject, history)
-    call.reply(filed, rendering.block(f"Filed {filed.id}.", f"Next: sourcekeep erasure-request carry-out {filed.id}"))
+    request = erasure_requests.file_request(call.as_owner, subject, history)
+    text = block(f"Filed {request.id}.", f"Next: sourcekeep erasure-request carry-out {request.id}")
+    call.reply(request, text)
 
 
-@command(requests, "list", "erasure-request list")
+@command(request_group, "list", "erasure-request list")
 def list_requests(
     call: Invocation,
     subject: Subject = None,
@@ -44,36 +38,33 @@ def list_requests(
     from sourcekeep.api.operations import erasure_requests
 
     page = erasure_requests.list_requests(call.as_owner, subject, closed=closed)
-    rows = [
-        (r.id, r.subject, "(all)" if r.scope == "subject" else r.history, r.events, r.created, r.state, r.receipt)
-        for r in page.requests
-    ]
-    header = ["REQUEST", "SUBJECT", "HISTORY", "EVENTS", "FILED", "STATE", "RECEIPT"]
-    call.reply(page, rendering.table(header, rows, "No erasure request is open."))
+    call.reply(page, deletion_text.request_table(page.requests))
 
 
-@command(requests, "carry-out", "erasure-request carry-out rq_5f0c2a9d41b7e8c36a10 --receipt receipt.json")
-def carry_out(
+@command(request_group, "carry-out", "erasure-request carry-out rq_5f0c2a9d41b7e8c36a10 --receipt receipt.json")
+def carry_out_request(
     call: Invocation,
-    request_id: RequestId,
+    request_id: Id,
     subject: Subject = None,
     dry_run: DryRun = False,
     defer: Annotated[bool, typer.Option("--defer", help="As for erase: restrict what is blocked, for now.")] = False,
     exact: Exact = False,
     yes: Yes = False,
-    receipt: Receipt = None,
+    receipt: ReceiptFile = None,
 ) -> None:
     """Erase what a request names, as erase does, and close the request."""
     from sourcekeep.api.operations import erasure_requests
 
-    receipt = receipt and inputs.writable(receipt)
+    receipt = receipt and outputs.writable(receipt)
     act = partial(erasure_requests.carry_out_request, call.as_owner, request_id, subject, defer=defer, exact=exact)
-    report_erasure(call, call.after_preview(act, rendering.erasure, dry_run=dry_run, yes=yes), receipt)
+    report = after_preview(act, deletion_text.erasure, dry_run=dry_run, yes=yes)
+    reply_with_erasure(call, report, receipt)
 
 
-@command(requests, "decline", "erasure-request decline rq_5f0c2a9d41b7e8c36a10")
-def decline(call: Invocation, request_id: RequestId) -> None:
+@command(request_group, "decline", "erasure-request decline rq_5f0c2a9d41b7e8c36a10")
+def decline_request(call: Invocation, request_id: Id) -> None:
     """Close a request, and erase nothing."""
     from sourcekeep.api.operations import erasure_requests
 
-    call.reply(erasure_requests.decline_request(call.as_owner, request_id), f"Declined {request_id}.")
+    request = erasure_requests.decline_request(call.as_owner, request_id)
+    call.reply(request, f"Declined {request_id}.")

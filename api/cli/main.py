@@ -14,20 +14,23 @@ import typer
 from typer.models import CommandInfo, TyperInfo
 
 from sourcekeep import __version__
-from sourcekeep.api.cli.invocation import app, print_json, warn
+from sourcekeep.api.cli import terminal
+from sourcekeep.api.cli.invocation import app
 from sourcekeep.api.operations import failures
 from sourcekeep.errors import SourcekeepError, UsageError
 from sourcekeep.repair.models import environment
 
-_INTERRUPTED = 130  # what Typer makes of Ctrl-C
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # at Python's 700, collecting takes a third of a start, and of an ingest
+_INTERRUPTED = 130  # the status that Typer makes of Ctrl-C
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # At Python's 700, collecting takes a third of a start, and of an ingest.
 
-# Importing a module registers its commands, in the order of the help.
-for _module in (
+# Importing one registers its commands, so this is the order of the help.
+_COMMAND_MODULES = (
+    "demo",
     "setup",
     "worker",
     "ingest",
     "histories",
+    "events",
     "stores",
     "outside",
     "portable",
@@ -36,81 +39,117 @@ for _module in (
     "migrations",
     "bench",
     "deletion",
+    "holds",
     "erasure_requests",
     "policy",
     "auditing",
+    "receipts",
     "backups",
+    "keys",
     "tokens",
     "agents",
-):
+)
+for _module in _COMMAND_MODULES:
     import_module(f"sourcekeep.api.cli.{_module}")
 
 
-@app.callback(invoke_without_command=True)
-def _root(
-    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
-) -> None:
-    if version or context.invoked_subcommand is None:
-        print(f"sourcekeep {__version__}" if version else context.get_help())
-        raise typer.Exit
-
-
-@cache
-def _command(name: str | None) -> Any:
-    """Building a command's options is slow, so all but the named one are given only their line of the help."""
-    root = copy(app)
-    root.registered_commands = [
-        each if each.name == name else CommandInfo(each.name, callback=_unbuilt, help=each.callback.__doc__)
-        for each in app.registered_commands
-    ]
-    root.registered_groups = [
-        each if each.name == name else TyperInfo(typer.Typer(help=each.typer_instance.info.help), name=each.name)
-        for each in app.registered_groups
-        if each.typer_instance
-    ]
-    return typer.main.get_command(root)
-
-
-def _unbuilt() -> None:
-    raise NotImplementedError
-
-
-def run(arguments: list[str]) -> int:
-    try:
-        # Bytes that are not UTF-8 arrive as lone surrogates, which nothing further on can store.
-        for argument in arguments:
-            argument.encode()
-        name = next((argument for argument in arguments if not argument.startswith("-")), None)
-        status = int(_command(name)(arguments, prog_name="sourcekeep", standalone_mode=False) or 0)
-        if status == _INTERRUPTED:
-            raise typer.Abort
-        return status
-    except (typer.Abort, KeyboardInterrupt):
-        failure = SourcekeepError("Stopped. Whatever was reported as done stands, and running it again is safe.")
-    except typer.TyperException as error:
-        context = getattr(error, "ctx", None)
-        failure = UsageError(error.format_message(), f"{context.command_path if context else 'sourcekeep'} --help")
-    except UnicodeEncodeError:
-        failure = UsageError("An argument is not valid UTF-8.")
-    except BrokenPipeError:
-        return 0
-    except Exception as error:
-        failure = failures.explain(error, name_files=True)
-    if "--json" in arguments:
-        print_json({"error": {**failures.as_json(failure), **failure.details}})
-    warn(f"Error: {failure.message}" + (f"\n  Next: {failure.next_step}" if failure.next_step else ""))
-    return failure.exit_status
-
-
 def main() -> None:
+    """Run the command that this process was started with, and exit with its status."""
     environment.set_command_line_defaults()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+
     status = run(sys.argv[1:])
+
     with suppress(BrokenPipeError):
         sys.stdout.flush()
     if any(thread.name == "sourcekeep-worker" for thread in threading.enumerate()):
-        os._exit(status)  # a model that hangs, or is still loading, must not hold up or crash the exit
-    gc.freeze()  # or the exit would go through every module's objects once more
+        os._exit(status)  # A model that hangs, or is still loading, must not hold up or crash the exit.
+    gc.freeze()  # Otherwise the exit would go through every module's objects once more.
     sys.exit(status)
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command and return its exit status. A failure is printed, and not raised."""
+    try:
+        return _dispatch(arguments)
+    except BrokenPipeError:
+        return 0
+    except (Exception, KeyboardInterrupt) as error:
+        failure = _explain(error)
+
+    if "--json" in arguments:
+        fields = {**failures.as_json(failure), **failure.details}
+        terminal.print_json({"error": fields})
+    text = f"Error: {failure.message}"
+    if failure.next_step:
+        text += f"\n  Next: {failure.next_step}"
+    terminal.warn(text)
+    return failure.exit_status
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        print(f"sourcekeep {__version__}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+        raise typer.Exit
+
+
+def _dispatch(arguments: list[str]) -> int:
+    for argument in arguments:
+        argument.encode()  # Bytes that are not UTF-8 arrive as lone surrogates, which nothing further on can store.
+
+    words = (argument for argument in arguments if not argument.startswith("-"))
+    parser = _parser_for(next(words, None))
+    status = int(parser(arguments, prog_name="sourcekeep", standalone_mode=False) or 0)
+    if status == _INTERRUPTED:
+        raise typer.Abort
+    return status
+
+
+def _explain(error: Exception | KeyboardInterrupt) -> SourcekeepError:
+    if isinstance(error, typer.Abort | KeyboardInterrupt):
+        return SourcekeepError("Stopped. Whatever was reported as done stands, and running it again is safe.")
+    if isinstance(error, typer.TyperException):
+        context = getattr(error, "ctx", None)
+        command_path = context.command_path if context else "sourcekeep"
+        return UsageError(error.format_message(), f"{command_path} --help")
+    if isinstance(error, UnicodeEncodeError):
+        return UsageError("An argument is not valid UTF-8.")
+    return failures.explain(error, name_files=True)
+
+
+@cache
+def _parser_for(name: str | None) -> Any:
+    """Build the command line, with only the named command or group in full.
+
+    Building a command's options is slow, so each of the others is given just its line of the help.
+    """
+    root = copy(app)
+    root.registered_commands = [_command_or_stub(command, name) for command in app.registered_commands]
+    root.registered_groups = [_group_or_stub(group, name) for group in app.registered_groups]
+    return typer.main.get_command(root)
+
+
+def _command_or_stub(command: CommandInfo, wanted: str | None) -> CommandInfo:
+    if command.name == wanted:
+        return command
+    return CommandInfo(command.name, callback=_never_called, help=command.callback.__doc__)
+
+
+def _group_or_stub(group: TyperInfo, wanted: str | None) -> TyperInfo:
+    if group.name == wanted or group.typer_instance is None:
+        return group
+    stub = typer.Typer(help=group.typer_instance.info.help)
+    return TyperInfo(stub, name=group.name)
+
+
+def _never_called() -> None:
+    raise NotImplementedError

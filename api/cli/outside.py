@@ -1,19 +1,24 @@
-"""Commands for stores outside the ledger: store adopt, links and publish, sink list and remove."""
+"""Commands for stores outside the ledger: store adopt, links and publish, and sink list and remove."""
 
 from typing import Annotated, Any, Literal
 
 import typer
 
-from sourcekeep.api.cli.invocation import Invocation, StoreName, Subject, app, command, group
-from sourcekeep.api.cli.stores import given_options, store, with_options
-from sourcekeep.api.presenters import rendering
+from sourcekeep.api.cli.invocation import Invocation
+from sourcekeep.api.cli.options import StoreName, Subject
+from sourcekeep.api.cli.registry import app, command, group
+from sourcekeep.api.cli.store_options import parse_store_options, with_store_options
+from sourcekeep.api.cli.stores import store_group
+from sourcekeep.api.presenters import item_text, sink_text, store_text
 
 Format = Literal["mem0", "qdrant", "pgvector", "mcp-memory", "markdown", "vmig"]
 
+sink_group = group(app, "sink", "The places that stores were published to.")
 
-@command(store, "adopt", "store adopt agent ~/.mem0/history.db --subject alice")
-@with_options
-def adopt(
+
+@command(store_group, "adopt", "store adopt agent ~/.mem0/history.db --subject alice")
+@with_store_options
+def adopt_store(
     call: Invocation,
     name: StoreName,
     place: Annotated[
@@ -25,27 +30,28 @@ def adopt(
     kind: Annotated[
         Literal["notes", "kg", "embeddings"] | None, typer.Option(help="What to rebuild it as. Default: by its format.")
     ] = None,
-    **options: Any,
+    **flags: Any,
 ) -> None:
     """Register a store that something else built, read-only, to drill it and ask whether it can be recovered."""
-    from sourcekeep.api.operations import stores
-    from sourcekeep.repair.connectors.detection import locate
+    from sourcekeep.api.operations import local_stores
 
-    location = place if place in call.service.settings.adoptable else locate(place, format, table, collection)
-    call.reply(stores.adopt_store(call.as_owner, name, location, kind, given_options(options)), rendering.store)
+    options = parse_store_options(flags)
+    store = local_stores.adopt_place(
+        call.as_owner, name, place, kind, options, format=format, table=table, collection=collection
+    )
+    call.reply(store, store_text.description)
 
 
-@command(store, "links", "store links agent --subject alice")
-def links(call: Invocation, name: StoreName, subject: Subject = None) -> None:
+@command(store_group, "links", "store links agent --subject alice")
+def list_links(call: Invocation, name: StoreName, subject: Subject = None) -> None:
     """Print an adopted store's own items, and how each is linked to source: id, scope, deleted or none."""
     from sourcekeep.api.operations import recall
 
     page = recall.list_links(call.as_owner, name, subject)
-    rows = [(each.link, each.id, each.subject, each.text) for each in page.items]
-    call.reply(page, rendering.table(["LINK", "ITEM", "SUBJECT", "TEXT"], rows, "It holds no items."))
+    call.reply(page, item_text.links)
 
 
-@command(store, "publish", "store publish notes --sink agent")
+@command(store_group, "publish", "store publish notes --sink agent")
 def publish(
     call: Invocation,
     name: StoreName,
@@ -57,17 +63,8 @@ def publish(
     """Copy the active generation to a sink, in plain text. Erasure and expiry follow it there."""
     from sourcekeep.api.operations import sinks
 
-    done = sinks.publish(call.as_owner, name, sink, new_space=new_space)
-    text = rendering.block(
-        f"{done.store}: generation {done.generation} is in '{done.sink}', as {rendering.count(done.items, 'item')}",
-        done.others and f"It also holds {rendering.count(done.others, 'item')} that something else wrote.",
-        done.embedder and f"Its readers must embed their queries with {done.embedder} (the space {done.space}).",
-        done.stale and f"{rendering.count(done.stale, 'event')} not yet reflected.\n  Next: sourcekeep repair {name}",
-    )
-    call.reply(done, text)
-
-
-sink_group = group(app, "sink", "The places that stores were published to.")
+    report = sinks.publish(call.as_owner, name, sink, new_space=new_space)
+    call.reply(report, sink_text.published)
 
 
 @command(sink_group, "list", "sink list")
@@ -75,16 +72,8 @@ def list_sinks(call: Invocation) -> None:
     """List the sinks, and whether each has followed every deletion."""
     from sourcekeep.api.operations import sinks
 
-    found = sinks.list_sinks(call.as_owner)
-    states = (
-        f"PURGE DUE. {s.fault or 'Run: sourcekeep sweep'}" if s.purge_due else "behind" if s.behind else "current"
-        for s in found
-    )
-    rows = [(s.name, s.kind, s.store, s.generation, s.published, state) for s, state in zip(found, states, strict=True)]
-    empty = "Nothing is published. Try: sourcekeep store publish STORE --sink NAME"
-    call.reply(
-        {"sinks": found}, rendering.table(["SINK", "KIND", "STORE", "GENERATION", "PUBLISHED", "STATE"], rows, empty)
-    )
+    listed = sinks.list_sinks(call.as_owner)
+    call.reply({"sinks": listed}, sink_text.sink_table(listed))
 
 
 @command(sink_group, "remove", "sink remove agent")
@@ -98,6 +87,5 @@ def remove_sink(
     """Take out of a sink all that was published to it, and stop listing it."""
     from sourcekeep.api.operations import sinks
 
-    done = sinks.remove_sink(call.as_owner, name, abandon=abandon)
-    text = f"Abandoned '{name}'. What it holds is beyond erasure, and later receipts say so."
-    call.reply(done, text if done.items is None else f"Removed {rendering.count(done.items, 'item')} from '{name}'.")
+    report = sinks.remove_sink(call.as_owner, name, abandon=abandon)
+    call.reply(report, sink_text.removed(report, name))

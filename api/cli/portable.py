@@ -1,22 +1,28 @@
-"""Commands: store export, store import."""
+"""Commands: store export and store import."""
 
 import os
-from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from sourcekeep.api.cli import inputs
-from sourcekeep.api.cli.invocation import Invocation, StoreName, Subject, command, warn
-from sourcekeep.api.cli.stores import store
-from sourcekeep.api.presenters.rendering import block, count
+from sourcekeep.api.cli import inputs, outputs, terminal
+from sourcekeep.api.cli.invocation import Invocation
+from sourcekeep.api.cli.options import (
+    StoreName,
+    Subject,
+)
+from sourcekeep.api.cli.registry import command
+from sourcekeep.api.cli.stores import store_group
+from sourcekeep.api.presenters import (
+    store_text,
+)
+from sourcekeep.api.presenters.layout import count
 
-if TYPE_CHECKING:
-    from sourcekeep.repair.portable.importing import ImportReport
+_RAW_KEY_BYTES = 32  # No spelling of a key as text is that short.
 
 
-@command(store, "export", "store export notes --format vmig --out notes.vmig.jsonl")
+@command(store_group, "export", "store export notes --format vmig --out notes.vmig.jsonl")
 def export_store(
     call: Invocation,
     name: StoreName,
@@ -28,29 +34,21 @@ def export_store(
     subject: Subject = None,
 ) -> None:
     """Write a store's items to a file, and print the key that verifies it."""
-    from sourcekeep.api.operations import portable
-    from sourcekeep.ledger.base.files import replacing
-    from sourcekeep.repair.formats import vex
-    from sourcekeep.repair.formats.records import Streams
+    from sourcekeep.api.operations import local_stores
+    from sourcekeep.repair.formats.vex import SUFFIX
 
-    paths = [inputs.writable(out)]
-    if format in ("vmig", "vex"):
-        paths += [inputs.writable(each) for each in vex.sidecars(out)]
-        if not out.name.endswith(vex.SUFFIX):
-            warn(f"WARNING: Vex's own tools find the signature only if the file's name ends in {vex.SUFFIX}.")
-    with ExitStack() as placing, ExitStack() as writing:  # all are written and closed before any takes its place
-        scratch_files = [placing.enter_context(replacing(path)) for path in paths]
-        streams = Streams(*(writing.enter_context(file.open("wb")) for file in scratch_files))
-        report = portable.export_store(call.as_owner, name, format, subject, streams)
-    text = block(
-        f"Wrote {count(report.items, 'item')} to {', '.join(map(str, paths))}",
-        report.public_key and f"The key to pin: {report.public_key}",
-        "Erasure does not reach an export.",
-    )
-    call.reply(vars(report) | {"files": list(map(str, paths))}, text)
+    outputs.writable(out)
+    sidecars = [outputs.writable(path) for path in local_stores.sidecars_of_export(out, format)]
+    if sidecars and not out.name.endswith(SUFFIX):
+        terminal.warn(f"WARNING: Vex's own tools find the signature only if the file's name ends in {SUFFIX}.")
+
+    report = local_stores.export_to_file(call.as_owner, name, format, subject, out)
+    files = [out, *sidecars]
+    fields = {**vars(report), "files": list(map(str, files))}
+    call.reply(fields, store_text.exported(report, files))
 
 
-@command(store, "import", "store import moved notes.vmig.jsonl --key signer.pub")
+@command(store_group, "import", "store import moved notes.vmig.jsonl --key signer.pub")
 def import_store(
     call: Invocation,
     name: Annotated[str, typer.Argument(metavar="STORE", help="A name for the new store.")],
@@ -66,39 +64,26 @@ def import_store(
     ] = False,
 ) -> None:
     """Verify a file of memory, and keep it as a new store. It has no source, so it cannot be rebuilt."""
-    from sourcekeep.api.operations import portable
-    from sourcekeep.repair.formats import vex
-    from sourcekeep.repair.formats.records import Streams
+    from sourcekeep.api.operations import local_stores
     from sourcekeep.repair.formats.trust import Trust
 
-    trust = Trust(None if key is None else _pinned(key), allow_unsigned)
-    with ExitStack() as reading:
-        data = reading.enter_context(inputs.existing(file).open("rb"))
-        sidecars = [reading.enter_context(each.open("rb")) if each.is_file() else None for each in vex.sidecars(file)]
-        streams = Streams(data, *sidecars)
-        report = portable.import_store(
-            call.as_owner, name, streams, trust, subject=subject, retention=retention, file_name=str(file)
-        )
+    trust = Trust(key=_read_public_key(key), allow_unsigned=allow_unsigned)
+    file = inputs.existing(file)
+    report = local_stores.import_from_file(call.as_owner, name, file, trust, subject=subject, retention=retention)
     for skip in report.skipped:
-        warn(f"WARNING: {count(skip.records, 'record')} NOT STORED, from {skip.where}: {skip.reason}.")
-    call.reply(report, _imported)
+        terminal.warn(f"WARNING: {count(skip.records, 'record')} NOT STORED, from {skip.where}: {skip.reason}.")
+    call.reply(report, store_text.imported)
 
 
-def _pinned(key: str) -> bytes:
+def _read_public_key(key_or_file: str | None) -> bytes | None:
     from sourcekeep.repair.formats.trust import parse_key
 
-    if not os.path.isfile(key):  # noqa: PTH113 (Path's raises for a name that is too long)
-        return parse_key(key)
-    data = Path(key).read_bytes()
-    return data if len(data) == 32 else parse_key(inputs.text_of(Path(key)))  # no spelling of a key is that short
-
-
-def _imported(report: "ImportReport") -> str:
-    return block(
-        f"Imported {count(report.items, 'item')} of {count(report.subjects, 'subject')} "
-        f"into {report.store} ({report.kind}), under the retention class '{report.retention}'",
-        f"It is signed by {report.key}." if report.signed else "It is NOT signed; the audit trail says so.",
-        report.space and f"Its vectors, from {report.space}, are kept for export and are not searched.",
-        report.without_text and f"With no text to list or search: {count(report.without_text, 'item')}.",
-        report.items and "Imported memory has no source here, so its recovery is unavailable.",
-    )
+    if key_or_file is None:
+        return None
+    if not os.path.isfile(key_or_file):  # noqa: PTH113 (Path's raises for a name that is too long)
+        return parse_key(key_or_file)
+    file = Path(key_or_file)
+    content = file.read_bytes()
+    if len(content) == _RAW_KEY_BYTES:
+        return content
+    return parse_key(inputs.read_text(file))

@@ -1,11 +1,13 @@
-"""Commands: repair, drill, recoverable."""
+"""Commands: repair, drill and recoverable."""
 
 from typing import Annotated
 
 import typer
 
-from sourcekeep.api.cli.invocation import Invocation, StoreName, Subject, app, command
-from sourcekeep.api.presenters import rendering
+from sourcekeep.api.cli.invocation import Invocation
+from sourcekeep.api.cli.options import StoreName, Subject
+from sourcekeep.api.cli.registry import app, command
+from sourcekeep.api.presenters import rebuild_text, verdict_text
 
 
 @command(app, "repair", "repair notes --dry-run")
@@ -26,12 +28,12 @@ def repair(
     """Build a new generation from source, within the store's limits, and switch to it."""
     from sourcekeep.api.operations import rebuilding
     from sourcekeep.repair.engine.attempts import Watch
-    from sourcekeep.repair.operations import repairs
+    from sourcekeep.repair.operations.repairs import RepairRequest
 
-    with call.progress(f"Repairing {name}") as update:
-        request = repairs.RepairRequest(full, dry_run, accept_loss, drop_orphans)
-        report = rebuilding.repair(call.as_owner, name, request, Watch(update))
-    call.reply(report, rendering.repair, report.exit_status)
+    request = RepairRequest(full=full, dry_run=dry_run, accept_loss=accept_loss, drop_orphans=drop_orphans)
+    with call.progress(f"Repairing {name}") as report_progress:
+        report = rebuilding.repair(call.as_owner, name, request, Watch(report_progress))
+    call.reply(report, rebuild_text.repair, report.exit_status)
 
 
 @command(app, "drill", "drill notes --sample 50")
@@ -46,9 +48,9 @@ def drill(
     from sourcekeep.api.operations import rebuilding
     from sourcekeep.repair.engine.attempts import Watch
 
-    with call.progress(f"Drilling {name}") as update:
-        report = rebuilding.drill(call.as_owner, name, sample, Watch(update))
-    call.reply(report, rendering.drill, report.exit_status)
+    with call.progress(f"Drilling {name}") as report_progress:
+        report = rebuilding.drill(call.as_owner, name, sample, Watch(report_progress))
+    call.reply(report, rebuild_text.drill, report.exit_status)
 
 
 @command(app, "recoverable", "recoverable notes --at 90d")
@@ -66,4 +68,4 @@ def recoverable(
     from sourcekeep.repair.verdict.verdict import EXIT_STATUS
 
     verdict = verdicts.recoverable(call.as_owner, name, subject, generation, at)
-    call.reply(verdict, rendering.verdict, EXIT_STATUS[verdict.status])
+    call.reply(verdict, verdict_text.verdict, EXIT_STATUS[verdict.status])

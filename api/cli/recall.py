@@ -1,4 +1,4 @@
-"""Commands: search, context."""
+"""Commands that read memory as an agent would: search and context."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -6,8 +6,10 @@ from typing import Annotated, Literal
 import typer
 
 from sourcekeep.api.cli import inputs
-from sourcekeep.api.cli.invocation import Invocation, StoreName, Subject, app, command
-from sourcekeep.api.presenters import rendering
+from sourcekeep.api.cli.invocation import Invocation
+from sourcekeep.api.cli.options import StoreName, Subject
+from sourcekeep.api.cli.registry import app, command
+from sourcekeep.api.presenters import item_text
 from sourcekeep.errors import UsageError
 
 Mode = Annotated[
@@ -31,18 +33,16 @@ def search(
     from sourcekeep.api.operations import recall
     from sourcekeep.repair.recall.search import Query, SearchOptions
 
-    if (query is None) == (queries is None):
-        raise UsageError("Give a query or --queries, and not both.", "sourcekeep search --help")
-    listed = inputs.records(queries, "query") if queries else [("", {"query": query, "subject": None})]
-    asked = [Query(str(record["query"]), record["subject"] or subject) for _, record in listed]
-    results = recall.search(call.as_owner, name, asked, SearchOptions(k, mode, rerank))
-    if queries:
-        call.reply(
-            {"results": results},
-            "\n\n".join(f"{q.text}\n{rendering.hits(r)}" for q, r in zip(asked, results, strict=True)),
-        )
+    options = SearchOptions(k=k, mode=mode, reranker=rerank)
+    if query is not None and queries is None:
+        [hits] = recall.search(call.as_owner, name, [Query(query, subject)], options)
+        call.reply(hits, item_text.hits)
+    elif queries is not None and query is None:
+        batch = inputs.read_queries(queries, default_subject=subject)
+        results = recall.search(call.as_owner, name, batch, options)
+        call.reply({"results": results}, item_text.hits_by_query(batch, results))
     else:
-        call.reply(results[0], rendering.hits)
+        raise UsageError("Give a query or --queries, and not both.", "sourcekeep search --help")
 
 
 @command(app, "context", "context notes 'delivery address' --subject alice --max-tokens 500")
@@ -59,5 +59,6 @@ def context(
     from sourcekeep.api.operations import recall
     from sourcekeep.repair.recall.search import SearchOptions
 
-    found = recall.context(call.as_owner, name, query, subject, SearchOptions(mode=mode, reranker=rerank), max_tokens)
-    call.reply(found, found.context)
+    options = SearchOptions(mode=mode, reranker=rerank)
+    recalled = recall.context(call.as_owner, name, query, subject, options, max_tokens)
+    call.reply(recalled, recalled.context)

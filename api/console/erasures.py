@@ -1,33 +1,80 @@
-"""Pages for an erasure, which is always previewed, and for receipts."""
+"""Pages for an erasure, which is always previewed before it is confirmed."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
-import orjson
 from fastapi import Response
 
-from sourcekeep.api.console.visits import Visit, Visitor, download, redirect, router
-from sourcekeep.api.http.guard import Id, Page
-from sourcekeep.api.operations import erasure_requests, erasures, receipts
+from sourcekeep.api.console.responses import redirect
+from sourcekeep.api.console.routing import router
+from sourcekeep.api.console.visits import Visit, Visitor
+from sourcekeep.api.http.guard import Id
+from sourcekeep.api.operations import erasure_requests, erasures
 from sourcekeep.errors import PreviewChanged
 from sourcekeep.ledger.deletion.erasure import Blocked
 from sourcekeep.results import Erasure
 
 routes = router()
-_SHOWN = 100
+
+
+@dataclass(frozen=True)
+class _Target:
+    """What an Erase button stands for: a subject, one of their histories, or whatever an erasure request names."""
+
+    subject: str | None  # None only for a request under whose name nothing is held
+    history: str | None = None
+    request: str | None = None
 
 
 @routes.post("/erasures/preview")
 def preview_erasure(visit: Visitor) -> Response:
-    return _preview(visit, visit.follow("target", visit.field("target")))
+    """Show what an erasure would destroy, and change nothing."""
+    target = _Target(**visit.follow("target", visit.field("target")))
+    return _preview_page(visit, target)
 
 
-def _preview(visit: Visit, target: dict[str, Any], *, changed: bool = False) -> Response:
-    """Only this makes the reference that `confirm_erasure` takes."""
+@routes.post("/erasures")
+def confirm_erasure(visit: Visitor) -> Response:
+    """Erase what was previewed, and show the receipt. If the erasure would now reach further, preview it again."""
+    previewed = visit.follow("previewed", visit.field("confirmation"))
+    target = _Target(**previewed["target"])
     try:
-        preview, blocked = _erase(visit, **target, defer=False, dry_run=True), None
+        report = _erasure_of(visit, target)(
+            defer=previewed["defer"],
+            exact=visit.is_ticked("exact"),
+            dry_run=False,
+            confirmation=previewed["confirmation"],
+        )
+    except PreviewChanged:
+        return _preview_page(visit, target, changed=True)
+
+    if report.receipt and visit.may("receipts.read"):
+        return redirect(f"/receipts/{report.receipt['id']}")
+    return visit.page("receipt", receipt=report.receipt)
+
+
+@routes.post("/erasure-requests/{id}/decline")
+def decline_request(visit: Visitor, id: Id) -> Response:
+    """Close an erasure request, and erase nothing."""
+    erasure_requests.decline_request(visit, id)
+    return redirect("/subjects")
+
+
+def _preview_page(visit: Visit, target: _Target, *, changed: bool = False) -> Response:
+    """Preview an erasure or, if something blocks it, a deferred one."""
+    erase = _erasure_of(visit, target)
+    blocked = None
+    try:
+        preview = erase(defer=False, dry_run=True)
     except Blocked as refusal:
-        preview, blocked = _erase(visit, **target, defer=True, dry_run=True), refusal
-    shown = {"target": target, "defer": blocked is not None, "confirmation": preview.confirmation}
+        blocked = refusal
+        preview = erase(defer=True, dry_run=True)
+
+    # Nothing else makes the reference that confirm_erasure() takes.
+    previewed = visit.reference(
+        "previewed", target=target, defer=blocked is not None, confirmation=preview.confirmation
+    )
     return visit.page(
         "erasure",
         status=409 if changed else 200,
@@ -35,50 +82,12 @@ def _preview(visit: Visit, target: dict[str, Any], *, changed: bool = False) -> 
         preview=preview,
         blocked=blocked,
         changed=changed,
-        confirmation=visit.reference("previewed", **shown),
+        confirmation=previewed,
     )
 
 
-@routes.post("/erasures")
-def confirm_erasure(visit: Visitor) -> Response:
-    shown = visit.follow("previewed", visit.field("confirmation"))
-    target = shown.pop("target")
-    try:
-        receipt = _erase(visit, **target, **shown, exact="exact" in visit.form, dry_run=False).receipt
-    except PreviewChanged:
-        return _preview(visit, target, changed=True)
-    if receipt and visit.may("receipts.read"):
-        return redirect(f"/receipts/{receipt['id']}")
-    return visit.page("receipt", receipt=receipt)
-
-
-def _erase(
-    visit: Visit, subject: str | None, history: str | None = None, request: str | None = None, **how: Any
-) -> Erasure:
-    if request:
-        return erasure_requests.carry_out_request(visit, request, subject, **how)
-    return erasures.erase(visit, subject, history, **how)
-
-
-@routes.post("/erasure-requests/{id}/decline")
-def decline_erasure_request(visit: Visitor, id: Id) -> Response:
-    erasure_requests.decline_request(visit, id)
-    return redirect("/subjects")
-
-
-@routes.get("/receipts")
-def receipts_page(visit: Visitor, page: Page) -> Response:
-    found = receipts.list_receipts(visit, after=page["after"], limit=_SHOWN, newest_first=True)
-    return visit.page("receipts", found=found)
-
-
-@routes.get("/receipts/{id}")
-def receipt_page(visit: Visitor, id: Id) -> Response:
-    receipt = receipts.get_receipt(visit, id)
-    return visit.page("receipt", receipt=receipt, key=str(visit.ledger.signer.verifier))
-
-
-@routes.get("/receipts/{id}/signed")
-def download_receipt(visit: Visitor, id: Id) -> Response:
-    receipt = receipts.get_receipt(visit, id)
-    return download(orjson.dumps(receipt, option=orjson.OPT_INDENT_2), f"{receipt['id']}.json", "application/json")
+def _erasure_of(visit: Visit, target: _Target) -> Callable[..., Erasure]:
+    """Return the operation that erases the target. It still takes `defer`, `exact`, `dry_run` and `confirmation`."""
+    if target.request:
+        return partial(erasure_requests.carry_out_request, visit, target.request, target.subject)
+    return partial(erasures.erase, visit, target.subject, target.history)

@@ -4,6 +4,7 @@ The cookie holds the token, which is checked on every request, so a revocation e
 a proxy's log keep URLs after an erasure; a reference in one opens only with the cookie of the session that made it.
 """
 
+import hmac
 import secrets
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from dataclasses import dataclass, field
@@ -18,70 +19,103 @@ from sourcekeep.ledger.access import tokens
 from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.keys.sealing import Damaged, context, seal, unseal
 
-LIFETIME = 8 * 3600
+_LIFETIME_SECONDS = 8 * 3600
 
 
 @dataclass(frozen=True)
 class Session:
+    """What the cookie holds."""
+
     token: str = field(repr=False)
     purpose: str
     expires: float
-    sign_outs: int = 0  # its token's, when it began
+    sign_outs: int = 0  # how often its token had been signed out when it began
     csrf: str = field(default_factory=secrets.token_urlsafe, repr=False)
 
-    def reference(self, ledger: Ledger, kind: str, **fields: object) -> str:
-        return _sealed(ledger, fields, context("reference", kind, self.csrf))
+    def has_csrf_token(self, posted: str) -> bool:
+        """Tell, in constant time, whether a form carries this session's CSRF token."""
+        return hmac.compare_digest(posted.encode(), self.csrf.encode())
 
-    def follow(self, ledger: Ledger, kind: str, reference: str) -> Any:
-        if (fields := _opened(ledger, reference, context("reference", kind, self.csrf))) is None:
+    def reference(self, ledger: Ledger, kind: str, **values: object) -> str:
+        """Seal values into URL-safe text, which opens only as this kind and in this session."""
+        return _seal_json(ledger, values, self._reference_context(kind))
+
+    def follow(self, ledger: Ledger, kind: str, reference: str) -> dict[str, Any]:
+        """Return the values of a reference. Raise NotFound if it is of another kind or another session."""
+        values = _unseal_json(ledger, reference, self._reference_context(kind))
+        if values is None:
             raise NotFound("That link is from another sign-in.", "look the subject up again")
-        return fields
+        return values
+
+    def _reference_context(self, kind: str) -> bytes:
+        return context("reference", kind, self.csrf)
 
 
 def begin(ledger: Ledger, request: Request, response: Response, token: str, purpose: str) -> None:
-    session = Session(token, purpose, ledger.config.clock.now() + LIFETIME, tokens.sign_outs(ledger, token))
-    value = _sealed(ledger, session, context("session"))
-    response.set_cookie(_name(ledger), value, secure=_secure(request), httponly=True, samesite="strict")
+    """Set the cookie of a new session on the response. The caller must have authenticated the token."""
+    session = Session(
+        token=token,
+        purpose=purpose,
+        expires=ledger.config.clock.now() + _LIFETIME_SECONDS,
+        sign_outs=tokens.sign_outs(ledger, token),
+    )
+    cookie = _seal_json(ledger, session, context("session"))
+    response.set_cookie(_cookie_name(ledger), cookie, secure=_needs_https(request), httponly=True, samesite="strict")
 
 
 def current(ledger: Ledger, request: Request) -> Session | None:
-    fields = _opened(ledger, request.cookies.get(_name(ledger), ""), context("session"))
-    if not fields or ledger.config.clock.now() >= fields["expires"]:
+    """Return the request's session, or None if it has none, or it has expired or was signed out."""
+    cookie = request.cookies.get(_cookie_name(ledger), "")
+    values = _unseal_json(ledger, cookie, context("session"))
+    if not values:
         return None
-    session = Session(**fields)
-    return session if session.sign_outs == tokens.sign_outs(ledger, session.token) else None
+    session = Session(**values)
+    if ledger.config.clock.now() >= session.expires:
+        return None
+    if session.sign_outs != tokens.sign_outs(ledger, session.token):
+        return None
+    return session
 
 
 def end(ledger: Ledger, request: Request, response: Response, session: Session) -> None:
-    """The cookie may have been copied, so this ends every session of its token."""
+    """End every session of this one's token, since the cookie may have been copied."""
     tokens.sign_out(ledger, session.token)
-    response.delete_cookie(_name(ledger), secure=_secure(request), httponly=True, samesite="strict")
+    response.delete_cookie(_cookie_name(ledger), secure=_needs_https(request), httponly=True, samesite="strict")
 
 
 def is_loopback(host: str | None) -> bool:
+    """Tell whether a host is this machine, the only place where a session may go without HTTPS."""
+    if host == "localhost":
+        return True
     try:
-        return host == "localhost" or ip_address(host or "").is_loopback
+        return ip_address(host or "").is_loopback
     except ValueError:
         return False
 
 
-def _secure(request: Request) -> bool:
-    """A proxy may have changed the host and the scheme, but not the origin that the browser gives."""
-    https = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
-    return https or not is_loopback(request.url.hostname)
+def _needs_https(request: Request) -> bool:
+    # A proxy may have changed the host and the scheme, but not the origin that the browser gives.
+    origin = request.headers.get("origin", "")
+    if request.url.scheme == "https" or origin.startswith("https:"):
+        return True
+    return not is_loopback(request.url.hostname)
 
 
-def _name(ledger: Ledger) -> str:
-    """Browsers share a host's cookies among its ports."""
-    return f"sourcekeep_{ledger.id}"
+def _cookie_name(ledger: Ledger) -> str:
+    return f"sourcekeep_{ledger.id}"  # Browsers share a host's cookies among its ports.
 
 
-def _sealed(ledger: Ledger, value: object, identity: bytes) -> str:
-    return urlsafe_b64encode(seal(ledger.keys.console, orjson.dumps(value), identity)).decode().rstrip("=")
+def _seal_json(ledger: Ledger, values: object, identity: bytes) -> str:
+    sealed = seal(ledger.keys.console, orjson.dumps(values), identity)
+    return urlsafe_b64encode(sealed).decode().rstrip("=")
 
 
-def _opened(ledger: Ledger, text: str, identity: bytes) -> Any:
+def _unseal_json(ledger: Ledger, text: str, identity: bytes) -> dict[str, Any] | None:
+    if not text:
+        return None
     try:
-        return orjson.loads(unseal(ledger.keys.console, urlsafe_b64decode(text + "=="), identity)) if text else None
+        sealed = urlsafe_b64decode(text + "==")
+        values: dict[str, Any] = orjson.loads(unseal(ledger.keys.console, sealed, identity))
     except (Damaged, ValueError):
         return None
+    return values

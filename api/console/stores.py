@@ -4,75 +4,104 @@ from fastapi import Response
 from fastapi.responses import JSONResponse
 
 from sourcekeep.api.console import charts
-from sourcekeep.api.console.visits import Visitor, redirect, router
+from sourcekeep.api.console.responses import redirect
+from sourcekeep.api.console.routing import router
+from sourcekeep.api.console.visits import Visitor
 from sourcekeep.api.health import conditions
 from sourcekeep.api.health.conditions import StoreCondition
 from sourcekeep.api.http.guard import Id, StoreName
 from sourcekeep.api.jobs import job_operations, job_rows
 from sourcekeep.api.operations import rebuilding, stores, verdicts
-from sourcekeep.repair.verdict.verdict import EXIT_STATUS
 
 routes = router()
 
+_JOBS_SHOWN = 5
+_WORST_FIRST = ("unavailable", "unproven", "recoverable")
+
 
 @routes.get("/")
-def overview(visit: Visitor) -> Response:
+def overview_page(visit: Visitor) -> Response:
+    """Show every store's verdict, worst first. Whoever may read none goes to the first section of their menu."""
     if visit.sections and not visit.may("verdict.read"):
-        return redirect(visit.sections[0][0])
-    found = conditions.observe(visit, reread=True)
-    return visit.page("overview", found=found, stores=sorted(found.stores, key=_worst_first))
-
-
-def _worst_first(store: StoreCondition) -> tuple[object, ...]:
-    verdict = store.verdict
-    return -EXIT_STATUS[verdict.status], not store.drill_overdue, verdict.valid_until or "never", verdict.store
+        return redirect(visit.sections[0].path)
+    observed = conditions.observe(visit, reread=True)
+    return visit.page("overview", conditions=observed, stores=sorted(observed.stores, key=_urgency))
 
 
 @routes.get("/stores/{name}")
 def store_page(visit: Visitor, name: StoreName) -> Response:
+    """Show a store's verdict, jobs, evidence, drills and generations."""
     # The jobs are read first. Otherwise one could end in between, and be shown beside the verdict from before it.
-    jobs = job_operations.list_jobs(visit, visit.jobs, name)[:5] if visit.may("jobs", store=name) else []
+    jobs = []
+    if visit.may("jobs", store=name):
+        jobs = job_operations.list_jobs(visit, visit.jobs, name)
     verdict = verdicts.recoverable(visit, name)
-    ahead = verdicts.store_outlook(visit, name)
+    outlook = verdicts.store_outlook(visit, name)
+    store = stores.show_store(visit, name)
+    rollback = None
+    if visit.may("repair", store=name):
+        rollback = rebuilding.preview_rollback(visit, name)
+
     return visit.page(
         "store",
-        store=stores.show_store(visit, name),
+        store=store,
         verdict=verdict,
-        evidence=charts.evidence(ahead),
-        drills=ahead.drills,
-        measures=charts.drills(ahead.drills),
-        rollback=rebuilding.preview_rollback(visit, name) if visit.may("repair", store=name) else None,
-        jobs=jobs,
-        unfinished=job_rows.OPEN,
+        evidence=charts.evidence_chart(outlook),
+        drills=outlook.drills,
+        drill_charts=charts.drill_charts(outlook.drills),
+        rollback=rollback,
+        jobs=jobs[:_JOBS_SHOWN],
+        open_states=job_rows.OPEN,
     )
 
 
 @routes.post("/stores/{name}/drill")
-def start_store_drill(visit: Visitor, name: StoreName) -> Response:
+def start_drill(visit: Visitor, name: StoreName) -> Response:
+    """Start a drill in the background."""
     job_operations.start_job(visit, visit.jobs, "drill", name)
     return redirect(f"/stores/{name}")
 
 
 @routes.post("/stores/{name}/repair")
-def start_store_repair(visit: Visitor, name: StoreName) -> Response:
-    ticked = {option: option in visit.form for option in ("full", "accept_loss", "drop_orphans")}
-    shown = {"confirmation": visit.form.get("confirmation", "")}  # of the verdict beside the form
-    job_operations.start_job(visit, visit.jobs, "repair", name, **ticked, **shown)
+def start_repair(visit: Visitor, name: StoreName) -> Response:
+    """Start a repair in the background. It accepts no loss but those of the verdict beside the form."""
+    job_operations.start_job(
+        visit,
+        visit.jobs,
+        "repair",
+        name,
+        full=visit.is_ticked("full"),
+        accept_loss=visit.is_ticked("accept_loss"),
+        drop_orphans=visit.is_ticked("drop_orphans"),
+        confirmation=visit.form.get("confirmation", ""),
+    )
     return redirect(f"/stores/{name}")
 
 
 @routes.post("/stores/{name}/rollback")
-def roll_store_back(visit: Visitor, name: StoreName, to: int | None = None) -> Response:
+def roll_back(visit: Visitor, name: StoreName, to: int | None = None) -> Response:
+    """Go back to the previous generation, if that is still the one that the page showed."""
     rebuilding.roll_back(visit, name, to)
     return redirect(f"/stores/{name}")
 
 
 @routes.get("/jobs/{id}/progress")
 def job_progress(visit: Visitor, id: Id) -> Response:
+    """Tell console.js how far a job has got."""
     job = job_operations.get_job(visit, visit.jobs, id)
-    return JSONResponse({"open": job.state in job_rows.OPEN, "state": job.state, **(job.progress or {})})
+    progress = job.progress or {}
+    return JSONResponse({"open": job.state in job_rows.OPEN, "state": job.state, **progress})
 
 
 @routes.post("/jobs/{id}/cancel")
-def cancel_store_job(visit: Visitor, id: Id) -> Response:
-    return redirect(f"/stores/{job_operations.cancel_job(visit, visit.jobs, id).store}")
+def cancel_job(visit: Visitor, id: Id) -> Response:
+    """Cancel a job, and go back to its store."""
+    job = job_operations.cancel_job(visit, visit.jobs, id)
+    return redirect(f"/stores/{job.store}")
+
+
+def _urgency(store: StoreCondition) -> tuple[int, bool, str, str]:
+    """Order stores by their status, then by an overdue drill, then by the next expiry."""
+    verdict = store.verdict
+    next_expiry = verdict.valid_until or "never"  # which sorts after every date
+    return _WORST_FIRST.index(verdict.status), not store.drill_overdue, next_expiry, verdict.store

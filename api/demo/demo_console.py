@@ -1,21 +1,25 @@
-"""The console on invented data, in a throwaway home: stores of each verdict, drills, a hold and an erasure."""
+"""The console on invented data: stores of each verdict, days of drills, a hold, a request and an erasure."""
 
 from collections.abc import Callable
 from importlib import resources
 
 import orjson
 
-from sourcekeep.api.demo import tour
-from sourcekeep.api.operations import erasure_requests, erasures, holds, rebuilding, stores, tokens
-from sourcekeep.api.operations.calls import call_as_owner
+from sourcekeep.api.demo.sandbox import STORES, Sandbox, open_sandbox
+from sourcekeep.api.operations import (
+    appending,
+    erasure_requests,
+    erasures,
+    holds,
+    permissions,
+    rebuilding,
+    stores,
+    tokens,
+)
+from sourcekeep.api.operations.calls import Call
 from sourcekeep.api.server.server import serve
-from sourcekeep.api.settings.wiring import Service
 from sourcekeep.ledger.base.times import Clock
-from sourcekeep.ledger.core import gate
-from sourcekeep.ledger.importers import native
-from sourcekeep.ledger.ingest.ingest import Ingest
 from sourcekeep.repair.models.specs import EXTRACTIVE
-from sourcekeep.repair.operations.repairs import RepairRequest
 
 _SETTINGS = """
 [retention.support]
@@ -27,56 +31,66 @@ clock = "event"
 level = "warning"
 """
 _DAY = 86400
-_DECLARED = {"drill_every": "1d", "max_tokens": 100_000, "max_seconds": 600}
 
 
-class _Earlier(Clock):
-    """Gives the demo a past."""
+class _LateClock(Clock):
+    """A clock that is some days behind, which gives the demo a past."""
 
-    def __init__(self, days: int):
-        self.days = days
+    def __init__(self, days_behind: int):
+        self.days_behind = days_behind
 
     def now(self) -> float:
-        return super().now() - _DAY * self.days
+        return super().now() - _DAY * self.days_behind
 
     def uptime(self) -> tuple[str, float]:
         return "demo", self.now()
 
 
 def run(writer: str, port: int, announce: Callable[[str, str], None]) -> None:
-    """`announce` is given the URL and a token with every role."""
-    clock = _Earlier(days=4 if writer == EXTRACTIVE else 1)  # each day has a drill, which a model makes slow
-    with tour.throwaway(_SETTINGS, clock) as service:
-        _fill(service, writer, clock)
-        roles = gate.policy_in_force(service.ledger).token_roles()
-        token = tokens.create_token(call_as_owner(service), roles, expires="1d").token
-        serve(service, "127.0.0.1", port, lambda url: announce(url, token))
+    """Serve the console on loopback until it is stopped. `announce` is given its URL and a token with every role."""
+    days = 4 if writer == EXTRACTIVE else 1  # Each day has drills, which a model makes slow.
+    clock = _LateClock(days)
+    with open_sandbox(writer, _SETTINGS, clock) as sandbox:
+        _build_stores(sandbox)
+        _drill_daily_until_today(sandbox, clock)
+        _hold_and_erase(sandbox)
+
+        call = sandbox.call
+        roles = permissions.token_roles(call)
+        token = tokens.create_token(call, roles, expires="1d").token
+        serve(call.service, "127.0.0.1", port, lambda url: announce(url, token))
 
 
-def _fill(service: Service, writer: str, clock: _Earlier) -> None:
-    call = call_as_owner(service)
-    call.runtime.model(writer, "writer")
-    _register_earlier_tickets(service)
-    tour.register(service)
-    for name, kind in tour.STORES.items():
-        stores.add_store(call, name, kind, _DECLARED | ({} if kind == "embeddings" else {"writer": writer}))
-        tour.repair(service, name)
-    while clock.days:
-        clock.days -= 1
-        for name in tour.STORES:
-            rebuilding.drill(call, name)
-    holds.add_hold(call, "chen", None, "A disputed charge")
-    erasure_requests.file_request(call, "dara", None)
+def _build_stores(sandbox: Sandbox) -> None:
+    _register_earlier_tickets(sandbox.call)
+    sandbox.register_tickets()
+    for store in STORES:
+        sandbox.build(store, drill_every="1d", max_tokens=100_000, max_seconds=600)
+
+
+def _register_earlier_tickets(call: Call) -> None:
+    """Record tickets from the past months, whose deadlines give the chart of evidence its steps."""
+    now = call.ledger.config.clock.now()
+    tickets = resources.files("sourcekeep.api") / "data" / "demo_earlier.jsonl"
+    events = [orjson.loads(line) for line in tickets.read_bytes().splitlines()]
+    for event in events:
+        event["time"] = now - _DAY * event["days_ago"]
+    appending.append(call, events, retention="support")
+
+
+def _drill_daily_until_today(sandbox: Sandbox, clock: _LateClock) -> None:
+    while clock.days_behind:
+        clock.days_behind -= 1
+        for store in STORES:
+            rebuilding.drill(sandbox.call, store)
+
+
+def _hold_and_erase(sandbox: Sandbox) -> None:
+    """Leave a hold, an open request and a receipt, and a store of each verdict."""
+    call = sandbox.call
+    holds.add_hold(call, "chen", history=None, reason="A disputed charge")
+    erasure_requests.file_request(call, "dara")
     erasures.erase(call, "bruno")
-    for name in ("notes", "index"):  # the graph is left unavailable
-        tour.repair(service, name, RepairRequest(accept_loss=True))
-    stores.add_store(call, "support-notes", "notes", {"writer": writer, "retention": "support"})
-
-
-def _register_earlier_tickets(service: Service) -> None:
-    now = service.ledger.config.clock.now()
-    lines = (resources.files("sourcekeep.api") / "data" / "demo_earlier.jsonl").read_bytes().splitlines()
-    dated = ({**event, "time": now - _DAY * event["days_ago"]} for event in map(orjson.loads, lines))
-    Ingest(service.ledger, call_as_owner(service).caller, "support").add(
-        native.to_record("demo", event, None, None) for event in dated
-    )
+    for store in ("notes", "index"):  # The graph is left unavailable.
+        sandbox.repair(store, accept_loss=True)
+    stores.add_store(call, "support-notes", "notes", {"writer": sandbox.writer, "retention": "support"})  # unproven

@@ -1,125 +1,108 @@
-"""A tour of the main job, on invented support tickets, in a throwaway home."""
+"""A printed tour of the main job: register, build, rebuild, drill, erase, and accept the loss."""
 
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from importlib import resources
+from collections.abc import Callable
+from dataclasses import dataclass
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
 
+from sourcekeep.api.demo.sandbox import STORES, Sandbox, open_sandbox
 from sourcekeep.api.operations import erasures, rebuilding, recall, stores, verdicts
-from sourcekeep.api.operations.calls import call_as_owner
-from sourcekeep.api.presenters import rendering
-from sourcekeep.api.settings import settings
-from sourcekeep.api.settings.wiring import Place, Service, initialise
-from sourcekeep.errors import Stopped
-from sourcekeep.ledger.base.times import Clock
-from sourcekeep.ledger.db import queries
-from sourcekeep.ledger.db.tables import Memory
-from sourcekeep.ledger.importers.files import read_file
-from sourcekeep.ledger.ingest.ingest import Ingest
+from sourcekeep.api.presenters import deletion_text, history_text, item_text, rebuild_text, verdict_text
 from sourcekeep.repair.models.specs import EXTRACTIVE
-from sourcekeep.repair.operations.repairs import RepairReport, RepairRequest
-from sourcekeep.repair.recall import search
-from sourcekeep.repair.stores.options import Kind
-from sourcekeep.results import Appended
+from sourcekeep.repair.recall.search import Query, SearchOptions
+from sourcekeep.results import Status
 
-STORES: dict[str, Kind] = {"notes": "notes", "graph": "kg", "index": "embeddings"}
+_PREFERRED_WRITER = "smollm2-360m"
 
 
-def run(writer: str | None, say: Callable[[str], None]) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Summary:
+    """What the tour showed, with each store's verdict at three points of it."""
+
+    writer: str
+    before_erasure: dict[str, Status]
+    erased: int  # events
+    after_erasure: dict[str, Status]
+    after_accepting: dict[str, Status]
+
+
+def run(writer: str | None, say: Callable[[str], None]) -> Summary:
+    """Take the tour, and pass its text to `say`. With no writer, it uses a small model if one can run."""
     if writer is None:
-        writer = "smollm2-360m" if find_spec("llguidance") and find_spec("torch") else EXTRACTIVE
-        if writer == EXTRACTIVE:
-            say("The 'transformers' extra is not installed, so the writer is extractive, which uses no model.")
-    with throwaway() as service:
-        return _Tour(service, say).take(writer)
+        writer = _default_writer(say)
+    with open_sandbox(writer) as sandbox:
+        return _Tour(sandbox, say).take()
 
 
-@contextmanager
-def throwaway(own_settings: str = "", clock: Clock | None = None) -> Iterator[Service]:
-    """Of the user's settings it takes only the models."""
-    with tempfile.TemporaryDirectory(prefix="sourcekeep-demo-") as folder:
-        place = Place(Path(folder, "home"), Path(folder, "keys"), clock or Clock())
-        Path(initialise(place).settings).write_text(own_settings)
-        with closing(Service(place)) as service:
-            models = settings.load(settings.home_folder()).models
-            service.settings = service.settings.model_copy(update={"models": models})
-            yield service
-
-
-def register(service: Service) -> Appended:
-    ingest = Ingest(service.ledger, call_as_owner(service).caller)
-    with (resources.files("sourcekeep.api") / "data" / "demo.jsonl").open("rb") as stream:
-        ingest.add(read_file(stream, "demo.jsonl", None))
-    return ingest.report
-
-
-def repair(service: Service, name: str, request: RepairRequest | None = None) -> RepairReport:
-    report = rebuilding.repair(call_as_owner(service), name, request or RepairRequest())
-    if report.reasons:
-        raise Stopped(report.reasons[0].code, report.reasons[0].message, report.reasons[0].next_step)
-    return report
+def _default_writer(say: Callable[[str], None]) -> str:
+    if find_spec("llguidance") and find_spec("torch"):
+        return _PREFERRED_WRITER
+    say("The 'transformers' extra is not installed, so the writer is extractive, which uses no model.")
+    return EXTRACTIVE
 
 
 class _Tour:
-    def __init__(self, service: Service, say: Callable[[str], None]):
-        self._service, self._runtime, self._say = service, service.runtime, say
-        self._call = call_as_owner(service)
+    def __init__(self, sandbox: Sandbox, say: Callable[[str], None]):
+        self._sandbox = sandbox
+        self._call = sandbox.call
+        self._say = say
 
-    def take(self, writer: str) -> dict[str, Any]:
-        self._runtime.model(writer, "writer")
-        self._say("1. Register three invented support tickets")
-        self._say(rendering.ingest(register(self._service)))
-        self._say(f"\n2. Build three stores, with the writer {writer}")
-        for name, kind in STORES.items():
-            stores.add_store(self._call, name, kind, {} if kind == "embeddings" else {"writer": writer})
-            self._repair(name)
-        self._show()
-        self._destroy_and_rebuild()
-        self._say("\n4. Drill: rebuild from source, under the store's limits, and throw the result away")
-        for name in ("notes", "index"):  # the graph's build from scratch is proof too
-            self._say(rendering.drill(rebuilding.drill(self._call, name)))
-        before = self._verdicts()
-        self._say("\n5. Erase bruno")
-        erased = erasures.erase(self._call, "bruno")
-        self._say(rendering.erasure(erased))
-        after = self._verdicts()
-        self._say("\n6. Accept the loss, and see what is left")
-        for name in STORES:
-            self._repair(name, RepairRequest(accept_loss=True))
-        self._show()
-        last = self._verdicts()
-        self._say("\nThe demo's ledger and keys are now deleted. To start your own: sourcekeep init")
-        return {
-            "writer": writer,
-            "before_erasure": before,
-            "erased": erased.events,
-            "after_erasure": after,
-            "after_accepting": last,
-        }
+    def take(self) -> Summary:
+        sandbox = self._sandbox
+        say = self._say
 
-    def _destroy_and_rebuild(self) -> None:
-        self._say("\n3. Destroy the index, and rebuild it from source")
-        store_id = stores.show_store(self._call, "index").id
-        with self._runtime.ledger.unchecked(write=True) as tx:
-            queries.remove(tx.db, Memory, Memory.store == store_id)
-        self._say(rendering.verdict(verdicts.recoverable(self._call, "index")))
-        self._repair("index")
+        say("1. Register three invented support tickets")
+        say(history_text.ingest(sandbox.register_tickets()))
 
-    def _repair(self, name: str, request: RepairRequest | None = None) -> None:
-        self._say(rendering.repair(repair(self._service, name, request)))
+        say(f"\n2. Build three stores, with the writer {sandbox.writer}")
+        for store in STORES:
+            say(rebuild_text.repair(sandbox.build(store)))
+        self._show_memory()
 
-    def _show(self) -> None:
-        for name in ("notes", "graph"):
-            self._say("\n" + rendering.items(recall.list_items(self._call, name, None)))
-        query = search.Query("Who got their money back?")
+        say("\n3. Destroy the index, and rebuild it from source")
+        say(verdict_text.verdict(verdicts.recoverable(self._call, "index")))
+        stores.remove_store(self._call, "index")
+        say("Removed index. Its source is untouched.")
+        say(rebuild_text.repair(sandbox.build("index")))
+
+        say("\n4. Drill: rebuild from source, under the store's limits, and throw the result away")
+        for store in ("notes", "index"):  # The graph's build from scratch is proof too.
+            say(rebuild_text.drill(rebuilding.drill(self._call, store)))
+        before_erasure = self._show_verdicts()
+
+        say("\n5. Erase bruno")
+        erasure = erasures.erase(self._call, "bruno")
+        say(deletion_text.erasure(erasure))
+        after_erasure = self._show_verdicts()
+
+        say("\n6. Accept the loss, and see what is left")
+        for store in STORES:
+            say(rebuild_text.repair(sandbox.repair(store, accept_loss=True)))
+        self._show_memory()
+        after_accepting = self._show_verdicts()
+
+        say("\nThe demo's ledger and keys are now deleted. To start your own: sourcekeep init")
+        return Summary(
+            writer=sandbox.writer,
+            before_erasure=before_erasure,
+            erased=erasure.events,
+            after_erasure=after_erasure,
+            after_accepting=after_accepting,
+        )
+
+    def _show_memory(self) -> None:
+        for store in ("notes", "graph"):
+            page = recall.list_items(self._call, store)
+            self._say(f"\n{item_text.items(page)}")
+
+        query = Query("Who got their money back?")
         self._say(f"\nindex, asked: {query.text}")
-        self._say(rendering.hits(recall.search(self._call, "index", [query], search.SearchOptions(k=1))[0]) + "\n")
+        [hits] = recall.search(self._call, "index", [query], SearchOptions(k=1))
+        self._say(f"{item_text.hits(hits)}\n")
 
-    def _verdicts(self) -> dict[str, str]:
-        found = [verdicts.recoverable(self._call, name) for name in STORES]
-        for verdict in found:
-            self._say(rendering.verdict(verdict))
-        return {verdict.store: verdict.status for verdict in found}
+    def _show_verdicts(self) -> dict[str, Status]:
+        statuses = {}
+        for store in STORES:
+            verdict = verdicts.recoverable(self._call, store)
+            self._say(verdict_text.verdict(verdict))
+            statuses[store] = verdict.status
+        return statuses

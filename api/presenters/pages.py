@@ -1,6 +1,7 @@
-"""HTML from the templates. Everything put into one is escaped."""
+"""Fill the HTML templates of api/templates. Everything that is put into one is escaped."""
 
 import calendar
+from collections.abc import Mapping
 from functools import cache
 from importlib import resources
 from typing import Any
@@ -8,13 +9,28 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from sourcekeep.api.presenters import migration_text, rendering
+from sourcekeep.api.presenters import cost_text, migration_text
+from sourcekeep.api.presenters.layout import count
 from sourcekeep.ledger.base.times import parse_time
 from sourcekeep.results import Spend
 
+_SECONDS_IN = {"day": 86400, "hour": 3600, "minute": 60}
+
+
+def render(template: str, values: Mapping[str, object]) -> str:
+    """Return the HTML of a template, which is named by its path within api/templates."""
+    return _environment().get_template(template).render(values)
+
+
+def migration_report(signed: Mapping[str, Any]) -> str:
+    """Return a migration's signed report as one page, which loads nothing and runs nothing."""
+    stylesheet = resources.files("sourcekeep.api") / "static" / "base.css"
+    style = Markup(stylesheet.read_text("utf-8"))
+    return render("migration_page.html", {"report": signed, "style": style})
+
 
 @cache
-def templates() -> Environment:
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("sourcekeep.api"),
         autoescape=True,
@@ -24,30 +40,67 @@ def templates() -> Environment:
     )
     environment.filters |= {
         "brief": migration_text.brief,
-        "spend": lambda spent: rendering.spend(Spend(**spent) if isinstance(spent, dict) else spent),
-        "percent": lambda share: "-" if share is None else f"{share:.0%}",
-        "points": lambda difference: f"{100 * difference:+.1f}",
-        "count": rendering.count,
-        "limits": rendering.limits,
-        "number": lambda value: f"{value:,.0f}" if value >= 100 else f"{value:.3g}",
-        "day": lambda time: f"{int(time[8:10])} {calendar.month_abbr[int(time[5:7])]}",
+        "count": count,
+        "day": _day,
         "distance": _distance,
-        "words": lambda name: name.replace("_", " "),
+        "limits": cost_text.limits,
+        "number": _number,
+        "percent": _percent,
+        "points": _percentage_points,
+        "spend": _spend,
+        "thousands": "{:,}".format,
+        "words": _words,
     }
-    environment.tests["ahead_of"] = lambda time, now: parse_time(time) > now
+    environment.tests["ahead_of"] = _is_ahead_of
     return environment
 
 
+def _day(time: str) -> str:
+    """Return the day of an ISO 8601 time, such as "4 Mar"."""
+    _, month, day = time[:10].split("-")
+    return f"{int(day)} {calendar.month_abbr[int(month)]}"
+
+
 def _distance(time: str, now: float) -> str:
-    seconds = parse_time(time) - now
-    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
-        if abs(seconds) >= length:
-            span = rendering.count(round(abs(seconds) / length), unit)
-            return f"in {span}" if seconds > 0 else f"{span} ago"
-    return "within a minute" if seconds > 1 else "just now"
+    """Return how far off a time is, such as "in 3 days" or "1 hour ago"."""
+    seconds_ahead = parse_time(time) - now
+    for unit, length in _SECONDS_IN.items():
+        if abs(seconds_ahead) < length:
+            continue
+        span = count(round(abs(seconds_ahead) / length), unit)
+        if seconds_ahead > 0:
+            return f"in {span}"
+        return f"{span} ago"
+    if seconds_ahead > 1:
+        return "within a minute"
+    return "just now"
 
 
-def migration_report(signed: dict[str, Any]) -> str:
-    """One page that loads nothing and runs nothing."""
-    style = (resources.files("sourcekeep.api") / "static" / "base.css").read_text("utf-8")
-    return templates().get_template("migration_page.html").render(report=signed, style=Markup(style))
+def _number(value: float) -> str:
+    if value >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.3g}"
+
+
+def _percent(fraction: float | None) -> str:
+    if fraction is None:
+        return "-"
+    return f"{fraction:.0%}"
+
+
+def _percentage_points(difference: float) -> str:
+    return f"{100 * difference:+.1f}"
+
+
+def _spend(spent: Spend | dict[str, Any]) -> str:
+    if isinstance(spent, dict):  # A job's result and a signed report are plain JSON.
+        spent = Spend(**spent)
+    return cost_text.spend(spent)
+
+
+def _words(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def _is_ahead_of(time: str, now: float) -> bool:
+    return parse_time(time) > now

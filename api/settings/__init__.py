@@ -1,1 +1,5 @@
-"""Read the settings, and open a ledger from them. Start with settings.py."""
+"""Read the settings, and open a ledger from them.
+
+schema.py says what sourcekeep.toml may hold, and settings.py finds and reads it. wiring.py puts the parts together
+into a Service, which is what operations run on. Start there.
+"""

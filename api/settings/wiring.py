@@ -1,14 +1,16 @@
-"""Put the parts together from the settings."""
+"""Put the parts together from the settings: a Place says where a ledger is, and a Service is that ledger, open."""
 
 import logging
 import os
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 from sourcekeep.api.settings import settings as settings_file
-from sourcekeep.api.settings.settings import Settings
+from sourcekeep.api.settings.schema import PolicyTable, Settings
 from sourcekeep.errors import BadSetting, IntegrityFailure, KeyMissing, OutOfStep, SourcekeepError, StorageFailure
 from sourcekeep.ledger.admin import upgrading
 from sourcekeep.ledger.admin.creation import create_ledger
@@ -18,7 +20,8 @@ from sourcekeep.ledger.core.config import Config
 from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.deletion import purging, shredding
 from sourcekeep.ledger.keys.vault import VaultPlace
-from sourcekeep.policy.engines import EmbeddedEngine, ServerEngine
+from sourcekeep.policy.bundle import Bundle
+from sourcekeep.policy.engines import EmbeddedEngine, Engine, ServerEngine
 from sourcekeep.repair.models.specs import BUILT_IN
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.results import Limits
@@ -28,61 +31,64 @@ log = logging.getLogger("sourcekeep")
 
 @dataclass(frozen=True)
 class Place:
-    """Where a ledger lives."""
+    """Where a ledger lives, and the clock that it goes by."""
 
     home: Path
     keys: Path
     clock: Clock = Clock()  # noqa: RUF009
 
     @classmethod
-    def from_environment(cls) -> "Place":
+    def from_environment(cls) -> Self:
+        """Return the place that SOURCEKEEP_HOME and SOURCEKEEP_KEYS name, or the user's default one."""
         return cls(settings_file.home_folder(), settings_file.keys_folder())
 
+    @property
+    def settings_path(self) -> Path:
+        """Where sourcekeep.toml is, or would be."""
+        return self.home / settings_file.FILE_NAME
+
     def path(self, configured: Path) -> Path:
+        """Resolve a path from the settings. A relative one starts at the home."""
         return self.home / configured.expanduser()
 
     def config(self, settings: Settings | None = None) -> Config:
+        """Return what opens the ledger here, under these settings or else those of the file."""
         settings = settings or settings_file.load(self.home)
-        policy, mirror = settings.policy, settings.journal.mirror
+        mirror = settings.journal.mirror
         key_backup = settings.keys.backup_file
-        token = os.environ.get(policy.opa_token_env) if policy.opa_token_env else None
+        sinks = {name: spec.within(self.home).sink(name) for name, spec in settings.sinks.items()}
+        vault = None
+        if settings.vault:
+            vault = VaultPlace(**settings.vault.model_dump())
+
         return Config(
-            self.home,
-            self.keys,
-            settings.classes(),
-            partial(ServerEngine, url=policy.opa_url, token=token) if policy.opa_url else EmbeddedEngine,
-            mirror and self.path(mirror),
-            settings.sweep.clock_tolerance,
-            settings.limits.max_event_bytes,
-            self.clock,
-            {name: spec.within(self.home).sink(name) for name, spec in settings.sinks.items()},
-            settings.database.address(),
-            VaultPlace(**settings.vault.model_dump()) if settings.vault else None,
-            key_backup and self.path(key_backup),
-            settings_file.passphrase(),
+            home=self.home,
+            keys=self.keys,
+            classes=settings.classes(),
+            start_engine=_policy_engine(settings.policy),
+            journal_mirror=mirror and self.path(mirror),
+            clock_tolerance=settings.sweep.clock_tolerance,
+            max_event_bytes=settings.limits.max_event_bytes,
+            clock=self.clock,
+            sinks=sinks,
+            database_url=settings.database.address(),
+            vault=vault,
+            key_backup=key_backup and self.path(key_backup),
+            passphrase=settings_file.passphrase(),
         )
 
 
-@dataclass(frozen=True)
-class Initialised:
-    created: bool
-    ledger: str
-    home: str
-    keys: str
-    settings: str
-    verifier_key: str
-
-
 class Service:
-    """An open ledger with its settings. Opening it finishes any deletion that was interrupted."""
+    """An open ledger with its settings. Opening it finishes any upgrade or deletion that was interrupted."""
 
     def __init__(self, place: Place):
-        self.place, self._settings_file = place, place.home / settings_file.FILE_NAME
-        self._read_at = self._modified()
+        self.place = place
+        self._settings_path = place.settings_path
+        self._stamp_when_read = _stamp(self._settings_path)
         self.settings = settings_file.load(place.home)
         self.ledger = Ledger(place.config(self.settings))
         try:
-            with suppress(KeyMissing, OutOfStep):  # it waits until they are mended
+            with suppress(KeyMissing, OutOfStep):  # The upgrade waits until they are mended.
                 upgrading.finish(self.ledger)
         except BaseException:
             self.close()
@@ -94,57 +100,88 @@ class Service:
 
     @property
     def runtime(self) -> Runtime:
-        defaults = self.settings.defaults
-        limits = Limits(defaults.max_tokens, defaults.max_usd, defaults.max_seconds)
+        """What repair/ works with: the ledger, and the models, limits and outside places of today's settings."""
+        settings = self.settings
+        defaults = settings.defaults
+        home = self.place.home
         return Runtime(
-            self.ledger,
-            BUILT_IN | self.settings.models,
-            limits,
-            defaults.writer,
-            defaults.embedder,
-            {name: spec.within(self.place.home) for name, spec in self.settings.sinks.items()},
-            {name: spec.within(self.place.home) for name, spec in self.settings.adoptable.items()},
+            ledger=self.ledger,
+            models=BUILT_IN | settings.models,
+            limits=Limits(max_tokens=defaults.max_tokens, max_usd=defaults.max_usd, max_seconds=defaults.max_seconds),
+            writer=defaults.writer,
+            embedder=defaults.embedder,
+            sinks={name: spec.within(home) for name, spec in settings.sinks.items()},
+            adoptable={name: location.within(home) for name, location in settings.adoptable.items()},
         )
 
     def follow_settings(self) -> None:
-        """For a server: take up changed classes, models and limits. A file that is not valid changes nothing."""
-        if (modified := self._modified()) != self._read_at:
-            self._read_at = modified
-            try:
-                self.settings = settings_file.load(self.place.home)
-            except SourcekeepError as error:
-                log.warning("%s The earlier settings stay in force.", error.message)
-                return
-            try:
-                self.ledger.reconfigure(self.place.config(self.settings))
-            except StorageFailure:
-                self._read_at = None  # so that the next call tries again
-                raise
+        """Take up changed classes, models and limits, as a server must. A file that is not valid changes nothing."""
+        stamp = _stamp(self._settings_path)
+        if stamp == self._stamp_when_read:
+            return
+        self._stamp_when_read = stamp
+        try:
+            self.settings = settings_file.load(self.place.home)
+        except SourcekeepError as error:
+            log.warning("%s The earlier settings stay in force.", error.message)
+            return
+        try:
+            self.ledger.reconfigure(self.place.config(self.settings))
+        except StorageFailure:
+            self._stamp_when_read = None  # so that the next call tries again
+            raise
 
     def close(self) -> None:
+        """Release the ledger's connections and files."""
         self.ledger.close()
 
-    def _modified(self) -> tuple[int, int] | None:
-        with suppress(OSError):
-            status = self._settings_file.stat()
-            return status.st_mtime_ns, status.st_size
-        return None
+
+@dataclass(frozen=True)
+class Initialised:
+    """A ledger that is ready for use, and where its parts are."""
+
+    created: bool  # False if it was there already
+    ledger: str  # its id
+    home: str
+    keys: str
+    settings: str
+    verifier_key: str
 
 
 def initialise(place: Place) -> Initialised:
+    """Make a ledger, its keys and its settings file. Whichever of them exists is left as it is."""
     if place.home.resolve() == place.keys.resolve():
-        raise BadSetting(
-            "SOURCEKEEP_HOME and SOURCEKEEP_KEYS are one folder, so backups would hold the keys.", "give each its own"
-        )
+        message = "SOURCEKEEP_HOME and SOURCEKEEP_KEYS are one folder, so backups would hold the keys."
+        raise BadSetting(message, "give each its own")
     created = create_ledger(place.config())
-    path = place.home / settings_file.FILE_NAME
-    if not path.exists():
-        files.write_private(path, settings_file.template())
-    service = Service(place)
-    try:
+    if not place.settings_path.exists():
+        files.write_private(place.settings_path, settings_file.template())
+
+    with closing(Service(place)) as service:
         ledger = service.ledger
         return Initialised(
-            created, ledger.id, str(place.home), ledger.keystore.place, str(path), str(ledger.signer.verifier)
+            created=created,
+            ledger=ledger.id,
+            home=str(place.home),
+            keys=ledger.keystore.place,
+            settings=str(place.settings_path),
+            verifier_key=str(ledger.signer.verifier),
         )
-    finally:
-        service.close()
+
+
+def _policy_engine(policy: PolicyTable) -> Callable[[Bundle], Engine]:
+    if not policy.opa_url:
+        return EmbeddedEngine
+    token = None
+    if policy.opa_token_env:
+        token = os.environ.get(policy.opa_token_env)
+    return partial(ServerEngine, url=policy.opa_url, token=token)
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    """Return something that changes whenever the file does, or None if there is no file."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size

@@ -8,8 +8,8 @@ import pytest
 from fastapi.testclient import TestClient
 
 from sourcekeep.api.console import sessions, site
+from sourcekeep.api.console.routing import HEADERS
 from sourcekeep.api.console.spreadsheets import as_csv
-from sourcekeep.api.console.visits import HEADERS
 from support.console import Console
 from support.keep import DAY, PEOPLE, TOKEN_ROLES, event
 from support.outside import wait_for

@@ -1,0 +1,93 @@
+"""Commands: keys rotate, backup, restore and accept-loss."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sourcekeep.api.cli import inputs, terminal
+from sourcekeep.api.cli.invocation import Invocation
+from sourcekeep.api.cli.options import (
+    DryRun,
+    File,
+    WithoutJournal,
+    Yes,
+)
+from sourcekeep.api.cli.registry import app, command, group
+from sourcekeep.api.presenters import (
+    admin_text,
+)
+from sourcekeep.errors import (
+    UsageError,
+)
+
+PassphraseFile = Annotated[Path | None, typer.Option(help="Default: SOURCEKEEP_PASSPHRASE, or a prompt.")]
+
+keys_group = group(app, "keys", "Rotate, back up and restore the keys.")
+
+
+@command(keys_group, "rotate", "keys rotate")
+def rotate_keys(call: Invocation) -> None:
+    """Replace the root key, while the ledger is in use. If interrupted, run it again."""
+    from sourcekeep.api.operations import backups
+
+    report = backups.rotate_keys(call.as_owner)
+    call.reply(report, admin_text.keys_rotated)
+
+
+@command(keys_group, "backup", "keys backup keys.backup")
+def back_up_keys(call: Invocation, file: File, passphrase_file: PassphraseFile = None) -> None:
+    """Write the keys and the journal under a passphrase, replacing an earlier backup in that file."""
+    from sourcekeep.api.operations import backups
+
+    owner = call.as_owner  # Nobody should type a passphrase for a ledger that does not open.
+    passphrase = _read_passphrase(passphrase_file, is_new=True)
+    report = backups.back_up_keys(owner, file, passphrase)
+    call.reply(report, admin_text.keys_backed_up)
+
+
+@command(keys_group, "restore", "keys restore keys.backup")
+def restore_keys(
+    call: Invocation,
+    file: File,
+    passphrase_file: PassphraseFile = None,
+    without_journal: WithoutJournal = False,
+    yes: Annotated[bool, typer.Option("--yes", hidden=True)] = False,  # It only adds, so it never asks.
+) -> None:
+    """Merge a key backup in, and replay every later erasure. No key is removed otherwise."""
+    from sourcekeep.api.operations import backups
+
+    passphrase = _read_passphrase(passphrase_file, is_new=False)
+    report = backups.restore_keys(call.place, call.caller, file, passphrase, without_journal=without_journal)
+    call.reply(report, admin_text.keys_restored)
+
+
+@command(keys_group, "accept-loss", "keys accept-loss --dry-run")
+def accept_lost_keys(call: Invocation, dry_run: DryRun = False, yes: Yes = False) -> None:
+    """Go on with keys that are older than the ledger, when the newer ones are lost for good."""
+    from sourcekeep.api.operations import backups
+
+    if not dry_run and not yes:
+        preview = backups.accept_lost_keys(call.as_owner, dry_run=True)
+        terminal.confirm(admin_text.keys_given_up(preview))
+    report = backups.accept_lost_keys(call.as_owner, dry_run=dry_run)
+    call.reply(report, admin_text.keys_given_up)
+
+
+def _read_passphrase(file: Path | None, *, is_new: bool) -> bytes:
+    """Return the passphrase from the file, the environment or a prompt.
+
+    Its bytes stay as they are, less the end of a file's line. To decode them would make different ones the same.
+    """
+    from sourcekeep.api.settings import settings
+
+    if file is not None:
+        return inputs.existing(file).read_bytes().rstrip(b"\r\n")
+    from_environment = settings.passphrase()
+    if from_environment:
+        return from_environment
+    if not terminal.is_interactive():
+        raise UsageError("A passphrase is needed.", "set SOURCEKEEP_PASSPHRASE, or pass --passphrase-file")
+    typed = typer.prompt("Passphrase", hide_input=True, confirmation_prompt=is_new, err=True)
+    return os.fsencode(typed)

@@ -1,0 +1,45 @@
+"""The options of a store, which `store add`, `store set` and `store adopt` share."""
+
+from pathlib import Path
+from typing import Any
+
+from sourcekeep.api.cli import inputs
+from sourcekeep.api.cli.registry import optional
+
+# Each one's type and help.
+_OPTIONS: dict[str, tuple[Any, str]] = {
+    "writer": (str, "The model that writes notes or facts. Default: extractive."),
+    "embedder": (str, "The model that embeds. Default: minilm."),
+    "schema": (Path, "A graph's schema, in TOML or JSON. See: store schema."),
+    "subject": (str, "Scope: only this subject. Default: the whole tenant."),
+    "retention": (str, "Scope: only histories of this class."),
+    "max_tokens": (int, "For one repair or drill."),
+    "max_usd": (float, "For one repair or drill."),
+    "max_seconds": (float, "For one repair or drill."),
+    "max_bytes": (int, "Of one subject's notes. Default: 131072."),
+    "drill_every": (str, "A duration, such as 1d."),
+    "drill_cron": (str, "Five fields, in UTC."),
+    "drill_sample": (int, "Scheduled drills rebuild only this many histories."),
+    "refresh_every": (str, "Repair this often, if anything has changed."),
+    "accept": (str, "Losses by policy that repairs accept without asking, such as expired,erased."),
+    "reader": (str, "The model that answers probes in drills."),
+    "min_coverage": (float, "Gate: the share of probes whose answer is in the store."),
+    "min_retrieval": (float, "Gate: the share whose answer is in the top 10 hits."),
+    "min_answers": (float, "Gate: the share that the reader answers."),
+    "min_fidelity": (float, "Gate: the share of an adopted store's items that a rebuild gives back. Default: 0.7."),
+    "max_latency_ms": (float, "Gate: the 95th percentile of ranking one probe."),
+}
+
+with_store_options = optional(_OPTIONS)
+
+
+def parse_store_options(flags: dict[str, Any]) -> dict[str, Any]:
+    """Return the options that were given, in the form that operations take."""
+    from sourcekeep.repair.builders.kg_schema import read_schema_file
+
+    options = {name: value for name, value in flags.items() if value is not None}
+    if "schema" in options:
+        options["schema"] = read_schema_file(inputs.existing(options["schema"]))
+    if "accept" in options:
+        options["accept"] = options["accept"].replace(",", " ").split()
+    return options

@@ -1,0 +1,79 @@
+"""Write to the terminal, and ask its user. Results go to standard output, and all else to standard error."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import typer
+
+from sourcekeep.errors import UsageError
+
+# Stored text must not be able to move the cursor or retitle the terminal.
+_CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_SECONDS_BETWEEN_PROGRESS_LINES = 10
+
+# It takes how much is done, and the total if that is known.
+ReportProgress = Callable[[float, float | None], None]
+
+
+def say(text: str) -> None:
+    """Print a result, with its control characters replaced."""
+    print(_harmless(text), flush=True)
+
+
+def warn(text: str) -> None:
+    """Print to standard error, with control characters replaced."""
+    print(_harmless(text), file=sys.stderr, flush=True)
+
+
+def print_json(data: object) -> None:
+    """Print a result as one line of JSON."""
+    import orjson
+
+    sys.stdout.flush()
+    sys.stdout.buffer.write(orjson.dumps(data, option=orjson.OPT_APPEND_NEWLINE))
+    sys.stdout.flush()
+
+
+def is_interactive() -> bool:
+    """Tell whether someone is there to answer a prompt."""
+    return bool(sys.stdin) and sys.stdin.isatty()
+
+
+def confirm(preview: str) -> None:
+    """Show a preview, and return only if the user agrees to it."""
+    warn(preview)
+    if not is_interactive():
+        raise UsageError("Nothing was changed: this needs confirming.", "add --yes")
+    if not typer.confirm("Go ahead?", err=True):
+        raise typer.Abort
+
+
+@contextmanager
+def progress(doing: str) -> Iterator[ReportProgress]:
+    """Yield a function that shows progress: as a bar on a terminal, and elsewhere as a line every ten seconds."""
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    last_line_at = time.monotonic()
+    with Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as bar:
+        task = bar.add_task(escape(doing), total=None)
+
+        def report(done: float, total: float | None) -> None:
+            nonlocal last_line_at
+            bar.update(task, completed=done, total=total)
+            if not total or console.is_terminal:
+                return
+            if time.monotonic() - last_line_at > _SECONDS_BETWEEN_PROGRESS_LINES:
+                last_line_at = time.monotonic()
+                warn(f"{doing}: {done / total:.0%}")
+
+        yield report
+
+
+def _harmless(text: str) -> str:
+    return _CONTROL_CHARACTERS.sub("\ufffd", text)

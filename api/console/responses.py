@@ -1,0 +1,30 @@
+"""The three answers that a page can give: HTML, a redirect or a download."""
+
+import orjson
+from fastapi import Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+
+from sourcekeep.api.presenters import pages
+
+
+def render(template: str, status: int = 200, **values: object) -> Response:
+    """Answer with a template of api/templates/console, which is named without its suffix."""
+    html = pages.render(f"console/{template}.html", values)
+    return HTMLResponse(html, status)
+
+
+def redirect(path: str) -> Response:
+    """Send the browser to a page, which it then gets even if it had posted a form."""
+    return RedirectResponse(path, 303)
+
+
+def download(content: bytes, file_name: str, media_type: str) -> Response:
+    """Answer with a file to save. A browser remembers the file's name, so that must not name a subject."""
+    headers = {"Content-Disposition": f'attachment; filename="{file_name}"'}
+    return Response(content, media_type=media_type, headers=headers)
+
+
+def download_json(data: object, file_name: str) -> Response:
+    """Answer with indented JSON to save."""
+    content = orjson.dumps(data, option=orjson.OPT_INDENT_2)
+    return download(content, file_name, "application/json")

@@ -1,0 +1,111 @@
+"""What became of a ledger's files and keys when they were made, backed up, restored or moved."""
+
+from typing import TYPE_CHECKING
+
+from sourcekeep.api.presenters.layout import block, count
+
+if TYPE_CHECKING:
+    from sourcekeep.api.settings.wiring import Initialised
+    from sourcekeep.ledger.admin.backups import BackupReport, RestoreReport
+    from sourcekeep.ledger.admin.key_backups import KeyBackupReport, KeyRestoreReport, LostKeys, Rotation
+    from sourcekeep.ledger.admin.moving import Moved
+    from sourcekeep.ledger.admin.saved_settings import RestoredSettings
+
+
+def initialised(report: "Initialised") -> str:
+    """Say where the ledger, its keys and its settings are."""
+    headline = f"There is a ledger in {report.home} already; nothing was changed"
+    if report.created:
+        headline = f"Made a ledger in {report.home}"
+    return block(
+        headline,
+        f"Keys: {report.keys} (without them nothing can be read: sourcekeep keys backup FILE)",
+        f"Settings: {report.settings}",
+        "Next: sourcekeep ingest FILE --subject NAME",
+    )
+
+
+def backed_up(report: "BackupReport") -> str:
+    """Say where the backup is, and that the keys are not in it."""
+    return block(f"Wrote {report.file}.", "It opens only with the keys: sourcekeep keys backup FILE")
+
+
+def restored(report: "RestoreReport") -> str:
+    """Say what a restore loses, what it replays, and what becomes of the settings."""
+    lines = []
+    if report.lost:
+        lines.append(f"LOST: {count(report.lost, 'event')} that the backup lacks. Import them again if you can.")
+    if report.replayed:
+        replayed = ", ".join(f"{number:,} {kind}" for kind, number in report.replayed.items())
+        lines.append(f"Replayed from the journal: {replayed}.")
+    if report.without_journal:
+        lines.append("No journal vouches for it: repeat by hand the erasures, holds and revocations made since.")
+    lines += _restored_settings(report.settings, dry_run=report.dry_run)
+    if report.previous:
+        lines.append(f"The replaced database is {report.previous}.")
+
+    if report.dry_run:
+        return block("This would replace the ledger with the backup.", *lines)
+    return block("Restored.", *lines, "Next: sourcekeep verify")
+
+
+def moved(report: "Moved") -> str:
+    """Say what PostgreSQL and Vault hold after a move."""
+    lines = []
+    if report.backup:
+        lines.append(f"PostgreSQL holds the same log, of {report.log_size:,} entries. A backup is in {report.backup}.")
+    if report.keys:
+        lines.append(f"Vault holds the journal and {count(report.keys, 'key')}; their files are removed.")
+    return block("Moved.", *lines, "Next: sourcekeep verify")
+
+
+def keys_rotated(report: "Rotation") -> str:
+    """Say how many keys the new root key wraps."""
+    return block(
+        f"Wrapped {count(report.rewrapped, 'key')} under a new root key.",
+        "Next: sourcekeep keys backup FILE",
+    )
+
+
+def keys_backed_up(report: "KeyBackupReport") -> str:
+    """Say where the keys were written, and why older backups must go."""
+    return block(
+        f"Wrote {count(report.keys, 'key')} to {report.file}.",
+        "Destroy older key backups: they still hold the keys of what has been erased since.",
+    )
+
+
+def keys_restored(report: "KeyRestoreReport") -> str:
+    """Say how many keys came back, which did not, and what is left to do."""
+    lines = []
+    if report.events_without_keys:
+        lines.append(
+            f"LOST: the keys of {count(report.events_without_keys, 'event')}, which the backup lacks. "
+            "Restore a newer key backup, or else import those events again."
+        )
+    for path in report.set_aside:
+        lines.append(f"Delete the damaged copy {path} once `verify` passes. Until then, no erasure is complete.")
+    next_step = report.next_step or "sourcekeep verify"
+    return block(f"Added {count(report.keys, 'key')}.", *lines, f"Next: {next_step}")
+
+
+def keys_given_up(report: "LostKeys") -> str:
+    """Say how many events lose their keys for good."""
+    verb = "This would give up" if report.dry_run else "Gave up"
+    return f"{verb} the keys of {count(report.events, 'event')}."
+
+
+def _restored_settings(settings: "RestoredSettings", *, dry_run: bool) -> list[str]:
+    verb = "would go" if dry_run else "went"
+    lines = []
+    if settings.outcome == "restored":
+        lines.append(f"The backup's settings {verb} into {settings.file}.")
+    elif settings.outcome == "set_aside":
+        lines.append(
+            f"Your settings differ from the backup's, and stay in force. The backup's {verb} to {settings.file}."
+        )
+    elif settings.outcome == "absent":
+        lines.append("The backup holds no settings. Put sourcekeep.toml back, if stores used its models or classes.")
+    if settings.left_out:
+        lines.append(f"Set these again if you need them, since they were left out: {', '.join(settings.left_out)}.")
+    return lines

@@ -1,0 +1,88 @@
+"""Histories and their events: what was recorded, what was skipped, and what is held."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from sourcekeep.api.presenters.layout import count, nonzero_counts, table
+from sourcekeep.ledger.base.listing import first_few
+from sourcekeep.results import Appended, Event, History, Skipped
+
+if TYPE_CHECKING:
+    from sourcekeep.ledger.reading.reading import HistoryPage
+
+_MAX_SKIP_REASONS = 20
+
+
+def ingest(report: Appended) -> str:
+    """Say in one line how many events were recorded, and how many were not."""
+    recorded = f"Recorded {count(report.events, 'event')} from {count(report.histories, 'history')}"
+    unrecorded = nonzero_counts(
+        {
+            "already recorded": report.duplicates,
+            "not kept, by policy": report.not_kept,
+            "unreadable": report.unreadable,
+        }
+    )
+    return "; ".join([recorded, *unrecorded]) + "."
+
+
+def skips(skipped: Sequence[Skipped]) -> list[str]:
+    """Return a line for each reason that records were skipped for, with the first few places."""
+    by_reason = defaultdict(list)
+    for skip in skipped:
+        by_reason[skip.reason, skip.by_policy].append(skip)
+    lines = [_skipped_alike(group) for group in by_reason.values()]
+
+    unshown = len(lines) - _MAX_SKIP_REASONS
+    if unshown > 0:
+        lines[_MAX_SKIP_REASONS:] = [f"There are {unshown:,} other reasons; --json lists them."]
+    return lines
+
+
+def history_table(page: "HistoryPage") -> str:
+    """Tabulate histories, with their classes, counts, deadlines and holds."""
+    header = ["SUBJECT", "HISTORY", "CLASS", "EVENTS", "GONE", "SOURCE UNTIL", "MEMORY UNTIL", "HOLDS"]
+    rows = map(_history_row, page.histories)
+    text = table(header, rows, "No history is held. Record one with: sourcekeep ingest FILE")
+    if page.never_retained:
+        text += f"\n{count(page.never_retained, 'event')} never retained."
+    return text
+
+
+def events(page: Sequence[Event]) -> str:
+    """List events, each as `2026-03-04T10:00:00Z ada/ticket-41/3 user: Hello.` with any further lines indented."""
+    return "\n".join(map(_event, page))
+
+
+def _skipped_alike(group: list[Skipped]) -> str:
+    first = group[0]
+    places = first_few([skip.where for skip in group])
+    if first.by_policy:
+        total = sum(skip.events for skip in group)
+        return f"WARNING: {count(total, 'event')} NOT STORED, from {places}: {first.reason}."
+    return f"Skipped {places}: {first.reason}."
+
+
+def _history_row(history: History) -> list[object]:
+    return [
+        history.subject,
+        history.history,
+        history.retention,
+        history.events,
+        sum(history.gone.values()),
+        history.source_deadline or "forever",
+        history.memory_deadline or "forever",
+        " ".join(history.holds),
+    ]
+
+
+def _event(event: Event) -> str:
+    speaker = event.role
+    if event.corrected:
+        speaker += " (corrected)"
+    if event.branch:
+        speaker += f" (branch {event.branch})"
+    second = event.time[:19]
+    text = event.text.replace("\n", "\n    ")
+    return f"{second}Z {event.subject}/{event.history}/{event.id} {speaker}: {text}"

@@ -1,0 +1,82 @@
+"""A store's items, as they are listed and as searches find them."""
+
+from typing import TYPE_CHECKING
+
+from sourcekeep.api.presenters.layout import block, count, one_line, table
+from sourcekeep.results import Item
+
+if TYPE_CHECKING:
+    from sourcekeep.repair.adoption.adopted_items import AdoptedItems
+    from sourcekeep.repair.recall.search import Hits, Query
+    from sourcekeep.repair.recall.views import ItemPage, LeftOut, Neighbour
+
+
+def items(page: "ItemPage") -> str:
+    """List the items of a store's active generation."""
+    if page.generation is None:
+        return block(f"{page.store} has not been built yet", f"Next: sourcekeep repair {page.store}")
+    headline = f"{page.store}, generation {page.generation} by {page.writer}: {count(len(page.items), 'item')}"
+    return block(headline, *map(_item, page.items), *left_out(page.did_not_fit))
+
+
+def item_warnings(page: "ItemPage", store: str) -> list[str]:
+    """Return a warning for each way in which a listing is not all that the store holds."""
+    warnings = []
+    if page.did_not_fit.items:
+        notes = count(page.did_not_fit.items, "note")
+        warnings.append(f"The store's size cap leaves out {notes}. --all lists every one.")
+    if page.adopted:
+        warnings.append(
+            f"{store} is adopted. These are the items built here; for its own: sourcekeep store links {store}"
+        )
+    if page.damaged:
+        warnings.append(
+            block(f"WARNING: {count(page.damaged, 'item')} did not open.", f"Next: sourcekeep repair {store}")
+        )
+    return warnings
+
+
+def left_out(notes: "LeftOut") -> list[str]:
+    """Return a line on the notes that the store's size cap leaves out, or no line if all fit."""
+    if not notes.items:
+        return []
+    return [f"{count(notes.items, 'note')} did not fit under --max-bytes, {notes.with_facts:,} of them with facts."]
+
+
+def hits(result: "Hits") -> str:
+    """List the hits of one query, each after its score."""
+    lines = [f"{hit.score:6.2f}  {_item(hit)}" for hit in result.hits]
+    return "\n".join(lines) or "Nothing matches."
+
+
+def hits_by_query(queries: "list[Query]", results: "list[Hits]") -> str:
+    """List each query with its hits."""
+    paragraphs = [f"{query.text}\n{hits(result)}" for query, result in zip(queries, results, strict=True)]
+    return "\n\n".join(paragraphs)
+
+
+def neighbours(facts: "list[Neighbour]") -> str:
+    """List the facts around an entity, each after its distance in hops."""
+    lines = [f"{fact.hops}  {_item(fact)}" for fact in facts]
+    return "\n".join(lines) or "No fact names that entity."
+
+
+def links(page: "AdoptedItems") -> str:
+    """Tabulate an adopted store's own items, each with its kind of link to source."""
+    rows = [(item.link, item.id, item.subject, item.text) for item in page.items]
+    return table(["LINK", "ITEM", "SUBJECT", "TEXT"], rows, "It holds no items.")
+
+
+def _item(item: Item) -> str:
+    """Return a line such as `Lives in Leiden.  [quote, orphan; ada/ticket-41/3 +2]`."""
+    labels = [item.origin]
+    if item.orphan:
+        labels.append("orphan")
+    if item.status != "current" and not item.fact:
+        labels.append(item.status)
+
+    first, *others = item.sources
+    citation = f"{first.subject}/{first.history}/{first.id}"
+    if others:
+        citation += f" +{len(others)}"
+    return f"{one_line(item.text)}  [{', '.join(labels)}; {citation}]"

@@ -1,0 +1,72 @@
+"""What auditors and administrators read: verification, the audit trail, tokens and the doctor's checks."""
+
+from typing import TYPE_CHECKING
+
+from sourcekeep.api.presenters.layout import block, table
+
+if TYPE_CHECKING:
+    from sourcekeep.api.health.doctor import Diagnosis
+    from sourcekeep.ledger.access.audit import AuditEntry, AuditPage
+    from sourcekeep.ledger.access.tokens import TokenView
+    from sourcekeep.ledger.verify.findings import Verification
+
+_COUNTED_WHEN_VERIFIED = ("events", "items", "acts", "receipts")
+_MAX_DETAILS_LENGTH = 100
+
+
+def verification(report: "Verification") -> str:
+    """Say how much was verified, or list each finding with what mends it."""
+    if report.ok:
+        counts = [f"{report.checked[name]:,} {name}" for name in _COUNTED_WHEN_VERIFIED if name in report.checked]
+        if not counts:
+            return "Verified."
+        return f"Verified: {', '.join(counts)}."
+
+    lines = []
+    for finding in report.findings:
+        message = finding.message
+        if finding.count > 1:
+            message += f" ({finding.count:,} times)"
+        lines.append(message)
+        lines.append(f"  Mend: {finding.mend}")
+    return block("Verification failed", *lines)
+
+
+def audit_table(page: "AuditPage") -> str:
+    """Tabulate the entries of the audit trail."""
+    header = ["INDEX", "TIME", "PRINCIPAL", "PURPOSE", "ACTION", "DETAILS"]
+    return table(header, map(_audit_row, page.entries), "No entry matches.")
+
+
+def token_table(tokens: "list[TokenView]") -> str:
+    """Tabulate the tokens, without their secrets."""
+    header = ["TOKEN", "ROLES", "SUBJECT", "EXPIRES", "REVOKED"]
+    empty = "There are no tokens. Make one with: sourcekeep token create --role agent"
+    return table(header, map(_token_row, tokens), empty)
+
+
+def diagnosis(report: "Diagnosis") -> str:
+    """List the doctor's checks, each after its status and above its fix."""
+    lines = []
+    for check in report.checks:
+        line = f"{check.status:8}{check.name}"
+        if check.message:
+            line += f": {check.message}"
+        lines.append(line)
+        if check.fix:
+            lines.append(f"        Fix: {check.fix}")
+    return "\n".join(lines)
+
+
+def _audit_row(entry: "AuditEntry") -> list[object]:
+    details = []
+    for name, value in entry.details.items():
+        if value and isinstance(value, str | int):
+            details.append(f"{name}={value}")
+    summary = " ".join(details)[:_MAX_DETAILS_LENGTH]
+    return [entry.index, entry.time, entry.principal, entry.purpose, entry.action, summary]
+
+
+def _token_row(token: "TokenView") -> list[object]:
+    subjects = "one" if token.tied_to_subject else "any"
+    return [token.id, ",".join(token.roles), subjects, token.expires or "never", token.revoked]

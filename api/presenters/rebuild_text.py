@@ -1,0 +1,121 @@
+"""How a repair, a drill or a rollback ended."""
+
+from typing import TYPE_CHECKING
+
+from sourcekeep.api.presenters import item_text, verdict_text
+from sourcekeep.api.presenters.cost_text import limits, spend
+from sourcekeep.api.presenters.layout import block, count
+from sourcekeep.results import Reason, Spend
+
+if TYPE_CHECKING:
+    from sourcekeep.repair.operations.drills import DrillReport
+    from sourcekeep.repair.operations.repairs import RepairReport
+    from sourcekeep.repair.operations.rollbacks import RolledBack
+    from sourcekeep.repair.quality.gates import Coverage, Gate
+
+_SPENDING_GATES = ("tokens", "usd", "seconds")  # The line on spending already shows these.
+
+
+def repair(report: "RepairReport") -> str:
+    """Say what a repair would cost, why it activated nothing, or what it built."""
+    if report.dry_run and report.estimate:
+        return _estimated_repair(report, report.estimate)
+    if not report.activated:
+        return _failed_repair(report)
+    return _finished_repair(report)
+
+
+def drill(report: "DrillReport") -> str:
+    """Say whether a drill passed, what it spent, and what its gates measured."""
+    outcome = "passed" if report.passed else "failed"
+    headline = f"{report.store}: drill with {report.writer} {outcome}"
+    if report.sample:
+        headline += f" on a sample of {report.sample.histories:,} of {report.sample.of:,} histories"
+
+    lines = [f"Spent {spend(report.spent)}, of {limits(report.limits)}."]
+    if report.estimate:
+        lines.append(f"The whole store would take at most about {spend(report.estimate)}.")
+    lines += _gates(report.gates)
+    lines += verdict_text.live_faults(report.live)
+    if report.passed and report.status != "recoverable":
+        lines.append(f"The verdict is still {report.status}: sourcekeep recoverable {report.store}")
+    lines += reasons(report.reasons)
+    return block(headline, *lines)
+
+
+def rollback(report: "RolledBack") -> str:
+    """Say which generation a store goes back to, and what that changes."""
+    effect = report.rollback
+    verb = "would go" if report.dry_run else "went"
+    headline = f"{report.name} {verb} back to generation {effect.generation} by {effect.writer}"
+    return block(headline, *effect.consequences())
+
+
+def reasons(causes: list[Reason], *remarks: str) -> list[str]:
+    """Return each reason's message, then the remarks, and last each distinct next step."""
+    messages = [reason.message for reason in causes]
+    next_steps = [f"Next: {reason.next_step}" for reason in causes if reason.next_step]
+    return [*messages, *remarks, *dict.fromkeys(next_steps)]
+
+
+def _estimated_repair(report: "RepairReport", estimate: Spend) -> str:
+    segments = count(report.segments_built, "segment")
+    headline = f"{report.store}: {report.writer} would build {segments} for about {spend(estimate)}"
+
+    lines = []
+    excesses = estimate.exceeds(report.limits)
+    if excesses:
+        lines.append(f"That is {'; '.join(excesses)}.")
+    lines += reasons(report.reasons)
+    return block(headline, *lines)
+
+
+def _failed_repair(report: "RepairReport") -> str:
+    state = "There is no active generation."
+    if report.generation:
+        state = f"Generation {report.generation} stays active."
+
+    if report.refused:
+        headline = f"{report.store}: repair refused"
+    else:
+        headline = f"{report.store}: repair with {report.writer} stopped"
+        state = f"Spent {spend(report.spent)}. {state}"
+    return block(headline, *reasons(report.reasons, state))
+
+
+def _finished_repair(report: "RepairReport") -> str:
+    lines = [f"Built {count(report.segments_built, 'segment')} for {spend(report.spent)}."]
+    if report.estimate and report.estimate.tokens:
+        lines.append(f"The estimate was {spend(report.estimate)}.")
+    lines += _coverage(report.coverage)
+    lines += item_text.left_out(report.did_not_fit)
+    lines += verdict_text.accepted_losses(report.accepted_losses)
+    if report.orphans:
+        lines.append(f"{count(report.orphans, 'item')} outlived their source, and were carried forward as orphans.")
+    return block(f"{report.store}: generation {report.generation} by {report.writer} is active", *lines)
+
+
+def _coverage(coverage: "Coverage | None") -> list[str]:
+    if coverage is None or coverage.kept is None:
+        return []
+    line = (
+        f"Kept {coverage.kept:.0%} of {coverage.facts:,} checkable values: "
+        f"{coverage.by_model:.0%} by a model, {coverage.by_quotes:.0%} by quoting."
+    )
+    if coverage.rejected:
+        line += f" Rejected as not in the source: {coverage.rejected:,}."
+    return [line]
+
+
+def _gates(gates: "list[Gate]") -> list[str]:
+    measures = []
+    for gate in gates:
+        if gate.value is None or gate.name in _SPENDING_GATES:
+            continue
+        measure = f"{gate.name} {gate.value:g}"
+        if not gate.passed:
+            measure += " (failed)"
+        measures.append(measure)
+    if not measures:
+        return []
+    return [f"Gates: {', '.join(measures)}."]

@@ -1,0 +1,89 @@
+"""Stores as they were declared, and as they are exported and imported."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sourcekeep.api.presenters import cost_text, verdict_text
+from sourcekeep.api.presenters.layout import block, count, table
+from sourcekeep.results import Generation, Store
+
+if TYPE_CHECKING:
+    from sourcekeep.repair.portable.exporting import ExportReport
+    from sourcekeep.repair.portable.importing import ImportReport
+
+_UNLISTED_OPTIONS = ("writer", "embedder", "schema")  # The headline names the model, and a schema is too long.
+
+
+def description(store: Store) -> str:
+    """Describe a store: its scope, limits, options, generations and drills."""
+    scope = "one subject" if store.one_subject else "the whole tenant"
+    headline = f"{store.name}: {store.kind} by {store.writer}, for {scope}"
+
+    lines = verdict_text.adoption(store.adopted)
+    lines.append(f"Limits: {cost_text.limits(store.limits)}.")
+    options = [f"{name} {value}" for name, value in store.options.items() if name not in _UNLISTED_OPTIONS]
+    if options:
+        lines.append(f"Options: {', '.join(options)}.")
+    lines += [_generation(generation) for generation in store.generations if generation.has_items]
+    if store.last_drill:
+        outcome = "passed" if store.last_drill.passed else "failed"
+        lines.append(f"Last drill: {store.last_drill.at}, {outcome}.")
+    if store.next_drill:
+        lines.append(f"Next drill: {store.next_drill}, if 'sourcekeep serve' is running.")
+    if store.generation is None:
+        command = "drill" if store.adopted else "repair"
+        lines.append(f"Next: sourcekeep {command} {store.name}")
+    return block(headline, *lines)
+
+
+def store_table(stores: list[Store]) -> str:
+    """Tabulate the stores, with the times of their drills."""
+    header = ["STORE", "KIND", "MODEL", "GENERATION", "LAST DRILL", "NEXT DRILL"]
+    rows = []
+    for store in stores:
+        last_drill = store.last_drill and store.last_drill.at
+        rows.append((store.name, store.kind, store.writer, store.generation, last_drill, store.next_drill))
+    return table(header, rows, "There are no stores. Add one with: sourcekeep store add NAME --kind notes")
+
+
+def exported(report: "ExportReport", files: list[Path]) -> str:
+    """Say where a store's items were written, and which key verifies them."""
+    lines = []
+    if report.public_key:
+        lines.append(f"The key to pin: {report.public_key}")
+    lines.append("Erasure does not reach an export.")
+    return block(f"Wrote {count(report.items, 'item')} to {', '.join(map(str, files))}", *lines)
+
+
+def imported(report: "ImportReport") -> str:
+    """Say what an imported store holds, who signed it, and what cannot be done with it."""
+    headline = (
+        f"Imported {count(report.items, 'item')} of {count(report.subjects, 'subject')} "
+        f"into {report.store} ({report.kind}), under the retention class '{report.retention}'"
+    )
+    lines = []
+    if report.signed:
+        lines.append(f"It is signed by {report.key}.")
+    else:
+        lines.append("It is NOT signed; the audit trail says so.")
+    if report.space:
+        lines.append(f"Its vectors, from {report.space}, are kept for export and are not searched.")
+    if report.without_text:
+        lines.append(f"With no text to list or search: {count(report.without_text, 'item')}.")
+    if report.items:
+        lines.append("Imported memory has no source here, so its recovery is unavailable.")
+    return block(headline, *lines)
+
+
+def _generation(generation: Generation) -> str:
+    line = f"Generation {generation.number}"
+    if generation.active:
+        line += " (active)"
+    line += f": {generation.created}, by {generation.writer}"
+    if generation.answered_by:
+        line += f" ({generation.answered_by})"
+    if generation.space:
+        line += f", in the space {generation.space}"
+    if generation.rejected:
+        line += ", rolled back"
+    return line

@@ -1,0 +1,251 @@
+"""What sourcekeep.toml may hold: one class for each of its tables. api/data/sourcekeep.toml explains every setting.
+
+Durations are in seconds once they are read. A setting whose name ends in `_env` names an environment variable, so
+that no secret need be in the file.
+"""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
+
+from sourcekeep.errors import BadSetting
+from sourcekeep.ledger.base.times import parse_duration
+from sourcekeep.ledger.keys.vault import VaultPlace
+from sourcekeep.names import SLUG
+from sourcekeep.policy.decisions import RetentionClass
+from sourcekeep.repair.connectors.locations import Location, SinkSpec
+from sourcekeep.repair.models.specs import BUILT_IN, EXTRACTIVE, ModelSpec
+from sourcekeep.results import Limits
+
+_DAY = 86400
+_HOST = r"(?:[\w.-]+|\[[0-9a-fA-F:]+\])"  # a name, an IPv4 address, or an IPv6 address in brackets
+_MAX_PORT = 65535
+_BUILT_IN_CLASSES = {
+    "standard": RetentionClass("standard", source=365 * _DAY, memory=365 * _DAY),
+    "none": RetentionClass("none", source=0, memory=0),
+}
+
+
+def _parse_duration(value: object) -> int:
+    if isinstance(value, str):
+        return parse_duration(value)
+    return parse_duration(repr(value))  # It refuses a bare number, and says that a unit is needed.
+
+
+def _check_url(value: str) -> str:
+    if not re.fullmatch(rf"https?://{_HOST}(?::\d{{1,5}})?(?:/\S*)?", value):
+        raise ValueError("it must look like http://127.0.0.1:8181")
+    return value
+
+
+def _check_address(value: str) -> str:
+    match = re.fullmatch(rf"{_HOST}:(?P<port>\d{{1,5}})", value, re.ASCII)
+    if not match or not 0 < int(match["port"]) <= _MAX_PORT:
+        raise ValueError("it must look like 127.0.0.1:7233")
+    return value
+
+
+Duration = Annotated[int, BeforeValidator(_parse_duration)]
+Interval = Annotated[Duration, Field(ge=1, le=3650 * _DAY)]
+Slug = Annotated[str, Field(pattern=SLUG)]
+Url = Annotated[str, AfterValidator(_check_url)]
+Address = Annotated[str, AfterValidator(_check_address)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Retention(_Table):
+    """[retention.NAME]: how long one class of histories is kept, and which models may read it."""
+
+    source: Duration
+    memory: Duration | None = None
+    minimum: Duration = 0
+    clock: Literal["recorded", "event"] = "recorded"
+    models: tuple[str, ...] | None = None
+    remote_models: bool = True
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.memory is not None and self.memory < self.source:
+            raise ValueError("memory must be at least as long as source")
+        if self.minimum and not self.source:
+            raise ValueError("a class that keeps nothing can have no minimum")
+        return self
+
+    def as_class(self, name: str) -> RetentionClass:
+        """Return the class as policy is told of it. By default, memory is kept as long as its source."""
+        return RetentionClass(
+            name=name,
+            source=self.source,
+            memory=self.memory or self.source,
+            minimum=self.minimum,
+            clock=self.clock,
+            models=self.models,
+            remote_models=self.remote_models,
+        )
+
+
+class Defaults(_Table):
+    """[defaults]: the models and limits of a store that names none."""
+
+    writer: str = EXTRACTIVE
+    embedder: str = "minilm"
+    max_tokens: int = Field(default=Limits.max_tokens, ge=0)
+    max_usd: float | None = Field(default=None, ge=0)
+    max_seconds: float = Field(default=Limits.max_seconds, gt=0)
+
+
+class PolicyTable(_Table):
+    """[policy]: the folder of the user's own Rego, and the OPA server if one evaluates it."""
+
+    opa_url: Url | None = None
+    opa_token_env: str | None = None
+    folder: Path | None = None
+
+
+class DatabaseTable(_Table):
+    """[database]: the PostgreSQL to use in place of the SQLite file."""
+
+    url: str | None = Field(default=None, pattern=r"^postgres(ql)?://")
+    url_env: str | None = None
+
+    def address(self) -> str | None:
+        """Return the URL of PostgreSQL, or None for SQLite. The environment's wins over the file's."""
+        if not self.url_env:
+            return self.url
+        url = os.environ.get(self.url_env, "")
+        if not url.startswith(("postgresql://", "postgres://")):
+            raise BadSetting(f"{self.url_env} does not hold a postgresql:// URL.", "set it")
+        return url
+
+
+class VaultTable(_Table):
+    """[vault]: the Vault that holds the keys and the journal in place of the keys' folder."""
+
+    url: Url
+    token_env: str = VaultPlace.token_env
+    kv: str = VaultPlace.kv
+    transit: str = VaultPlace.transit
+
+
+class JournalTable(_Table):
+    """[journal]: where a second copy of the journal is kept."""
+
+    mirror: Path | None = None
+
+
+class SweepTable(_Table):
+    """[sweep]: how often a server sweeps, and how far the clock may jump unconfirmed."""
+
+    every: Interval = 60
+    clock_tolerance: Duration | None = None
+
+
+class KeysTable(_Table):
+    """[keys]: the backup of the keys that Sourcekeep keeps up to date."""
+
+    backup_file: Path | None = None
+    backup_every: Interval = 3600
+
+
+class LimitsTable(_Table):
+    """[limits]: the largest event and request, and the rate of each token."""
+
+    max_event_bytes: int = Field(default=32 << 20, ge=1024)
+    max_request_bytes: int = Field(default=64 << 20, ge=1024)
+    requests_per_second: float = Field(default=500, gt=0)
+
+
+class AlertsTable(_Table):
+    """[alerts]: how often a server looks for trouble, and how early it warns of an expiry."""
+
+    every: Interval = 10
+    expiry_warning: Duration = 7 * _DAY
+
+
+class Webhook(_Table):
+    """[[webhooks]]: one receiver of alerts, and the secret that signs them."""
+
+    url: Url
+    secret_env: str
+
+
+class TemporalTable(_Table):
+    """[temporal]: the Temporal server through which jobs reach workers."""
+
+    address: Address
+    namespace: str = Field(default="default", min_length=1)
+    task_queue: Slug | None = None  # default: one named for the ledger
+    tls: bool = False
+    api_key_env: str | None = None
+
+
+class LogTable(_Table):
+    """[log]: the format and the level of a server's or a worker's log."""
+
+    format: Literal["json", "text"] | None = None  # default: text on a terminal
+    level: Literal["debug", "info", "warning", "error"] = "info"
+
+
+class Settings(_Table):
+    """The whole file. An empty one is valid."""
+
+    retention: dict[str, Retention] = {}
+    models: dict[str, ModelSpec] = {}
+    sinks: dict[Slug, SinkSpec] = {}
+    adoptable: dict[Slug, Location] = {}
+    defaults: Defaults = Defaults()
+    policy: PolicyTable = PolicyTable()
+    database: DatabaseTable = DatabaseTable()
+    vault: VaultTable | None = None
+    journal: JournalTable = JournalTable()
+    sweep: SweepTable = SweepTable()
+    keys: KeysTable = KeysTable()
+    limits: LimitsTable = LimitsTable()
+    alerts: AlertsTable = AlertsTable()
+    webhooks: list[Webhook] = []
+    temporal: TemporalTable | None = None
+    log: LogTable = LogTable()
+
+    def classes(self) -> dict[str, RetentionClass]:
+        """Return the retention classes by name: the built-in ones, and the user's."""
+        own = {name: table.as_class(name) for name, table in self.retention.items()}
+        return _BUILT_IN_CLASSES | own
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _complete_models(cls, tables: Any) -> Any:
+        if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+            raise ValueError("write each model as a table, [models.NAME]")
+        backends = [table.get("backend") for table in tables.values()]
+        if EXTRACTIVE in tables or EXTRACTIVE in backends:
+            raise ValueError("extractive is built in, and has no settings")
+        return {name: _complete_model(name, table) for name, table in tables.items()}
+
+    @field_validator("retention")
+    @classmethod
+    def _protect_class_none(cls, tables: dict[str, Retention]) -> dict[str, Retention]:
+        if "none" in tables:
+            raise ValueError("the class none is built in, and cannot be changed")
+        return tables
+
+
+def _complete_model(name: str, table: dict[str, Any]) -> dict[str, Any]:
+    """Return a model's table with its name. One with a built-in model's name and no backend adjusts that model."""
+    inherited = {}
+    if name in BUILT_IN and "backend" not in table:
+        inherited = BUILT_IN[name].model_dump()
+    return {**inherited, **table, "name": name}

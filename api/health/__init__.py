@@ -1,1 +1,5 @@
-"""Doctor, readiness, metrics and webhooks. Start with conditions.py."""
+"""Whether a ledger is well, for people and for machines.
+
+conditions.py finds what needs attention in a tenant, and metrics.py and webhooks.py report that. doctor.py checks the
+whole installation and names each fix. readiness.py is the quick check for a load balancer.
+"""

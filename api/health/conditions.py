@@ -1,38 +1,41 @@
-"""The conditions that metrics, webhooks and `doctor` warn of."""
+"""The conditions that metrics, webhooks, the console and `doctor` warn of."""
 
 from dataclasses import dataclass
 
 from sourcekeep.api.operations import verdicts
 from sourcekeep.api.operations.calls import Call, Permitted, operation
-from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import IntegrityFailure, KeyMissing
 from sourcekeep.ledger.base.times import parse_time
-from sourcekeep.ledger.core import guarded
-from sourcekeep.ledger.db.tables import SinkRow, StoreRow
-from sourcekeep.ledger.deletion import erasure_requests, expiry, purging
+from sourcekeep.ledger.deletion import expiry
 from sourcekeep.repair.stores import schedules
-from sourcekeep.repair.stores.options import StoreOptions
-from sourcekeep.results import Verdict
+from sourcekeep.repair.upkeep import health_records
+from sourcekeep.repair.upkeep.health_records import ListedStore
+from sourcekeep.results import LastDrill, Verdict
 
-_LEAST_GRACE = 300
+_SWEEPS_OF_GRACE = 2
+_LEAST_GRACE_SECONDS = 300
 
 
 @dataclass(frozen=True)
 class StoreCondition:
+    """One store's verdict, and what about it needs attention."""
+
     id: str
     name: str  # its id, if its name may be a person's
     kind: str
     verdict: Verdict
     drill_failed: bool
     drill_overdue: bool
-    expiring: bool
+    expiring: bool  # whether required evidence expires within alerts.expiry_warning
 
 
 @dataclass(frozen=True)
 class Conditions:
-    stores: list[StoreCondition]
+    """How one tenant stands."""
+
+    stores: list[StoreCondition]  # those that the caller may see
     sweep_overdue_seconds: float  # 0 unless keys have outlived their deadline by more than a sweep or two
-    unpurged_sinks: list[str]  # they did not answer, and may hold what was deleted
+    unpurged_sinks: list[str]  # They did not answer, and may hold what was deleted.
     open_requests: list[str]  # the ids of erasure requests, oldest first
     oldest_request_seconds: float
     clock_jump_seconds: float  # how far a doubted system clock is ahead of the ledger's time, or else 0
@@ -41,40 +44,60 @@ class Conditions:
 @operation("verdict.read", reports_faults=True)
 def observe(call: Permitted, *, reread: bool = False) -> Conditions:
     """Return the tenant's conditions. Without `reread`, adopted stores are taken as they were last read."""
-    service, caller = call.service, call.caller
-    with service.ledger.unchecked() as tx:
-        rows, now = guarded.rows(tx, StoreRow, StoreRow.tenant == caller.tenant, order=StoreRow.name), tx.now
-        unpurged = [row.name for row in purging.listed(tx, SinkRow.tenant == caller.tenant) if row.fault]
-        requests = erasure_requests.still_open(tx, caller.tenant)
+    with call.ledger.unchecked() as tx:
+        now = tx.now
+        clock_jump = tx.clock.jump
+        stores = health_records.list_stores(tx, call.tenant)
+        unpurged_sinks = health_records.unpurged_sinks(tx, call.tenant)
+        requests = health_records.open_requests(tx, call.tenant)
+
+    visible = [store for store in stores if call.may_use_store("verdict.read", store.name)]
+    oldest_request_seconds = 0.0
+    if requests:
+        oldest_request_seconds = now - requests[0].created
     return Conditions(
-        [_store(call, row, now, reread) for row in rows if call.may_use_store("verdict.read", row.name)],
-        _sweep_overdue(service, caller.tenant),
-        unpurged,
-        [request.id for request in requests],
-        now - requests[0].created if requests else 0.0,
-        tx.clock.jump,
+        stores=[_store_condition(call, store, now, reread=reread) for store in visible],
+        sweep_overdue_seconds=_sweep_overdue_seconds(call),
+        unpurged_sinks=unpurged_sinks,
+        open_requests=[request.id for request in requests],
+        oldest_request_seconds=oldest_request_seconds,
+        clock_jump_seconds=clock_jump,
     )
 
 
-def _store(call: Call, row: StoreRow, now: float, reread: bool) -> StoreCondition:
-    verdict = verdicts.recoverable(call, row.name, reread=reread)
-    options, drill = StoreOptions.of_stored(row.options), verdict.last_drill
-    scheduled = bool(options.drill_every or options.drill_cron)
-    # Overdue is when a second turn has come, with none taken.
-    overdue = scheduled and now > schedules.fresh_until(options, parse_time(drill.at) + 1 if drill else row.created)
-    expiring = (
-        verdict.valid_until is not None
-        and parse_time(verdict.valid_until) - now <= call.service.settings.alerts.expiry_warning
-    )
+def _store_condition(call: Call, store: ListedStore, now: float, *, reread: bool) -> StoreCondition:
+    verdict = verdicts.recoverable(call, store.name, reread=reread)
+    last_drill = verdict.last_drill
+    warn_until = now + call.service.settings.alerts.expiry_warning
     return StoreCondition(
-        row.id, row.public_name, row.kind, verdict, bool(drill and not drill.passed), overdue, expiring
+        id=store.id,
+        name=store.public_name,
+        kind=store.kind,
+        verdict=verdict,
+        drill_failed=last_drill is not None and not last_drill.passed,
+        drill_overdue=_is_drill_overdue(store, last_drill, now),
+        expiring=verdict.valid_until is not None and parse_time(verdict.valid_until) <= warn_until,
     )
 
 
-def _sweep_overdue(service: Service, tenant: str) -> float:
+def _is_drill_overdue(store: ListedStore, last_drill: LastDrill | None, now: float) -> bool:
+    """Return whether a second scheduled turn has come, with none taken."""
+    options = store.options()
+    if not (options.drill_every or options.drill_cron):
+        return False
+    waiting_since = store.created
+    if last_drill:
+        waiting_since = parse_time(last_drill.at) + 1  # Its time was rounded down to the second.
+    return now > schedules.fresh_until(options, waiting_since)
+
+
+def _sweep_overdue_seconds(call: Call) -> float:
     try:
-        with service.ledger.read() as tx:
-            late = expiry.overdue_seconds(tx, tenant)
+        with call.ledger.read() as tx:
+            overdue = expiry.overdue_seconds(tx, call.tenant)
     except (KeyMissing, IntegrityFailure):
-        return 0.0  # every verdict reports that
-    return late if late > max(2 * service.settings.sweep.every, _LEAST_GRACE) else 0.0
+        return 0.0  # Every verdict reports that.
+    grace = max(_SWEEPS_OF_GRACE * call.service.settings.sweep.every, _LEAST_GRACE_SECONDS)
+    if overdue <= grace:
+        return 0.0
+    return overdue

@@ -1,117 +1,166 @@
 """Tell webhooks of changed conditions, signed as Standard Webhooks specifies.
 
-A webhook is told whenever a condition differs from what it last acknowledged. So a delivery that fails is
-tried again at the next look, also after a restart.
+A webhook is told whenever a condition differs from what it last acknowledged. So a delivery that fails is tried again
+at the next look, also after a restart.
 """
 
-import hmac
 import logging
 import os
-import time
-from base64 import b64decode, b64encode
+from base64 import b64decode
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple, TypedDict
 
 import httpx2 as httpx
+import standardwebhooks
 
-from sourcekeep.api.health.conditions import Conditions
+from sourcekeep.api.health.conditions import Conditions, StoreCondition
 from sourcekeep.api.settings.settings import Webhook
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import BadSetting
 from sourcekeep.ledger.base.canonical_json import canonical
 from sourcekeep.ledger.base.times import iso_second
-from sourcekeep.ledger.db import queries
-from sourcekeep.ledger.db.tables import Alert
+from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.names import LOOPBACK
+from sourcekeep.repair.upkeep import alert_rows
+from sourcekeep.repair.upkeep.alert_rows import Acknowledged
 
 log = logging.getLogger("sourcekeep")
+_BASE64_PREFIX = "whsec_"
+_TIMEOUT_SECONDS = 10
+_ALL_IS_WELL: dict[str, Any] = {}
 
 
-def secret_of(webhook: Webhook) -> bytes:
+class Alert(NamedTuple):
+    """One condition, as a webhook is told of it."""
+
+    type: str
+    about: dict[str, str]  # the store's name and id, or nothing for the whole tenant
+    state: dict[str, Any]  # empty when all is well
+
+
+class _Message(TypedDict):
+    type: str
+    timestamp: str
+    data: dict[str, Any]
+
+
+def notify(service: Service, tenant: str, conditions: Conditions) -> None:
+    """Tell each webhook of the conditions that changed. One that fails is told no more until the next call."""
+    for webhook in service.settings.webhooks:
+        for alert in current_alerts(conditions):
+            if not _bring_up_to_date(service.ledger, webhook, tenant, alert):
+                break
+
+
+def signing_key(webhook: Webhook) -> bytes:
+    """Return the key in a webhook's variable, or raise BadSetting. It is base64 after `whsec_`, and otherwise text."""
+    # standardwebhooks would take any text for base64, and skip the characters that are not.
     secret = os.environ.get(webhook.secret_env, "")
     try:
-        key = (
-            b64decode(secret.removeprefix("whsec_"), validate=True) if secret.startswith("whsec_") else secret.encode()
-        )
+        if secret.startswith(_BASE64_PREFIX):
+            key = b64decode(secret.removeprefix(_BASE64_PREFIX), validate=True)
+        else:
+            key = secret.encode()
     except ValueError:
         key = b""
     if not key:
-        raise BadSetting(
-            f"A webhook's secret is missing: the variable {webhook.secret_env} does not hold one.", "set it"
-        )
+        message = f"A webhook's secret is missing: the variable {webhook.secret_env} does not hold one."
+        raise BadSetting(message, "set it")
     return key
 
 
-def notify(service: Service, tenant: str, seen: Conditions) -> None:
-    for webhook in service.settings.webhooks:
-        for kind, about, state in _states(seen):
-            key = sha256(canonical([webhook.url, tenant, kind, about.get("store_id")])).hexdigest()[:32]
-            with service.ledger.unchecked() as tx:
-                last = queries.first(tx.db, Alert, Alert.id == key) or Alert(id=key, state={"sent": 0, "was": {}})
-            if state == last.state["was"]:
-                continue
-            data = {"tenant": tenant, **about, **state, "previous": last.state["was"] or None}
-            message_id = "msg_" + sha256(canonical([key, last.state["sent"], state])).hexdigest()[:24]
-            if state and not _deliver(
-                webhook, message_id, {"type": kind, "timestamp": iso_second(tx.now), "data": data}
-            ):
-                break
-            with service.ledger.unchecked(write=True) as tx:
-                queries.save(tx.db, Alert(id=key, state={"sent": last.state["sent"] + 1, "was": state}))
+def current_alerts(conditions: Conditions) -> Iterator[Alert]:
+    """Yield an alert of every type, for the tenant and then for each store, whether or not all is well."""
+    for alert_type, state in _tenant_states(conditions).items():
+        yield Alert(alert_type, about={}, state=state)
+    for store in conditions.stores:
+        about = {"store": store.name, "store_id": store.id}
+        for alert_type, state in _store_states(store).items():
+            yield Alert(alert_type, about=about, state=state)
 
 
-def _states(seen: Conditions) -> Iterator[tuple[str, dict[str, str], dict[str, Any]]]:
-    """Each condition's type, what it is about, and its state, which is empty when all is well."""
-    yield "sweep.overdue", {}, {"overdue": True} if seen.sweep_overdue_seconds else {}
-    yield "sink.unpurged", {}, {"sinks": seen.unpurged_sinks} if seen.unpurged_sinks else {}
-    waiting = seen.open_requests
-    yield "erasure.requested", {}, {"open": len(waiting), "newest": waiting[-1]} if waiting else {}
-    for store in seen.stores:
-        about, verdict = {"store": store.name, "store_id": store.id}, store.verdict
-        yield (
-            "verdict.changed",
-            about,
-            {"status": verdict.status, "reasons": sorted(reason.code for reason in verdict.reasons)},
-        )
-        drill = verdict.last_drill
-        yield (
-            "drill.failed",
-            about,
-            {"at": drill.at, "reasons": [r.code for r in drill.reasons]} if drill and store.drill_failed else {},
-        )
-        yield "drill.overdue", about, {"last_drill": drill and drill.at} if store.drill_overdue else {}
-        yield (
-            "source.expiring",
-            about,
-            {"day": verdict.valid_until[:10]} if verdict.valid_until and store.expiring else {},
-        )
+_states = current_alerts  # RENAMED
 
 
-def _deliver(webhook: Webhook, message_id: str, payload: dict[str, Any]) -> bool:
-    body, timestamp = canonical(payload), str(int(time.time()))
-    signature = hmac.digest(secret_of(webhook), f"{message_id}.{timestamp}.".encode() + body, "sha256")
-    headers = {
-        "content-type": "application/json",
-        "webhook-id": message_id,
-        "webhook-timestamp": timestamp,
-        "webhook-signature": f"v1,{b64encode(signature).decode()}",
-    }
+def _tenant_states(conditions: Conditions) -> dict[str, dict[str, Any]]:
+    states = dict.fromkeys(["sweep.overdue", "sink.unpurged", "erasure.requested"], _ALL_IS_WELL)
+    if conditions.sweep_overdue_seconds:
+        states["sweep.overdue"] = {"overdue": True}
+    if conditions.unpurged_sinks:
+        states["sink.unpurged"] = {"sinks": conditions.unpurged_sinks}
+    requests = conditions.open_requests
+    if requests:
+        states["erasure.requested"] = {"open": len(requests), "newest": requests[-1]}
+    return states
+
+
+def _store_states(store: StoreCondition) -> dict[str, dict[str, Any]]:
+    verdict = store.verdict
+    drill = verdict.last_drill
+    states = dict.fromkeys(["verdict.changed", "drill.failed", "drill.overdue", "source.expiring"], _ALL_IS_WELL)
+    verdict_codes = sorted(reason.code for reason in verdict.reasons)
+    states["verdict.changed"] = {"status": verdict.status, "reasons": verdict_codes}
+    if drill and store.drill_failed:
+        drill_codes = [reason.code for reason in drill.reasons]
+        states["drill.failed"] = {"at": drill.at, "reasons": drill_codes}
+    if store.drill_overdue:
+        states["drill.overdue"] = {"last_drill": drill and drill.at}
+    if verdict.valid_until and store.expiring:
+        day, _, _ = verdict.valid_until.partition("T")
+        states["source.expiring"] = {"day": day}
+    return states
+
+
+def _bring_up_to_date(ledger: Ledger, webhook: Webhook, tenant: str, alert: Alert) -> bool:
+    """Tell a webhook of an alert if its state has changed. Return False if the delivery failed."""
+    alert_id = _hash([webhook.url, tenant, alert.type, alert.about.get("store_id")])[:32]
+    with ledger.unchecked() as tx:
+        last = alert_rows.last_acknowledged(tx, alert_id)
+        now = tx.now
+    if alert.state == last.state:
+        return True
+
+    if alert.state:  # A return to health is only recorded.
+        # A second try has the same id, so that the receiver can drop a duplicate.
+        message_id = "msg_" + _hash([alert_id, last.changes, alert.state])[:24]
+        data = {"tenant": tenant, **alert.about, **alert.state, "previous": last.state or None}
+        message = _Message(type=alert.type, timestamp=iso_second(now), data=data)
+        if not _deliver(webhook, message_id, message):
+            return False
+    alert_rows.save(ledger, alert_id, Acknowledged(changes=last.changes + 1, state=alert.state))
+    return True
+
+
+def _deliver(webhook: Webhook, message_id: str, message: _Message) -> bool:
+    """Post a signed message, and return whether the webhook acknowledged it."""
+    body = canonical(message)
+    headers = _signed_headers(webhook, message_id, body)
     host = httpx.URL(webhook.url).host
+    may_use_proxy = host not in LOOPBACK
     try:
-        httpx.post(
-            webhook.url,
-            content=body,
-            headers=headers,
-            timeout=10,
-            trust_env=host not in LOOPBACK,
-        ).raise_for_status()
-    except httpx.HTTPError as error:
-        log.warning(
-            "The webhook at %s was not told of %s (%s), and will be tried again.",
-            host,
-            payload["type"],
-            type(error).__name__,
+        reply = httpx.post(
+            webhook.url, content=body, headers=headers, timeout=_TIMEOUT_SECONDS, trust_env=may_use_proxy
         )
+        reply.raise_for_status()
+    except httpx.HTTPError as error:
+        cause = type(error).__name__
+        log.warning("The webhook at %s was not told of %s (%s), and will be tried again.", host, message["type"], cause)
         return False
     return True
+
+
+def _signed_headers(webhook: Webhook, message_id: str, body: bytes) -> dict[str, str]:
+    sent = datetime.now(UTC)  # The receiver compares it with its own clock, so it is not the ledger's time.
+    signer = standardwebhooks.Webhook(signing_key(webhook))
+    return {
+        "content-type": "application/json",
+        "webhook-id": message_id,
+        "webhook-timestamp": str(int(sent.timestamp())),
+        "webhook-signature": signer.sign(message_id, sent, body.decode()),
+    }
+
+
+def _hash(parts: list[object]) -> str:
+    return sha256(canonical(parts)).hexdigest()

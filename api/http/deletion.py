@@ -1,24 +1,25 @@
 """Routes for erasures, sweeps, holds and receipts."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
 
 from fastapi import Response
 from pydantic import Field
 
 from sourcekeep import results
-from sourcekeep.api.http.guard import Authenticated, Body, Confirmation, Id, Name, Page, router
+from sourcekeep.api.http.accepted import flag_if_incomplete, may_be_incomplete
+from sourcekeep.api.http.authentication import Authenticated
+from sourcekeep.api.http.fields import Body, Confirmation, Exact, Id, Name, Page
+from sourcekeep.api.http.guard import router
 from sourcekeep.api.operations import erasures, holds, receipts
 from sourcekeep.ledger.deletion.deletions import ReceiptPage
 from sourcekeep.results import Erasure, Receipt, Released, Swept
 
 routes = router("deletion")
-Exact = Annotated[
-    bool, Field(description="Subjects that differ only in case, spaces or Unicode form are other people.")
-]
 
 
 class Erase(Body):
+    """What to erase: a subject, a history, or one event."""
+
     subject: Name | None = None
     history: Name | None = None
     event: Name | None = None
@@ -33,6 +34,8 @@ class Sweep(Body):
 
 
 class NewHold(Body):
+    """A legal hold on a subject, or on one of their histories."""
+
     subject: Name
     history: Name | None = None
     reason: str = Field(min_length=1, max_length=10_000)
@@ -44,45 +47,48 @@ class HoldList:
     holds: list[results.Hold]
 
 
-def incomplete(model: type) -> dict[int | str, dict[str, Any]]:
-    return {202: {"model": model, "description": "The receipt is incomplete; `incomplete` says why."}}
-
-
-@routes.post("/erasures", responses=incomplete(Erasure))
+@routes.post("/erasures", responses=may_be_incomplete(Erasure))
 def erase(call: Authenticated, body: Erase, response: Response) -> Erasure:
-    """Answers once the keys are destroyed and the receipt is signed."""
-    done = erasures.erase(call, **body.model_dump())
-    response.status_code = 202 if done.incomplete else 200
-    return done
+    """Erase what the body names, and answer once the keys are destroyed and the receipt is signed."""
+    erasure = erasures.erase(call, **body.model_dump())
+    flag_if_incomplete(response, erasure)
+    return erasure
 
 
 @routes.post("/sweeps")
 def sweep(call: Authenticated, body: Sweep | None = None) -> Swept:
-    return erasures.sweep(call, dry_run=bool(body and body.dry_run))
+    """Destroy the keys that have passed their deadlines."""
+    body = body or Sweep()
+    return erasures.sweep(call, dry_run=body.dry_run)
 
 
 @routes.post("/holds", status_code=201)
 def add_hold(call: Authenticated, body: NewHold) -> results.Hold:
+    """Keep data from erasure and expiry until the hold is released."""
     return holds.add_hold(call, body.subject, body.history, body.reason, exact=body.exact)
 
 
 @routes.get("/holds")
 def list_holds(call: Authenticated, subject: Name | None = None) -> HoldList:
+    """List the legal holds in force, of the tenant, or of one subject."""
     return HoldList(holds.list_holds(call, subject))
 
 
-@routes.delete("/holds/{id}", responses=incomplete(Released))
+@routes.delete("/holds/{id}", responses=may_be_incomplete(Released))
 def release_hold(call: Authenticated, id: Id, response: Response) -> Released:
+    """Release a hold, and finish the deferred erasures that only it blocked."""
     released = holds.release_hold(call, id)
-    response.status_code = 202 if released.incomplete else 200
+    flag_if_incomplete(response, released)
     return released
 
 
 @routes.get("/receipts")
 def list_receipts(call: Authenticated, page: Page) -> ReceiptPage:
+    """List the receipts of deletions, a page at a time."""
     return receipts.list_receipts(call, **page)
 
 
 @routes.get("/receipts/{id}")
 def get_receipt(call: Authenticated, id: Id) -> Receipt:
+    """Return one deletion's receipt."""
     return receipts.get_receipt(call, id)

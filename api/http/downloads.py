@@ -21,9 +21,10 @@ class SealedFile(io.RawIOBase):
     def __init__(self) -> None:
         self._cleanup = ExitStack()
         self._pieces = self._cleanup.enter_context(scratch())
-        self._rest = bytearray()
+        self._rest = bytearray()  # less than a piece
 
     def write(self, data: Any) -> int:
+        """Append bytes, and seal each piece as it fills."""
         self._rest += data
         while len(self._rest) >= _PIECE_BYTES:
             self._pieces.append(bytes(self._rest[:_PIECE_BYTES]))
@@ -46,13 +47,16 @@ class SealedFile(io.RawIOBase):
         return 0
 
     def close(self) -> None:
+        """Give the scratch space back."""
         self._cleanup.close()
         super().close()
 
     def is_empty(self) -> bool:
+        """Return whether nothing has been written."""
         return not (self._pieces or self._rest)
 
     def in_base64(self) -> Iterator[bytes]:
+        """Yield the content as base64, a piece at a time."""
         yield from map(b64encode, self._pieces)
         yield b64encode(self._rest)
 

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, model_validator
+from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, GetPydanticSchema, model_validator
 from pydantic_core import core_schema
 
-from sourcekeep.api.http.gathering import Gathering
-from sourcekeep.api.http.guard import Authenticated, Body, Confirmation, Name, Page, router
+from sourcekeep.api.http.authentication import Authenticated
+from sourcekeep.api.http.batching import Batcher
+from sourcekeep.api.http.fields import Body, Confirmation, Name, Page
+from sourcekeep.api.http.guard import router
 from sourcekeep.api.operations import appending, deadlines, exports, histories
 from sourcekeep.ledger.ingest import group_commit
 from sourcekeep.ledger.reading.event_listing import EventPage
@@ -16,11 +18,13 @@ from sourcekeep.repair.operations.exports import SubjectExport
 from sourcekeep.results import Appended
 
 routes = router("histories")
-MAX_EVENTS = 10_000
+_MAX_EVENTS = 10_000
 _MAX_FIELDS = 1000
 _MAX_ALSO_ABOUT = 1000
 _MAX_TIME_LENGTH = 200
-_appends: Gathering[group_commit.Append, Appended] = Gathering(appending.append_together, patience=0.05, roll_call=True)
+_appends: Batcher[group_commit.Append, Appended] = Batcher(
+    appending.append_together, max_delay=0.05, start_when_all_back=True
+)
 
 
 class NewEvent(BaseModel):
@@ -49,27 +53,32 @@ class NewEvent(BaseModel):
 def _check_event(data: dict[str, Any], validate: Callable[[Any], NewEvent]) -> dict[str, Any]:
     """Validate an event, and put its fields back in the parsed object. A model would take four times the memory."""
     event = validate(data)
-    given, fields = event.model_fields_set, vars(event) | (event.model_extra or {})
+    given = event.model_fields_set
+    fields = vars(event) | (event.model_extra or {})
     data.clear()
     data.update({name: value for name, value in fields.items() if name in given})
     return data
 
 
-_CheckedEvent = Annotated[
-    dict[str, Any],
-    GetPydanticSchema(
-        lambda _, schema_of: core_schema.no_info_wrap_validator_function(_check_event, schema_of(NewEvent))
-    ),
-]
+def _checked_event_schema(_: object, schema_of: GetCoreSchemaHandler) -> core_schema.CoreSchema:
+    return core_schema.no_info_wrap_validator_function(_check_event, schema_of(NewEvent))
+
+
+# It is validated and documented as a NewEvent, but stays a dict.
+_CheckedEvent = Annotated[dict[str, Any], GetPydanticSchema(_checked_event_schema)]
 
 
 class Append(Body):
-    events: list[_CheckedEvent] = Field(max_length=MAX_EVENTS, fail_fast=True)
+    """Events to record, in the native format."""
+
+    events: list[_CheckedEvent] = Field(max_length=_MAX_EVENTS, fail_fast=True)
     subject: Name | None = None
     retention: Name | None = None
 
 
 class NewRetention(Body):
+    """The retention class to move histories to."""
+
     retention: Name
     subject: Name | None = None
     history: Name | None = None
@@ -79,16 +88,19 @@ class NewRetention(Body):
 
 @routes.post("/events")
 async def append_events(call: Authenticated, body: Append) -> Appended:
-    """Answers once the events are durable. If one is malformed, none is recorded; if one conflicts, the others are."""
+    """Record events, and answer once they are durable.
+
+    If one is malformed, none is recorded. If one conflicts, the others are.
+    """
     append = appending.prepare_append(call, body.events, call.received, subject=body.subject, retention=body.retention)
-    return await _appends.ask(call.ledger, append)
+    return await _appends.submit(call.ledger, append)
 
 
 @routes.get("/events")
 def list_events(
     call: Authenticated, page: Page, subject: Name | None = None, history: Name | None = None, original: bool = False
 ) -> EventPage:
-    """A page of large events ends before `limit`, so follow `next_cursor` until it is null."""
+    """List events. A page of large events ends before `limit`, so follow `next_cursor` until it is null."""
     return histories.list_events(call, subject, history, original=original, **page)
 
 
@@ -96,11 +108,13 @@ def list_events(
 def list_histories(
     call: Authenticated, page: Page, subject: Name | None = None, history: Name | None = None
 ) -> HistoryPage:
+    """List histories, without their events."""
     return histories.list_histories(call, subject, history, **page)
 
 
 @routes.patch("/histories")
 def set_retention(call: Authenticated, body: NewRetention) -> deadlines.Moved:
+    """Move histories to another retention class, or preview how their deadlines would change."""
     return deadlines.set_retention(
         call,
         body.subject,
@@ -113,5 +127,8 @@ def set_retention(call: Authenticated, body: NewRetention) -> deadlines.Moved:
 
 @routes.get("/export")
 def export_subject(call: Authenticated, subject: Name, include_others: bool = False) -> SubjectExport:
-    """Other people's histories that are also about the subject are listed. `include_others` adds their content."""
+    """Return what is held about a subject.
+
+    Other people's histories that are also about the subject are listed. `include_others` adds their content.
+    """
     return exports.export_subject(call, subject, include_others=include_others)

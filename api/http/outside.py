@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from fastapi import Response
 
 from sourcekeep import results
-from sourcekeep.api.http.guard import Authenticated, Body, Name, Page, Slug, StoreName, router
-from sourcekeep.api.http.rebuilding import start_job
+from sourcekeep.api.http import accepted
+from sourcekeep.api.http.authentication import Authenticated
+from sourcekeep.api.http.fields import Body, Name, Page, Slug, StoreName
+from sourcekeep.api.http.guard import router
 from sourcekeep.api.http.stores import StoreChange
 from sourcekeep.api.operations import recall, sinks, stores
 from sourcekeep.repair.adoption import adopted_items
@@ -17,12 +19,16 @@ routes = router("outside")
 
 
 class NewAdoption(StoreChange):
+    """A store that someone else built. `place` names an entry of `[adoptable]` in the settings."""
+
     name: Slug
     place: Slug
     kind: Kind | None = None
 
 
 class Publication(Body):
+    """Where to publish. `sink` names an entry of `[sinks]` in the settings."""
+
     sink: Slug
     new_space: bool = False
 
@@ -34,6 +40,7 @@ class SinkList:
 
 @routes.post("/adoptions", status_code=201)
 def adopt_store(call: Authenticated, body: NewAdoption) -> results.Store:
+    """Answer for a store that lies outside the ledger."""
     options = body.model_dump(by_alias=True, exclude={"name", "place", "kind"})
     return stores.adopt_store(call, body.name, body.place, body.kind, options)
 
@@ -42,19 +49,23 @@ def adopt_store(call: Authenticated, body: NewAdoption) -> results.Store:
 def list_links(
     call: Authenticated, name: StoreName, page: Page, subject: Name | None = None
 ) -> adopted_items.AdoptedItems:
+    """List an adopted store's items, with the source that each is linked to."""
     return recall.list_links(call, name, subject, **page)
 
 
 @routes.post("/stores/{name}/publications", status_code=202)
 def publish_store(call: Authenticated, name: StoreName, body: Publication, response: Response) -> results.Job:
-    return start_job(call, response, "publication", name, **body.model_dump())
+    """Start a job that copies the store's active generation to a sink."""
+    return accepted.start_job(call, response, "publication", name, **body.model_dump())
 
 
 @routes.get("/sinks")
 def list_sinks(call: Authenticated) -> SinkList:
+    """List the sinks, and whether each has followed every deletion."""
     return SinkList(sinks.list_sinks(call))
 
 
 @routes.delete("/sinks/{name}")
 def remove_sink(call: Authenticated, name: StoreName, abandon: bool = False) -> sink_list.SinkRemoved:
+    """Take out of a sink all that was published to it. With `abandon`, give it up as it is."""
     return sinks.remove_sink(call, name, abandon=abandon)

@@ -8,7 +8,9 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import Field
 
 from sourcekeep.api.health import doctor, metrics
-from sourcekeep.api.http.guard import Authenticated, Body, Count, Id, Name, Page, Slug, router
+from sourcekeep.api.http.authentication import Authenticated
+from sourcekeep.api.http.fields import Body, Count, Id, Name, Page, Slug
+from sourcekeep.api.http.guard import router
 from sourcekeep.api.operations import oversight, policies, tokens
 from sourcekeep.api.operations.calls import Names
 from sourcekeep.ledger.access import audit, proofs
@@ -17,16 +19,18 @@ from sourcekeep.ledger.access.tokens import TokenView
 from sourcekeep.ledger.verify.findings import Verification
 
 routes = router("oversight")
-scraped = router("oversight", prefix="")
+unversioned_routes = router("oversight", prefix="")  # Prometheus expects /metrics.
 
 
 class Verify(Body):
     checkpoint: str | None = Field(
-        None, max_length=10_000, description="An earlier checkpoint that the log must extend."
+        default=None, max_length=10_000, description="An earlier checkpoint that the log must extend."
     )
 
 
 class NewToken(Body):
+    """What a token may do, and for how long. One with a `subject` works for that subject alone."""
+
     roles: list[Slug] = Field(min_length=1, max_length=32)
     tenant: Slug | None = None
     subject: Name | None = None
@@ -40,27 +44,33 @@ class TokenList:
 
 @dataclass(frozen=True)
 class Rego:
+    """The text of each Rego file, by its name."""
+
     files: dict[str, str]
 
 
 @routes.post("/verifications")
 def verify_ledger(call: Authenticated, body: Verify | None = None) -> Verification:
-    """The whole ledger is checked, but nothing is said of other tenants beyond that they have findings."""
-    return oversight.verify_ledger(call, body.checkpoint if body else None)
+    """Check the whole ledger. Nothing is said of other tenants beyond that they have findings."""
+    body = body or Verify()
+    return oversight.verify_ledger(call, body.checkpoint)
 
 
 @routes.get("/checkpoint")
 def checkpoint(call: Authenticated) -> proofs.SignedCheckpoint:
+    """Return the log's signed checkpoint, and the key that verifies it."""
     return oversight.checkpoint(call)
 
 
 @routes.get("/proofs/inclusion")
 def inclusion(call: Authenticated, index: Count, size: Count | None = None) -> proofs.InclusionProof:
+    """Prove that a leaf is in the log as it was at `size`, or as it is now."""
     return oversight.prove_inclusion(call, index, size)
 
 
 @routes.get("/proofs/consistency")
 def consistency(call: Authenticated, old_size: Count, size: Count | None = None) -> proofs.ConsistencyProof:
+    """Prove that the log at `size`, or as it is now, extends the log at `old_size`."""
     return oversight.prove_consistency(call, old_size, size)
 
 
@@ -74,6 +84,7 @@ def audit_trail(
     since: Name | None = None,
     until: Name | None = None,
 ) -> audit.AuditPage:
+    """List the recorded acts that match. `since` and `until` are times, or durations ago."""
     return oversight.audit_trail(
         call, action=action, principal=principal, subject=subject, since=since, until=until, **page
     )
@@ -81,11 +92,13 @@ def audit_trail(
 
 @routes.get("/policy")
 def show_policy(call: Authenticated) -> Rego:
+    """Return the Rego that is in force."""
     return Rego(policies.rego_in_force(call))
 
 
 @routes.get("/policy/check")
 def check_policy(call: Authenticated) -> policies.PolicyCheck:
+    """Say whether the policy folder could be applied, and whether it differs from the policy in force."""
     return policies.check_policy(call)
 
 
@@ -100,31 +113,38 @@ def explain_policy(
     store: Slug | None = None,
     retention: Name | None = None,
 ) -> policies.Explanation:
+    """Say what the policy would decide, without doing anything."""
     names = Names(subject=subject, history=history, store=store, retention=retention)
     return policies.explain(call, role, action, for_purpose, names)
 
 
 @routes.get("/doctor")
 def diagnose(call: Authenticated) -> doctor.Diagnosis:
+    """Check the installation, and name the fix for each fault."""
     return doctor.diagnose(call)
 
 
-@scraped.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+@unversioned_routes.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 def prometheus_metrics(call: Authenticated) -> Response:
+    """Return the tenant's metrics in Prometheus's text format."""
     return Response(metrics.exposition(call), media_type=CONTENT_TYPE_LATEST)
 
 
 @routes.post("/tokens", status_code=201)
 def create_token(call: Authenticated, body: NewToken) -> access_tokens.NewToken:
+    """Make a token. Its secret is shown in this reply, and never again."""
     caller = replace(call.caller, tenant=body.tenant or call.caller.tenant)
-    return tokens.create_token(replace(call, caller=caller), body.roles, tied_to=body.subject, expires=body.expires)
+    in_tenant = replace(call, caller=caller)
+    return tokens.create_token(in_tenant, body.roles, tied_to=body.subject, expires=body.expires)
 
 
 @routes.get("/tokens")
 def list_tokens(call: Authenticated) -> TokenList:
+    """List the tenant's tokens, oldest first and without their secrets."""
     return TokenList(tokens.list_tokens(call))
 
 
 @routes.delete("/tokens/{id}")
 def revoke_token(call: Authenticated, id: Id) -> TokenView:
+    """Revoke a token, at once and for good."""
     return tokens.revoke_token(call, id)

@@ -7,8 +7,10 @@ from typing import IO, cast
 
 from pydantic import Field
 
+from sourcekeep.api.http.authentication import Authenticated
 from sourcekeep.api.http.downloads import FilesReply, SealedFile
-from sourcekeep.api.http.guard import Authenticated, Body, Name, Slug, StoreName, router
+from sourcekeep.api.http.fields import Body, Name, Slug, StoreName
+from sourcekeep.api.http.guard import router
 from sourcekeep.api.operations import portable
 from sourcekeep.errors import UsageError
 from sourcekeep.repair.formats.records import Files, Streams
@@ -19,6 +21,8 @@ routes = router("stores")
 
 
 class NewImport(Body):
+    """A file of portable memory. It needs the `key` that signed it, or else `allow_unsigned`."""
+
     name: Slug = Field(description="For the new store.")
     data: str = Field(description="The .vmig.jsonl or .pam file, in base64.")
     signature: str | None = Field(default=None, description="Vex's .vmig.sig file, in base64.")
@@ -42,25 +46,40 @@ class Exported(exporting.ExportReport):
 def export_store(
     call: Authenticated, name: StoreName, format: exporting.Format, subject: Name | None = None
 ) -> FilesReply:
+    """Export a store in a portable format, as signed files."""
     # The files are finished before the reply begins, since an erasure starts the export again and a fault ends it.
     with ExitStack() as cleanup:
         files = {part: cleanup.enter_context(SealedFile()) for part in Streams._fields}
-        streams = Streams(*(cast(IO[bytes], file) for file in files.values()))
+        streams = Streams(**cast(dict[str, IO[bytes]], files))
         report = portable.export_store(call, name, format, subject, streams)
-        absent = {part: None for part in ("signature", "meta") if files[part].is_empty()}
-        present = {part: file for part, file in files.items() if part not in absent}
-        return FilesReply(vars(report) | absent, present, cleanup.pop_all())
+        fields = dict(vars(report))
+        for sidecar in ("signature", "meta"):
+            if files[sidecar].is_empty():
+                del files[sidecar]
+                fields[sidecar] = None
+        return FilesReply(fields, files, cleanup.pop_all())
 
 
 @routes.post("/imports", status_code=201)
 def import_store(call: Authenticated, body: NewImport) -> importing.ImportReport:
-    files = Files(_decoded(body.data), *(_decoded(each) if each else None for each in (body.signature, body.meta)))
-    trust = Trust(parse_key(body.key) if body.key else None, body.allow_unsigned)
+    """Make a new store from a file of portable memory."""
+    files = Files(data=_decode(body.data), signature=_decode_sidecar(body.signature), meta=_decode_sidecar(body.meta))
+    key = None
+    if body.key:
+        key = parse_key(body.key)
+    trust = Trust(key, allow_unsigned=body.allow_unsigned)
     return portable.import_store(call, body.name, files, trust, subject=body.subject, retention=body.retention)
 
 
-def _decoded(text: str) -> bytes:
+def _decode_sidecar(text: str | None) -> bytes | None:
+    if not text:
+        return None
+    return _decode(text)
+
+
+def _decode(text: str) -> bytes:
+    unwrapped = "".join(text.split())
     try:
-        return b64decode("".join(text.split()), validate=True)
+        return b64decode(unwrapped, validate=True)
     except ValueError:
         raise UsageError("data, signature and meta must each be a file in base64.") from None

@@ -7,7 +7,11 @@ from fastapi import Query, Response
 from pydantic import Field
 
 from sourcekeep import results
-from sourcekeep.api.http.guard import Authenticated, Body, Confirmation, Id, Name, StoreName, router
+from sourcekeep.api.http import accepted
+from sourcekeep.api.http.accepted import start_job as start_job  # RENAMED
+from sourcekeep.api.http.authentication import Authenticated
+from sourcekeep.api.http.fields import Body, Confirmation, Id, Name, StoreName
+from sourcekeep.api.http.guard import router
 from sourcekeep.api.jobs import job_operations
 from sourcekeep.api.operations import verdicts
 from sourcekeep.results import Verdict
@@ -24,6 +28,8 @@ class Repair(Body):
 
 
 class Drill(Body):
+    """With `sample`, only that many histories are rebuilt."""
+
     sample: int | None = Field(default=None, ge=1, le=10**9)
 
 
@@ -34,33 +40,33 @@ class JobList:
 
 @routes.post("/stores/{name}/repairs", status_code=202)
 def start_repair(call: Authenticated, name: StoreName, response: Response, body: Repair | None = None) -> results.Job:
-    return start_job(call, response, "repair", name, **(body or Repair()).model_dump())
+    """Start a job that builds a new generation from source, and switches to it."""
+    body = body or Repair()
+    return accepted.start_job(call, response, "repair", name, **body.model_dump())
 
 
 @routes.post("/stores/{name}/drills", status_code=202)
 def start_drill(call: Authenticated, name: StoreName, response: Response, body: Drill | None = None) -> results.Job:
-    return start_job(call, response, "drill", name, sample=body.sample if body else None)
-
-
-def start_job(call: Authenticated, response: Response, operation: str, store: str, **arguments: object) -> results.Job:
-    job = job_operations.start_job(call, call.jobs, operation, store, **arguments)
-    response.headers["Location"] = f"/v1/jobs/{job.id}"
-    return job
+    """Start a job that rebuilds the store into scratch, grades it, and throws it away."""
+    body = body or Drill()
+    return accepted.start_job(call, response, "drill", name, sample=body.sample)
 
 
 @routes.get("/jobs")
 def list_jobs(call: Authenticated) -> JobList:
-    """The latest 200."""
+    """List the latest 200 jobs, newest first."""
     return JobList(job_operations.list_jobs(call, call.jobs))
 
 
 @routes.get("/jobs/{id}")
 def get_job(call: Authenticated, id: Id) -> results.Job:
+    """Return a job's state, with its progress or its result."""
     return job_operations.get_job(call, call.jobs, id)
 
 
 @routes.delete("/jobs/{id}")
 def cancel_job(call: Authenticated, id: Id) -> results.Job:
+    """Ask a job to stop, wait a moment for it, and return its state."""
     return job_operations.cancel_job(call, call.jobs, id)
 
 
@@ -72,4 +78,5 @@ def recoverable(
     generation: Annotated[int | None, Query(ge=1, le=2**31)] = None,
     at: Name | None = None,
 ) -> Verdict:
+    """Say whether the store could be rebuilt from source, and if not, why."""
     return verdicts.recoverable(call, name, subject, generation, at)

@@ -9,7 +9,8 @@ from sourcekeep.api.operations.calls import Call, Permitted, asks_as_it_goes, op
 @asks_as_it_goes("repair")
 def start_job(call: Call, jobs: Jobs, work: str, store: str, /, **arguments: object) -> results.Job:
     """Start work such as a repair or a drill. Policy is asked for that work's action, now and when it runs."""
-    return jobs.start(Order(call.caller, work, store, arguments))
+    order = Order(caller=call.caller, operation=work, store=store, arguments=arguments)
+    return jobs.start(order)
 
 
 @operation("jobs")
@@ -24,7 +25,8 @@ def get_job(call: Permitted, jobs: Jobs, job_id: str) -> results.Job:
 def list_jobs(call: Permitted, jobs: Jobs, store: str | None = None) -> list[results.Job]:
     """Return the latest jobs of one store, or of all that the caller may see, newest first."""
     recent = jobs.recent(call.permit, store)
-    visible = {name for name in {job.store for job in recent} if call.may_use_store("jobs", name)}
+    stores = {job.store for job in recent}
+    visible = {name for name in stores if call.may_use_store("jobs", name)}
     return [job for job in recent if job.store in visible]
 
 

@@ -2,144 +2,143 @@
 
 import logging
 import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from contextvars import copy_context
+from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any
 
-from sourcekeep.api.jobs import job_orders, job_rows
+from sourcekeep.api.jobs.job_orders import Order, Report
+from sourcekeep.api.jobs.job_watching import watching
 from sourcekeep.api.observability import logs
 from sourcekeep.api.operations import failures, rebuilding
 from sourcekeep.api.operations.calls import Call
 from sourcekeep.api.settings.wiring import Service
-from sourcekeep.errors import PolicyUnavailable, SourcekeepError, StorageFailure
+from sourcekeep.errors import PolicyUnavailable, StorageFailure
 from sourcekeep.ledger.base.locks import Busy
-from sourcekeep.ledger.core.ledger import Ledger, Transaction
-from sourcekeep.ledger.db.tables import JobRow
-from sourcekeep.repair.engine.attempts import Watch
+from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.repair.models.accounts import Account
+from sourcekeep.repair.upkeep import job_rows
+from sourcekeep.repair.upkeep.job_rows import Ending, FinalState, StoredJob
 
 log = logging.getLogger("sourcekeep")
-OUTAGES = (StorageFailure, PolicyUnavailable)
+OUTAGES = (StorageFailure, PolicyUnavailable)  # errors that trying again may mend
 _MOST_ATTEMPTS = 25  # so that a job that kills its worker does not do so for ever
-_LOOK_SECONDS = 0.25
-_PROGRESS_SECONDS = 1.0
+_LOCK_WAIT_SECONDS = 2
+_ALREADY_ENDED = "ended"
 
 
 class Unfinished(Exception):
-    """The job is still open, and should be tried again. The argument is a code."""
+    """The job is still open, and should be tried again."""
+
+    def __init__(self, code: str):
+        super().__init__(code)
+        self.code = code
 
 
 class Unrecorded(StorageFailure):
     """The job has ended, but the database could not be told how."""
 
-    def __init__(self, cause: StorageFailure, state: str, result: dict[str, Any] | None):
+    def __init__(self, cause: StorageFailure, ending: Ending):
         super().__init__(cause.message, cause.next_step)
-        self.state, self.result = state, result
+        self.ending = ending
 
 
 def run(service: Service, job_id: str, stopping: threading.Event, *, durable: bool) -> str:
-    """Gives the job's state. A `durable` job outlives this attempt at it, and spends from an account."""
-    ledger = service.ledger
-    job = _open(ledger, job_id)
+    """Make one attempt at a job and return its final state, or `ended` if it was no longer open.
+
+    A `durable` job outlives this attempt, and spends from an account that all its attempts share. `stopping` is set
+    when this process shuts down.
+    """
+    job = job_rows.find_open(service.ledger, job_id)
     if job is None:
-        return "ended"
+        return _ALREADY_ENDED
     try:
-        with logs.context(job=job.id, request_id=job.request.get("request_id")), job_rows.running(ledger, job, 2):
-            job = _open(ledger, job_id)
-            if job is None or not job_rows.change(ledger, job_id, state="running", attempts=job.attempts + 1):
-                return "ended"
-            state, result = _attempt(service, job, stopping, durable)
-            # One that stopped because its row was closed keeps the state that it was given there.
-            unless_closed = [JobRow.state == "running"] if state == "cancelled" else []
-            try:
-                state = job_rows.end(ledger, job_id, state, result, *unless_closed)
-            except StorageFailure as error:
-                raise Unrecorded(error, state, result) from error
-            log.info("The %s ended: %s", job.kind, state, extra={"fields": {"state": state}})
-            return state
+        with (
+            logs.context(job=job.id, request_id=job.request_id),
+            job_rows.running_lock(service.ledger, job, _LOCK_WAIT_SECONDS),
+        ):
+            return _run_under_lock(service, job_id, stopping, durable=durable)
     except Busy:
         raise Unfinished("running_elsewhere") from None
 
 
 def assist(service: Service, job_id: str, stopping: threading.Event, go_on: Callable[[], bool]) -> None:
-    """Build shares of a repair that another worker leads."""
+    """Build shares of a repair that another worker leads, until none is left or `go_on` says no."""
     ledger = service.ledger
-    if job := _open(ledger, job_id):
-        with logs.context(job=job.id, request_id=job.request.get("request_id")):
-            with ledger.read() as tx:
-                order = job_orders.of_job(tx, job)
-            log.info("Helping with a repair")
-            with _watching(ledger, job, stopping, Account(ledger, job.id)) as watch:
-                rebuilding.assist_repair(Call(service, order.caller), order.store, watch, go_on)
+    job = job_rows.find_open(ledger, job_id)
+    if job is None:
+        return
+    with logs.context(job=job.id, request_id=job.request_id):
+        order = _read_order(ledger, job)
+        log.info("Helping with a repair")
+        with watching(ledger, job, stopping, Account(ledger, job.id)) as watch:
+            rebuilding.assist_repair(Call(service, order.caller), order.store, watch, go_on)
 
 
-def _attempt(
-    service: Service, job: JobRow, stopping: threading.Event, durable: bool
-) -> tuple[str, dict[str, Any] | None]:
-    ledger, again = service.ledger, durable and job.attempts + 1 < _MOST_ATTEMPTS
-    if job.result:  # an earlier attempt's work took effect
-        return "succeeded", job.result
-    if job.cancel or job.attempts >= (_MOST_ATTEMPTS if durable else 1):
-        return "cancelled" if job.cancel else "interrupted", None
-    log.info("The %s began", job.kind, extra={"fields": {"attempt": job.attempts + 1}})
+def _run_under_lock(service: Service, job_id: str, stopping: threading.Event, *, durable: bool) -> str:
+    ledger = service.ledger
+    job = job_rows.find_open(ledger, job_id)  # Whoever had the lock before may have ended it.
+    if job is None:
+        return _ALREADY_ENDED
+    still_open = job_rows.change(ledger, job_id, state="running", attempts=job.attempts + 1)
+    if not still_open:
+        return _ALREADY_ENDED
+
+    ending = _attempt(service, job, stopping, durable=durable)
+    state = _record(ledger, job, ending)
+    log.info("The %s ended: %s", job.kind, state, extra={"fields": {"state": state}})
+    return state
+
+
+def _attempt(service: Service, job: StoredJob, stopping: threading.Event, *, durable: bool) -> Ending:
+    """Carry out a job's order and return how that ended. Raise Unfinished if another attempt should follow."""
+    attempt = job.attempts + 1
+    most_attempts = _MOST_ATTEMPTS if durable else 1
+    if job.result:  # An earlier attempt's work took effect.
+        return Ending("succeeded", job.result)
+    if job.cancel:
+        return Ending("cancelled")
+    if attempt > most_attempts:
+        return Ending("interrupted")
+
+    may_retry = attempt < most_attempts
+    log.info("The %s began", job.kind, extra={"fields": {"attempt": attempt}})
     try:
         service.follow_settings()
-        with ledger.read() as tx:
-            order = job_orders.of_job(tx, job)
-        with _watching(ledger, job, stopping, Account(ledger, job.id) if durable else None) as watch:
+        order = _read_order(service.ledger, job)
+        account = Account(service.ledger, job.id) if durable else None
+        with watching(service.ledger, job, stopping, account) as watch:
             report = order.carry_out(service, watch)
     except Exception as error:
-        failure = failures.as_json(failures.explain_and_log(error, f"A {job.kind}"))
-        if again and isinstance(error, OUTAGES):
+        failure = failures.explain_and_log(error, f"A {job.kind}")
+        if may_retry and isinstance(error, OUTAGES):
             raise Unfinished(error.code) from None
-        return "failed", {"error": failure}
-    if not report.exit_status or not watch.cancel.is_set():
-        return "failed" if report.exit_status else "succeeded", asdict(report)
-    if stopping.is_set() and again:
+        return Ending("failed", {"error": failures.as_json(failure)})
+
+    state = _final_state(report, told_to_stop=watch.cancel.is_set(), shutting_down=stopping.is_set())
+    if state == "interrupted" and may_retry:
         raise Unfinished("worker_stopping")
-    return "interrupted" if stopping.is_set() else "cancelled", asdict(report)
+    return Ending(state, asdict(report))
 
 
-@contextmanager
-def _watching(ledger: Ledger, job: JobRow, stopping: threading.Event, account: Account | None) -> Iterator[Watch]:
-    """Carries progress to the job's row, and a cancellation from it."""
-    latest: dict[str, float] = {}
-    done = threading.Event()
+def _final_state(report: Report, *, told_to_stop: bool, shutting_down: bool) -> FinalState:
+    if not report.exit_status:
+        return "succeeded"
+    if not told_to_stop:
+        return "failed"
+    if shutting_down:
+        return "interrupted"
+    return "cancelled"
 
-    def progress(made: float, total: int) -> None:
-        nonlocal latest
-        # A repair's later passes count from nothing again.
-        if job.kind != "repair" or (total, made) > (latest.get("total", 0), latest.get("done", 0)):
-            latest = {"done": round(made, 2), "total": total}
 
-    def follow() -> None:
-        saved = 0.0
-        while not done.wait(_LOOK_SECONDS) and not stopping.is_set():
-            with suppress(SourcekeepError):  # the job itself will meet the outage
-                row = _open(ledger, job.id)
-                if row is None or row.cancel:
-                    break
-                if latest and latest != row.progress and time.monotonic() - saved >= _PROGRESS_SECONDS:
-                    job_rows.change(ledger, job.id, progress=latest)
-                    saved = time.monotonic()
-        if not done.is_set():
-            watch.cancel.set()
-
-    def switched(tx: Transaction, report: Any) -> None:
-        job_rows.note_success(tx, job.id, asdict(report))
-
-    watch = Watch(progress, account=account, switched=switched)
-    # In this thread's context, the follower's writes are refused once the job's lock is lost.
-    threading.Thread(target=copy_context().run, args=[follow], daemon=True).start()
+def _record(ledger: Ledger, job: StoredJob, ending: Ending) -> FinalState:
     try:
-        yield watch
-    finally:
-        done.set()
+        if ending.state == "cancelled":
+            # A job that stopped because its row was closed keeps the state that it was given there.
+            return job_rows.end(ledger, job.id, ending, only_from=["running"])
+        return job_rows.end(ledger, job.id, ending)
+    except StorageFailure as error:
+        raise Unrecorded(error, ending) from error
 
 
-def _open(ledger: Ledger, job_id: str) -> JobRow | None:
-    with ledger.unchecked() as tx:
-        return next(iter(job_rows.open_jobs(tx, JobRow.id == job_id)), None)
+def _read_order(ledger: Ledger, job: StoredJob) -> Order:
+    with ledger.read() as tx:
+        return Order.from_job(tx, job)

@@ -1,95 +1,123 @@
-"""Hand jobs to Temporal. It keeps payloads in clear, so it is told a job's id and nothing else."""
+"""Hand jobs to Temporal. It keeps payloads in clear, so it is told a job's id and nothing else.
+
+temporalio is an extra, so it is imported only where it is used.
+"""
 
 import asyncio
 import os
 import threading
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from sourcekeep.api.settings.settings import TemporalTable
 from sourcekeep.errors import BadSetting, MissingExtra, Unreachable
-from sourcekeep.ledger.db.tables import JobRow
+from sourcekeep.repair.upkeep.job_rows import StoredJob
 
 if TYPE_CHECKING:
     from temporalio.client import Client
 
-Answer = TypeVar("Answer")
 WORKFLOW = "sourcekeep.job"
 _TIMEOUT_SECONDS = 3
 
 
 class Temporal:
+    """A ledger's task queue in Temporal. It connects on first use, and each method may raise Unreachable."""
+
     def __init__(self, settings: TemporalTable, ledger_id: str):
         if find_spec("temporalio") is None:
             raise MissingExtra("Temporal", "temporal")
         if settings.api_key_env and not os.environ.get(settings.api_key_env):
             raise BadSetting(f"temporal.api_key_env names {settings.api_key_env}, which is not set.", "set it")
-        self._settings, self.queue = settings, settings.task_queue or f"sourcekeep-{ledger_id}"
+        self.queue = settings.task_queue or f"sourcekeep-{ledger_id}"
+        self._settings = settings
         self._client: Client | None = None
 
-    async def ask(self, question: Callable[["Client"], Awaitable[Answer]]) -> Answer:
-        from temporalio.client import Client
-        from temporalio.service import RPCError
+    async def start_workflow(self, job_id: str) -> None:
+        """Start a job's workflow. It has the job's id, so there is one at a time, and a lost one is started afresh."""
+        from temporalio.exceptions import WorkflowAlreadyStartedError
 
-        settings = self._settings
-        key = os.environ[settings.api_key_env] if settings.api_key_env else None
-        try:
-            async with asyncio.timeout(_TIMEOUT_SECONDS):
-                self._client = client = self._client or await Client.connect(
-                    settings.address, namespace=settings.namespace, tls=settings.tls, api_key=key
-                )
-                return await question(client)
-        except (RPCError, RuntimeError, TimeoutError) as error:
-            why = error.status.name.lower() if isinstance(error, RPCError) else "no answer"
-            raise Unreachable(
-                f"The namespace '{settings.namespace}' of Temporal at {settings.address} cannot be used ({why}).",
-                "start Temporal, or correct [temporal] in sourcekeep.toml",
-            ) from None
+        async with self._connection() as client:
+            with suppress(WorkflowAlreadyStartedError):
+                await client.start_workflow(WORKFLOW, job_id, id=job_id, task_queue=self.queue)
 
-    async def connected(self) -> "Client":
+    async def checked_client(self) -> "Client":
+        """Return the client, once the namespace has answered."""
         from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 
         request = DescribeNamespaceRequest(namespace=self._settings.namespace)
-        await self.ask(lambda client: client.workflow_service.describe_namespace(request))
-        assert self._client
-        return self._client
+        async with self._connection() as client:
+            await client.workflow_service.describe_namespace(request)
+        return client
 
     async def has_workers(self) -> bool:
-        """Whether any has asked for work in the last few minutes."""
+        """Return whether any worker has asked for work in the last few minutes."""
         from temporalio.api.taskqueue.v1 import TaskQueue
         from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 
         request = DescribeTaskQueueRequest(namespace=self._settings.namespace, task_queue=TaskQueue(name=self.queue))
-        return bool((await self.ask(lambda client: client.workflow_service.describe_task_queue(request))).pollers)
+        async with self._connection() as client:
+            queue = await client.workflow_service.describe_task_queue(request)
+        return bool(queue.pollers)
+
+    @asynccontextmanager
+    async def _connection(self) -> AsyncIterator["Client"]:
+        """Yield the client. Connecting and the block share one timeout, and their failures become Unreachable."""
+        from temporalio.service import RPCError
+
+        try:
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
+                if self._client is None:
+                    self._client = await self._connect()
+                yield self._client
+        except RPCError as error:
+            raise self._unreachable(error.status.name.lower()) from None
+        except (RuntimeError, TimeoutError):
+            raise self._unreachable("no answer") from None
+
+    async def _connect(self) -> "Client":
+        from temporalio.client import Client
+
+        settings = self._settings
+        api_key = None
+        if settings.api_key_env:
+            api_key = os.environ[settings.api_key_env]
+        return await Client.connect(settings.address, namespace=settings.namespace, tls=settings.tls, api_key=api_key)
+
+    def _unreachable(self, cause: str) -> Unreachable:
+        settings = self._settings
+        return Unreachable(
+            f"The namespace '{settings.namespace}' of Temporal at {settings.address} cannot be used ({cause}).",
+            "start Temporal, or correct [temporal] in sourcekeep.toml",
+        )
 
 
 class TemporalRunner:
-    """For a server, whose routes and scheduler run on threads."""
+    """Lets a server's threads use Temporal, whose client needs an event loop."""
 
     def __init__(self, settings: TemporalTable, ledger_id: str):
-        self._temporal, self._loop = Temporal(settings, ledger_id), asyncio.new_event_loop()
+        self._temporal = Temporal(settings, ledger_id)
         import temporalio.client  # noqa: F401  (it takes a second, which no request should wait for)
 
+        self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
 
-    def ensure(self, job: JobRow) -> None:
-        """The workflow has the job's id, so there is one at a time. One that Temporal lost is started afresh."""
-        from temporalio.exceptions import WorkflowAlreadyStartedError
-
-        async def start(client: "Client") -> None:
-            with suppress(WorkflowAlreadyStartedError):
-                await client.start_workflow(WORKFLOW, job.id, id=job.id, task_queue=self._temporal.queue)
-
-        asyncio.run_coroutine_threadsafe(self._temporal.ask(start), self._loop).result()
+    def ensure(self, job: StoredJob) -> None:
+        """Have a worker run the job, unless one has been asked already."""
+        self._wait_for(self._temporal.start_workflow(job.id))
 
     def check(self) -> None:
-        asyncio.run_coroutine_threadsafe(self._temporal.connected(), self._loop).result()
+        """Raise Unreachable unless Temporal answers."""
+        self._wait_for(self._temporal.checked_client())
 
     def stop(self) -> None:
+        """End the event loop. The jobs go on, on their workers."""
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join(_TIMEOUT_SECONDS)
         if not self._thread.is_alive():
             self._loop.close()
+
+    def _wait_for(self, request: Coroutine[Any, Any, object]) -> None:
+        asyncio.run_coroutine_threadsafe(request, self._loop).result()

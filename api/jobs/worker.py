@@ -26,29 +26,34 @@ from sourcekeep.repair.models.workers import THREAD_NAME
 log = logging.getLogger("sourcekeep")
 _HEARTBEAT = timedelta(seconds=1)
 _GRACE = timedelta(seconds=15)
-_LOOK_SECONDS = 0.2
-_OUTAGE_SECONDS = 2
+_OFFER_POLL_SECONDS = 0.2
+_OUTAGE_PAUSE_SECONDS = 2
+_STOP_WAIT_SECONDS = 5
 
 
 def work(service: Service, temporal: Temporal, jobs: int, announce: Callable[[str], None]) -> None:
-    with service.ledger.read():  # a worker whose keys or journal are wrong must not start
+    """Run up to `jobs` jobs at once, until SIGINT or SIGTERM. `announce` is given the task queue once work can come."""
+    with service.ledger.read():  # A worker whose keys or journal are wrong must not start.
         pass
     with logs.logging_to_stderr(service.settings.log):
-        asyncio.run(_Worker(service).serve(temporal, jobs, announce))
+        worker = _Worker(service)
+        asyncio.run(worker.serve(temporal, jobs, announce))
         log.info("Stopped")
 
 
 class _Worker:
     def __init__(self, service: Service):
-        self._service, self._stopping = service, threading.Event()
-        self._running: set[Future[str]] = set()
+        self._service = service
+        self._stopping = threading.Event()
+        self._running: set[Future[str]] = set()  # the outcomes of the jobs in hand
 
     async def serve(self, temporal: Temporal, jobs: int, announce: Callable[[str], None]) -> None:
         signalled = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+        loop = asyncio.get_running_loop()
+        for signal_number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(signal_number, signalled.set)
         worker = Worker(
-            await temporal.connected(),
+            await temporal.checked_client(),
             task_queue=temporal.queue,
             workflows=[JobWorkflow],
             activities=[self.run_job],
@@ -58,60 +63,77 @@ class _Worker:
             graceful_shutdown_timeout=_GRACE,
             disable_eager_activity_execution=True,
         )
-        helper = threading.Thread(target=self._help, name=THREAD_NAME, daemon=True)
+        assistant = threading.Thread(target=self._assist_while_idle, name=THREAD_NAME, daemon=True)
         async with worker:
-            helper.start()
+            assistant.start()
             announce(temporal.queue)
             await signalled.wait()
             log.info("Stopping; jobs in hand go to other workers")
             self._stopping.set()
-        await asyncio.to_thread(helper.join, 5)
+        await asyncio.to_thread(assistant.join, _STOP_WAIT_SECONDS)
 
     @activity.defn(name=ACTIVITY)
     async def run_job(self, job_id: str) -> str:
-        """If Temporal gives up on this attempt, its thread goes on; the job's lock keeps the next attempt waiting."""
+        """Run a job on a thread, and send heartbeats until it ends.
+
+        If Temporal gives up on this attempt, the thread goes on. The job's lock then keeps the next attempt waiting.
+        """
         outcome: Future[str] = Future()
         self._running.add(outcome)
-        threading.Thread(target=self._run, args=(job_id, outcome), name=THREAD_NAME, daemon=True).start()
+        thread = threading.Thread(target=self._attempt, args=(job_id, outcome), name=THREAD_NAME, daemon=True)
+        thread.start()
         awaited = asyncio.wrap_future(outcome)
         while not awaited.done():
             activity.heartbeat()
             await asyncio.wait([awaited], timeout=_HEARTBEAT.total_seconds())
         return awaited.result()
 
-    def _run(self, job_id: str, outcome: Future[str]) -> None:
+    def _attempt(self, job_id: str, outcome: Future[str]) -> None:
         try:
             if self._stopping.is_set():
                 raise job_running.Unfinished("worker_stopping")
-            outcome.set_result(job_running.run(self._service, job_id, self._stopping, durable=True))
+            state = job_running.run(self._service, job_id, self._stopping, durable=True)
+            outcome.set_result(state)
         except Exception as error:
-            with logs.context(job=job_id):
-                code = error.args[0] if isinstance(error, job_running.Unfinished) else None
-                code = code or failures.explain_and_log(error, "A job").code
-                log.info("The job will be tried again: %s", code)
-            outcome.set_exception(ApplicationError(code, type=code, category=ApplicationErrorCategory.BENIGN))
+            outcome.set_exception(_request_retry(job_id, error))
         finally:
             self._running.discard(outcome)
 
-    def _help(self) -> None:
-        tried: set[str] = set()
-        while not self._stopping.wait(_LOOK_SECONDS):
+    def _assist_while_idle(self) -> None:
+        exhausted: set[str] = set()  # the jobs for which this worker has done all that it can
+        while not self._stopping.wait(_OFFER_POLL_SECONDS):
             with suppress(SourcekeepError):
-                offers = sharing.open_offers(self._service.ledger)
-                tried.intersection_update(offers)
-                for job_id in [each for each in offers if each not in tried][:1]:
-                    if not self._running and self._assist(job_id):
-                        tried.add(job_id)
+                offered = sharing.open_offers(self._service.ledger)
+                exhausted.intersection_update(offered)
+                untried = [job_id for job_id in offered if job_id not in exhausted]
+                if not untried or not self._is_idle():
+                    continue
+                if self._assist(untried[0]):
+                    exhausted.add(untried[0])
 
     def _assist(self, job_id: str) -> bool:
-        """Whether this worker has done all that it can for the job."""
+        """Help with a repair, and return whether this worker has done all that it can for it."""
         try:
             self._service.follow_settings()
-            job_running.assist(self._service, job_id, self._stopping, lambda: not self._running)
+            job_running.assist(self._service, job_id, self._stopping, go_on=self._is_idle)
         except Exception as error:
             with logs.context(job=job_id):
                 failures.explain_and_log(error, "Helping with a repair")
             if isinstance(error, job_running.OUTAGES):
-                self._stopping.wait(_OUTAGE_SECONDS)
+                self._stopping.wait(_OUTAGE_PAUSE_SECONDS)
                 return False
+        return self._is_idle()  # Otherwise a job of its own called it away.
+
+    def _is_idle(self) -> bool:
         return not self._running
+
+
+def _request_retry(job_id: str, error: Exception) -> ApplicationError:
+    """Log a failed attempt, and return the error for Temporal. That keeps it in clear, so it holds only a code."""
+    with logs.context(job=job_id):
+        if isinstance(error, job_running.Unfinished):
+            code = error.code
+        else:
+            code = failures.explain_and_log(error, "A job").code
+        log.info("The job will be tried again: %s", code)
+    return ApplicationError(code, type=code, category=ApplicationErrorCategory.BENIGN)

@@ -15,8 +15,11 @@ ACTIVITY = "sourcekeep.run"
 
 @workflow.defn(name=WORKFLOW, sandboxed=False)
 class JobWorkflow:
+    """Retries one activity until the job has ended."""
+
     @workflow.run
     async def run(self, job_id: str) -> str:
+        """Return the job's final state."""
         state: str = await workflow.execute_activity(
             ACTIVITY,
             job_id,

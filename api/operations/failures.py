@@ -20,11 +20,12 @@ class Unexpected(SourcekeepError):
     http_status = 500
 
     def __init__(self, cause: Exception):
-        what = type(cause).__name__
+        description = type(cause).__name__
         frames = traceback.extract_tb(cause.__traceback__)
         if frames:
-            what += f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}"
-        super().__init__(f"Something unexpected went wrong ({what}).", "sourcekeep verify, and report a bug")
+            innermost = frames[-1]
+            description += f" at {Path(innermost.filename).name}:{innermost.lineno}"
+        super().__init__(f"Something unexpected went wrong ({description}).", "sourcekeep verify, and report a bug")
 
 
 def explain(error: Exception, *, name_files: bool = False) -> SourcekeepError:

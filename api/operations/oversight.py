@@ -35,7 +35,13 @@ def audit_trail(
 ) -> AuditPage:
     """Return one page of the acts that match. `since` and `until` are times, or durations ago."""
     clock = call.ledger.config.clock
-    wanted = AuditFilter(action, principal, subject, since=moment(since, clock, -1), until=moment(until, clock, -1))
+    wanted = AuditFilter(
+        action=action,
+        principal=principal,
+        subject=subject,
+        since=moment(since, clock, direction=-1),
+        until=moment(until, clock, direction=-1),
+    )
     return audit.trail(call.ledger, call.permit, wanted, after=after, limit=limit, newest_first=newest_first)
 
 

@@ -1,205 +1,131 @@
-"""What `serve` does unasked: drills, refreshes, publications, sweeps, key backups and alerts.
+"""Repeat the server's own tasks: starting due jobs, purging sinks, sweeping, backing up keys and alerting.
 
-Schedules are read from the ledger every second. So they survive a restart, a drill that fell due meanwhile
-runs at once, and a change made by another process is picked up. Every replica runs this; ticks.py sees to it that
-each tick is started once.
+Schedules are read from the ledger every second. So they survive a restart, a drill that fell due meanwhile runs at
+once, and a change made by another process is picked up. Every replica runs a scheduler, and repair/upkeep/ticks.py sees
+to it that each tick is started once.
 """
 
-import logging
 import threading
 from collections.abc import Callable
-from functools import partial
-
-from sqlalchemy import select
-from sqlmodel import col
+from dataclasses import dataclass
 
 from sourcekeep.api.health import conditions, webhooks
-from sourcekeep.api.jobs.job_orders import Order
-from sourcekeep.api.jobs.job_running import OUTAGES
 from sourcekeep.api.jobs.jobs import Jobs
-from sourcekeep.api.operations import backups, erasures, failures
-from sourcekeep.api.operations.calls import Call, call_as_owner
-from sourcekeep.api.scheduler import ticks
-from sourcekeep.api.scheduler.ticks import NextJob
+from sourcekeep.api.operations import backups, erasures
+from sourcekeep.api.scheduler.due_jobs import JobStarter, call_as_scheduler
+from sourcekeep.api.scheduler.failure_log import FailureLog
 from sourcekeep.api.settings.settings import PASSPHRASE_VARIABLE
 from sourcekeep.api.settings.wiring import Service
-from sourcekeep.errors import BadSetting, Conflict, SourcekeepError
-from sourcekeep.ledger.base.times import parse_duration
-from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db.tables import Run, StoreRow
+from sourcekeep.errors import BadSetting
 from sourcekeep.ledger.deletion import purging, shredding
 from sourcekeep.ledger.histories import segments
-from sourcekeep.repair.migration import observation, records, switching
-from sourcekeep.repair.sinks import sink_list
-from sourcekeep.repair.stores import evidence, generations, recipes, runs, stores
-from sourcekeep.repair.stores.stores import Store
+from sourcekeep.repair.upkeep import ticks, timetable
 
-log = logging.getLogger("sourcekeep")
-_ATTEND_SECONDS = 5
+
+@dataclass(frozen=True)
+class _Task:
+    name: str  # Replicas know a task by it, in the ticks table.
+    run: Callable[[], None]
+    every: int  # seconds
+    one_replica: bool = False  # whether one replica does it for all
 
 
 class Scheduler:
+    """Runs each task on a thread of its own, so that a slow one delays no other."""
+
     def __init__(self, service: Service, jobs: Jobs):
-        self._service, self._jobs = service, jobs
-        self._skipped: dict[str, float] = {}  # by schedule: when a tick last started no job
-        self._failing: dict[str, str] = {}
-        settings = service.settings
-        for webhook in settings.webhooks:
-            webhooks.secret_of(webhook)
-        if settings.keys.backup_file and not service.ledger.config.passphrase:
-            raise BadSetting(f"keys.backup_file is set, but {PASSPHRASE_VARIABLE} is not.", "set it, for the server")
-        self._stopping, self._threads = threading.Event(), list[threading.Thread]()
-        self._every(1, self.start_due)
-        self._every(1, self.purge_sinks)
-        self._every(_ATTEND_SECONDS, jobs.attend)
-        self._every(settings.sweep.every, self.sweep, once=True)
+        _require_secrets(service)
+        self._service = service
+        self._jobs = jobs
+        self._failure_log = FailureLog()
+        self._job_starter = JobStarter(service, jobs, self._failure_log)
+        self._stopping = threading.Event()
+        self._threads = [threading.Thread(target=self._repeat, args=[task], daemon=True) for task in self._tasks()]
+        self._threads.append(threading.Thread(target=self._sweep_at_start, daemon=True))
+
+    def _tasks(self) -> list[_Task]:
+        settings = self._service.settings
+        tasks = [
+            _Task("start_due", self.start_due, every=1),
+            _Task("purge_sinks", self.purge_sinks, every=1),
+            _Task("attend", self._jobs.attend, every=5),
+            _Task("sweep", self.sweep, every=settings.sweep.every, one_replica=True),
+            _Task("alert", self.alert, every=settings.alerts.every, one_replica=True),
+        ]
         if settings.keys.backup_file:
-            self._every(settings.keys.backup_every, self.back_up_keys, once=True)
-        self._every(settings.alerts.every, self.alert, once=True)
-        # For what fell due while it was down.
-        self._threads.append(threading.Thread(target=self._guarded, args=["The task sweep", self.sweep], daemon=True))
+            tasks.append(_Task("back_up_keys", self.back_up_keys, every=settings.keys.backup_every, one_replica=True))
+        return tasks
 
     def start(self) -> None:
+        """Run every task now, and then at its interval."""
         for thread in self._threads:
             thread.start()
 
     def stop(self) -> None:
+        """Start no more tasks, and wait for those that are running."""
         self._stopping.set()
         for thread in self._threads:
             thread.join()
 
     def start_due(self) -> None:
+        """Take up changed settings, finish any deletion that a killed process left, and start the jobs that are due."""
+        ledger = self._service.ledger
         self._service.follow_settings()
-        shredding.finish_deletions(self._service.ledger)  # one that another process was killed in
-        for tenant in self._tenants():
-            with self._service.ledger.read() as tx:
-                found = stores.of_tenant(self._service.runtime, tx, tenant)
-            for store in found:
-                self._guarded(f"The schedule of {store.row.id}", self._start_due, store)
-            self._guarded(f"The sinks of {tenant}", self._publish_due, tenant)
+        shredding.finish_deletions(ledger)
+        for tenant in timetable.tenants(ledger):
+            self._job_starter.start_due(tenant)
 
     def purge_sinks(self) -> None:
-        """Of what has been corrected or withdrawn since they were last tried."""
+        """Purge the sinks of what has been corrected or withdrawn since they were last tried."""
         purging.catch_up(self._service.ledger)
 
     def sweep(self) -> None:
+        """Destroy the keys that have passed their deadlines, in every tenant."""
         with self._service.ledger.read() as tx:
             tenants = segments.tenants(tx)
         for tenant in tenants:
-            self._guarded(f"The sweep of {tenant}", erasures.sweep, self._call(tenant))
-
-    def back_up_keys(self) -> None:
-        ledger = self._service.ledger
-        if ledger.config.key_backup:
-            backups.back_up_keys(self._call("default"), ledger.config.key_backup, ledger.config.passphrase)
+            with self._failure_log.catching(f"The sweep of {tenant}"):
+                erasures.sweep(call_as_scheduler(self._service, tenant))
 
     def alert(self) -> None:
-        for tenant in self._tenants() if self._service.settings.webhooks else ():
-            self._guarded(f"The alerts of {tenant}", self._alert, tenant)
+        """Tell the webhooks of every tenant's changed conditions."""
+        if not self._service.settings.webhooks:
+            return
+        for tenant in timetable.tenants(self._service.ledger):
+            with self._failure_log.catching(f"The alerts of {tenant}"):
+                current = conditions.observe(call_as_scheduler(self._service, tenant))
+                webhooks.notify(self._service, tenant, current)
 
-    def _alert(self, tenant: str) -> None:
-        webhooks.notify(self._service, tenant, conditions.observe(self._call(tenant)))
+    def back_up_keys(self) -> None:
+        """Write the key backup that the settings name, if they still name one."""
+        config = self._service.ledger.config
+        if config.key_backup:
+            call = call_as_scheduler(self._service, "default")
+            backups.back_up_keys(call, config.key_backup, config.passphrase)
 
-    def _start_due(self, store: Store) -> None:
-        ledger, options, caller = self._service.ledger, store.options, self._call(store.row.tenant).caller
-        with ledger.read() as tx:
-            observed, drill, refresh = records.observing(tx, store), self._drill_due(tx, store), None
-            if options.refresh_every:
-                refresh = self._refresh_due(tx, store, parse_duration(options.refresh_every))
-        if observed and records.state(observed.row, tx.clock.own) == "complete":
-            with ledger.write() as tx:
-                switching.settle(tx, store)
-        if refresh:
-            self._start(refresh, Order(caller, "repair", store.name), tx.clock.own)
-        if drill:
-            self._start(drill, Order(caller, "drill", store.name, {"sample": options.drill_sample}), tx.clock.own)
+    def _repeat(self, task: _Task) -> None:
+        """Run a task until the scheduler stops. No jump of the system clock bears on the pauses."""
+        self._run(task)
+        while not self._stopping.wait(task.every):
+            self._run(task)
 
-    def _drill_due(self, tx: Transaction, store: Store) -> NextJob | None:
-        job = self._next(tx, store, "drill")
-        times = runs.next_drill(tx, store, job.last), observation.next_drill(tx, store, job.last)
-        return job if any(each is not None and each <= tx.clock.own for each in times) else None
+    def _run(self, task: _Task) -> None:
+        with self._failure_log.catching(f"The task {task.name}"):
+            if task.one_replica:
+                ticks.run_once_a_period(self._service.ledger, task.name, task.every, task.run)
+            else:
+                task.run()
 
-    def _refresh_due(self, tx: Transaction, store: Store, every: int) -> NextJob | None:
-        job = self._next(tx, store, "repair")
-        if job.last + every > tx.clock.own:
-            return None
-        if _behind(tx, store):
-            return job
-        self._skipped[job.schedule] = tx.clock.own
-        return None
-
-    def _publish_due(self, tenant: str) -> None:
-        runtime = self._service.runtime
-        with runtime.ledger.read() as tx:
-            following = [
-                (sink, ticks.next_job(tx, f"{tenant}/{sink.name}/publication", 0))
-                for sink in sink_list.views(tx, tenant)
-                if sink.behind and sink.name in runtime.sinks and runtime.sinks[sink.name].follow
-            ]
-        for sink, job in following:
-            rested = (
-                tx.clock.own - max(job.last, ticks.if_past(tx, self._skipped.get(job.schedule, 0)))
-                >= self._service.settings.sweep.every
-            )
-            if sink.store and rested:
-                self._start(
-                    job, Order(self._call(tenant).caller, "publication", sink.store, {"sink": sink.name}), tx.clock.own
-                )
-
-    def _next(self, tx: Transaction, store: Store, kind: str) -> NextJob:
-        run = runs.latest(tx, store, Run.kind == kind)
-        job = ticks.next_job(tx, f"{store.row.id}/{kind}", run.finished if run else store.row.created)
-        return job._replace(last=max(job.last, ticks.if_past(tx, self._skipped.get(job.schedule, 0))))
-
-    def _start(self, job: NextJob, order: Order, now: float) -> None:
-        """A tick that meets an outage is tried again. One that is refused is skipped."""
-        try:
-            self._jobs.start(order, job.id, job.schedule)
-        except OUTAGES:
-            raise
-        except SourcekeepError as error:
-            self._skipped[job.schedule] = now
-            if not isinstance(error, Conflict):
-                raise
-
-    def _call(self, tenant: str) -> Call:
-        return call_as_owner(self._service, tenant, name="scheduler")
-
-    def _tenants(self) -> list[str]:
-        with self._service.ledger.unchecked() as tx:
-            return sorted({*tx.db.execute(select(col(StoreRow.tenant))).scalars(), *segments.tenants(tx)})
-
-    def _every(self, seconds: int, task: Callable[[], None], *, once: bool = False) -> None:
-        """With `once`, one replica does it for all. No jump of the system clock bears on the pauses."""
-        run = partial(ticks.once, self._service.ledger, task.__name__, seconds, task) if once else task
-
-        def repeat() -> None:
-            self._guarded(f"The task {task.__name__}", run)
-            while not self._stopping.wait(seconds):
-                self._guarded(f"The task {task.__name__}", run)
-
-        self._threads.append(threading.Thread(target=repeat, daemon=True))
-
-    def _guarded(self, doing: str, task: Callable[..., object], *arguments: object) -> None:
-        """One tenant's or store's trouble stops no other's work. The same trouble is logged once."""
-        try:
-            task(*arguments)
-        except SourcekeepError as error:
-            if self._failing.get(doing) != error.code:
-                log.warning("%s failed: %s Next: %s", doing, error.message, error.next_step or "sourcekeep doctor")
-            self._failing[doing] = error.code
-        except Exception as error:
-            failures.explain_and_log(error, doing)
-        else:
-            self._failing.pop(doing, None)
+    def _sweep_at_start(self) -> None:
+        """Sweep what fell due while the server was down, even if this period has had its sweep."""
+        with self._failure_log.catching("The task sweep"):
+            self.sweep()
 
 
-def _behind(tx: Transaction, store: Store) -> bool:
-    """A refresh with nothing to do would only push out the generations kept for rollback."""
-    active, found = generations.active(tx, store), evidence.survey(tx, store.segments(tx), store.spec)
-    if active is None or active.fingerprint != recipes.fingerprint(recipes.recipe(store)):
-        return bool(found.retained)
-    if not generations.by_todays_model(tx, store, active):
-        return True
-    live = generations.live(tx, active, found, tx.now)
-    return bool(live.stale or live.missing or evidence.less(found.losses, store.row.baseline, active.losses))
+def _require_secrets(service: Service) -> None:
+    """Raise BadSetting now for a secret that a task would miss later, when nobody is watching."""
+    settings = service.settings
+    for webhook in settings.webhooks:
+        webhooks.signing_key(webhook)
+    if settings.keys.backup_file and not service.ledger.config.passphrase:
+        raise BadSetting(f"keys.backup_file is set, but {PASSPHRASE_VARIABLE} is not.", "set it, for the server")

@@ -206,7 +206,7 @@ def test_a_tied_token_may_send_a_large_body(client):
 
 
 def test_hits_are_bounded_by_their_size_too(built, client, monkeypatch):
-    monkeypatch.setattr("sourcekeep.api.http.stores._MAX_REPLY_BYTES", 2000)
+    monkeypatch.setattr("sourcekeep.api.http.recall._MAX_REPLY_BYTES", 2000)
     http = client("agent")
     for count, status in ((2, 200), (10, 413)):
         queries = [{"query": "order", "subject": subject} for subject in ("alice-s", "bobby-s")] * count

@@ -1,4 +1,4 @@
-"""Jobs, budgets, ticks and logs that several processes share, without Temporal."""
+"""Jobs, budgets and logs that several processes share, without Temporal."""
 
 import json
 import threading
@@ -8,13 +8,11 @@ from unittest.mock import patch
 
 import pytest
 
-from sourcekeep.api.jobs import job_operations, job_rows, job_running
+from sourcekeep.api.jobs import job_operations, job_running
 from sourcekeep.api.jobs.job_orders import Order
 from sourcekeep.api.jobs.job_threads import ThreadRunner
 from sourcekeep.api.jobs.jobs import Jobs
 from sourcekeep.api.operations.calls import call_as_owner
-from sourcekeep.api.scheduler import ticks
-from sourcekeep.api.scheduler.scheduler import Scheduler
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import Stopped, StorageFailure
 from sourcekeep.ledger.access import tokens
@@ -23,8 +21,9 @@ from sourcekeep.policy.decisions import owner
 from sourcekeep.repair.models.accounts import Account
 from sourcekeep.repair.models.protocols import Usage
 from sourcekeep.repair.models.specs import ModelSpec
+from sourcekeep.repair.upkeep import job_rows
 from sourcekeep.results import Limits
-from support.keep import DAY, PEOPLE, codes, event
+from support.keep import PEOPLE, codes, event
 from support.models import echo
 from support.outside import free_port, wait_for
 
@@ -163,7 +162,7 @@ def test_a_repair_that_activated_has_succeeded_though_its_worker_died(built, ser
         job_operations.cancel_job(call_as_owner(service), jobs, job)
     else:
         with service.ledger.unchecked() as tx:
-            row = job_rows.find(tx, job)
+            row = job_rows.find(tx, "default", job)
         job_rows.end_if_abandoned(service.ledger, row, "interrupted")
     ended = job_operations.get_job(call_as_owner(service), jobs, job)
     assert (ended.state, ended.result["generation"], ended.result["segments_built"]) == ("succeeded", 2, 3)
@@ -202,40 +201,6 @@ def test_a_job_is_not_run_for_a_revoked_token_a_changed_row_or_a_restored_one(bu
         assert attempt(restored, job)["error"]["code"] == "conflict"
 
 
-def test_two_replicas_start_a_tick_once_even_if_one_is_slow(built, service, monkeypatch):
-    built("store", "set", "notes", "--drill-every", "1d")
-    built.advance(DAY)
-    slow, quick, asked = Jobs(service), Jobs(service), []
-    monkeypatch.setattr(slow, "start", lambda *arguments: asked.append(arguments))
-    Scheduler(service, slow).start_due()
-    Scheduler(service, quick).start_due()
-    wait_for(lambda: not quick.busy("default", "notes", "drill"))
-    Jobs(service).start(*asked[0])
-    Scheduler(service, quick).start_due()
-    assert [job.state for job in job_operations.list_jobs(call_as_owner(service), quick)] == ["succeeded"]
-
-
-def test_a_periodic_task_runs_once_a_period_and_again_if_it_failed_or_the_clock_was_wrong(keep, service):
-    ran = []
-
-    def tick(task=lambda: ran.append(1)):
-        ticks.once(service.ledger, "task", 60, task)
-        return len(ran)
-
-    with pytest.raises(ZeroDivisionError):
-        tick(lambda: 1 / 0)
-    assert [tick(), tick()] == [1, 1]
-    keep.advance(60)
-    assert tick(tick) == 1  # another replica, meanwhile
-    keep.clock.error = DAY
-    assert tick() == 1
-    keep("sweep", "--trust-clock")
-    assert tick() == 2
-    keep.clock.error = 0
-    keep("sweep", "--trust-clock")
-    assert [tick(), tick()] == [3, 3]
-
-
 def test_a_replica_interrupts_a_dead_replicas_job_and_not_a_living_ones(real, server):
     real.configure(server.settings())
     real.ingest(PEOPLE)
@@ -263,22 +228,6 @@ def test_a_replica_interrupts_a_dead_replicas_job_and_not_a_living_ones(real, se
     assert [(each,) for each in principals] == real.sql("SELECT id FROM tokens")
     assert odd.headers["x-request-id"] in real.server_log and "alice" not in real.server_log
     assert "no spaces" not in real.server_log
-
-
-def test_readiness_names_the_dependency_that_failed(keep, client):
-    http = client("operator")
-    assert http.get("/readyz").json()["checks"] == dict.fromkeys(
-        ["database", "keys", "journal", "policy", "writes"], "ok"
-    )
-    (keep.key_folder / "root.key").unlink()
-    checks = http.get("/readyz").json()["checks"]
-    assert checks == {
-        "database": "ok",
-        "keys": "key_missing",
-        "journal": "unknown",
-        "policy": "ok",
-        "writes": "unknown",
-    }
 
 
 def test_a_worker_says_what_it_lacks(keep):

@@ -1,0 +1,67 @@
+"""Turn a request's token into the call that its route passes to an operation."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Query, Request
+
+from sourcekeep.api.http.batching import Batcher
+from sourcekeep.api.http.fields import Slug
+from sourcekeep.api.http.rates import RateLimiter
+from sourcekeep.api.jobs.jobs import Jobs
+from sourcekeep.api.operations.calls import Call
+from sourcekeep.api.settings.wiring import Service
+from sourcekeep.ledger.access import tokens
+from sourcekeep.ledger.access.tokens import Bearer
+from sourcekeep.ledger.core.callers import Caller
+
+DEFAULT_PURPOSE = "operations"
+_Purpose = Annotated[Slug, Query(description="Checked by policy, and recorded.")]
+_Tenant = Annotated[
+    Slug | None, Query(description="Default: the token's own. Only an admin of all tenants may name another.")
+]
+_token_checks: Batcher[str, Bearer] = Batcher(tokens.authenticate_all, max_delay=0.01)
+
+
+@dataclass(frozen=True)
+class HttpCall(Call):
+    """A call that came over HTTP, with a valid token."""
+
+    jobs: Jobs
+    received: int  # the ledger's version when it came
+
+
+Asked = HttpCall  # RENAMED
+
+
+def bearer_token(request: Request) -> str:
+    """Return the token in a request's Authorization header, or an empty one, which no check accepts."""
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer":
+        return ""
+    return token.strip()
+
+
+async def authenticate(request: Request, token: str) -> Bearer:
+    """Return whose token this is, and count the request against its rate. Raise Unauthenticated or RateLimited.
+
+    The bearer is also left in `request.state`, for the later steps and the log.
+    """
+    service: Service = request.app.state.service
+    rate_limiter: RateLimiter = request.app.state.rate_limiter
+    bearer = await _token_checks.submit(service.ledger, token)
+    request.state.bearer = bearer
+    service.follow_settings()
+    rate_limiter.admit(bearer.principal.id, service.settings.limits.requests_per_second)
+    return bearer
+
+
+async def _http_call(request: Request, purpose: _Purpose = DEFAULT_PURPOSE, tenant: _Tenant = None) -> HttpCall:
+    bearer: Bearer = request.state.bearer
+    state = request.app.state
+    caller = Caller(bearer.principal, tenant or bearer.principal.tenant, purpose)
+    return HttpCall(service=state.service, caller=caller, jobs=state.jobs, received=bearer.version)
+
+
+# The first parameter of every guarded route. It gives each of them the query parameters `purpose` and `tenant`.
+Authenticated = Annotated[HttpCall, Depends(_http_call)]

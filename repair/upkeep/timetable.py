@@ -1,0 +1,128 @@
+"""Say which drills, refreshes and publications are due. Nothing is started here."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlmodel import col
+
+from sourcekeep.ledger.base.times import parse_duration
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
+from sourcekeep.ledger.db.tables import Run, StoreRow
+from sourcekeep.ledger.histories import segments
+from sourcekeep.repair.migration import observation, records
+from sourcekeep.repair.sinks import sink_list
+from sourcekeep.repair.stores import evidence, generations, recipes, runs
+from sourcekeep.repair.stores.runtime import Runtime
+from sourcekeep.repair.stores.stores import Store
+from sourcekeep.repair.upkeep import ticks
+from sourcekeep.repair.upkeep.ticks import NextJob
+
+
+@dataclass(frozen=True)
+class DueWork:
+    """What is due for one store."""
+
+    observation_ended: bool  # If so, its migration waits to be settled.
+    drill: NextJob | None
+    refresh: NextJob | None
+
+
+@dataclass(frozen=True)
+class DuePublication:
+    """A sink that follows a store, and has fallen behind it."""
+
+    store: str
+    sink: str
+    job: NextJob
+
+
+def tenants(ledger: Ledger) -> list[str]:
+    """Return the tenants that have a store or any history, in order."""
+    with ledger.unchecked() as tx:
+        with_stores = tx.db.execute(select(col(StoreRow.tenant))).scalars()
+        return sorted({*with_stores, *segments.tenants(tx)})
+
+
+class Timetable:
+    """Reads schedules from the ledger. All that it remembers itself is which ticks started no job."""
+
+    def __init__(self) -> None:
+        self._skipped_at: dict[str, float] = {}  # by schedule
+
+    def due_work(self, tx: Transaction, store: Store) -> DueWork:
+        """Return what is due for a store now."""
+        return DueWork(
+            observation_ended=_observation_ended(tx, store),
+            drill=self._due_drill(tx, store),
+            refresh=self._due_refresh(tx, store),
+        )
+
+    def due_publications(self, tx: Transaction, runtime: Runtime, tenant: str, pause: float) -> list[DuePublication]:
+        """Return the tenant's sinks that should be published to. None is tried twice within `pause` seconds."""
+        due = []
+        for sink in sink_list.views(tx, tenant):
+            spec = runtime.sinks.get(sink.name)
+            if not (sink.behind and spec and spec.follow):
+                continue
+            job = self._next_job(tx, f"{tenant}/{sink.name}/publication", last_run=0)
+            if sink.store and tx.clock.own - job.last_ran >= pause:
+                due.append(DuePublication(sink.store, sink.name, job))
+        return due
+
+    def skip(self, job: NextJob, now: float) -> None:
+        """Count a tick as taken though it started no job, so that its schedule waits for the next."""
+        self._skipped_at[job.schedule] = now
+
+    def _due_drill(self, tx: Transaction, store: Store) -> NextJob | None:
+        job = self._next_job_of_kind(tx, store, "drill")
+        by_schedule = runs.next_drill(tx, store, job.last_ran)
+        by_migration = observation.next_drill(tx, store, job.last_ran)
+        for due_at in (by_schedule, by_migration):
+            if due_at is not None and due_at <= tx.clock.own:
+                return job
+        return None
+
+    def _due_refresh(self, tx: Transaction, store: Store) -> NextJob | None:
+        if not store.options.refresh_every:
+            return None
+        job = self._next_job_of_kind(tx, store, "repair")
+        due_at = job.last_ran + parse_duration(store.options.refresh_every)
+        if due_at > tx.clock.own:
+            return None
+        if not _is_behind(tx, store):
+            # A refresh with nothing to do would only push out the generations kept for rollback.
+            self.skip(job, tx.clock.own)
+            return None
+        return job
+
+    def _next_job_of_kind(self, tx: Transaction, store: Store, kind: str) -> NextJob:
+        schedule = f"{store.row.id}/{kind}"
+        run = runs.latest(tx, store, Run.kind == kind)
+        if run is None:
+            return self._next_job(tx, schedule, last_run=store.row.created)
+        return self._next_job(tx, schedule, last_run=run.finished)
+
+    def _next_job(self, tx: Transaction, schedule: str, last_run: float) -> NextJob:
+        job = ticks.next_job(tx, schedule, last_run)
+        skipped_at = ticks.zero_if_future(tx, self._skipped_at.get(schedule, 0))
+        return job._replace(last_ran=max(job.last_ran, skipped_at))
+
+
+def _observation_ended(tx: Transaction, store: Store) -> bool:
+    migration = records.observing(tx, store)
+    return migration is not None and records.state(migration.row, tx.clock.own) == "complete"
+
+
+def _is_behind(tx: Transaction, store: Store) -> bool:
+    """Return whether a refresh would change anything."""
+    active = generations.active(tx, store)
+    source = evidence.survey(tx, store.segments(tx), store.spec)
+    if active is None or active.fingerprint != recipes.fingerprint(recipes.recipe(store)):
+        return bool(source.retained)
+    if not generations.by_todays_model(tx, store, active):
+        return True
+    live = generations.live(tx, active, source, tx.now)
+    if live.stale or live.missing:
+        return True
+    new_losses = evidence.less(source.losses, store.row.baseline, active.losses)
+    return bool(new_losses)

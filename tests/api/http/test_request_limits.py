@@ -188,13 +188,10 @@ def test_a_caller_without_the_role_is_denied_whatever_the_body_holds(client):
 
 
 def test_a_caller_who_has_lost_the_role_is_denied_whatever_the_body_holds(keep, client):
-    http = client("agent")
+    keep.apply_rego('extra_grants["recorder"] := {"events.append", "search"}')
+    http = client("recorder")
     assert http.post("/v1/events", content=b"{", headers=JSON).status_code == 422
-    (keep.home / "policy").mkdir()
-    (keep.home / "policy" / "own.rego").write_text(
-        'package sourcekeep\ndeny contains "closed" if input.action == "events.append"\n'
-    )
-    keep.configure('[policy]\nfolder = "policy"')
+    (keep.home / "rules" / "mine.rego").write_text('package sourcekeep\nextra_grants["recorder"] := {"search"}')
     keep("policy", "apply", "--yes")
     assert http.post("/v1/events", content=b"{", headers=JSON).status_code == 403
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from sourcekeep.api.operations.calls import Call, Permitted, asks_as_it_goes, operation
 from sourcekeep.repair.adoption import adopted_items
 from sourcekeep.repair.adoption.adopted_items import AdoptedItems
+from sourcekeep.repair.recall import listing
 from sourcekeep.repair.recall import search as searching
-from sourcekeep.repair.recall import views
 from sourcekeep.repair.recall.search import Hits, Query, ReplySize, SearchOptions
 from sourcekeep.repair.recall.views import ItemPage, Neighbour, SubjectMemory
 from sourcekeep.results import Context
@@ -24,13 +24,15 @@ def list_items(
     limit: int | None = None,
 ) -> ItemPage:
     """Return one page of the items that fit under the store's size cap or, with `everything`, of all."""
-    return views.list_items(call.runtime, call.permit, store, subject, everything=everything, after=after, limit=limit)
+    return listing.list_items(
+        call.runtime, call.permit, store, subject, everything=everything, after=after, limit=limit
+    )
 
 
 @operation("items.read", each_class=True)
 def items_in_every_store(call: Permitted, subject: str, limit: int) -> SubjectMemory:
     """Return the first page of what each store holds about a subject."""
-    return views.items_in_every_store(call.runtime, call.permit, subject, limit)
+    return listing.items_in_every_store(call.runtime, call.permit, subject, limit)
 
 
 @operation("items.read", each_class=True)
@@ -44,23 +46,23 @@ def list_links(
 @operation("items.read", each_class=True)
 def look_up(call: Permitted, store: str, entity: str, subject: str | None = None, hops: int = 2) -> list[Neighbour]:
     """Return a graph's facts within some hops of an entity."""
-    return views.look_up(call.runtime, call.permit, store, entity, subject, hops)
+    return listing.look_up(call.runtime, call.permit, store, entity, subject, hops)
 
 
 @asks_as_it_goes("search")
 def search(call: Call, store: str, queries: Sequence[Query], options: SearchOptions) -> list[Hits]:
     """Return the hits of each query, in order. Policy is asked about each subject that they name."""
-    places_by_subject: dict[str | None, list[int]] = defaultdict(list)
-    for place, query in enumerate(queries):
-        places_by_subject[query.subject].append(place)
+    positions_by_subject: dict[str | None, list[int]] = defaultdict(list)
+    for position, query in enumerate(queries):
+        positions_by_subject[query.subject].append(position)
 
-    results: dict[int, Hits] = {}
-    size = ReplySize(options.max_bytes)
-    for subject, places in places_by_subject.items():
-        texts = [queries[place].text for place in places]
-        hits = _search_subject(call, store, subject, texts, options, size)
-        results.update(zip(places, hits, strict=True))
-    return [results[place] for place in range(len(queries))]
+    hits_by_position: dict[int, Hits] = {}
+    reply_size = ReplySize(options.max_bytes)
+    for subject, positions in positions_by_subject.items():
+        texts = [queries[position].text for position in positions]
+        hits = _search_subject(call, store, subject, texts, options, reply_size)
+        hits_by_position.update(zip(positions, hits, strict=True))
+    return [hits_by_position[position] for position in range(len(queries))]
 
 
 @operation("search", each_class=True)

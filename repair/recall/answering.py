@@ -1,12 +1,15 @@
-"""Ask a reader questions, with recalled items framed as data."""
+"""Have a reader model answer questions from recalled items, which are framed as data."""
 
+import math
 import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cache
 
 from sourcekeep import results
+from sourcekeep.repair.builders.asking import few_shot_messages
 from sourcekeep.repair.models import calls, catalogue
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.prompt_files import prompt_file
@@ -15,52 +18,76 @@ from sourcekeep.repair.models.specs import ModelSpec
 from sourcekeep.repair.recall import context
 from sourcekeep.results import Context
 
-CONTEXT_TOKENS = 1200
-_ANSWER_TOKENS, _INSTRUCTION_TOKENS = 64, 300
+CONTEXT_TOKENS = 1200  # how much recalled text a reader is shown, unless the caller says otherwise
+_ANSWER_TOKENS = 64
+_INSTRUCTION_TOKENS = 300
+_RECALLED_PART = Fraction(3, 4)  # of the context that the instructions leave; the rest is for question and answer
+_CHARACTERS_PER_TOKEN = 4
 
 
 @dataclass(frozen=True)
 class Answer:
+    """A reader's reply, and what it took."""
+
     text: str  # empty if the reply was cut off
     seconds: float
     usd: float
 
 
-def room(context_tokens: int) -> int:
-    """How much recalled text a reader is shown at the most."""
-    return max(0, context_tokens - _INSTRUCTION_TOKENS) * 3 // 4
+def max_recalled_tokens(context_tokens: int) -> int:
+    """Return the most recalled text that a reader with a context of this size is shown."""
+    available = max(0, context_tokens - _INSTRUCTION_TOKENS)
+    return math.floor(available * _RECALLED_PART)
 
 
-def context_for(recalled_tokens: int) -> int:
-    return -(-recalled_tokens * 4 // 3) + _INSTRUCTION_TOKENS
+def context_tokens_needed(recalled_tokens: int) -> int:
+    """Return the smallest context in which a reader is shown this much recalled text."""
+    return math.ceil(recalled_tokens / _RECALLED_PART) + _INSTRUCTION_TOKENS
 
 
 class Reader:
-    """The same prompt is asked once, so that a model's own noise cannot set two equal contexts apart."""
+    """A model that answers questions within a budget. Threads may share it.
+
+    Each prompt is sent only once, so that the model's own noise cannot set two equal contexts apart.
+    """
 
     def __init__(self, spec: ModelSpec, budget: Budget):
-        self.spec, self._budget, self._model = spec, budget, catalogue.writer(spec)
-        self._room = room(self._model.context_tokens)
-        self._answers: dict[str, Answer] = {}
-        self._asking: dict[str, threading.Lock] = {}
+        self.spec = spec
+        self._budget = budget
+        self._model = catalogue.writer(spec)
+        self._max_recalled_tokens = max_recalled_tokens(self._model.context_tokens)
+        self._answers: dict[str, Answer] = {}  # by prompt
+        self._locks: dict[str, threading.Lock] = {}  # by prompt
 
     def ask(self, question: str, items: Sequence[results.Item], context_tokens: int = CONTEXT_TOKENS) -> Answer:
-        recalled = context.frame(items, min(context_tokens, self._room))
+        """Return the answer to a question, from as many of the ranked items as fit in `context_tokens`."""
+        recalled = context.frame(items, min(context_tokens, self._max_recalled_tokens))
         prompt = _prompt(recalled, question)
-        with self._asking.setdefault(prompt, threading.Lock()):
+        max_tokens = _ANSWER_TOKENS + len(question) // _CHARACTERS_PER_TOKEN  # An answer may repeat the question.
+        with self._locks.setdefault(prompt, threading.Lock()):
             if prompt not in self._answers:
-                self._answers[prompt] = self._call(prompt, _ANSWER_TOKENS + len(question) // 4)
+                self._answers[prompt] = self._call_model(prompt, max_tokens)
         return self._answers[prompt]
 
-    def _call(self, prompt: str, max_tokens: int) -> Answer:
-        messages = [*_instructions(), {"role": "user", "content": prompt}]
-        start, before = time.perf_counter(), self._budget.thread_tokens()
-        reply = calls.complete(
-            self._model, Request(messages, min(max_tokens, self.spec.max_output_tokens)), self._budget
-        )
-        tokens, output = self._budget.thread_tokens() - before, reply.usage.output if reply.usage else max_tokens
-        usd = self.spec.usd(max(0, tokens - output), output)
-        return Answer(reply.text if reply.finished else "", time.perf_counter() - start, usd)
+    def _call_model(self, prompt: str, max_tokens: int) -> Answer:
+        messages = [*_opening_messages(), {"role": "user", "content": prompt}]
+        request = Request(messages, min(max_tokens, self.spec.max_output_tokens))
+
+        started = time.perf_counter()
+        charged_before = self._budget.thread_tokens()
+        reply = calls.complete(self._model, request, self._budget)
+        charged = self._budget.thread_tokens() - charged_before
+        seconds = time.perf_counter() - started
+
+        output_tokens = max_tokens
+        if reply.usage:
+            output_tokens = reply.usage.output
+        input_tokens = max(0, charged - output_tokens)
+        usd = self.spec.usd(input_tokens, output_tokens)
+
+        if not reply.finished:
+            return Answer("", seconds, usd)
+        return Answer(reply.text, seconds, usd)
 
 
 def _prompt(recalled: Context, question: str) -> str:
@@ -68,16 +95,22 @@ def _prompt(recalled: Context, question: str) -> str:
 
 
 @cache
-def _instructions() -> list[Message]:
+def _opening_messages() -> list[Message]:
+    """Return the instructions and worked examples of prompts/reader.toml."""
     written = prompt_file("reader")
-    messages = [{"role": "system", "content": written["instructions"]}]
+    examples = []
     for example in written["examples"]:
-        items = [
-            results.Item(text, "", False, [], None, "user", "2025-03-01", "current", None, None)
-            for text in example["records"]
-        ]
-        messages += [
-            {"role": "user", "content": _prompt(context.frame(items, CONTEXT_TOKENS), example["question"])},
-            {"role": "assistant", "content": example["answer"]},
-        ]
-    return messages
+        items = list(map(_example_item, example["records"]))
+        prompt = _prompt(context.frame(items, CONTEXT_TOKENS), example["question"])
+        examples.append((prompt, example["answer"]))
+    return few_shot_messages(written["instructions"], examples)
+
+
+def _example_item(text: str) -> results.Item:
+    return results.Item(
+        text=text, origin="", orphan=False, sources=[], fact=None, speaker="user", time="2025-03-01", status="current"
+    )
+
+
+room = max_recalled_tokens  # RENAMED
+context_for = context_tokens_needed  # RENAMED

@@ -1,4 +1,4 @@
-"""Ranked memory for a prompt: within a token budget, and framed so that stored text cannot pose as instructions."""
+"""Frame ranked items for a prompt: within a budget of tokens, and so that stored text cannot pose as instructions."""
 
 import json
 from collections.abc import Sequence
@@ -10,40 +10,59 @@ from sourcekeep.errors import UsageError
 from sourcekeep.ledger.histories.recalled import CLOSING, OPENING
 from sourcekeep.results import Context
 
-# Whatever could close the frame, start a line, imitate a chat template's markers or hide text.
-_UNSAFE = regex.compile(r"[<>\[\]`\p{Cc}\p{Cf}\p{Zl}\p{Zp}]|#(?=#)|(?<=(?i:system|assistant|human|user|developer) ?):")
-_PIECE = regex.compile(r" ?(?=[A-Za-z]{0,3}[aeiouy])(?:(?<!\w)\p{Lu}?[a-z]{1,4}|[a-z]{1,3})| ?[a-z]|.", regex.DOTALL)
-
-
-def estimate_tokens(text: str) -> int:
-    """A syllable, or else each byte, counts as a token. That is more than common tokenizers make."""
-    return sum(1 if piece.isascii() else len(piece.encode()) for piece in _PIECE.findall(text))
+_UNSAFE = regex.compile(
+    r"[<>\[\]`]"  # could close the frame, or imitate a chat template's markers
+    r"|[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]"  # could start a line, or hide text
+    r"|#(?=#)"  # could pass for a heading
+    r"|(?<=(?i:system|assistant|human|user|developer) ?):"  # could pass for the start of a turn
+)
+_PIECE = regex.compile(
+    r" ?(?=[A-Za-z]{0,3}[aeiouy])(?:(?<!\w)\p{Lu}?[a-z]{1,4}|[a-z]{1,3})"  # about a syllable
+    r"| ?[a-z]"
+    r"|.",
+    regex.DOTALL,
+)
 
 
 def frame(ranked: Sequence[results.Item], max_tokens: int) -> Context:
+    """Return the items that fit in `max_tokens`, best first, each as a line of JSON between fixed markers."""
     used = estimate_tokens(OPENING + CLOSING)
     if used > max_tokens:
         raise UsageError(f"The frame alone takes {used} tokens.", "allow more tokens")
-    lines, sources = [], []
+
+    lines = []
+    sources = []
     for item in ranked:
         line = _line(item)
-        if used + (size := estimate_tokens(line)) <= max_tokens:
+        size = estimate_tokens(line)
+        if used + size <= max_tokens:
             used += size
             lines.append(line)
             sources += item.sources
+
     return Context(
-        OPENING + "".join(lines) + CLOSING, used, len(lines), len(ranked) - len(lines), list(dict.fromkeys(sources))
+        context=OPENING + "".join(lines) + CLOSING,
+        tokens=used,
+        items=len(lines),
+        left_out=len(ranked) - len(lines),
+        sources=list(dict.fromkeys(sources)),
     )
+
+
+def estimate_tokens(text: str) -> int:
+    """Count a token for each syllable, and for each byte of anything else. That is more than common tokenizers make."""
+    return sum(1 if piece.isascii() else len(piece.encode()) for piece in _PIECE.findall(text))
 
 
 def _line(item: results.Item) -> str:
     record = {"date": item.time[:10], "from": item.speaker, "text": item.text}
-    record |= {"status": item.status} if item.status != "current" else {}
-    text = json.dumps(record, ensure_ascii=False, separators=(",", ":"))
-    return (
-        _UNSAFE.sub(
-            lambda match: "".join(f"\\u{unit:04x}" for unit in memoryview(match[0].encode("utf-16")[2:]).cast("H")),
-            text,
-        )
-        + "\n"
-    )
+    if item.status != "current":
+        record["status"] = item.status
+    line = json.dumps(record, ensure_ascii=False, separators=(",", ":"))
+    return _UNSAFE.sub(_json_escape, line) + "\n"
+
+
+def _json_escape(match: regex.Match[str]) -> str:
+    """Spell a character as JSON's escapes do, with one for each of its UTF-16 code units."""
+    code_units = match[0].encode("utf-16-be").hex(" ", 2).split()
+    return "".join(f"\\u{unit}" for unit in code_units)

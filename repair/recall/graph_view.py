@@ -1,111 +1,190 @@
 """One subject's graph as a reader gets it: aliases joined, repeats merged, and each value placed in time."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from typing import NamedTuple
 
 from sourcekeep.ledger.base.times import iso
 from sourcekeep.repair.builders.kg_schema import USER, Predicate, Schema
-from sourcekeep.repair.stores.entries import Entry, merge
+from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.text.values import find_values
 from sourcekeep.repair.text.words import words
 
-_ANY = Predicate(many=True)  # for a fact that an older schema allowed
+_UNKNOWN_PREDICATE = Predicate(many=True)  # for a fact that an older schema allowed
+
+
+class _Attribute(NamedTuple):
+    """What a fact gives a value for."""
+
+    entity: str
+    predicate: str
+    qualifier: str
 
 
 class Graph:
+    """The facts among one subject's entries, which must be oldest first. Building it changes the entries."""
+
     def __init__(self, entries: list[Entry], schema: Schema):
-        """`entries` are of one subject, oldest first."""
         self._schema = schema
-        self._names: dict[str, str] = {}  # from an alias, towards the entity's first name
-        facts = [(entry, entry.item.fact) for entry in entries if entry.item.fact]
-        for entry, (subject, predicate, value) in facts:
-            own_name = predicate == "name" and subject == USER
-            if self._rule(predicate).alias or own_name:
-                self._join(entry.label.subject if subject == USER else subject, value)
-        timelines: dict[tuple[str, str, str], list[Entry]] = defaultdict(list)
+        self._aliases: dict[str, str] = {}  # from the key of an alias, towards that of the entity's first name
+
+        stated = [entry for entry in entries if entry.item.fact]
+        for entry in stated:
+            self._learn_names(entry)
+
         # What came superseded or contradicted in a file stays so: the events that showed it are not here.
-        kept = {entry for entry, _ in facts if entry.status != "current"}
-        for entry, (subject, predicate, value) in facts:
-            entry.fact = entry.label.subject if subject == USER else subject, predicate, value
-            if entry not in kept:
-                timelines[self.entity(entry.fact[0]), predicate, entry.item.qualifier].append(entry)
-        kept |= {entry for (_, name, _), line in timelines.items() for entry in self._place(line, self._rule(name))}
-        self.facts = [entry for entry, _ in facts if entry in kept]
+        kept = {entry for entry in stated if entry.status != "current"}
+        current = [entry for entry in stated if entry not in kept]
+        for attribute, timeline in self._timelines(current).items():
+            kept.update(self._place_in_time(timeline, self._rule(attribute.predicate)))
+
+        self.facts = [entry for entry in stated if entry in kept]
         for entry in self.facts:
             entry.text = _render(entry)
 
-    def entity(self, name: str) -> str:
-        key = _key(name)
-        while key in self._names:
-            key = self._names[key]
-        return key
+    def distances_from(self, name: str, max_hops: int) -> dict[Entry, int]:
+        """Return the facts within some hops of an entity, nearest first, each with its distance.
 
-    def around(self, names: Iterable[str], hops: int) -> list[tuple[Entry, int]]:
-        """The facts within some hops of these entities, nearest first. A superseded fact is given but not followed."""
-        reached = frontier = set(map(self.entity, names))
-        ends = {entry: {self.entity(entry.fact[0]), self.entity(entry.fact[2])} for entry in self.facts if entry.fact}
-        found: dict[Entry, int] = {}
-        for hop in range(1, hops + 1):
-            touched = [entry for entry in ends if entry not in found and ends[entry] & frontier]
-            found |= dict.fromkeys(touched, hop)
-            frontier = {end for entry in touched if entry.status != "superseded" for end in ends[entry]} - reached
-            reached = reached | frontier
-        return list(found.items())
+        A superseded fact is returned, but is not followed further.
+        """
+        ends = {entry: self._ends(entry) for entry in self.facts}
+        frontier = {self._entity(name)}
+        reached = set(frontier)
+        distances: dict[Entry, int] = {}
+        for hop in range(1, max_hops + 1):
+            next_frontier: set[str] = set()
+            for entry, entities in ends.items():
+                if entry in distances or entities.isdisjoint(frontier):
+                    continue
+                distances[entry] = hop
+                if entry.status != "superseded":
+                    next_frontier |= entities
+            frontier = next_frontier - reached
+            reached |= frontier
+        return distances
 
-    def _rule(self, predicate: str) -> Predicate:
-        return self._schema.predicates.get(predicate, _ANY)
+    def _learn_names(self, entry: Entry) -> None:
+        """Set the entry's fact, with the user called by name, and note any alias that it gives."""
+        assert entry.item.fact
+        subject, predicate, value = entry.item.fact
+        is_users_own_name = subject == USER and predicate == "name"
+        if subject == USER:
+            subject = entry.label.subject
+        entry.fact = (subject, predicate, value)
 
-    def _join(self, name: str, alias: str) -> None:
-        if self.entity(name) != self.entity(alias):
-            self._names[self.entity(alias)] = self.entity(name)
+        if is_users_own_name or self._rule(predicate).alias:
+            entity = self._entity(subject)
+            alias = self._entity(value)
+            if alias != entity:
+                self._aliases[alias] = entity
 
-    def _place(self, timeline: list[Entry], rule: Predicate) -> list[Entry]:
-        """A newer value supersedes an older one. Values that cannot be put in order contradict each other."""
-        single = not rule.many or bool(
-            timeline[0].item.qualifier and len({e.latest.seq for e in timeline}) == len(timeline)
-        )
-        placed: list[Entry] = []
-        standing: dict[str, Entry] = {}
+    def _timelines(self, entries: list[Entry]) -> dict[_Attribute, list[Entry]]:
+        timelines = defaultdict(list)
+        for entry in entries:
+            subject, predicate, _ = _fact(entry)
+            attribute = _Attribute(self._entity(subject), predicate, entry.item.qualifier)
+            timelines[attribute].append(entry)
+        return timelines
+
+    def _place_in_time(self, timeline: list[Entry], rule: Predicate) -> list[Entry]:
+        """Return the entries of one attribute with repeats merged, and set when each was valid.
+
+        Where there is one value at a time, a newer one supersedes an older one, and values that cannot be put in order
+        contradict each other.
+        """
+        one_at_a_time = _has_one_value_at_a_time(timeline, rule)
+        placed = []
+        standing: dict[str, Entry] = {}  # by the key of the value
         for entry in timeline:
-            value = entry.fact[2] if entry.fact else ""
-            key = _key(value) if rule.alias else self.entity(value)
-            if single:
-                for other_key, other in list(standing.items()):
-                    if other_key != key and _comes_before(other, entry):
-                        other.status, other.valid_to = "superseded", entry.latest.time
-                        del standing[other_key]
-            if key in standing:
-                merge(standing[key], entry)
+            value_key = self._value_key(entry, rule)
+            if one_at_a_time:
+                _supersede_other_values(standing, entry, value_key)
+            if value_key in standing:
+                standing[value_key].absorb(entry)
             else:
                 entry.valid_from = entry.latest.time
-                standing[key] = entry
+                standing[value_key] = entry
                 placed.append(entry)
-        for entry in standing.values() if single and len(standing) > 1 else ():
-            entry.status = "contradicted"
+
+        if one_at_a_time and len(standing) > 1:
+            for entry in standing.values():
+                entry.status = "contradicted"
         return placed
+
+    def _value_key(self, entry: Entry, rule: Predicate) -> str:
+        _, _, value = _fact(entry)
+        if rule.alias:  # An entity's aliases all lead to it, but are different values.
+            return _name_key(value)
+        return self._entity(value)
+
+    def _ends(self, entry: Entry) -> set[str]:
+        subject, _, value = _fact(entry)
+        return {self._entity(subject), self._entity(value)}
+
+    def _entity(self, name: str) -> str:
+        """Return the key that all the names of one entity share."""
+        key = _name_key(name)
+        while key in self._aliases:
+            key = self._aliases[key]
+        return key
+
+    def _rule(self, predicate: str) -> Predicate:
+        return self._schema.predicates.get(predicate, _UNKNOWN_PREDICATE)
+
+
+def _fact(entry: Entry) -> tuple[str, str, str]:
+    assert entry.fact
+    return entry.fact
+
+
+def _has_one_value_at_a_time(timeline: list[Entry], rule: Predicate) -> bool:
+    """Go by the schema. But a field of a tool's results also has one value, unless some result gave it several."""
+    if not rule.many:
+        return True
+    if not timeline[0].item.qualifier:
+        return False
+    stating_events = {entry.latest.seq for entry in timeline}
+    return len(stating_events) == len(timeline)
+
+
+def _supersede_other_values(standing: dict[str, Entry], newer: Entry, value_key: str) -> None:
+    """Take out of `standing` each value that differs from the newer entry's, and that is known to come before it."""
+    for other_key, other in list(standing.items()):
+        if other_key != value_key and _comes_before(other, newer):
+            other.status = "superseded"
+            other.valid_to = newer.latest.time
+            del standing[other_key]
 
 
 def _comes_before(older: Entry, newer: Entry) -> bool:
-    """Undated events are in order within their history. Events that give the same time are not."""
-    first, second = older.latest, newer.latest
-    in_sequence = older.label == newer.label and first.seq < second.seq and not (first.dated and second.dated)
-    return first.time < second.time or in_sequence
+    """Compare by time. Undated events are in order within their history, but events that give one time are not."""
+    first = older.latest
+    second = newer.latest
+    if first.time < second.time:
+        return True
+    if first.dated and second.dated:
+        return False
+    return older.label == newer.label and first.seq < second.seq
 
 
-def _key(name: str) -> str:
-    values = find_values(name) if name[:1].isdigit() or not name.isalpha() else []
-    whole = len(values) == 1 and (values[0].start, values[0].end) == (0, len(name))
-    return values[0].key if whole else " ".join(words(name))
+def _name_key(name: str) -> str:
+    """Return what all spellings of a name, or of a value such as a date, have in common."""
+    if not name.isalpha():
+        values = find_values(name)
+        if len(values) == 1 and values[0].start == 0 and values[0].end == len(name):
+            return values[0].key
+    return " ".join(words(name))
 
 
 def _render(entry: Entry) -> str:
-    subject, predicate, value = entry.fact or ("", "", "")
-    qualifier = f" ({entry.item.qualifier.replace('.', ' ').replace('_', ' ')})" if entry.item.qualifier else ""
-    remark = (
-        f" [until {iso(entry.valid_to)[:10]}]"
-        if entry.valid_to
-        else " [contradicted]"
-        if entry.status != "current"
-        else ""
-    )
-    return f"{subject} {predicate.replace('_', ' ')}{qualifier} {value}{remark}"
+    """Return a fact in words, such as "ann lives in Oslo [until 2025-03-01]"."""
+    subject, predicate, value = _fact(entry)
+    parts = [subject, predicate.replace("_", " ")]
+    if entry.item.qualifier:
+        qualifier = entry.item.qualifier.replace(".", " ").replace("_", " ")
+        parts.append(f"({qualifier})")
+    parts.append(value)
+    if entry.valid_to:
+        parts.append(f"[until {iso(entry.valid_to)[:10]}]")
+    elif entry.status != "current":
+        parts.append("[contradicted]")
+    return " ".join(parts)

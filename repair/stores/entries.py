@@ -12,92 +12,158 @@ from sourcekeep.ledger.histories.events import Label
 from sourcekeep.ledger.histories.memory import Header
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.repair.builders import items
-from sourcekeep.repair.builders.items import Cited, Item, Parts
+from sourcekeep.repair.builders.items import Cited, Item, Part, Parts
 from sourcekeep.results import Source
+
+_RECENT_SOURCES = 8  # A merge looks no further back for duplicates, or a much-repeated item would take quadratic time.
 
 
 @dataclass(slots=True, eq=False)
 class Entry:
-    """An item in a view. Views merge and annotate entries; nothing of that is stored."""
+    """An item in a view. Views merge and annotate entries, and nothing of that is stored."""
 
     item: Item
-    label: Label
+    label: Label  # the names of its subject and its history
     text: str
     orphan: bool
     vector: bytes = b""
     sources: list[Source] = field(default_factory=list)
-    fact: tuple[str, str, str] | None = None
+    fact: tuple[str, str, str] | None = None  # the item's fact, with the subject's own name in place of "user"
     status: str = "current"  # or superseded, or contradicted
     valid_from: float | None = None
     valid_to: float | None = None
     homes: frozenset[int] = frozenset()  # the segments that it came from
 
     def __post_init__(self) -> None:
-        if imported := self.item.imported:
-            self.status, self.valid_to = imported.status, imported.valid_to
+        imported = self.item.imported
+        if imported:
+            self.status = imported.status
+            self.valid_to = imported.valid_to
 
     @property
     def latest(self) -> Cited:
+        """The last of the events that the item cites."""
         return self.item.sources[-1]
+
+    def absorb(self, repeat: "Entry") -> None:
+        """Take over the sources of an entry that says the same."""
+        recent = self.sources[-_RECENT_SOURCES:]
+        self.sources += [source for source in repeat.sources if source not in recent]
+        self.orphan = self.orphan and repeat.orphan
+        self.homes |= repeat.homes
 
 
 class Loaded(NamedTuple):
+    """What could be opened of a generation."""
+
     entries: list[Entry]
     damaged: int  # items that did not open
 
 
-def load(tx: Transaction, generation: Generation, found: list[Segment], sees_held: bool = False) -> Loaded:
-    homes = {segment.id: segment for segment in found}
-    holds = Holds(tx, found[0].tenant) if sees_held and found else None
+def load(tx: Transaction, generation: Generation, in_scope: list[Segment], sees_held: bool = False) -> Loaded:
+    """Open the generation's items in these segments, which must be whole histories of one tenant.
 
-    def visible(row: Header, segment: Segment) -> bool:
-        if holds is None or not row.has_key(segment):
-            return row.readable(segment, tx.now)
-        return bool(holds.on(segment)) or tx.now < (
-            segment.source_deadline if row.needs_source else segment.memory_deadline
-        )
+    With `sees_held`, the result includes what is restricted, and what only a legal hold keeps.
+    """
+    homes = {segment.id: segment for segment in in_scope}
+    holds = None
+    if sees_held and in_scope:
+        holds = Holds(tx, in_scope[0].tenant)
 
-    rows = [(row, homes[row.segment]) for row in sorted(memory.of_segments(tx, homes, generation.id)) if row.complete]
-    opened, damaged = [], 0
-    for row in memory.read(tx, (pair for pair in rows if visible(*pair))):
-        if row.body is None or row.label is None:
-            damaged += max(1, row.header.items)
+    visible_rows = []
+    for row in sorted(memory.of_segments(tx, homes, generation.id)):
+        segment = homes[row.segment]
+        if row.complete and _is_visible(row, segment, holds, tx.now):
+            visible_rows.append((row, segment))
+
+    built = []
+    damaged = 0
+    for opened in memory.read(tx, visible_rows):
+        if opened.body is None or opened.label is None:
+            damaged += max(1, opened.header.items)
         else:
-            opened.append((row.segment, row.label, items.decode(row.body)))
-    return Loaded(list(from_parts(tx, opened, segments.out_of_view(found))), damaged)
+            built.append((opened.segment, opened.label, items.decode(opened.body)))
+
+    hidden = segments.out_of_view(in_scope)
+    return Loaded(list(from_parts(tx, built, hidden)), damaged)
 
 
 def from_parts(
     tx: Transaction, built: Iterable[tuple[Segment, Label, Parts]], hidden: dict[int, int]
 ) -> Iterator[Entry]:
-    """An item that cites a hidden event, such as a corrected one, is left out at once, without waiting for a repair."""
+    """Yield an entry for each item that was built from each segment.
+
+    `hidden` gives, by segment, the events that no view shows, such as corrected ones. An item that cites one is left
+    out at once, without waiting for a repair.
+    """
     built = list(built)
-    indexed = [(segment, segment.stored) for segment, _, parts in built if any(part.vectors for part in parts.values())]
-    texts = {
-        (o.segment.id, event.position): event.text for o in events.open_segments(tx, indexed) for event in o.events
-    }
+    indexed = [segment for segment, _, parts in built if _has_vectors(parts)]
+    event_texts = _read_event_texts(tx, indexed)
     for segment, label, parts in built:
-        overridden, orphan = hidden.get(segment.id, 0), tx.now >= segment.source_deadline
-        for part in parts.values():
-            width = len(part.vectors) // max(1, len(part.items))
-            for row, item in enumerate(part.items):
-                text = texts.get((segment.id, item.sources[0].position)) if item.stretch else item.text
-                if text is not None and not any(overridden >> cited.position & 1 for cited in item.sources):
-                    text = text[slice(*item.stretch)] if item.stretch else text
-                    sources = [Source(*label, cited.id) for cited in item.sources]
-                    vector = part.vectors[row * width : (row + 1) * width]
-                    yield Entry(item, label, text, orphan, vector, sources, homes=frozenset([segment.id]))
+        texts = event_texts.get(segment.id, {})
+        hidden_events = hidden.get(segment.id, 0)
+        orphan = tx.now >= segment.source_deadline
+        homes = frozenset([segment.id])
+        for item, vector in _with_vectors(parts.values()):
+            text = _text(item, texts)
+            if text is None or _cites_any(item, hidden_events):
+                continue
+            sources = [Source(label.subject, label.history, cited.id) for cited in item.sources]
+            yield Entry(item=item, label=label, text=text, orphan=orphan, vector=vector, sources=sources, homes=homes)
 
 
 def by_subject(entries: Iterable[Entry]) -> list[list[Entry]]:
-    """Each subject's entries, oldest first."""
+    """Return each subject's entries, oldest first."""
     groups: dict[str, list[Entry]] = {}
     for entry in sorted(entries, key=lambda entry: (entry.latest.time, entry.latest.seq)):
         groups.setdefault(entry.label.subject, []).append(entry)
     return list(groups.values())
 
 
-def merge(kept: Entry, repeat: Entry) -> None:
-    kept.sources += [source for source in repeat.sources if source not in kept.sources[-8:]]
-    kept.orphan = kept.orphan and repeat.orphan
-    kept.homes |= repeat.homes
+def _is_visible(row: Header, segment: Segment, holds: Holds | None, now: float) -> bool:
+    """Return whether a reader may see a row. `holds` is None unless the reader may see what they keep."""
+    if holds is None or not row.has_key(segment):
+        return row.readable(segment, now)
+    if holds.on(segment):
+        return True
+    if row.needs_source:
+        return now < segment.source_deadline
+    return now < segment.memory_deadline
+
+
+def _has_vectors(parts: Parts) -> bool:
+    return any(part.vectors for part in parts.values())
+
+
+def _read_event_texts(tx: Transaction, indexed: list[Segment]) -> dict[int, dict[int, str]]:
+    """Return the text of each stored event, by segment and position."""
+    texts = {}
+    for opened in events.open_segments(tx, [(segment, segment.stored) for segment in indexed]):
+        texts[opened.segment.id] = {event.position: event.text for event in opened.events}
+    return texts
+
+
+def _with_vectors(parts: Iterable[Part]) -> Iterator[tuple[Item, bytes]]:
+    """Yield each item with its vector, which is empty for a note or a fact."""
+    for part in parts:
+        width = len(part.vectors) // max(1, len(part.items))
+        for position, item in enumerate(part.items):
+            start = position * width
+            yield item, part.vectors[start : start + width]
+
+
+def _text(item: Item, event_texts: dict[int, str]) -> str | None:
+    """Return an item's own text, or the stretch of an event that a vector points to. That event may be unreadable."""
+    if not item.stretch:
+        return item.text
+    event_text = event_texts.get(item.sources[0].position)
+    if event_text is None:
+        return None
+    start, end = item.stretch
+    return event_text[start:end]
+
+
+def _cites_any(item: Item, event_mask: int) -> bool:
+    if not event_mask:  # as in most segments
+        return False
+    return any(event_mask >> cited.position & 1 for cited in item.sources)

@@ -1,4 +1,7 @@
-"""Survey a store's scope: which events can be used, and which are gone and why."""
+"""Survey a store's evidence: which events can be used, and which are gone and why.
+
+As in the ledger, a set of one segment's events is an integer with a bit for each position.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -6,119 +9,177 @@ from dataclasses import dataclass
 
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.histories import events
+from sourcekeep.ledger.histories import events, segments
 from sourcekeep.ledger.histories.segments import Segment
 from sourcekeep.repair.models.specs import ModelSpec
 
-Losses = dict[str, dict[str, int]]  # by segment id, as text; then by reason
+Losses = dict[str, dict[str, int]]  # How many events are gone: by segment id, as text, and then by reason code.
+_KEYS_AT_ONCE = 4000
+_OVERHEAD_BYTES = 16  # what an event adds to a prompt besides its text
 
 
 @dataclass(frozen=True)
 class Evidence:
-    segments: dict[int, Segment]
-    usable: dict[int, int]
+    """What a survey found in some segments."""
+
+    segments: dict[int, Segment]  # all that were surveyed, by id
+    usable: dict[int, int]  # by segment, the events that a rebuild may use; no set is empty
     losses: Losses
 
     @property
     def retained(self) -> int:
-        return sum(mask.bit_count() for mask in self.usable.values())
-
-    def amended(self, changed: Collection[int], anew: "Evidence") -> "Evidence":
-        """With a new survey in place of the segments that changed. Some of those may have left the scope."""
-        names = set(map(str, changed))
-        return Evidence(
-            {each: segment for each, segment in self.segments.items() if each not in changed} | anew.segments,
-            {each: mask for each, mask in self.usable.items() if each not in changed} | anew.usable,
-            {each: gone for each, gone in self.losses.items() if each not in names} | anew.losses,
-        )
+        """How many events can be used."""
+        return sum(usable.bit_count() for usable in self.usable.values())
 
     def size(self, only: Iterable[int] | None = None) -> int:
-        """About how many bytes of text can be used."""
-        found = (self.segments[each] for each in (self.usable if only is None else only))
-        return sum((s.size + 16 * s.events) * self.usable.get(s.id, 0).bit_count() // s.events for s in found)
+        """Return about how many bytes of text can be used, in all the segments or `only` in those with these ids."""
+        if only is None:
+            only = self.usable
+        total = 0
+        for segment_id in only:
+            segment = self.segments[segment_id]
+            segment_bytes = segment.size + _OVERHEAD_BYTES * segment.events
+            usable_events = self.usable.get(segment_id, 0).bit_count()
+            total += segment_bytes * usable_events // segment.events
+        return total
+
+    def oldest_and_newest(self) -> set[int]:
+        """Return the ids of the first and the last segment that can be used."""
+        if not self.usable:
+            return set()
+        return {min(self.usable), max(self.usable)}
+
+    def amended(self, changed: Collection[int], resurveyed: "Evidence") -> "Evidence":
+        """Return a copy with a new survey in place of the segments that changed. Some may have left the scope."""
+        surveyed = dict(self.segments)
+        usable = dict(self.usable)
+        losses = dict(self.losses)
+        for segment_id in changed:
+            surveyed.pop(segment_id, None)
+            usable.pop(segment_id, None)
+            losses.pop(str(segment_id), None)
+        surveyed.update(resurveyed.segments)
+        usable.update(resurveyed.usable)
+        losses.update(resurveyed.losses)
+        return Evidence(surveyed, usable, losses)
 
 
-def survey(tx: Transaction, found: list[Segment], model: ModelSpec | None, at: float | None = None) -> Evidence:
+def survey(tx: Transaction, in_scope: list[Segment], model: ModelSpec | None, at: float | None = None) -> Evidence:
+    """Sort the segments' events into those that `model` can use, now or `at` a later time, and those that are gone.
+
+    No event is opened, so only damage that is on record counts. Without a model, policy denies nothing.
+    """
     now = tx.now if at is None else at
-    retained = {segment.id: mask for segment in found if (mask := segment.retained(now))}
-    keyless: set[int] = set()
-    for batch in batching.batches((segment.source_key for segment in found if segment.id in retained), 4000):
-        keyless.update(key_id.segment for key_id in set(batch) - tx.ledger.keystore.get(batch).keys())
-    denied = denied_classes(tx, {segment.retention for segment in found if segment.id in retained}, model)
+    retained = {segment.id: segment.retained(now) for segment in in_scope}
+    with_events = [segment for segment in in_scope if retained[segment.id]]
+    keyless = _without_source_key(tx, with_events)
+    denied = denied_classes(tx, {segment.retention for segment in with_events}, model)
     damage = events.known_damage(tx)
-    usable, losses, doubted = {}, {}, keyless | damage.keys()
-    for segment in found:
-        mask = retained.get(segment.id, 0)
-        if mask == segment.everything != 0 and segment.id not in doubted and segment.retention not in denied:
-            usable[segment.id] = mask
-            continue
-        gone = segment.gone(now) if mask != segment.everything else {}
-        for reason, unusable in (
-            ("key_missing", mask if segment.id in keyless else 0),
-            ("corrupt", damage.get(segment.id, 0)),
-            ("policy_denied", mask if segment.retention in denied else 0),
-        ):
-            if mask & unusable:
-                gone[reason] = (mask & unusable).bit_count()
-                mask &= ~unusable
-        if mask:
-            usable[segment.id] = mask
+
+    usable = {}
+    losses = {}
+    for segment in in_scope:
+        remaining = retained[segment.id]
+        # An event counts under the first reason that applies to it.
+        gone = {}
+        if remaining != segment.everything:
+            gone = segment.gone(now)  # erased, restricted, lost, never_retained and expired
+        if remaining and segment.id in keyless:
+            gone["key_missing"] = remaining.bit_count()
+            remaining = 0
+        if segment.id in damage and remaining & damage[segment.id]:
+            gone["corrupt"] = (remaining & damage[segment.id]).bit_count()
+            remaining &= ~damage[segment.id]
+        if remaining and segment.retention in denied:
+            gone["policy_denied"] = remaining.bit_count()
+            remaining = 0
+
+        if remaining:
+            usable[segment.id] = remaining
         if gone:
             losses[str(segment.id)] = gone
-    return Evidence({segment.id: segment for segment in found}, usable, losses)
+    return Evidence({segment.id: segment for segment in in_scope}, usable, losses)
 
 
-def oldest_and_newest(found: Evidence) -> set[int]:
-    return {min(found.usable), max(found.usable)} if found.usable else set()
+def events_to_build(evidence: Evidence) -> dict[int, int]:
+    """Return, by segment, the events from which items should be derived: the usable ones that no view hides."""
+    hidden = segments.out_of_view(evidence.segments.values())
+    wanted = {}
+    for segment_id, usable in evidence.usable.items():
+        visible = usable & ~hidden.get(segment_id, 0)
+        if visible:
+            wanted[segment_id] = visible
+    return wanted
 
 
-def damage(tx: Transaction, found: Evidence, among: Iterable[int]) -> dict[int, int]:
-    """Open these segments. Gives all the unreadable events of each in which one that counts as usable is unreadable."""
-    wanted = ((found.segments[each], found.segments[each].retained(tx.now)) for each in among)
-    return {
-        opened.segment.id: opened.unreadable
-        for opened in events.open_segments(tx, wanted)
-        if opened.has_key and opened.unreadable & found.usable[opened.segment.id]
-    }
+def find_damage(tx: Transaction, evidence: Evidence, segment_ids: Iterable[int]) -> dict[int, int]:
+    """Open these segments. For each in which a supposedly usable event is unreadable, return all that are."""
+    chosen = (evidence.segments[segment_id] for segment_id in segment_ids)
+    to_open = ((segment, segment.retained(tx.now)) for segment in chosen)
+    damage = {}
+    for opened in events.open_segments(tx, to_open):
+        segment_id = opened.segment.id
+        if opened.has_key and opened.unreadable & evidence.usable[segment_id]:
+            damage[segment_id] = opened.unreadable
+    return damage
 
 
 def denied_classes(tx: Transaction, names: set[str], model: ModelSpec | None) -> set[str]:
-    """A class that the settings no longer have may have limited its models, so none may see it."""
+    """Return those of the named retention classes that policy does not let the model see.
+
+    A class that the settings no longer have may have limited its models, so no model may see it.
+    """
     if model is None:
         return set()
-    policy, classes = tx.ledger.policy(tx), tx.ledger.config.classes
-    return {
-        name
-        for name in names
-        if name not in classes or not policy.model_may_see(model.name, model.remote, classes[name])
-    }
+    policy = tx.ledger.policy(tx)
+    classes = tx.ledger.config.classes
+    denied = set()
+    for name in names:
+        if name not in classes or not policy.model_may_see(model.name, model.remote, classes[name]):
+            denied.add(name)
+    return denied
 
 
-def less(losses: Losses, *written_off: Losses) -> Losses:
-    """The losses that none of these accounts for. A restriction always ends in an erasure, and is the same loss."""
-    left = {}
-    for segment, reasons in losses.items():
+def subtract_losses(losses: Losses, *written_off: Losses) -> Losses:
+    """Return the losses that none of `written_off` accounts for, segment by segment and reason by reason."""
+    remainder: Losses = {}
+    for segment, counts in losses.items():
         credit: Counter[str] = Counter()
-        for each in written_off:
-            for reason, count in each.get(segment, {}).items():
-                credit[_same_loss(reason)] += count
-        remaining = {}
-        for reason, count in reasons.items():
-            covered = min(count, credit[_same_loss(reason)])
-            credit[_same_loss(reason)] -= covered
+        for earlier in written_off:
+            for reason, count in earlier.get(segment, {}).items():
+                credit[_final_reason(reason)] += count
+
+        for reason, count in counts.items():
+            covered = min(count, credit[_final_reason(reason)])
+            credit[_final_reason(reason)] -= covered
             if count > covered:
-                remaining[reason] = count - covered
-        if remaining:
-            left[segment] = remaining
-    return left
+                remainder.setdefault(segment, {})[reason] = count - covered
+    return remainder
 
 
-def totals(losses: Mapping[str, Mapping[str, int]]) -> dict[str, int]:
-    counts: Counter[str] = Counter()
-    for reasons in losses.values():
-        counts.update(reasons)
-    return dict(counts)
+def count_by_reason(losses: Mapping[str, Mapping[str, int]]) -> dict[str, int]:
+    """Return how many events are gone for each reason, over all segments."""
+    totals: Counter[str] = Counter()
+    for counts in losses.values():
+        totals.update(counts)
+    return dict(totals)
 
 
-def _same_loss(reason: str) -> str:
-    return "erased" if reason == "restricted" else reason
+def _without_source_key(tx: Transaction, among: list[Segment]) -> set[int]:
+    """Return the ids of the segments whose source key the key store lacks."""
+    keyless: set[int] = set()
+    for key_ids in batching.batches((segment.source_key for segment in among), _KEYS_AT_ONCE):
+        present = tx.ledger.keystore.get(key_ids)
+        keyless.update(key_id.segment for key_id in key_ids if key_id not in present)
+    return keyless
+
+
+def _final_reason(reason: str) -> str:
+    """Treat a restriction as the erasure in which it always ends, so that the loss need not be accepted twice."""
+    if reason == "restricted":
+        return "erased"
+    return reason
+
+
+less = subtract_losses  # RENAMED
+totals = count_by_reason  # RENAMED

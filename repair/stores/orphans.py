@@ -1,39 +1,76 @@
-"""Items whose source is past its deadline. They cannot be derived again, so nothing drops them silently."""
+"""Orphans: items whose source is past its deadline. They cannot be derived again, so nothing drops them silently."""
 
 from sourcekeep.errors import Denied
 from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.deletion.deletions import Plan
 from sourcekeep.ledger.histories import memory
 from sourcekeep.ledger.histories.memory import Header
 from sourcekeep.ledger.histories.segments import Segment
-from sourcekeep.repair.stores import generations
+from sourcekeep.ledger.verify.row_checks import expected_segments
+from sourcekeep.repair.stores import generations, live_items
+from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.stores import Store
 
 
-def irreplaceable(tx: Transaction, store: Store, found: dict[int, Segment]) -> list[Header]:
-    """Those of the active generation and, after a rollback, of the newer ones.
+def count_by_segment(generation: Generation | None, evidence: Evidence, now: float) -> dict[int, int]:
+    """Return how many orphans the generation has in each segment that has any.
 
-    Rows that no reader can see count too while they have a key: a hold, or a wrong clock, may be why.
+    The counts come from its manifest, so a row that has gone missing still counts.
     """
-    overdue = [segment.id for segment in found.values() if segment.memory_kept and tx.now >= segment.source_deadline]
-    rows: dict[int, Header] = {}
-    built = [generation for generation in (generations.all_of(tx, store) if overdue else ()) if generation.number]
-    active = next((generation.number for generation in built if generation.id == store.row.active), 0)
-    for generation in built:
-        if (generation.number or 0) >= (active or 0):
-            held = memory.of_segments(tx, overdue, generation.id)
-            rows |= {row.segment: row for row in held if row.items and row.has_key(found[row.segment])}
-    return list(rows.values())
+    if generation is None:
+        return {}
+    overdue = {
+        segment.id: segment
+        for segment in evidence.segments.values()
+        if now >= segment.source_deadline and not segment.restricted
+    }
+    counts = {}
+    for segment_id in expected_segments(generation, overdue, now):
+        if items := live_items.listed_items(generation, segment_id):
+            counts[segment_id] = items
+    return counts
 
 
-def visible(tx: Transaction, rows: list[Header], found: dict[int, Segment]) -> list[Header]:
-    return [row for row in rows if row.readable(found[row.segment], tx.now)]
+def irreplaceable(tx: Transaction, store: Store, homes: dict[int, Segment]) -> list[Header]:
+    """Return the rows of orphans in these segments: the active generation's and, after a rollback, newer ones'.
+
+    Rows that no reader can see count too while they have a key, since a hold or a wrong clock may be why.
+    """
+    overdue = [segment.id for segment in homes.values() if segment.memory_kept and tx.now >= segment.source_deadline]
+    if not overdue:
+        return []
+    newest_rows: dict[int, Header] = {}
+    for generation in _active_and_newer(tx, store):
+        for row in memory.of_segments(tx, overdue, generation.id):
+            if row.items and row.has_key(homes[row.segment]):
+                newest_rows[row.segment] = row
+    return list(newest_rows.values())
 
 
-def check_droppable(tx: Transaction, store: Store, rows: list[Header], found: dict[int, Segment]) -> None:
+def visible(tx: Transaction, rows: list[Header], homes: dict[int, Segment]) -> list[Header]:
+    """Return those of the rows that a reader can see now."""
+    return [row for row in rows if row.readable(homes[row.segment], tx.now)]
+
+
+def check_droppable(tx: Transaction, store: Store, rows: list[Header], homes: dict[int, Segment]) -> None:
+    """Raise Denied if a hold, or anything else in policy, forbids deleting these rows."""
     plan = Plan.start(tx, store.row.tenant)
-    if not all(plan.ask("erase", [(found[row.segment], 0) for row in rows])):
-        holds = sorted(plan.blocking_holds)
-        cause = f"the legal hold {', '.join(holds)}" if holds else f"policy ({', '.join(sorted(plan.blockers))})"
-        message = f"{store.name} holds items with no source left, and {cause} keeps them."
-        raise Denied(message, "sourcekeep hold list", details={"holds": holds})
+    if all(plan.ask("erase", [(homes[row.segment], 0) for row in rows])):
+        return
+
+    holds = sorted(plan.blocking_holds)
+    cause = f"policy ({', '.join(sorted(plan.blockers))})"
+    if holds:
+        cause = f"the legal hold {', '.join(holds)}"
+    message = f"{store.name} holds items with no source left, and {cause} keeps them."
+    raise Denied(message, "sourcekeep hold list", details={"holds": holds})
+
+
+def _active_and_newer(tx: Transaction, store: Store) -> list[Generation]:
+    """Return the active generation and those activated after it, oldest first. With none active, return all."""
+    activated = [generation for generation in generations.list_generations(tx, store) if generation.number]
+    for position, generation in enumerate(activated):
+        if generation.id == store.row.active:
+            return activated[position:]
+    return activated

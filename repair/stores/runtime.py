@@ -12,6 +12,8 @@ from sourcekeep.results import Limits
 
 @dataclass(frozen=True)
 class Runtime:
+    """An open ledger, with the settings that concern stores. `limits`, `writer` and `embedder` are defaults."""
+
     ledger: Ledger
     models: Mapping[str, ModelSpec]
     limits: Limits = field(default_factory=Limits)
@@ -21,4 +23,5 @@ class Runtime:
     adoptable: Mapping[str, Location] = field(default_factory=dict)
 
     def model(self, name: str, use: Use) -> ModelSpec:
+        """Return a model's settings. Raise NotFound if it is unknown, and UsageError if it is unfit for the use."""
         return catalogue.find(self.models, name, use)

@@ -1,55 +1,29 @@
-"""When a store's drills fall due. It follows from the last one, so a restart forgets nothing."""
+"""When a store's drills fall due, and how long their proof lasts.
 
-import re
-from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any
+Each time follows from the drill before it, so a restart forgets nothing.
+"""
 
 from sourcekeep.ledger.base.times import parse_duration
-
-if TYPE_CHECKING:
-    from sourcekeep.repair.stores.options import StoreOptions
+from sourcekeep.repair.stores import cron
+from sourcekeep.repair.stores.options import StoreOptions
 
 _UNSCHEDULED_FRESHNESS = 7 * 86400
-_DAYS = ["sun", "mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 
 
-def cron_trigger(expression: str) -> Any:
-    """APScheduler counts weekdays from Monday and wants both day fields to match; cron does neither."""
-    from apscheduler.triggers.combining import OrTrigger
-    from apscheduler.triggers.cron import CronTrigger
-
-    try:
-        minute, hour, day, month, weekday = expression.split()
-        weekday = ",".join(map(_weekdays, weekday.split(",")))
-        days = [(day, weekday)] if "*" in (day, weekday) else [(day, "*"), ("*", weekday)]
-        trigger = OrTrigger(
-            [CronTrigger(minute=minute, hour=hour, day=d, month=month, day_of_week=w, timezone=UTC) for d, w in days]
-        )
-        if trigger.get_next_fire_time(None, datetime.now(UTC)) is None:
-            raise ValueError
-    except (ValueError, IndexError):
-        raise ValueError("not a cron expression of five fields that ever fires, such as '0 3 * * 1' (in UTC)") from None
-    return trigger
-
-
-def next_drill(options: "StoreOptions", after: float) -> float | None:
+def next_drill(options: StoreOptions, after: float) -> float | None:
+    """Return when the schedule calls for the drill that follows one at `after`, or None if there is no schedule."""
     if options.drill_every:
         return after + parse_duration(options.drill_every)
     if options.drill_cron:
-        start = datetime.fromtimestamp(int(after), UTC) + timedelta(seconds=1)
-        return float(cron_trigger(options.drill_cron).get_next_fire_time(None, start).timestamp())
+        return cron.next_time(options.drill_cron, after)
     return None
 
 
-def fresh_until(options: "StoreOptions", passed_at: float) -> float:
-    """A proof lasts for two drill intervals, or for 7 days where there is no schedule."""
-    first = next_drill(options, passed_at)
-    return (first and next_drill(options, first)) or passed_at + _UNSCHEDULED_FRESHNESS
-
-
-def _weekdays(part: str) -> str:
-    match = re.fullmatch(r"(?:(\d)(?:-(\d))?|\*)(?:/([1-7]))?", part)
-    if match is None or part == "*":
-        return part
-    first, last = (int(match[1]), int(match[2] or match[1])) if match[1] else (0, 6)
-    return ",".join(_DAYS[day] for day in range(first, last + 1, int(match[3] or 1)))
+def fresh_until(options: StoreOptions, passed_at: float) -> float:
+    """Return when a proof lapses: at the second drill that is scheduled after it, or with no schedule in 7 days."""
+    first_turn = next_drill(options, passed_at)
+    if first_turn is None:
+        return passed_at + _UNSCHEDULED_FRESHNESS
+    second_turn = next_drill(options, first_turn)
+    assert second_turn is not None
+    return second_turn

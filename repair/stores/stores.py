@@ -1,9 +1,8 @@
 """Find a store, and resolve what its options leave to the settings."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from sqlmodel import col
 
@@ -24,11 +23,23 @@ from sourcekeep.results import Limits
 
 DEFAULT_MAX_BYTES = 128 << 10
 DEFAULT_MIN_FIDELITY = 0.7
+_EVERY_SUBJECT = b""  # in the row of a store whose scope is not one subject
+_NAMES_SUGGESTED = 20
+_LONGEST_AUDITED_NAME = 64
 Result = TypeVar("Result")
+
+
+class ModelInUse(NamedTuple):
+    """A model, and the job that it does for a store."""
+
+    spec: ModelSpec
+    use: Use
 
 
 @dataclass(frozen=True)
 class Store:
+    """A store's row as one transaction read it, with its options parsed and the settings that fill their gaps."""
+
     runtime: Runtime
     row: StoreRow
     options: StoreOptions
@@ -43,84 +54,154 @@ class Store:
 
     @property
     def use(self) -> Use:
-        return "embedder" if self.kind == "embeddings" else "writer"
+        """The job of the model that builds the store, which is also the name of the option that chooses it."""
+        if self.kind == "embeddings":
+            return "embedder"
+        return "writer"
 
     @property
     def model_name(self) -> str:
-        return str(self.options.embedder if self.kind == "embeddings" else self.options.writer)
+        """The name of the model that builds the store."""
+        if self.kind == "embeddings":
+            return str(self.options.embedder)
+        return str(self.options.writer)
 
     @property
     def spec(self) -> ModelSpec:
+        """The settings of the model that builds the store. Raises if the model has left the settings."""
         return self.runtime.model(self.model_name, self.use)
 
     @property
     def spec_if_known(self) -> ModelSpec | None:
-        """The model may have left the settings."""
-        with suppress(NotFound, UsageError):
+        """As `spec`, but None if the model has left the settings."""
+        try:
             return self.spec
-        return None
+        except (NotFound, UsageError):
+            return None
 
     @property
     def reader(self) -> ModelSpec | None:
-        return self.runtime.model(self.options.reader, "writer") if self.options.reader else None
+        """The settings of the model that answers from the store, if it has one."""
+        if not self.options.reader:
+            return None
+        return self.runtime.model(self.options.reader, "writer")
 
     @property
     def schema(self) -> Schema:
+        """The kinds of fact that a knowledge graph may hold."""
         return self.options.kg_schema or default_schema()
 
     @property
     def max_bytes(self) -> int:
+        """The size cap on each subject's notes."""
         return self.options.max_bytes or DEFAULT_MAX_BYTES
 
     @property
     def min_fidelity(self) -> float:
-        return DEFAULT_MIN_FIDELITY if self.options.min_fidelity is None else self.options.min_fidelity
+        """The proportion of an adopted store's own items that a rebuild must give back."""
+        if self.options.min_fidelity is None:
+            return DEFAULT_MIN_FIDELITY
+        return self.options.min_fidelity
 
     @property
     def limits(self) -> Limits:
+        """The most that one drill or repair may spend."""
         declared = self.options.model_dump(include={"max_tokens", "max_usd", "max_seconds"}, exclude_none=True)
         return replace(self.runtime.limits, **declared)
 
-    def models(self) -> list[tuple[ModelSpec, Use]]:
-        uses: list[tuple[ModelSpec | None, Use]] = [(self.spec, self.use), (self.reader, "writer")]
-        return [(spec, use) for spec, use in uses if spec]
+    def models(self) -> list[ModelInUse]:
+        """Return the model that builds the store, and then its reader if it has one."""
+        models = [ModelInUse(self.spec, self.use)]
+        if reader := self.reader:
+            models.append(ModelInUse(reader, "writer"))
+        return models
 
     def unpriced(self) -> list[str]:
+        """Return the names of the store's models whose price is unknown."""
         return [spec.name for spec, use in self.models() if not spec.priced(use)]
 
     def check_price(self) -> None:
-        for spec, use in self.models() if self.limits.max_usd is not None else ():
+        """Raise if the store has a limit on cost that cannot be kept, because a model's price is unknown."""
+        if self.limits.max_usd is None:
+            return
+        for spec, use in self.models():
             spec.require_price(use)
 
     def command(self, verb: str, *flags: str, name: str | None = None) -> str:
-        tenant = [] if self.row.tenant == "default" else ["--tenant", self.row.tenant]
-        return " ".join(["sourcekeep", verb, name or self.name, *flags, *tenant])
+        """Return a command line to suggest to the user. It acts on this store, or else on `name` in the same tenant."""
+        words = ["sourcekeep", verb, name or self.name, *flags]
+        if self.row.tenant != "default":
+            words += ["--tenant", self.row.tenant]
+        return " ".join(words)
 
     def segments(self, tx: Transaction, subject: bytes | None = None) -> list[Segment]:
-        """Those in scope."""
-        if subject and self.row.subject not in (b"", subject):
+        """Load the segments in the store's scope: all of them, or those of the subject with this keyed hash."""
+        if subject and not self.covers_subject(subject):
             return []
         return segments.in_scope(tx, self.row.tenant, subject or self.row.subject, retention=self.options.retention)
 
-    def takes_in(self, segment: Segment) -> bool:
-        whose = segment.tenant == self.row.tenant and self.row.subject in (b"", segment.subject)
-        return whose and self.options.retention in (None, segment.retention)
+    def covers_subject(self, subject: bytes) -> bool:
+        """Return whether the subject with this keyed hash is in the store's scope."""
+        return self.row.subject in (_EVERY_SUBJECT, subject)
 
-
-def find_row(tx: Transaction, tenant: str, name: str) -> StoreRow:
-    row = guarded.first(tx, StoreRow, StoreRow.tenant == tenant, StoreRow.name == name)
-    if row is None:
-        # A store for one subject may be named after them, and the caller may not be allowed to list stores.
-        shared = guarded.rows(
-            tx, StoreRow, StoreRow.tenant == tenant, StoreRow.subject == b"", order=StoreRow.name, limit=20
+    def covers_segment(self, segment: Segment) -> bool:
+        """Return whether a segment is in the store's scope."""
+        return (
+            segment.tenant == self.row.tenant
+            and self.covers_subject(segment.subject)
+            and self.options.retention in (None, segment.retention)
         )
-        known = f" The stores include: {', '.join(row.name for row in shared)}." if shared else ""
-        raise NotFound(f"There is no store '{name}'.{known}", "sourcekeep store add NAME --kind notes|kg|embeddings")
-    return row
 
 
 def find(runtime: Runtime, tx: Transaction, tenant: str, name: str) -> Store:
-    return of_row(runtime, find_row(tx, tenant, name))
+    """Return a tenant's store by its name, or raise NotFound."""
+    return from_row(runtime, find_row(tx, tenant, name))
+
+
+def from_row(runtime: Runtime, row: StoreRow) -> Store:
+    """Return the store that a row describes."""
+    return Store(runtime, row, StoreOptions.from_stored(row.options))
+
+
+def find_row(tx: Transaction, tenant: str, name: str) -> StoreRow:
+    """Return the row of a tenant's store, or raise NotFound with the names of some that exist."""
+    row = row_if_exists(tx, tenant, name)
+    if row is not None:
+        return row
+
+    message = f"There is no store '{name}'."
+    # A store for one subject may be named after them, and the caller may not be allowed to list stores.
+    is_shared = StoreRow.subject == _EVERY_SUBJECT
+    shared = guarded.rows(
+        tx, StoreRow, StoreRow.tenant == tenant, is_shared, order=StoreRow.name, limit=_NAMES_SUGGESTED
+    )
+    if shared:
+        suggestions = ", ".join(other.name for other in shared)
+        message += f" The stores include: {suggestions}."
+    raise NotFound(message, "sourcekeep store add NAME --kind notes|kg|embeddings")
+
+
+def row_if_exists(tx: Transaction, tenant: str, name: str) -> StoreRow | None:
+    """Return the row of a tenant's store, or None if it has none of that name."""
+    return guarded.first(tx, StoreRow, StoreRow.tenant == tenant, StoreRow.name == name)
+
+
+def reload_row(tx: Transaction, store: Store) -> StoreRow:
+    """Return the current row of a store that an earlier transaction found. Raise NotFound if it was removed."""
+    row = guarded.first(tx, StoreRow, StoreRow.id == store.row.id)
+    if row is None:
+        raise NotFound(f"The store '{store.name}' was removed meanwhile.")
+    return row
+
+
+def list_stores(runtime: Runtime, tx: Transaction, tenant: str) -> list[Store]:
+    """Return a tenant's stores, in the order of their names."""
+    return [from_row(runtime, row) for row in _list_rows(tx, tenant)]
+
+
+def list_names(tx: Transaction, tenant: str) -> list[str]:
+    """Return the names of a tenant's stores, in order."""
+    return [row.name for row in _list_rows(tx, tenant)]
 
 
 def read_items(
@@ -131,33 +212,27 @@ def read_items(
     read: Callable[[Transaction], Result],
     **details: Any,
 ) -> Result:
-    """As reading.read_content(), for a read of one store. If it names no subject, it reaches the store's scope."""
+    """Record a read of one store in the audit trail, with `details`, and then run it as `read_content` does.
 
-    def scope(tx: Transaction) -> list[str]:
-        row = guarded.first(tx, StoreRow, StoreRow.tenant == permit.tenant, StoreRow.name == name)
-        return [row.subject.hex() or audit.EVERYONE] if row else []
+    A read that names no subject is recorded as reaching the whole of the store's scope.
+    """
 
-    reached = None if subject else scope
-    return read_content(runtime.ledger, permit, subject, read, reached=reached, store=name[:64], **details)
+    def subjects_in_scope(tx: Transaction) -> list[str]:
+        row = row_if_exists(tx, permit.tenant, name)
+        if row is None:
+            return []
+        return [row.subject.hex() or audit.EVERYONE]
 
-
-def find_again(tx: Transaction, store: Store) -> StoreRow:
-    row = guarded.first(tx, StoreRow, StoreRow.id == store.row.id)
-    if row is None:
-        raise NotFound(f"The store '{store.name}' was removed meanwhile.")
-    return row
-
-
-def of_tenant(runtime: Runtime, tx: Transaction, tenant: str) -> list[Store]:
-    return [
-        of_row(runtime, row) for row in guarded.rows(tx, StoreRow, StoreRow.tenant == tenant, order=col(StoreRow.name))
-    ]
+    reached = None if subject else subjects_in_scope
+    audited_name = name[:_LONGEST_AUDITED_NAME]
+    return read_content(runtime.ledger, permit, subject, read, reached=reached, store=audited_name, **details)
 
 
-def of_row(runtime: Runtime, row: StoreRow) -> Store:
-    return Store(runtime, row, StoreOptions.of_stored(row.options))
+def _list_rows(tx: Transaction, tenant: str) -> list[StoreRow]:
+    return guarded.rows(tx, StoreRow, StoreRow.tenant == tenant, order=col(StoreRow.name))
 
 
-def names(tx: Transaction, tenant: str) -> list[str]:
-    """Return the names of a tenant's stores, in order."""
-    return [row.name for row in guarded.rows(tx, StoreRow, StoreRow.tenant == tenant, order=col(StoreRow.name))]
+find_again = reload_row  # RENAMED
+of_row = from_row  # RENAMED
+of_tenant = list_stores  # RENAMED
+names = list_names  # RENAMED

@@ -1,1 +1,10 @@
-"""Whether a store can be recovered. Start with verdict.py."""
+"""The verdict: whether a store can be rebuilt from source.
+
+To follow one, read `recoverable` in recoverability.py. It lists the steps, and calls on these in turn:
+
+- gathering.py collects the facts, with faults.py for those that concern the whole ledger.
+- verdict.py decides. Start there if you have a reason's code: its docstring names the function that gives each.
+- reporting.py puts the answer together, with the next step that advice.py suggests.
+
+loss_acceptance.py says which losses count against a generation. previews.py says how a deletion would change verdicts.
+"""

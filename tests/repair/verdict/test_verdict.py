@@ -1,9 +1,11 @@
+import re
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sourcekeep.repair.stores import schedules
-from sourcekeep.repair.stores.options import StoreOptions
+from sourcekeep.repair.verdict import verdict
 from sourcekeep.repair.verdict.verdict import Facts, Proof, decide
 from sourcekeep.results import Limits, Spend
 from support.keep import DAY, PEOPLE, codes, event
@@ -100,6 +102,9 @@ def test_a_failed_drill_and_growth_past_the_limits_make_it_unavailable(keep, ser
     assert keep.verdict() == ("unavailable", "over_limit")
 
 
-@pytest.mark.parametrize(("cron", "days"), [("0 0 * * 0", 3), ("0 0 * * 7", 3), ("0 0 * * 1-2", 4), ("0 0 2 * mon", 1)])
-def test_cron_counts_weekdays_as_cron_does(cron, days):
-    assert schedules.next_drill(StoreOptions(drill_cron=cron), 0) == days * DAY  # from a Thursday
+def test_the_rules_name_every_reason_code_that_the_manual_does():
+    manual = (Path(__file__).parents[3] / "docs" / "verdict.md").read_text()
+    rows = re.findall(r"^\| `(?:unavailable|unproven)` \|.*\|(.*)\|$", manual, re.MULTILINE)
+    documented = set(re.findall(r"`(\w+)`", " ".join(rows)))
+    assert len(documented) == 16
+    assert documented <= set(re.findall(r"\w+", verdict.__doc__))

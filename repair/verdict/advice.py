@@ -1,0 +1,73 @@
+"""Suggest the command that does most to make a store recoverable."""
+
+from dataclasses import replace
+
+from sourcekeep.ledger.core import missing_keys
+from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.db.tables import Generation
+from sourcekeep.repair.stores.evidence import Evidence
+from sourcekeep.repair.stores.stores import Store
+from sourcekeep.results import Live, Reason
+
+_INGEST = "sourcekeep ingest FILE"
+_LOSS_CODES = frozenset({"erased", "expired", "never_retained", "lost", "restricted", "corrupt"})
+
+
+def next_step(store: Store, generation: Generation | None, reasons: list[Reason], live: Live) -> str | None:
+    """Return the command to run next, or None if all is well. Getting evidence back comes before giving it up."""
+    for reason in reasons:
+        if reason.next_step:
+            return reason.next_step
+    if generation and generation.id != store.row.active:
+        return store.command("recoverable")  # No command mends an old generation.
+
+    codes = {reason.code for reason in reasons}
+    if "key_missing" in codes:
+        return "sourcekeep keys restore FILE"
+    if "policy_denied" in codes:
+        return store.command("store set", f"--{store.use} MODEL")
+    if "no_evidence" in codes:
+        return _INGEST
+    if flags := _flags_to_give_up(codes):
+        return store.command("repair", *flags)
+    if "over_limit" in codes:
+        return store.command("store set", "--max-tokens N --max-usd X --max-seconds N")
+
+    if live.generation is None and not store.row.adopted:
+        return store.command("repair")  # The first build is proof as well.
+    if codes:
+        return store.command("drill")
+    if live.generation is None:
+        return None  # An adopted store need never be built here.
+    if live.missing or live.corrupt or live.stale:
+        return store.command("repair")
+    return None
+
+
+def with_advice_on_lost_keys(tx: Transaction, evidence: Evidence, reasons: list[Reason]) -> list[Reason]:
+    """Return the reasons. Where a restore of the keys has already failed, `key_missing` says to ingest again."""
+    if not _keys_were_given_up(tx, evidence):
+        return reasons
+    advised = []
+    for reason in reasons:
+        if reason.code == "key_missing" and not reason.next_step:
+            advised.append(replace(reason, next_step=_INGEST))
+        else:
+            advised.append(reason)
+    return advised
+
+
+def _flags_to_give_up(codes: set[str]) -> list[str]:
+    flags = []
+    if codes & _LOSS_CODES:
+        flags.append("--accept-loss")
+    if "orphans" in codes:
+        flags.append("--drop-orphans")
+    return flags
+
+
+def _keys_were_given_up(tx: Transaction, evidence: Evidence) -> bool:
+    keyless = [int(segment_id) for segment_id, counts in evidence.losses.items() if "key_missing" in counts]
+    if not keyless:
+        return False
+    return max(keyless) <= missing_keys.given_up_through(tx.ledger.keystore)

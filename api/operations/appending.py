@@ -34,24 +34,25 @@ def prepare_append(
     call: Call, events: Iterable[Mapping[str, Any]], received: int, *, subject: str | None, retention: str | None
 ) -> Append:
     """Describe one append for append_together(). `received` is the ledger's version when the request came."""
-    records = _records(events, subject, call.ledger.config.max_event_bytes)
-    return Append(call.caller, records, received, retention, subject)
+    records = _read_records(events, subject, call.ledger.config.max_event_bytes)
+    return Append(caller=call.caller, records=records, received=received, retention=retention, subject=subject)
 
 
 def append_together(ledger: Ledger, appends: Sequence[Append]) -> list[Appended | Exception]:
     """Do append() for many requests in one commit, and return each one's report or error."""
     outcomes = group_commit.append_all(ledger, appends)
-    return [_conflict_or(outcome) for outcome in outcomes]
+    return [_fail_on_conflict(outcome) for outcome in outcomes]
 
 
-def _conflict_or(outcome: Appended | Exception) -> Appended | Exception:
+def _fail_on_conflict(outcome: Appended | Exception) -> Appended | Exception:
+    """Turn a report of events that conflict with stored ones into an error, which carries the report."""
     if isinstance(outcome, Exception) or not outcome.unreadable:
         return outcome
     first = next(skip for skip in outcome.skipped if not skip.by_policy)
     return Conflict(f"{first.where}: {first.reason}.", details=vars(outcome))
 
 
-def _records(events: Iterable[Mapping[str, Any]], subject: str | None, max_bytes: int) -> Iterator[Record]:
+def _read_records(events: Iterable[Mapping[str, Any]], subject: str | None, max_bytes: int) -> Iterator[Record]:
     for number, event in enumerate(events):
         where = f"events[{number}]"
         try:

@@ -7,10 +7,13 @@ from pathlib import Path
 
 from sourcekeep.api.operations.calls import Permitted, asks_as_it_goes, operation
 from sourcekeep.api.settings.wiring import Place
-from sourcekeep.ledger.admin import backups, key_backups, moving
-from sourcekeep.ledger.admin.backups import BackupReport, RestoreReport
-from sourcekeep.ledger.admin.key_backups import KeyBackupReport, KeyRestoreReport, LostKeys, Rotation
+from sourcekeep.ledger.admin import backups, key_backups, key_restoring, key_rotation, moving, restoring
+from sourcekeep.ledger.admin.backups import BackupReport
+from sourcekeep.ledger.admin.key_backups import KeyBackupReport
+from sourcekeep.ledger.admin.key_restoring import KeyRestoreReport, LostKeys
+from sourcekeep.ledger.admin.key_rotation import Rotation
 from sourcekeep.ledger.admin.moving import Moved
+from sourcekeep.ledger.admin.restoring import RestoreReport
 from sourcekeep.ledger.core.callers import Caller
 
 
@@ -31,7 +34,7 @@ def restore(
     confirmation: str | None = None,
 ) -> RestoreReport:
     """Put a backup in place, and replay every later erasure, hold and revocation."""
-    return backups.restore(
+    return restoring.restore(
         place.config(), caller, file, without_journal=without_journal, dry_run=dry_run, confirmation=confirmation
     )
 
@@ -45,7 +48,7 @@ def move(place: Place, caller: Caller) -> Moved:
 @operation("keys.manage")
 def rotate_keys(call: Permitted) -> Rotation:
     """Replace the root key, or finish a rotation that was interrupted."""
-    return key_backups.rotate(call.ledger, call.permit)
+    return key_rotation.rotate(call.ledger, call.permit)
 
 
 @operation("keys.manage")
@@ -59,10 +62,10 @@ def restore_keys(
     place: Place, caller: Caller, file: Path, passphrase: bytes, *, without_journal: bool = False
 ) -> KeyRestoreReport:
     """Merge a key backup in, and replay every later erasure."""
-    return key_backups.restore(place.config(), caller, file, passphrase, without_journal=without_journal)
+    return key_restoring.restore(place.config(), caller, file, passphrase, without_journal=without_journal)
 
 
 @operation("keys.manage")
 def accept_lost_keys(call: Permitted, *, dry_run: bool) -> LostKeys:
     """Go on with keys that are older than the ledger, when the newer ones are lost for good."""
-    return key_backups.accept_loss(call.ledger, call.permit, dry_run=dry_run)
+    return key_restoring.accept_loss(call.ledger, call.permit, dry_run=dry_run)

@@ -10,9 +10,9 @@ from sourcekeep.repair.stores import stores
 def export_subject(call: Permitted, subject: str, *, include_others: bool = False) -> SubjectExport:
     """Return a subject's events, items and probes. `include_others` adds histories that are also about them."""
     if include_others:
-        call.authorize("export", each_class=True)  # with no subject, since it reads the data of several
+        call.authorize("export", each_class=True)  # It names no subject, since it reads the data of several.
     with call.ledger.read() as tx:
         store_names = stores.names(tx, call.tenant)
-    for name in store_names:  # an export is whole or refused, so no store is left out in silence
+    for name in store_names:  # An export is whole or refused, so that no store is left out in silence.
         call.authorize("export", each_class=True, subject=subject, store=name)
     return exports.export_subject(call.runtime, call.permit, subject, include_others=include_others)

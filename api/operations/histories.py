@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.ledger.histories.selection import Selector
-from sourcekeep.ledger.reading import event_listing, provenance, reading
+from sourcekeep.ledger.reading import event_listing, history_listing, provenance
 from sourcekeep.ledger.reading.event_listing import EventPage, EventStream
-from sourcekeep.ledger.reading.provenance import Source
-from sourcekeep.ledger.reading.reading import HistoryPage
+from sourcekeep.ledger.reading.history_listing import HistoryPage
+from sourcekeep.ledger.reading.provenance import TracedEvent
 
 
 @operation("events.read", each_class=True)
@@ -34,7 +34,7 @@ def stream_events(
 
 
 @operation("events.read", each_class=True)
-def trace_sources(call: Permitted, subject: str, cited: Sequence[tuple[str, str]]) -> list[Source]:
+def trace_sources(call: Permitted, subject: str, cited: Sequence[tuple[str, str]]) -> list[TracedEvent]:
     """Return each cited event, or say why it is gone. A citation is a history and an event's id."""
     return provenance.trace(call.ledger, call.permit, subject, cited)
 
@@ -49,10 +49,11 @@ def list_histories(
     limit: int | None = None,
 ) -> HistoryPage:
     """Return one page of histories, with their classes, counts, deadlines and holds."""
-    return reading.list_histories(call.ledger, call.permit, Selector(subject, history), after=after, limit=limit)
+    selector = Selector(subject, history)
+    return history_listing.list_histories(call.ledger, call.permit, selector, after=after, limit=limit)
 
 
 @operation("histories.list", each_class=True)
 def histories_about(call: Permitted, subject: str, *, limit: int | None = None) -> HistoryPage:
     """Return the subject's histories, and those of other people that are also about them."""
-    return reading.histories_about(call.ledger, call.permit, subject, limit=limit)
+    return history_listing.histories_about(call.ledger, call.permit, subject, limit=limit)

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Literal
 
 from sqlalchemy import Engine
 
@@ -12,24 +13,25 @@ from sourcekeep.ledger.base import files
 from sourcekeep.ledger.core.config import Config
 from sourcekeep.ledger.db import database, queries, sqlite
 
-
-@contextmanager
-def scratch(home: Path) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(dir=home, prefix=".draft.") as folder:
-        files.create_private(path := Path(folder, "ledger.db"))
-        yield path
+# SQLite's own setting: WAL is for a database that will be used, and DELETE for one that must stay a single file.
+JournalMode = Literal["WAL", "DELETE"]
 
 
-@contextmanager
-def new_file(path: Path) -> Iterator[Engine]:
-    sqlite.create_file(path)
-    with _opened(path) as engine:
-        database.upgrade(engine, new=True)
-        yield engine
+def from_ledger(config: Config, target: Path, journal_mode: JournalMode) -> None:
+    """Copy the ledger's database, of either kind, to a SQLite file."""
+    if not config.database_url:
+        between_files(config.database, target, journal_mode)
+        return
+    target.write_bytes(b"")
+    with opened(config.database_url) as source_engine, new_database(target) as target_engine:
+        database.upgrade(source_engine)
+        _copy_rows(source_engine, target_engine)
+    with closing(files.connect(target)) as db:
+        db.execute(f"PRAGMA journal_mode={journal_mode}")
 
 
-def between_files(source: Path, target: Path, journal_mode: str) -> None:
-    """SQLite's backup reads one snapshot, and writes the target in one transaction."""
+def between_files(source: Path, target: Path, journal_mode: JournalMode) -> None:
+    """Copy one SQLite file to another. It reads one snapshot, and writes the target in one transaction."""
     try:
         with closing(files.connect(source, "ro")) as reader, closing(files.connect(target)) as writer:
             writer.execute("PRAGMA synchronous=FULL")
@@ -39,33 +41,41 @@ def between_files(source: Path, target: Path, journal_mode: str) -> None:
         raise sqlite.explain(error) from error
 
 
-def of_ledger(config: Config, target: Path, journal_mode: str) -> None:
-    if not config.database_url:
-        return between_files(config.database, target, journal_mode)
-    target.write_bytes(b"")
-    with _opened(config.database_url) as source, new_file(target) as engine:
-        database.upgrade(source)
-        _copy(source, engine)
-    with closing(files.connect(target)) as db:
-        db.execute(f"PRAGMA journal_mode={journal_mode}")
-    return None
-
-
 def to_postgresql(source: Path, url: str) -> None:
-    with _opened(source) as engine, _opened(url) as target:
-        database.upgrade(target, new=True)
-        _copy(engine, target)
-
-
-def _copy(source: Engine, target: Engine) -> None:
-    with database.begin(source, write=False) as reader, database.begin(target, write=True) as writer:
-        queries.copy_all(reader, writer)
+    """Replace the rows in PostgreSQL by those of a SQLite file, in one transaction."""
+    with opened(source) as source_engine, opened(url) as target_engine:
+        database.upgrade(target_engine, new=True)
+        _copy_rows(source_engine, target_engine)
 
 
 @contextmanager
-def _opened(place: Path | str) -> Iterator[Engine]:
-    engine = database.open_engine(place)
+def scratch_file(home: Path) -> Iterator[Path]:
+    """Yield an empty, private file in the home, and remove it afterwards with all that SQLite put beside it."""
+    with tempfile.TemporaryDirectory(dir=home, prefix=".draft.") as folder:
+        path = Path(folder, "ledger.db")
+        files.create_private(path)
+        yield path
+
+
+@contextmanager
+def new_database(path: Path) -> Iterator[Engine]:
+    """Make a SQLite file with the ledger's tables and no rows, and yield its engine."""
+    sqlite.create_file(path)
+    with opened(path) as engine:
+        database.upgrade(engine, new=True)
+        yield engine
+
+
+@contextmanager
+def opened(file_or_url: Path | str) -> Iterator[Engine]:
+    """Yield an engine for a database, and close its connections afterwards."""
+    engine = database.open_engine(file_or_url)
     try:
         yield engine
     finally:
         engine.dispose()
+
+
+def _copy_rows(source: Engine, target: Engine) -> None:
+    with database.begin(source, write=False) as reader, database.begin(target, write=True) as writer:
+        queries.copy_all(reader, writer)

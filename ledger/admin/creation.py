@@ -15,21 +15,25 @@ from sourcekeep.ledger.db.postgres import AdvisoryLocks
 from sourcekeep.ledger.db.tables import State
 from sourcekeep.ledger.keys.keyring import FORMAT, Keyring
 
-
-def new_origin(ledger_id: str) -> str:
-    """A restore forks the log, so it takes a new origin: no origin ever has two inconsistent checkpoints."""
-    return f"sourcekeep/{ledger_id}/{secrets.token_hex(4)}"
+_INIT_LOCK = "init"
 
 
 def create_ledger(config: Config) -> bool:
-    """False if there is one already, which is left as it is."""
+    """Make a ledger where the settings say. Return False if there is one already, which is left as it is."""
     files.private_folder(config.home)
     refuse_unmoved(config)
-    return _in_postgresql(config, config.database_url) if config.database_url else _in_file(config)
+    if config.database_url:
+        return _create_in_postgresql(config, config.database_url)
+    return _create_in_file(config)
 
 
-def _in_file(config: Config) -> bool:
-    with FileLocks(config.home / "locks").hold("init"):
+def new_origin(ledger_id: str) -> str:
+    """Return a new name for a log. A restore forks the log and takes one, so an origin's checkpoints never disagree."""
+    return f"sourcekeep/{ledger_id}/{secrets.token_hex(4)}"
+
+
+def _create_in_file(config: Config) -> bool:
+    with FileLocks(config.home / "locks").hold(_INIT_LOCK):
         if config.database.exists():
             return False
         with files.replacing(config.database) as scratch:
@@ -37,28 +41,26 @@ def _in_file(config: Config) -> bool:
     return True
 
 
-def _in_postgresql(config: Config, url: str) -> bool:
-    """Drafted in SQLite and copied in one transaction, so that a killed `init` leaves no half-made ledger."""
-    engine = database.open_engine(url)
-    try:
-        with AdvisoryLocks(engine).hold("init"), copies.scratch(config.home) as scratch:
-            if stored_id(config):
-                return False
+def _create_in_postgresql(config: Config, url: str) -> bool:
+    """Draft it in SQLite and copy it in one transaction, so that a killed `init` leaves no half-made ledger."""
+    with copies.opened(url) as engine, AdvisoryLocks(engine).hold(_INIT_LOCK):
+        if stored_id(config):
+            return False
+        with copies.scratch_file(config.home) as scratch:
             _draft(config, scratch)
             copies.to_postgresql(scratch, url)
-    finally:
-        engine.dispose()
     return True
 
 
 def _draft(config: Config, scratch: Path) -> None:
+    """Make the keys, then a database in the SQLite file `scratch`, and then the journal."""
     ledger_id = secrets.token_hex(8)
     keystore = config.keystore(ledger_id)
     if not config.vault:
         files.private_folder(config.keys)
     keystore.create()
     Keyring.create(keystore)
-    with copies.new_file(scratch) as engine, database.begin(engine, write=True) as db:
+    with copies.new_database(scratch) as engine, database.begin(engine, write=True) as db:
         queries.save(db, _first_state(config, ledger_id))
     with closing(Ledger(config, scratch)) as ledger:
         ledger.update_journals()
@@ -78,5 +80,6 @@ def _first_state(config: Config, ledger_id: str) -> State:
         verified=0.0,
         format=FORMAT,
     )
-    timekeeping.keep(state, timekeeping.read(state, config.clock, None))
+    reading = timekeeping.read(state, config.clock, None)
+    timekeeping.keep(state, reading)
     return state

@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from sourcekeep.errors import Conflict, IntegrityFailure, UsageError
-from sourcekeep.ledger.admin import backups, copies, upgrading
+from sourcekeep.ledger.admin import copies, ledger_ids, upgrading
 from sourcekeep.ledger.base import files
 from sourcekeep.ledger.core import gate
 from sourcekeep.ledger.core.callers import Caller
@@ -22,30 +22,33 @@ from sourcekeep.ledger.keys.keyring import FORMAT_MARK
 from sourcekeep.ledger.keys.keystore import root_id, unwrap
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.ledger.verify import log_checks
-from sourcekeep.ledger.verify.findings import Findings
+
+_MARKS_TO_MOVE = (FORMAT_MARK, LOST_MARK, key_backup_file.TIME_MARK, key_backup_file.NEWEST_SEGMENT_MARK)
 
 
 @dataclass(frozen=True)
 class Moved:
+    """What a move has moved."""
+
     log_size: int
     backup: str | None  # the SQLite database as it was moved; None if that was not moved
     keys: int | None  # None if they were not moved
 
 
 def move(config: Config, caller: Caller) -> Moved:
-    in_file = config.database.exists()
-    ledger_id = backups.ledger_id(config.database) if in_file else stored_id(config) if config.database_url else None
-    if in_file and ledger_id is None and config.database_url and stored_id(config):  # it was retired, but not removed
+    """Move whatever is still in a file, of the database and the keys, to where the settings say that it is."""
+    # 1. See what is left to move.
+    if _only_retired_file_is_left(config):
         config.database.replace(config.home / f"{new_id('retired')}.db")
-        return Moved(0, None, None)
-    to_vault = bool(config.vault and ledger_id and config.key_file(ledger_id).exists())
-    to_postgresql = bool(config.database_url and in_file)
+        return Moved(log_size=0, backup=None, keys=None)
+    source = _where_it_is(config)
+    to_postgresql = bool(config.database_url) and not source.database_url
+    to_vault = bool(config.vault) and not source.vault
     if not to_vault and not to_postgresql:
         raise UsageError("There is nothing to move.", "add [database] or [vault] to sourcekeep.toml")
-    source = replace(
-        config, database_url=None if in_file else config.database_url, vault=None if to_vault else config.vault
-    )
+
     with closing(Ledger(source)) as ledger, ledger.exclusive():
+        # 2. Ask the policy, finish what was interrupted, and put the move in the audit trail.
         upgrading.finish(ledger)
         permit = gate.authorize(ledger, caller, "restore")
         if to_postgresql and stored_id(config) not in (None, ledger.id):
@@ -53,43 +56,79 @@ def move(config: Config, caller: Caller) -> Moved:
         shredding.finish_deletions(ledger)
         with ledger.write() as tx:
             tx.record(permit, "move", postgresql=to_postgresql, vault=to_vault)
-        keys = _move_keys(ledger, config) if to_vault else None
-        backup = _move_database(ledger, config, tx.log.root()) if to_postgresql else None
-    return Moved(tx.log.size, backup, keys)
+
+        # 3. Move the keys and the journal.
+        moved_keys = None
+        if to_vault:
+            moved_keys = _move_keys(ledger, config)
+
+        # 4. Move the database.
+        backup = None
+        if to_postgresql:
+            backup = _move_database(ledger, config, tx.log.root())
+    return Moved(log_size=tx.log.size, backup=backup, keys=moved_keys)
+
+
+def _only_retired_file_is_left(config: Config) -> bool:
+    """Return whether an earlier move retired the SQLite file, and was interrupted before it had removed it."""
+    if not config.database_url or not config.database.exists():
+        return False
+    return ledger_ids.in_file(config.database) is None and bool(stored_id(config))
+
+
+def _where_it_is(config: Config) -> Config:
+    """Return the settings without the PostgreSQL and the Vault that the ledger has yet to move to."""
+    source = config
+    if config.database.exists():
+        source = replace(source, database_url=None)
+    ledger_id = ledger_ids.in_use(source)
+    if config.vault and ledger_id and config.key_file(ledger_id).exists():
+        source = replace(source, vault=None)
+    return source
 
 
 def _move_keys(ledger: Ledger, config: Config) -> int:
-    vault, (roots, rows) = config.keystore(ledger.id), ledger.keystore.dump()
-    vault.merge(roots, rows)
-    for name in (FORMAT_MARK, LOST_MARK, key_backup_file.TIME_MARK, key_backup_file.NEWEST_SEGMENT_MARK):
+    """Move the keys and the journal to Vault, and return how many keys there are."""
+    vault = config.keystore(ledger.id)
+    roots, wrapped_keys = ledger.keystore.dump()
+    vault.merge(roots, wrapped_keys)
+    for name in _MARKS_TO_MOVE:
         vault.set_mark(name, ledger.keystore.mark(name))
-    shelf, entries = config.shelves(ledger.id)[0], set(ledger.journals[0].shelf.entries())
-    shelf.merge(entries)
-    by_id = {root_id(root): root for root in roots}
-    keys = {row.id: key for row in rows if (key := unwrap(row, by_id))}
-    if vault.get(keys) != keys or not entries <= set(shelf.entries()):
+    vault_shelf = config.shelves(ledger.id)[0]
+    entries = set(ledger.journals[0].shelf.entries())
+    vault_shelf.merge(entries)
+
+    roots_by_id = {root_id(root): root for root in roots}
+    keys = {}
+    for wrapped in wrapped_keys:
+        key = unwrap(wrapped, roots_by_id)
+        if key:
+            keys[wrapped.id] = key
+    if vault.get(keys) != keys or not entries.issubset(vault_shelf.entries()):
         raise IntegrityFailure(
             "Vault did not give back all that was put in it. Nothing was removed.", "sourcekeep move"
         )
+
     config.key_file(ledger.id).remove()
     return len(keys)
 
 
-def _move_database(ledger: Ledger, config: Config, root: bytes) -> str:
+def _move_database(ledger: Ledger, config: Config, log_root: bytes) -> str:
+    """Move the rows to PostgreSQL, and return the path of a backup of the SQLite file."""
+    url = str(config.database_url)
     backup = config.home / f"{new_id('moved')}.db"
     with files.replacing(backup) as scratch:
         copies.between_files(config.database, scratch, "DELETE")
-    copies.to_postgresql(config.database, str(config.database_url))
-    engine, findings = database.open_engine(str(config.database_url)), Findings()
-    try:
-        with database.begin(engine, write=False) as db:
-            log_checks.check_tree(tx := Transaction(ledger, db), findings)
-    finally:
-        engine.dispose()
-    if tx.log.root() != root or not findings.report().ok:
+    copies.to_postgresql(config.database, url)
+
+    with copies.opened(url) as engine, database.begin(engine, write=False) as db:
+        copy = Transaction(ledger, db)
+        is_same_log = log_checks.tree_is_sound(copy) and copy.log.root() == log_root
+    if not is_same_log:
         raise IntegrityFailure("The log in PostgreSQL is not the ledger's. Nothing was removed.", "sourcekeep verify")
+
     with ledger.unchecked(write=True) as tx:
-        queries.remove(tx.db, State)  # so that a server which still has the file open can write no more to it
+        queries.remove(tx.db, State)  # This retires the file: a server that still has it open can write no more to it.
     ledger.close()
     _remove_database(config)
     return str(backup)

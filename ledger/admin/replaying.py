@@ -1,11 +1,10 @@
 """Bring a backup up to what the journal knows, so that a restore undoes no decision and improves no verdict.
 
 Guarded rows come from the journal. Events and items are not journalled, so they come from the backup, and whatever
-describes them is then set to what the backup really has.
+describes them is then set to what the backup really has. Every transaction here is on a scratch copy of the backup.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 from sqlalchemy import func, select
 from sqlmodel import col
@@ -36,137 +35,181 @@ from sourcekeep.ledger.verify.findings import Findings
 
 @dataclass(frozen=True)
 class Replayed:
+    """What the journal has added to a backup, and what it could not."""
+
     rows: dict[str, int]  # by table, how many the journal brought up to date
     lost: int  # events that were recorded, and that the backup lacks
 
 
 def replay(tx: Transaction, journal: Journal | None) -> Replayed:
-    """`tx` is on a scratch copy of the backup."""
+    """Give the backup the journal's rows, today's format, and a version later than any before."""
     head = journal.head() if journal else None
-    backup_version, old_format = tx.version, tx.state.format < FORMAT
-    if old_format:
+    backup_version = tx.version
+    is_old_format = tx.state.format < FORMAT
+    if is_old_format:
         upgrading.vouch_for_rows(tx, journal)
     _start_new_origin(tx, head)
 
-    tables = _Tables(tx, journal, backup_version, head.version if head else -1)
-    counts = {str(model.__tablename__): tables.replay(model) for model in GUARDED}
+    tables = _TableReplay(tx, journal, head, backup_version)
+    changed_rows = {}
+    for model in GUARDED:
+        count = tables.replay(model)
+        if count:
+            changed_rows[str(model.__tablename__)] = count
     segments.recount(tx)
-    if old_format:
+    if is_old_format:
         upgrading.fill_new_columns(tx)
 
     _settle_items(tx)
     for tenant in guarded.rows(tx, Tenant):
         tx.raise_epoch(tenant.name)
-    lost = tx.db.execute(select(func.sum(SegmentRow.lost)).where(col(SegmentRow.source_kept))).scalar()
-    return Replayed({name: count for name, count in counts.items() if count}, int(lost or 0))
+    return Replayed(rows=changed_rows, lost=_count_lost_events(tx))
 
 
 def void_proofs(tx: Transaction) -> None:
-    """For a restore that no journal vouches for: a drill may have failed since the backup."""
+    """Let no earlier run prove a store recoverable. Without a journal, a drill may have failed since the backup."""
     for store in guarded.rows(tx, StoreRow):
         store.runs = dict.fromkeys(store.runs, 0)
         guarded.save(tx, store)
 
 
 def survey_damage(tx: Transaction) -> None:
-    """The backup may be sound where the ledger was damaged, or the other way round, so all its events are opened."""
-    mended = {events.ROWS_ALTERED: 0, events.DATABASE_UNSOUND: 0}
-    events.record_damage(tx, log_checks.check_events(tx, Findings()) | mended)
+    """Open every event, and record the damage afresh. The backup's may be other than the ledger's."""
+    damage = log_checks.check_events(tx, Findings())
+    damage[events.ROWS_ALTERED] = 0
+    damage[events.DATABASE_UNSOUND] = 0
+    events.record_damage(tx, damage)
 
 
 def _start_new_origin(tx: Transaction, head: Head | None) -> None:
     state = tx.state
     if head and head.version >= state.version:
         state.version = head.version
-        state.clock, state.clock_version, state.boots = head.clock, head.clock_version, head.boots
+        state.clock = head.clock
+        state.clock_version = head.clock_version
+        state.boots = head.boots
         tx.read_clock()
     state.version += 1
     state.shred_through = state.version
     state.origin = new_origin(state.ledger)
 
 
-class _Tables:
-    def __init__(self, tx: Transaction, journal: Journal | None, backup_version: int, journal_version: int):
-        self._tx, self._journal = tx, journal
-        self._backup_version, self._journal_version = backup_version, journal_version
-        self._removals = self._authentic_rows(Removal)
+class _TableReplay:
+    """Replays one table after another. The journal's row wins, unless the backup changed or removed it later."""
+
+    def __init__(self, tx: Transaction, journal: Journal | None, head: Head | None, backup_version: int):
+        self._tx = tx
+        self._journal = journal
+        self._journal_version = head.version if head else -1
+        self._backup_version = backup_version
+        self._removals = self._keep_authentic_rows(Removal)
 
     def replay(self, model: type[Guarded]) -> int:
-        """The journal's row wins, unless the backup changed or removed it later. Gives how many rows that changes."""
-        held = self._authentic_rows(model)
-        journaled = dict(self._journal.rows(model)) if self._journal else {}
-        events_held = self._events_held() if model is SegmentRow else {}
+        """Bring a table up to date, and return how many of its rows that changes."""
+        in_backup = self._keep_authentic_rows(model)
+        in_journal: dict[str, Values | None] = {}  # None stands for a row that was removed.
+        if self._journal:
+            in_journal = dict(self._journal.rows(model))
+        event_counts = {}
+        if model is SegmentRow:
+            event_counts = self._event_counts()
 
-        unknown = [row for key, row in held.items() if key not in journaled]
-        written, removed = [], []
-        for key, latest in journaled.items():
-            own = held.get(key) or self._removals.get(guarded.removal_id(model, key))
-            if own and own["changed"] > self._journal_version:
+        to_write = []
+        to_remove = []
+        for key, journaled in in_journal.items():
+            backed_up = in_backup.get(key)
+            if self._backup_is_newer(model, key, backed_up):
                 continue
-            row = latest
+            row = journaled
             if row and model is SegmentRow:
-                row = _with_events_held(row, events_held.get(row["id"], 0))
+                row = _with_lost_events(row, event_counts.get(row["id"], 0))
             if row and model is Generation and row["changed"] > self._backup_version:
-                row = _with_items_held(row, held.get(key))
+                row = _with_items_of_backup(row, backed_up)
 
+            if row == backed_up == journaled:
+                continue
             if row is None:
-                removed += [key] if key in held or latest else []
-            elif row != held.get(key) or row != latest:
-                written.append(row)
+                to_remove.append(key)
+            else:
+                to_write.append(row)
 
-        guarded.overwrite(self._tx, model, unknown + written)
-        guarded.remove_keys(self._tx, model, removed)
-        return len(written) + len(removed)
+        unknown_to_journal = [row for key, row in in_backup.items() if key not in in_journal]
+        guarded.overwrite(self._tx, model, unknown_to_journal + to_write)
+        guarded.remove_keys(self._tx, model, to_remove)
+        return len(to_write) + len(to_remove)
 
-    def _authentic_rows(self, model: type[Guarded]) -> dict[str, Values]:
-        """Load the backup's rows by key, and delete from it those that are not authentic."""
-        db, key = self._tx.db, self._tx.ledger.keys.rows
-        found = {row_macs.row_key(model, row): row for row in queries.readable_rows(db, model)}
-        authentic = {name: row for name, row in found.items() if row_macs.is_authentic(key, model, row)}
+    def _backup_is_newer(self, model: type[Guarded], key: str, backed_up: Values | None) -> bool:
+        last_change = backed_up or self._removals.get(guarded.removal_id(model, key))
+        return last_change is not None and last_change["changed"] > self._journal_version
+
+    def _keep_authentic_rows(self, model: type[Guarded]) -> dict[str, Values]:
+        """Delete the backup's rows that are not authentic, and return the others by key, without their keyed hashes."""
+        db = self._tx.db
+        mac_key = self._tx.ledger.keys.rows
+        readable = {row_macs.row_key(model, row): row for row in queries.readable_rows(db, model)}
+        authentic = {key: row for key, row in readable.items() if row_macs.is_authentic(mac_key, model, row)}
         if len(authentic) != queries.count(db, model):
             queries.remove(db, model)
             queries.upsert(db, model, list(authentic.values()))
-        return {name: {each: row[each] for each in row_macs.columns(model)} for name, row in authentic.items()}
 
-    def _events_held(self) -> dict[int, int]:
-        query = select(col(EventRow.segment), func.max(EventRow.position) + 1).group_by(col(EventRow.segment))
-        return {segment: count for segment, count in self._tx.db.execute(query)}  # noqa: C416
+        columns = row_macs.columns(model)
+        rows = {}
+        for key, row in authentic.items():
+            rows[key] = {column: row[column] for column in columns}
+        return rows
+
+    def _event_counts(self) -> dict[int, int]:
+        """Return, by segment, the number of positions up to the last event that the backup has."""
+        segment = col(EventRow.segment)
+        query = select(segment, func.max(EventRow.position) + 1).group_by(segment)
+        return dict(self._tx.db.execute(query).tuples().all())
 
 
-def _with_events_held(segment: Values, held: int) -> Values:
+def _with_lost_events(segment: Values, in_backup: int) -> Values:
     """Count as lost the segment's last events, which the backup lacks."""
     if not segment["source_kept"]:
         return segment
-    absent = segment["events"] - held
-    lost = max(0, absent - _erased_at_the_end(segment, absent))
-    return segment | {"lost": lost, "closed": segment["closed"] or lost > 0}  # so that no position is used twice
+    # Those that follow the backup's last event directly may be absent only because they were erased.
+    erased = int(segment["erased"], 16)
+    first_lost = in_backup
+    while first_lost < segment["events"] and erased >> first_lost & 1:
+        first_lost += 1
+    lost = max(0, segment["events"] - first_lost)
+    closed = segment["closed"] or lost > 0  # No position may be used twice.
+    return segment | {"lost": lost, "closed": closed}
 
 
-def _erased_at_the_end(segment: dict[str, Any], absent: int) -> int:
-    """Of the absent last events, how many of the first are absent only because they were erased."""
-    erased: int = int(segment["erased"], 16) >> segment["events"] - max(0, absent)
-    return (~erased & erased + 1).bit_length() - 1
-
-
-def _with_items_held(generation: Values, in_backup: Values | None) -> Values | None:
-    """A generation that changed after the backup has the items that it had then, which may be none."""
-    if generation["number"] is None:  # it is staged, and means nothing without its items
-        return generation if in_backup else None
-    if in_backup is None or in_backup["number"] is None:
+def _with_items_of_backup(generation: Values, backed_up: Values | None) -> Values | None:
+    """Give a generation that changed after the backup the items that it had then, which may be none."""
+    is_staged = generation["number"] is None
+    if is_staged and backed_up is None:  # It means nothing without its items.
+        return None
+    if is_staged:
+        return generation
+    if backed_up is None or backed_up["number"] is None:
         return generation | {"manifest": {}, "pruned": True}
-    return generation | {"manifest": in_backup["manifest"], "pruned": in_backup["pruned"]}
+    return generation | {"manifest": backed_up["manifest"], "pruned": backed_up["pruned"]}
 
 
 def _settle_items(tx: Transaction) -> None:
     """Drop the items that have been given up since the backup, and let each store serve what it has."""
-    holding = select(col(Generation.id)).where(~col(Generation.pruned))
-    queries.remove(tx.db, Memory, col(Memory.generation).not_in(holding))
+    with_items = select(col(Generation.id)).where(~col(Generation.pruned))
+    queries.remove(tx.db, Memory, col(Memory.generation).not_in(with_items))
+
+    number = col(Generation.number)
     for store in guarded.rows(tx, StoreRow):
-        numbered = Generation.store == store.id, col(Generation.number).is_not(None)
-        built = guarded.rows(tx, Generation, *numbered, order=col(Generation.number).desc())
-        if last_drop := next((each for each in built if each.dropped_orphans), None):
-            dropped_orphans.remove_before(tx, last_drop)
-        usable = [each.id for each in built if not each.pruned and not each.rejected]
+        newest_first = guarded.rows(
+            tx, Generation, Generation.store == store.id, number.is_not(None), order=number.desc()
+        )
+        dropping = [generation for generation in newest_first if generation.dropped_orphans]
+        if dropping:
+            dropped_orphans.remove_before(tx, dropping[0])
+        usable = [generation.id for generation in newest_first if not (generation.pruned or generation.rejected)]
         if store.active is not None and store.active not in usable:
             store.active = next(iter(usable), None)
             guarded.save(tx, store)
+
+
+def _count_lost_events(tx: Transaction) -> int:
+    query = select(func.sum(SegmentRow.lost)).where(col(SegmentRow.source_kept))
+    return int(tx.db.execute(query).scalar() or 0)

@@ -14,20 +14,22 @@ from typing import Any, Literal
 from sqlalchemy import inspect
 
 from sourcekeep.errors import IntegrityFailure
+from sourcekeep.ledger.admin.toml_writing import to_toml
 from sourcekeep.ledger.base import files
 from sourcekeep.ledger.core.config import SETTINGS_FILE
 from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.keys.sealing import Damaged, context, seal, unseal
 
 _SET_ASIDE_NAME = "sourcekeep.from-backup.toml"
-_TABLE = "saved_settings"  # only a backup has it
+_TABLE = "saved_settings"  # Only a backup has it.
 _CONTEXT = context("saved settings")
 # These say where a ledger lives. A rehearsed restore that took them over would write into the running ledger.
 _PLACEMENT = ("database", "vault", "journal", "temporal")
 _SECRET_NAME = re.compile(r"(^|_)(token|key|secret|password)$")
+# Each pattern finds a secret in an address, and is followed by what is left of it.
 _SECRETS_IN_ADDRESS = (
-    (re.compile(r"^(https?://)[^/]*@"), r"\1"),  # a user's name alone can be a token
-    (re.compile(r"^(https?://[^?]*)\?.*"), r"\1"),
+    (re.compile(r"^(https?://)[^/]*@"), r"\1"),  # A user's name alone can be a token.
+    (re.compile(r"^(https?://[^?]*)\?.*"), r"\1"),  # So can any part of a query.
     (re.compile(r"^(\w+://[^:/@]*):[^/]*@"), r"\1@"),
     (re.compile(r"([?&]\w*password=)[^&]*"), r"\1"),
     (re.compile(r"((?:^|\s)\w*password)\s*=\s*(?:'(?:\\.|[^'])*'|\S+)"), r"\1=''"),
@@ -37,14 +39,18 @@ Tables = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedSettings:
+    """The settings as a backup holds them."""
+
     tables: Tables
     left_out: list[str]  # the dotted names of the settings that are missing, or lack their secret part
-    mirror: str | None
+    mirror: str | None  # where the journal's mirror was
 
 
 @dataclass(frozen=True)
 class RestoredSettings:
+    """What became of a backup's settings."""
+
     # `set_aside`: the home has other settings, which stay. `absent`: neither the backup nor the home has any.
     outcome: Literal["restored", "set_aside", "kept", "absent"]
     file: str | None = None
@@ -59,23 +65,23 @@ class Plan:
     text: str = ""
 
     def carry_out(self) -> None:
+        """Write the file that the report names, if it names one."""
         if self.report.file:
             files.write_private(Path(self.report.file), self.text.encode())
 
 
 def add_to_backup(ledger: Ledger, backup: Path) -> None:
     """Seal the home's settings into a backup that is being written."""
-    tables = tomllib.loads(_text_in(ledger.config.home))
-    left_out = [name for name in _PLACEMENT if name in tables]
-    kept = _without_secrets(_without_placement(tables), "", left_out)
-    saved = Saved(kept, left_out, tables.get("journal", {}).get("mirror"))
-    sealed = seal(ledger.keys.records, json.dumps(asdict(saved), default=str).encode(), _CONTEXT)
+    tables = tomllib.loads(_settings_text(ledger.config.home))
+    saved = _to_saved(tables)
+    plain = json.dumps(asdict(saved), default=str).encode()
+    sealed = seal(ledger.keys.records, plain, _CONTEXT)
     with closing(files.connect(backup)) as db:
         db.execute(f"CREATE TABLE {_TABLE} (sealed BLOB NOT NULL)")
         db.execute(f"INSERT INTO {_TABLE} VALUES (?)", [sealed])
 
 
-def take_from_backup(draft: Ledger, backup: Path) -> Saved | None:
+def take_from_backup(draft: Ledger, backup: Path) -> SavedSettings | None:
     """Remove the settings from `draft`, a scratch copy of the backup, and return them. Older backups have none."""
     with draft.unchecked(write=True) as tx:
         if not inspect(tx.db).has_table(_TABLE):
@@ -83,44 +89,55 @@ def take_from_backup(draft: Ledger, backup: Path) -> Saved | None:
         sealed: Any = tx.db.exec_driver_sql(f"SELECT sealed FROM {_TABLE}").scalar()
         tx.db.exec_driver_sql(f"DROP TABLE {_TABLE}")
     try:
-        return Saved(**json.loads(unseal(draft.keys.records, sealed, _CONTEXT)))
+        plain = unseal(draft.keys.records, sealed, _CONTEXT)
+        return SavedSettings(**json.loads(plain))
     except (Damaged, TypeError):
         raise IntegrityFailure(f"{backup} is damaged, so nothing was restored.", "restore another backup") from None
 
 
-def plan(home: Path, saved: Saved | None, *, ledger_survives: bool) -> Plan:
-    """Settings that the home has are newer than the backup's, so those are only put where there are none."""
+def plan(home: Path, saved: SavedSettings | None, *, ledger_survives: bool) -> Plan:
+    """Decide what to do with a backup's settings. They never replace the home's own, which are newer."""
     path = home / SETTINGS_FILE
-    text = _text_in(home)
-    present = tomllib.loads(text)
-    own = _without_secrets(_without_placement(present), "", [])
+    present_text = _settings_text(home)
+    present = tomllib.loads(present_text)
+    own_tables = _to_saved(present).tables
+    keep = Plan(RestoredSettings("kept"))
     if ledger_survives and path.exists():
-        return Plan(RestoredSettings("kept"))
+        return keep
     if saved is None:
-        return Plan(RestoredSettings("kept" if own else "absent"))
+        return keep if own_tables else Plan(RestoredSettings("absent"))
 
     left_out = [name for name in saved.left_out if name not in present]
-    restored = "# Restored from a backup, without secrets.\n" + _as_toml(saved.tables)
-    if not own:
-        return Plan(RestoredSettings("restored", str(path), left_out), f"{text}\n{restored}".lstrip())
-    if own == saved.tables:
-        return Plan(RestoredSettings("kept"))
-    return Plan(RestoredSettings("set_aside", str(home / _SET_ASIDE_NAME), left_out), restored)
+    restored_text = "# Restored from a backup, without secrets.\n" + to_toml(saved.tables)
+    if not own_tables:  # At most, the home says where the ledger lives.
+        report = RestoredSettings("restored", file=str(path), left_out=left_out)
+        return Plan(report, text=f"{present_text}\n{restored_text}".lstrip())
+    if own_tables == saved.tables:
+        return keep
+    report = RestoredSettings("set_aside", file=str(home / _SET_ASIDE_NAME), left_out=left_out)
+    return Plan(report, text=restored_text)
 
 
-def _text_in(home: Path) -> str:
+def _settings_text(home: Path) -> str:
     path = home / SETTINGS_FILE
-    return path.read_text("utf-8-sig") if path.exists() else ""
+    if not path.exists():
+        return ""
+    return path.read_text("utf-8-sig")
 
 
-def _without_placement(tables: Tables) -> Tables:
-    return {name: table for name, table in tables.items() if name not in _PLACEMENT}
+def _to_saved(tables: Tables) -> SavedSettings:
+    """Return the settings without their secrets, and without those that say where the ledger lives."""
+    left_out = [name for name in _PLACEMENT if name in tables]
+    portable = {name: table for name, table in tables.items() if name not in _PLACEMENT}
+    kept = _without_secrets(portable, "", left_out)
+    mirror = tables.get("journal", {}).get("mirror")
+    return SavedSettings(tables=kept, left_out=left_out, mirror=mirror)
 
 
 def _without_secrets(value: Any, name: str, left_out: list[str]) -> Any:
     """Copy a setting or a table of them, and add to `left_out` the name of each that held a secret."""
     if isinstance(value, list):
-        return [_without_secrets(each, name, left_out) for each in value]
+        return [_without_secrets(element, name, left_out) for element in value]
     if isinstance(value, dict):
         kept = {}
         for key, inner in value.items():
@@ -132,28 +149,9 @@ def _without_secrets(value: Any, name: str, left_out: list[str]) -> Any:
         return kept
     if isinstance(value, str) and name.endswith("url"):
         address = value
-        for secret, rest in _SECRETS_IN_ADDRESS:
-            address = secret.sub(rest, address)
+        for secret, remainder in _SECRETS_IN_ADDRESS:
+            address = secret.sub(remainder, address)
         if address != value:
             left_out.append(f"the credentials in {name}")
         return address
     return value
-
-
-def _as_toml(table: Tables, path: tuple[str, ...] = ()) -> str:
-    """Write a table's plain values, and then its inner tables. The standard library only reads TOML."""
-    plain, inner = "", ""
-    for key, value in table.items():
-        header = ".".join(map(_toml_key, (*path, key)))
-        if isinstance(value, dict):
-            body = _as_toml(value, (*path, key))
-            inner += body if body.startswith("\n") else f"\n[{header}]\n{body}"
-        elif isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
-            inner += "".join(f"\n[[{header}]]\n{_as_toml(each, (*path, key))}" for each in value)
-        else:
-            plain += f"{_toml_key(key)} = {json.dumps(value, ensure_ascii=False)}\n"
-    return plain + inner
-
-
-def _toml_key(key: str) -> str:
-    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else json.dumps(key, ensure_ascii=False)

@@ -8,7 +8,7 @@ Each step is atomic and can be repeated, so an interrupted upgrade is finished b
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import orjson
 from sqlalchemy import select
@@ -39,24 +39,24 @@ from sourcekeep.ledger.keys.keyring import FORMAT, FORMAT_MARK
 from sourcekeep.policy.decisions import FOREVER
 
 # Format 1 gave these a digest of the listed columns, and did not journal them. It did not guard the next two at all.
-_DIGESTED: dict[type[Guarded], str] = {
+_DIGESTED_COLUMNS: dict[type[Guarded], str] = {
     StoreRow: "id tenant name kind subject options baseline adopted active runs probes created",
     Generation: "id store number fingerprint recipe losses manifest owner pruned created",
     Run: "id store kind passed from_scratch recipe limits size finished report",
     Migration: "id tenant name revision store state plan runs work created",
 }
-_NOT_JOURNALED = (*_DIGESTED, Adoption, Damage)
-_FAULTS = ("corrupt", "key_missing", "lost")  # a store could be set to accept them without asking
+_NOT_JOURNALED = (*_DIGESTED_COLUMNS, Adoption, Damage)
+_FAULTS = ("corrupt", "key_missing", "lost")  # In format 1, a store could be set to accept them without asking.
 
 
 def finish(ledger: Ledger) -> None:
-    """Do nothing for a ledger of today's format. An older one needs its keys, and must be in step with its journal."""
+    """Bring a ledger to today's format. An older one needs its keys, and must be in step with its journal."""
     with ledger.unchecked() as tx:
         if tx.state.format >= FORMAT:
             return
     with ledger.exclusive():
         with ledger.in_step(write=True) as tx:
-            if tx.state.format >= FORMAT:  # another process has just done it
+            if tx.state.format >= FORMAT:  # Another process has just done it.
                 return
             ledger.keystore.set_mark(FORMAT_MARK, FORMAT)  # 1
             tx.state.version += 1
@@ -81,14 +81,9 @@ def vouch_for_rows(tx: Transaction, journal: Journal | None) -> None:
 
 
 def fill_new_columns(tx: Transaction) -> None:
-    """Every row must be authentic by now."""
-    for tenant in segments.tenants(tx):
-        unfolded = SegmentRow.tenant == tenant, col(SegmentRow.memory_kept), SegmentRow.folded == b""
-        spellings.fill_in(tx, tenant, segments.load(tx, *unfolded))
-    for store in guarded.rows(tx, StoreRow):
-        if set(accepted := store.options.get("accept", [])) & set(_FAULTS):
-            store.options = store.options | {"accept": [each for each in accepted if each not in _FAULTS]}
-            guarded.save(tx, store)
+    """Work out what format 1 did not store, and mark the ledger as upgraded. Every row must be authentic by now."""
+    _fold_subjects(tx)
+    _stop_accepting_faults(tx)
     _mark_abandoned_events(tx)
     _mark_rejected_generations(tx)
     tombstones.bring_back_from_the_future(tx)
@@ -96,57 +91,103 @@ def fill_new_columns(tx: Transaction) -> None:
 
 
 def _vouched_by_journal(tx: Transaction, journal: Journal | None, model: type[Guarded]) -> Iterator[Values]:
-    head = journal.head() if journal else None
-    journaled = dict(journal.rows(model)) if journal else {}
+    """Yield the rows that are as the journal has them, or too new for it to know."""
+    head = None
+    journaled = {}
+    if journal:
+        head = journal.head()
+        journaled = dict(journal.rows(model))
     for row in queries.readable_rows(tx.db, model):
         del row["mac"]
-        too_new = head is None or row["changed"] in range(head.version + 1, tx.version + 1)
-        if too_new or row == journaled.get(row_macs.row_key(model, row)):
+        is_too_new = head is None or row["changed"] in range(head.version + 1, tx.version + 1)
+        if is_too_new or row == journaled.get(row_macs.row_key(model, row)):
             yield row
 
 
 def _vouched_by_digest(tx: Transaction, journal: Journal | None, model: type[Guarded]) -> Iterator[Values]:
-    """A journal of format 2 knows all of these rows. One that it does not know was removed before the upgrade."""
-    head = journal.head() if journal else None
-    known = journal.versions(model) if journal and head and head.format > 1 else None
-    runs = defaultdict(list)
-    for run_id, store_id in tx.db.execute(select(col(Run.id), col(Run.store))) if model is StoreRow else ():
-        runs[store_id].append(str(run_id))
+    """Yield the rows that match their digest of format 1, if their table had one."""
+    known_keys = _keys_known_since_upgrade(journal, model)
+    run_ids = {}
+    if model is StoreRow:
+        run_ids = _run_ids_by_store(tx)
 
     for row in queries.readable_rows(tx.db, model):
-        as_it_was = row
-        if model is StoreRow:  # it had only the number of its runs
-            as_it_was = row | {"runs": len(runs[row["id"]])}
-            row["runs"] = dict.fromkeys(runs[row["id"]], FOREVER)
-        if model in _DIGESTED and row["mac"] != _old_digest(tx, model, as_it_was):
+        as_digested = row
+        if model is StoreRow:  # It had only the number of its runs.
+            own_runs = run_ids.get(row["id"], [])
+            as_digested = row | {"runs": len(own_runs)}
+            row["runs"] = dict.fromkeys(own_runs, FOREVER)
+        if model in _DIGESTED_COLUMNS and row["mac"] != _old_digest(tx, model, as_digested):
             continue
-        if known is None or row_macs.row_key(model, row) in known:
+        if known_keys is None or row_macs.row_key(model, row) in known_keys:
             yield row | {"changed": tx.version}
 
 
+def _keys_known_since_upgrade(journal: Journal | None, model: type[Guarded]) -> Container[str] | None:
+    """Return the keys of a table's rows if the journal is of format 2. Any other was removed before the upgrade."""
+    if journal is None:
+        return None
+    head = journal.head()
+    if head is None or head.format <= 1:
+        return None
+    return journal.versions(model)
+
+
+def _run_ids_by_store(tx: Transaction) -> dict[str, list[str]]:
+    run_ids = defaultdict(list)
+    for run_id, store_id in tx.db.execute(select(col(Run.id), col(Run.store))):
+        run_ids[store_id].append(str(run_id))
+    return run_ids
+
+
 def _old_digest(tx: Transaction, model: type[Guarded], row: Values) -> bytes:
-    values = [row[name] for name in _DIGESTED[model].split()]
-    return tx.ledger.keys.hash(table(model).name, orjson.dumps(values, default=bytes.hex, option=orjson.OPT_SORT_KEYS))
+    values = [row[column] for column in _DIGESTED_COLUMNS[model].split()]
+    encoded = orjson.dumps(values, default=bytes.hex, option=orjson.OPT_SORT_KEYS)
+    return tx.ledger.keys.hash(table(model).name, encoded)
+
+
+def _fold_subjects(tx: Transaction) -> None:
+    """Give each kept segment the keyed hash that all spellings of its subject share."""
+    for tenant in segments.tenants(tx):
+        unfolded = segments.load(tx, SegmentRow.tenant == tenant, col(SegmentRow.memory_kept), SegmentRow.folded == b"")
+        spellings.fill_in(tx, tenant, unfolded)
+
+
+def _stop_accepting_faults(tx: Transaction) -> None:
+    for store in guarded.rows(tx, StoreRow):
+        accepted = store.options.get("accept", [])
+        still_accepted = [reason for reason in accepted if reason not in _FAULTS]
+        if len(still_accepted) < len(accepted):
+            store.options = store.options | {"accept": still_accepted}
+            guarded.save(tx, store)
 
 
 def _mark_abandoned_events(tx: Transaction) -> None:
-    """Format 1 kept that inside each sealed event, so they are all opened."""
+    """Open every event to see whether it is off its thread, which format 1 noted only inside the seal."""
     for page in segments.pages(tx):
-        unmarked = [(segment, segment.stored) for segment in page.values() if segment.stored and not segment.abandoned]
-        for opened in events.open_segments(tx, unmarked):
-            opened.segment.abandoned = segments.mask_of(
-                event.position for event in opened.events if events.is_abandoned(event.branch)
-            )
-        segments.save(tx, [segment for segment, _ in unmarked if segment.abandoned])
+        unmarked = [segment for segment in page.values() if segment.stored and not segment.abandoned]
+        wanted = [(segment, segment.stored) for segment in unmarked]
+        for opened in events.open_segments(tx, wanted):
+            positions = [event.position for event in opened.events if events.is_abandoned(event.branch)]
+            opened.segment.abandoned = segments.mask_of(positions)
+        segments.save(tx, [segment for segment in unmarked if segment.abandoned])
 
 
 def _mark_rejected_generations(tx: Transaction) -> None:
-    """Format 1 noted a rollback only in the audit trail."""
+    """Mark the generations that were rolled back from, which format 1 noted only in the audit trail."""
     for act in queries.rows(tx.db, Act, Act.action == "store.rollback"):
-        body = orjson.loads(audit.open_act(tx.ledger, act.seq, act.tenant, act.action, act.sealed)[SALT_BYTES:])
-        later = Generation.store == body["store"], col(Generation.number) > body["generation"]
-        store = guarded.first(tx, StoreRow, StoreRow.id == body["store"])
-        for generation in guarded.rows(tx, Generation, *later, col(Generation.created) < parse_time(body["time"]) + 1):
+        salted = audit.open_act(tx.ledger, act.seq, act.tenant, act.action, act.sealed)
+        rollback = orjson.loads(salted[SALT_BYTES:])
+        end_of_its_second = parse_time(rollback["time"]) + 1
+        store = guarded.first(tx, StoreRow, StoreRow.id == rollback["store"])
+        left_behind = guarded.rows(
+            tx,
+            Generation,
+            Generation.store == rollback["store"],
+            col(Generation.number) > rollback["generation"],
+            col(Generation.created) < end_of_its_second,
+        )
+        for generation in left_behind:
             if store and generation.id != store.active:
                 generation.rejected = True
                 guarded.save(tx, generation)

@@ -1,1 +1,6 @@
-"""Record events, from a file or from requests. Start with ingest.py."""
+"""Record events. Start with appending.py, whose append() lists the steps of every append.
+
+Two modules call it, each after it has asked the policy and opened a transaction: ingest.py for a file's batches, and
+group_commit.py for requests that share a commit. Below it, judging.py holds the rules for what is new, batch.py
+chooses segments, and writing.py stores them.
+"""

@@ -1,276 +1,173 @@
-"""Decide whether a record is new to its history, a duplicate, or something that was deleted and must stay gone."""
+"""Go through the records of a file's batch or of a request, and add the new ones to the transaction's batch.
+
+A record is normally judged and added by itself. Where all of a history's records are plainly new, as in a first
+import, they are added at once. That gives the same result in much less time.
+"""
 
 import math
-import struct
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from functools import cached_property
-from hashlib import blake2b
-from itertools import count, repeat
-from operator import attrgetter
-from typing import Literal, NamedTuple
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from sourcekeep.ledger.base.compact_table import CompactTable
-from sourcekeep.ledger.core import missing_keys
-from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.histories.events import Event, Record, open_segments
-from sourcekeep.ledger.histories.segments import TAG_BYTES, Segment
-from sourcekeep.ledger.log.stored_log import split_blob
+from sourcekeep.ledger.histories.events import Record
+from sourcekeep.ledger.ingest import judging
+from sourcekeep.ledger.ingest.batch import Batch
+from sourcekeep.ledger.ingest.content_matching import ContentMatcher, Unmatched
+from sourcekeep.ledger.ingest.generated_names import EventName
+from sourcekeep.ledger.ingest.history import _MOST_SCANS as _MOST_SCANS  # RENAMED
+from sourcekeep.ledger.ingest.history import History, look_up_ids
+from sourcekeep.ledger.ingest.judging import DELETED as DELETED  # RENAMED
+from sourcekeep.ledger.ingest.judging import NEW, Judgement
+from sourcekeep.ledger.ingest.tally import Tally
 from sourcekeep.results import Skipped
 
-DUPLICATE: Literal["duplicate"] = "duplicate"
-_ERASED = "it was erased, and what is gone stays gone"
-DELETED = "it was deleted or has expired, and what is gone stays gone"
-_MAYBE_DELETED = "it cannot be told from what was deleted or has expired; give new events an id, or a later time"
-_MOST_SCANS = 16
-_FEW_TAGS = 4  # a search for each is then quicker than one pass for all
-_MARKS = struct.Struct(">qqI")
-_ID, _CORRECTS = attrgetter("id"), attrgetter("corrects")
-
-Place = tuple[Segment, int]
+DEFAULT_CLASS = "standard"
+_FEWEST_AT_ONCE = 6  # events of one history; fewer are quicker one by one
 
 
-class Fresh(NamedTuple):
-    """Records that are all new to their history, and so need not be judged one by one."""
+@dataclass(frozen=True, kw_only=True)
+class Submission:
+    """Records that policy has allowed together: a batch of a file, or a request."""
 
     records: list[Record]
-    ids: list[str]
-    tags: list[bytes]
-
-    def part(self, start: int, end: int) -> "Fresh":
-        return Fresh(self.records[start:end], self.ids[start:end], self.tags[start:end])
-
-
-@dataclass
-class Unmatched:
-    """For records without ids: a history's stored events that the file being read has not yet repeated."""
-
-    version: int = -1  # of the ledger when the history was last looked at
-    log_size: int = 0  # and the size of its log
-    refused: int = 0  # how many of the file's records policy would not let be stored
-    contents: Counter[int] = field(default_factory=Counter)
-
-    def match(self, record: Record) -> bool:
-        left = self.contents.pop(content := hash(record.content), 0)
-        if left > 1:
-            self.contents[content] = left - 1
-        return left > 0
+    tally: Tally  # counts what becomes of them
+    retention: str | None  # the class that the caller asked for
+    received: float = math.inf  # the ledger's version when a request came
+    matcher: ContentMatcher | None = None  # Without one, a record that has no id is never a duplicate.
+    deleted_earlier: Collection[EventName] = frozenset()  # from shorter versions of unnamed chats
 
 
-class UnmatchedOfFile:
-    """Most histories have nothing left to match, and then take 30 bytes."""
+class Admitted(NamedTuple):
+    """The records of a submission that were not skipped."""
 
-    def __init__(self) -> None:
-        self._marks = CompactTable()
-        self._contents: dict[bytes, Counter[int]] = {}
-
-    def take(self, history: "History") -> Unmatched:
-        if marks := self._marks.get(history.key, _MARKS.size):
-            version, log_size, refused = _MARKS.unpack(marks)
-            state = Unmatched(version, log_size, refused, self._contents.pop(history.key, Counter()))
-        else:
-            state = Unmatched(contents=Counter(history.previewed.values()))
-        history.refresh(state)
-        return state
-
-    def put_back(self, tx: Transaction, history: "History", state: Unmatched) -> None:
-        """After the batch is written, so that the file is not matched against its own events."""
-        self._marks.put(history.key, _MARKS.pack(tx.version, tx.log.size, state.refused))
-        if state.contents:
-            self._contents[history.key] = state.contents
+    accepted: list[Record]  # the new ones and the duplicates
+    recorded: int  # how many of them are new
 
 
-class History:
-    """One history, during one transaction. `previewed` is what a dry run would have stored: content hashes, by tag."""
+@dataclass(slots=True)
+class _Part:
+    """The part of a submission that goes to one history."""
 
-    def __init__(
-        self,
-        tx: Transaction,
-        key: bytes,
-        segments: list[Segment],
-        erased_at: float,
-        live: bool,
-        previewed: dict[bytes, int],
-    ):
-        self.previewed = previewed
-        self.key, self.segments, self.erased_at = key, segments, erased_at
-        self.count = sum(segment.events - segment.replaced.bit_count() for segment in segments)
-        self._tx, self._live, self._tagger = tx, live, blake2b(key, key=tx.ledger.keys.names, digest_size=TAG_BYTES)
-        self._places: dict[bytes, Place] = {}
-        self._unlisted = [(segment, segment.tags) for segment in segments]  # not all of their tags are in `_places`
-        self._sought: set[bytes] = set()
-        self._scans = 0
-        self._numbered: dict[int, bytes] = {}
-        self._added: dict[bytes, Record] = {}
-        self._opened: dict[int, dict[int, Event] | None] = {}
-        self._gone_through = max((s.latest_claim for s in segments if s.deleted(tx.now)), default=-math.inf)
+    history: History
+    indexes: list[int]  # of its records in the submission
+    retention: str
+    unmatched: Unmatched | None = None
 
-    def judge(
-        self, record: Record, tag: bytes | None, unmatched: Unmatched | None
-    ) -> Skipped | Literal["duplicate"] | None:
-        """None admits the record."""
-        # An undated record in a file may be of any age; one that is sent live was captured now.
-        captured = record.time if record.time is not None else math.inf if self._live else 0.0
-        if tag in self._added:
-            return _repeated(record, self._added[tag].content == record.content)
-        if tag in self.previewed:
-            return _repeated(record, self.previewed[tag] == hash(record.content))
-        if tag is not None and (place := self.place(tag)):
-            segment, position = place
-            if segment.retained(self._tx.now) >> position & 1 and not self.keys_given_up(segment):
-                return self._compare(record, segment, position)
-            # An erased event's id stays taken for as long as its history goes on.
-            taken = (segment.erased | segment.restricted) >> position & 1 and segment.last_recorded > self.erased_at
-            old = taken or record.recurs or captured <= segment.latest_claim
-            if segment.deleted(self._tx.now) >> position & 1 and old:
-                return Skipped(record.where, DELETED, by_policy=True)
-        elif unmatched is not None and unmatched.contents and unmatched.match(record):
-            return DUPLICATE
-        if captured <= self.erased_at:
-            return Skipped(record.where, _ERASED, by_policy=True)
-        if tag is None and captured <= self._gone_through:
-            return Skipped(record.where, _MAYBE_DELETED, by_policy=True)
-        return None
-
-    def all_new(self, records: list[Record], tags: list[bytes | None], unmatched: Unmatched | None) -> Fresh | None:
-        """The records with their ids, if it is plain that judge() would admit each, and that none corrects another."""
-        if self.erased_at >= 0 or set(map(_CORRECTS, records)) != {None}:
-            return None
-        ids, own_tags = list(filter(None, map(_ID, records))), list(filter(None, tags))
-        if not own_tags and self._gone_through < 0 and not (unmatched and unmatched.contents):
-            ids = [f"auto-{number}" for number in range(self.count + 1, self.count + 1 + len(records))]
-            self.seek(own_tags := list(map(self.tag, ids)))
-        distinct = len(set(own_tags)) == len(ids) == len(records) and self._places.keys().isdisjoint(own_tags)
-        return Fresh(records, ids, own_tags) if distinct else None
-
-    def has(self, tag: bytes) -> bool:
-        return self.place(tag) is not None or tag in self.previewed
-
-    def tag(self, event_id: str) -> bytes:
-        """As Keyring.tag, in half the time."""
-        tagger = self._tagger.copy()
-        tagger.update(event_id.encode("utf-8", "surrogatepass"))
-        return tagger.digest()
-
-    def place(self, tag: bytes) -> Place | None:
-        """Where the latest event with this tag is."""
-        if self._unlisted and tag not in self._sought:
-            self.seek([tag])
-        return self._places.get(tag)
-
-    def seek(self, tags: Iterable[bytes]) -> None:
-        """Find many tags in one scan. To list every tag instead would take memory that grows with the ledger."""
-        if not self._unlisted or not (wanted := set(tags) - self._sought):
-            return
-        self._scans += 1
-        numbers, whole = set(memoryview(b"".join(wanted)).cast("Q")), self._scans > _MOST_SCANS
-
-        def may_hold(stored: bytes) -> bool:
-            if len(wanted) <= _FEW_TAGS:
-                return any(map(stored.__contains__, wanted))
-            return not numbers.isdisjoint(memoryview(stored)[: len(stored) // TAG_BYTES * TAG_BYTES].cast("Q"))
-
-        found: dict[bytes, Place] = {}
-        for segment, stored in self._unlisted:
-            if whole or may_hold(stored):
-                listed = enumerate(split_blob(stored, TAG_BYTES))
-                found |= {tag: (segment, at) for at, tag in listed if whole or tag in wanted}
-        self._places = found | self._places
-        self._sought |= wanted
-        if whole:
-            self._unlisted = []
-
-    def unused_id(self) -> tuple[str, bytes]:
-        """An id for an event that has none, with its tag."""
-        number = self.count + len(self.previewed) + 1
-        while self.has(tag := self._tag_of_number(number)):
-            number += 1
-        return f"auto-{number}", tag
-
-    def goes_on_as(self, records: list[Record]) -> bool:
-        """Whether something of the history is held, and none of these records contradicts it."""
-        if not self.previewed and not any(segment.retained(self._tx.now) for segment in self.segments):
-            return False
-        outcomes = (self.judge(each, self.tag(each.id or ""), None) for each in records)
-        return not any(isinstance(outcome, Skipped) and not outcome.by_policy for outcome in outcomes)
-
-    def add(self, tag: bytes, record: Record, segment: Segment) -> None:
-        self.count += tag not in self._places
-        self._places[tag] = segment, segment.events
-        if not segment.never_retained:
-            self._added[tag] = record
-
-    def add_fresh(self, fresh: Fresh, segment: Segment) -> None:
-        """As add() for each. They go to the end of a segment that stores them."""
-        self.count += len(fresh.tags)
-        self._places.update(zip(fresh.tags, zip(repeat(segment), count(segment.events)), strict=False))
-        self._added.update(zip(fresh.tags, fresh.records, strict=True))
-
-    def refresh(self, unmatched: Unmatched) -> None:
-        """Count the events that this import did not write itself and has not yet seen."""
-        fresh = ((s, s.retained(self._tx.now)) for s in self.segments if s.changed > unmatched.version)
-        for opened in open_segments(self._tx, [(segment, mask) for segment, mask in fresh if mask]):
-            unmatched.contents.update(hash(event.content) for event in opened.events if event.seq >= unmatched.log_size)
-
-    def _tag_of_number(self, number: int) -> bytes:
-        """They are sought ahead, in growing runs, so that few scans are needed."""
-        if not self._unlisted:
-            return self.tag(f"auto-{number}")
-        if number not in self._numbered:
-            run = range(number, number + max(4, 3 * len(self._numbered)))
-            self._numbered = {each: self.tag(f"auto-{each}") for each in run}
-            self.seek(self._numbered.values())
-        return self._numbered[number]
-
-    def keys_given_up(self, segment: Segment) -> bool:
-        """Whether the segment's keys are lost for good, so that its events may be imported again."""
-        if self._stored_events(segment) is not None:
-            return False
-        return segment.id <= self._given_up_through
-
-    @cached_property
-    def _given_up_through(self) -> int:
-        return missing_keys.given_up_through(self._tx.ledger.keystore)
-
-    def _stored_events(self, segment: Segment) -> dict[int, Event] | None:
-        """The segment's events that open, by position; or None if it has no key."""
-        if segment.id not in self._opened:
-            opened = next(open_segments(self._tx, [(segment, segment.stored)]))
-            by_position = {event.position: event for event in opened.events}
-            self._opened[segment.id] = by_position if opened.has_key else None
-        return self._opened[segment.id]
-
-    def _compare(self, record: Record, segment: Segment, position: int) -> Skipped | Literal["duplicate"]:
-        stored = (self._stored_events(segment) or {}).get(position)
-        if stored is None:
-            return Skipped(record.where, f"the stored event '{record.id}' does not open; run: sourcekeep verify")
-        return _repeated(record, stored.content == record.content)
+    @property
+    def is_interleaved(self) -> bool:
+        return self.indexes[-1] - self.indexes[0] >= len(self.indexes)
 
 
-def by_history(histories: list[History]) -> dict[History, list[int]]:
-    """Where each stands in the list."""
-    places = defaultdict(list)
-    for at, history in enumerate(histories):
-        places[history].append(at)
-    return places
+def admit(batch: Batch, submission: Submission, histories: list[History]) -> Admitted:
+    """Add the submission's new records to the batch, and tally the others. `histories` has each record's history."""
+    records = submission.records
+    parts = _split_by_history(submission, histories)
+    tags = look_up_ids(records, histories)
+    to_try_at_once = {history for history, part in parts.items() if _may_add_at_once(submission, part)}
+    added_at_once: set[History] = set()
+    accepted: list[Record] = []
+    duplicates = 0
 
-
-def tags_of(records: list[Record], histories: list[History]) -> list[bytes | None]:
-    """Each history is told at once of all the tags that it will be asked for."""
-    tags = [None if r.id is None else history.tag(r.id) for r, history in zip(records, histories, strict=True)]
-    wanted = defaultdict(list)
     for record, history, tag in zip(records, histories, tags, strict=True):
-        if history.segments and tag is not None:
-            wanted[history].append(tag)
-        if record.corrects is not None:
-            wanted[history].append(history.tag(record.corrects))
-    for history, found in wanted.items():
-        history.seek(found)
-    return tags
+        if history in added_at_once:
+            continue
+        part = parts[history]
+        if history in to_try_at_once:
+            to_try_at_once.remove(history)
+            added = _add_at_once(batch, part, records, tags)
+            if added:
+                added_at_once.add(history)
+                accepted += added
+                continue
+
+        judgement = _add_one(batch, submission, part, record, tag)
+        if isinstance(judgement, Skipped):
+            submission.tally.count_skip(judgement, (record.subject, record.history))
+            continue
+        accepted.append(record)
+        if judgement != NEW:
+            duplicates += 1
+
+    if any(parts[history].is_interleaved for history in added_at_once):
+        batch.restore_order(records)
+    submission.tally.count_histories(parts)
+    submission.tally.report.duplicates += duplicates
+    return Admitted(accepted, recorded=len(accepted) - duplicates)
 
 
-def _repeated(record: Record, same: bool) -> Skipped | Literal["duplicate"]:
-    if same or record.recurs:
-        return DUPLICATE
-    return Skipped(record.where, f"the id '{record.id}' is already recorded in this history with other content")
+def _split_by_history(submission: Submission, histories: list[History]) -> dict[History, _Part]:
+    indexes = defaultdict(list)
+    for index, history in enumerate(histories):
+        indexes[history].append(index)
+
+    parts = {}
+    for history, own_indexes in indexes.items():
+        retention = _retention_of(history, submission.retention)
+        parts[history] = _Part(history, own_indexes, retention)
+
+    if submission.matcher is not None:
+        pairs = zip(submission.records, histories, strict=True)
+        lacking_ids = {history for record, history in pairs if record.id is None}
+        for history in lacking_ids:
+            parts[history].unmatched = submission.matcher.unmatched_in(history)
+    return parts
+
+
+def _retention_of(history: History, requested: str | None) -> str:
+    """Return the class for a history's new events. It keeps its class while anything of it is kept."""
+    for segment in reversed(history.segments):
+        if segment.kept and not segment.doomed:
+            return segment.retention
+    if requested:
+        return requested
+    if history.segments:
+        return history.segments[-1].retention
+    return DEFAULT_CLASS
+
+
+def _may_add_at_once(submission: Submission, part: _Part) -> bool:
+    if len(part.indexes) < _FEWEST_AT_ONCE or submission.deleted_earlier:
+        return False
+    return submission.retention in (None, part.retention)
+
+
+def _add_at_once(batch: Batch, part: _Part, records: list[Record], tags: list[bytes | None]) -> list[Record]:
+    """Add all of a part's records and return them or, if any needs a closer look, add and return none."""
+    own_records = [records[index] for index in part.indexes]
+    own_tags = [tags[index] for index in part.indexes]
+    new_events = judging.plainly_new(part.history, own_records, own_tags, part.unmatched)
+    if new_events and batch.add_all(part.history, new_events, part.retention):
+        return own_records
+    return []
+
+
+def _add_one(batch: Batch, submission: Submission, part: _Part, record: Record, tag: bytes | None) -> Judgement:
+    """Judge a record, and add it if it is new. `tag` is that of its id, if it has one."""
+    history = part.history
+    unmatched = part.unmatched if tag is None else None
+    judgement = judging.judge(history, record, tag, unmatched)
+    if judgement != NEW:
+        return judgement
+    if record.generated and (record.subject, record.history, record.id) in submission.deleted_earlier:
+        return Skipped(record.where, judging.DELETED, by_policy=True)
+    if submission.retention and submission.retention != part.retention:
+        advice = f"run 'sourcekeep histories set --retention {submission.retention}' on it first"
+        return Skipped(record.where, f"its history has the retention class '{part.retention}'; {advice}")
+    if record.corrects is not None and not history.has(history.tag(record.corrects)):
+        return Skipped(record.where, f"it corrects '{record.corrects}', which is not an earlier event of its history")
+
+    refusal = batch.refusal(record, part.retention)
+    if record.id and tag:
+        event_id = record.id
+    elif refusal and unmatched is not None:
+        # What is not stored cannot be compared, so a file's refused records are counted once by their place in it.
+        unmatched.refused += 1
+        event_id = ""
+        tag = history.tag(f" {unmatched.refused}")
+    else:
+        event_id, tag = history.unused_id()
+    batch.add(history, record, event_id, tag, part.retention, refused=refusal is not None)
+    if refusal:
+        return Skipped(record.where, refusal, by_policy=True)
+    return NEW

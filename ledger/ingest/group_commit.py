@@ -2,7 +2,7 @@
 
 Each request fares as it would alone, in its turn:
 1. Its events are read, and policy is asked about it. A refusal is its own.
-2. Those that are left are taken in, in order, and committed together.
+2. Those that are left are appended, in order, and committed together.
 3. If that fails before the commit, nothing was written, and each is tried alone. If the commit or the journal fails,
    the events may be stored already: nobody is tried again, and nobody is acknowledged.
 """
@@ -16,19 +16,23 @@ from functools import partial
 from sourcekeep.ledger.core import gate
 from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
+from sourcekeep.ledger.histories import recalled
 from sourcekeep.ledger.histories.events import Record
-from sourcekeep.ledger.ingest.admission import tags_of
-from sourcekeep.ledger.ingest.ingest import Ingest, topic_of
-from sourcekeep.ledger.ingest.recording import Recording
+from sourcekeep.ledger.ingest import appending
+from sourcekeep.ledger.ingest.admission import Submission
+from sourcekeep.ledger.ingest.authorizing import authorize_append
+from sourcekeep.ledger.ingest.tally import Tally
 from sourcekeep.policy.decisions import Policy
 from sourcekeep.results import Appended
 
-_EVENTS_A_COMMIT = 10_000
+_EVENTS_PER_COMMIT = 10_000
 _QUESTIONS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
 class Append:
+    """One request to record events."""
+
     caller: Caller
     records: Iterable[Record]  # live, and within limits.max_event_bytes; reading them may raise
     received: int  # the ledger's version when the request came
@@ -36,78 +40,111 @@ class Append:
     subject: str | None = None  # whom policy is asked about if there are no records
 
 
+def _empty_report() -> Appended:
+    return Appended(histories=0, events=0, duplicates=0, skipped=[])
+
+
 @dataclass
 class _Turn:
-    append: Append
-    records: list[Record] = field(default_factory=list)
-    outcome: Appended | Exception = field(default_factory=lambda: Appended(0, 0, 0, []))
+    """A request on its way through the steps."""
+
+    request: Append
+    records: list[Record] = field(default_factory=list)  # filled in once policy has allowed them
+    outcome: Appended | Exception = field(default_factory=_empty_report)
 
 
-def append_all(ledger: Ledger, appends: Sequence[Append]) -> list[Appended | Exception]:
-    """What became of each. On return, the events of every report are durable."""
-    turns = list(map(_Turn, appends))
-    policy = gate.policy_in_force(ledger)
-    if policy.remote and len(turns) > 1:
-        with ThreadPoolExecutor(_QUESTIONS_AT_ONCE) as pool:
-            list(pool.map(partial(_check, ledger, policy), turns))
-    else:
-        for turn in turns:
-            _check(ledger, policy, turn)
-    for group in _groups(turn for turn in turns if turn.records):
-        _commit(ledger, group)
+def append_all(ledger: Ledger, requests: Sequence[Append]) -> list[Appended | Exception]:
+    """Return each request's report, or the error that stopped it. By then the events of every report are durable."""
+    turns = [_Turn(request) for request in requests]
+    _authorize_all(ledger, turns)  # 1
+    allowed = [turn for turn in turns if turn.records]
+    for group in _groups(allowed):
+        may_retry = _commit(ledger, group)  # 2
+        if may_retry and len(group) > 1:
+            for turn in group:
+                _commit(ledger, [turn])  # 3
     return [turn.outcome for turn in turns]
 
 
-def _check(ledger: Ledger, policy: Policy, turn: _Turn) -> None:
-    append = turn.append
+def _authorize_all(ledger: Ledger, turns: list[_Turn]) -> None:
+    policy = gate.policy_in_force(ledger)
+    authorize = partial(_read_and_authorize, ledger, policy)
+    if policy.remote and len(turns) > 1:
+        with ThreadPoolExecutor(_QUESTIONS_AT_ONCE) as pool:
+            list(pool.map(authorize, turns))
+    else:
+        for turn in turns:
+            authorize(turn)
+
+
+def _read_and_authorize(ledger: Ledger, policy: Policy, turn: _Turn) -> None:
+    """Give the turn its records, or the error that ends it."""
+    request = turn.request
     try:
-        if append.retention is not None:
-            ledger.config.retention(append.retention)
-        records = list(append.records)
-        about = topic_of(ledger, append.caller.tenant, records, append.retention, append.subject)
-        gate.authorize(ledger, append.caller, "events.append", about, policy=policy)
-        turn.records = records
+        if request.retention is not None:
+            ledger.config.retention(request.retention)  # Raises if there is no such class.
+        records = list(request.records)
+        authorize_append(
+            ledger, request.caller, records, request.retention, default_subject=request.subject, policy=policy
+        )
+        for record in records:
+            recalled.take_out(record)
     except Exception as error:
         turn.outcome = error
+    else:
+        turn.records = records
 
 
-def _groups(turns: Iterable[_Turn]) -> Iterator[list[_Turn]]:
+def _groups(turns: list[_Turn]) -> Iterator[list[_Turn]]:
+    """Cut the turns into groups of a bounded size. A request is never split."""
     group: list[_Turn] = []
     events = 0
     for turn in turns:
-        if group and events + len(turn.records) > _EVENTS_A_COMMIT:
+        if group and events + len(turn.records) > _EVENTS_PER_COMMIT:
             yield group
-            group, events = [], 0
+            group = []
+            events = 0
         group.append(turn)
         events += len(turn.records)
     if group:
         yield group
 
 
-def _commit(ledger: Ledger, group: list[_Turn]) -> None:
-    committing = began = False
+def _commit(ledger: Ledger, group: list[_Turn]) -> bool:
+    """Append a group in one transaction, and give each turn its outcome.
+
+    Return whether the appending itself failed, which may be the fault of one request, and leaves nothing written.
+    """
+    appending_unfinished = False
     try:
         with ledger.write() as tx:
-            began = True
-            _take_in(tx, group)
-            committing = True
+            appending_unfinished = True
+            for tenant, turns in _by_tenant(group).items():
+                _append(tx, tenant, turns)
+            appending_unfinished = False
     except Exception as error:
         for turn in group:
             turn.outcome = error
-            if began and not committing and len(group) > 1:
-                _commit(ledger, [turn])
+    return appending_unfinished
 
 
-def _take_in(tx: Transaction, group: list[_Turn]) -> None:
+def _by_tenant(turns: list[_Turn]) -> dict[str, list[_Turn]]:
     by_tenant = defaultdict(list)
-    for turn in group:
-        by_tenant[turn.append.caller.tenant].append(turn)
-    for tenant, turns in by_tenant.items():
-        records = [record for turn in turns for record in turn.records]
-        recording = Recording(tx, tenant, records, live=True)
-        tags_of(records, recording.histories(records))  # or a history that many write to would be scanned for each
-        for turn in turns:
-            job = Ingest(tx.ledger, turn.append.caller, turn.append.retention, live=True)
-            job.add_within(recording, turn.records, turn.append.received)
-            turn.outcome = job.report
-        recording.write()
+    for turn in turns:
+        by_tenant[turn.request.caller.tenant].append(turn)
+    return by_tenant
+
+
+def _append(tx: Transaction, tenant: str, turns: list[_Turn]) -> None:
+    """Append one tenant's requests. Their reports hold only if the commit does."""
+    submissions = []
+    for turn in turns:
+        request = turn.request
+        submissions.append(
+            Submission(records=turn.records, tally=Tally(), retention=request.retention, received=request.received)
+        )
+    counts = appending.append(tx, tenant, submissions, live=True)
+    for turn, submission, recorded in zip(turns, submissions, counts, strict=True):
+        report = submission.tally.report
+        report.events += recorded
+        turn.outcome = report

@@ -8,70 +8,107 @@ from sourcekeep.ledger.histories import events, segments, tombstones
 from sourcekeep.ledger.histories.events import Record
 from sourcekeep.ledger.histories.segments import Segment
 
+# placed:     It can be recorded.
+# gone:       An erasure covers it, or it says nothing without an event that is gone.
+# early:      It corrects an event that has not arrived.
+# ambiguous:  It corrects an id that several histories hold.
 Standing = Literal["placed", "gone", "early", "ambiguous"]
 
 
 class _Home(NamedTuple):
-    """Where a corrected event is."""
+    """The history in which a corrected event is, or was."""
 
-    key: bytes  # of its history
-    name: str | None  # None where neither the event nor any memory of it is held
+    key: bytes
+    name: str | None  # None where neither the event nor any memory of it is kept
 
 
-class Latecomers:
-    """For one batch, whose records are given in order."""
+class LateEvents:
+    """Places the records of one batch, which must be given in order."""
 
     def __init__(self, tx: Transaction, tenant: str):
-        self._tx, self._tenant, self._keys = tx, tenant, tx.ledger.keys
-        self._erased_at: dict[tuple[bytes, ...], float] = {}
-        self._segments: dict[str, list[Segment]] = {}
+        self._tx = tx
+        self._tenant = tenant
+        self._keys = tx.ledger.keys
+        self._erased_at: dict[tuple[bytes, ...], float] = {}  # by the keyed hashes that were looked up together
+        self._segments: dict[str, list[Segment]] = {}  # by subject
         self._in_batch: dict[tuple[str, str | None], set[_Home]] = {}  # by subject and id
 
     def place(self, record: Record, captured: float) -> Standing:
-        """Gives the record its history."""
-        homes = self._homes(record) if record.corrects else set()
-        standing = _follow(record, homes) if record.corrects else "placed"
+        """Give the record its history, and return its standing. A correction joins the event that it corrects."""
+        homes: set[_Home] = set()
+        standing: Standing = "placed"
+        if record.corrects:
+            homes = self._homes_of_corrected(record, record.corrects)
+            standing = _follow_correction(record, homes)
         record.history = record.history or "default"
-        own = self._keys.history(self._tenant, record.subject, record.history)
-        if captured <= self._last_erasure(record, own, *(home.key for home in homes)):
+
+        own_key = self._keys.history(self._tenant, record.subject, record.history)
+        history_keys = [own_key, *(home.key for home in homes)]
+        if captured <= self._last_erasure(record, history_keys):
             standing = "gone"
-        if standing in ("placed", "gone"):
-            home = _Home(own, record.history if standing == "placed" else None)
-            self._in_batch.setdefault((record.subject, record.id), set()).add(home)
+
+        if standing == "placed":
+            self._remember(record, _Home(own_key, record.history))
+        elif standing == "gone":
+            self._remember(record, _Home(own_key, name=None))
         return standing
 
-    def _homes(self, record: Record) -> set[_Home]:
-        homes = {*self._stored_homes(record), *self._in_batch.get((record.subject, record.corrects), ())}
-        named = self._keys.history(self._tenant, record.subject, record.history) if record.history else None
-        return {home for home in homes if named in (None, home.key)}
+    def _remember(self, record: Record, home: _Home) -> None:
+        """Let a later record of the batch correct this one."""
+        self._in_batch.setdefault((record.subject, record.id), set()).add(home)
 
-    def _stored_homes(self, record: Record) -> Iterator[_Home]:
-        if record.subject not in self._segments:
-            subject = self._keys.subject(self._tenant, record.subject)
-            self._segments[record.subject] = segments.in_scope(self._tx, self._tenant, subject)
-        for segment in self._segments[record.subject]:
-            tag = self._keys.tag(segment.history, record.corrects or "")
-            if tag in segment.tags and (mask := segment.positions_of(tag)):
-                held = segment.remembers(self._tx.now) and mask & ~(segment.erased | segment.restricted)
-                label = events.labels(self._tx, [segment]).get(segment.id) if held else None
-                yield _Home(segment.history, label.history if label else None)
+    def _homes_of_corrected(self, record: Record, corrected_id: str) -> set[_Home]:
+        """Return where the subject has had an event with this id, within the history that the record may name."""
+        homes = set(self._stored_homes(record.subject, corrected_id))
+        homes.update(self._in_batch.get((record.subject, corrected_id), ()))
+        if not record.history:
+            return homes
+        named_key = self._keys.history(self._tenant, record.subject, record.history)
+        return {home for home in homes if home.key == named_key}
 
-    def _last_erasure(self, record: Record, *histories: bytes) -> float:
-        subjects = (self._keys.subject(self._tenant, each) for each in (record.subject, *record.also_about))
-        names = (*histories, *subjects)
-        if names not in self._erased_at:
-            self._erased_at[names] = tombstones.latest(self._tx, names)
-        return self._erased_at[names]
+    def _stored_homes(self, subject: str, event_id: str) -> Iterator[_Home]:
+        if subject not in self._segments:
+            subject_hash = self._keys.subject(self._tenant, subject)
+            self._segments[subject] = segments.in_scope(self._tx, self._tenant, subject_hash)
+        for segment in self._segments[subject]:
+            tag = self._keys.tag(segment.history, event_id)
+            if tag not in segment.tags:  # This is quicker than positions_of().
+                continue
+            positions = segment.positions_of(tag)
+            if positions:
+                yield _Home(segment.history, self._name_if_kept(segment, positions))
+
+    def _name_if_kept(self, segment: Segment, positions: int) -> str | None:
+        """Return the name of the segment's history, unless nothing is left of the events at these positions."""
+        unerased = positions & ~(segment.erased | segment.restricted)
+        if not unerased or not segment.remembers(self._tx.now):
+            return None
+        label = events.labels(self._tx, [segment]).get(segment.id)
+        if label is None:
+            return None
+        return label.history
+
+    def _last_erasure(self, record: Record, history_keys: list[bytes]) -> float:
+        """Return when any of the histories, or anyone whom the record is about, was last erased."""
+        people = (record.subject, *record.also_about)
+        subject_hashes = [self._keys.subject(self._tenant, person) for person in people]
+        hashes = (*history_keys, *subject_hashes)
+        if hashes not in self._erased_at:
+            self._erased_at[hashes] = tombstones.latest(self._tx, hashes)
+        return self._erased_at[hashes]
 
 
-def _follow(record: Record, homes: set[_Home]) -> Standing:
-    held = [home.name for home in homes if home.name]
-    if not homes or len(held) > 1:
-        return "ambiguous" if held else "early"
-    if held:
-        record.history = held[0]
-    elif record.restates or not record.text:
+def _follow_correction(record: Record, homes: set[_Home]) -> Standing:
+    """Move a correction to the history of the event that it corrects."""
+    if not homes:
+        return "early"
+    names = [home.name for home in homes if home.name]
+    if len(names) > 1:
+        return "ambiguous"
+    if names:
+        record.history = names[0]
+        return "placed"
+    if record.restates or not record.text:
         return "gone"
-    else:
-        record.corrects = None  # there is nothing left to override, but what it says is new
+    record.corrects = None  # There is nothing left to override, but what it says is new.
     return "placed"

@@ -1,1 +1,5 @@
-"""Show events and histories to a caller who may read them. Start with reading.py."""
+"""Show events and histories to a caller who may read them, and put each read in the audit trail.
+
+Start with opening.py, which says which events may be shown, and decrypts them. event_listing.py and
+history_listing.py list them by the page, and provenance.py follows an item back to its source.
+"""

@@ -13,76 +13,113 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Deletion
-from sourcekeep.ledger.histories import events, segments
+from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.segments import Segment
-from sourcekeep.ledger.reading import reading
+from sourcekeep.ledger.reading import opening
+
+_DELETION_KINDS = {"erased": "erasure", "restricted": "erasure", "expired": "sweep"}  # by the fate that they cause
 
 
 @dataclass(frozen=True)
 class ReceiptRef:
+    """Names the receipt of a deletion."""
+
     id: str
     kind: str  # erasure or sweep
     requested: str
 
 
 @dataclass(frozen=True)
-class Source:
+class TracedEvent:
+    """A cited event, and what has become of it."""
+
     history: str
     id: str
     fate: str  # retained, unreadable, unknown, or the verdict's reason for its loss
-    event: results.Event | None  # one that is not retained is given only if a hold keeps it, for the purpose legal
+    event: results.Event | None  # One that is not retained is given only if a hold keeps it, for the purpose legal.
     receipts: list[ReceiptRef]
 
 
-def trace(ledger: Ledger, permit: Permit, subject: str, cited: Sequence[tuple[str, str]]) -> list[Source]:
-    """`cited` has the history and id of each event."""
+def trace(ledger: Ledger, permit: Permit, subject: str, cited: Sequence[tuple[str, str]]) -> list[TracedEvent]:
+    """Return each cited event, or say why it is gone. A citation is a history and an event's id."""
 
-    def read(tx: Transaction) -> list[Source]:
-        return [_source(tx, permit.tenant, subject, history, event_id, permit.sees_held) for history, event_id in cited]
+    def read(tx: Transaction) -> list[TracedEvent]:
+        return [_trace_event(tx, permit, subject, history, event_id) for history, event_id in cited]
 
     return audited_reads.read_content(ledger, permit, subject, read, selector="event")
 
 
 def receipts_about(ledger: Ledger, permit: Permit, subject: str) -> list[ReceiptRef]:
-    """Of the deletions that took or restricted anything of the subject's own histories, oldest first."""
+    """Return the receipts of the deletions that reached the subject's own histories, oldest first."""
     with ledger.read() as tx:
-        found = segments.in_scope(tx, permit.tenant, ledger.keys.subject(permit.tenant, subject))
-        return _receipts(tx, permit.tenant, found)
+        subject_hash = ledger.keys.subject(permit.tenant, subject)
+        own_segments = segments.in_scope(tx, permit.tenant, subject_hash)
+        return _receipts_touching(tx, permit.tenant, own_segments)
 
 
-def _source(tx: Transaction, tenant: str, subject: str, history: str, event_id: str, sees_held: bool) -> Source:
+def _trace_event(tx: Transaction, permit: Permit, subject: str, history: str, event_id: str) -> TracedEvent:
     keys = tx.ledger.keys
-    found = segments.in_scope(tx, tenant, keys.subject(tenant, subject), keys.name(tenant, history))
+    tenant = permit.tenant
+    of_history = segments.in_scope(tx, tenant, keys.subject(tenant, subject), keys.name(tenant, history))
     tag = keys.tag(keys.history(tenant, subject, history), event_id)
+
     # An id that was lost, or whose person started afresh, may have been recorded again. The last is in force.
-    segment = next((each for each in reversed(found) if each.positions_of(tag)), None)
+    with_tag = (segment for segment in reversed(of_history) if segment.positions_of(tag))
+    segment = next(with_tag, None)
     if segment is None:
-        return Source(history, event_id, "unknown", None, [])
+        return TracedEvent(history=history, id=event_id, fate="unknown", event=None, receipts=[])
     position = segment.positions_of(tag).bit_length() - 1
-    shown = reading.readable(tx, tenant, [segment], sees_held)[segment.id] & 1 << position
-    event = _event(tx, segment, shown, segments.corrected(found).get(segment.id, 0)) if shown else None
-    fate = next(iter(segment.gone(tx.now, 1 << position)), "retained" if event else "unreadable")
-    kind = {"erased": "erasure", "restricted": "erasure", "expired": "sweep"}.get(fate)
-    touching = _receipts(tx, tenant, [segment]) if kind else []
-    # A hold may have kept an expired event from the sweep until an erasure took it.
-    receipts = [each for each in touching if each.kind == kind] or ([] if segment.source_kept else touching)
-    return Source(history, event_id, fate, event, receipts)
+    mask = 1 << position
+
+    event = None
+    readable = opening.readable(tx, tenant, [segment], permit.sees_held)
+    if readable[segment.id] & mask:
+        opened = opening.open_events(tx, [(segment, mask)], segments.corrected(of_history), original=False)
+        event = next(iter(opened.events), None)
+
+    reasons = segment.gone(tx.now, mask)
+    if reasons:
+        fate = next(iter(reasons))
+    elif event:
+        fate = "retained"
+    else:
+        fate = "unreadable"
+    receipts = _receipts_explaining(tx, segment, fate)
+    return TracedEvent(history=history, id=event_id, fate=fate, event=event, receipts=receipts)
 
 
-def _event(tx: Transaction, segment: Segment, mask: int, corrected: int) -> results.Event | None:
-    [opened] = events.open_segments(tx, [(segment, mask)])
-    if opened.label is None or not opened.events:
-        return None
-    return reading.event_view(opened.label, opened.events[0], corrected, original=False)
-
-
-def _receipts(tx: Transaction, tenant: str, found: Collection[Segment]) -> list[ReceiptRef]:
-    """A segment names only the last deletion that touched it; the earlier ones name the segment."""
-    ids, last = {segment.id for segment in found if segment.deletion}, {segment.deletion for segment in found}
-    if not ids:
+def _receipts_explaining(tx: Transaction, segment: Segment, fate: str) -> list[ReceiptRef]:
+    if fate not in _DELETION_KINDS:
         return []
-    query = select(col(Deletion.id), col(Deletion.segments)).where(col(Deletion.tenant) == tenant)
-    with queries.stream(tx.db, query.order_by(col(Deletion.version))) as rows:
-        named = [each for each, touched in rows if each in last or not ids.isdisjoint(touched["ids"])]
-    statements = (guarded.rows(tx, Deletion, Deletion.id == each)[0].statement for each in named)
-    return [ReceiptRef(each["id"], each["kind"], each["requested"]) for each in statements]
+    touching = _receipts_touching(tx, segment.tenant, [segment])
+    of_that_kind = [receipt for receipt in touching if receipt.kind == _DELETION_KINDS[fate]]
+    if of_that_kind or segment.source_kept:
+        return of_that_kind
+    return touching  # A hold may have kept an expired event from the sweep until an erasure took it.
+
+
+def _receipts_touching(tx: Transaction, tenant: str, wanted: Collection[Segment]) -> list[ReceiptRef]:
+    """Return the receipts of the deletions that touched any of the segments, oldest first.
+
+    A segment names only the last deletion that touched it; the earlier ones name the segment.
+    """
+    touched_ids = {segment.id for segment in wanted if segment.deletion}
+    if not touched_ids:
+        return []
+    last_deletions = {segment.deletion for segment in wanted}
+    query = (
+        select(col(Deletion.id), col(Deletion.segments))
+        .where(col(Deletion.tenant) == tenant)
+        .order_by(col(Deletion.version))
+    )
+    deletion_ids = []
+    with queries.stream(tx.db, query) as rows:
+        for deletion_id, named_segments in rows:
+            if deletion_id in last_deletions or not touched_ids.isdisjoint(named_segments["ids"]):
+                deletion_ids.append(deletion_id)
+
+    receipts = []
+    for deletion_id in deletion_ids:
+        statement = guarded.rows(tx, Deletion, Deletion.id == deletion_id)[0].statement
+        receipts.append(ReceiptRef(id=statement["id"], kind=statement["kind"], requested=statement["requested"]))
+    return receipts

@@ -9,7 +9,7 @@ import pytest
 from sourcekeep.errors import Denied, IntegrityFailure, NotFound, PolicyUnavailable, StorageFailure
 from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.importers import native
-from sourcekeep.ledger.ingest import group_commit, ingest
+from sourcekeep.ledger.ingest import admission, group_commit
 from sourcekeep.ledger.ingest.group_commit import Append, append_all
 from sourcekeep.ledger.journal.journal import Journal
 from sourcekeep.policy.bundle import assemble
@@ -80,16 +80,17 @@ def test_each_request_has_its_own_report_and_errors(keep, service):
 
 @on_both
 def test_a_request_that_fails_midway_neither_fails_nor_doubles_the_others(keep, service):
-    real = ingest.Ingest.add_within
+    real = admission.admit
 
-    def failing(job, recording, records, received):
-        real(job, recording, records, received)
-        if records[0].text == "poison":
+    def failing(batch, submission, histories):
+        admitted = real(batch, submission, histories)
+        if submission.records[0].text == "poison":
             raise RuntimeError
+        return admitted
 
     said = [("default", "one"), ("acme", "two"), ("acme", "poison"), ("default", "three")]
     appends = [append(service, event("ann", "h", None, text), tenant=tenant) for tenant, text in said]
-    with patch.object(ingest.Ingest, "add_within", failing):
+    with patch.object(admission, "admit", failing):
         outcomes = append_all(service.ledger, appends)
     assert list(map(counts, outcomes)) == [(1, 0, 0, 0), (1, 0, 0, 0), RuntimeError, (1, 0, 0, 0)]
     assert (keep.texts(), keep.texts("--tenant", "acme")) == (["one", "three"], ["two"])
@@ -129,7 +130,7 @@ def test_a_history_comes_to_be_about_whoever_any_request_names(keep, service):
 
 
 def test_a_commit_is_bounded_and_holds_whole_requests(keep, service, monkeypatch):
-    monkeypatch.setattr(group_commit, "_EVENTS_A_COMMIT", 4)
+    monkeypatch.setattr(group_commit, "_EVENTS_PER_COMMIT", 4)
     appends = [append(service, *[event("ann", "h", None, "x")] * size) for size in (2, 2, 5, 1)]
     before = version(service)
     assert [each.events for each in append_all(service.ledger, appends)] == [2, 2, 5, 1]

@@ -3,6 +3,7 @@
 import pytest
 
 from sourcekeep.errors import StorageFailure
+from sourcekeep.ledger.reading import opening
 from support.keep import PEOPLE, event
 
 
@@ -32,9 +33,8 @@ def test_a_row_that_is_gone_is_counted(keep, small_pages):
 
 
 def test_a_failure_half_way_still_gives_one_json_object(keep, small_pages, monkeypatch):
-    from sourcekeep.ledger.reading import reading
-
-    open_events, calls = reading.open_events, iter(range(10))
+    open_events = opening.open_events
+    calls = iter(range(10))
 
     def fail_the_second_time(*arguments, **options):
         if next(calls):
@@ -42,6 +42,6 @@ def test_a_failure_half_way_still_gives_one_json_object(keep, small_pages, monke
         return open_events(*arguments, **options)
 
     keep.ingest(PEOPLE)
-    monkeypatch.setattr(reading, "open_events", fail_the_second_time)
+    monkeypatch.setattr(opening, "open_events", fail_the_second_time)
     reply = keep("events", exit=1)
     assert (len(reply["events"]), reply["error"]["code"]) == (2, "storage")

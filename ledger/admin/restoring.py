@@ -1,0 +1,198 @@
+"""Restore the ledger's database from a backup, under the journal's later knowledge.
+
+1. Check a scratch copy of the backup: the *draft*.
+2. Replay the journal into the draft.
+3. Put the backup's settings back if the home has none, and then the draft in place, in one transaction.
+4. Carry out every deletion again.
+
+A restore *in place* takes the ledger's own database for the backup, to mend it from the journal.
+"""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from sourcekeep.errors import BadInput, Conflict, IntegrityFailure, NotFound
+from sourcekeep.ledger.admin import copies, installing, ledger_ids, replaying, saved_settings
+from sourcekeep.ledger.admin.journal_gaps import PARTIAL_JOURNAL_MARK, no_journal
+from sourcekeep.ledger.admin.saved_settings import RestoredSettings, SavedSettings
+from sourcekeep.ledger.base import files
+from sourcekeep.ledger.base.locks import WRITERS
+from sourcekeep.ledger.core import gate, missing_keys
+from sourcekeep.ledger.core.callers import Caller
+from sourcekeep.ledger.core.config import IN_POSTGRESQL, Config
+from sourcekeep.ledger.core.confirmations import require_confirmed
+from sourcekeep.ledger.core.ledger import Ledger, refuse_unmoved
+from sourcekeep.ledger.db import database
+from sourcekeep.ledger.db.postgres import AdvisoryLocks
+from sourcekeep.ledger.deletion import shredding
+from sourcekeep.ledger.journal.journal import Journal
+from sourcekeep.ledger.keys.keyring import FORMAT, FORMAT_MARK
+from sourcekeep.ledger.keys.keystore import SHREDDED_MARK
+from sourcekeep.ledger.verify import log_checks
+
+_GIVE_A_BACKUP = "give a file that 'sourcekeep backup' wrote"
+
+
+@dataclass(frozen=True)
+class RestoreReport:
+    """What a restore has done or, in a dry run, would do."""
+
+    dry_run: bool
+    lost: int  # events that were recorded, and that the backup lacks
+    replayed: dict[str, int]  # rows that the journal brought up to date, by table
+    without_journal: bool
+    previous: str | None  # where the replaced database was kept
+    confirmation: str  # A restore that is given this loses what this one shows, or refuses.
+    settings: RestoredSettings
+
+
+class _SurvivingJournal(NamedTuple):
+    journal: Journal | None
+    may_have_gaps: bool
+
+
+def restore(
+    config: Config,
+    caller: Caller,
+    path: Path,
+    *,
+    without_journal: bool = False,
+    dry_run: bool = False,
+    confirmation: str | None = None,
+) -> RestoreReport:
+    """Put the backup at `path` in place, with every later erasure, hold and revocation.
+
+    The policy that is asked is the one in force after the replay. `confirmation` comes from a dry run's report.
+    """
+    refuse_unmoved(config)
+    in_place = _is_own_database(config, path)
+    _require_backup_of_this_ledger(config, path, in_place)
+    files.private_folder(config.home)
+
+    with copies.scratch_file(config.home) as scratch, _open_draft(config, path, scratch, in_place) as draft:
+        _check_backup(draft, path)  # 1
+        saved = saved_settings.take_from_backup(draft, path)
+        ledger_survives = ledger_ids.in_use(config) is not None
+        settings = saved_settings.plan(config.home, saved, ledger_survives=ledger_survives)
+
+        journal = _surviving_journal(draft, saved, accept_gaps=without_journal)
+        report = _replay(draft, caller, journal, settings.report, dry_run=dry_run, confirmation=confirmation)  # 2
+        if dry_run:
+            return report
+
+        draft.keystore.set_mark(FORMAT_MARK, FORMAT)
+        draft.keystore.set_mark(SHREDDED_MARK, 0)  # No deletion counts as carried out until step 4 is done.
+        settings.carry_out()  # 3
+        previous = installing.install(config, scratch, in_place=in_place)
+        draft.keystore.set_mark(PARTIAL_JOURNAL_MARK, 0)
+
+    with closing(Ledger(config)) as ledger:
+        ledger.update_journals()
+        shredding.finish_deletions(ledger)  # 4
+    if previous:
+        return replace(report, previous=str(previous))
+    return report
+
+
+def _is_own_database(config: Config, path: Path) -> bool:
+    if config.database_url:
+        return path == IN_POSTGRESQL
+    return path.resolve() == config.database.resolve()
+
+
+def _require_backup_of_this_ledger(config: Config, path: Path, in_place: bool) -> None:
+    if in_place and config.database_url:
+        if not ledger_ids.in_use(config):
+            raise NotFound(f"There is no file {path}.", _GIVE_A_BACKUP)
+        return
+    if not path.is_file():
+        raise NotFound(f"There is no file {path}.", _GIVE_A_BACKUP)
+    backup_id = ledger_ids.in_file(path)
+    if backup_id is None:
+        raise BadInput(f"{path} is not a readable backup of a ledger.", _GIVE_A_BACKUP)
+    if ledger_ids.in_use(config) not in (None, backup_id):
+        raise Conflict(f"{path} is a backup of another ledger.", "restore it into an empty home or database")
+
+
+@contextmanager
+def _open_draft(config: Config, backup: Path, scratch: Path, in_place: bool) -> Iterator[Ledger]:
+    """Copy the backup to `scratch` and open that, with the ledger's writers kept out."""
+    with _postgresql_writers_kept_out(config):
+        if in_place:
+            copies.from_ledger(config, scratch, "WAL")
+        else:
+            copies.between_files(backup, scratch, "WAL")
+        with closing(Ledger(config, scratch)) as draft, draft.exclusive():
+            if in_place and not config.database_url:
+                copies.between_files(backup, scratch, "WAL")  # Copy it again, now that nobody can be writing to it.
+            yield draft
+
+
+@contextmanager
+def _postgresql_writers_kept_out(config: Config) -> Iterator[None]:
+    """Hold the writers' lock in PostgreSQL. With SQLite the draft's own lock does that, since it is the same file."""
+    if not config.database_url:
+        yield
+        return
+    with copies.opened(config.database_url) as engine, AdvisoryLocks(engine).hold(WRITERS):
+        yield
+
+
+def _check_backup(draft: Ledger, path: Path) -> None:
+    with draft.unchecked() as tx:
+        database_is_sound = database.is_sound(tx.db)
+        log_is_sound = log_checks.tree_is_sound(tx)
+    if not database_is_sound or not log_is_sound:
+        raise IntegrityFailure(f"{path} is damaged, so nothing was restored.", "restore another backup")
+
+
+def _surviving_journal(draft: Ledger, saved: SavedSettings | None, *, accept_gaps: bool) -> _SurvivingJournal:
+    """Return the journal, with its mirror merged in."""
+    surviving = [journal for journal in draft.journals if journal.exists() and journal.head()]
+    may_have_gaps = not surviving or bool(draft.keystore.mark(PARTIAL_JOURNAL_MARK))
+    if may_have_gaps and not accept_gaps:
+        if saved and not draft.config.journal_mirror:
+            raise no_journal(saved.mirror)
+        raise no_journal()
+    if not surviving:
+        return _SurvivingJournal(None, may_have_gaps)
+    journal, *mirrors = surviving
+    for mirror in mirrors:
+        journal.shelf.merge(mirror.shelf.entries())
+    return _SurvivingJournal(journal, may_have_gaps)
+
+
+def _replay(
+    draft: Ledger,
+    caller: Caller,
+    surviving: _SurvivingJournal,
+    settings: RestoredSettings,
+    *,
+    dry_run: bool,
+    confirmation: str | None,
+) -> RestoreReport:
+    """Bring the draft up to date in one transaction, if policy allows the restore and its losses were confirmed."""
+    with draft.unchecked(write=True) as tx:
+        replayed = replaying.replay(tx, surviving.journal)
+        if surviving.may_have_gaps:
+            replaying.void_proofs(tx)
+        permit = gate.authorize_unrecorded(draft.policy(tx), caller, "restore")
+        losses_digest = draft.keys.hash("restore", replayed.lost, surviving.may_have_gaps).hex()
+        if not dry_run:
+            require_confirmed(confirmation, losses_digest)
+            replaying.survey_damage(tx)
+        missing_keys.settle(tx, dry_run=dry_run)
+        tx.record(permit, "restore", lost=replayed.lost, without_journal=surviving.may_have_gaps)
+        tx.save_state()
+    return RestoreReport(
+        dry_run=dry_run,
+        lost=replayed.lost,
+        replayed=replayed.rows,
+        without_journal=surviving.may_have_gaps,
+        previous=None,
+        confirmation=losses_digest,
+        settings=settings,
+    )

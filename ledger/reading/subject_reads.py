@@ -1,0 +1,21 @@
+"""Audit a read of all that is about one person, which takes in other people's histories."""
+
+from collections.abc import Callable
+
+from sourcekeep.ledger.access import audit, audited_reads
+from sourcekeep.ledger.access.audited_reads import Result
+from sourcekeep.ledger.core import tenants
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
+from sourcekeep.ledger.histories import segments
+
+
+def read_about(ledger: Ledger, permit: Permit, subject: str, read: Callable[[Transaction], Result]) -> Result:
+    """Record a read that reaches everyone who shares a history with the subject, and then run it."""
+
+    def reached(tx: Transaction) -> list[str]:
+        tenants.require(tx, permit.tenant)  # A mistyped tenant would otherwise seem to hold nothing.
+        subject_hash = ledger.keys.subject(permit.tenant, subject)
+        return audit.subjects_of(segments.about(tx, permit.tenant, subject_hash))
+
+    return audited_reads.read_content(ledger, permit, subject, read, reached=reached)

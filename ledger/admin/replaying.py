@@ -162,7 +162,7 @@ class _TableReplay:
         """Return, by segment, the number of positions up to the last event that the backup has."""
         segment = col(EventRow.segment)
         query = select(segment, func.max(EventRow.position) + 1).group_by(segment)
-        return dict(self._tx.db.execute(query).tuples().all())
+        return dict(self._tx.db.execute(query).all())
 
 
 def _with_lost_events(segment: Values, in_backup: int) -> Values:

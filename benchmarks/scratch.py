@@ -13,7 +13,7 @@ from sourcekeep.api.operations.calls import Call, call_as_owner
 from sourcekeep.api.settings.wiring import Place, Service, initialise
 from sourcekeep.ledger.importers.files import read_file
 from sourcekeep.ledger.ingest.ingest import Ingest
-from sourcekeep.repair.operations import repairs
+from sourcekeep.repair.operations.repair_requests import RepairRequest
 from sourcekeep.repair.stores.options import Kind
 
 
@@ -31,6 +31,6 @@ def ledger_of(records: Iterable[Any]) -> Iterator[Call]:
 def build(call: Call, kind: Kind, **options: Any) -> dict[str, Any]:
     """Build a store named for its kind. Gives the dry run's estimate beside what was spent."""
     stores.add_store(call, kind, kind, options)
-    estimate = rebuilding.repair(call, kind, repairs.RepairRequest(dry_run=True)).estimate
-    report = rebuilding.repair(call, kind, repairs.RepairRequest())
+    estimate = rebuilding.repair(call, kind, RepairRequest(dry_run=True)).estimate
+    report = rebuilding.repair(call, kind, RepairRequest())
     return {"estimate": estimate, "spent": report.spent, "coverage": report.coverage, "reasons": report.reasons}

@@ -5,9 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from sourcekeep.api.cli import inputs
-from sourcekeep.api.cli.invocation import Invocation, app, command, group
-from sourcekeep.api.presenters import bench_text, rendering
+from sourcekeep.api.cli import outputs
+from sourcekeep.api.cli.invocation import Invocation
+from sourcekeep.api.cli.registry import app, command, group
+from sourcekeep.api.presenters import bench_text, layout
 from sourcekeep.errors import UsageError
 
 bench = group(app, "bench", "Compare memory formats and repairs on generated histories.")
@@ -84,12 +85,12 @@ def generate(
 
     out.mkdir(parents=True, exist_ok=True)
     histories_file = out / "histories.jsonl"
-    inputs.write_json(histories_file, events, lines=True)
-    inputs.write_json(out / "probes.jsonl", probes, lines=True)
+    outputs.write_json(histories_file, events, lines=True)
+    outputs.write_json(out / "probes.jsonl", probes, lines=True)
 
     summary = {"folder": str(out), "histories": histories, "events": len(events), "probes": len(probes)}
-    text = rendering.block(
-        f"Wrote {rendering.count(len(events), 'event')} and {rendering.count(len(probes), 'probe')} to {out}.",
+    text = layout.block(
+        f"Wrote {layout.count(len(events), 'event')} and {layout.count(len(probes), 'probe')} to {out}.",
         f"Next: sourcekeep ingest {histories_file}",
     )
     call.reply(summary, text)

@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, Annotated, BinaryIO, Literal
 
 import typer
 
-from sourcekeep.api.cli.invocation import DryRun, Invocation, Subject, app, command, warn
-from sourcekeep.api.presenters import rendering
+from sourcekeep.api.cli.invocation import Invocation
+from sourcekeep.api.cli.options import DryRun, Subject
+from sourcekeep.api.cli.registry import app, command
+from sourcekeep.api.cli.terminal import warn
+from sourcekeep.api.presenters import history_text
 from sourcekeep.errors import UsageError
 from sourcekeep.ledger.base import listing
 
@@ -70,7 +73,7 @@ def ingest(
     report = ingesting.ingest(
         call.as_owner, sources, options, retention=retention, dry_run=dry_run, progress=call.progress
     )
-    for line in [*rendering.skips(report.skipped), *_first_warnings(report.warnings)]:
+    for line in [*history_text.skips(report.skipped), *_first_warnings(report.warnings)]:
         warn(line)
     call.reply(report, _text(report), 1 if report.unreadable else 0)
 
@@ -119,7 +122,7 @@ def _first_warnings(warnings: list[str]) -> list[str]:
 
 
 def _text(report: "Ingested") -> str:
-    summary = rendering.ingest(report)
+    summary = history_text.ingest(report)
     if report.dry_run:
         summary = f"Would record{summary.removeprefix('Recorded')} Nothing was changed."
 

@@ -4,13 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sourcekeep.api.cli.outputs import writable as writable  # RENAMED
-from sourcekeep.api.cli.outputs import write_json as write_json  # RENAMED
 from sourcekeep.errors import BadInput, NotFound
 from sourcekeep.results import Skipped
 
 if TYPE_CHECKING:
-    from sourcekeep.repair.quality.probes import Probe
+    from sourcekeep.repair.quality.probe import Probe
     from sourcekeep.repair.recall.search import Query
 
 
@@ -46,7 +44,7 @@ def read_queries(path: Path, default_subject: str | None) -> "list[Query]":
 
 def read_probes(path: Path) -> "list[tuple[str, Probe]]":
     """Read the probes of a JSON Lines file, each after its place in the file."""
-    from sourcekeep.repair.quality.probes import Probe
+    from sourcekeep.repair.quality.probe import Probe
 
     probes = []
     for where, record in _read_records(path, required=["subject", "question", "answer"]):

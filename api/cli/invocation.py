@@ -106,12 +106,3 @@ def after_preview(
             return act(dry_run=False, confirmation=preview.confirmation)
         except PreviewChanged as error:
             terminal.warn(error.message)
-
-
-from sourcekeep.api.cli.options import DryRun as DryRun  # RENAMED  # noqa
-from sourcekeep.api.cli.options import Subject as Subject  # RENAMED  # noqa
-from sourcekeep.api.cli.registry import app as app  # RENAMED  # noqa
-from sourcekeep.api.cli.registry import command as command  # RENAMED  # noqa
-from sourcekeep.api.cli.registry import group as group  # RENAMED  # noqa
-from sourcekeep.api.cli.registry import optional as optional  # RENAMED  # noqa
-from sourcekeep.api.cli.terminal import warn as warn  # RENAMED  # noqa

@@ -13,12 +13,12 @@ from typing import Annotated, Any
 import typer
 from typer.models import CommandInfo, TyperInfo
 
-from sourcekeep import __version__
 from sourcekeep.api.cli import terminal
-from sourcekeep.api.cli.invocation import app
+from sourcekeep.api.cli.registry import app
 from sourcekeep.api.operations import failures
 from sourcekeep.errors import SourcekeepError, UsageError
 from sourcekeep.repair.models import environment
+from sourcekeep.version import __version__
 
 _INTERRUPTED = 130  # the status that Typer makes of Ctrl-C
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000  # At Python's 700, collecting takes a third of a start, and of an ingest.

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sourcekeep.api.cli import inputs
-from sourcekeep.api.cli.invocation import Invocation, app, command, group, optional, warn
-from sourcekeep.api.cli.stores import read_probes
-from sourcekeep.api.presenters import migration_text, rendering
+from sourcekeep.api.cli import outputs
+from sourcekeep.api.cli.inputs import read_probes
+from sourcekeep.api.cli.invocation import Invocation
+from sourcekeep.api.cli.registry import app, command, group, optional
+from sourcekeep.api.cli.terminal import warn
+from sourcekeep.api.presenters import history_text, migration_text
 from sourcekeep.errors import UsageError
 
 if TYPE_CHECKING:
@@ -63,7 +65,7 @@ def plan(
         thresholds=thresholds,
     )
     planned = migrations.plan_migration(call.as_owner, name, request)
-    for line in rendering.skips(planned.skipped):
+    for line in history_text.skips(planned.skipped):
         warn(line)
     call.reply(planned, migration_text.migration)
 
@@ -76,10 +78,10 @@ def run(
 ) -> None:
     """Build the new store beside the old, and put the probes to both readers on both. Nothing is switched."""
     from sourcekeep.api.operations import migrations
-    from sourcekeep.repair.engine.attempts import Watch
+    from sourcekeep.repair.engine.watch import Watch
 
     if report:
-        report = inputs.writable(report)  # A bad path is refused before anything is spent.
+        report = outputs.writable(report)  # A bad path is refused before anything is spent.
     with call.progress(f"Running {name}") as update:
         result = migrations.run_migration(call.as_owner, name, Watch(update))
     if report and result.report:
@@ -91,7 +93,7 @@ def run(
 def cutover(call: Invocation, name: Name) -> None:
     """Switch the store, its recipe and its reader, if the last run passed and nothing has changed since."""
     from sourcekeep.api.operations import migrations
-    from sourcekeep.repair.engine.attempts import Watch
+    from sourcekeep.repair.engine.watch import Watch
 
     with call.progress(f"Catching up {name}") as update:
         report = migrations.cut_over(call.as_owner, name, Watch(update))
@@ -108,7 +110,7 @@ def rollback(
 ) -> None:
     """Take a cutover back, within its window. Nothing erased since returns."""
     from sourcekeep.api.operations import migrations
-    from sourcekeep.repair.engine.attempts import Watch
+    from sourcekeep.repair.engine.watch import Watch
 
     with call.progress(f"Catching up {name}") as update:
         report = migrations.roll_back_migration(call.as_owner, name, Watch(update), at_once=at_once)
@@ -152,7 +154,7 @@ def write_report(
     from sourcekeep.api.operations import migrations
 
     signed = migrations.migration_report(call.as_owner, name, run)
-    _write_report(inputs.writable(out), signed)
+    _write_report(outputs.writable(out), signed)
     call.reply({"file": str(out), "report": signed}, f"Wrote {out}.")
 
 
@@ -177,4 +179,4 @@ def _write_report(path: Path, signed: dict[str, Any]) -> None:
     if path.suffix.lower() in (".html", ".htm"):
         write_private(path, pages.migration_report(signed).encode())
     else:
-        inputs.write_json(path, signed)
+        outputs.write_json(path, signed)

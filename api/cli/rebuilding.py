@@ -27,8 +27,8 @@ def repair(
 ) -> None:
     """Build a new generation from source, within the store's limits, and switch to it."""
     from sourcekeep.api.operations import rebuilding
-    from sourcekeep.repair.engine.attempts import Watch
-    from sourcekeep.repair.operations.repairs import RepairRequest
+    from sourcekeep.repair.engine.watch import Watch
+    from sourcekeep.repair.operations.repair_requests import RepairRequest
 
     request = RepairRequest(full=full, dry_run=dry_run, accept_loss=accept_loss, drop_orphans=drop_orphans)
     with call.progress(f"Repairing {name}") as report_progress:
@@ -46,7 +46,7 @@ def drill(
 ) -> None:
     """Rebuild a store into scratch with its real model and limits, grade it, and throw it away."""
     from sourcekeep.api.operations import rebuilding
-    from sourcekeep.repair.engine.attempts import Watch
+    from sourcekeep.repair.engine.watch import Watch
 
     with call.progress(f"Drilling {name}") as report_progress:
         report = rebuilding.drill(call.as_owner, name, sample, Watch(report_progress))

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 import typer
 
 from sourcekeep.api.cli import inputs, terminal
-from sourcekeep.api.cli.inputs import read_probes as read_probes  # RENAMED
 from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.options import DryRun, StoreName, Subject
 from sourcekeep.api.cli.registry import app, command, group

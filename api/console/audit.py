@@ -8,7 +8,7 @@ from sourcekeep.api.console import spreadsheets
 from sourcekeep.api.console.responses import download, redirect
 from sourcekeep.api.console.routing import router
 from sourcekeep.api.console.visits import Visit, Visitor
-from sourcekeep.api.http.guard import Page
+from sourcekeep.api.http.fields import Page
 from sourcekeep.api.operations import oversight
 from sourcekeep.errors import IntegrityFailure, KeyMissing
 from sourcekeep.ledger.access.audit import AuditEntry

@@ -9,10 +9,10 @@ from fastapi import Response
 from sourcekeep.api.console.responses import redirect
 from sourcekeep.api.console.routing import router
 from sourcekeep.api.console.visits import Visit, Visitor
-from sourcekeep.api.http.guard import Id
+from sourcekeep.api.http.fields import Id
 from sourcekeep.api.operations import erasure_requests, erasures
 from sourcekeep.errors import PreviewChanged
-from sourcekeep.ledger.deletion.erasure import Blocked
+from sourcekeep.ledger.deletion.erasure_plans import Blocked
 from sourcekeep.results import Erasure
 
 routes = router()

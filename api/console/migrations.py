@@ -4,7 +4,7 @@ from fastapi import Response
 
 from sourcekeep.api.console.routing import router
 from sourcekeep.api.console.visits import Visitor
-from sourcekeep.api.http.guard import StoreName
+from sourcekeep.api.http.fields import StoreName
 from sourcekeep.api.http.migrations import RunNumber
 from sourcekeep.api.operations import migrations
 

@@ -5,7 +5,7 @@ from fastapi import Response
 from sourcekeep.api.console.responses import download_json
 from sourcekeep.api.console.routing import router
 from sourcekeep.api.console.visits import Visitor
-from sourcekeep.api.http.guard import Id, Page
+from sourcekeep.api.http.fields import Id, Page
 from sourcekeep.api.operations import receipts, signatures
 
 routes = router()

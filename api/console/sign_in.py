@@ -11,7 +11,7 @@ from sourcekeep.api.console.forms import read_form
 from sourcekeep.api.console.responses import redirect, render
 from sourcekeep.api.console.routing import router
 from sourcekeep.api.console.visits import Visitor
-from sourcekeep.api.http.guard import authenticate
+from sourcekeep.api.http.authentication import authenticate
 from sourcekeep.errors import Unauthenticated
 from sourcekeep.names import SLUG
 

@@ -9,9 +9,10 @@ from sourcekeep.api.console.routing import router
 from sourcekeep.api.console.visits import Visitor
 from sourcekeep.api.health import conditions
 from sourcekeep.api.health.conditions import StoreCondition
-from sourcekeep.api.http.guard import Id, StoreName
-from sourcekeep.api.jobs import job_operations, job_rows
+from sourcekeep.api.http.fields import Id, StoreName
+from sourcekeep.api.jobs import job_operations
 from sourcekeep.api.operations import rebuilding, stores, verdicts
+from sourcekeep.repair.upkeep import job_rows
 
 routes = router()
 

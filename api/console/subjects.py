@@ -6,7 +6,7 @@ from sourcekeep.api.console import spreadsheets
 from sourcekeep.api.console.responses import download, download_json, redirect
 from sourcekeep.api.console.routing import router
 from sourcekeep.api.console.visits import SUBJECTS, Visitor
-from sourcekeep.api.http.guard import Id
+from sourcekeep.api.http.fields import Id
 from sourcekeep.api.operations import erasure_requests, exports, histories, holds, receipts
 from sourcekeep.errors import IntegrityFailure
 from sourcekeep.ledger.importers.fields import MAX_NAME_LENGTH

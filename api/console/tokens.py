@@ -5,7 +5,7 @@ from fastapi import Response
 from sourcekeep.api.console.responses import redirect
 from sourcekeep.api.console.routing import router
 from sourcekeep.api.console.visits import Visitor
-from sourcekeep.api.http.guard import Id
+from sourcekeep.api.http.fields import Id
 from sourcekeep.api.operations import tokens
 
 routes = router()

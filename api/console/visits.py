@@ -12,7 +12,7 @@ from sourcekeep.api.console import sessions
 from sourcekeep.api.console.forms import read_form
 from sourcekeep.api.console.responses import render
 from sourcekeep.api.console.sessions import Session
-from sourcekeep.api.http.guard import Asked, authenticate
+from sourcekeep.api.http.authentication import HttpCall, authenticate
 from sourcekeep.api.operations.permissions import Permissions
 from sourcekeep.errors import Denied, Unauthenticated, UsageError
 from sourcekeep.ledger.core.callers import Caller
@@ -39,7 +39,7 @@ _MENU = (
 
 
 @dataclass(frozen=True)
-class Visit(Asked):
+class Visit(HttpCall):
     """A call from the console. A page passes it to operations, and every template is given it as `visit`."""
 
     session: Session

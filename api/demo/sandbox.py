@@ -13,7 +13,8 @@ from sourcekeep.api.settings.wiring import Place, Service, initialise
 from sourcekeep.errors import Stopped
 from sourcekeep.ledger.base.times import Clock
 from sourcekeep.ledger.importers.options import Options
-from sourcekeep.repair.operations.repairs import RepairReport, RepairRequest
+from sourcekeep.repair.operations.repair_requests import RepairRequest
+from sourcekeep.repair.operations.reports import RepairReport
 from sourcekeep.repair.stores.options import Kind
 from sourcekeep.results import Appended
 

@@ -21,8 +21,8 @@ from sourcekeep.ledger.admin import key_backups
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import missing_keys
 from sourcekeep.ledger.core.sinks import Unanswered
-from sourcekeep.ledger.core.timekeeping import STEP, ClockDoubted
-from sourcekeep.ledger.deletion import key_copies, retention
+from sourcekeep.ledger.core.timekeeping import ALLOWED_STEP_SECONDS, ClockDoubted
+from sourcekeep.ledger.deletion import applied_policy, key_copies, retention
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.importers.registry import failed_plugins
 from sourcekeep.ledger.keys.key_file import KeyFile
@@ -155,13 +155,13 @@ def _check_clock(call: Call) -> Iterator[_Warning]:
     if tx.clock.doubted:
         doubt = ClockDoubted(tx.clock.jump)
         yield _Warning(doubt.message, doubt.next_step)
-    if run and run.finished > tx.now + STEP:
+    if run and run.finished > tx.now + ALLOWED_STEP_SECONDS:
         yield _Warning(f"A {run.kind} is dated {iso_second(run.finished)}, so it proves nothing.", "drill again")
 
 
 def _check_policy(call: Call) -> Iterator[_Warning]:
     with call.ledger.read() as tx:
-        applied = retention.applied_files(tx)
+        applied = applied_policy.applied_files(tx)
     for omission in find_omissions(applied):
         yield _Warning(omission.message, omission.fix)
 
@@ -181,7 +181,7 @@ def _check_policy(call: Call) -> Iterator[_Warning]:
 
 def _check_models(call: Call) -> Iterator[_Warning]:
     with call.ledger.read() as tx:
-        tenant_stores = stores.of_tenant(call.runtime, tx, call.tenant)
+        tenant_stores = stores.list_stores(call.runtime, tx, call.tenant)
     for store in tenant_stores:
         store.check_price()
         for spec in filter(None, [store.spec, store.reader]):

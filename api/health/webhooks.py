@@ -16,7 +16,7 @@ import httpx2 as httpx
 import standardwebhooks
 
 from sourcekeep.api.health.conditions import Conditions, StoreCondition
-from sourcekeep.api.settings.settings import Webhook
+from sourcekeep.api.settings.schema import Webhook
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import BadSetting
 from sourcekeep.ledger.base.canonical_json import canonical
@@ -79,9 +79,6 @@ def current_alerts(conditions: Conditions) -> Iterator[Alert]:
         about = {"store": store.name, "store_id": store.id}
         for alert_type, state in _store_states(store).items():
             yield Alert(alert_type, about=about, state=state)
-
-
-_states = current_alerts  # RENAMED
 
 
 def _tenant_states(conditions: Conditions) -> dict[str, dict[str, Any]]:

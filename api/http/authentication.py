@@ -31,9 +31,6 @@ class HttpCall(Call):
     received: int  # the ledger's version when it came
 
 
-Asked = HttpCall  # RENAMED
-
-
 def bearer_token(request: Request) -> str:
     """Return the token in a request's Authorization header, or an empty one, which no check accepts."""
     scheme, _, token = request.headers.get("authorization", "").partition(" ")

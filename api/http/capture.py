@@ -6,6 +6,7 @@ from sourcekeep.api.http.authentication import Authenticated
 from sourcekeep.api.http.fields import Body
 from sourcekeep.api.http.guard import router
 from sourcekeep.api.operations import captured
+from sourcekeep.api.operations.captured_intake import BatchReport
 
 routes = router("capture")
 
@@ -25,7 +26,7 @@ def capture_key(call: Authenticated) -> captured.CaptureKey:
 
 
 @routes.post("/capture/batches")
-def take_batch(call: Authenticated, body: SealedBatch) -> captured.BatchReport:
+def take_batch(call: Authenticated, body: SealedBatch) -> BatchReport:
     """Record captured entries, and answer once they are durable.
 
     Those that are not listed as waiting or refused need not be sent again.

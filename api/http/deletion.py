@@ -11,7 +11,7 @@ from sourcekeep.api.http.authentication import Authenticated
 from sourcekeep.api.http.fields import Body, Confirmation, Exact, Id, Name, Page
 from sourcekeep.api.http.guard import router
 from sourcekeep.api.operations import erasures, holds, receipts
-from sourcekeep.ledger.deletion.deletions import ReceiptPage
+from sourcekeep.ledger.deletion.receipts import ReceiptPage
 from sourcekeep.results import Erasure, Receipt, Released, Swept
 
 routes = router("deletion")

@@ -18,15 +18,6 @@ from fastapi.routing import APIRoute
 
 from sourcekeep.api.http import admission, authentication, bodies, fields, openapi, private_parameters, problems
 from sourcekeep.api.http.admission import Handler
-from sourcekeep.api.http.authentication import Asked as Asked  # RENAMED
-from sourcekeep.api.http.authentication import Authenticated as Authenticated  # RENAMED
-from sourcekeep.api.http.authentication import authenticate as authenticate  # RENAMED
-from sourcekeep.api.http.fields import Body as Body  # RENAMED
-from sourcekeep.api.http.fields import Id as Id  # RENAMED
-from sourcekeep.api.http.fields import Name as Name  # RENAMED
-from sourcekeep.api.http.fields import Page as Page  # RENAMED
-from sourcekeep.api.http.fields import Slug as Slug  # RENAMED
-from sourcekeep.api.http.fields import StoreName as StoreName  # RENAMED
 
 log = logging.getLogger("sourcekeep")
 _refused_bodies = bodies.RefusedBodies()

@@ -13,7 +13,7 @@ from sourcekeep.api.http.guard import router
 from sourcekeep.api.operations import appending, deadlines, exports, histories
 from sourcekeep.ledger.ingest import group_commit
 from sourcekeep.ledger.reading.event_listing import EventPage
-from sourcekeep.ledger.reading.reading import HistoryPage
+from sourcekeep.ledger.reading.history_listing import HistoryPage
 from sourcekeep.repair.operations.exports import SubjectExport
 from sourcekeep.results import Appended
 

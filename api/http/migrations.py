@@ -8,9 +8,11 @@ from fastapi.responses import HTMLResponse
 from pydantic import Field
 
 from sourcekeep import results
-from sourcekeep.api.http.guard import Authenticated, Body, Name, Slug, StoreName, router
-from sourcekeep.api.http.rebuilding import start_job
-from sourcekeep.api.http.stores import NewProbe, probes_of
+from sourcekeep.api.http.accepted import start_job
+from sourcekeep.api.http.authentication import Authenticated
+from sourcekeep.api.http.fields import Body, Name, Slug, StoreName
+from sourcekeep.api.http.guard import router
+from sourcekeep.api.http.stores import NewProbe, parse_probes
 from sourcekeep.api.operations import migrations
 from sourcekeep.api.presenters import pages
 from sourcekeep.repair.migration import plans
@@ -60,7 +62,7 @@ def plan_migration(call: Authenticated, body: NewPlan) -> plans.Planned:
     thresholds = Thresholds(**body.model_dump(include=set(Thresholds.model_fields)))
     probes = None
     if body.probes is not None:
-        probes = probes_of(body.probes)
+        probes = parse_probes(body.probes)
     request = plans.PlanRequest(
         store=body.store,
         old_reader=body.old_reader,

@@ -8,7 +8,6 @@ from pydantic import Field
 
 from sourcekeep import results
 from sourcekeep.api.http import accepted
-from sourcekeep.api.http.accepted import start_job as start_job  # RENAMED
 from sourcekeep.api.http.authentication import Authenticated
 from sourcekeep.api.http.fields import Body, Confirmation, Id, Name, StoreName
 from sourcekeep.api.http.guard import router

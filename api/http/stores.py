@@ -12,7 +12,8 @@ from sourcekeep.api.http.guard import router
 from sourcekeep.api.operations import probes, rebuilding, stores
 from sourcekeep.errors import UsageError
 from sourcekeep.repair.operations import rollbacks
-from sourcekeep.repair.quality.probes import Probe, ProbesAdded
+from sourcekeep.repair.quality.probe import Probe
+from sourcekeep.repair.quality.stored_probes import ProbesAdded
 from sourcekeep.repair.stores.options import Kind, Loss, StoreOptions
 
 routes = router("stores")
@@ -118,6 +119,3 @@ def parse_probes(given: list[NewProbe]) -> list[tuple[str, Probe]]:
             raise UsageError(f"A probe is not valid: {error}.") from None
         parsed.append((f"probes[{number}]", probe))
     return parsed
-
-
-probes_of = parse_probes  # RENAMED

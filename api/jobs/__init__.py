@@ -4,5 +4,3 @@ Fronts call job_operations.py. jobs.py stores a job and hands it to a runner: th
 or Temporal (temporal.py, workflow.py and worker.py). Either way job_running.py then runs it. Start with jobs.py. The
 stored side is in repair/upkeep/.
 """
-
-from sourcekeep.repair.upkeep import job_rows as job_rows  # MOVED

@@ -4,10 +4,10 @@ from sourcekeep.api.operations import migrations, rebuilding, sinks
 from sourcekeep.api.operations.calls import Call
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import Conflict
-from sourcekeep.repair.engine.attempts import Watch
+from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.migration.reports import MigrationReport
-from sourcekeep.repair.operations.drills import DrillReport
-from sourcekeep.repair.operations.repairs import RepairReport, RepairRequest
+from sourcekeep.repair.operations.repair_requests import RepairRequest
+from sourcekeep.repair.operations.reports import DrillReport, RepairReport
 from sourcekeep.repair.sinks.publishing import Published
 from sourcekeep.repair.upkeep.job_requests import StoredOrder
 

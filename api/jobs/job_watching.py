@@ -10,7 +10,7 @@ from dataclasses import asdict
 from sourcekeep.api.jobs.job_orders import Report
 from sourcekeep.errors import SourcekeepError
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
-from sourcekeep.repair.engine.attempts import Watch
+from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.models.accounts import Account
 from sourcekeep.repair.upkeep import job_rows
 from sourcekeep.repair.upkeep.job_rows import StoredJob

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from sourcekeep.api.settings.settings import TemporalTable
+from sourcekeep.api.settings.schema import TemporalTable
 from sourcekeep.errors import BadSetting, MissingExtra, Unreachable
 from sourcekeep.repair.upkeep.job_rows import StoredJob
 

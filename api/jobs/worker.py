@@ -20,7 +20,7 @@ from sourcekeep.api.observability import logs
 from sourcekeep.api.operations import failures
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import SourcekeepError
-from sourcekeep.repair.engine import sharing
+from sourcekeep.repair.engine import offers
 from sourcekeep.repair.models.workers import THREAD_NAME
 
 log = logging.getLogger("sourcekeep")
@@ -103,7 +103,7 @@ class _Worker:
         exhausted: set[str] = set()  # the jobs for which this worker has done all that it can
         while not self._stopping.wait(_OFFER_POLL_SECONDS):
             with suppress(SourcekeepError):
-                offered = sharing.open_offers(self._service.ledger)
+                offered = offers.open_offers(self._service.ledger)
                 exhausted.intersection_update(offered)
                 untried = [job_id for job_id in offered if job_id not in exhausted]
                 if not untried or not self._is_idle():

@@ -20,6 +20,7 @@ from sourcekeep.api.operations import (
     histories,
     holds,
     ingesting,
+    local_stores,
     recall,
     receipts,
     stores,
@@ -31,7 +32,6 @@ from sourcekeep.client.json_values import to_json
 from sourcekeep.errors import UsageError
 from sourcekeep.ledger.base.spelled_dates import DateOrder
 from sourcekeep.ledger.importers.fields import MAX_NAME_LENGTH
-from sourcekeep.repair.connectors.detection import locate
 from sourcekeep.repair.recall.ranking import Mode
 from sourcekeep.repair.recall.search import Query, SearchOptions
 from sourcekeep.repair.stores.options import Kind
@@ -173,10 +173,9 @@ class LocalLedger:
         **options: Any,
     ) -> results.Store:
         """Register a store that something else built. `place` is a file, a folder, a URL or an [adoptable] table."""
-        if isinstance(place, str) and place in self._call.service.settings.adoptable:
-            return stores.adopt_store(self._call, store, place, kind, options)
-        location = locate(str(place), format, table, collection)
-        return stores.adopt_store(self._call, store, location, kind, options)
+        return local_stores.adopt_place(
+            self._call, store, str(place), kind, options, format=format, table=table, collection=collection
+        )
 
     @guarded
     def set_store(self, /, store: str, **options: Any) -> results.Store:

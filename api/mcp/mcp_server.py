@@ -11,9 +11,10 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
-from sourcekeep import __version__, results
+from sourcekeep import results
 from sourcekeep.client.client import AsyncClient
 from sourcekeep.errors import SourcekeepError
+from sourcekeep.version import __version__
 
 Subject = Annotated[
     str | None, Field(description="The person whose data it is. Leave it out if the server is bound to one person.")

@@ -6,7 +6,7 @@ from typing import Any
 from sourcekeep.api.operations.calls import Call, asks_as_it_goes
 from sourcekeep.errors import BadInput, Conflict, TooLarge
 from sourcekeep.ledger.core.ledger import Ledger
-from sourcekeep.ledger.histories.events import Record
+from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers import native
 from sourcekeep.ledger.ingest import group_commit
 from sourcekeep.ledger.ingest.group_commit import Append

@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from sourcekeep.api.settings import settings
+from sourcekeep.api.settings.schema import Defaults
 from sourcekeep.api.settings.wiring import Place, Service, initialise
 from sourcekeep.errors import UsageError
 from sourcekeep.ledger.base import files
@@ -16,7 +17,7 @@ from sourcekeep.ledger.base.validation import describe
 from sourcekeep.repair.bench import workfolder
 from sourcekeep.repair.bench.design import BenchRequest, Design
 from sourcekeep.repair.bench.running import Bench, BenchReport
-from sourcekeep.repair.engine.building import Progress
+from sourcekeep.repair.engine.watch import Progress
 from sourcekeep.repair.models.specs import BUILT_IN
 from sourcekeep.repair.stores.options import StoreOptions
 from sourcekeep.repair.stores.runtime import Runtime
@@ -54,7 +55,7 @@ def run(folder: Path, options: BenchOptions, progress: Progress) -> BenchReport:
             return Bench(runtime, design, work).run(progress)
 
 
-def _with_defaults(options: BenchOptions, defaults: settings.Defaults) -> BenchRequest:
+def _with_defaults(options: BenchOptions, defaults: Defaults) -> BenchRequest:
     old_embedder = options.old_embedder or defaults.embedder
     return BenchRequest(
         old_model=options.old_model,
@@ -78,7 +79,7 @@ def _another_embedder(old: str) -> str:
     return "minilm-int8"
 
 
-def _limits(options: BenchOptions, defaults: settings.Defaults) -> Limits:
+def _limits(options: BenchOptions, defaults: Defaults) -> Limits:
     """Return the limits that were given, checked as those of a store are, and the settings' for the rest."""
     try:
         given = StoreOptions(max_tokens=options.max_tokens, max_usd=options.max_usd, max_seconds=options.max_seconds)

@@ -14,8 +14,7 @@ from pydantic import ValidationError
 from sourcekeep.api.operations import captured_events, captured_gaps, erasure_requests
 from sourcekeep.api.operations.calls import Call, asks_as_it_goes
 from sourcekeep.api.operations.captured_entries import Amendment, Dropped, Entry, RequestedErasure
-from sourcekeep.api.operations.captured_intake import BatchReport as BatchReport  # RENAMED
-from sourcekeep.api.operations.captured_intake import Intake, Opened
+from sourcekeep.api.operations.captured_intake import BatchReport, Intake, Opened
 from sourcekeep.api.operations.json_size import ValueAllowance
 from sourcekeep.capture import envelopes
 from sourcekeep.errors import Conflict, Denied
@@ -23,7 +22,7 @@ from sourcekeep.ledger.access import audit, audited_reads
 from sourcekeep.ledger.core import gate
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.deletion import withdrawals
-from sourcekeep.ledger.histories.events import Record
+from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.ledger.ingest.ingest import Ingest
 from sourcekeep.ledger.ingest.tally import MOST_SKIPS_LISTED

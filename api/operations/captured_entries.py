@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.citations import Citations
-from sourcekeep.ledger.histories.events import Record
+from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers import native
 from sourcekeep.ledger.importers.fields import name_of
 from sourcekeep.repair.operations import amendments

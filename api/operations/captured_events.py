@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sourcekeep.api.operations.captured_intake import Intake, Opened
 from sourcekeep.ledger.core import gate
 from sourcekeep.ledger.deletion import withdrawals
-from sourcekeep.ledger.histories.events import Record
+from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.ingest.authorizing import authorize_append
 from sourcekeep.ledger.ingest.ingest import Ingest
 from sourcekeep.ledger.ingest.late_events import LateEvents
@@ -42,7 +42,7 @@ def record_run(intake: Intake, run: list[Opened], retention: str | None) -> None
         placed = _place(intake, allowed)
         for group in _groups_to_write(intake, placed, retention):
             ingest.add(_records(group))
-        withdrawals.withdraw_latecomers(ledger, call.tenant, [(event.record, event.captured) for event in placed])
+        withdrawals.withdraw_late_events(ledger, call.tenant, [(event.record, event.captured) for event in placed])
     _count(intake, ingest.report)
 
 

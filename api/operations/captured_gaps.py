@@ -51,4 +51,4 @@ def _subject_hash(call: Call, entry: Entry | None) -> bytes:
     named = entry and entry.subject()
     if named:
         return call.ledger.keys.subject(call.tenant, named)
-    return gaps.UNKNOWN
+    return gaps.UNKNOWN_SUBJECT

@@ -20,7 +20,7 @@ from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.policy import bundle, conformance
 from sourcekeep.policy.decisions import Policy
-from sourcekeep.repair.verdict import recoverability
+from sourcekeep.repair.verdict import previews
 from sourcekeep.results import VerdictChange
 
 
@@ -50,12 +50,12 @@ def set_retention(
 ) -> Moved:
     """Move a subject's histories, or one history, to another retention class."""
     selector = Selector(subject, history)
-    selector.require_some()
+    selector.require_not_empty()
     ledger = call.ledger
     ledger.config.retention(retention)  # raises if the settings have no such class
 
     with _transaction(ledger, dry_run) as tx:
-        selected = selector.find_some(tx, call.tenant)
+        selected = selector.find_or_raise(tx, call.tenant)
         move = moves.plan_move(tx, selected, ledger.policy(tx), retention)
         asked = [retention, audit.subjects_of(move.after.values())]
         report = _report(call, tx, move, asked, dry_run=dry_run)
@@ -115,7 +115,7 @@ def _report(call: Call, tx: Transaction, move: Move, asked: Sequence[object], *,
         shortened=move.shortened,
         extended=move.extended,
         minimum_cut=move.minimum_cut,
-        stores=recoverability.changes(call.runtime, tx, move.after),
+        stores=previews.verdict_changes(call.runtime, tx, move.after),
         confirmation=call.ledger.keys.hash("move", shown).hex(),
     )
 

@@ -5,7 +5,7 @@ from sourcekeep.ledger.deletion import erasure, sweeping
 from sourcekeep.ledger.deletion.erasure_plans import ErasureOrder
 from sourcekeep.ledger.deletion.plans import Plan
 from sourcekeep.ledger.histories.selection import Selector
-from sourcekeep.repair.verdict import recoverability
+from sourcekeep.repair.verdict import previews
 from sourcekeep.results import Erasure, Swept, VerdictChange
 
 
@@ -24,7 +24,7 @@ def erase(
     """Erase a subject, a history or an event, with all that was derived from it."""
 
     def verdict_changes(plan: Plan) -> list[VerdictChange]:
-        return recoverability.changes(call.runtime, plan.tx, plan.after)
+        return previews.verdict_changes(call.runtime, plan.tx, plan.after)
 
     order = ErasureOrder(Selector(subject, history, event), defer=defer, exact=exact)
     return erasure.erase(

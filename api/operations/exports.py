@@ -12,7 +12,7 @@ def export_subject(call: Permitted, subject: str, *, include_others: bool = Fals
     if include_others:
         call.authorize("export", each_class=True)  # It names no subject, since it reads the data of several.
     with call.ledger.read() as tx:
-        store_names = stores.names(tx, call.tenant)
+        store_names = stores.list_names(tx, call.tenant)
     for name in store_names:  # An export is whole or refused, so that no store is left out in silence.
         call.authorize("export", each_class=True, subject=subject, store=name)
     return exports.export_subject(call.runtime, call.permit, subject, include_others=include_others)

@@ -4,7 +4,7 @@ from typing import Any
 
 from sourcekeep.api.operations import probes
 from sourcekeep.api.operations.calls import Permitted, operation
-from sourcekeep.repair.engine.attempts import Watch
+from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.migration import closing, cutover, plans, records, rollback, running, summaries
 from sourcekeep.repair.migration.plans import Planned, PlanRequest
 from sourcekeep.repair.migration.reports import MigrationReport

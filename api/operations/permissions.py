@@ -21,7 +21,7 @@ class Permissions:
     def allow_for_someone(self, action: str) -> bool:
         """Tell whether the caller may take an action on a single subject: their own, if their token is tied to one."""
         caller = self._call.caller
-        someone = caller.principal.subject or self._call.ledger.hashed(caller, "anyone")
+        someone = caller.principal.subject or self._call.ledger.hash_subject(caller, "anyone")
         return gate.allows(self._policy, caller, action, Topic(subject=someone))
 
 

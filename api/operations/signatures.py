@@ -3,7 +3,7 @@
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import UsageError
 from sourcekeep.ledger.log.checkpoints import Verifier
-from sourcekeep.ledger.verify import verify
+from sourcekeep.ledger.verify import signed_documents
 from sourcekeep.ledger.verify.findings import Verification
 
 
@@ -15,6 +15,6 @@ def verifier_key(service: Service) -> str:
 def verify_statement(text: str, key: str) -> Verification:
     """Check a receipt or a signed report against a verifier key. It needs no ledger."""
     try:
-        return verify.verify_receipt(text, Verifier.parse(key))
+        return signed_documents.verify_receipt(text, Verifier.parse(key))
     except ValueError:
         raise UsageError("--key is not a verifier key.", "take it from: sourcekeep checkpoint") from None

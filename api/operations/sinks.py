@@ -1,7 +1,7 @@
 """Operations on sinks: the places outside the ledger that stores are published to."""
 
 from sourcekeep.api.operations.calls import Permitted, operation
-from sourcekeep.repair.engine.attempts import Watch
+from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.sinks import publishing, sink_list
 from sourcekeep.repair.sinks.publishing import Published
 from sourcekeep.repair.sinks.sink_list import SinkRemoved, SinkView

@@ -6,9 +6,12 @@ from sourcekeep.api.presenters.layout import block, count
 
 if TYPE_CHECKING:
     from sourcekeep.api.settings.wiring import Initialised
-    from sourcekeep.ledger.admin.backups import BackupReport, RestoreReport
-    from sourcekeep.ledger.admin.key_backups import KeyBackupReport, KeyRestoreReport, LostKeys, Rotation
+    from sourcekeep.ledger.admin.backups import BackupReport
+    from sourcekeep.ledger.admin.key_backups import KeyBackupReport
+    from sourcekeep.ledger.admin.key_restoring import KeyRestoreReport, LostKeys
+    from sourcekeep.ledger.admin.key_rotation import Rotation
     from sourcekeep.ledger.admin.moving import Moved
+    from sourcekeep.ledger.admin.restoring import RestoreReport
     from sourcekeep.ledger.admin.saved_settings import RestoredSettings
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from sourcekeep.api.presenters import rendering
+from sourcekeep.api.presenters import cost_text, layout, rebuild_text
 
 if TYPE_CHECKING:  # The command line imports this module at start-up, and these are slow to load.
     from sourcekeep.repair.bench.running import BenchReport
@@ -37,8 +37,8 @@ def _question_kinds(bench: "BenchReport") -> list[str]:
 
 
 def _heading(bench: "BenchReport") -> str:
-    histories = rendering.count(bench.histories, "history")
-    questions = rendering.count(bench.questions, "question")
+    histories = layout.count(bench.histories, "history")
+    questions = layout.count(bench.questions, "question")
     models = ", ".join(f"{_words(role)} {name}" for role, name in bench.models.items())
     return f"{histories} of {questions}, seed {bench.seed}; {models}"
 
@@ -58,7 +58,7 @@ def _scores(scores: "list[Score]", kinds: list[str]) -> str:
             *_by_kind(score.by_kind, kinds, _SCORE_FORMAT),
         ]
         rows.append(row)
-    return rendering.table(header, rows, "")
+    return layout.table(header, rows, "")
 
 
 def _differences(differences: "list[Difference]", kinds: list[str]) -> str:
@@ -73,7 +73,7 @@ def _differences(differences: "list[Difference]", kinds: list[str]) -> str:
             *_by_kind(difference.by_kind, kinds, _DIFFERENCE_FORMAT),
         ]
         rows.append(row)
-    table = rendering.table(header, rows, "")
+    table = layout.table(header, rows, "")
     if any(difference.name == "forward" for difference in differences):
         return f"{table}\n{_LEGEND}"
     return table
@@ -85,11 +85,11 @@ def _spend_by_part(bench: "BenchReport") -> str:
         calls = part.spent.model_calls
         if part.part.startswith("search") and not calls:  # A search by keywords costs nothing worth a row.
             continue
-        spent = rendering.spend(part.spent)
+        spent = cost_text.spend(part.spent)
         if not part.exact:
             spent = f"more than {spent}"
         rows.append([part.part, f"{calls:,}", spent])
-    return rendering.table(["PART", "CALLS", "SPENT"], rows, "Nothing has been spent.")
+    return layout.table(["PART", "CALLS", "SPENT"], rows, "Nothing has been spent.")
 
 
 def _ending(bench: "BenchReport") -> str:
@@ -102,9 +102,9 @@ def _ending(bench: "BenchReport") -> str:
         if remarks:
             lines.append(f"{score.memory}, {score.reader} reader: {' '.join(remarks)}")
     lines += [f"WARNING: {warning}" for warning in bench.warnings]
-    spent = f"This run spent {rendering.spend(bench.spent)}; all parts so far, {rendering.spend(bench.total)}."
-    lines += rendering.reasons(bench.reasons, spent)
-    return rendering.block(headline, *lines)
+    spent = f"This run spent {cost_text.spend(bench.spent)}; all parts so far, {cost_text.spend(bench.total)}."
+    lines += rebuild_text.reasons(bench.reasons, spent)
+    return layout.block(headline, *lines)
 
 
 def _remarks(score: "Score") -> list[str]:

@@ -9,7 +9,7 @@ from sourcekeep.ledger.base.listing import first_few
 from sourcekeep.results import Appended, Event, History, Skipped
 
 if TYPE_CHECKING:
-    from sourcekeep.ledger.reading.reading import HistoryPage
+    from sourcekeep.ledger.reading.history_listing import HistoryPage
 
 _MAX_SKIP_REASONS = 20
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from sourcekeep.api.presenters import rendering
+from sourcekeep.api.presenters import cost_text, layout, rebuild_text
 
 if TYPE_CHECKING:  # The command line imports this module at start-up, and these are slow to load.
     from sourcekeep.repair.migration.judging import Direction, Findings
@@ -17,7 +17,7 @@ def migration(view: "MigrationView") -> str:
     """Return a migration's plan, its runs, and what can be done with it next."""
     store = view.store or "a removed store"
     evidence = view.evidence
-    histories = rendering.count(view.probes["histories"], "history")
+    histories = layout.count(view.probes["histories"], "history")
 
     headline = f"{view.name}, revision {view.revision}, of {store}: {_words(view.state)}"
     lines = [
@@ -39,14 +39,14 @@ def migration(view: "MigrationView") -> str:
         lines.append(f"A drill reversed the cutover, for: {', '.join(view.reversed_for)}.")
     if view.state in _NEXT_COMMAND_BY_STATE:
         lines.append(f"Next: sourcekeep migrate {_NEXT_COMMAND_BY_STATE[view.state]} {view.name}")
-    return rendering.block(headline, *lines)
+    return layout.block(headline, *lines)
 
 
 def migration_list(views: "list[MigrationView]") -> str:
     """Return a table with a row for each migration."""
     header = ["MIGRATION", "REVISION", "STORE", "STATE", "RUNS", "OBSERVED UNTIL"]
     rows = [(view.name, view.revision, view.store, view.state, len(view.runs), view.observe_until) for view in views]
-    return rendering.table(header, rows, "There are none. See: sourcekeep migrate plan --help")
+    return layout.table(header, rows, "There are none. See: sourcekeep migrate plan --help")
 
 
 def run(report: "MigrationReport") -> str:
@@ -62,10 +62,10 @@ def run(report: "MigrationReport") -> str:
     if report.accepted_losses:
         losses = ", ".join(f"{loss.events:,} {loss.reason}" for loss in report.accepted_losses)
         lines.append(f"No repair path exists for these events, whose loss was accepted: {losses}.")
-    lines += rendering.reasons(report.reasons, f"Spent {rendering.spend(report.spent)}.")
+    lines += rebuild_text.reasons(report.reasons, f"Spent {cost_text.spend(report.spent)}.")
     if report.passed:
         lines.append(f"Next: sourcekeep migrate cutover {report.migration}")
-    return rendering.block(headline, *lines)
+    return layout.block(headline, *lines)
 
 
 def cutover(report: "MigrationReport") -> str:
@@ -118,7 +118,7 @@ def _direction(direction: "Direction") -> str:
 
 
 def _findings(findings: "Findings") -> list[str]:
-    probes = rendering.count(findings.probes, "probe")
+    probes = layout.count(findings.probes, "probe")
     old = findings.scores["old_reader_no_memory"].value
     new = findings.scores["new_reader_no_memory"].value
     lines = [f"On {probes}. With no memory the old reader scores {old:.2f}, and the new {new:.2f}."]
@@ -137,16 +137,16 @@ def _findings(findings: "Findings") -> list[str]:
 
 
 def _refused(step: str, report: "MigrationReport") -> str:
-    return rendering.block(
+    return layout.block(
         f"{report.migration}: {step} refused",
-        *rendering.reasons(report.reasons, "Nothing was switched."),
+        *rebuild_text.reasons(report.reasons, "Nothing was switched."),
     )
 
 
 def _switched(report: "MigrationReport", *more_lines: str) -> str:
-    return rendering.block(
+    return layout.block(
         f"{report.migration}: {report.store} is at generation {report.generation}, with the reader {report.reader}",
-        f"Catching up took {rendering.spend(report.spent)}.",
+        f"Catching up took {cost_text.spend(report.spent)}.",
         *more_lines,
     )
 

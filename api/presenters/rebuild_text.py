@@ -8,8 +8,7 @@ from sourcekeep.api.presenters.layout import block, count
 from sourcekeep.results import Reason, Spend
 
 if TYPE_CHECKING:
-    from sourcekeep.repair.operations.drills import DrillReport
-    from sourcekeep.repair.operations.repairs import RepairReport
+    from sourcekeep.repair.operations.reports import DrillReport, RepairReport
     from sourcekeep.repair.operations.rollbacks import RolledBack
     from sourcekeep.repair.quality.gates import Coverage, Gate
 

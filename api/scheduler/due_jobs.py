@@ -8,7 +8,7 @@ from sourcekeep.api.scheduler.failure_log import FailureLog
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import Conflict, SourcekeepError
 from sourcekeep.ledger.core.callers import Caller
-from sourcekeep.repair.migration import switching
+from sourcekeep.repair.migration import closing
 from sourcekeep.repair.stores import stores
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.upkeep.ticks import NextJob
@@ -33,7 +33,7 @@ class JobStarter:
         """Start what is due for each of a tenant's stores, and then for its sinks."""
         caller = call_as_scheduler(self._service, tenant).caller
         with self._service.ledger.read() as tx:
-            tenant_stores = stores.of_tenant(self._service.runtime, tx, tenant)
+            tenant_stores = stores.list_stores(self._service.runtime, tx, tenant)
         for store in tenant_stores:
             with self._failure_log.catching(f"The schedule of {store.row.id}"):
                 self._start_for_store(caller, store)
@@ -47,7 +47,7 @@ class JobStarter:
             now = tx.clock.own
         if due.observation_ended:
             with ledger.write() as tx:
-                switching.settle(tx, store)
+                closing.close_if_window_ended(tx, store)
                 now = tx.clock.own
         if due.refresh:
             refresh = Order(caller, "repair", store.name)

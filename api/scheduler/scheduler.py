@@ -82,7 +82,7 @@ class Scheduler:
     def sweep(self) -> None:
         """Destroy the keys that have passed their deadlines, in every tenant."""
         with self._service.ledger.read() as tx:
-            tenants = segments.tenants(tx)
+            tenants = segments.list_tenants(tx)
         for tenant in tenants:
             with self._failure_log.catching(f"The sweep of {tenant}"):
                 erasures.sweep(call_as_scheduler(self._service, tenant))

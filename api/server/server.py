@@ -8,7 +8,6 @@ from contextlib import ExitStack
 import uvicorn
 from fastapi import FastAPI
 
-from sourcekeep import __version__
 from sourcekeep.api.console import site
 from sourcekeep.api.http import (
     capture,
@@ -34,6 +33,7 @@ from sourcekeep.api.observability import logs
 from sourcekeep.api.scheduler.scheduler import Scheduler
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import SourcekeepError
+from sourcekeep.version import __version__
 
 _BACKLOG = 1024  # connections
 _SHUTDOWN_SECONDS = 10

@@ -8,10 +8,7 @@ from pathlib import Path
 from platformdirs import user_data_path
 from pydantic import ValidationError
 
-from sourcekeep.api.settings.schema import Defaults as Defaults  # RENAMED
 from sourcekeep.api.settings.schema import Settings
-from sourcekeep.api.settings.schema import TemporalTable as TemporalTable  # RENAMED
-from sourcekeep.api.settings.schema import Webhook as Webhook  # RENAMED
 from sourcekeep.errors import BadSetting
 from sourcekeep.ledger.base.validation import describe
 from sourcekeep.ledger.core.config import SETTINGS_FILE

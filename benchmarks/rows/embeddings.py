@@ -10,7 +10,7 @@ from scratch import ledger_of
 
 from sourcekeep.api.operations import rebuilding, stores
 from sourcekeep.api.operations.calls import Call
-from sourcekeep.repair.operations import repairs
+from sourcekeep.repair.operations.repair_requests import RepairRequest
 
 _SAME_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -41,5 +41,5 @@ def _repair_rate(embedder: str, events: list[dict[str, str]]) -> float:
 
 
 def _repair(call: Call) -> None:
-    report = rebuilding.repair(call, "index", repairs.RepairRequest())
+    report = rebuilding.repair(call, "index", RepairRequest())
     assert report.activated, report.reasons

@@ -13,7 +13,7 @@ from sourcekeep.api.operations import rebuilding, stores
 from sourcekeep.repair.models import catalogue, hub
 from sourcekeep.repair.models.protocols import Request
 from sourcekeep.repair.models.specs import BUILT_IN
-from sourcekeep.repair.operations import repairs
+from sourcekeep.repair.operations.repair_requests import RepairRequest
 
 _WRITER = BUILT_IN["smollm2-135m"]
 
@@ -31,7 +31,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
     def ours() -> float:
         with ledger_of(events) as call, patch.object(writer, "complete", wraps=writer.complete) as watched:
             stores.add_store(call, "notes", "notes", {"writer": _WRITER.name})
-            taken = seconds(lambda: rebuilding.repair(call, "notes", repairs.RepairRequest()))
+            taken = seconds(lambda: rebuilding.repair(call, "notes", RepairRequest()))
         requests[:] = [call.args[0] for call in watched.call_args_list]
         return len(requests) / taken
 

@@ -137,6 +137,3 @@ def _concerns(entry: AuditEntry, subject_hash: str) -> bool:
     named = entry.details.get("subject")
     reached = entry.details.get("subjects", ())
     return subject_hash == named or subject_hash in reached or EVERYONE in reached
-
-
-from sourcekeep.ledger.core.sealed_acts import open_act as open_act  # RENAMED  # noqa

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from sourcekeep.errors import Conflict, NotFound, StorageFailure, UsageError
 from sourcekeep.ledger.admin import copies, ledger_ids, saved_settings
-from sourcekeep.ledger.admin.restoring import RestoreReport as RestoreReport  # RENAMED
 from sourcekeep.ledger.base import files
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.config import Config

@@ -9,7 +9,8 @@ from sourcekeep.ledger.base import files
 from sourcekeep.ledger.base.locks import FileLocks
 from sourcekeep.ledger.core import timekeeping
 from sourcekeep.ledger.core.config import Config
-from sourcekeep.ledger.core.ledger import Ledger, refuse_unmoved, stored_id
+from sourcekeep.ledger.core.ledger import Ledger
+from sourcekeep.ledger.core.locating import refuse_unmoved, stored_id
 from sourcekeep.ledger.db import database, queries
 from sourcekeep.ledger.db.postgres import AdvisoryLocks
 from sourcekeep.ledger.db.tables import State
@@ -81,5 +82,5 @@ def _first_state(config: Config, ledger_id: str) -> State:
         format=FORMAT,
     )
     reading = timekeeping.read(state, config.clock, None)
-    timekeeping.keep(state, reading)
+    timekeeping.note_time(state, reading)
     return state

@@ -7,7 +7,7 @@ from sourcekeep.errors import IntegrityFailure
 from sourcekeep.ledger.admin import copies
 from sourcekeep.ledger.base import files
 from sourcekeep.ledger.core.config import Config
-from sourcekeep.ledger.core.ledger import stored_id
+from sourcekeep.ledger.core.locating import stored_id
 from sourcekeep.ledger.keys.sealing import new_id
 
 

@@ -9,8 +9,6 @@ from sqlmodel import col
 
 from sourcekeep.errors import UsageError
 from sourcekeep.ledger.admin import backups
-from sourcekeep.ledger.admin.key_restoring import LostKeys as LostKeys  # RENAMED
-from sourcekeep.ledger.admin.key_rotation import rotate as rotate  # RENAMED
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import SegmentRow
@@ -42,7 +40,7 @@ def back_up(ledger: Ledger, permit: Permit, path: Path, passphrase: bytes) -> Ke
 
     configured = ledger.config.key_backup
     if configured and path.resolve() == configured.resolve():
-        key_copies.answer(ledger, key_copies.BACKUP, written.version)
+        key_copies.record_purged(ledger, key_copies.BACKUP, written.version)
     return KeyBackupReport(file=str(path), keys=written.keys)
 
 

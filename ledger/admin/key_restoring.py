@@ -68,7 +68,7 @@ def restore(
 
         # 4. Give up the keys that are still missing, and put the restore in the audit trail.
         with ledger.write() as tx:
-            missing_keys.settle(tx)
+            missing_keys.settle_loss(tx)
             keyless = _count_events_without_keys(tx)
             tx.record(
                 permit,
@@ -89,7 +89,7 @@ def accept_loss(ledger: Ledger, permit: Permit, *, dry_run: bool) -> LostKeys:
         if not dry_run:
             missing_keys.expect_loss(ledger.keystore)
             with ledger.write() as tx:
-                missing_keys.settle(tx)
+                missing_keys.settle_loss(tx)
                 tx.record(permit, "keys.accept_loss", events_without_keys=keyless)
     return LostKeys(dry_run=dry_run, events=keyless)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sourcekeep.ledger.base import files
 from sourcekeep.ledger.core.config import Config
-from sourcekeep.ledger.core.ledger import stored_id
+from sourcekeep.ledger.core.locating import stored_id
 
 
 def in_file(path: Path) -> str | None:

@@ -13,7 +13,8 @@ from sourcekeep.ledger.base import files
 from sourcekeep.ledger.core import gate
 from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.core.config import Config
-from sourcekeep.ledger.core.ledger import Ledger, Transaction, stored_id
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
+from sourcekeep.ledger.core.locating import stored_id
 from sourcekeep.ledger.core.missing_keys import LOST_MARK
 from sourcekeep.ledger.db import database, queries
 from sourcekeep.ledger.db.tables import State

@@ -26,7 +26,7 @@ from sourcekeep.ledger.db.tables import (
     StoreRow,
     Tenant,
 )
-from sourcekeep.ledger.histories import dropped_orphans, events, segments
+from sourcekeep.ledger.histories import damage_records, dropped_orphans, segments
 from sourcekeep.ledger.journal.journal import Head, Journal
 from sourcekeep.ledger.keys.keyring import FORMAT
 from sourcekeep.ledger.verify import log_checks
@@ -76,9 +76,9 @@ def void_proofs(tx: Transaction) -> None:
 def survey_damage(tx: Transaction) -> None:
     """Open every event, and record the damage afresh. The backup's may be other than the ledger's."""
     damage = log_checks.check_events(tx, Findings())
-    damage[events.ROWS_ALTERED] = 0
-    damage[events.DATABASE_UNSOUND] = 0
-    events.record_damage(tx, damage)
+    damage[damage_records.ROWS_ALTERED] = 0
+    damage[damage_records.DATABASE_UNSOUND] = 0
+    damage_records.record_damage(tx, damage)
 
 
 def _start_new_origin(tx: Transaction, head: Head | None) -> None:

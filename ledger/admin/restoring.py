@@ -24,7 +24,8 @@ from sourcekeep.ledger.core import gate, missing_keys
 from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.core.config import IN_POSTGRESQL, Config
 from sourcekeep.ledger.core.confirmations import require_confirmed
-from sourcekeep.ledger.core.ledger import Ledger, refuse_unmoved
+from sourcekeep.ledger.core.ledger import Ledger
+from sourcekeep.ledger.core.locating import refuse_unmoved
 from sourcekeep.ledger.db import database
 from sourcekeep.ledger.db.postgres import AdvisoryLocks
 from sourcekeep.ledger.deletion import shredding
@@ -184,7 +185,7 @@ def _replay(
         if not dry_run:
             require_confirmed(confirmation, losses_digest)
             replaying.survey_damage(tx)
-        missing_keys.settle(tx, dry_run=dry_run)
+        missing_keys.settle_loss(tx, dry_run=dry_run)
         tx.record(permit, "restore", lost=replayed.lost, without_journal=surviving.may_have_gaps)
         tx.save_state()
     return RestoreReport(

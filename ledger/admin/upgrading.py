@@ -14,10 +14,10 @@ import orjson
 from sqlalchemy import select
 from sqlmodel import col
 
-from sourcekeep.ledger.access import audit
 from sourcekeep.ledger.base.times import parse_time
-from sourcekeep.ledger.core import guarded
-from sourcekeep.ledger.core.ledger import SALT_BYTES, Ledger, Transaction
+from sourcekeep.ledger.core import guarded, sealed_acts
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
+from sourcekeep.ledger.core.sealed_acts import SALT_BYTES
 from sourcekeep.ledger.db import queries, row_macs
 from sourcekeep.ledger.db.row_macs import Values
 from sourcekeep.ledger.db.tables import (
@@ -33,7 +33,7 @@ from sourcekeep.ledger.db.tables import (
     StoreRow,
     table,
 )
-from sourcekeep.ledger.histories import events, segments, spellings, tombstones
+from sourcekeep.ledger.histories import event_records, events, segment_state, segments, spellings, tombstones
 from sourcekeep.ledger.journal.journal import Journal
 from sourcekeep.ledger.keys.keyring import FORMAT, FORMAT_MARK
 from sourcekeep.policy.decisions import FOREVER
@@ -86,7 +86,7 @@ def fill_new_columns(tx: Transaction) -> None:
     _stop_accepting_faults(tx)
     _mark_abandoned_events(tx)
     _mark_rejected_generations(tx)
-    tombstones.bring_back_from_the_future(tx)
+    tombstones.clamp_to_now(tx)
     tx.state.format = FORMAT
 
 
@@ -148,9 +148,9 @@ def _old_digest(tx: Transaction, model: type[Guarded], row: Values) -> bytes:
 
 def _fold_subjects(tx: Transaction) -> None:
     """Give each kept segment the keyed hash that all spellings of its subject share."""
-    for tenant in segments.tenants(tx):
+    for tenant in segments.list_tenants(tx):
         unfolded = segments.load(tx, SegmentRow.tenant == tenant, col(SegmentRow.memory_kept), SegmentRow.folded == b"")
-        spellings.fill_in(tx, tenant, unfolded)
+        spellings.add_folded_hashes(tx, tenant, unfolded)
 
 
 def _stop_accepting_faults(tx: Transaction) -> None:
@@ -168,15 +168,15 @@ def _mark_abandoned_events(tx: Transaction) -> None:
         unmarked = [segment for segment in page.values() if segment.stored and not segment.abandoned]
         wanted = [(segment, segment.stored) for segment in unmarked]
         for opened in events.open_segments(tx, wanted):
-            positions = [event.position for event in opened.events if events.is_abandoned(event.branch)]
-            opened.segment.abandoned = segments.mask_of(positions)
+            positions = [event.position for event in opened.events if event_records.is_abandoned(event.branch)]
+            opened.segment.abandoned = segment_state.mask_of(positions)
         segments.save(tx, [segment for segment in unmarked if segment.abandoned])
 
 
 def _mark_rejected_generations(tx: Transaction) -> None:
     """Mark the generations that were rolled back from, which format 1 noted only in the audit trail."""
     for act in queries.rows(tx.db, Act, Act.action == "store.rollback"):
-        salted = audit.open_act(tx.ledger, act.seq, act.tenant, act.action, act.sealed)
+        salted = sealed_acts.open_act(tx.ledger, act.seq, act.tenant, act.action, act.sealed)
         rollback = orjson.loads(salted[SALT_BYTES:])
         end_of_its_second = parse_time(rollback["time"]) + 1
         store = guarded.first(tx, StoreRow, StoreRow.id == rollback["store"])

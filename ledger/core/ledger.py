@@ -245,8 +245,6 @@ class Ledger(Custody):
             return None
         return self.keys.subject(caller.tenant, subject).hex()
 
-    hashed = hash_subject  # RENAMED
-
 
 def _locks_between_processes(config: Config, engine: Engine) -> Locks:
     if sqlite.is_sqlite(engine):
@@ -271,8 +269,3 @@ def _applied_policy_files(tx: Transaction, *, authenticated: bool) -> dict[str, 
         raise guarded.Altered(tx, AppliedPolicy)
     files: dict[str, str] = applied["files"]
     return files
-
-
-from sourcekeep.ledger.core.locating import stored_id as stored_id  # RENAMED  # noqa
-from sourcekeep.ledger.core.locating import refuse_unmoved as refuse_unmoved  # RENAMED  # noqa
-from sourcekeep.ledger.core.sealed_acts import SALT_BYTES as SALT_BYTES  # RENAMED  # noqa

@@ -68,6 +68,3 @@ def given_up_through(keystore: KeyStore) -> int:
 def _newest_segment_id(tx: Snapshot) -> int:
     """Return the id of the newest segment that was given keys, or 0 if there is none."""
     return tx.db.execute(_SELECT_NEWEST).scalar() or 0
-
-
-settle = settle_loss  # RENAMED

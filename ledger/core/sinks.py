@@ -53,6 +53,3 @@ class Sink:
     tenant: str
     classes: tuple[str, ...]  # the retention classes that the settings let it hold
     open: Callable[[], AbstractContextManager[Contents]]  # Any failure, within the block too, is raised as Unanswered.
-
-
-Held = OutsideItem  # RENAMED

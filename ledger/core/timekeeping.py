@@ -136,9 +136,3 @@ def _describe_duration(seconds: float) -> str:
     if seconds >= _HOUR:
         return f"{seconds / _HOUR:.1f} hours"
     return f"{seconds / _MINUTE:.1f} minutes"
-
-
-STEP = ALLOWED_STEP_SECONDS  # RENAMED
-Reading = ClockReading  # RENAMED
-worth_keeping = worth_noting  # RENAMED
-keep = note_time  # RENAMED

@@ -82,7 +82,7 @@ class Tenant(Guarded, table=True):
 
 
 class SegmentRow(Guarded, table=True):
-    """One segment of a history. It is read and written as segments.Segment, which explains the columns."""
+    """One segment of a history. It is read and written as segment_state.Segment, which explains the columns."""
 
     __tablename__ = "segments"
     # The migration makes it partial in PostgreSQL too. To say so here would import that dialect at every start.

@@ -7,7 +7,7 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import SegmentRow, Tombstone
 from sourcekeep.ledger.histories import segments, tombstones
 from sourcekeep.ledger.histories.deadlines import UNDER_DOUBT, set_deadlines
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 
 
 def confirm(tx: Transaction) -> None:
@@ -19,7 +19,7 @@ def confirm(tx: Transaction) -> None:
     if jump > 0:
         _redate_tombstones(tx, last_trusted, jump)
         _redate_segments(tx, last_trusted, int(jump))
-    tombstones.bring_back_from_the_future(tx)
+    tombstones.clamp_to_now(tx)
 
 
 def _redate_tombstones(tx: Transaction, after_version: int, seconds: float) -> None:

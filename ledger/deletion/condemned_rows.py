@@ -10,9 +10,9 @@ from sqlmodel import col
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import EventRow, table
-from sourcekeep.ledger.histories import memory, segments
-from sourcekeep.ledger.histories.memory import Header
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories import memory, segment_state
+from sourcekeep.ledger.histories.memory import MemoryHeader
+from sourcekeep.ledger.histories.segment_state import Segment
 
 
 def events_of(segment: Segment) -> ColumnElement[bool]:
@@ -20,14 +20,14 @@ def events_of(segment: Segment) -> ColumnElement[bool]:
     in_segment = col(EventRow.segment) == segment.id
     if not segment.source_kept:
         return in_segment
-    erased_positions = list(segments.positions(segment.erased))
+    erased_positions = list(segment_state.positions(segment.erased))
     return and_(in_segment, col(EventRow.position).in_(erased_positions))
 
 
-def memory_of(tx: Transaction, marked: list[Segment]) -> list[Header]:
+def memory_of(tx: Transaction, marked: list[Segment]) -> list[MemoryHeader]:
     """Return the segments' rows of memory, in every generation, that are sealed under a condemned key."""
     by_id = {segment.id: segment for segment in marked}
-    return [header for header in memory.of_segments(tx, by_id) if not header.has_key(by_id[header.segment])]
+    return [header for header in memory.headers_for_segments(tx, by_id) if not header.has_key(by_id[header.segment])]
 
 
 def count_events(tx: Transaction, marked: list[Segment]) -> int:

@@ -17,7 +17,7 @@ from sourcekeep.ledger.deletion import committing, plans, resuming, shredding
 from sourcekeep.ledger.deletion.committing import Origin
 from sourcekeep.ledger.deletion.plans import Plan
 from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.results import Receipt
 
 

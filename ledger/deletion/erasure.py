@@ -12,7 +12,6 @@ from sourcekeep.ledger.core.confirmations import require_confirmed
 from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.deletion import committing, erasure_plans, purging, receipts, shredding
 from sourcekeep.ledger.deletion.committing import Origin
-from sourcekeep.ledger.deletion.erasure_plans import Blocked as Blocked  # RENAMED
 from sourcekeep.ledger.deletion.erasure_plans import ErasureOrder
 from sourcekeep.ledger.deletion.plans import Plan
 from sourcekeep.results import Erasure, Receipt, VerdictChange
@@ -44,7 +43,7 @@ def erase(
     """
     tenant = permit.tenant
     selector = order.selector
-    selector.require_some()
+    selector.require_not_empty()
 
     with ledger.exclusive():
         # 0. Preview. The lock keeps it true until the commit.
@@ -60,7 +59,7 @@ def erase(
         with _recording_refusal(ledger, permit, order), ledger.write() as tx:
             plan = erasure_plans.plan_erasure(tx, tenant, order)
             erasure_plans.leave_tombstones(tx, tenant, selector)
-            subject_hash = ledger.hashed(permit, selector.subject)
+            subject_hash = ledger.hash_subject(permit, selector.subject)
             receipt_id = committing.commit(plan, permit, "erasure", subject_hash, Origin(selector=selector.kind))
 
         # 2, 3 and 4. Write the journal, destroy the keys and remove the rows.
@@ -134,6 +133,6 @@ def _recording_refusal(ledger: Ledger, permit: Permit, order: ErasureOrder) -> I
     try:
         yield
     except erasure_plans.Blocked as blocked:
-        subject_hash = ledger.hashed(permit, order.selector.subject)
+        subject_hash = ledger.hash_subject(permit, order.selector.subject)
         gate.record_denial(ledger, permit, "erase", {"subject": subject_hash, **blocked.details})
         raise

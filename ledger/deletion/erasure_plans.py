@@ -50,7 +50,7 @@ def plan_erasure(tx: Transaction, tenant: str, order: ErasureOrder) -> Plan:
     tenants.require(tx, tenant)
     plan = Plan.start(tx, tenant)
     if selector.subject and not selector.event and not order.exact:
-        plan.similar_subjects = spellings.similar_to(tx, tenant, selector.subject, selector.history)
+        plan.similar_subjects = spellings.other_spellings(tx, tenant, selector.subject, selector.history)
 
     selected = _select(tx, tenant, selector)
     with_keys = [events for events in selected if events.segment.kept]
@@ -105,15 +105,15 @@ def _select(tx: Transaction, tenant: str, selector: Selector) -> list[SelectedEv
         return _select_event(tx, tenant, selector, selector.event)
     if selector.subject and not selector.history:
         subject_hash = tx.ledger.keys.subject(tenant, selector.subject)
-        named = segments.about(tx, tenant, subject_hash)
+        named = segments.about_subject(tx, tenant, subject_hash)
     else:
-        named = selector.find_some(tx, tenant)
-    return [SelectedEvents(segment, segment.everything) for segment in named]
+        named = selector.find_or_raise(tx, tenant)
+    return [SelectedEvents(segment, segment.all_events) for segment in named]
 
 
 def _select_event(tx: Transaction, tenant: str, selector: Selector, event_id: str) -> list[SelectedEvents]:
     """Return each copy of the event and each restatement of it, leaving out segments with none left to erase."""
-    history = selector.find_some(tx, tenant)
+    history = selector.find_or_raise(tx, tenant)
     copies = []
     for segment in history:
         tag = tx.ledger.keys.tag(segment.history, event_id)

@@ -8,7 +8,7 @@ from sourcekeep.ledger.db.tables import SegmentRow
 from sourcekeep.ledger.deletion.holds import Holds
 from sourcekeep.ledger.deletion.plans import DueKey, Plan
 from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 
 
 def plan_due(tx: Transaction, tenant: str) -> Plan:

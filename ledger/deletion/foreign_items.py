@@ -5,11 +5,11 @@ for as long as a hold or a deferred erasure keeps the data.
 """
 
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.core.sinks import Held
+from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.ledger.deletion.holds import Holds
 from sourcekeep.ledger.histories import segments, tombstones
 from sourcekeep.ledger.histories.citations import Citations
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 
 _CLOCKS_APART = 300  # seconds; an item's time that is further ahead than this says nothing
 
@@ -24,7 +24,7 @@ class ForeignItems:
         self._citations: dict[bytes, Citations] = {}  # by subject
         self._erasure_times: dict[bytes, float] = {}  # by subject or history
 
-    def must_go(self, item: Held) -> bool:
+    def must_go(self, item: OutsideItem) -> bool:
         """Return whether what the item is about has been deleted. One that names no subject always stays."""
         if not item.subject:
             return False
@@ -50,7 +50,7 @@ class ForeignItems:
         in_history = [segment for segment in citations.segments if segment.history == history]
         return self._predates_erasure(item, history, in_history)
 
-    def _predates_erasure(self, item: Held, name: bytes, its_segments: list[Segment]) -> bool:
+    def _predates_erasure(self, item: OutsideItem, name: bytes, its_segments: list[Segment]) -> bool:
         """Return whether a subject or a history was erased, and the item is from before that.
 
         What is dated after the erasure is a returning person's. So is what is undated, once they have events again.
@@ -70,7 +70,7 @@ class ForeignItems:
 
     def _erasure_time(self, name: bytes) -> float:
         if name not in self._erasure_times:
-            self._erasure_times[name] = tombstones.latest(self._tx, [name])
+            self._erasure_times[name] = tombstones.last_erased_at(self._tx, [name])
         return self._erasure_times[name]
 
 

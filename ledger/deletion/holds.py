@@ -13,7 +13,7 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import HoldRow
 from sourcekeep.ledger.histories import spellings
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.keys.sealing import context, new_id, seal, unseal
 from sourcekeep.results import Hold
 
@@ -110,7 +110,7 @@ def in_force(ledger: Ledger, permit: Permit, subject: str | None = None) -> list
     with ledger.write() as tx:  # names and reasons are personal data, so the read goes on record first
         rows = guarded.rows(tx, HoldRow, *conditions, order=HoldRow.created)
         reached = sorted({hold.subject.hex() for hold in rows})
-        tx.record(permit, "holds.list", subject=ledger.hashed(permit, subject), subjects=reached)
+        tx.record(permit, "holds.list", subject=ledger.hash_subject(permit, subject), subjects=reached)
     return [_unsealed(ledger, hold) for hold in rows]
 
 
@@ -125,7 +125,7 @@ def _journalled_holds(ledger: Ledger, tenant: str) -> Iterator[HoldRow]:
 
 
 def _refuse_if_spelled_otherwise(tx: Transaction, tenant: str, subject: str, history: str | None) -> None:
-    similar = spellings.similar_to(tx, tenant, subject, history)
+    similar = spellings.other_spellings(tx, tenant, subject, history)
     if similar:
         raise Conflict(
             f"No hold was placed. Data is also kept under {', '.join(similar)}, which this hold would not cover.",

@@ -52,9 +52,6 @@ def record_purged(ledger: Ledger, copy: str, through: int) -> None:
                     guarded.save(tx, deletion)
 
 
-answer = record_purged  # RENAMED
-
-
 def awaited(tx: Transaction) -> set[str]:
     """Return the copies that any deletion, of any tenant, still waits for."""
     copies: set[str] = set()

@@ -10,7 +10,7 @@ A segment's marks alone say which of its keys are condemned:
 from collections.abc import Mapping
 
 from sourcekeep.ledger.core.ledger import Ledger
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.keys.keystore import KeyId
 
 

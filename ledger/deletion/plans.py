@@ -14,7 +14,7 @@ from sourcekeep.ledger.db.tables import SegmentRow
 from sourcekeep.ledger.deletion import condemned_rows
 from sourcekeep.ledger.deletion.holds import Holds
 from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.policy.decisions import DeletionKind, DeletionTarget
 
 
@@ -71,10 +71,6 @@ class Plan:
         """Return whether policy lets these holds block the erasure of something that is in no segment."""
         target = DeletionTarget(holds=tuple(hold_ids), minimum=0, deadline=0)
         return bool(self._blocked_targets("erase", [target]))
-
-    def ask(self, kind: DeletionKind, targets: list[tuple[Segment, int]]) -> list[bool]:  # FOLLOW-UP: delete
-        blocked_ids = self._blocked_segments(kind, [DueKey(*target) for target in targets])
-        return [segment.id not in blocked_ids for segment, _ in targets]
 
     def _blocked_segments(self, kind: DeletionKind, keys: Sequence[DueKey]) -> set[int]:
         guarded.require_latest(self.tx, SegmentRow, [key.segment.id for key in keys])
@@ -175,5 +171,5 @@ class Plan:
 def awaiting_erasure(segment: Segment) -> SelectedEvents:
     """Return the segment's events that a deferred erasure is waiting to take."""
     if segment.doomed:
-        return SelectedEvents(segment, segment.everything)
+        return SelectedEvents(segment, segment.all_events)
     return SelectedEvents(segment, segment.restricted)

@@ -9,16 +9,7 @@ from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.core.sinks import Contents, Unanswered
 from sourcekeep.ledger.db.tables import SinkRow
 from sourcekeep.ledger.deletion import answers, key_copies, receipts, sink_marks, sink_rows
-from sourcekeep.ledger.deletion.answers import record_sink_answer as answer  # RENAMED
-from sourcekeep.ledger.deletion.receipts import sign_answered as sign_receipts  # RENAMED
-from sourcekeep.ledger.deletion.sink_rows import configured_sink as find  # RENAMED
-from sourcekeep.ledger.deletion.sink_rows import is_due_for_purge as due  # RENAMED
-from sourcekeep.ledger.deletion.sink_rows import locked as locked  # RENAMED
-from sourcekeep.ledger.deletion.sink_rows import open_sinks as listed  # RENAMED
-from sourcekeep.ledger.deletion.sink_rows import place_hash as place_of  # RENAMED
 from sourcekeep.policy.decisions import FOREVER
-
-__all__ = ["answer", "due", "find", "listed", "place_of", "sign_receipts"]  # FOLLOW-UP: delete
 
 
 def catch_up(ledger: Ledger) -> None:
@@ -80,9 +71,6 @@ def purge_sink(ledger: Ledger, row: SinkRow, contents: Contents, *, everything: 
             row.closed = "emptied"
         answers.record_sink_answer(tx, row, epoch, status="purged", removed=len(condemned))
     return len(condemned)
-
-
-purge = purge_sink  # RENAMED
 
 
 def _remove_and_read_back(row: SinkRow, contents: Contents, item_ids: set[str]) -> None:

@@ -13,7 +13,7 @@ from sourcekeep.ledger.deletion import committing, erasure_plans, resuming
 from sourcekeep.ledger.deletion.committing import Origin
 from sourcekeep.ledger.deletion.plans import Plan
 from sourcekeep.ledger.histories import events, segments, spellings, tombstones
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.results import Receipt
 
@@ -67,7 +67,7 @@ def kept_segments(tx: Transaction, request: ErasureRequestRow) -> list[Segment]:
 
     A history that it names is the subject's own or, if they have none of that name, one that is about them.
     """
-    kept = [segment for segment in segments.about(tx, request.tenant, request.subject) if segment.kept]
+    kept = [segment for segment in segments.about_subject(tx, request.tenant, request.subject) if segment.kept]
     if not request.name:
         return kept
     named = [segment for segment in kept if segment.name == request.name]
@@ -90,7 +90,7 @@ def read_names(tx: Transaction, request: ErasureRequestRow, kept: list[Segment])
 
 def similar_subjects(tx: Transaction, request: ErasureRequestRow) -> list[str]:
     """Return the other spellings of the request's subject under which data is kept."""
-    return spellings.similar(tx, request.tenant, request.subject, request.folded, request.name)
+    return spellings.other_spellings_by_hash(tx, request.tenant, request.subject, request.folded, request.name)
 
 
 def scope(request: ErasureRequestRow) -> str:

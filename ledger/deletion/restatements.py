@@ -12,9 +12,9 @@ from collections.abc import Iterator
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.deletion.plans import SelectedEvents
-from sourcekeep.ledger.histories import events, segments
+from sourcekeep.ledger.histories import events, segment_state
 from sourcekeep.ledger.histories.events import Event
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 
 
 def with_restatements(tx: Transaction, history: list[Segment], originals: list[SelectedEvents]) -> list[SelectedEvents]:
@@ -36,7 +36,7 @@ def _other_corrections(history: list[Segment], masks: dict[int, int]) -> Iterato
     """Yield the corrections of the events in `masks`, except those that are in it themselves."""
     for segment in history:
         correcting = 0
-        for position, target_id, target_position in segments.CORRECTION.iter_unpack(segment.corrections):
+        for position, target_id, target_position in segment_state.CORRECTION.iter_unpack(segment.corrections):
             if masks[target_id] & (1 << target_position):
                 correcting |= 1 << position
         correcting &= ~masks[segment.id]
@@ -50,7 +50,7 @@ def _restatements_among(tx: Transaction, corrections: list[SelectedEvents]) -> I
     One that no longer opens counts as a restatement, since notes that were made from it may have outlived it.
     """
     for correcting, opened in zip(corrections, events.open_segments(tx, corrections), strict=True):
-        in_own_words = segments.mask_of(event.position for event in opened.events if not _is_restatement(event))
+        in_own_words = segment_state.mask_of(event.position for event in opened.events if not _is_restatement(event))
         restating = correcting.mask & ~in_own_words
         if restating:
             yield SelectedEvents(correcting.segment, restating)

@@ -7,11 +7,9 @@ from sourcekeep.ledger.access import audit
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.deletion import expiry
-from sourcekeep.ledger.deletion.applied_policy import applied_files as applied_files  # RENAMED
-from sourcekeep.ledger.deletion.applied_policy import put_in_force as put_in_force  # RENAMED
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.deadlines import set_deadlines, terms_fingerprint
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.policy.decisions import Policy
 
 
@@ -93,7 +91,7 @@ def _keep_fixed_deadlines(old: Segment, new: Segment, now: float) -> None:
 
 def _add_change(move: Move, old: Segment, new: Segment) -> None:
     move.after[new.id] = new
-    events = (old.everything & ~old.erased).bit_count()
+    events = (old.all_events & ~old.erased).bit_count()
     if new.source_deadline < old.source_deadline or new.memory_deadline < old.memory_deadline:
         move.shortened += events
     if new.source_deadline > old.source_deadline or new.memory_deadline > old.memory_deadline:

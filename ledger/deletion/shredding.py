@@ -13,9 +13,8 @@ from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Deletion, EventRow, Memory, SegmentRow
 from sourcekeep.ledger.deletion import condemned_rows, key_destruction, signing
-from sourcekeep.ledger.deletion.key_destruction import condemned_keys as condemned_keys  # RENAMED
 from sourcekeep.ledger.histories import events, segments
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.keys.keyring import Keyring
 from sourcekeep.ledger.keys.keystore import SHREDDED_MARK, KeyId
 from sourcekeep.ledger.keys.sealing import SourceKey

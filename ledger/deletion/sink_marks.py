@@ -10,16 +10,12 @@ from itertools import chain
 from typing import NamedTuple
 
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.core.sinks import Held, Sink
+from sourcekeep.ledger.core.sinks import OutsideItem, Sink
 from sourcekeep.ledger.deletion import sink_rows
 from sourcekeep.ledger.deletion.foreign_items import ForeignItems
-from sourcekeep.ledger.deletion.sink_rows import make_sinks_due as have_sinks_look_again  # RENAMED
-from sourcekeep.ledger.deletion.sink_rows import refused_classes as refused_classes  # RENAMED
-from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories import segments, visibility
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.policy.decisions import FOREVER
-
-__all__ = ["have_sinks_look_again"]  # FOLLOW-UP: delete
 
 _CONDEMNED = 0  # a deadline that has always passed
 _ANY_EVENT = -1  # a mask with every bit set
@@ -52,7 +48,7 @@ def make_mark(segment: Segment, cited: int, *, needs_source: bool) -> str:
     return text
 
 
-def item_deadlines(tx: Transaction, sink: Sink, tenant: str, items: Sequence[Held]) -> dict[str, int]:
+def item_deadlines(tx: Transaction, sink: Sink, tenant: str, items: Sequence[OutsideItem]) -> dict[str, int]:
     """Return, by id, until when each item may stay in the sink. A time that has passed condemns it."""
     by_mark = _mark_deadlines(tx, sink, tenant, items)
     foreign = ForeignItems(tx, tenant)
@@ -66,24 +62,19 @@ def item_deadlines(tx: Transaction, sink: Sink, tenant: str, items: Sequence[Hel
     return by_item
 
 
-def home_segments(tx: Transaction, items: Sequence[Held]) -> list[Segment]:
+def home_segments(tx: Transaction, items: Sequence[OutsideItem]) -> list[Segment]:
     """Return the segments that the items came from, as they are now."""
     marks = _parse_marks(items).values()
     return segments.by_id(tx, {parsed.segment_id for parsed in marks})
 
 
-mark = make_mark  # RENAMED
-deadlines = item_deadlines  # RENAMED
-homes = home_segments  # RENAMED
-
-
-def _mark_deadlines(tx: Transaction, sink: Sink, tenant: str, items: Sequence[Held]) -> dict[str, int]:
+def _mark_deadlines(tx: Transaction, sink: Sink, tenant: str, items: Sequence[OutsideItem]) -> dict[str, int]:
     """Return a deadline for the text of each mark. A mark that is malformed, or names no segment, is condemned."""
     marks = _parse_marks(items)
     home_ids = {parsed.segment_id for parsed in marks.values()}
     by_id = {segment.id: segment for segment in segments.by_id(tx, home_ids)}
-    histories = segments.of_histories(tx, {segment.history for segment in by_id.values()})
-    out_of_view = segments.out_of_view(list(chain.from_iterable(histories.values())))
+    histories = segments.for_histories(tx, {segment.history for segment in by_id.values()})
+    out_of_view = visibility.out_of_view(list(chain.from_iterable(histories.values())))
     try:
         refused = sink_rows.refused_classes(tx, sink, tenant, {segment.retention for segment in by_id.values()})
     except sink_rows.POLICY_FAULTS:
@@ -114,7 +105,7 @@ def _deadline(published: _Mark, segment: Segment, out_of_view: int) -> int:
     return segment.source_deadline
 
 
-def _parse_marks(items: Sequence[Held]) -> dict[str, _Mark]:
+def _parse_marks(items: Sequence[OutsideItem]) -> dict[str, _Mark]:
     """Return the items' well-formed marks, by their text."""
     marks = {}
     for text in _mark_texts(items):
@@ -131,5 +122,5 @@ def _parse_marks(items: Sequence[Held]) -> dict[str, _Mark]:
     return marks
 
 
-def _mark_texts(items: Sequence[Held]) -> set[str]:
+def _mark_texts(items: Sequence[OutsideItem]) -> set[str]:
     return set(chain.from_iterable(item.marks for item in items))

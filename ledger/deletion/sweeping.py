@@ -98,7 +98,7 @@ def preview(ledger: Ledger, permit: Permit, *, trust_clock: bool = False) -> Swe
 def _note_time(ledger: Ledger, permit: Permit, trust_clock: bool) -> None:
     with ledger.read() as tx:
         tenants.require(tx, permit.tenant)  # before anything is written in its name
-    if timekeeping.worth_keeping(tx.state, tx.clock):
+    if timekeeping.worth_noting(tx.state, tx.clock):
         with ledger.write():
             pass  # every write notes the time, so that a quiet spell is not later taken for a jump
     if trust_clock:

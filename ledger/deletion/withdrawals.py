@@ -14,9 +14,9 @@ from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import ErasureRequestRow
 from sourcekeep.ledger.deletion import erasure_requests, request_targets, sink_rows
 from sourcekeep.ledger.deletion.plans import SelectedEvents
-from sourcekeep.ledger.histories import events, segments
-from sourcekeep.ledger.histories.events import Record
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories import events, segments, visibility
+from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.results import ErasureRequest
 
 
@@ -66,13 +66,10 @@ def withdraw_late_events(ledger: Ledger, tenant: str, captured: list[tuple[Recor
 
     with ledger.write() as tx:
         late_events = []
-        for history, its_segments in segments.of_histories(tx, tags_by_history).items():
+        for history, its_segments in segments.for_histories(tx, tags_by_history).items():
             for tag in tags_by_history[history]:
                 late_events += [SelectedEvents(segment, segment.positions_of(tag)) for segment in its_segments]
         _mark_withdrawn(tx, tenant, late_events)
-
-
-withdraw_latecomers = withdraw_late_events  # RENAMED
 
 
 def takes_only_what_is_withdrawn(ledger: Ledger, tenant: str, request_id: str) -> bool:
@@ -127,7 +124,7 @@ def _covers(tx: Transaction, request: ErasureRequestRow, history: str) -> bool:
 
 
 def _any_in_view(kept: list[Segment]) -> bool:
-    out_of_view = segments.out_of_view(kept)
+    out_of_view = visibility.out_of_view(kept)
     for segment in kept:
         hidden = segment.erased | out_of_view.get(segment.id, 0)
         if _all_events(segment) & ~hidden:
@@ -137,7 +134,7 @@ def _any_in_view(kept: list[Segment]) -> bool:
 
 def _all_events(segment: Segment) -> int:
     """Return the mask of a segment's events. A segment of imported items has none, but they cite its position 0."""
-    return segment.everything or 1
+    return segment.all_events or 1
 
 
 def _mark_withdrawn(tx: Transaction, tenant: str, selected: Iterable[SelectedEvents]) -> None:

@@ -17,8 +17,6 @@ from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import EventRow, table
 from sourcekeep.ledger.histories import recalled
-
-from sourcekeep.ledger.histories.event_records import Record as Record  # RENAMED  # isort: skip
 from sourcekeep.ledger.histories.event_records import Content, Record
 from sourcekeep.ledger.histories.segment_state import Segment, mask_of
 from sourcekeep.ledger.keys.sealing import Damaged, SourceKey, seal, unseal
@@ -197,17 +195,3 @@ def seal_memory_label(segment: Segment, memory_key: bytes, label: Label) -> byte
     """Return the value for a segment's `memory_label`. The segment must have its id already."""
     plain = orjson.dumps(tuple(label))
     return seal(memory_key, plain, segment.identity)
-
-
-Opened = (  # RENAMED
-    # ruff: noqa: F811
-    OpenedSegment
-)
-from sourcekeep.ledger.histories.damage_records import DATABASE_UNSOUND as DATABASE_UNSOUND  # RENAMED  # noqa
-from sourcekeep.ledger.histories.damage_records import ROWS_ALTERED as ROWS_ALTERED  # RENAMED  # noqa
-from sourcekeep.ledger.histories.damage_records import damaged_segments as damaged_segments  # RENAMED  # noqa
-from sourcekeep.ledger.histories.damage_records import known_damage as known_damage  # RENAMED  # noqa
-from sourcekeep.ledger.histories.damage_records import noting_unsoundness as noting_unsoundness  # RENAMED  # noqa
-from sourcekeep.ledger.histories.damage_records import record_damage as record_damage  # RENAMED  # noqa
-from sourcekeep.ledger.histories.event_records import Withdrawn as Withdrawn  # RENAMED  # noqa
-from sourcekeep.ledger.histories.event_records import is_abandoned as is_abandoned  # RENAMED  # noqa

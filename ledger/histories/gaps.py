@@ -75,7 +75,3 @@ def with_unknown_subject(tx: Transaction, tenant: str, retention: str | None) ->
 
 def _history_hash(tx: Transaction, tenant: str, name: str) -> bytes:
     return tx.ledger.keys.hash("gap", tenant, name)
-
-
-UNKNOWN = UNKNOWN_SUBJECT  # RENAMED
-of_unknown_subjects = with_unknown_subject  # RENAMED

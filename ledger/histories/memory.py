@@ -218,16 +218,3 @@ def _row_key(header: MemoryHeader, segment: Segment, keys: dict[KeyId, bytes]) -
 
 def _identity(header: MemoryHeader) -> bytes:
     return context("memory", *header)
-
-
-Header = MemoryHeader  # RENAMED
-Derived = OpenedMemory  # RENAMED
-of_segments = headers_for_segments  # RENAMED
-homeless = headers_without_segment  # RENAMED
-homes = segments_with_rows  # RENAMED
-from sourcekeep.ledger.histories.sourceless_segments import create_sourceless as create_sourceless  # RENAMED  # noqa
-from sourcekeep.ledger.histories.sourceless_segments import mark_sourceless as mark_sourceless  # RENAMED  # noqa
-from sourcekeep.ledger.histories.sourceless_segments import save_sourceless as save_sourceless  # RENAMED  # noqa
-
-sourceless_segment = create_sourceless  # RENAMED
-without_source = mark_sourceless  # RENAMED

@@ -92,7 +92,3 @@ def _closing_pattern(opening: re.Match[str]) -> re.Pattern[str]:
     right = re.escape(opening["right"])
     # Stored text that imitates the closing tag is escaped once more than the tag itself.
     return re.compile(rf"(?<!\\){left}\\*/memory{right}")
-
-
-left_of = without_frames  # RENAMED
-take_out = remove_frames  # RENAMED

@@ -215,9 +215,6 @@ class Segment:
         """Return the keyed hash of each event's id, in the order of their positions."""
         return split_blob(self.tags, TAG_BYTES)
 
-    everything = all_events  # RENAMED
-    still_as = still_retains  # RENAMED
-
 
 def mask_of(members: Iterable[int]) -> int:
     """Return the mask that holds these positions."""

@@ -21,8 +21,6 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db import queries, row_macs
 from sourcekeep.ledger.db.tables import SegmentRow, Tenant, table
-
-from sourcekeep.ledger.histories.segment_state import Segment as Segment  # RENAMED  # isort: skip
 from sourcekeep.ledger.histories.segment_state import Segment
 
 MAX_EVENTS = 256  # in one segment
@@ -238,22 +236,3 @@ def _sum_of_versions(tx: Transaction, tenant: str) -> int:
     query = select(func.sum(SegmentRow.changed)).where(col(SegmentRow.tenant) == tenant)
     total = tx.db.execute(query).scalar()
     return int(total or 0)
-
-
-of_histories = for_histories  # RENAMED
-about = (  # RENAMED
-    # ruff: noqa: F811
-    about_subject
-)
-by_history = group_by_history  # RENAMED
-tenants = list_tenants  # RENAMED
-from sourcekeep.ledger.histories.segment_state import CORRECTION as CORRECTION  # RENAMED  # noqa
-from sourcekeep.ledger.histories.segment_state import TAG_BYTES as TAG_BYTES  # RENAMED  # noqa
-from sourcekeep.ledger.histories.segment_state import join_hashes as join_hashes  # RENAMED  # noqa
-from sourcekeep.ledger.histories.segment_state import mask_of as mask_of  # RENAMED  # noqa
-from sourcekeep.ledger.histories.segment_state import positions as positions  # RENAMED  # noqa
-from sourcekeep.ledger.histories.visibility import corrected_events as corrected_events  # RENAMED  # noqa
-from sourcekeep.ledger.histories.visibility import out_of_view as out_of_view  # RENAMED  # noqa
-
-joined = join_hashes  # RENAMED
-corrected = corrected_events  # RENAMED

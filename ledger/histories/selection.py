@@ -65,9 +65,6 @@ class Selector:
             raise NotFound(f"There is no such {missing}.", "sourcekeep histories")
         return matches
 
-    require_some = require_not_empty  # RENAMED
-    find_some = find_or_raise  # RENAMED
-
 
 def clean_name(name: str | None, kind: str) -> str | None:
     """Trim the name of a subject, a history or an event.
@@ -76,6 +73,8 @@ def clean_name(name: str | None, kind: str) -> str | None:
     """
     if name is None:
         return None
+    if not isinstance(name, str):
+        raise UsageError(f"The {kind} must be text.")
     trimmed = name.strip()
     if not trimmed:
         raise UsageError(f"The {kind} is empty.", f"give the {kind} a value, or leave it out")

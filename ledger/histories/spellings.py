@@ -114,8 +114,3 @@ def _scalars_as_text(value: Any) -> Iterator[str]:
             yield from _scalars_as_text(member)
     else:
         yield str(value)
-
-
-similar_to = other_spellings  # RENAMED
-similar = other_spellings_by_hash  # RENAMED
-fill_in = add_folded_hashes  # RENAMED

@@ -52,8 +52,3 @@ def clamp_to_now(tx: Transaction) -> None:
     """Redate every tombstone that lies in the future. It would skip its person's new events until then."""
     in_the_future = guarded.rows(tx, Tombstone, col(Tombstone.time) > tx.clock.latest)
     leave(tx, [row.name for row in in_the_future])
-
-
-Erased = LastErasure  # RENAMED
-latest = last_erased_at  # RENAMED
-bring_back_from_the_future = clamp_to_now  # RENAMED

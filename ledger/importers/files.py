@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from sourcekeep.ledger.histories.events import Record
+from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers import archives, detection, limits
 from sourcekeep.ledger.importers.archives import Member, Unpacker
 from sourcekeep.ledger.importers.options import Options

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from hashlib import sha256
 
 from sourcekeep.ledger.base.spelled_dates import AmbiguousDate, DateOrder
-from sourcekeep.ledger.histories.events import Record
+from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers.fields import (
     MAX_NAME_LENGTH,
     NO_SUBJECT,

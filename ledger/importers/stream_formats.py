@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import orjson
 
-from sourcekeep.ledger.histories.events import Record
+from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers import native
 from sourcekeep.ledger.importers.format_types import StreamFormat
 from sourcekeep.ledger.importers.json_cutting import MAX_VALUE_BYTES

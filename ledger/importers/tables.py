@@ -10,7 +10,7 @@ from typing import IO
 
 from sourcekeep.ledger.base import decoding
 from sourcekeep.ledger.base.spelled_dates import AmbiguousDate, order_shown
-from sourcekeep.ledger.histories.events import Record
+from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers import native, table_rows
 from sourcekeep.ledger.importers.fields import JsonObject, name_of, without
 from sourcekeep.ledger.importers.json_values import UNDECODABLE, parse_embedded, to_json

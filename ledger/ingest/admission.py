@@ -10,14 +10,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sourcekeep.ledger.histories.events import Record
+from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.ingest import judging
 from sourcekeep.ledger.ingest.batch import Batch
 from sourcekeep.ledger.ingest.content_matching import ContentMatcher, Unmatched
 from sourcekeep.ledger.ingest.generated_names import EventName
-from sourcekeep.ledger.ingest.history import _MOST_SCANS as _MOST_SCANS  # RENAMED
 from sourcekeep.ledger.ingest.history import History, look_up_ids
-from sourcekeep.ledger.ingest.judging import DELETED as DELETED  # RENAMED
 from sourcekeep.ledger.ingest.judging import NEW, Judgement
 from sourcekeep.ledger.ingest.tally import Tally
 from sourcekeep.results import Skipped

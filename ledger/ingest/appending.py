@@ -5,8 +5,8 @@ from itertools import chain
 from operator import attrgetter
 
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.deletion import sink_marks
-from sourcekeep.ledger.histories.events import Record
+from sourcekeep.ledger.deletion import sink_rows
+from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.ingest import admission, branches, sharing, writing
 from sourcekeep.ledger.ingest.admission import Submission
 from sourcekeep.ledger.ingest.batch import Batch, DryRunBatch
@@ -57,5 +57,5 @@ def append(
 
     # 6. Tell the sinks if earlier events have left the view, or come back to it.
     if thread_changed or any(map(_CORRECTS, accepted)):
-        sink_marks.have_sinks_look_again(tx, tenant)
+        sink_rows.make_sinks_due(tx, tenant)
     return recorded

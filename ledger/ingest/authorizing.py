@@ -3,7 +3,7 @@
 from sourcekeep.ledger.core import gate
 from sourcekeep.ledger.core.callers import Caller, Permit
 from sourcekeep.ledger.core.ledger import Ledger
-from sourcekeep.ledger.histories.events import Record
+from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.policy.decisions import Policy
 
 

@@ -7,8 +7,8 @@ import orjson
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.histories.events import Record
-from sourcekeep.ledger.histories.segments import CORRECTION, Segment
+from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.histories.segment_state import CORRECTION, Segment
 from sourcekeep.ledger.ingest.class_terms import TermsByClass
 from sourcekeep.ledger.ingest.history import History, NewEvents, Place
 from sourcekeep.ledger.ingest.writing import Pending, Unsealed

@@ -4,7 +4,7 @@ from operator import attrgetter
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.histories.events import Record, is_abandoned
+from sourcekeep.ledger.histories.event_records import Record, is_abandoned
 from sourcekeep.ledger.ingest.history import History, Name
 from sourcekeep.ledger.ingest.loaded_histories import LoadedHistories, name_of
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from sourcekeep.ledger.base.compact_table import CompactTable
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.histories.events import Record
+from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.ingest.history import History
 
 # For one history: the ledger's version and the size of its log after the last batch, and `Unmatched.refused`.

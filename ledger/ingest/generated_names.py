@@ -8,8 +8,8 @@ from collections import defaultdict
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.histories.events import Record
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.ingest import judging
 from sourcekeep.ledger.ingest.history import History, Name, Previewed
 from sourcekeep.ledger.keys.keyring import Keyring
@@ -68,7 +68,7 @@ class UnnamedChats:
                 chat_records[chat].append(record)
                 version_names[chat][version] = name
 
-        stored = segments.of_histories(tx, set[bytes]().union(*version_names.values()))
+        stored = segments.for_histories(tx, set[bytes]().union(*version_names.values()))
         for chat, names in version_names.items():
             known = {}  # from the longest to the shortest
             for version in reversed(names):

@@ -17,7 +17,7 @@ from sourcekeep.ledger.core import gate
 from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.histories import recalled
-from sourcekeep.ledger.histories.events import Record
+from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.ingest import appending
 from sourcekeep.ledger.ingest.admission import Submission
 from sourcekeep.ledger.ingest.authorizing import authorize_append
@@ -88,7 +88,7 @@ def _read_and_authorize(ledger: Ledger, policy: Policy, turn: _Turn) -> None:
             ledger, request.caller, records, request.retention, default_subject=request.subject, policy=policy
         )
         for record in records:
-            recalled.take_out(record)
+            recalled.remove_frames(record)
     except Exception as error:
         turn.outcome = error
     else:

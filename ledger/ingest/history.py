@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 from sourcekeep.ledger.core import missing_keys
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.histories.events import Event, Record, open_segments
-from sourcekeep.ledger.histories.segments import TAG_BYTES, Segment
+from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.histories.events import Event, open_segments
+from sourcekeep.ledger.histories.segment_state import TAG_BYTES, Segment
 from sourcekeep.ledger.histories.tombstones import NEVER
 from sourcekeep.ledger.log.stored_log import split_blob
 

@@ -12,10 +12,8 @@ from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.deletion import withdrawals
 from sourcekeep.ledger.histories import recalled
-from sourcekeep.ledger.histories.events import Record, Withdrawn
+from sourcekeep.ledger.histories.event_records import Record, Withdrawn
 from sourcekeep.ledger.ingest import appending, generated_names
-from sourcekeep.ledger.ingest.admission import _FEWEST_AT_ONCE as _FEWEST_AT_ONCE  # RENAMED
-from sourcekeep.ledger.ingest.admission import DEFAULT_CLASS as DEFAULT_CLASS  # RENAMED
 from sourcekeep.ledger.ingest.admission import Submission
 from sourcekeep.ledger.ingest.authorizing import authorize_append
 from sourcekeep.ledger.ingest.content_matching import ContentMatcher
@@ -120,7 +118,7 @@ class Ingest:
                 self._skip(Skipped(record.where, f"the event is over {max_bytes:,} bytes (limits.max_event_bytes)"))
                 continue
 
-            recalled.take_out(record)
+            recalled.remove_frames(record)
             if record.generated or record.recurs:
                 generated_names.key_digests(self._ledger.keys, self._caller.tenant, record)
             is_full = len(batch) >= _BATCH_EVENTS or batch_bytes >= _BATCH_BYTES

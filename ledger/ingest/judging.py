@@ -11,8 +11,8 @@ The rules, of which the first that applies decides:
 from operator import attrgetter
 from typing import Final, Literal
 
-from sourcekeep.ledger.histories.events import Record
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.histories.tombstones import NEVER
 from sourcekeep.ledger.ingest.content_matching import Unmatched
 from sourcekeep.ledger.ingest.history import History, NewEvents

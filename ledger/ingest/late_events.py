@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import events, segments, tombstones
-from sourcekeep.ledger.histories.events import Record
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.histories.segment_state import Segment
 
 # placed:     It can be recorded.
 # gone:       An erasure covers it, or it says nothing without an event that is gone.
@@ -94,7 +94,7 @@ class LateEvents:
         subject_hashes = [self._keys.subject(self._tenant, person) for person in people]
         hashes = (*history_keys, *subject_hashes)
         if hashes not in self._erased_at:
-            self._erased_at[hashes] = tombstones.latest(self._tx, hashes)
+            self._erased_at[hashes] = tombstones.last_erased_at(self._tx, hashes)
         return self._erased_at[hashes]
 
 

@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import segments, tombstones
-from sourcekeep.ledger.histories.events import Record
+from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.ingest.history import History, Name, Previewed
 
 name_of = attrgetter("subject", "history")  # Returns the Name of a record's history.
@@ -27,7 +27,7 @@ class LoadedHistories:
         self.subject_hashes = {subject: keys.subject(tenant, subject) for subject in subjects}
         self.folded_hashes = {subject: keys.folded(tenant, subject) for subject in mentioned}
 
-        stored = segments.of_histories(tx, history_keys.values())
+        stored = segments.for_histories(tx, history_keys.values())
         self._tombstones = tombstones.find(tx, [*history_keys.values(), *self.subject_hashes.values()])
         self.by_name: dict[Name, History] = {}
         for name, key in history_keys.items():
@@ -55,7 +55,7 @@ class LoadedHistories:
             times = (self._covers_until(erasure, received) for erasure in erasures)
             history.erased_at = max(times, default=tombstones.NEVER)
 
-    def _covers_until(self, erasure: tombstones.Erased, received: float) -> float:
+    def _covers_until(self, erasure: tombstones.LastErasure, received: float) -> float:
         """Return the time of capture up to which the erasure covers records."""
         if erasure.version > received:  # It came while they waited, and so covers them whatever their times.
             return math.inf

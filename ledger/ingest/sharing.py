@@ -2,9 +2,9 @@
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import SegmentRow
-from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.histories.events import Record
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories import segment_state, segments
+from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.ingest.history import Name
 from sourcekeep.ledger.ingest.loaded_histories import LoadedHistories, name_of, other_subjects
 
@@ -42,8 +42,8 @@ def _name_everyone(histories: LoadedHistories, group: list[Segment], people: set
         _own_subject, *others = segment.subjects()
         hashes.update(others)
         folded_hashes.update(segment.folded_others())
-    also_about = segments.joined(hashes)
-    others_folded = segments.joined(folded_hashes)
+    also_about = segment_state.join_hashes(hashes)
+    others_folded = segment_state.join_hashes(folded_hashes)
 
     changed = []
     for segment in kept:

@@ -10,8 +10,8 @@ from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import EventRow
 from sourcekeep.ledger.histories import events, segments
 from sourcekeep.ledger.histories.deadlines import set_deadlines
-from sourcekeep.ledger.histories.events import Record
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.ingest.class_terms import TermsByClass
 from sourcekeep.ledger.ingest.history import History
 from sourcekeep.ledger.keys.keystore import KeyId

@@ -10,5 +10,5 @@ source key yields a key for each of its events (sealing.py). Its memory key seal
     rewrapped by  KeyFile.finish_rotation     VaultKeys.finish_rotation, which also destroys the old root key
     destroyed by  KeyFile.destroy             VaultKeys.destroy
 
-Nothing here decides when a key goes. Only deletion/shredding.py calls `destroy`.
+Nothing here decides when a key goes. Only deletion/key_destruction.py calls `destroy`.
 """

@@ -14,8 +14,8 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import EventRow, SegmentRow
-from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories import segments, visibility
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.ledger.reading import opening
 from sourcekeep.ledger.reading.opening import OpenedEvents
@@ -175,7 +175,7 @@ def _corrected_events(tx: Transaction, histories: set[bytes]) -> dict[int, int]:
     correcting: list[Segment] = []
     for batch in batching.batches(histories):
         correcting += segments.load(tx, col(SegmentRow.history).in_(batch), SegmentRow.corrections != b"")
-    return segments.corrected(correcting)
+    return visibility.corrected_events(correcting)
 
 
 def _count_missing_rows(tx: Transaction, permit: Permit, scope: list[_Condition]) -> int:

@@ -11,7 +11,7 @@ from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.deletion.holds import Holds
 from sourcekeep.ledger.histories import events, segments
 from sourcekeep.ledger.histories.events import Label
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.ledger.reading.subject_reads import read_about
 
@@ -57,7 +57,7 @@ def histories_about(ledger: Ledger, permit: Permit, subject: str, *, limit: int 
 
     def read(tx: Transaction) -> HistoryPage:
         subject_hash = ledger.keys.subject(permit.tenant, subject)
-        selected = segments.about(tx, permit.tenant, subject_hash)
+        selected = segments.about_subject(tx, permit.tenant, subject_hash)
         return history_page(tx, permit.tenant, selected, limit=limit)
 
     return read_about(ledger, permit, subject, read)
@@ -72,7 +72,7 @@ def history_page(
     """
     holds = Holds(tx, tenant)
     listed = []
-    for group in segments.by_history(selected).values():
+    for group in segments.group_by_history(selected).values():
         if group[0].id <= after:
             continue
         kept = [segment for segment in group if segment.events and _is_kept(segment, tx.now, holds)]

@@ -11,7 +11,7 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.deletion.holds import Holds
 from sourcekeep.ledger.histories import events
 from sourcekeep.ledger.histories.events import Event, Label
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.keys.keystore import RESTORE_KEYS
 
 

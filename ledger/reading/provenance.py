@@ -13,8 +13,8 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Deletion
-from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories import segments, visibility
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.reading import opening
 
 _DELETION_KINDS = {"erased": "erasure", "restricted": "erasure", "expired": "sweep"}  # by the fate that they cause
@@ -74,7 +74,7 @@ def _trace_event(tx: Transaction, permit: Permit, subject: str, history: str, ev
     event = None
     readable = opening.readable(tx, tenant, [segment], permit.sees_held)
     if readable[segment.id] & mask:
-        opened = opening.open_events(tx, [(segment, mask)], segments.corrected(of_history), original=False)
+        opened = opening.open_events(tx, [(segment, mask)], visibility.corrected_events(of_history), original=False)
         event = next(iter(opened.events), None)
 
     reasons = segment.gone(tx.now, mask)

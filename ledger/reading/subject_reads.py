@@ -16,6 +16,6 @@ def read_about(ledger: Ledger, permit: Permit, subject: str, read: Callable[[Tra
     def reached(tx: Transaction) -> list[str]:
         tenants.require(tx, permit.tenant)  # A mistyped tenant would otherwise seem to hold nothing.
         subject_hash = ledger.keys.subject(permit.tenant, subject)
-        return audit.subjects_of(segments.about(tx, permit.tenant, subject_hash))
+        return audit.subjects_of(segments.about_subject(tx, permit.tenant, subject_hash))
 
     return audited_reads.read_content(ledger, permit, subject, read, reached=reached)

@@ -8,7 +8,7 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.failures import RESTORE_LEDGER
 from sourcekeep.ledger.db.tables import Generation, StoreRow
 from sourcekeep.ledger.histories import memory, segments
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.verify.findings import Findings
 
 _MESSAGES = {
@@ -29,7 +29,7 @@ def check_items(tx: Transaction, findings: Findings) -> None:
     """Check that each generation has just the rows of items that it lists, and that they open."""
     stores = {store.id: store for store in guarded.rows(tx, StoreRow)}
     generations = {generation.id: generation for generation in guarded.rows(tx, Generation)}
-    for header in memory.homeless(tx):
+    for header in memory.headers_without_segment(tx):
         _report(findings, stores, _Fault(header.store, "items_added"))
     for page in segments.pages(tx):
         for fault in _check_page(tx, findings, generations, page):
@@ -58,7 +58,7 @@ def _check_page(
     tx: Transaction, findings: Findings, generations: dict[int, Generation], page: dict[int, Segment]
 ) -> Iterator[_Fault]:
     """Yield the faults in the rows of items of some segments, and count the items that open."""
-    headers = memory.of_segments(tx, page)
+    headers = memory.headers_for_segments(tx, page)
     present = {(header.generation, header.segment) for header in headers}
     for generation in generations.values():
         for segment_id in expected_segments(generation, page, tx.now):

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 from sqlalchemy import func, select
 from sqlmodel import col
 
-from sourcekeep.ledger.access.audit import open_act
 from sourcekeep.ledger.core import missing_keys
 from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.core.sealed_acts import open_act
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.failures import RESTORE_LEDGER
 from sourcekeep.ledger.db.tables import Act, EventRow, Node, table
-from sourcekeep.ledger.histories import events, segments
-from sourcekeep.ledger.histories.segments import MAX_EVENTS, Segment
+from sourcekeep.ledger.histories import damage_records, events, segments
+from sourcekeep.ledger.histories.segment_state import Segment
+from sourcekeep.ledger.histories.segments import MAX_EVENTS
 from sourcekeep.ledger.keys.keystore import RESTORE_KEYS
 from sourcekeep.ledger.keys.sealing import Damaged, SourceKey
 from sourcekeep.ledger.log import merkle
@@ -132,7 +133,7 @@ def _open_rows(tx: Transaction, findings: Findings, window: _Window, opened: dic
 def _find_damage(tx: Transaction, findings: Findings, opened: dict[int, int]) -> dict[int, int]:
     """Compare the events that each segment should have with those that opened."""
     damage = {}
-    damaged_before = events.damaged_segments(tx)
+    damaged_before = damage_records.damaged_segments(tx)
     given_up_through = missing_keys.given_up_through(tx.ledger.keystore)
     for page in segments.pages(tx):
         with_events = [segment for segment in page.values() if segment.stored]

@@ -6,10 +6,9 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import GUARDED, Guarded, Removal, SegmentRow
-from sourcekeep.ledger.deletion import shredding
-from sourcekeep.ledger.histories import events, segments
+from sourcekeep.ledger.deletion import key_destruction
+from sourcekeep.ledger.histories import damage_records, segments
 from sourcekeep.ledger.verify.findings import Findings
-from sourcekeep.ledger.verify.item_checks import expected_segments as expected_segments  # RENAMED
 
 _JOURNALED: tuple[type[Guarded], ...] = (*GUARDED, Removal)
 _MESSAGES = {
@@ -42,7 +41,7 @@ def check_destroyed_keys(tx: Transaction, findings: Findings) -> None:
     """Check that the key store has none of the keys that deletions have destroyed."""
     surviving = 0
     for page in segments.pages(tx):
-        surviving += len(shredding.condemned_keys(tx.ledger, list(page.values())))
+        surviving += len(key_destruction.condemned_keys(tx.ledger, list(page.values())))
     mend = tx.ledger.config.restore_in_place
     findings.add("key_not_destroyed", "A key exists that the ledger says was destroyed.", mend, surviving)
 
@@ -56,4 +55,4 @@ def note_altered_segments(ledger: Ledger) -> None:
         altered = guarded.differences(tx, tx.journal, SegmentRow)
     if altered:
         with ledger.write() as tx:
-            events.record_damage(tx, {events.ROWS_ALTERED: 1})
+            damage_records.record_damage(tx, {damage_records.ROWS_ALTERED: 1})

@@ -17,11 +17,10 @@ from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db import database
 from sourcekeep.ledger.db.failures import RESTORE_LEDGER
 from sourcekeep.ledger.deletion import shredding
-from sourcekeep.ledger.histories import events
+from sourcekeep.ledger.histories import damage_records
 from sourcekeep.ledger.keys.keyring import Keyring
 from sourcekeep.ledger.verify import item_checks, log_checks, row_checks, signed_documents
 from sourcekeep.ledger.verify.findings import Findings, Verification
-from sourcekeep.ledger.verify.signed_documents import verify_receipt as verify_receipt  # RENAMED
 
 
 def verify(
@@ -32,7 +31,7 @@ def verify(
         return failure(permit.fault)
     try:
         Keyring.load(ledger.keystore)  # The keys that the ledger has in memory may since have been lost.
-        with events.noting_unsoundness(ledger):
+        with damage_records.noting_unsoundness(ledger):
             report = _attempt(ledger, permit, checkpoint, only_tenant)
             while report is None:
                 with ledger.exclusive():
@@ -78,10 +77,10 @@ def _finish_deletions(ledger: Ledger) -> None:
 
 def _run_checks(tx: Transaction, findings: Findings, checkpoint: str | None) -> dict[int, int]:
     """Run every check, and return the damage that is to go on record. A check that does not finish counts as failed."""
-    damage = {events.ROWS_ALTERED: 1, events.DATABASE_UNSOUND: 1}
+    damage = {damage_records.ROWS_ALTERED: 1, damage_records.DATABASE_UNSOUND: 1}
     with _noting_failure(findings):
         if row_checks.check_guarded_rows(tx, findings):
-            damage[events.ROWS_ALTERED] = 0
+            damage[damage_records.ROWS_ALTERED] = 0
     if not database.is_sound(tx.db):
         findings.add("database", "SQLite finds the database's structure damaged.", RESTORE_LEDGER)
     with _noting_failure(findings):
@@ -90,7 +89,7 @@ def _run_checks(tx: Transaction, findings: Findings, checkpoint: str | None) -> 
         log_checks.check_acts(tx, findings)
     with _noting_failure(findings):
         damage |= log_checks.check_events(tx, findings)
-        damage[events.DATABASE_UNSOUND] = 0
+        damage[damage_records.DATABASE_UNSOUND] = 0
     with _noting_failure(findings):
         row_checks.check_destroyed_keys(tx, findings)
     with _noting_failure(findings):
@@ -117,7 +116,7 @@ def _noting_failure(findings: Findings) -> Iterator[None]:
 
 
 def _record(tx: Transaction, permit: Permit, report: Verification, damage: dict[int, int]) -> None:
-    events.record_damage(tx, damage)
+    damage_records.record_damage(tx, damage)
     tx.state.verified = tx.now
     codes = [finding.code for finding in report.findings]
     trail_is_damaged = any(code.startswith(("log_", "act_")) for code in codes)

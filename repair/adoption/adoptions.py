@@ -10,7 +10,7 @@ from sourcekeep.errors import MissingExtra
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.core.sinks import Held, Unanswered
+from sourcekeep.ledger.core.sinks import OutsideItem, Unanswered
 from sourcekeep.ledger.db.tables import Adoption
 from sourcekeep.repair.adoption import adoption_records, linking, store_evidence
 from sourcekeep.repair.adoption.adoption_records import AdoptionRecord
@@ -23,19 +23,19 @@ from sourcekeep.results import Adopted
 _READ_TIME_PRECISION = 3600  # seconds; a reading that finds nothing new is saved no more often than this
 
 
-def read(location: Location) -> list[Held]:
+def read(location: Location) -> list[OutsideItem]:
     """Return all the items of the store at a location. Raise Unanswered if it cannot be read."""
     with location.open("read", "The adopted store") as contents:
         return list(contents.held())
 
 
-def begin(tx: Transaction, store: Store, location: Location, items: list[Held]) -> None:
+def begin(tx: Transaction, store: Store, location: Location, items: list[OutsideItem]) -> None:
     """Save the first record of a store that is being adopted, from the items that `read` returned."""
     blank = AdoptionRecord(location, Adopted(location.kind))
     adoption_records.save(tx, store, _relinked(tx, store, blank, items))
 
 
-def refresh(store: Store) -> list[Held]:
+def refresh(store: Store) -> list[OutsideItem]:
     """Read an adopted store again, since its agent goes on writing to it, and update its record.
 
     Return its items. There are none if the store is not adopted, or could not be read, which the record then says.
@@ -72,7 +72,7 @@ def summary(tx: Transaction, store: Store) -> Adopted | None:
     return adoption_records.load(tx, store).summary
 
 
-def items_to_give_back(tx: Transaction, store: Store, items: list[Held]) -> list[Link]:
+def items_to_give_back(tx: Transaction, store: Store, items: list[OutsideItem]) -> list[Link]:
     """Return the items that a rebuild should give back: all but those whose source was deleted, or accepted as lost."""
     newest = generations.newest(tx, store)
     accepted = newest.losses if newest else {}
@@ -88,7 +88,7 @@ def items_to_give_back(tx: Transaction, store: Store, items: list[Held]) -> list
     return expected
 
 
-def _relinked(tx: Transaction, store: Store, old: AdoptionRecord, items: list[Held]) -> AdoptionRecord:
+def _relinked(tx: Transaction, store: Store, old: AdoptionRecord, items: list[OutsideItem]) -> AdoptionRecord:
     """Return the record as it is after a reading that found these items."""
     unsourced = dict(old.unsourced)
     counts: Counter[LinkKind] = Counter()
@@ -126,7 +126,3 @@ def _is_worth_saving(new: AdoptionRecord, old: AdoptionRecord, now: float) -> bo
         return False
     last_read = old.summary.read_at or ""
     return last_read < iso_second(now - _READ_TIME_PRECISION)
-
-
-to_give_back = items_to_give_back  # RENAMED
-survey = store_evidence.survey_store  # RENAMED

@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.core.sinks import Held
+from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.ledger.histories import events
 from sourcekeep.ledger.histories.citations import Citations, Place
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.stores.stores import Store
 
 LinkKind = Literal[
@@ -33,13 +33,13 @@ class CitedEvent(NamedTuple):
 class Link:
     """An adopted item, and what is known of its source."""
 
-    item: Held
+    item: OutsideItem
     subject: bytes  # a keyed hash; empty if neither the item nor the store names a subject
     kind: LinkKind
     cited: tuple[CitedEvent, ...] = ()
 
 
-def link_items(tx: Transaction, store: Store, items: Iterable[Held]) -> Iterator[Link]:
+def link_items(tx: Transaction, store: Store, items: Iterable[OutsideItem]) -> Iterator[Link]:
     """Yield a link for each item, in order. Items of subjects outside the store's scope are passed over."""
     linkers: dict[bytes, _Linker] = {}
     for item in items:
@@ -68,12 +68,12 @@ class _Linker:
         self._retained_histories = {segment.name for segment in self._retained}
         self._citations = Citations(tx, self._tenant, self._recorded)
 
-    def link(self, item: Held) -> Link:
+    def link(self, item: OutsideItem) -> Link:
         if item.source_ids:
             return self._link_by_id(item)
         return Link(item, self._subject, self._kind_by_scope(item))
 
-    def _link_by_id(self, item: Held) -> Link:
+    def _link_by_id(self, item: OutsideItem) -> Link:
         places_by_id = {event_id: self._places(event_id, item.history) for event_id in item.source_ids}
         cited = []
         for event_id, places in places_by_id.items():
@@ -90,7 +90,7 @@ class _Linker:
             kind = "id"
         return Link(item, self._subject, kind, tuple(cited))
 
-    def _kind_by_scope(self, item: Held) -> LinkKind:
+    def _kind_by_scope(self, item: OutsideItem) -> LinkKind:
         if item.history:
             history = self._tx.ledger.keys.name(self._tenant, item.history)
             was_recorded = history in self._recorded_histories

@@ -23,7 +23,7 @@ def survey_store(
     only_subject = subject or store.row.subject
     in_scope = store.segments(tx, subject)
     if only_subject:  # What capture lost without learning whose it was may have been this subject's.
-        in_scope += gaps.of_unknown_subjects(tx, store.row.tenant, store.options.retention)
+        in_scope += gaps.with_unknown_subject(tx, store.row.tenant, store.options.retention)
 
     evidence = survey(tx, in_scope, model, at)
     if not store.row.adopted:

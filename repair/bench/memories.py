@@ -24,7 +24,8 @@ from sourcekeep.repair.bench.workfolder import Work
 from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.models.specs import Use
 from sourcekeep.repair.operations import registry, repairs
-from sourcekeep.repair.operations.repairs import RepairReport, RepairRequest
+from sourcekeep.repair.operations.repair_requests import RepairRequest
+from sourcekeep.repair.operations.reports import RepairReport
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.stores import entries, stores
 from sourcekeep.repair.stores.entries import Entry
@@ -152,7 +153,7 @@ class Memories:
     def _add_store(self, name: str) -> None:
         """Add the store, unless an earlier run has."""
         with self._runtime.ledger.read() as tx:
-            existing = [store.name for store in stores.of_tenant(self._runtime, tx, _CALLER.tenant)]
+            existing = [store.name for store in stores.list_stores(self._runtime, tx, _CALLER.tenant)]
         if name in existing:
             return
         memory_format, _, side = name.partition("-")

@@ -9,7 +9,7 @@ from typing import Any
 from sourcekeep.errors import MissingExtra, Stopped
 from sourcekeep.repair.bench.workfolder import Work
 from sourcekeep.repair.models.budget import Budget
-from sourcekeep.repair.operations.repairs import RepairReport
+from sourcekeep.repair.operations.reports import RepairReport
 from sourcekeep.results import Limits, Reason, Spend
 
 # The keys of the saved work, each followed by a part's name.

@@ -10,7 +10,7 @@ from sourcekeep.repair.bench.workfolder import Work
 from sourcekeep.repair.models import catalogue, workers
 from sourcekeep.repair.models.protocols import TooLong
 from sourcekeep.repair.models.specs import ModelSpec
-from sourcekeep.repair.quality.probes import Probe
+from sourcekeep.repair.quality.probe import Probe
 from sourcekeep.repair.recall import answering, context
 from sourcekeep.repair.recall.answering import Reader
 from sourcekeep.repair.stores import recipes
@@ -57,8 +57,8 @@ class Questioner:
         name = self._spec.name
         context_tokens = workers.run_one(lambda: catalogue.writer(self._spec).context_tokens, self._account.budget)
         history_tokens = context.frame(shown[0], _UNBOUNDED_TOKENS).tokens
-        if history_tokens > answering.room(context_tokens):
-            needed = answering.context_for(history_tokens)
+        if history_tokens > answering.max_recalled_tokens(context_tokens):
+            needed = answering.context_tokens_needed(history_tokens)
             reason = f"the longest needs context_tokens of {needed:,}, and '{name}' has {context_tokens:,}"
             return Marks(did_not_fit=reason, needs=needed)
         try:

@@ -12,7 +12,7 @@ from sourcekeep.repair.bench.workfolder import Work
 from sourcekeep.repair.models import catalogue, spaces, workers
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.quality import measures
-from sourcekeep.repair.quality.probes import Probe
+from sourcekeep.repair.quality.probe import Probe
 from sourcekeep.repair.recall import search, views
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.stores import Store
@@ -101,10 +101,10 @@ def _count_found_by_vectors(index: Store, probes: list[Probe], entries: list[Ent
     """Return how many probes have their answer among the hits of a search that uses no keywords."""
     questions = [probe.question for probe in probes]
     vectors = search.embed_queries(catalogue.embedder(index.spec), questions, budget)
-    ranker = search.ranker_of(index, entries)
+    ranker = search.make_ranker(index, entries)
     count = 0
     for probe, vector in zip(probes, vectors, strict=True):
-        hits = search.best(ranker, "", vector, "dense", measures.TOP)
+        hits = search.best_matches(ranker, "", vector, "dense", measures.TOP)
         if any(probe.answer in hit.text for hit, _ in hits):
             count += 1
     return count

@@ -12,9 +12,9 @@ from sourcekeep.repair.bench.questioning import Marks, Questioner
 from sourcekeep.repair.bench.recalling import Recaller
 from sourcekeep.repair.bench.scoring import Difference, Score, Scorer
 from sourcekeep.repair.bench.workfolder import Work
-from sourcekeep.repair.engine.building import Progress
+from sourcekeep.repair.engine.watch import Progress
 from sourcekeep.repair.migration.intervals import LEAST_HISTORIES
-from sourcekeep.repair.quality.probes import Probe
+from sourcekeep.repair.quality.probe import Probe
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.results import Limits, Reason, Spend
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-from sourcekeep.ledger.core.sinks import Held
+from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.repair.connectors import markdown_lines
 from sourcekeep.repair.connectors.locations import Location
 from sourcekeep.repair.connectors.markdown_lines import Document, Line
@@ -50,7 +50,7 @@ class Notes(TextFile):
 
     initial_text = markdown_lines.BANNER + "\n"
 
-    def held(self) -> Iterator[Held]:
+    def held(self) -> Iterator[OutsideItem]:
         """Yield the notes of an adopted file or folder, or every line of a sink.
 
         In a sink even a line of layout is an item, so that it goes with the subject that it stands under.
@@ -122,7 +122,7 @@ class Notes(TextFile):
         missing_keys = {note.key for note in missing_notes}
         self._save(_with_keys(lines, key_of_line, missing_notes), present_keys | missing_keys)
 
-    def _notes_in_folder(self) -> Iterator[Held]:
+    def _notes_in_folder(self) -> Iterator[OutsideItem]:
         paths = [*self._path.rglob("*.md"), *self._path.rglob("*.txt")]
         for path in sorted(paths):
             yield from Notes(path, "read").held()

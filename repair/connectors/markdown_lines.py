@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sourcekeep.ledger.core.sinks import Held
+from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.repair.connectors.protocol import Row
 from sourcekeep.repair.connectors.text_files import content_id
 
@@ -35,7 +35,7 @@ _EMPTY_SECTION = re.compile(r"^## .*\s*(?=^## |\Z)", re.MULTILINE)
 class Line:
     """One line of the file, other than the banner, the list of keys and the subjects' headings."""
 
-    item: Held
+    item: OutsideItem
     text: str  # as the file has it, with its bullet and comments
     key: str | None = None
     edited: bool = False  # whether the note no longer has the checksum that it was published with
@@ -140,7 +140,7 @@ def _parse_line(text: str, subject: str | None) -> Line:
     note = _KEY_COMMENT.sub("", note)
     note = _BULLET.sub("", note)
     note = html.unescape(note).strip()
-    item = Held(content_id(subject, text), note, subject, marks=marks)
+    item = OutsideItem(content_id(subject, text), note, subject, marks=marks)
 
     key_comment = _KEY_COMMENT.search(text)
     if key_comment is None:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sourcekeep.ledger.core.sinks import Held
+from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.repair.connectors.protocol import PlaceError, Row
 from sourcekeep.repair.connectors.text_files import content_id
 
@@ -39,7 +39,7 @@ class Graph:
             self._entities[entity.get("name")] = entity
         self._shrunk: set[str | None] = set()  # the names of the entities that `remove` took something from
 
-    def items(self, *, is_sink: bool) -> Iterator[Held]:
+    def items(self, *, is_sink: bool) -> Iterator[OutsideItem]:
         """Yield an item for each observation, and for each relation that does not restate a published one.
 
         A sink also yields an item without text for each other place in which a subject's name stands, so that erasure
@@ -146,13 +146,13 @@ class Graph:
         predicate = str(relation.get("relationType"))
         return _Statement(relation.get("from"), _phrase(predicate, value))
 
-    def _relation_items(self, relation: Line, *, is_sink: bool) -> Iterator[Held]:
+    def _relation_items(self, relation: Line, *, is_sink: bool) -> Iterator[OutsideItem]:
         sentence = _sentence(relation)
         subject = self._subject_named(relation.get("from"), is_sink=is_sink)
-        yield Held(content_id(sentence, "from"), sentence, subject)
+        yield OutsideItem(content_id(sentence, "from"), sentence, subject)
         if is_sink:  # a relation is about both of its ends
             subject = self._subject_named(relation.get("to"), is_sink=is_sink)
-            yield Held(content_id(sentence, "to"), "", subject)
+            yield OutsideItem(content_id(sentence, "to"), "", subject)
 
     def _subject_named(self, name: str | None, *, is_sink: bool) -> str | None:
         entity = self._entities.get(name, {"name": name})  # a relation may name an entity that the file lacks
@@ -181,15 +181,15 @@ def _check_line(line: Line) -> None:
         raise ValueError("a type and an observation must be strings")
 
 
-def _entity_items(entity: Line, *, is_sink: bool) -> Iterator[Held]:
+def _entity_items(entity: Line, *, is_sink: bool) -> Iterator[OutsideItem]:
     name = str(entity.get("name"))
     subject = _subject_of(entity, is_sink=is_sink)
     observations = _observations(entity)
     for observation in observations:
         text = f"{name}: {_without_marks(observation)}"
-        yield Held(content_id(name, observation), text, subject, marks=_marks_of(observation))
+        yield OutsideItem(content_id(name, observation), text, subject, marks=_marks_of(observation))
     if is_sink and not observations:
-        yield Held(content_id(name), "", subject)
+        yield OutsideItem(content_id(name), "", subject)
 
 
 def _subject_of(entity: Line, *, is_sink: bool) -> str | None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
-from sourcekeep.ledger.core.sinks import Held
+from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.repair.connectors.locations import Location
 from sourcekeep.repair.connectors.mcp_graph import Graph
 from sourcekeep.repair.connectors.protocol import Mode, Row, Target
@@ -18,7 +18,7 @@ def connect(location: Location, mode: Mode) -> AbstractContextManager[Target]:
 class GraphFile(TextFile):
     """An open file of entities and relations."""
 
-    def held(self) -> Iterator[Held]:
+    def held(self) -> Iterator[OutsideItem]:
         """Yield the observations and relations, as `Graph.items` describes."""
         graph = Graph(self._read_text())
         return graph.items(is_sink=self._mode != "read")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from sourcekeep.ledger.base import files
-from sourcekeep.ledger.core.sinks import Held
+from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.repair.connectors import payloads
 from sourcekeep.repair.connectors.locations import Location
 from sourcekeep.repair.connectors.protocol import Mode, PlaceError, Readable
@@ -32,7 +32,7 @@ class ChangeLog:
     def __init__(self, db: sqlite3.Connection):
         self._db = db
 
-    def held(self) -> Iterator[Held]:
+    def held(self) -> Iterator[OutsideItem]:
         """Yield each memory as its last change left it, unless that change deleted it."""
         columns = {column["name"] for column in self._db.execute("PRAGMA table_info(history)")}
         if not _REQUIRED_COLUMNS.issubset(columns):

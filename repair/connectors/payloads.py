@@ -8,7 +8,7 @@ from hashlib import md5
 from typing import Any
 
 from sourcekeep.ledger.base.times import iso, parse_time
-from sourcekeep.ledger.core.sinks import Held
+from sourcekeep.ledger.core.sinks import OutsideItem
 
 Payload = dict[str, Any]  # JSON, which another program may have written
 MARKS_FIELD = "sourcekeep"
@@ -18,7 +18,7 @@ _NESTING_FIELDS = ("payload", "metadata", "cmetadata", "metadata_", "meta")
 _TEXT_FIELDS = ("data", "text", "content", "page_content", "document", "memory")
 
 
-def from_item(item: Held) -> Payload:
+def from_item(item: OutsideItem) -> Payload:
     """Return the payload under which an item is published."""
     text = item.text.replace("\0", "")  # PostgreSQL's jsonb refuses NUL
     time = iso(item.time or 0).replace("Z", "+00:00")
@@ -38,14 +38,14 @@ def from_item(item: Held) -> Payload:
     return payload
 
 
-def to_item(item_id: object, payload: Payload) -> Held:
+def to_item(item_id: object, payload: Payload) -> OutsideItem:
     """Return the item that a payload describes. A field that is missing or not understood is left empty."""
     fields = _flatten(payload)
     subject = fields.get("user_id", fields.get("subject"))
     source_ids = fields.get("source_ids", fields.get("source_id"))
     created_at = fields.get("created_at")
     updated_at = fields.get("updated_at")
-    return Held(
+    return OutsideItem(
         id=str(item_id),
         text=_find_text(fields),
         subject=_read_name(subject),

@@ -13,7 +13,7 @@ from psycopg import sql
 from psycopg.types.json import Jsonb
 
 from sourcekeep.errors import BadSetting
-from sourcekeep.ledger.core.sinks import Held
+from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.ledger.db import postgres_waits
 from sourcekeep.ledger.db.postgres import check_url
 from sourcekeep.repair.connectors import payloads
@@ -83,7 +83,7 @@ class Table:
         rows = self._db.execute(_LIST_COLUMNS, [self._name.as_string(self._db)])
         return {name: Column(type_name, modifier) for name, type_name, modifier in rows}
 
-    def held(self) -> Iterator[Held]:
+    def held(self) -> Iterator[OutsideItem]:
         """Yield an item for each row. A row without an id is identified by its whole content."""
         for (fields,) in self._select_without_vectors():
             item_id = fields.get("id", fields.get("uuid"))

@@ -21,7 +21,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from sourcekeep.ledger.core.sinks import Contents, Held
+from sourcekeep.ledger.core.sinks import Contents, OutsideItem
 
 # Why a place is opened: to read an adopted store, to delete from a sink, or to publish to a sink.
 Mode = Literal["read", "purge", "publish"]
@@ -43,7 +43,7 @@ class PlaceError(Exception):
 class Row:
     """An item on its way to a sink."""
 
-    item: Held
+    item: OutsideItem
     fact: tuple[str, str, str] | None = None  # subject, predicate and object
     vector: Sequence[float] | None = None  # None if the sink holds no vectors, or has this row already
     key: str = ""  # a short keyed hash of its subject and text, which stays the same from one publication to the next
@@ -52,7 +52,7 @@ class Row:
 class Readable(Protocol):
     """An open place that can be adopted."""
 
-    def held(self) -> Iterator[Held]:
+    def held(self) -> Iterator[OutsideItem]:
         """Yield every item in the place, whoever wrote it. An item that does not change keeps its id."""
 
 

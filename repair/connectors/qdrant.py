@@ -10,7 +10,7 @@ from typing import Any
 from qdrant_client import QdrantClient, models
 
 from sourcekeep.ledger.base.batching import batches
-from sourcekeep.ledger.core.sinks import Held
+from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.repair.connectors import payloads
 from sourcekeep.repair.connectors.locations import Location
 from sourcekeep.repair.connectors.protocol import Mode, PlaceError, Row, Target
@@ -73,7 +73,7 @@ class Points:
         self._client = client
         self._name = name
 
-    def held(self) -> Iterator[Held]:
+    def held(self) -> Iterator[OutsideItem]:
         """Yield an item for each point, reading a page at a time."""
         if not self._client.collection_exists(self._name):
             return

@@ -8,7 +8,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from sourcekeep.ledger.base import decoding, files
-from sourcekeep.ledger.core.sinks import Held
+from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.repair.connectors.protocol import Mode, PlaceError, Row
 
 
@@ -30,7 +30,7 @@ class TextFile(ABC):
         self._write(self.initial_text)
 
     @abstractmethod
-    def held(self) -> Iterator[Held]:
+    def held(self) -> Iterator[OutsideItem]:
         """Yield every item in the file, each with an id from `content_id`."""
 
     @abstractmethod

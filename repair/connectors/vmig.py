@@ -9,7 +9,7 @@ from typing import IO
 
 from sourcekeep.errors import BadInput, TooLarge
 from sourcekeep.ledger.base import decoding
-from sourcekeep.ledger.core.sinks import Held
+from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.repair.connectors.locations import Location
 from sourcekeep.repair.connectors.protocol import Mode, PlaceError, Readable
 from sourcekeep.repair.formats import vex
@@ -29,11 +29,11 @@ class VexFile:
     def __init__(self, stream: IO[bytes]):
         self._stream = stream
 
-    def held(self) -> Iterator[Held]:
+    def held(self) -> Iterator[OutsideItem]:
         """Yield an item for each record."""
         try:
             for record in vex.read_unverified(self._stream, name="line"):
-                yield Held(
+                yield OutsideItem(
                     id=record.id,
                     text=record.text,
                     subject=record.subject,

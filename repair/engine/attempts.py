@@ -4,12 +4,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 
-from sourcekeep.repair.engine.watch import Watch as Watch  # RENAMED  # isort: skip  # fmt: skip
 from sourcekeep.errors import Conflict, MissingExtra, Stopped
 from sourcekeep.ledger.base.locks import Busy
 from sourcekeep.ledger.db.tables import Run
 from sourcekeep.repair.engine.building import Build
-from sourcekeep.repair.engine.watch import Watch  # noqa: F811
+from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.stores import recipes
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Limits, Reason
@@ -102,6 +101,3 @@ def one_at_a_time(store: Store, kind: str, wait: float = 0) -> Iterator[None]:
             yield
     except Busy:
         raise Conflict(f"A {kind} of {store.name} is running already.", "wait for it to end") from None
-
-
-alone = one_at_a_time  # RENAMED

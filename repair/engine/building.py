@@ -6,15 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from sourcekeep.repair.engine.watch import Progress as Progress  # RENAMED  # isort: skip  # fmt: skip
 from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.ledger.deletion import deletions
+from sourcekeep.ledger.deletion import disclosures
 from sourcekeep.ledger.histories import segments
 from sourcekeep.repair.builders.items import Part
 from sourcekeep.repair.builders.protocol import Builder, Forecast, Unit
 from sourcekeep.repair.engine import dividing
 from sourcekeep.repair.engine.dividing import Divider
-from sourcekeep.repair.engine.watch import Progress, ignore_progress  # noqa: F811
+from sourcekeep.repair.engine.watch import Progress, ignore_progress
 from sourcekeep.repair.engine.work import Built, Counts, Output, Wanted
 from sourcekeep.repair.models import workers
 from sourcekeep.repair.models.budget import Budget
@@ -91,7 +90,7 @@ class Build:
         """Record that a remote model will see the tenant's text, so that receipts can name it."""
         if self.store.spec.remote:
             with self.store.runtime.ledger.write() as tx:
-                deletions.note_disclosure(tx, self.store.row.tenant, self.store.model_name)
+                disclosures.note_disclosure(tx, self.store.row.tenant, self.store.model_name)
 
     def _tasks(self, builder: Builder, divider: Divider, batches: Iterable[Wanted]) -> Iterator[_Task | None]:
         """Yield a task for each unit to build. None follows each batch, so that even reused ones are handed on soon."""
@@ -156,4 +155,4 @@ class Build:
             current = {segment.id: segment for segment in segments.by_id(tx, segment_ids)}
         for built in self._unfinished:
             segment = current.get(built.segment.id)
-            built.withdrawn = segment is None or not segment.still_as(built.segment, built.covers, tx.now)
+            built.withdrawn = segment is None or not segment.still_retains(built.segment, built.covers, tx.now)

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.ledger import Ledger
-from sourcekeep.ledger.histories import events, segments
-from sourcekeep.ledger.histories.events import Opened
+from sourcekeep.ledger.histories import damage_records, events, segments
+from sourcekeep.ledger.histories.events import OpenedSegment
 from sourcekeep.ledger.verify import row_checks
 from sourcekeep.repair.models.budget import Budget
 
@@ -18,7 +18,7 @@ class Findings:
     def __init__(self) -> None:
         self._unreadable: dict[int, int] = {}  # a mask of events, by segment id
 
-    def note(self, source: Opened) -> None:
+    def note(self, source: OpenedSegment) -> None:
         """Note what was unreadable. A segment without its key says nothing about damage."""
         if source.has_key:
             self._unreadable[source.segment.id] = source.unreadable
@@ -26,11 +26,11 @@ class Findings:
     def record(self, ledger: Ledger) -> None:
         """Write the findings to the ledger, unless it has them already."""
         with ledger.read() as tx:
-            on_record = events.known_damage(tx)
+            on_record = damage_records.known_damage(tx)
         if all(on_record.get(segment_id, 0) == mask for segment_id, mask in self._unreadable.items()):
             return
         with ledger.write() as tx:
-            events.record_damage(tx, self._unreadable)
+            damage_records.record_damage(tx, self._unreadable)
 
 
 def check_source(ledger: Ledger, segment_ids: Iterable[int], budget: Budget) -> None:

@@ -7,8 +7,8 @@ from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories import events, segments
-from sourcekeep.ledger.histories.events import Event, Opened
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.events import Event, OpenedSegment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.builders.protocol import Builder, Unit
 from sourcekeep.repair.engine import damage, planning, reuse
 from sourcekeep.repair.engine.reuse import EarlierWork
@@ -77,7 +77,7 @@ class Divider:
         denied = evidence.denied_classes(tx, classes, self._store.spec)
         return [segment for segment in retained if segment.retention not in denied]
 
-    def _divide_source(self, source: Opened, event_mask: int, earlier: EarlierWork | None) -> Divided:
+    def _divide_source(self, source: OpenedSegment, event_mask: int, earlier: EarlierWork | None) -> Divided:
         covers = event_mask & ~source.unreadable
         covered_events = [event for event in source.events if covers >> event.position & 1]
         units = {unit.key: unit for unit in self._units(covered_events)}

@@ -33,7 +33,7 @@ def _scale(store: Store, run: Run, forecast: Forecast, size: int) -> Spend:
         ratio = forecast.tokens / run_forecast
     # Scaling applies a sampled drill's margin, which belongs to an upper bound and not to an estimate.
     equivalent_size = ratio * run.size / run.report["margin"]
-    return runs.scaled(store, run, round(equivalent_size))
+    return runs.scale_spend(store, run, round(equivalent_size))
 
 
 def _guess(store: Store, forecast: Forecast, size: int) -> Spend:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories import memory
-from sourcekeep.ledger.histories.memory import Header
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.memory import MemoryHeader
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.builders import items
 from sourcekeep.repair.builders.items import Parts
 from sourcekeep.repair.models.spaces import Space
@@ -31,7 +31,7 @@ class Reusable:
 class EarlierWork:
     """What some generations hold for one segment."""
 
-    row: Header  # of the best generation that has one
+    row: MemoryHeader  # of the best generation that has one
     unit_keys: list[str]  # of that row's parts, in order
     parts: Parts  # of all the generations
 
@@ -40,7 +40,7 @@ def is_reusable(tx: Transaction, store: Store, generation: Generation, fingerpri
     """Return whether the generation was built with this recipe, by the model that answers today, and in this space."""
     return (
         generation.fingerprint == fingerprint
-        and generations.by_todays_model(tx, store, generation)
+        and generations.built_by_todays_model(tx, store, generation)
         and lies_in(generation, space)
     )
 
@@ -56,7 +56,7 @@ def earlier_work(tx: Transaction, best_first: Sequence[Generation], segments: li
     work: dict[int, EarlierWork] = {}
     for generation in reversed(best_first):
         readable = []
-        for header in memory.of_segments(tx, segments_by_id, generation.id):
+        for header in memory.headers_for_segments(tx, segments_by_id, generation.id):
             segment = segments_by_id[header.segment]
             if header.readable(segment, tx.now):
                 readable.append((header, segment))

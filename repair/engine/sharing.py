@@ -14,7 +14,7 @@ from sourcekeep.ledger.base.locks import Busy
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation, Offer
-from sourcekeep.repair.adoption import adoptions
+from sourcekeep.repair.adoption import store_evidence
 from sourcekeep.repair.builders.protocol import Builder
 from sourcekeep.repair.engine import loading, offers, planning, reuse
 from sourcekeep.repair.engine.attempts import Attempt
@@ -25,7 +25,7 @@ from sourcekeep.repair.engine.work import Wanted
 from sourcekeep.repair.models.accounts import SharedBudget
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
-from sourcekeep.repair.stores import generations, stores
+from sourcekeep.repair.stores import evidence, generations, live_items, stores
 from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
@@ -47,7 +47,7 @@ def lead(job: str, attempt: Attempt, builder: Builder, staging: Staging, surveye
     budget = attempt.budget
     assert isinstance(budget, SharedBudget)
     spent_on_loading = budget.spent().minus(budget.inherited or Spend())
-    total = len(generations.wanted(surveyed))
+    total = len(evidence.events_to_build(surveyed))
 
     def show_progress(finished: int) -> None:
         attempt.watch.progress(min(finished, total), total)
@@ -97,7 +97,7 @@ def _build_offered(attempt: Attempt, offer: Offer, go_on: Callable[[], bool]) ->
     store = attempt.store
     builder, space = loading.load_builder(store, attempt.budget)
     with store.runtime.ledger.read() as tx:
-        surveyed = adoptions.survey(tx, store, store.spec)
+        surveyed = store_evidence.survey_store(tx, store, store.spec)
         staged = _require_alike(tx, attempt, offer.generation, space)
         base = None
         if offer.base:
@@ -109,7 +109,7 @@ def _build_offered(attempt: Attempt, offer: Offer, go_on: Callable[[], bool]) ->
 
 def _require_alike(tx: Transaction, attempt: Attempt, generation_id: int, space: Space | None) -> Generation:
     """Return an offered generation. Raise Stopped unless it is of this worker's recipe and space."""
-    generation = generations.one(tx, attempt.store, Generation.id == generation_id)
+    generation = generations.find_latest(tx, attempt.store, Generation.id == generation_id)
     if generation and generation.fingerprint == attempt.fingerprint and reuse.lies_in(generation, space):
         return generation
     raise Stopped("recipe_changed", "This worker's settings give another recipe or space than the repair's.")
@@ -120,7 +120,7 @@ def _take_credit(job: str, attempt: Attempt, staging: Staging, surveyed: Evidenc
     build = attempt.build
     with attempt.store.runtime.ledger.read() as tx:
         counts = offers.total_counts(tx, job)
-        rows = generations.readable_rows(tx, staging.generation, surveyed, tx.now)
+        rows = live_items.readable_rows(tx, staging.generation, surveyed, tx.now)
 
     if attempt.resumed:
         # Others may have been at the generation since, so all of it is read back, and is tallied then.
@@ -159,6 +159,3 @@ def _wait_until_free(store: Store, seat: int, budget: Budget) -> None:
 
 def _hold_seat(store: Store, seat: int, wait: float) -> AbstractContextManager[object]:
     return store.runtime.ledger.locks.hold(f"{store.row.id}.helper{seat}", wait)
-
-
-from sourcekeep.repair.engine.offers import open_offers as open_offers  # RENAMED  # noqa

@@ -9,7 +9,7 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Generation, Memory
 from sourcekeep.ledger.histories import memory
-from sourcekeep.ledger.histories.memory import Header
+from sourcekeep.ledger.histories.memory import MemoryHeader
 from sourcekeep.repair.builders import items
 from sourcekeep.repair.engine import loading, planning
 from sourcekeep.repair.engine.attempts import Attempt
@@ -18,7 +18,7 @@ from sourcekeep.repair.engine.work import Built, Wanted
 from sourcekeep.repair.models.answerers import ModelChanged
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
-from sourcekeep.repair.stores import generations, stores
+from sourcekeep.repair.stores import generations, live_items, stores
 from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.recipes import ANSWERED_BY
 from sourcekeep.repair.stores.stores import Store
@@ -26,7 +26,7 @@ from sourcekeep.repair.stores.stores import Store
 # In a staged generation's recipe: the job whose account has paid for everything in it, on whichever workers.
 SOLE_PAYER = "only_by"
 
-Row = tuple[Header, bytes]  # as memory.write takes it, with the body not yet sealed
+Row = tuple[MemoryHeader, bytes]  # as memory.write takes it, with the body not yet sealed
 
 
 class Staging:
@@ -38,7 +38,7 @@ class Staging:
         self.base = base
         self.reusable = Reusable(generation, base).best_first()
         # By segment id, the rows that this repair wrote, or read back whole. Only these are activated.
-        self.vouched_for: dict[int, Header] = {}
+        self.vouched_for: dict[int, MemoryHeader] = {}
 
     @property
     def space(self) -> Space | None:
@@ -76,7 +76,7 @@ class Staging:
 
         A worker that was cut off for a while must not write to it then.
         """
-        stores.find_again(tx, self.store)
+        stores.reload_row(tx, self.store)
         staged = generations.staged(tx, self.store, self.generation.owner)
         if staged is None or staged.id != self.generation.id:
             raise Stopped("cancelled", "The generation that it was building was replaced meanwhile.")
@@ -96,9 +96,9 @@ class Staging:
         with self.store.runtime.ledger.write() as tx:
             generations.discard(tx, self.require_staged(tx))
 
-    def vouched_rows(self, tx: Transaction, surveyed: Evidence) -> dict[int, Header]:
+    def vouched_rows(self, tx: Transaction, surveyed: Evidence) -> dict[int, MemoryHeader]:
         """Return the generation's readable rows by segment id, without those that a straggling helper wrote since."""
-        rows = generations.readable_rows(tx, self.generation, surveyed, tx.now)
+        rows = live_items.readable_rows(tx, self.generation, surveyed, tx.now)
         return {segment_id: row for segment_id, row in rows.items() if row == self.vouched_for.get(segment_id)}
 
     def unfinished(self, tx: Transaction, surveyed: Evidence) -> Wanted:
@@ -117,8 +117,8 @@ class Staging:
         staged.recipe[ANSWERED_BY] = answerer
         guarded.save(tx, staged)
 
-    def _header(self, built: Built) -> Header:
-        return Header(
+    def _header(self, built: Built) -> MemoryHeader:
+        return MemoryHeader(
             generation=self.generation.id,
             segment=built.segment.id,
             store=self.generation.store,

@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from sourcekeep.ledger.histories.memory import Header
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.memory import MemoryHeader
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.builders.items import Parts
 from sourcekeep.repair.builders.protocol import Forecast
 
@@ -20,7 +20,7 @@ class Built:
     covers: int  # the mask of the events that it is built from
     parts: Parts
     unit_keys: list[str]  # of all its units, built or not, in order
-    reused_row: Header | None = None  # the complete row that it started from, if there was one
+    reused_row: MemoryHeader | None = None  # the complete row that it started from, if there was one
     withdrawn: bool = False  # whether its source was erased, expired or changed class after it was read
     answered_by: str | None = None  # the model that made the parts that were not reused
 

@@ -49,6 +49,3 @@ def release(tx: Transaction, row: Migration, final_state: str) -> None:
             guarded.save(tx, generation)
     row.state = final_state
     guarded.save(tx, row)
-
-
-settle = close_if_window_ended  # RENAMED

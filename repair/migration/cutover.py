@@ -8,14 +8,16 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.repair.adoption import adoptions
-from sourcekeep.repair.engine.attempts import Watch, alone
+from sourcekeep.repair.engine.attempts import one_at_a_time
+from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.migration import closing, preconditions, records, reports, stored, switching
 from sourcekeep.repair.migration.preconditions import Refused, Spaces
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.migration.reports import MigrationReport
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.operations import repairs
-from sourcekeep.repair.operations.repairs import RepairReport, Side
+from sourcekeep.repair.operations.repair_requests import Side
+from sourcekeep.repair.operations.reports import RepairReport
 from sourcekeep.repair.stores import generations
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.results import Reason
@@ -35,8 +37,8 @@ def cut_over(runtime: Runtime, permit: Permit, name: str, watch: Watch | None = 
     store = record.store
     report = reports.after_last_run(record)
     with (
-        alone(store, "migration"),
-        alone(store, "repair", wait=store.limits.max_seconds),
+        one_at_a_time(store, "migration"),
+        one_at_a_time(store, "repair", wait=store.limits.max_seconds),
         Budget(store.limits).limiting_waits(),
     ):
         try:

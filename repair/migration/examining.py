@@ -11,17 +11,17 @@ from sourcekeep.errors import Denied, Stopped
 from sourcekeep.ledger.base.times import iso
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.ledger.deletion import deletions
+from sourcekeep.ledger.deletion import disclosures
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.events import Event
-from sourcekeep.ledger.histories.segments import Segment
-from sourcekeep.repair.engine.building import Progress
+from sourcekeep.ledger.histories.segment_state import Segment
+from sourcekeep.repair.engine.watch import Progress
 from sourcekeep.repair.migration.outcomes import Outcome, Reading, SideName, locate_loss
 from sourcekeep.repair.migration.probe_sources import ProbeSources, history_of
 from sourcekeep.repair.models import workers
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.quality import measures
-from sourcekeep.repair.quality.probes import Probe
+from sourcekeep.repair.quality.probe import Probe
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.recall.answering import Reader
 from sourcekeep.repair.stores import entries, evidence
@@ -135,7 +135,7 @@ class Examination:
             for name, spec in specs.items():
                 check_reader(tx, self._sides[name].store, self._segments)
                 if spec.remote:
-                    deletions.note_disclosure(tx, self._tenant, spec.name)
+                    disclosures.note_disclosure(tx, self._tenant, spec.name)
 
         def load() -> dict[str, Reader]:
             return {spec.name: Reader(spec, self._budget) for spec in specs.values()}
@@ -151,7 +151,7 @@ class Examination:
         with self._runtime.ledger.read() as tx:
             for segment in segments.by_id(tx, self._as_read):
                 earlier, retained = self._as_read[segment.id]
-                if not segment.still_as(earlier, retained, tx.now):
+                if not segment.still_retains(earlier, retained, tx.now):
                     message = "Evidence was deleted, or moved to another retention class, while it was being read."
                     error = Stopped("evidence_lost", message)
                     self._budget.refuse(error)

@@ -49,14 +49,6 @@ class FormatPart(TypedDict):
     max_bytes: int | None
 
 
-class SchemaPart(TypedDict):
-    """The schema of a knowledge graph."""
-
-    name: str
-    version: int | str
-    hash: str
-
-
 class ChunkingPart(TypedDict):
     """How source is cut up for the writer or embedder."""
 
@@ -91,7 +83,7 @@ class Inventory(TypedDict):
     embedder: ModelPart | None
     space: SpacePart | None
     format: FormatPart
-    schema: SchemaPart | None
+    schema: recipes.SchemaIdentity | None
     chunking: ChunkingPart
     retrieval: RetrievalPart
     scope: ScopePart

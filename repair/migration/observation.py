@@ -9,7 +9,7 @@ from dataclasses import replace
 from sourcekeep.errors import Conflict, MissingExtra, NotFound, Stopped
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.repair.engine.attempts import Watch
+from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.migration import intervals, records, reports, rollback
 from sourcekeep.repair.migration.examining import BuiltSide, Examination
 from sourcekeep.repair.migration.judging import Judge
@@ -17,7 +17,7 @@ from sourcekeep.repair.migration.outcomes import Outcome
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.operations import drills
-from sourcekeep.repair.operations.drills import DrillReport
+from sourcekeep.repair.operations.reports import DrillReport
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.stores import stores
 from sourcekeep.repair.stores.runtime import Runtime

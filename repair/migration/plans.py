@@ -13,7 +13,7 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Migration
 from sourcekeep.ledger.histories import events
 from sourcekeep.ledger.keys.sealing import new_id
-from sourcekeep.repair.adoption import adoptions
+from sourcekeep.repair.adoption import store_evidence
 from sourcekeep.repair.migration import closing, examining, inventory, records, summaries
 from sourcekeep.repair.migration.inventory import Inventory
 from sourcekeep.repair.migration.outcomes import SideName
@@ -24,11 +24,11 @@ from sourcekeep.repair.migration.summaries import MigrationView
 from sourcekeep.repair.migration.thresholds import Thresholds
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
-from sourcekeep.repair.operations import registry
-from sourcekeep.repair.quality import probes
-from sourcekeep.repair.quality.probes import Probe
+from sourcekeep.repair.operations import registry, store_options
+from sourcekeep.repair.quality import generated_probes, stored_probes
+from sourcekeep.repair.quality.probe import Probe
 from sourcekeep.repair.recall import views
-from sourcekeep.repair.stores import generations, recipes, stores
+from sourcekeep.repair.stores import evidence, generations, recipes, stores
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.verdict import recoverability
@@ -65,8 +65,8 @@ def plan(runtime: Runtime, permit: Permit, name: str, request: PlanRequest) -> P
     with runtime.ledger.read() as tx:
         store = stores.find(runtime, tx, permit.tenant, request.store)
         options = _side_options(store, request)
-        old = registry.with_options(runtime, store.row, options["old"])
-        new = registry.with_options(runtime, store.row, options["new"])
+        old = store_options.with_options(runtime, store.row, options["old"])
+        new = store_options.with_options(runtime, store.row, options["new"])
         _check_sides(tx, old, new, request.thresholds)
         old_space = _built_space(tx, store)
 
@@ -83,7 +83,7 @@ def plan(runtime: Runtime, permit: Permit, name: str, request: PlanRequest) -> P
         wanted_probes = request.probes
         if wanted_probes is None:
             wanted_probes = _default_probes(tx, store)
-        sealed = probes.keep(tx, store, wanted_probes, owner=row.id)
+        sealed = stored_probes.keep(tx, store, wanted_probes, owner=row.id)
         declared = Plan(
             options=options,
             sides=sides,
@@ -156,7 +156,7 @@ def _next_revision(tx: Transaction, permit: Permit, name: str, store: Store) -> 
 
 def _default_probes(tx: Transaction, store: Store) -> list[tuple[str, Probe]]:
     """Return the store's own probes or, if it has none, generated ones."""
-    chosen = list(probes.of_store(tx, store, store.segments(tx)))
+    chosen = list(stored_probes.of_store(tx, store, store.segments(tx)))
     if not chosen:
         chosen = _generate_probes(tx, store)
     return [("a probe of the store", probe) for probe in chosen]
@@ -164,8 +164,8 @@ def _default_probes(tx: Transaction, store: Store) -> list[tuple[str, Probe]]:
 
 def _generate_probes(tx: Transaction, store: Store) -> list[Probe]:
     """Take a few sentences from each of many segments, and blank one value in each."""
-    survey = adoptions.survey(tx, store, None)
-    usable = [(survey.segments[segment_id], mask) for segment_id, mask in generations.wanted(survey).items()]
+    survey = store_evidence.survey_store(tx, store, None)
+    usable = [(survey.segments[segment_id], mask) for segment_id, mask in evidence.events_to_build(survey).items()]
     rng = random.Random(0)
     rng.shuffle(usable)
     segment_count = max(1, min(_SEGMENTS_TO_SPREAD_OVER, len(usable)))
@@ -173,14 +173,14 @@ def _generate_probes(tx: Transaction, store: Store) -> list[Probe]:
 
     generated: list[Probe] = []
     for opened in events.open_segments(tx, usable):
-        generated += probes.generate([opened], per_segment, rng)
+        generated += generated_probes.generate([opened], per_segment, rng)
         if len(generated) >= _PROBES_TO_GENERATE:
             break
     return generated
 
 
 def _describe_evidence(tx: Transaction, store: Store) -> PlannedEvidence:
-    survey = adoptions.survey(tx, store, store.spec_if_known)
+    survey = store_evidence.survey_store(tx, store, store.spec_if_known)
     verdict = recoverability.judge(tx, store, generations.active(tx, store), survey, tx.now)
     return PlannedEvidence(
         required=verdict.evidence.required,

@@ -6,16 +6,16 @@ Each `require_` function raises Refused if its condition does not hold.
 from dataclasses import replace
 
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.repair.adoption import adoptions
+from sourcekeep.repair.adoption import store_evidence
 from sourcekeep.repair.migration import inventory, records
 from sourcekeep.repair.migration.outcomes import SIDES, SideName
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
-from sourcekeep.repair.quality.probes import Probe
-from sourcekeep.repair.stores import evidence, generations, recipes
+from sourcekeep.repair.quality.probe import Probe
+from sourcekeep.repair.stores import evidence, generations, live_items, recipes
 from sourcekeep.repair.stores.evidence import Losses
-from sourcekeep.repair.verdict import recoverability, verdict
+from sourcekeep.repair.verdict import gathering, verdict
 from sourcekeep.results import Reason
 
 Spaces = dict[SideName, Space | None]
@@ -36,9 +36,9 @@ def require_evidence(tx: Transaction, record: Record) -> None:
     by_code: dict[str, Reason] = {}
     for side in SIDES:
         store = record.side(side)
-        survey = adoptions.survey(tx, store, store.spec)
-        facts = recoverability.evidence_facts(tx, store, active, survey, tx.now)
-        live = generations.live(tx, active, survey, tx.now)
+        survey = store_evidence.survey_store(tx, store, store.spec)
+        facts = gathering.evidence_facts(tx, store, active, survey, tx.now)
+        live = live_items.count_items(tx, active, survey, tx.now)
         for reason in verdict.evidence_reasons(replace(facts, orphans=live.orphans)):
             by_code[reason.code] = reason
     if by_code:
@@ -75,7 +75,7 @@ def measure_spaces(record: Record, budget: Budget) -> Spaces:
 
 def current_losses(tx: Transaction, record: Record) -> Losses:
     """Return the evidence of the store that is gone, whether or not its loss was accepted."""
-    return adoptions.survey(tx, record.store, None).losses
+    return store_evidence.survey_store(tx, record.store, None).losses
 
 
 def lost_since(tx: Transaction, record: Record, before: Losses, since: str) -> list[Reason]:
@@ -83,9 +83,9 @@ def lost_since(tx: Transaction, record: Record, before: Losses, since: str) -> l
 
     Accepting such a loss does not help, because what was measured rested on the evidence.
     """
-    new_losses = evidence.less(current_losses(tx, record), before)
+    new_losses = evidence.subtract_losses(current_losses(tx, record), before)
     reasons = []
-    for code, count in evidence.totals(new_losses).items():
+    for code, count in evidence.count_by_reason(new_losses).items():
         message = f"{_NO_PATH}{count:,} source events {verdict.fate(code)} since {since}."
         reasons.append(Reason(code, message, "accept the loss with a repair, then make a new plan and run it"))
     return reasons

@@ -6,8 +6,8 @@ from dataclasses import replace
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import events
 from sourcekeep.ledger.histories.events import Event
-from sourcekeep.ledger.histories.segments import Segment
-from sourcekeep.repair.quality.probes import Probe
+from sourcekeep.ledger.histories.segment_state import Segment
+from sourcekeep.repair.quality.probe import Probe
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.stores.stores import Store
 

@@ -14,9 +14,9 @@ from sourcekeep.repair.migration import stored
 from sourcekeep.repair.migration.outcomes import SideName
 from sourcekeep.repair.migration.stored import Plan, SignedRun, Work
 from sourcekeep.repair.migration.thresholds import Thresholds
-from sourcekeep.repair.operations import registry
-from sourcekeep.repair.quality import probes
-from sourcekeep.repair.quality.probes import Probe
+from sourcekeep.repair.operations import store_options
+from sourcekeep.repair.quality import stored_probes
+from sourcekeep.repair.quality.probe import Probe
 from sourcekeep.repair.stores import generations, stores
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
@@ -65,7 +65,7 @@ class Record:
 
     def side(self, side: SideName) -> Store:
         """Return the store as it would be with one side's models. Nothing is saved."""
-        return registry.with_options(self.store.runtime, self.store.row, self.plan["options"][side])
+        return store_options.with_options(self.store.runtime, self.store.row, self.plan["options"][side])
 
     def owner(self, side: SideName) -> str:
         """Return the name that marks a generation as staged for one side of this migration."""
@@ -77,7 +77,7 @@ class Record:
 
     def probes(self, tx: Transaction) -> dict[str, Probe]:
         """Return those of the plan's probes that are left, by their seals."""
-        return probes.by_seal(tx, self.store, self.store.segments(tx), self.row.id)
+        return stored_probes.by_seal(tx, self.store, self.store.segments(tx), self.row.id)
 
     def command(self, verb: str, *flags: str) -> str:
         """Return a `migrate` command for this migration, to suggest as a next step."""
@@ -147,4 +147,4 @@ def _with_store(runtime: Runtime, tx: Transaction, row: Migration) -> Record:
     store_row = guarded.first(tx, StoreRow, StoreRow.id == row.store)
     if store_row is None:
         raise NotFound(f"The store of the migration '{row.name}' was removed.")
-    return Record(row, stores.of_row(runtime, store_row))
+    return Record(row, stores.from_row(runtime, store_row))

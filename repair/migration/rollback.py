@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from sourcekeep.errors import Conflict
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.repair.engine.attempts import Watch, alone
+from sourcekeep.repair.engine.attempts import one_at_a_time
+from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.migration import closing, records, reports, switching
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.migration.reports import MigrationReport
 from sourcekeep.repair.operations import repairs
-from sourcekeep.repair.operations.repairs import RepairReport, Side
+from sourcekeep.repair.operations.repair_requests import Side
+from sourcekeep.repair.operations.reports import RepairReport
 from sourcekeep.repair.stores import generations
 
 
@@ -23,7 +25,7 @@ def roll_back(
     `breach` has the codes of a drill's findings, if they are the cause.
     """
     report = reports.after_last_run(record)
-    with alone(record.store, "repair", wait=record.store.limits.max_seconds):
+    with one_at_a_time(record.store, "repair", wait=record.store.limits.max_seconds):
         with record.ledger.read() as tx:
             record = record.reload(tx)
             _require_open_window(record, tx.now)

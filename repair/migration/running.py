@@ -7,8 +7,9 @@ from sourcekeep.ledger.access import proofs
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.repair.adoption import adoptions
-from sourcekeep.repair.engine.attempts import Watch, alone
+from sourcekeep.repair.adoption import adoptions, store_evidence
+from sourcekeep.repair.engine.attempts import one_at_a_time
+from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.migration import deciding, judging, preconditions, records, reports, switching
 from sourcekeep.repair.migration.examining import BuiltSide, Examination
 from sourcekeep.repair.migration.judging import Judge
@@ -19,11 +20,12 @@ from sourcekeep.repair.migration.reports import MigrationReport
 from sourcekeep.repair.migration.stored import BEFORE_CUTOVER
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.operations import repairs
-from sourcekeep.repair.operations.repairs import RepairReport, Side
+from sourcekeep.repair.operations.repair_requests import Side
+from sourcekeep.repair.operations.reports import RepairReport
 from sourcekeep.repair.stores import generations
 from sourcekeep.repair.stores.evidence import Losses
 from sourcekeep.repair.stores.runtime import Runtime
-from sourcekeep.repair.verdict import recoverability
+from sourcekeep.repair.verdict import loss_acceptance
 from sourcekeep.results import Limits, Reason, Spend
 
 
@@ -71,7 +73,7 @@ def run_plan(runtime: Runtime, permit: Permit, name: str, watch: Watch | None = 
     8. Check the evidence again, decide, and sign and save the report, whatever it says.
     """
     record = records.load(runtime, permit.tenant, name)
-    with alone(record.store, "migration"), Budget(record.limits).limiting_waits():
+    with one_at_a_time(record.store, "migration"), Budget(record.limits).limiting_waits():
         adoptions.refresh(record.store)
 
         # 1. Mark the plan as failed.
@@ -126,8 +128,8 @@ def _check_evidence(run: _Run) -> None:
     record = run.record
     with record.ledger.read() as tx:
         active = generations.active(tx, record.store)
-        survey = adoptions.survey(tx, record.store, None)
-        run.report.accepted_losses = recoverability.accepted_losses(record.store, active, survey)
+        survey = store_evidence.survey_store(tx, record.store, None)
+        run.report.accepted_losses = loss_acceptance.accepted_losses(record.store, active, survey)
         preconditions.require_evidence(tx, record)
         preconditions.require_all_probes(record, record.probes(tx))
 

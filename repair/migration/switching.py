@@ -8,12 +8,11 @@ from sourcekeep.errors import Conflict
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.repair.adoption import adoptions
-from sourcekeep.repair.migration.closing import settle as settle  # RENAMED
+from sourcekeep.repair.adoption import store_evidence
 from sourcekeep.repair.migration.outcomes import SideName
 from sourcekeep.repair.migration.records import Record
-from sourcekeep.repair.operations import registry
-from sourcekeep.repair.stores import generations, recipes
+from sourcekeep.repair.operations import store_options
+from sourcekeep.repair.stores import generations, live_items, recipes
 from sourcekeep.repair.stores.stores import Store
 
 
@@ -41,13 +40,13 @@ def rehearse(record: Record) -> bool:
 def switch_models(tx: Transaction, record: Record, side: SideName, **overrides: str | None) -> None:
     """Save one side's reader, and its writer or embedder, as the store's options."""
     options = record.plan["options"][side] | overrides
-    registry.apply_options(record.store.runtime, tx, record.store.row, options)
+    store_options.apply_options(record.store.runtime, tx, record.store.row, options)
 
 
 def switch_generation(tx: Transaction, record: Record, generation_id: int | None) -> None:
     """Make a generation the active one, just as it is. Raise Conflict if its items are not kept."""
     store = record.store
-    generation = generations.one(tx, store, Generation.id == generation_id, ~col(Generation.pruned))
+    generation = generations.find_latest(tx, store, Generation.id == generation_id, ~col(Generation.pruned))
     if generation is None:
         raise Conflict("The old generation is no longer whole.", record.command("rollback"))
     store.row.active = generation.id
@@ -59,6 +58,6 @@ def _opens_whole(tx: Transaction, store: Store) -> bool:
     active = generations.active(tx, store)
     if active is None or active.fingerprint != recipes.fingerprint(recipes.recipe(store)):
         return False
-    survey = adoptions.survey(tx, store, store.spec)
-    live = generations.live(tx, active, survey, tx.now, open_rows=True)
+    survey = store_evidence.survey_store(tx, store, store.spec)
+    live = live_items.count_items(tx, active, survey, tx.now, open_rows=True)
     return not live.corrupt and not live.missing

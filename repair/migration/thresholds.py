@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from sourcekeep.repair.stores.options import Interval, Share
+from sourcekeep.repair.stores.options import Interval, Proportion
 
 
 class Thresholds(BaseModel):
@@ -16,12 +16,12 @@ class Thresholds(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    max_drop: Share = 0.05  # the most that a score may fall below its baseline
+    max_drop: Proportion = 0.05  # the most that a score may fall below its baseline
     min_baseline: Annotated[float, Field(gt=0, le=1)] = 0.5  # the score of each reader on its own store
-    min_lift: Share = 0.1  # what each store adds to its reader's score with no memory
-    max_misses: Share = 0.3  # probes whose answer is not among the new store's top hits
-    min_coverage: Share = 0.7  # probes whose answer an item of the new store holds
-    min_repair_success: Share = 0.5  # histories on which the new system reaches most of the old one's score
+    min_lift: Proportion = 0.1  # what each store adds to its reader's score with no memory
+    max_misses: Proportion = 0.3  # probes whose answer is not among the new store's top hits
+    min_coverage: Proportion = 0.7  # probes whose answer an item of the new store holds
+    min_repair_success: Proportion = 0.5  # histories on which the new system reaches most of the old one's score
     max_latency_ms: float = Field(default=60_000, gt=0, le=1e9)  # at the 95th percentile
     max_answer_usd: float | None = Field(default=None, ge=0, le=1e12)  # the mean cost of an answer
     max_tokens: int | None = Field(default=None, ge=0, le=10**15)

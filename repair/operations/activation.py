@@ -3,15 +3,15 @@
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories import memory, segments
-from sourcekeep.ledger.histories.memory import Header
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.memory import MemoryHeader
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.engine import estimates
 from sourcekeep.repair.engine.staging import SOLE_PAYER, Staging
 from sourcekeep.repair.operations.repair_state import Repair
 from sourcekeep.repair.stores import evidence, generations, orphans
 from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.recipes import ANSWERED_BY
-from sourcekeep.repair.verdict import recoverability
+from sourcekeep.repair.verdict import loss_acceptance
 
 
 def conclude(
@@ -71,7 +71,7 @@ def _activate(
     report.generation = staged.number
     report.orphans = _count_items(orphans.visible(tx, carried, homes))
     report.items = _count_items(rebuilt) + report.orphans
-    report.accepted_losses = recoverability.accepted_losses(repair.store, staged, surveyed)
+    report.accepted_losses = loss_acceptance.accepted_losses(repair.store, staged, surveyed)
 
 
 def _homes_of_orphans(tx: Transaction, repair: Repair, surveyed: Evidence) -> dict[int, Segment]:
@@ -82,7 +82,9 @@ def _homes_of_orphans(tx: Transaction, repair: Repair, surveyed: Evidence) -> di
     return {segment.id: segment for segment in segments.in_scope(tx, repair.permit.tenant)}
 
 
-def _carry_orphans(tx: Transaction, repair: Repair, staged: Generation, homes: dict[int, Segment]) -> list[Header]:
+def _carry_orphans(
+    tx: Transaction, repair: Repair, staged: Generation, homes: dict[int, Segment]
+) -> list[MemoryHeader]:
     """Copy the items that cannot be derived again into the new generation, and return their rows there."""
     rows = orphans.irreplaceable(tx, repair.store, homes)
     if repair.request.drop_orphans:
@@ -97,8 +99,8 @@ def _carry_orphans(tx: Transaction, repair: Repair, staged: Generation, homes: d
 
 
 def _drop_visible(
-    tx: Transaction, repair: Repair, staged: Generation, rows: list[Header], homes: dict[int, Segment]
-) -> list[Header]:
+    tx: Transaction, repair: Repair, staged: Generation, rows: list[MemoryHeader], homes: dict[int, Segment]
+) -> list[MemoryHeader]:
     """Record that the orphans that readers can see are dropped, and return the others. Raise if a hold forbids it."""
     dropped = orphans.visible(tx, rows, homes)
     if not dropped:
@@ -117,11 +119,11 @@ def _accept_losses(tx: Transaction, repair: Repair, staged: Generation, surveyed
     if repair.despite_loss:
         staged.losses = accepted_before
         return
-    staged.losses = evidence.less(surveyed.losses, store.row.baseline)
-    newly_accepted = evidence.totals(evidence.less(staged.losses, accepted_before))
+    staged.losses = evidence.subtract_losses(surveyed.losses, store.row.baseline)
+    newly_accepted = evidence.count_by_reason(evidence.subtract_losses(staged.losses, accepted_before))
     if newly_accepted:
         tx.record(repair.permit, "loss.accept", store=store.row.id, events=newly_accepted)
 
 
-def _count_items(rows: list[Header]) -> int:
+def _count_items(rows: list[MemoryHeader]) -> int:
     return sum(row.items for row in rows)

@@ -11,7 +11,7 @@ from itertools import chain, zip_longest
 from typing import NamedTuple, NotRequired, TypedDict
 
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.histories import events, recalled, segments
+from sourcekeep.ledger.histories import events, recalled, segments, visibility
 from sourcekeep.ledger.histories.events import Event
 from sourcekeep.repair.text.values import Contents, find_values
 from sourcekeep.repair.text.words import STOP_WORDS, stems
@@ -71,7 +71,7 @@ def standing(tx: Transaction, tenant: str, subject: str, history: str | None, be
     keys = tx.ledger.keys
     history_hash = keys.name(tenant, history) if history else None
     in_scope = segments.in_scope(tx, tenant, keys.subject(tenant, subject), history_hash)
-    hidden = segments.out_of_view(in_scope)
+    hidden = visibility.out_of_view(in_scope)
     to_open = []
     for segment in in_scope:
         in_view = segment.retained(tx.now) & ~hidden.get(segment.id, 0)
@@ -90,7 +90,7 @@ def undo(candidates: list[Standing], turns: Sequence[Turn]) -> Iterator[Correcti
     """Take back, for each turn, the last event that says just what it says."""
     newest_first = candidates[::-1]
     for turn in turns:
-        text = recalled.left_of(turn.text)
+        text = recalled.without_frames(turn.text)
         for index, candidate in enumerate(newest_first):
             if candidate.says(turn.role, text):
                 del newest_first[index]

@@ -23,12 +23,12 @@ def show(runtime: Runtime, permit: Permit, name: str) -> results.Store:
 def list_stores(runtime: Runtime, permit: Permit) -> list[results.Store]:
     """Return the descriptions of all the tenant's stores, in the order of their names."""
     with runtime.ledger.read() as tx:
-        return [describe(tx, store) for store in stores.of_tenant(runtime, tx, permit.tenant)]
+        return [describe(tx, store) for store in stores.list_stores(runtime, tx, permit.tenant)]
 
 
 def describe(tx: Transaction, store: Store) -> results.Store:
     """Return a store's description as of this transaction."""
-    numbered = [generation for generation in generations.all_of(tx, store) if generation.number]
+    numbered = [generation for generation in generations.list_generations(tx, store) if generation.number]
     active_numbers = (generation.number for generation in numbered if generation.id == store.row.active)
     last_drill = runs.latest(tx, store, Run.kind == "drill")
     last_repair = runs.latest(tx, store, Run.kind == "repair")
@@ -60,7 +60,7 @@ def _describe_generation(store: Store, generation: Generation) -> results.Genera
         schema=recipe.get("schema"),
         space=recipe["space"] and recipe["space"]["fingerprint"],
         has_items=not generation.pruned,
-        accepted_losses=evidence.totals(generation.losses),
+        accepted_losses=evidence.count_by_reason(generation.losses),
         rejected=generation.rejected,
         answered_by=recipe.get(ANSWERED_BY),
     )

@@ -8,7 +8,7 @@ from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.repair.adoption import adoptions
+from sourcekeep.repair.adoption import adoptions, store_evidence
 from sourcekeep.repair.engine import reuse
 from sourcekeep.repair.engine.attempts import Attempt
 from sourcekeep.repair.models.spaces import Space
@@ -18,10 +18,11 @@ from sourcekeep.repair.quality import gates
 from sourcekeep.repair.quality.gates import Gate
 from sourcekeep.repair.stores import generations, runs, stores
 from sourcekeep.repair.stores.evidence import Evidence
-from sourcekeep.repair.stores.proving import OF_SPEND
+from sourcekeep.repair.stores.live_items import count_items
+from sourcekeep.repair.stores.proving import SPENDING_CODES
 from sourcekeep.repair.stores.recipes import ANSWERED_BY
 from sourcekeep.repair.stores.stores import Store
-from sourcekeep.repair.verdict import recoverability
+from sourcekeep.repair.verdict import gathering, recoverability, reporting
 from sourcekeep.repair.verdict.verdict import evidence_reasons
 from sourcekeep.results import Live, Reason, Spend, Verdict
 
@@ -53,14 +54,14 @@ def measure_cost(attempt: Attempt, surveyed: Evidence, *, sampled: bool) -> Cost
     estimate = None
     if size and not attempt.reasons:
         run = attempt.as_run(size, from_scratch=True, margin=margin)
-        estimate = runs.scaled(attempt.store, run, surveyed.size())
+        estimate = runs.scale_spend(attempt.store, run, surveyed.size())
     return Cost(attempt.budget.spent(), size, sampled, margin, estimate)
 
 
 def excuse_interruption(attempt: Attempt) -> None:
     """Do not hold it against the store if a resumed drill failed only for what an earlier attempt had spent."""
     codes = {reason.code for reason in attempt.reasons}
-    if attempt.resumed and codes and codes <= OF_SPEND:
+    if attempt.resumed and codes and codes <= SPENDING_CODES:
         attempt.reasons.clear()
         attempt.fail([_INTERRUPTED])
 
@@ -71,8 +72,8 @@ def live_items(tx: Transaction, attempt: Attempt, store: Store, surveyed: Eviden
     if active is None:
         adopted = adoptions.summary(tx, store)
         if adopted:
-            return recoverability.adopted_live(adopted)
-    live = generations.live(tx, active, surveyed, tx.now, open_rows=True)
+            return reporting.adopted_live(adopted)
+    live = count_items(tx, active, surveyed, tx.now, open_rows=True)
     if active and _is_like_the_rebuild(active, attempt, space):
         return live
     return replace(live, stale=surveyed.retained)
@@ -94,7 +95,7 @@ def record(tx: Transaction, attempt: Attempt, cost: Cost, measured: list[Gate], 
 
 def nothing_to_build(tx: Transaction, store: Store, surveyed: Evidence) -> Reason:
     """Return why a drill that built nothing has not passed: there is no evidence, or the ledger is at fault."""
-    facts = recoverability.evidence_facts(tx, store, None, surveyed, tx.now)
+    facts = gathering.evidence_facts(tx, store, None, surveyed, tx.now)
     reasons = evidence_reasons(replace(facts, retained=0))
     return reasons[-1]
 
@@ -104,7 +105,7 @@ def verdict_now(tx: Transaction, attempt: Attempt) -> Verdict:
     drilled = attempt.store
     store = stores.find(drilled.runtime, tx, drilled.row.tenant, drilled.name)
     active = generations.active(tx, store)
-    surveyed = adoptions.survey(tx, drilled, drilled.spec)
+    surveyed = store_evidence.survey_store(tx, drilled, drilled.spec)
     return recoverability.judge(tx, store, active, surveyed, tx.now)
 
 

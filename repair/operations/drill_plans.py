@@ -11,7 +11,7 @@ from sourcekeep.repair.adoption.linking import Link
 from sourcekeep.repair.engine.work import Wanted
 from sourcekeep.repair.operations.reports import SampleSize
 from sourcekeep.repair.quality.fidelity import ANYONE, AdoptedItem
-from sourcekeep.repair.stores import generations
+from sourcekeep.repair.stores import evidence
 from sourcekeep.repair.stores.evidence import Evidence
 
 _CONFIDENCE = 0.95
@@ -31,7 +31,7 @@ class DrillPlan:
 
 def plan(surveyed: Evidence, histories: int | None, links: list[Link]) -> DrillPlan:
     """Plan to rebuild this many random histories, or all. `links` are an adopted store's items, if it has any."""
-    everything = generations.wanted(surveyed)
+    everything = evidence.events_to_build(surveyed)
     segments = [surveyed.segments[segment_id] for segment_id in everything]
     subject_by_history = {segment.history: segment.subject for segment in segments}
     compared_subjects = {link.subject for link in links}

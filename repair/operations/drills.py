@@ -6,16 +6,15 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from sourcekeep.repair.operations.reports import DrillReport as DrillReport  # RENAMED  # isort: skip  # fmt: skip
 from sourcekeep.ledger.core.callers import Permit
-from sourcekeep.ledger.histories import events
-from sourcekeep.repair.adoption import adoptions
+from sourcekeep.ledger.histories import damage_records
+from sourcekeep.repair.adoption import adoptions, store_evidence
 from sourcekeep.repair.engine import damage, loading
 from sourcekeep.repair.engine.attempts import Attempt, one_at_a_time
 from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.engine.work import Output
 from sourcekeep.repair.operations import drill_outcomes, drill_plans
-from sourcekeep.repair.operations.reports import DrillReport  # noqa: F811
+from sourcekeep.repair.operations.reports import DrillReport
 from sourcekeep.repair.quality import gates, grading, stored_probes
 from sourcekeep.repair.quality.comparing import ComparingOutput
 from sourcekeep.repair.quality.fidelity import Comparison
@@ -39,7 +38,7 @@ def drill(
     """
     with runtime.ledger.read() as tx:
         store = stores.find(runtime, tx, permit.tenant, name)
-    with one_at_a_time(store, "drill"), events.noting_unsoundness(runtime.ledger):
+    with one_at_a_time(store, "drill"), damage_records.noting_unsoundness(runtime.ledger):
         attempt = Attempt(store, "drill", watch or Watch())
         with attempt.budget.limiting_waits():
             report = _rehearse(attempt, permit, sample)
@@ -66,15 +65,15 @@ def _rehearse(attempt: Attempt, permit: Permit, histories: int | None) -> DrillR
     adopted_items = adoptions.refresh(store)
     with ledger.write() as tx:
         tx.record(permit, "drill.start", store=store.row.id, model=store.model_name)
-        surveyed = adoptions.survey(tx, store, store.spec)
-        damaged = events.known_damage(tx).keys() & surveyed.segments.keys()
+        surveyed = store_evidence.survey_store(tx, store, store.spec)
+        damaged = damage_records.known_damage(tx).keys() & surveyed.segments.keys()
         probed = stored_probes.subjects_probed(tx, store, surveyed.segments)
 
     # 2. Plan.
     links = []
     if adopted_items:
         with ledger.read() as tx:
-            links = adoptions.to_give_back(tx, store, adopted_items)
+            links = adoptions.items_to_give_back(tx, store, adopted_items)
     plan = drill_plans.plan(surveyed, histories, links)
     sample = Sample(surveyed, plan.wanted, first=probed)
     comparison = Comparison(plan.to_give_back)
@@ -110,8 +109,8 @@ def _rehearse(attempt: Attempt, permit: Permit, histories: int | None) -> DrillR
 
     # 7. Record.
     with ledger.read() as tx:
-        store_now = replace(store, row=stores.find_again(tx, store))
-        surveyed = adoptions.survey(tx, store, store.spec)
+        store_now = replace(store, row=stores.reload_row(tx, store))
+        surveyed = store_evidence.survey_store(tx, store, store.spec)
         live = drill_outcomes.live_items(tx, attempt, store_now, surveyed, space)
     with ledger.write() as tx:
         if cost.size or attempt.reasons:

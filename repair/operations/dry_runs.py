@@ -7,7 +7,7 @@ from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.operations import losses
 from sourcekeep.repair.operations.repair_state import Repair
 from sourcekeep.repair.operations.reports import RepairReport
-from sourcekeep.repair.stores import generations
+from sourcekeep.repair.stores import evidence
 from sourcekeep.results import Limits
 
 
@@ -26,7 +26,7 @@ def preview(repair: Repair) -> RepairReport:
         divider = Divider(attempt.store, builder, reusable.best_first(), attempt.budget)
         forecast = Forecast()
         to_build = set()
-        for batch in dividing.in_batches(generations.wanted(surveyed)):
+        for batch in dividing.in_batches(evidence.events_to_build(surveyed)):
             for built, remaining in divider.divide(batch):
                 for unit in remaining:
                     forecast = forecast.plus(builder.forecast(unit))

@@ -7,8 +7,8 @@ from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.reading import reading
+from sourcekeep.ledger.histories import segments, visibility
+from sourcekeep.ledger.reading import history_listing, opening, subject_reads
 from sourcekeep.repair.quality import stored_probes
 from sourcekeep.repair.quality.probe import Probe
 from sourcekeep.repair.recall import views
@@ -54,13 +54,13 @@ def export_subject(runtime: Runtime, permit: Permit, subject: str, *, include_ot
     def read(tx: Transaction) -> SubjectExport:
         return _export(runtime, tx, permit, subject, include_others)
 
-    return reading.read_about(runtime.ledger, permit, subject, read)
+    return subject_reads.read_about(runtime.ledger, permit, subject, read)
 
 
 def _export(runtime: Runtime, tx: Transaction, permit: Permit, subject: str, include_others: bool) -> SubjectExport:
     subject_hash = tx.ledger.keys.subject(permit.tenant, subject)
-    about = segments.about(tx, permit.tenant, subject_hash)
-    readable = reading.readable(tx, permit.tenant, about, permit.sees_held)
+    about = segments.about_subject(tx, permit.tenant, subject_hash)
+    readable = opening.readable(tx, permit.tenant, about, permit.sees_held)
     included = []
     withheld = 0
     for segment in about:
@@ -70,13 +70,13 @@ def _export(runtime: Runtime, tx: Transaction, permit: Permit, subject: str, inc
             withheld += readable[segment.id].bit_count()
 
     to_open = [(segment, readable[segment.id]) for segment in included if readable[segment.id]]
-    opened = reading.open_events(tx, to_open, segments.corrected(included), original=True)
+    opened = opening.open_events(tx, to_open, visibility.corrected_events(included), original=True)
     opened.require_keys()
 
     unreadable = opened.unreadable
     derived = []
     probes = []
-    for store in stores.of_tenant(runtime, tx, permit.tenant):
+    for store in stores.list_stores(runtime, tx, permit.tenant):
         # Every generation counts, whatever the store's scope and size cap are today.
         for generation in _with_items(tx, store):
             loaded = entries.load(tx, generation, included, permit.sees_held)
@@ -87,7 +87,7 @@ def _export(runtime: Runtime, tx: Transaction, permit: Permit, subject: str, inc
     return SubjectExport(
         subject=subject,
         exported=iso_second(tx.now),
-        histories=reading.history_page(tx, permit.tenant, about).histories,
+        histories=history_listing.history_page(tx, permit.tenant, about).histories,
         events=opened.events,
         stores=[memory for memory in derived if memory.items or memory.imported],
         probes=probes,
@@ -99,7 +99,7 @@ def _export(runtime: Runtime, tx: Transaction, permit: Permit, subject: str, inc
 def _with_items(tx: Transaction, store: Store) -> list[Generation]:
     return [
         generation
-        for generation in generations.all_of(tx, store)
+        for generation in generations.list_generations(tx, store)
         if generation.fingerprint != generations.PROBES and not generation.pruned
     ]
 

@@ -11,7 +11,7 @@ from sourcekeep.repair.operations.repair_state import Repair
 from sourcekeep.repair.stores import evidence, generations, orphans
 from sourcekeep.repair.stores.evidence import Evidence, Losses
 from sourcekeep.repair.stores.stores import Store
-from sourcekeep.repair.verdict import recoverability
+from sourcekeep.repair.verdict import gathering, loss_acceptance
 from sourcekeep.repair.verdict.verdict import evidence_reasons
 from sourcekeep.results import Reason
 
@@ -29,11 +29,11 @@ def agreed_losses(tx: Transaction, repair: Repair) -> Losses:
     surveyed = repair.survey(tx)
     store = repair.store
     active = generations.active(tx, store)
-    require_confirmed(request.confirmation, recoverability.confirmation(tx, store, active, surveyed))
+    require_confirmed(request.confirmation, loss_acceptance.confirmation(tx, store, active, surveyed))
     if not request.accept_loss:
         return {}
 
-    shown = recoverability.unaccepted(store, generations.newest(tx, store), surveyed)
+    shown = loss_acceptance.unaccepted(store, generations.newest(tx, store), surveyed)
     if repair.attempt.resumed and request.confirmation is None:
         # An earlier attempt at this job may have found damage, which no verdict has shown to anyone.
         return {segment: {**counts, "corrupt": 0} for segment, counts in shown.items()}
@@ -47,9 +47,9 @@ def refuse_if_lost(tx: Transaction, repair: Repair, surveyed: Evidence, agreed: 
     """
     store = repair.store
     newest = generations.newest(tx, store)
-    facts = recoverability.evidence_facts(tx, store, newest, surveyed, tx.now)
-    not_agreed = evidence.less(recoverability.unaccepted(store, newest, surveyed), agreed)
-    undeclared_kinds = evidence.totals(not_agreed).keys() - set(store.options.accept or ())
+    facts = gathering.evidence_facts(tx, store, newest, surveyed, tx.now)
+    not_agreed = evidence.subtract_losses(loss_acceptance.unaccepted(store, newest, surveyed), agreed)
+    undeclared_kinds = evidence.count_by_reason(not_agreed).keys() - set(store.options.accept or ())
     too_much_lost = bool(undeclared_kinds) and not repair.despite_loss
     something_left = bool(surveyed.retained) or _has_orphans(tx, store, surveyed)
     if something_left and not too_much_lost and not facts.fault:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.db.tables import Run
-from sourcekeep.repair.adoption import adoptions
+from sourcekeep.repair.adoption import store_evidence
 from sourcekeep.repair.quality.gates import Gate
 from sourcekeep.repair.stores import runs, stores
 from sourcekeep.repair.stores.evidence import Evidence
@@ -50,7 +50,7 @@ def outlook(runtime: Runtime, permit: Permit, name: str) -> Outlook:
     """Return a store's recent drills, and the deadlines of its evidence."""
     with runtime.ledger.read() as tx:
         store = stores.find(runtime, tx, permit.tenant, name)
-        surveyed = adoptions.survey(tx, store, store.spec_if_known)
+        surveyed = store_evidence.survey_store(tx, store, store.spec_if_known)
         newest_first = runs.recent_drills(tx, store, _DRILLS_SHOWN)
         return Outlook(
             now=tx.now,

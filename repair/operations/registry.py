@@ -9,7 +9,7 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Adoption, Generation, Memory, Migration, Run, SinkRow, StoreRow
-from sourcekeep.ledger.deletion import purging
+from sourcekeep.ledger.deletion import sink_rows
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.names import SLUG
@@ -100,7 +100,7 @@ def remove(runtime: Runtime, permit: Permit, name: str, *, drop_orphans: bool = 
         row = stores.find_row(tx, permit.tenant, name)
         _refuse_if_published(tx, row)
         refuse_under_observation(tx, row)
-        _check_orphans_may_go(tx, stores.of_row(runtime, row), requested=drop_orphans)
+        _check_orphans_may_go(tx, stores.from_row(runtime, row), requested=drop_orphans)
 
         queries.remove(tx.db, Memory, Memory.store == row.id)
         for table in (Generation, Run, Adoption):
@@ -141,7 +141,7 @@ def _losses_so_far(tx: Transaction, tenant: str) -> Losses:
 
 
 def _refuse_if_published(tx: Transaction, store: StoreRow) -> None:
-    sinks = purging.listed(tx, SinkRow.store == store.id)
+    sinks = sink_rows.open_sinks(tx, SinkRow.store == store.id)
     if sinks:
         sink = sinks[0]
         raise Conflict(f"{store.name} is published to '{sink.name}'.", f"sourcekeep sink remove {sink.name}")
@@ -154,7 +154,3 @@ def _check_orphans_may_go(tx: Transaction, store: Store, *, requested: bool) -> 
     count = sum(row.items for row in orphans.visible(tx, rows, homes))
     if count and not requested:
         raise Conflict(f"{store.name} holds {count:,} items that have outlived their source.", "add --drop-orphans")
-
-
-from sourcekeep.repair.operations.store_options import apply_options as apply_options  # RENAMED  # noqa
-from sourcekeep.repair.operations.store_options import with_options as with_options  # RENAMED  # noqa

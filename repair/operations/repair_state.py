@@ -7,7 +7,7 @@ from sqlmodel import col
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.repair.adoption import adoptions
+from sourcekeep.repair.adoption import store_evidence
 from sourcekeep.repair.engine import reuse
 from sourcekeep.repair.engine.attempts import Attempt
 from sourcekeep.repair.engine.reuse import Reusable
@@ -58,21 +58,21 @@ class Repair:
 
     def reread_store(self, tx: Transaction) -> None:
         """Read the store's row again."""
-        self.store = replace(self.store, row=stores.find_again(tx, self.store))
+        self.store = replace(self.store, row=stores.reload_row(tx, self.store))
 
     def survey(self, tx: Transaction) -> Evidence:
         """Read the store's row again, note its active generation in the report, and return its evidence."""
         self.reread_store(tx)
         active = generations.active(tx, self.store)
         self.report.generation = active.number if active else None
-        return adoptions.survey(tx, self.store, self.store.spec)
+        return store_evidence.survey_store(tx, self.store, self.store.spec)
 
     def find_reusable(self, tx: Transaction, space: Space | None) -> Reusable:
         """Return the generations whose parts this repair may use again."""
         staged = generations.staged(tx, self.store, self.owner)
         base = None
         if self.side:
-            base = generations.one(tx, self.store, Generation.id == self.side.base, ~col(Generation.pruned))
+            base = generations.find_latest(tx, self.store, Generation.id == self.side.base, ~col(Generation.pruned))
         elif not self.request.full:
             base = generations.active(tx, self.store)
         elif staged and not staged.recipe["full"]:

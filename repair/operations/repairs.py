@@ -2,11 +2,8 @@
 
 from dataclasses import asdict
 
-from sourcekeep.repair.operations.repair_requests import RepairRequest as RepairRequest  # RENAMED  # isort: skip  # fmt: skip
-from sourcekeep.repair.operations.repair_requests import Side as Side  # RENAMED  # isort: skip  # fmt: skip
-from sourcekeep.repair.operations.reports import RepairReport as RepairReport  # RENAMED  # isort: skip  # fmt: skip
 from sourcekeep.ledger.core.callers import Permit
-from sourcekeep.ledger.histories import events
+from sourcekeep.ledger.histories import damage_records
 from sourcekeep.repair.adoption import adoptions
 from sourcekeep.repair.builders.protocol import Builder
 from sourcekeep.repair.engine import damage, loading, planning, sharing
@@ -16,12 +13,12 @@ from sourcekeep.repair.engine.staging import Staging, stage
 from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.engine.work import Wanted
 from sourcekeep.repair.operations import activation, dry_runs, losses
-from sourcekeep.repair.operations.repair_requests import RepairRequest, Side  # noqa: F811
+from sourcekeep.repair.operations.repair_requests import RepairRequest, Side
 from sourcekeep.repair.operations.repair_state import Repair
-from sourcekeep.repair.operations.reports import RepairReport  # noqa: F811
+from sourcekeep.repair.operations.reports import RepairReport
 from sourcekeep.repair.quality import gates, grading, stored_probes
 from sourcekeep.repair.quality.samples import Sample
-from sourcekeep.repair.stores import generations, stores
+from sourcekeep.repair.stores import evidence, generations, stores
 from sourcekeep.repair.stores.evidence import Evidence, Losses
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
@@ -53,7 +50,7 @@ def _run(repair: Repair) -> RepairReport:
     """Take the steps within the limits, and record the outcome even if they stop early."""
     ledger = repair.ledger
     attempt = repair.attempt
-    with events.noting_unsoundness(ledger), attempt.budget.limiting_waits():
+    with damage_records.noting_unsoundness(ledger), attempt.budget.limiting_waits():
         with ledger.read() as tx:
             agreed = losses.agreed_losses(tx, repair)
         with attempt.running():
@@ -83,7 +80,7 @@ def _rebuild(repair: Repair, agreed: Losses) -> None:
     with ledger.write() as tx:
         options = asdict(repair.request)
         tx.record(repair.permit, "repair.start", store=repair.store.row.id, model=report.writer, **options)
-        damaged = set(events.known_damage(tx))
+        damaged = set(damage_records.known_damage(tx))
     damage.check_source(ledger, damaged, attempt.budget)
 
     # 2. Refuse.
@@ -101,7 +98,7 @@ def _rebuild(repair: Repair, agreed: Losses) -> None:
         report.space = staging.space.fingerprint
 
     # 4. Plan.
-    wanted = generations.wanted(surveyed)
+    wanted = evidence.events_to_build(surveyed)
     sample = _choose_sample(repair, surveyed, wanted)
 
     # 5. Build.

@@ -12,7 +12,7 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.repair.engine.attempts import one_at_a_time
 from sourcekeep.repair.operations import descriptions, registry, store_options
-from sourcekeep.repair.stores import evidence, generations, stores
+from sourcekeep.repair.stores import evidence, generations, live_items, stores
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 
@@ -94,7 +94,7 @@ def _previous(tx: Transaction, store: Store) -> Generation | None:
     if active is None:
         return None
     is_earlier = col(Generation.number) < active.number
-    return generations.one(tx, store, is_earlier, ~col(Generation.pruned), ~col(Generation.rejected))
+    return generations.find_latest(tx, store, is_earlier, ~col(Generation.pruned), ~col(Generation.rejected))
 
 
 def _switch(tx: Transaction, store: Store, earlier: Generation) -> Store:
@@ -112,10 +112,10 @@ def _switch(tx: Transaction, store: Store, earlier: Generation) -> Store:
 def _effect(tx: Transaction, store: Store, earlier: Generation) -> Rollback:
     active = generations.active(tx, store)
     surveyed = evidence.survey(tx, store.segments(tx), None)
-    before = generations.live(tx, active, surveyed, tx.now)
-    after = generations.live(tx, earlier, surveyed, tx.now)
+    before = live_items.count_items(tx, active, surveyed, tx.now)
+    after = live_items.count_items(tx, earlier, surveyed, tx.now)
     accepted_now = active.losses if active else {}
-    accepted_since = evidence.less(accepted_now, earlier.losses)
+    accepted_since = evidence.subtract_losses(accepted_now, earlier.losses)
     return Rollback(
         generation=earlier.number or 0,
         writer=earlier.recipe["name"],
@@ -123,5 +123,5 @@ def _effect(tx: Transaction, store: Store, earlier: Generation) -> Rollback:
         items_after=after.items,
         events_not_reflected=max(0, after.stale - before.stale),
         orphans_hidden=max(0, before.orphans - after.orphans),
-        losses_unaccepted=evidence.totals(accepted_since),
+        losses_unaccepted=evidence.count_by_reason(accepted_since),
     )

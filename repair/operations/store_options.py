@@ -11,7 +11,6 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import StoreRow
 from sourcekeep.ledger.histories.selection import Selector
-from sourcekeep.repair.builders.kg_schema import STORED
 from sourcekeep.repair.models.specs import EXTRACTIVE
 from sourcekeep.repair.stores import runs, stores
 from sourcekeep.repair.stores.options import StoreOptions
@@ -31,7 +30,7 @@ _KINDS_THAT_TAKE = {
 
 def apply_options(runtime: Runtime, tx: Transaction, row: StoreRow, changes: GivenOptions) -> Store:
     """Change a store's options, save its row, and return it. Raise UsageError if they are not valid."""
-    runs.fix_freshness(tx, stores.of_row(runtime, row))
+    runs.cap_freshness(tx, stores.from_row(runtime, row))
     store = with_options(runtime, row, changes)
     row.options = store.options.stored()
     guarded.save(tx, row)
@@ -47,7 +46,7 @@ def with_options(runtime: Runtime, row: StoreRow, changes: GivenOptions) -> Stor
     if "subject" in changes:
         row.subject = _subject_hash(runtime, row.tenant, changes.pop("subject"))
     _check_applicable(row, changes)
-    options = _parse(row.options | _with_implied(runtime, row, changes), new_schema=bool(changes.get("schema")))
+    options = _changed_options(row, _with_implied(runtime, row, changes))
     store = Store(runtime, row, options)
     _check_against_settings(store)
     return store
@@ -85,10 +84,9 @@ def _with_implied(runtime: Runtime, row: StoreRow, given: GivenOptions) -> dict[
     return changes
 
 
-def _parse(options: GivenOptions, *, new_schema: bool) -> StoreOptions:
-    context = None if new_schema else STORED  # A stored schema need not keep rules that were added since.
+def _changed_options(row: StoreRow, changes: GivenOptions) -> StoreOptions:
     try:
-        return StoreOptions.model_validate(options, context=context)
+        return StoreOptions.from_stored(row.options).with_changes(changes)
     except ValidationError as error:
         raise UsageError(f"The store's options are not valid. {describe(error)}.") from None
 

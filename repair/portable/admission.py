@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.histories import memory, segments
+from sourcekeep.ledger.histories import segment_state, segments, sourceless_segments
 from sourcekeep.ledger.histories.deadlines import set_deadlines, terms_fingerprint
 from sourcekeep.ledger.histories.events import Label
-from sourcekeep.ledger.histories.segments import Segment
-from sourcekeep.ledger.ingest.admission import DELETED
+from sourcekeep.ledger.histories.segment_state import Segment
+from sourcekeep.ledger.ingest.judging import DELETED
 from sourcekeep.policy.decisions import RetentionClass
 from sourcekeep.repair.formats.records import Record
 from sourcekeep.repair.portable.history_states import MAX_SEGMENT_SECONDS, HistoryStates, import_key
@@ -132,7 +132,7 @@ class Admission:
         segment.first_time = min(times)
         segment.last_time = max(times)
         segment.latest_claim = records[-1].captured or 0.0
-        return Home(memory.without_source(self._tx, segment), label, records)
+        return Home(sourceless_segments.mark_sourceless(self._tx, segment), label, records)
 
     def _set_other_subjects(self, segment: Segment, labels: tuple[Label, ...]) -> None:
         """Make the segment also about the subject that its file names, and whomever either history is also about."""
@@ -143,8 +143,8 @@ class Admission:
             state = self._histories.get(label)
             also_about |= state.also_about
             others_folded |= state.others_folded
-        segment.also_about = segments.joined(also_about)
-        segment.others_folded = segments.joined(others_folded)
+        segment.also_about = segment_state.join_hashes(also_about)
+        segment.others_folded = segment_state.join_hashes(others_folded)
 
     def _time_for_deadlines(self, record: Record) -> int:
         """Return when the record was captured. A missing or future time counts as now."""

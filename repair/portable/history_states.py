@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.histories import segments, tombstones
 from sourcekeep.ledger.histories.events import Label
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.formats.records import Record
 
 MAX_SEGMENT_SECONDS = 86400  # the most time between two records of an imported segment
@@ -69,7 +69,7 @@ class HistoryStates:
         imported_key = import_key(self._tx.ledger, self._tenant, label)
         if label.subject not in self._histories_by_subject:
             subject_segments = segments.in_scope(self._tx, self._tenant, subject)
-            self._histories_by_subject[label.subject] = segments.by_history(subject_segments)
+            self._histories_by_subject[label.subject] = segments.group_by_history(subject_segments)
         histories = self._histories_by_subject[label.subject]
 
         is_gone_by_tag = {}

@@ -9,10 +9,10 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import StoreRow
-from sourcekeep.ledger.histories import memory
-from sourcekeep.ledger.histories.memory import Header
+from sourcekeep.ledger.histories import memory, sourceless_segments
+from sourcekeep.ledger.histories.memory import MemoryHeader
 from sourcekeep.ledger.histories.selection import Selector
-from sourcekeep.ledger.ingest.ingest import DEFAULT_CLASS
+from sourcekeep.ledger.ingest.admission import DEFAULT_CLASS
 from sourcekeep.ledger.keys.scratch import scratch
 from sourcekeep.repair.builders import items
 from sourcekeep.repair.builders.items import IMPORTED, Cited, Imported, Item, Part
@@ -117,7 +117,7 @@ def import_store(runtime: Runtime, permit: Permit, name: str, request: ImportReq
                 permit,
                 "items.import",
                 store=store.row.id,
-                subject=ledger.hashed(permit, subject),
+                subject=ledger.hash_subject(permit, subject),
                 format=file.format,
                 signed=file.signed,
                 key=verified_key,
@@ -192,10 +192,10 @@ def _write_first_generation(tx: Transaction, store: Store, batches: Iterable[lis
     headers = []
     for batch in batches:
         homes = _skip_expired(batch, tx.now, tally)
-        memory.save_sourceless(tx, [(home.segment, home.label) for home in homes])
+        sourceless_segments.save_sourceless(tx, [(home.segment, home.label) for home in homes])
         rows = []
         for home in homes:
-            header = Header(
+            header = MemoryHeader(
                 generation=generation.id,
                 segment=home.segment.id,
                 store=store.row.id,

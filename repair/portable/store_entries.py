@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from sourcekeep.errors import IntegrityFailure
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.histories import memory, segments
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories import memory, visibility
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.stores import entries
 from sourcekeep.repair.stores.entries import Entry
@@ -25,11 +25,11 @@ class StoreEntries:
         self._tx = tx
         self._sees_held = sees_held
         self._segments = views.subject_segments(tx, store, subject)
-        headers = memory.of_segments(tx, [segment.id for segment in self._segments], self.generation.id)
+        headers = memory.headers_for_segments(tx, [segment.id for segment in self._segments], self.generation.id)
         self._item_counts = {header.segment: header.items for header in headers}
         self._correctors: dict[int, list[Segment]] = defaultdict(list)  # by the segment that they correct
         for segment in self._segments:
-            for corrected in segments.corrected([segment]):
+            for corrected in visibility.corrected_events([segment]):
                 self._correctors[corrected].append(segment)
 
     def groups(self, *, imported_apart: bool = False) -> Iterator[list[Entry]]:

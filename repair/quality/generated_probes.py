@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterable
 
-from sourcekeep.ledger.histories.events import Label, Opened
+from sourcekeep.ledger.histories.events import Label, OpenedSegment
 from sourcekeep.repair.builders.analysis import Source
 from sourcekeep.repair.builders.passages import Passage, cut_into_passages
 from sourcekeep.repair.quality.probe import BLANK, Probe
@@ -11,7 +11,7 @@ from sourcekeep.repair.quality.probe import BLANK, Probe
 _NOT_BLANKED = ("stated", "day")  # kinds of value
 
 
-def generate(sources: Iterable[Opened], count: int, rng: random.Random) -> list[Probe]:
+def generate(sources: Iterable[OpenedSegment], count: int, rng: random.Random) -> list[Probe]:
     """Return up to `count` probes, from sentences that are chosen at random."""
     candidates: list[tuple[Label, Passage]] = []
     for source in sources:

@@ -5,8 +5,8 @@ from functools import partial
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import events, segments
-from sourcekeep.ledger.histories.events import Opened
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.events import OpenedSegment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.engine.building import Build
 from sourcekeep.repair.models import workers
 from sourcekeep.repair.models.specs import EXTRACTIVE
@@ -37,7 +37,7 @@ class _Material:
 
     segments: list[Segment]  # those of the sample that are still retained
     arranged: list[Entry]
-    new_sources: list[Opened]
+    new_sources: list[OpenedSegment]
     users_probes: list[Probe]
     reader_is_denied: bool
 
@@ -137,6 +137,6 @@ def _may_still_show(store: Store, sample: Sample, as_read: list[Segment], subjec
     earlier = {segment.id: segment for segment in as_read if segment.subject == subject_hash}
     with ledger.read() as tx:
         return all(
-            segment.still_as(earlier[segment.id], sample.results[segment.id].covers, tx.now)
+            segment.still_retains(earlier[segment.id], sample.results[segment.id].covers, tx.now)
             for segment in segments.by_id(tx, earlier)
         )

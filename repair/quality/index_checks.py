@@ -2,7 +2,7 @@
 
 import random
 
-from sourcekeep.ledger.histories.events import Event, Opened
+from sourcekeep.ledger.histories.events import Event, OpenedSegment
 from sourcekeep.repair.models import catalogue
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.quality import gates, measures
@@ -18,7 +18,7 @@ _TIE = 1e-6  # Scores this close are tied, which counts against the text.
 
 
 def index_gates(
-    store: Store, arranged: list[Entry], new_sources: list[Opened], rng: random.Random, budget: Budget
+    store: Store, arranged: list[Entry], new_sources: list[OpenedSegment], rng: random.Random, budget: Budget
 ) -> list[Gate]:
     """Check an index for the events that a build has just read. There are no gates if none of those has text."""
     new_events: dict[int, Event] = {}  # by sequence number

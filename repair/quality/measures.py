@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sourcekeep.ledger.deletion import deletions
+from sourcekeep.ledger.deletion import disclosures
 from sourcekeep.repair.models import catalogue, workers
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.specs import ModelSpec
@@ -30,7 +30,7 @@ class Ranking(NamedTuple):
 
 def rank(store: Store, probes: list[Probe], arranged: list[Entry], budget: Budget) -> Ranking:
     """Search for each probe's question among the entries of its subject, in the store's default mode."""
-    rankers = {group[0].label.subject: search.ranker_of(store, group) for group in entries.by_subject(arranged)}
+    rankers = {group[0].label.subject: search.make_ranker(store, group) for group in entries.by_subject(arranged)}
     questions = [probe.question.replace(BLANK, " ") for probe in probes]
     mode = search.default_mode(store)
     vectors = None
@@ -45,7 +45,7 @@ def rank(store: Store, probes: list[Probe], arranged: list[Entry], budget: Budge
         hits = []
         if ranker:
             vector = vectors[index] if vectors else None
-            hits = [entry for entry, _ in search.best(ranker, questions[index], vector, mode, TOP)]
+            hits = [entry for entry, _ in search.best_matches(ranker, questions[index], vector, mode, TOP)]
         ranking.hits.append(hits)
         ranking.milliseconds.append(1000 * (time.perf_counter() - started))
     return ranking
@@ -97,7 +97,7 @@ def ask_reader(
     """
     if spec.remote:
         with store.runtime.ledger.write() as tx:
-            deletions.note_disclosure(tx, store.row.tenant, spec.name)
+            disclosures.note_disclosure(tx, store.row.tenant, spec.name)
     reader = Reader(spec, budget)
 
     def answers_rightly(index: int) -> bool | None:

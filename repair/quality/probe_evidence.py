@@ -5,9 +5,9 @@ from functools import cache
 from typing import NamedTuple
 
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.histories import events, memory, segments
-from sourcekeep.ledger.histories.events import Event, Opened
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories import events, segments, sourceless_segments
+from sourcekeep.ledger.histories.events import Event, OpenedSegment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.quality.probe import Probe
 from sourcekeep.repair.quality.probe_rows import Home
 from sourcekeep.repair.stores.stores import Store
@@ -58,7 +58,7 @@ class Placer:
             raise NoHome("no retained event holds its answer, which may have been erased; give it sources")
         return Placed(probe, [Home(self._sourceless_segment(probe.subject))])
 
-    def _open_sources(self, subject: str) -> list[Opened]:
+    def _open_sources(self, subject: str) -> list[OpenedSegment]:
         tx = self._tx
         to_open = []
         for segment in self._store.segments(tx, self._hash(subject)):
@@ -73,13 +73,13 @@ class Placer:
 
     def _add_sourceless_segment(self, subject: str) -> Segment:
         newest = self._sources(subject)[-1].segment
-        return memory.sourceless_segment(self._tx, newest, subject)
+        return sourceless_segments.create_sourceless(self._tx, newest, subject)
 
     def _hash(self, subject: str) -> bytes:
         return self._tx.ledger.keys.subject(self._store.row.tenant, subject)
 
 
-def _candidates(sources: list[Opened]) -> list[_Candidate]:
+def _candidates(sources: list[OpenedSegment]) -> list[_Candidate]:
     candidates = []
     for source in sources:
         if source.label:

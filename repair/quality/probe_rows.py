@@ -15,8 +15,8 @@ import orjson
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories import memory
-from sourcekeep.ledger.histories.memory import Derived, Header
-from sourcekeep.ledger.histories.segments import Segment, mask_of
+from sourcekeep.ledger.histories.memory import MemoryHeader, OpenedMemory
+from sourcekeep.ledger.histories.segment_state import Segment, mask_of
 from sourcekeep.ledger.keys.sealing import Damaged, new_key, seal, unseal
 from sourcekeep.repair.quality.probe import Probe
 
@@ -60,7 +60,7 @@ class NewRows:
             if earlier and earlier.body:
                 covers |= earlier.header.covers
                 pairs = orjson.loads(earlier.body) + pairs
-            header = Header(
+            header = MemoryHeader(
                 generation=holder.id,
                 segment=segment.id,
                 store=holder.store,
@@ -90,11 +90,11 @@ def open_probes(tx: Transaction, holder: Generation, segments: Iterable[Segment]
     return probes
 
 
-def _open_rows(tx: Transaction, holder: Generation, segments: Iterable[Segment]) -> Iterator[Derived]:
+def _open_rows(tx: Transaction, holder: Generation, segments: Iterable[Segment]) -> Iterator[OpenedMemory]:
     """Yield the holder's readable rows for these segments, in the order of the segments' ids."""
     segments_by_id = {segment.id: segment for segment in segments}
     readable = []
-    for header in sorted(memory.of_segments(tx, segments_by_id, holder.id)):
+    for header in sorted(memory.headers_for_segments(tx, segments_by_id, holder.id)):
         segment = segments_by_id[header.segment]
         if header.readable(segment, tx.now):
             readable.append((header, segment))

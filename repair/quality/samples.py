@@ -5,9 +5,9 @@ from collections import Counter
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.engine.work import Built, Wanted
-from sourcekeep.repair.stores import generations
+from sourcekeep.repair.stores import evidence
 from sourcekeep.repair.stores.evidence import Evidence
 
 _SEGMENTS = 200  # Subjects are added to the sample until it has this many.
@@ -23,7 +23,7 @@ class Sample:
         self._segments = {
             segment.id: segment for segment in surveyed.segments.values() if segment.subject in self._subjects
         }
-        self._needed = generations.wanted(surveyed).keys() & self._segments.keys()  # to have its subjects in full
+        self._needed = evidence.events_to_build(surveyed).keys() & self._segments.keys()  # to have its subjects in full
 
     def takes(self, segment_id: int) -> bool:
         """Return whether the segment belongs to one of the sampled subjects."""

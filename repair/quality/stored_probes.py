@@ -12,7 +12,7 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories import memory
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.quality import probe_rows
 from sourcekeep.repair.quality.probe import Probe
 from sourcekeep.repair.quality.probe_evidence import NoHome, Placer
@@ -83,7 +83,7 @@ def of_store(tx: Transaction, store: Store, segments: list[Segment]) -> list[Pro
 def of_store_and_plans(tx: Transaction, store: Store, segments: list[Segment]) -> list[Probe]:
     """Return the probes of the store and of all its migrations that rest wholly on these segments, each once."""
     probes: list[Probe] = []
-    for generation in generations.all_of(tx, store):
+    for generation in generations.list_generations(tx, store):
         if generation.fingerprint == generations.PROBES:
             probes += probe_rows.open_probes(tx, generation, segments).values()
     return list(dict.fromkeys(probes))
@@ -105,7 +105,7 @@ def subjects_probed(tx: Transaction, store: Store, segments: dict[int, Segment])
     holder = _holder(tx, store)
     if holder is None:
         return set()
-    return {segments[row.segment].subject for row in memory.of_segments(tx, segments, holder.id)}
+    return {segments[row.segment].subject for row in memory.headers_for_segments(tx, segments, holder.id)}
 
 
 def _drop_all(tx: Transaction, store: Store) -> None:
@@ -115,7 +115,7 @@ def _drop_all(tx: Transaction, store: Store) -> None:
 
 
 def _holder(tx: Transaction, store: Store, owner: str = "") -> Generation | None:
-    return generations.one(tx, store, Generation.fingerprint == generations.PROBES, Generation.owner == owner)
+    return generations.find_latest(tx, store, Generation.fingerprint == generations.PROBES, Generation.owner == owner)
 
 
 def _without_sources(probe: Probe) -> Probe:

@@ -110,7 +110,3 @@ def _example_item(text: str) -> results.Item:
     return results.Item(
         text=text, origin="", orphan=False, sources=[], fact=None, speaker="user", time="2025-03-01", status="current"
     )
-
-
-room = max_recalled_tokens  # RENAMED
-context_for = context_tokens_needed  # RENAMED

@@ -12,7 +12,7 @@ from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.models import calls, catalogue, spaces
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.protocols import Embedder, Reranker
@@ -224,7 +224,3 @@ def _rerank(reranker: Reranker, text: str, matches: list[Match]) -> list[Match]:
         for match, second_score in zip(matches, second_scores, strict=True)
     ]
     return sorted(rescored, key=lambda match: -match.score)
-
-
-best = best_matches  # RENAMED
-ranker_of = make_ranker  # RENAMED

@@ -8,7 +8,7 @@ from sourcekeep.errors import Conflict
 from sourcekeep.ledger.base.times import iso
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.recall import notes_view
 from sourcekeep.repair.recall.graph_view import Graph
 from sourcekeep.repair.stores import generations

@@ -8,7 +8,7 @@ from sourcekeep.errors import Conflict, Denied, NotFound
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import SinkRow
-from sourcekeep.ledger.deletion import purging, sink_marks
+from sourcekeep.ledger.deletion import sink_rows
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.repair.connectors.protocol import Target
 from sourcekeep.repair.stores import stores
@@ -30,17 +30,17 @@ class Destination:
     @contextmanager
     def open(self) -> Iterator[Target]:
         """Take the sink's lock, which purges take too, and connect to it."""
-        with purging.locked(self.ledger, self.name), self.spec.target(self.name, "publish") as target:
+        with sink_rows.locked(self.ledger, self.name), self.spec.target(self.name, "publish") as target:
             yield target
 
     def current_store(self, tx: Transaction) -> Store:
         """Return the store with its row as it is in this transaction."""
-        return replace(self.store, row=stores.find_again(tx, self.store))
+        return replace(self.store, row=stores.reload_row(tx, self.store))
 
     def check_classes(self, tx: Transaction, classes: set[str]) -> None:
         """Raise Denied unless policy lets the sink hold these retention classes. With none, ask about the tenant."""
         asked = classes or self.sink.classes or [""]
-        refused = sink_marks.refused_classes(tx, self.sink, self.store.row.tenant, asked)
+        refused = sink_rows.refused_classes(tx, self.sink, self.store.row.tenant, asked)
         if not refused:
             return
         what = "anything of this tenant's"
@@ -56,14 +56,14 @@ class Destination:
 
         One place holds one store, since a switch replaces all that was published there.
         """
-        place = purging.place_of(self.ledger, self.sink)
-        matching = purging.listed(tx, (SinkRow.name == self.name) | (SinkRow.place == place))
+        place = sink_rows.place_hash(self.ledger, self.sink)
+        matching = sink_rows.open_sinks(tx, (SinkRow.name == self.name) | (SinkRow.place == place))
         if not matching:
             return None
         row = matching[0]
         if row.name != self.name or row.store != self.store.row.id:
             raise Conflict(f"The sink '{row.name}' holds another store.", f"sourcekeep sink remove {row.name}")
-        purging.find(self.ledger, row)  # This raises if the settings now give the name to another place.
+        sink_rows.configured_sink(self.ledger, row)  # This raises if the settings now give the name to another place.
         return row
 
     def enlist(self, tx: Transaction) -> SinkRow:
@@ -71,7 +71,7 @@ class Destination:
 
         It is made due for a purge at once, in case this process dies in the middle of the switch.
         """
-        stores.find_again(tx, self.store)  # This raises if the store was removed meanwhile.
+        stores.reload_row(tx, self.store)  # This raises if the store was removed meanwhile.
         row = self.listed_row(tx) or self._new_row()
         row.valid_until = 0
         guarded.save(tx, row)
@@ -83,7 +83,7 @@ class Destination:
             tenant=self.store.row.tenant,
             name=self.name,
             kind=self.sink.kind,
-            place=purging.place_of(self.ledger, self.sink),
+            place=sink_rows.place_hash(self.ledger, self.sink),
             store=self.store.row.id,
             published=0.0,
             space={},

@@ -10,14 +10,15 @@ from sourcekeep.ledger.access.audited_reads import read_content
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.core.sinks import Held
+from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.ledger.deletion import purging, sink_marks
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.deletion import purging, receipts, sink_marks
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.connectors.locations import KINDS_WITH_VECTORS
 from sourcekeep.repair.connectors.markdown import Notes
 from sourcekeep.repair.connectors.protocol import Row
-from sourcekeep.repair.engine.attempts import Watch, alone
+from sourcekeep.repair.engine.attempts import one_at_a_time
+from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.recall import views
@@ -25,7 +26,7 @@ from sourcekeep.repair.sinks import recollection
 from sourcekeep.repair.sinks.destination import Destination
 from sourcekeep.repair.sinks.rows import is_published, to_row
 from sourcekeep.repair.sinks.vectors import Sample, SinkVectors, sample_others
-from sourcekeep.repair.stores import entries, evidence, generations, stores
+from sourcekeep.repair.stores import entries, evidence, live_items, stores
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.results import Spend
@@ -64,7 +65,7 @@ class _Snapshot:
 class _Contents:
     """What the sink held before the switch."""
 
-    items: list[Held]
+    items: list[OutsideItem]
     samples: list[Sample]  # of the vectors that others wrote
 
 
@@ -117,11 +118,11 @@ def _only_publication(destination: Destination, budget: Budget) -> Iterator[None
     """Keep other publications of the store out. However this one ends, sign the receipts that its purge completed."""
     with budget.limiting_waits():
         try:
-            with alone(destination.store, "publication"):
+            with one_at_a_time(destination.store, "publication"):
                 yield
         finally:
             budget.close()
-            purging.sign_receipts(destination.ledger, destination.store.row.tenant)
+            receipts.sign_answered(destination.ledger, destination.store.row.tenant)
 
 
 def _read_store(destination: Destination, tx: Transaction) -> _Snapshot:
@@ -168,14 +169,14 @@ def _read_sink(destination: Destination) -> _Contents:
 
 def _switch(
     destination: Destination, permit: Permit, snapshot: _Snapshot, rows: Sequence[Row], space: Space | None
-) -> list[Held]:
+) -> list[OutsideItem]:
     """Put the rows in place of what was published before, and return all that the sink then holds."""
     ledger = destination.ledger
     with destination.open() as target:
         # The sink is listed before it holds anything, so that no deletion can miss it.
         with ledger.write() as tx:
             destination.enlist(tx)
-            deadlines = sink_marks.deadlines(tx, destination.sink, permit.tenant, [row.item for row in rows])
+            deadlines = sink_marks.item_deadlines(tx, destination.sink, permit.tenant, [row.item for row in rows])
         alive_by_id = {row.item.id: row for row in rows if deadlines[row.item.id] > tx.now}
 
         dimensions = space.dimensions if space else 0
@@ -191,7 +192,7 @@ def _switch(
             tx.record(permit, "sink.publish", store=listed.store, sink=listed.name, items=len(alive_by_id))
 
         # This takes out whatever was deleted during the switch.
-        purging.purge(ledger, listed, target)
+        purging.purge_sink(ledger, listed, target)
         return list(target.held())
 
 
@@ -203,11 +204,11 @@ def _is_current(destination: Destination, snapshot: _Snapshot) -> bool:
 
 
 def _report(
-    destination: Destination, snapshot: _Snapshot, items: list[Held], vectors: SinkVectors | None, budget: Budget
+    destination: Destination, snapshot: _Snapshot, items: list[OutsideItem], vectors: SinkVectors | None, budget: Budget
 ) -> Published:
     with destination.ledger.read() as tx:
         survey = evidence.survey(tx, destination.current_store(tx).segments(tx), None)
-        live = generations.live(tx, snapshot.generation, survey, tx.now)
+        live = live_items.count_items(tx, snapshot.generation, survey, tx.now)
     ours = [item for item in items if item.marks]
     others = [item for item in items if item.text and not item.marks]
     embedder = None

@@ -12,12 +12,13 @@ import orjson
 from sqlalchemy import select
 from sqlmodel import col
 
-from sourcekeep.ledger.access import audit
-from sourcekeep.ledger.core.ledger import SALT_BYTES, Transaction
+from sourcekeep.ledger.core import sealed_acts
+from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.core.sealed_acts import SALT_BYTES
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Act, Generation, SinkRow, table
-from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories import segments, visibility
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.connectors.markdown import Note, Recollection
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.sinks.destination import Destination
@@ -83,7 +84,7 @@ def _last_publication(tx: Transaction, sink: SinkRow) -> _LastPublication | None
     unsettled = False
     with queries.stream(tx.db, newest_first) as acts:
         for act in acts:
-            salted_body = audit.open_act(tx.ledger, *act)
+            salted_body = sealed_acts.open_act(tx.ledger, *act)
             body = orjson.loads(salted_body[SALT_BYTES:])
             if act.action in _UNSETTLING_ACTIONS:
                 if body.get("store", sink.store) == sink.store:  # An act that names no store concerns them all.
@@ -128,7 +129,7 @@ def _replay(tx: Transaction, store: Store, store_segments: list[Segment], last: 
 
 def _published_generation(tx: Transaction, store: Store, sink: SinkRow) -> Generation | None:
     """Return the generation that the sink was given, if its items are kept."""
-    generation = generations.one(tx, store, Generation.number == sink.generation)
+    generation = generations.find_latest(tx, store, Generation.number == sink.generation)
     if generation is None or not generation.number or generation.pruned:
         return None
     if generation.created > sink.published:  # After a restore, a later generation may have its number.
@@ -141,7 +142,7 @@ def _subjects_with_losses(
 ) -> set[bytes]:
     """Return the subjects of whom the generation has lost an item, or who have an event that is out of view."""
     items_left = Counter(home for entry in readable for home in entry.homes)
-    out_of_view = segments.out_of_view(store_segments)
+    out_of_view = visibility.out_of_view(store_segments)
     changed_ids = set()
     for id_as_text, (_, items_built) in generation.manifest.items():
         segment_id = int(id_as_text)

@@ -3,9 +3,9 @@
 import uuid
 from collections.abc import Mapping
 
-from sourcekeep.ledger.core.sinks import Held
+from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.ledger.deletion import sink_marks
-from sourcekeep.ledger.histories.segments import Segment, mask_of
+from sourcekeep.ledger.histories.segment_state import Segment, mask_of
 from sourcekeep.repair.connectors.protocol import Row
 from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.stores.entries import Entry
@@ -36,7 +36,7 @@ def to_row(store: Store, entry: Entry, segments: Mapping[int, Segment], space: S
     only_history = None
     if len(set(source_histories)) == 1:
         only_history = source_histories[0]
-    item = Held(
+    item = OutsideItem(
         id=str(uuid.UUID(bytes=digest, version=4)),
         text=entry.text,
         subject=entry.label.subject,
@@ -62,4 +62,4 @@ def _mark(store: Store, entry: Entry, home: Segment) -> str:
         keys = store.runtime.ledger.keys
         cited_tags = {keys.tag(home.history, source.id) for source in entry.sources}
         cited = mask_of(position for position, tag in enumerate(home.tag_list()) if tag in cited_tags)
-    return sink_marks.mark(home, cited, needs_source=bool(entry.item.stretch))
+    return sink_marks.make_mark(home, cited, needs_source=bool(entry.item.stretch))

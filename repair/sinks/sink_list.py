@@ -8,7 +8,7 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Generation, SinkRow, StoreRow
-from sourcekeep.ledger.deletion import purging
+from sourcekeep.ledger.deletion import answers, purging, receipts, sink_rows
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def list_sinks(ledger: Ledger, permit: Permit) -> list[SinkView]:
 
 def views(tx: Transaction, tenant: str) -> list[SinkView]:
     """Return a tenant's sinks, for a caller that has a transaction open and needs no permit."""
-    return [_view(tx, row) for row in purging.listed(tx, SinkRow.tenant == tenant)]
+    return [_view(tx, row) for row in sink_rows.open_sinks(tx, SinkRow.tenant == tenant)]
 
 
 def remove(ledger: Ledger, permit: Permit, name: str, *, abandon: bool = False) -> SinkRemoved:
@@ -50,7 +50,7 @@ def remove(ledger: Ledger, permit: Permit, name: str, *, abandon: bool = False) 
 
     With `abandon`, it is left as it is, and every later receipt says so.
     """
-    with purging.locked(ledger, name):
+    with sink_rows.locked(ledger, name):
         row = _listed_row(ledger, permit.tenant, name)
         if row is None:
             raise NotFound(f"Nothing is published to '{name}'.", "sourcekeep sink list")
@@ -60,9 +60,9 @@ def remove(ledger: Ledger, permit: Permit, name: str, *, abandon: bool = False) 
         with ledger.write() as tx:
             if abandon:
                 row.closed = "abandoned"
-                purging.answer(tx, row, tx.version, status="abandoned")
+                answers.record_sink_answer(tx, row, tx.version, status="abandoned")
             tx.record(permit, "sink.remove", sink=name, abandoned=abandon)
-    purging.sign_receipts(ledger, permit.tenant)
+    receipts.sign_answered(ledger, permit.tenant)
     return SinkRemoved(removed=name, items=items)
 
 
@@ -74,15 +74,15 @@ def _empty(ledger: Ledger, row: SinkRow) -> int:
     removed = 0
     listed: SinkRow | None = row
     while listed:
-        with purging.find(ledger, listed).open() as contents:
-            removed += purging.purge(ledger, listed, contents, everything=True)
+        with sink_rows.configured_sink(ledger, listed).open() as contents:
+            removed += purging.purge_sink(ledger, listed, contents, everything=True)
         listed = _listed_row(ledger, row.tenant, row.name)
     return removed
 
 
 def _listed_row(ledger: Ledger, tenant: str, name: str) -> SinkRow | None:
     with ledger.read() as tx:
-        matching = purging.listed(tx, SinkRow.tenant == tenant, SinkRow.name == name)
+        matching = sink_rows.open_sinks(tx, SinkRow.tenant == tenant, SinkRow.name == name)
     return next(iter(matching), None)
 
 
@@ -99,7 +99,7 @@ def _view(tx: Transaction, row: SinkRow) -> SinkView:
         published=published,
         space=row.space.get("fingerprint"),
         behind=_is_behind(tx, row, store),
-        purge_due=purging.due(tx, row),
+        purge_due=sink_rows.is_due_for_purge(tx, row),
         fault=row.fault or None,
     )
 

@@ -11,9 +11,9 @@ from sourcekeep.errors import Denied
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.core.sinks import Held
+from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.ledger.db.tables import Generation, SinkRow
-from sourcekeep.ledger.deletion import deletions, sink_marks
+from sourcekeep.ledger.deletion import disclosures, sink_marks
 from sourcekeep.repair.connectors.protocol import Row, Target
 from sourcekeep.repair.models import calls, catalogue, spaces, workers
 from sourcekeep.repair.models.budget import Budget
@@ -36,7 +36,7 @@ class Sample(NamedTuple):
     vector: Sequence[float]
 
 
-def sample_others(target: Target, items: list[Held]) -> list[Sample]:
+def sample_others(target: Target, items: list[OutsideItem]) -> list[Sample]:
     """Return the shortest few of those items that others wrote to the sink, with their vectors."""
     others = [item for item in items if item.text and not item.marks]
     others.sort(key=lambda item: len(item.text))
@@ -67,7 +67,7 @@ class SinkVectors:
             space = workers.run_one(lambda: spaces.measure(self._embedder, budget), budget)
         self.space = self._as_published_before(space)
 
-    def check_space(self, sink_items: list[Held], samples: list[Sample], *, allow_new: bool) -> None:
+    def check_space(self, sink_items: list[OutsideItem], samples: list[Sample], *, allow_new: bool) -> None:
         """Raise SpaceMismatch if the sink holds vectors of another space, whoever wrote them.
 
         `allow_new` lets our own be replaced, in a sink that switches atomically.
@@ -98,7 +98,7 @@ class SinkVectors:
     def add_to(self, rows: list[Row], entries: list[Entry], present_ids: set[str]) -> list[Row]:
         """Return the rows, with vectors for those that the sink lacks. `entries` has the entry of each row."""
         vectors_by_id: dict[str, _Vector] = {}
-        items_to_embed: dict[str, list[Held]] = defaultdict(list)  # by text
+        items_to_embed: dict[str, list[OutsideItem]] = defaultdict(list)  # by text
         for row, entry in zip(rows, entries, strict=True):
             if row.item.id in present_ids:
                 continue
@@ -123,7 +123,7 @@ class SinkVectors:
         with self._destination.ledger.write() as tx:
             self._check_classes(tx, classes)
             if self._spec.remote:
-                deletions.note_disclosure(tx, store.row.tenant, self._spec.name)
+                disclosures.note_disclosure(tx, store.row.tenant, self._spec.name)
 
     def _as_published_before(self, space: Space) -> Space:
         """Return the sink's own record of the space, if it is the same one.
@@ -136,7 +136,7 @@ class SinkVectors:
                     space = Space(**row.space)
         return space
 
-    def _published_space(self, sink_items: list[Held]) -> Space | None:
+    def _published_space(self, sink_items: list[OutsideItem]) -> Space | None:
         """Return the space of the last publication, if the sink still holds any of it."""
         with self._destination.ledger.read() as tx:
             row = self._destination.listed_row(tx)
@@ -180,16 +180,16 @@ class SinkVectors:
         start, end = pieces[0]
         return self._embedder.spec.passage_prefix + text[start:end]
 
-    def _alive_texts(self, items: list[Held]) -> list[str]:
+    def _alive_texts(self, items: list[OutsideItem]) -> list[str]:
         """Return the texts of those items that are not deleted by now.
 
         Text that was read before an erasure, its deadline or a change of class goes to no model after it.
         """
         destination = self._destination
         with destination.ledger.read() as tx:
-            classes = {segment.retention for segment in sink_marks.homes(tx, items) if segment.memory_kept}
+            classes = {segment.retention for segment in sink_marks.home_segments(tx, items) if segment.memory_kept}
             self._check_classes(tx, classes)
-            deadlines = sink_marks.deadlines(tx, destination.sink, destination.store.row.tenant, items)
+            deadlines = sink_marks.item_deadlines(tx, destination.sink, destination.store.row.tenant, items)
         alive = (item.text for item in items if deadlines[item.id] > tx.now)
         return list(dict.fromkeys(alive))
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.deletion.holds import Holds
-from sourcekeep.ledger.histories import events, memory, segments
+from sourcekeep.ledger.histories import events, memory, visibility
 from sourcekeep.ledger.histories.events import Label
-from sourcekeep.ledger.histories.memory import Header
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.memory import MemoryHeader
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.builders import items
 from sourcekeep.repair.builders.items import Cited, Item, Part, Parts
 from sourcekeep.results import Source
@@ -71,7 +71,7 @@ def load(tx: Transaction, generation: Generation, in_scope: list[Segment], sees_
         holds = Holds(tx, in_scope[0].tenant)
 
     visible_rows = []
-    for row in sorted(memory.of_segments(tx, homes, generation.id)):
+    for row in sorted(memory.headers_for_segments(tx, homes, generation.id)):
         segment = homes[row.segment]
         if row.complete and _is_visible(row, segment, holds, tx.now):
             visible_rows.append((row, segment))
@@ -84,7 +84,7 @@ def load(tx: Transaction, generation: Generation, in_scope: list[Segment], sees_
         else:
             built.append((opened.segment, opened.label, items.decode(opened.body)))
 
-    hidden = segments.out_of_view(in_scope)
+    hidden = visibility.out_of_view(in_scope)
     return Loaded(list(from_parts(tx, built, hidden)), damaged)
 
 
@@ -120,7 +120,7 @@ def by_subject(entries: Iterable[Entry]) -> list[list[Entry]]:
     return list(groups.values())
 
 
-def _is_visible(row: Header, segment: Segment, holds: Holds | None, now: float) -> bool:
+def _is_visible(row: MemoryHeader, segment: Segment, holds: Holds | None, now: float) -> bool:
     """Return whether a reader may see a row. `holds` is None unless the reader may see what they keep."""
     if holds is None or not row.has_key(segment):
         return row.readable(segment, now)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.histories import events, segments
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories import damage_records, events, visibility
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.models.specs import ModelSpec
 
 Losses = dict[str, dict[str, int]]  # How many events are gone: by segment id, as text, and then by reason code.
@@ -74,7 +74,7 @@ def survey(tx: Transaction, in_scope: list[Segment], model: ModelSpec | None, at
     with_events = [segment for segment in in_scope if retained[segment.id]]
     keyless = _without_source_key(tx, with_events)
     denied = denied_classes(tx, {segment.retention for segment in with_events}, model)
-    damage = events.known_damage(tx)
+    damage = damage_records.known_damage(tx)
 
     usable = {}
     losses = {}
@@ -82,7 +82,7 @@ def survey(tx: Transaction, in_scope: list[Segment], model: ModelSpec | None, at
         remaining = retained[segment.id]
         # An event counts under the first reason that applies to it.
         gone = {}
-        if remaining != segment.everything:
+        if remaining != segment.all_events:
             gone = segment.gone(now)  # erased, restricted, lost, never_retained and expired
         if remaining and segment.id in keyless:
             gone["key_missing"] = remaining.bit_count()
@@ -103,7 +103,7 @@ def survey(tx: Transaction, in_scope: list[Segment], model: ModelSpec | None, at
 
 def events_to_build(evidence: Evidence) -> dict[int, int]:
     """Return, by segment, the events from which items should be derived: the usable ones that no view hides."""
-    hidden = segments.out_of_view(evidence.segments.values())
+    hidden = visibility.out_of_view(evidence.segments.values())
     wanted = {}
     for segment_id, usable in evidence.usable.items():
         visible = usable & ~hidden.get(segment_id, 0)
@@ -179,7 +179,3 @@ def _final_reason(reason: str) -> str:
     if reason == "restricted":
         return "erased"
     return reason
-
-
-less = subtract_losses  # RENAMED
-totals = count_by_reason  # RENAMED

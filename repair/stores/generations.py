@@ -16,9 +16,9 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Generation, Memory
 from sourcekeep.ledger.histories import dropped_orphans, memory, segments
-from sourcekeep.ledger.histories.memory import Header
-from sourcekeep.ledger.verify.row_checks import expected_segments
-from sourcekeep.repair.stores import evidence, live_items, proving, recipes, runs, stores
+from sourcekeep.ledger.histories.memory import MemoryHeader
+from sourcekeep.ledger.verify.item_checks import expected_segments
+from sourcekeep.repair.stores import proving, recipes, runs, stores
 from sourcekeep.repair.stores.stores import Store
 
 PROBES = "probes"  # the fingerprint of the unnumbered generation that holds a user's probes
@@ -110,7 +110,7 @@ def reject_active(tx: Transaction, store: Store) -> None:
 
 
 def activate(
-    tx: Transaction, store: Store, generation: Generation, rows: list[Header], suspect: Container[int] = ()
+    tx: Transaction, store: Store, generation: Generation, rows: list[MemoryHeader], suspect: Container[int] = ()
 ) -> None:
     """Number a staged generation, switch the store to it, and prune the older ones.
 
@@ -150,7 +150,7 @@ def _next_number(tx: Transaction, store: Store) -> int:
     return last.number + 1
 
 
-def _remove_other_rows(tx: Transaction, generation: Generation, kept: list[Header]) -> None:
+def _remove_other_rows(tx: Transaction, generation: Generation, kept: list[MemoryHeader]) -> None:
     in_generation = Memory.generation == generation.id
     unwanted = {row.segment for row in memory.headers(tx, in_generation)}
     unwanted -= {row.segment for row in kept}
@@ -192,9 +192,9 @@ def _find_damaged(tx: Transaction, among: list[Generation]) -> set[int]:
     if not among:
         return set()
     in_generations = col(Memory.generation).in_([generation.id for generation in among])
-    damaged = {row.generation for row in memory.homeless(tx, in_generations)}
+    damaged = {row.generation for row in memory.headers_without_segment(tx, in_generations)}
 
-    segment_ids = memory.homes(tx, in_generations)
+    segment_ids = memory.segments_with_rows(tx, in_generations)
     for generation in among:
         segment_ids.update(map(int, generation.manifest))
 
@@ -211,11 +211,3 @@ def _find_damaged(tx: Transaction, among: list[Generation]) -> set[int]:
         to_open = [(row, homes[row.segment]) for row in rows if row.generation not in damaged]
         damaged |= {opened.header.generation for opened in memory.read(tx, to_open) if opened.body is None}
     return damaged
-
-
-one = find_latest  # RENAMED
-all_of = list_generations  # RENAMED
-by_todays_model = built_by_todays_model  # RENAMED
-wanted = evidence.events_to_build  # RENAMED
-live = live_items.count_items  # RENAMED
-readable_rows = live_items.readable_rows  # RENAMED

@@ -3,8 +3,8 @@
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation, Memory
 from sourcekeep.ledger.histories import memory
-from sourcekeep.ledger.histories.memory import Header
-from sourcekeep.ledger.verify.row_checks import expected_segments
+from sourcekeep.ledger.histories.memory import MemoryHeader
+from sourcekeep.ledger.verify.item_checks import expected_segments
 from sourcekeep.repair.stores.evidence import Evidence, events_to_build
 from sourcekeep.results import Live
 
@@ -36,7 +36,9 @@ def count_items(
     )
 
 
-def readable_rows(tx: Transaction, generation: Generation | None, evidence: Evidence, now: float) -> dict[int, Header]:
+def readable_rows(
+    tx: Transaction, generation: Generation | None, evidence: Evidence, now: float
+) -> dict[int, MemoryHeader]:
     """Return, by segment, those of a generation's rows that lie in the surveyed segments and may be read."""
     if generation is None:
         return {}
@@ -44,7 +46,7 @@ def readable_rows(tx: Transaction, generation: Generation | None, evidence: Evid
     if 0 < len(generation.manifest) < 2 * len(homes):  # To name most of its segments would only be slower.
         rows = memory.headers(tx, Memory.generation == generation.id)
     else:
-        rows = memory.of_segments(tx, homes, generation.id)
+        rows = memory.headers_for_segments(tx, homes, generation.id)
     return {row.segment: row for row in rows if row.segment in homes and row.readable(homes[row.segment], now)}
 
 
@@ -54,7 +56,9 @@ def listed_items(generation: Generation, segment_id: int) -> int:
     return items
 
 
-def _missing_items(generation: Generation, rows: dict[int, Header], evidence: Evidence, now: float) -> dict[int, int]:
+def _missing_items(
+    generation: Generation, rows: dict[int, MemoryHeader], evidence: Evidence, now: float
+) -> dict[int, int]:
     """Return, for each segment that should have a row and has none, how many items it held."""
     without_row = expected_segments(generation, evidence.segments, now) - rows.keys()
     missing = {}
@@ -64,7 +68,7 @@ def _missing_items(generation: Generation, rows: dict[int, Header], evidence: Ev
     return missing
 
 
-def _count_stale(rows: dict[int, Header], missing: dict[int, int], evidence: Evidence) -> int:
+def _count_stale(rows: dict[int, MemoryHeader], missing: dict[int, int], evidence: Evidence) -> int:
     """Count the events that a row reflects and should not, or should and does not."""
     stale = 0
     for segment_id, wanted in events_to_build(evidence).items():
@@ -75,7 +79,7 @@ def _count_stale(rows: dict[int, Header], missing: dict[int, int], evidence: Evi
     return stale
 
 
-def _count_corrupt(tx: Transaction, rows: dict[int, Header], evidence: Evidence) -> int:
+def _count_corrupt(tx: Transaction, rows: dict[int, MemoryHeader], evidence: Evidence) -> int:
     """Count the items in the rows that do not open. Such a row counts even if it claims to have none."""
     to_open = ((row, evidence.segments[row.segment]) for row in rows.values())
     return sum(max(1, opened.header.items) for opened in memory.read(tx, to_open) if opened.body is None)

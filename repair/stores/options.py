@@ -1,7 +1,7 @@
 """What a user declares about a store."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -22,7 +22,6 @@ def _validate_interval(text: str) -> str:
 Kind = Literal["notes", "kg", "embeddings"]
 Loss = Literal["erased", "expired", "never_retained", "restricted", "policy_denied"]  # those that policy causes
 Proportion = Annotated[float, Field(ge=0, le=1)]
-Share = Proportion  # RENAMED
 Interval = Annotated[str, AfterValidator(_validate_interval)]
 CronExpression = Annotated[str, AfterValidator(cron.validate)]
 
@@ -62,8 +61,6 @@ class StoreOptions(BaseModel):
         if isinstance(options.get("drill_cron"), str):
             options["drill_cron"] = cron.upgrade(options["drill_cron"])
         return cls.model_validate(options, context=STORED)
-
-    of_stored: ClassVar[Any] = from_stored  # RENAMED
 
     def with_changes(self, changes: Mapping[str, Any]) -> Self:
         """Return these options with some replaced, or unset by None. Raise ValidationError if the result is invalid."""

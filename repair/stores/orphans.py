@@ -3,11 +3,11 @@
 from sourcekeep.errors import Denied
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.ledger.deletion.deletions import Plan
+from sourcekeep.ledger.deletion.plans import Plan
 from sourcekeep.ledger.histories import memory
-from sourcekeep.ledger.histories.memory import Header
-from sourcekeep.ledger.histories.segments import Segment
-from sourcekeep.ledger.verify.row_checks import expected_segments
+from sourcekeep.ledger.histories.memory import MemoryHeader
+from sourcekeep.ledger.histories.segment_state import Segment
+from sourcekeep.ledger.verify.item_checks import expected_segments
 from sourcekeep.repair.stores import generations, live_items
 from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.stores import Store
@@ -32,7 +32,7 @@ def count_by_segment(generation: Generation | None, evidence: Evidence, now: flo
     return counts
 
 
-def irreplaceable(tx: Transaction, store: Store, homes: dict[int, Segment]) -> list[Header]:
+def irreplaceable(tx: Transaction, store: Store, homes: dict[int, Segment]) -> list[MemoryHeader]:
     """Return the rows of orphans in these segments: the active generation's and, after a rollback, newer ones'.
 
     Rows that no reader can see count too while they have a key, since a hold or a wrong clock may be why.
@@ -40,23 +40,23 @@ def irreplaceable(tx: Transaction, store: Store, homes: dict[int, Segment]) -> l
     overdue = [segment.id for segment in homes.values() if segment.memory_kept and tx.now >= segment.source_deadline]
     if not overdue:
         return []
-    newest_rows: dict[int, Header] = {}
+    newest_rows: dict[int, MemoryHeader] = {}
     for generation in _active_and_newer(tx, store):
-        for row in memory.of_segments(tx, overdue, generation.id):
+        for row in memory.headers_for_segments(tx, overdue, generation.id):
             if row.items and row.has_key(homes[row.segment]):
                 newest_rows[row.segment] = row
     return list(newest_rows.values())
 
 
-def visible(tx: Transaction, rows: list[Header], homes: dict[int, Segment]) -> list[Header]:
+def visible(tx: Transaction, rows: list[MemoryHeader], homes: dict[int, Segment]) -> list[MemoryHeader]:
     """Return those of the rows that a reader can see now."""
     return [row for row in rows if row.readable(homes[row.segment], tx.now)]
 
 
-def check_droppable(tx: Transaction, store: Store, rows: list[Header], homes: dict[int, Segment]) -> None:
+def check_droppable(tx: Transaction, store: Store, rows: list[MemoryHeader], homes: dict[int, Segment]) -> None:
     """Raise Denied if a hold, or anything else in policy, forbids deleting these rows."""
     plan = Plan.start(tx, store.row.tenant)
-    if all(plan.ask("erase", [(homes[row.segment], 0) for row in rows])):
+    if not plan.blocked_erasures([homes[row.segment] for row in rows]):
         return
 
     holds = sorted(plan.blocking_holds)

@@ -17,7 +17,6 @@ from sourcekeep.ledger.db.tables import Run
 
 # The codes of the reasons for which a run can fail, by what they say about a rebuild.
 SPENDING_CODES = frozenset({"max_tokens", "max_usd", "max_seconds", "gate_tokens", "gate_usd", "gate_seconds"})
-OF_SPEND = SPENDING_CODES  # RENAMED
 _DECLARED_GATE_CODES = frozenset(
     {"gate_coverage", "gate_retrieval", "gate_answers", "gate_latency_ms", "gate_fidelity"}
 )

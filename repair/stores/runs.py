@@ -129,7 +129,3 @@ def scale_spend(store: Store, run: Run, size: int) -> Spend:
     if store.reader:  # Some of the tokens were the reader's, which may be dearer.
         usd = max(usd, total.usd or 0.0)
     return replace(total, usd=usd)
-
-
-fix_freshness = cap_freshness  # RENAMED
-scaled = scale_spend  # RENAMED

@@ -14,7 +14,7 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import StoreRow
 from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.builders.kg_schema import Schema, default_schema
 from sourcekeep.repair.models.specs import ModelSpec, Use
 from sourcekeep.repair.stores.options import StoreOptions
@@ -230,9 +230,3 @@ def read_items(
 
 def _list_rows(tx: Transaction, tenant: str) -> list[StoreRow]:
     return guarded.rows(tx, StoreRow, StoreRow.tenant == tenant, order=col(StoreRow.name))
-
-
-find_again = reload_row  # RENAMED
-of_row = from_row  # RENAMED
-of_tenant = list_stores  # RENAMED
-names = list_names  # RENAMED

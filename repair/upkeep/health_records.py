@@ -11,7 +11,7 @@ from sqlmodel import col
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Run, SinkRow, StoreRow
-from sourcekeep.ledger.deletion import erasure_requests, purging
+from sourcekeep.ledger.deletion import erasure_requests, sink_rows
 from sourcekeep.repair.stores.options import StoreOptions
 
 
@@ -28,7 +28,7 @@ class ListedStore:
 
     def options(self) -> StoreOptions:
         """Parse the store's options."""
-        return StoreOptions.of_stored(self.stored_options)
+        return StoreOptions.from_stored(self.stored_options)
 
 
 class OpenRequest(NamedTuple):
@@ -63,7 +63,7 @@ def list_stores(tx: Transaction, tenant: str) -> list[ListedStore]:
 
 def unpurged_sinks(tx: Transaction, tenant: str) -> list[str]:
     """Return the names of the tenant's sinks that did not answer, and so may hold what was deleted."""
-    sinks = purging.listed(tx, SinkRow.tenant == tenant)
+    sinks = sink_rows.open_sinks(tx, SinkRow.tenant == tenant)
     return [sink.name for sink in sinks if sink.fault]
 
 

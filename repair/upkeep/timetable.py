@@ -11,7 +11,7 @@ from sourcekeep.ledger.db.tables import Run, StoreRow
 from sourcekeep.ledger.histories import segments
 from sourcekeep.repair.migration import observation, records
 from sourcekeep.repair.sinks import sink_list
-from sourcekeep.repair.stores import evidence, generations, recipes, runs
+from sourcekeep.repair.stores import evidence, generations, live_items, recipes, runs
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.upkeep import ticks
@@ -40,7 +40,7 @@ def tenants(ledger: Ledger) -> list[str]:
     """Return the tenants that have a store or any history, in order."""
     with ledger.unchecked() as tx:
         with_stores = tx.db.execute(select(col(StoreRow.tenant))).scalars()
-        return sorted({*with_stores, *segments.tenants(tx)})
+        return sorted({*with_stores, *segments.list_tenants(tx)})
 
 
 class Timetable:
@@ -119,10 +119,10 @@ def _is_behind(tx: Transaction, store: Store) -> bool:
     source = evidence.survey(tx, store.segments(tx), store.spec)
     if active is None or active.fingerprint != recipes.fingerprint(recipes.recipe(store)):
         return bool(source.retained)
-    if not generations.by_todays_model(tx, store, active):
+    if not generations.built_by_todays_model(tx, store, active):
         return True
-    live = generations.live(tx, active, source, tx.now)
+    live = live_items.count_items(tx, active, source, tx.now)
     if live.stale or live.missing:
         return True
-    new_losses = evidence.less(source.losses, store.row.baseline, active.losses)
+    new_losses = evidence.subtract_losses(source.losses, store.row.baseline, active.losses)
     return bool(new_losses)

@@ -5,7 +5,7 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.core.timekeeping import ClockDoubted
 from sourcekeep.ledger.db.tables import Adoption, AppliedPolicy, Damage, Generation, StoreRow
-from sourcekeep.ledger.histories import events, segments
+from sourcekeep.ledger.histories import damage_records, segments
 from sourcekeep.repair.stores.evidence import Evidence, denied_classes
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Reason
@@ -38,11 +38,11 @@ def reason_for_error(error: SourcekeepError) -> Reason:
 
 def recorded_damage(tx: Transaction) -> Reason | None:
     """Return a reason if earlier work found the database itself to be damaged or altered."""
-    damage = events.known_damage(tx)
-    if events.ROWS_ALTERED in damage:
+    damage = damage_records.known_damage(tx)
+    if damage_records.ROWS_ALTERED in damage:
         next_step = tx.ledger.config.restore_in_place
         return Reason("corrupt", "Rows of the ledger were changed outside Sourcekeep.", next_step)
-    if events.DATABASE_UNSOUND in damage:
+    if damage_records.DATABASE_UNSOUND in damage:
         return Reason("corrupt", "The ledger's database was found damaged, and could not be read.", "sourcekeep verify")
     return None
 

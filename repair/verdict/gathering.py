@@ -10,7 +10,7 @@ from sourcekeep.ledger.base.times import iso
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Deletion, Generation, Run
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.adoption import adoptions, store_evidence
 from sourcekeep.repair.stores import orphans, proving, recipes, runs
 from sourcekeep.repair.stores.evidence import Evidence, Losses, count_by_reason, subtract_losses, survey

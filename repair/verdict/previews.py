@@ -10,7 +10,7 @@ from sourcekeep.errors import IntegrityFailure
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import StoreRow
-from sourcekeep.ledger.histories.segments import Segment
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.adoption import store_evidence
 from sourcekeep.repair.stores import generations, runs, stores
 from sourcekeep.repair.stores.evidence import Evidence, denied_classes, survey

@@ -10,14 +10,14 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db import failures
 from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.ledger.histories import events
+from sourcekeep.ledger.histories import damage_records
 from sourcekeep.ledger.keys.keyring import Keyring
 from sourcekeep.repair.adoption import adoptions, store_evidence
 from sourcekeep.repair.stores import generations, runs, stores
 from sourcekeep.repair.stores.evidence import Evidence, find_damage
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
-from sourcekeep.repair.verdict import gathering, loss_acceptance, previews, reporting
+from sourcekeep.repair.verdict import gathering, reporting
 from sourcekeep.repair.verdict.gathering import Snapshot
 from sourcekeep.repair.verdict.verdict import decide
 from sourcekeep.results import Verdict
@@ -56,7 +56,7 @@ def recoverable(
             adoptions.refresh(store)
 
         # 3. Survey the evidence, and open some of it. The remaining steps run in the survey's transaction.
-        with events.noting_unsoundness(ledger), _checked_snapshot(store, generation, subject, at) as snapshot:
+        with damage_records.noting_unsoundness(ledger), _checked_snapshot(store, generation, subject, at) as snapshot:
             # 4. Gather the facts.
             facts = gathering.gather_facts(snapshot)
             # 5. Decide.
@@ -97,7 +97,7 @@ def _checked_snapshot(store: Store, number: int | None, subject: str | None, at:
         damage = find_damage(tx, evidence, evidence.usable)
 
     with ledger.write() as tx:
-        events.record_damage(tx, damage)
+        damage_records.record_damage(tx, damage)
     with ledger.read() as tx:
         yield _take_snapshot(tx, store, number, subject, at)
 
@@ -128,11 +128,3 @@ def _find_generation(tx: Transaction, store: Store, number: int | None) -> Gener
     if number is None:
         return generations.active(tx, store)
     return generations.find_by_number(tx, store, number)
-
-
-evidence_facts = gathering.evidence_facts  # RENAMED
-accepted_losses = loss_acceptance.accepted_losses  # RENAMED
-confirmation = loss_acceptance.confirmation  # RENAMED
-unaccepted = loss_acceptance.unaccepted  # RENAMED
-changes = previews.verdict_changes  # RENAMED
-adopted_live = reporting.adopted_live  # RENAMED

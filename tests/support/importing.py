@@ -3,7 +3,7 @@
 import io
 import json
 
-from sourcekeep.ledger.histories.events import Record
+from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers.files import Reader
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped

@@ -13,7 +13,7 @@ from unittest.mock import patch
 from sourcekeep.api.cli.main import run
 from sourcekeep.api.settings.wiring import Place, Service
 from sourcekeep.ledger.base.times import Clock, iso
-from sourcekeep.ledger.deletion import retention
+from sourcekeep.ledger.deletion import applied_policy
 
 SOURCEKEEP = str(Path(sys.executable).with_name("sourcekeep"))
 TOKEN_ROLES = ("agent", "operator", "privacy", "auditor", "admin")
@@ -126,7 +126,7 @@ class Keep:
     def force_rego(self, files):
         """Store a policy without today's checks, as an earlier release may have."""
         with closing(Service(self.place)) as service, service.ledger.write() as tx:
-            retention.put_in_force(tx, files)
+            applied_policy.put_in_force(tx, files)
 
     def file(self, content):
         self.files += 1

@@ -12,7 +12,7 @@ import requests
 
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import IntegrityFailure, KeyMissing, StorageFailure
-from sourcekeep.ledger.admin import copies, key_backups, moving
+from sourcekeep.ledger.admin import copies, key_rotation, moving
 from sourcekeep.ledger.base.locks import Busy
 from sourcekeep.ledger.core import gate
 from sourcekeep.ledger.core.callers import Caller
@@ -164,7 +164,7 @@ def test_the_old_root_stays_until_every_key_is_rewrapped(keep, service):
     ]
     for fault in faults:
         with fault, pytest.raises(StorageFailure):
-            key_backups.rotate(ledger, gate.authorize(ledger, OWNER, "keys.manage"))
+            key_rotation.rotate(ledger, gate.authorize(ledger, OWNER, "keys.manage"))
 
     def finish(store, original=VaultKeys.finish_rotation):
         with pytest.raises(Busy), ledger.locks.hold("rotation", 0):

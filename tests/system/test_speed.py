@@ -14,7 +14,7 @@ import typer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sourcekeep.api.cli.invocation import app
+from sourcekeep.api.cli.registry import app
 from sourcekeep.ledger.base.compact_table import CompactTable
 from sourcekeep.ledger.base.times import parse_time
 from sourcekeep.ledger.core.callers import Caller
@@ -22,7 +22,7 @@ from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.importers import fields, native
 from sourcekeep.ledger.importers.json_values import parse_value
 from sourcekeep.ledger.importers.options import Options
-from sourcekeep.ledger.ingest import admission, ingest
+from sourcekeep.ledger.ingest import admission, history, ingest
 from sourcekeep.ledger.keys.sealing import keyed_hash
 from sourcekeep.policy.decisions import owner
 from sourcekeep.repair.text import words
@@ -113,7 +113,7 @@ def test_adding_new_events_together_gives_what_adding_each_does(keep, monkeypatc
     for step, said in enumerate([*files, files[0], files[2]]):
         path = keep.file(said)
         for tenant, fewest in (("together", 1), ("each", 1000)):
-            monkeypatch.setattr(ingest, "_FEWEST_AT_ONCE", fewest)
+            monkeypatch.setattr(admission, "_FEWEST_AT_ONCE", fewest)
             replies[tenant].append(keep.run("ingest", path, "--retention", retention, "--tenant", tenant, "--json"))
             if step == 2 and seed % 3:
                 keep.run("erase", "--history", "a", *["--event", "2"] * (seed % 3 - 1), "--tenant", tenant, "--yes")
@@ -169,7 +169,7 @@ def test_an_interruption_does_not_wait_for_the_rest_of_a_file_to_be_skipped(serv
 
 @pytest.mark.parametrize("scans", [0, 1, 1000])
 def test_ids_are_found_however_they_are_sought(keep, monkeypatch, scans):
-    monkeypatch.setattr(admission, "_MOST_SCANS", scans)
+    monkeypatch.setattr(history, "_MOST_SCANS", scans)
     monkeypatch.setattr(segments, "MAX_EVENTS", 4)
     taken = [event("ann", "h", f"auto-{number}", f"taken {number}") for number in range(11, 21)]
     keep.ingest(taken)

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sourcekeep.api.jobs import job_operations, job_rows, job_running
+from sourcekeep.api.jobs import job_operations, job_running
 from sourcekeep.api.jobs.job_orders import Order
 from sourcekeep.api.jobs.job_threads import ThreadRunner
 from sourcekeep.api.jobs.jobs import Jobs
@@ -29,7 +29,8 @@ from sourcekeep.policy.decisions import owner
 from sourcekeep.repair.models.accounts import Account
 from sourcekeep.repair.models.protocols import Usage
 from sourcekeep.repair.models.specs import ModelSpec
-from sourcekeep.repair.operations import repairs
+from sourcekeep.repair.operations.repair_requests import RepairRequest
+from sourcekeep.repair.upkeep import job_rows
 from sourcekeep.results import Limits
 from support.keep import PEOPLE, event
 from support.models import echo
@@ -178,7 +179,7 @@ def test_a_job_waits_for_a_living_holder_only_until_its_time_limit(keep, service
         # Another thread, another process, and a transaction that holds only the database's own lock.
         for holding in (service.ledger.write(), other.ledger.write(), other.ledger.unchecked(write=True)):
             with holding:
-                repair = pool.submit(rebuilding.repair, call_as_owner(service), "notes", repairs.RepairRequest())
+                repair = pool.submit(rebuilding.repair, call_as_owner(service), "notes", RepairRequest())
                 drill = pool.submit(rebuilding.drill, call_as_owner(service), "notes")
                 assert [reason.code for reason in repair.result(20).reasons] == ["max_seconds"]
                 with pytest.raises(Stopped, match="time limit"):

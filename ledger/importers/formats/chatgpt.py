@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from sourcekeep.ledger.histories.events import Record, Withdrawn
+from sourcekeep.ledger.histories.event_records import Record, Withdrawn
 from sourcekeep.ledger.importers.fields import (
     Json,
     JsonObject,

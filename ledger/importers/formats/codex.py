@@ -7,7 +7,7 @@ hold what the person saw. So a prompt counts as typed once one of those two anno
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from sourcekeep.ledger.histories.events import Record
+from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, name_of
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.formats import openai_chat

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 
-from sourcekeep.ledger.histories.events import Record
+from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers.json_values import to_json
 
 _NAMING_EVENTS = 1000  # The rest of a longer chat streams.

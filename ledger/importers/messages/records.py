@@ -7,7 +7,7 @@ from typing import NamedTuple, ParamSpec
 
 from sourcekeep.ledger.base.spelled_dates import AmbiguousDate
 from sourcekeep.ledger.base.times import iso
-from sourcekeep.ledger.histories.events import Record
+from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_object
 from sourcekeep.ledger.importers.json_values import Value, to_json
 from sourcekeep.ledger.importers.messages.blocks import Turn

@@ -4,7 +4,7 @@ import sys
 import pytest
 import typer.main
 
-from sourcekeep.api.cli.invocation import app
+from sourcekeep.api.cli.registry import app
 from sourcekeep.api.settings import settings
 from support.keep import event
 

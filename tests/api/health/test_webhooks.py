@@ -5,7 +5,7 @@ import pytest
 import standardwebhooks
 
 from sourcekeep.api.health import webhooks
-from sourcekeep.api.settings.settings import Webhook
+from sourcekeep.api.settings.schema import Webhook
 from sourcekeep.errors import BadSetting
 
 WEBHOOK = Webhook(url="http://127.0.0.1/hook", secret_env="SECRET")

@@ -63,7 +63,7 @@ def test_a_restore_keeps_later_requests_and_webhooks_hear_of_them(built, service
     built("backup", built.folder / "backup")
     request = file(built, "alice-s")
     seen = conditions.observe(call_as_owner(service))
-    assert ("erasure.requested", {}, {"open": 1, "newest": request}) in webhooks._states(seen)
+    assert ("erasure.requested", {}, {"open": 1, "newest": request}) in webhooks.current_alerts(seen)
     service.close()
     built("restore", built.folder / "backup", "--yes")
     assert listed(built) == [("alice-s", None, 3, "open")]

@@ -204,6 +204,6 @@ def test_what_only_looks_like_a_frame_is_kept(keep):
 
 def test_a_frame_that_an_earlier_release_recorded_is_still_a_duplicate(keep):
     framed = [event("a", "h", "1", f"Hi {recalled.OPENING}{recalled.CLOSING}")]
-    with patch.object(recalled, "take_out"):
+    with patch.object(recalled, "remove_frames"):
         keep.ingest(framed)
     assert keep.ingest(framed)["duplicates"] == 1

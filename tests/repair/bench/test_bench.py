@@ -10,7 +10,7 @@ from sourcekeep.repair.bench.design import Cell, Contrast
 from sourcekeep.repair.bench.questioning import Marks
 from sourcekeep.repair.bench.scoring import Scorer
 from sourcekeep.repair.quality import measures
-from sourcekeep.repair.quality.probes import Probe
+from sourcekeep.repair.quality.probe import Probe
 from support.keep import Keep, codes
 from support.models import ScriptedServer, echo
 

@@ -13,7 +13,7 @@ from sourcekeep.repair.migration import intervals
 from sourcekeep.repair.migration.outcomes import locate_loss
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.operations import repairs
-from sourcekeep.repair.quality.probes import Probe
+from sourcekeep.repair.quality.probe import Probe
 from support.keep import DAY, codes, event
 from support.outside import wait_for
 from support.readers import FACTS, THINGS, Model

@@ -13,7 +13,7 @@ from sourcekeep import wrap_mem0
 from sourcekeep.api.jobs.jobs import Jobs
 from sourcekeep.api.scheduler.scheduler import Scheduler
 from sourcekeep.api.settings.wiring import Service
-from sourcekeep.ledger.core.sinks import Held
+from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.ledger.deletion import purging, sink_marks
 from sourcekeep.repair.connectors import pgvector
 from sourcekeep.repair.recall import views
@@ -409,10 +409,10 @@ def test_the_agents_relations_stay_until_a_subject_at_either_end_is_erased(reque
 def test_an_agents_item_goes_though_what_it_cites_was_never_retained(built, notes_file, selector):
     built.ingest([event("carla-s", "h", "9", "Not kept.")], "--retention", "none")
     notes_file.publish()
-    cited = Held("x", "Carla rows.", "carla-s", None, ("9",), None, ())
+    cited = OutsideItem("x", "Carla rows.", "carla-s", None, ("9",), None, ())
     built("erase", "--subject", "carla-s", *selector, "--yes")
     with closing(Service(built.place)) as service, service.ledger.read() as tx:
-        assert sink_marks.deadlines(tx, service.ledger.config.sinks["out"], "default", [cited]) == {"x": 0}
+        assert sink_marks.item_deadlines(tx, service.ledger.config.sinks["out"], "default", [cited]) == {"x": 0}
 
 
 def test_a_hold_on_what_only_a_sink_has_blocks_the_erasure(built, notes_file):

@@ -5,7 +5,9 @@ The fingerprints of both are stored with each run. To change what goes into one 
 
 from dataclasses import asdict
 from hashlib import sha256
-from typing import Any, Final, NotRequired, TypedDict, cast
+from typing import Any, Final, NotRequired, cast
+
+from typing_extensions import TypedDict
 
 from sourcekeep.ledger.base.canonical_json import canonical
 from sourcekeep.ledger.db.tables import Generation

@@ -21,6 +21,14 @@ bench: install
 test: install
 	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
 
+# The rules that matter most, on SQLite alone: policy, recording, deletion, repair and the verdict.
+FAST := policy api/cli api/operations \
+	$(addprefix ledger/, access core deletion histories ingest keys log reading) \
+	$(addprefix repair/, adoption builders operations stores verdict)
+
+test-fast: install
+	$(BIN)/pytest -n 3 --dist loadgroup -k "not postgresql" $(addprefix tests/, $(FAST)) $(ARGS)
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -38,8 +38,7 @@ def ingest(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="One of native, chatgpt, claude-ai, claude-code, codex, openai, anthropic, sharegpt, langchain, otel,"
-            " letta, locomo, longmemeval, csv and tsv, or a plug-in's name. Default: told from the content.",
+            help="Such as native, chatgpt or csv. An unknown name lists them all. Default: told from the content.",
         ),
     ] = None,
     date_order: Annotated[

@@ -128,22 +128,9 @@ class Segment:
 
     # Questions about its events
 
-    @property
-    def stored_count(self) -> int:
-        """How many events have a row and a key."""
-        return self.stored.bit_count()
-
-    def retained_count(self, now: float) -> int:
-        """Return how many events may be used."""
-        return self.retained(now).bit_count()
-
     def is_retained(self, position: int, now: float) -> bool:
         """Return whether the event at this position may be used."""
         return bool(self.retained(now) >> position & 1)
-
-    def is_deleted(self, position: int, now: float) -> bool:
-        """Return whether the event at this position was erased, or stored and then taken away."""
-        return bool(self.deleted(now) >> position & 1)
 
     def is_erased_or_restricted(self, position: int) -> bool:
         """Return whether an erasure has reached the event at this position, even one that is deferred."""

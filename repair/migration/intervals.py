@@ -14,6 +14,7 @@ import numpy as np
 Status = Literal["passed", "failed", "inconclusive"]
 LEAST_HISTORIES = 10
 _RESAMPLES = 4000
+_RESAMPLES_AT_ONCE = 100  # All at once would take gigabytes for a store of many histories.
 _TAIL = 0.05  # Each bound is one-sided at 95%, since each gate looks at only one.
 
 
@@ -39,10 +40,10 @@ def estimate(values: Sequence[float], histories: Sequence[Hashable]) -> Estimate
     sizes = np.bincount(history_numbers)
 
     rng = np.random.default_rng(0)
-    resampled_means = []
-    for _ in range(_RESAMPLES):
-        sample = rng.integers(len(sums), size=len(sums))
-        resampled_means.append(sums[sample].sum() / sizes[sample].sum())
+    resampled_means: list[float] = []
+    for _ in range(_RESAMPLES // _RESAMPLES_AT_ONCE):
+        samples = rng.integers(len(sums), size=(_RESAMPLES_AT_ONCE, len(sums)))
+        resampled_means.extend(sums[samples].sum(axis=1) / sizes[samples].sum(axis=1))
     low, high = np.quantile(resampled_means, [_TAIL, 1 - _TAIL])
     mean = sums.sum() / sizes.sum()
     return Estimate(round(float(mean), 4), round(float(low), 4), round(float(high), 4))

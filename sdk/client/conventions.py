@@ -24,6 +24,8 @@ def job_id(job: results.Job | str) -> str:
     """Return the id of a job that is given as itself or by its id."""
     if isinstance(job, results.Job):
         return job.id
+    if not isinstance(job, str):
+        raise UsageError("Give the job that a repair or a drill returned, or its id.")
     return job
 
 

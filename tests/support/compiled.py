@@ -1,7 +1,12 @@
-"""A test runs many commands in one process, and each would compile its SQL and its Rego anew: a third of the time."""
+"""A test runs many commands in one process, and each would do the same slow work anew: half of the time in all.
+
+So compiled SQL and Rego are kept, and so are the statements by which Alembic makes the tables of a new ledger.
+"""
 
 from contextlib import contextmanager
 from unittest.mock import patch
+
+from sqlalchemy import event
 
 from sourcekeep.api.settings import wiring
 from sourcekeep.ledger.db import database
@@ -9,8 +14,8 @@ from sourcekeep.ledger.db import database
 
 @contextmanager
 def kept():
-    create_engine, start_engine = database.create_engine, wiring.EmbeddedEngine
-    statements, dialects, policies = {}, {}, {}
+    create_engine, start_engine, run_alembic = database.create_engine, wiring.EmbeddedEngine, database.upgrade
+    statements, dialects, policies, schemas = {}, {}, {}, {}
 
     def engine(*arguments, **options):
         made = create_engine(*arguments, **options, execution_options={"compiled_cache": statements})
@@ -22,5 +27,36 @@ def kept():
             policies[bundle.text] = start_engine(bundle)
         return policies[bundle.text]
 
-    with patch.object(database, "create_engine", engine), patch.object(wiring, "EmbeddedEngine", policy):
+    def upgrade(engine, *, new=False):
+        if not new:
+            run_alembic(engine)
+        elif engine.name not in schemas:
+            with _recording_changes(engine) as changes:
+                run_alembic(engine, new=True)
+            schemas[engine.name] = changes
+        else:
+            with database.begin(engine, write=True) as db:
+                for statement, parameters in schemas[engine.name]:
+                    db.exec_driver_sql(statement, parameters)
+
+    with (
+        patch.object(database, "create_engine", engine),
+        patch.object(database, "upgrade", upgrade),
+        patch.object(wiring, "EmbeddedEngine", policy),
+    ):
         yield
+
+
+@contextmanager
+def _recording_changes(engine):
+    changes = []
+
+    def record(connection, cursor, statement, parameters, context, executemany):
+        if statement.split()[0] in ("CREATE", "ALTER", "DROP", "INSERT", "UPDATE"):
+            changes.append((statement, parameters))
+
+    event.listen(engine, "before_cursor_execute", record)
+    try:
+        yield changes
+    finally:
+        event.remove(engine, "before_cursor_execute", record)

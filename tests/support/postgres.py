@@ -29,7 +29,7 @@ class Postgres:
             missing("pgvector is not installed")
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync=off"
+        options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync=off -c full_page_writes=off -c autovacuum=off -c jit=off"
         self._run("pg_ctl", "start", "--wait", "-o", options, "--log", self._folder / "log")
 
     def stop(self):

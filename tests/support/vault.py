@@ -35,7 +35,7 @@ class Vault:
 
     def start(self):
         command = [self._program, "server", f"-config={self._folder / 'vault.json'}"]
-        environment = {**os.environ, "CHECKPOINT_DISABLE": "1"}
+        environment = {**os.environ, "CHECKPOINT_DISABLE": "1", "GOGC": "400"}
         self._process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         wait_for(lambda: listening(self.port))
         if self._unseal_key:

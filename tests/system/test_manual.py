@@ -122,8 +122,9 @@ def test_the_python_examples_run(served, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_settings_flags_and_links_exist(page, tmp_path):
     for block in blocks(page, "toml"):
-        (tmp_path / settings.FILE_NAME).write_text(block)
-        settings.load(tmp_path)
+        if not block.startswith("[project]"):  # That is a plug-in's pyproject.toml, which the plug-ins' tests install.
+            (tmp_path / settings.FILE_NAME).write_text(block)
+            settings.load(tmp_path)
     prose = re.sub(r"(?ms)^```.*?^```$", "", page.read_text())
     flags = flags_of(typer.main.get_command(app))
     own = [code for code in re.findall(r"`([^`]+)`", prose) if not re.match("npm|python|codex|make", code)]

@@ -18,7 +18,7 @@ def test_every_function_is_in_its_file():
     named = re.findall(r"`(?:\w+\.)?(\w+)` in `([\w/]+\.py)`", MAP)
     assert len(named) > 8
     for name, path in named:
-        assert re.search(rf"(?m)^ *(def {name}\(|{name}[: ])", (ROOT / path).read_text()), (name, path)
+        assert re.search(rf"(?m)^ *((def|class) {name}\b|{name}[: ])", (ROOT / path).read_text()), (name, path)
 
 
 def test_every_folder_is_listed():

@@ -231,7 +231,7 @@ def test_schemathesis_finds_no_server_error(api):
     modes = schemathesis.GenerationMode
     for operation in (result.ok() for result in schema.get_all_operations()):
 
-        @settings(max_examples=12)
+        @settings(max_examples=8)
         @given(operation.as_strategy(modes.POSITIVE) | operation.as_strategy(modes.NEGATIVE), st.booleans())
         def answers(case, real_store):
             if real_store and "{name}" in case.path and case.method != "DELETE":

@@ -70,7 +70,7 @@ def test_a_restore_keeps_later_requests_and_webhooks_hear_of_them(built, service
 
 
 def test_over_http_an_agent_files_once_and_only_privacy_decides(served, monkeypatch):
-    monkeypatch.setattr("sourcekeep.client.operations._PAGE", 1)
+    monkeypatch.setattr("sourcekeep.client.methods._PAGE", 1)
     served.keep.ingest(PEOPLE)
     agent, privacy = served.client("agent"), served.client("privacy")
     filed, other = agent.request_erasure("alice-s", id="1"), agent.request_erasure("bobby-s", id="1")

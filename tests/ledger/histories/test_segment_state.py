@@ -33,9 +33,9 @@ SEGMENT = Segment(
 def test_an_event_is_retained_or_gone_for_its_first_reason(now, retained, deleted, gone):
     assert list(positions(SEGMENT.retained(now))) == retained
     assert [position for position in range(5) if SEGMENT.is_retained(position, now)] == retained
-    assert [position for position in range(5) if SEGMENT.is_deleted(position, now)] == deleted
-    assert SEGMENT.retained_count(now) == len(retained)
-    assert SEGMENT.stored_count == 3
+    assert list(positions(SEGMENT.deleted(now))) == deleted
+    assert SEGMENT.retained(now).bit_count() == len(retained)
+    assert SEGMENT.stored.bit_count() == 3
     assert SEGMENT.gone(now) == gone
 
 

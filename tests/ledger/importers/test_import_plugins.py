@@ -111,6 +111,13 @@ def test_a_plugin_that_cannot_be_used_is_named_and_stops_nothing_else(install, s
     assert reason in warnings[0]
 
 
+def test_the_doctor_names_a_plugin_that_failed_to_load(install, keep):
+    install("raise RuntimeError('no licence')")
+    report = json.dumps(keep("doctor", exit=None))
+    assert "'acme' of acme_chat" in report
+    assert "no licence" in report
+
+
 def test_two_packages_cannot_share_a_name(install):
     install(EXAMPLE)
     install(EXAMPLE, package="other")

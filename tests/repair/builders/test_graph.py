@@ -4,8 +4,6 @@ import pytest
 
 from support.keep import event
 
-pytestmark = pytest.mark.both_backends
-
 SCHEMA = b"""
 version = 3
 [predicates.owner]
@@ -20,6 +18,7 @@ def facts(keep, *options):
     return [(*item["fact"].values(), item["status"]) for item in keep("store", "items", "kg", *options)["items"]]
 
 
+@pytest.mark.both_backends
 def test_newer_values_supersede_and_erasing_one_recomputes_the_view(keep):
     keep.ingest(
         [

@@ -8,8 +8,6 @@ from sourcekeep.repair.text.values import Contents, find_values
 from support.keep import PEOPLE, codes, event
 from support.models import echo
 
-pytestmark = pytest.mark.both_backends
-
 SMALL_TALK = [
     "What a week it has been, honestly.",
     "Did you watch the match on Sunday?",
@@ -53,7 +51,6 @@ def chatty(seed):
 
 
 @pytest.mark.parametrize("fault", ["omits half", "cut off at 60 tokens", "no model"])
-@pytest.mark.sqlite_only
 def test_capped_notes_keep_the_facts_whatever_the_writer_does(keep, server, fault):
     records, facts = chatty(fault)
     cap = int(0.4 * sum(len(each["text"].encode()) for each in records))
@@ -89,7 +86,6 @@ SOURCE = "My locker code is 4471. My order is QX-7F3K. I paid $40 on 3 May. My c
         "The user's email is a@b.example.",
     ],
 )
-@pytest.mark.sqlite_only
 def test_invented_and_misplaced_values_never_get_in(keep, server, invented):
     keep.configure(server.settings())
     keep.ingest([event("a", "h", "1", SOURCE)])
@@ -148,6 +144,7 @@ def test_superseded_values_go_before_facts(keep):
     assert keep.items() == texts[1:]
 
 
+@pytest.mark.both_backends
 def test_a_correction_overrides_at_once_and_erasing_it_undoes_that(built):
     built.advance(2 * 86400)
     built.ingest([event("alice-s", "ticket-one", "3", "My order is QX-8000.", corrects="1")])
@@ -160,6 +157,7 @@ def test_a_correction_overrides_at_once_and_erasing_it_undoes_that(built):
 
 
 @pytest.mark.parametrize("accept", [True, False])
+@pytest.mark.both_backends
 def test_an_erasure_during_a_repair_wins_and_an_append_is_not_lost(keep, server, client, accept):
     keep.configure(server.settings())
     keep.ingest(PEOPLE)

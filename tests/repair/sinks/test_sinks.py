@@ -245,12 +245,12 @@ def test_a_sink_holds_one_space(request, built, server, kind):
 def test_an_erasure_and_an_append_before_the_switch_are_caught_up(built, table):
     added = SinkVectors.add_to
 
-    def interfere(*arguments):
+    def interfere(*arguments, **options):
         if built.texts("--subject", "alice-s"):
             built("erase", "--subject", "alice-s", "--yes")
             built.ingest([event("bobby-s", "ticket-three", "3", "My locker is LK-5521.")])
             built("repair", "notes", "--accept-loss")
-        return added(*arguments)
+        return added(*arguments, **options)
 
     with patch.object(SinkVectors, "add_to", interfere):
         assert table.publish()["generation"] == 2

@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FRAMEWORKS := tests/frameworks/.venv
 # A folder's time changes when a file is added to it, and the strict editable install must then be linked again.
 FOLDERS := $(shell find sdk policy ledger repair api -type d -not -name __pycache__)
 
 # Tests start the program many times, and each start would compile it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo cluster bench test test-fast lint openapi install
+.PHONY: demo cluster bench test test-fast lint openapi install frameworks
 
 demo: install
 	$(BIN)/sourcekeep demo
@@ -18,7 +19,7 @@ bench: install
 	$(BIN)/pip install --quiet -c constraints.txt attestari areev sentence-transformers
 	PYTHONPATH=tests $(BIN)/python benchmarks/speed.py $(ARGS)
 
-test: install
+test: install frameworks
 	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
 
 # The rules that matter most, on SQLite alone: policy, recording, deletion, repair and the verdict.
@@ -48,4 +49,12 @@ install: .venv/linked
 
 .venv/linked: .venv/installed $(FOLDERS)
 	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --no-deps --no-build-isolation -e . --config-settings editable_mode=strict
+	touch $@
+
+# The interpreter in which the tests replay LangMem and Graphiti. It has no Sourcekeep.
+frameworks: $(FRAMEWORKS)/installed
+
+$(FRAMEWORKS)/installed: tests/frameworks/requirements.txt | .venv/installed
+	$(PYTHON) -m venv --clear --without-pip $(FRAMEWORKS)
+	$(BIN)/pip --python $(FRAMEWORKS)/bin/python install --quiet --no-deps --no-compile -r $<
 	touch $@

@@ -6,6 +6,8 @@ import threading
 import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+_NO_LIMIT = 1_000_000
+
 
 def echo(material):
     """Return the text of each line of a prompt, without its speaker."""
@@ -44,6 +46,10 @@ class ScriptedServer(ThreadingHTTPServer):
         """Return the table of sourcekeep.toml that names this server as a model."""
         return f'[models.{name}]\nbackend = "{backend}"\nmodel = "scripted"\nurl = "{self.url}/v1"\n{more}\n'
 
+    def bodies(self, path):
+        """Return the body of each request to a path under /v1/."""
+        return [json.loads(raw) for posted_to, _, raw in self.posts if posted_to == f"/v1/{path}"]
+
     def hang(self, material=None):
         """Stand in for `write` as a model that does not answer."""
         self.released.wait(30)
@@ -61,7 +67,7 @@ class ScriptedServer(ThreadingHTTPServer):
         if isinstance(text, tuple):
             return text
 
-        limit = body["max_tokens"]
+        limit = body.get("max_tokens") or body.get("max_completion_tokens") or _NO_LIMIT
         if self.cut_at:
             limit = min(limit, self.cut_at)
         written = min(tokens(text), limit)
@@ -76,10 +82,12 @@ class ScriptedServer(ThreadingHTTPServer):
     def embeddings(self, body):
         """Return the status and body that answer a request for embeddings."""
         texts = body["input"]
+        if isinstance(texts, str):
+            texts = [texts]
         read = sum(map(tokens, texts))
         self._record(read, texts)
         self.write("")  # so that a script that hangs stops this too
-        rows = [{"embedding": self.vector(text)} for text in texts]
+        rows = [{"index": index, "embedding": self.vector(text)} for index, text in enumerate(texts)]
         return 200, {"data": rows, "usage": {"prompt_tokens": read}}
 
     def vector(self, text):
@@ -111,6 +119,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.server.chat
         if self.path == "/v1/embeddings":
             return self.server.embeddings
+        if self.path == "/v1/responses":
+            return getattr(self.server, "responses", lambda body: (404, {}))
         return getattr(self.server, self.path.strip("/"), lambda body: (404, {}))
 
     def do_GET(self):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 from typing import NamedTuple, NotRequired, TypedDict
 
+from sourcekeep.adapters import replay_options
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import events, recalled, segments, visibility
 from sourcekeep.ledger.histories.events import Event
@@ -44,6 +45,7 @@ class Correction(TypedDict):
     name: str | None
     time: NotRequired[float]
     restates: NotRequired[bool]
+    replay: NotRequired[replay_options.ReplayOptions]
 
 
 @dataclass(frozen=True)
@@ -157,6 +159,8 @@ def _restate(old: Standing, text: str) -> Correction:
     correction = old.replaced_by(turn)
     correction["time"] = old.event.time
     correction["restates"] = bool(text)
+    if text and (options := replay_options.in_record(old.event.original)):
+        correction["replay"] = options  # The rest of the event keeps its scope and its metadata.
     return correction
 
 

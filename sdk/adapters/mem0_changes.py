@@ -4,6 +4,8 @@ A correction overrides a whole event, and one event may have yielded several mem
 1. restates every other memory that shares a source with it, and links each to its restatement;
 2. overrides all of its own sources: the first with its new text, if it has one, and the rest with nothing;
 3. has the server take the old fact out of any other event that says it, such as a source that was not recorded.
+
+A change of metadata alone has no old fact, and its text is a restatement.
 """
 
 import threading
@@ -11,9 +13,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sourcekeep.adapters import mem0_store, messages
-from sourcekeep.adapters.mem0_store import Scope, Source, StoredMemory, place_of, subject_of
+from sourcekeep.adapters import mem0_adds, mem0_store, messages, replay_options
+from sourcekeep.adapters.mem0_store import Source, StoredMemory, place_of, subject_of
 from sourcekeep.adapters.recent import Recent, digest
+from sourcekeep.adapters.replay_options import Remembered, Scope
 from sourcekeep.capture.capture import Capture, recorder_of
 from sourcekeep.capture.recorder import Amendment
 
@@ -45,7 +48,7 @@ class MemoryChanges:
             with self._recorder.errors_as_losses():
                 add_key = digest(scope, added)
                 self._scopes_added_to.setdefault(place_of(scope), scope)
-                event_ids = self._failed_adds.pop(add_key) or self._record_messages(added, scope)
+                event_ids = self._failed_adds.pop(add_key) or self._record_messages(added, scope, options)
                 options = _citing(options, event_ids)
         try:
             yield options
@@ -66,25 +69,22 @@ class MemoryChanges:
         return []
 
     def after_update(self, before: StoredMemory | None) -> None:
-        """Capture an `update` of this memory, if it changed the text."""
+        """Capture an `update` of this memory, if it changed the text or the metadata."""
         if before is None:
             return
         with self._recorder.errors_as_losses(), self._relink_lock:
             after = self.get_memory(before.id)
-            if after is None or after.text == before.text:
+            if after is None:
                 return
             sources = list(dict.fromkeys(before.sources + after.sources))
-            self._restate_others(before, sources)
-
-            # The old fact goes first, or the server might find it in the new text.
-            self._amend(before, Amendment(fact=before.text, source_known=bool(sources)))
-            first_source = next(iter(sources), None)
-            event_id = self._record_memory(after, corrects=first_source)
-            self._blank_out(before, sources[1:])
-
-            if event_id:
-                sources = [Source(None, event_id)]
-            self._link(after, sources)
+            if after.text != before.text:
+                self._restate_others(before, sources)
+                # The old fact goes first, or the server might find it in the new text.
+                self._amend(before, Amendment(fact=before.text, source_known=bool(sources)))
+                self._replace_sources(after, sources, restates=False)
+            elif sources and _metadata_differs(before, after):  # With no source, its text may be something erased.
+                self._restate_others(before, sources)
+                self._replace_sources(after, sources, restates=True)
 
     def after_delete(self, before: StoredMemory | None) -> None:
         """Capture a `delete` of this memory."""
@@ -124,15 +124,40 @@ class MemoryChanges:
         elif any(source.history for source in memory.sources):
             self._blank_out(memory, memory.sources)
 
-    def _record_messages(self, added: Any, scope: Scope) -> list[str]:
+    def _record_messages(self, added: Any, scope: Scope, options: dict[str, Any]) -> list[str]:
+        """Record an event for each turn of an `add`, and return the ids of those that reached the spool."""
         if not isinstance(added, list):
             added = [added]
-        place = place_of(scope)
-        event_ids: list[str] = []
+        turns: list[messages.Turn] = []
         for message in added:
             with self._recorder.errors_as_losses():
-                event_ids += messages.record(self._capture, message, subject=place.subject, history=place.history)
+                turns += messages.turns_with_text(message)
+
+        place = place_of(scope)
+        description = mem0_adds.describe(scope, options)
+        texts = [turn.text for turn in turns]
+        event_ids = []
+        for turn in turns:
+            event_id = self._capture.record(
+                turn.text,
+                subject=place.subject,
+                history=place.history,
+                role=turn.role,
+                name=turn.name,
+                extra={replay_options.FIELD: mem0_adds.for_event(description, turn.text, texts)},
+            )
+            if event_id:
+                event_ids.append(event_id)
         return event_ids
+
+    def _replace_sources(self, memory: StoredMemory, sources: list[Source], *, restates: bool) -> None:
+        """Override these events with one that says the memory as it now stands, and make that its only source."""
+        first_source = next(iter(sources), None)
+        event_id = self._record_memory(memory, corrects=first_source, restates=restates)
+        self._blank_out(memory, sources[1:])
+        if event_id:
+            sources = [Source(None, event_id)]
+        self._link(memory, sources)
 
     def _restate_others(self, changed: StoredMemory, sources: list[Source]) -> None:
         """Give each other memory that cites one of these sources an event of its own in their place."""
@@ -156,13 +181,14 @@ class MemoryChanges:
         if corrects:
             history = corrects.history
             corrected_id = corrects.event_id
+        remembered = Remembered(memory=memory.id, scope=memory.scope, metadata=memory.metadata)
         return self._capture.record(
             memory.text,
             subject=place.subject,
             history=history,
             role=memory.role,
             corrects=corrected_id,
-            extra={"mem0_id": memory.id, "restates": restates or None},
+            extra={replay_options.FIELD: remembered, "restates": restates or None},
         )
 
     def _blank_out(self, memory: StoredMemory, sources: list[Source]) -> None:
@@ -183,6 +209,12 @@ class MemoryChanges:
     def _link(self, memory: StoredMemory, sources: list[Source]) -> None:
         with self._recorder.errors_as_losses():
             mem0_store.set_sources(self._mem0.vector_store, memory.id, sources)
+
+
+def _metadata_differs(before: StoredMemory, after: StoredMemory) -> bool:
+    """Return whether an update changed more than the time of the last change."""
+    same_time = {"updated_at": None}
+    return before.metadata | same_time != after.metadata | same_time
 
 
 def _citing(options: dict[str, Any], event_ids: list[str]) -> dict[str, Any]:

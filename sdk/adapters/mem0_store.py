@@ -1,16 +1,20 @@
 """Read mem0's memories from its vector store, and link them to the events that they came from."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sourcekeep.adapters.messages import Json, role_of
+from sourcekeep.adapters.replay_options import Scope, as_plain_json
 
 SCOPE_KEYS = ("user_id", "agent_id", "run_id")
 HISTORY_FAMILY = "mem0"  # This begins the name of each of mem0's histories.
 _FIRST_LISTING_SIZE = 1000
+_HISTORY_NAME = re.compile(rf"{HISTORY_FAMILY}(?: agent=(?P<agent_id>.+?))?(?: run=(?P<run_id>.+))?", re.DOTALL)
 
-Scope = dict[str, str]  # those of SCOPE_KEYS that are set, in that order
+# The fields of a payload that are no metadata: mem0 derives the first three from the text, and the rest are ours.
+_DERIVED_FIELDS = ("data", "hash", "text_lemmatized", "source_ids", "source_histories", "sourcekeep")
 
 
 class Source(NamedTuple):
@@ -44,6 +48,11 @@ class StoredMemory:
     def scope(self) -> Scope:
         """The user, agent and run that it belongs to."""
         return scope_of(self.payload)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What it carries besides its text and its scope: the user's metadata, its speaker and its dates."""
+        return own_metadata(self.payload)
 
     @property
     def role(self) -> str:
@@ -123,6 +132,26 @@ def place_of(scope: Scope) -> Place:
     if "run_id" in scope:
         words.append(f"run={scope['run_id']}")
     return Place(subject_of(scope), " ".join(words))
+
+
+def scope_at(place: Place) -> Scope | None:
+    """Return the scope whose events are kept in this place, or None if the history is not one of mem0's.
+
+    A subject that is also the first id in the history's name is taken to be that agent or run, and not a user.
+    """
+    match = _HISTORY_NAME.fullmatch(place.history)
+    if match is None:
+        return None
+    scope = scope_of(match.groupdict())
+    if scope and subject_of(scope) == place.subject:
+        return scope
+    return {"user_id": place.subject, **scope}
+
+
+def own_metadata(fields: Json) -> dict[str, Any]:
+    """Return a payload or an `add`'s metadata as JSON, without the scope and without what a rebuild derives anew."""
+    left_out = (*SCOPE_KEYS, *_DERIVED_FIELDS)
+    return {str(key): as_plain_json(value) for key, value in fields.items() if key not in left_out}
 
 
 def source_ids_of(metadata: Json) -> list[str]:

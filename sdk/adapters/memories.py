@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from sourcekeep.adapters.mem0_changes import MemoryChanges
-from sourcekeep.adapters.mem0_store import SCOPE_KEYS, Scope, scope_of
+from sourcekeep.adapters.mem0_store import SCOPE_KEYS, scope_of
+from sourcekeep.adapters.replay_options import Scope
 from sourcekeep.adapters.wrapping import Method, T, wrap
 from sourcekeep.capture.capture import Capture, shared
 from sourcekeep.errors import UsageError

@@ -41,7 +41,7 @@ def record(capture: Capture, message: Any, *, subject: str, history: str, messag
     With a `message_id`, the first event has that id, and the others have it with `#1`, `#2` and so on.
     """
     event_ids = []
-    for number, turn in enumerate(_turns_with_text(message)):
+    for number, turn in enumerate(turns_with_text(message)):
         turn_id = message_id
         if message_id and number > 0:
             turn_id = f"{message_id}#{number}"
@@ -60,7 +60,7 @@ def record(capture: Capture, message: Any, *, subject: str, history: str, messag
 
 def amendment_turns(message: Any) -> list[tuple[str, str, str | None]]:
     """Return the turns that `record` records, as the plain tuples that an amendment needs to be written as JSON."""
-    return [(turn.role, turn.text, turn.name) for turn in _turns_with_text(message)]
+    return [(turn.role, turn.text, turn.name) for turn in turns_with_text(message)]
 
 
 def turns(message: Any) -> Iterator[Turn]:
@@ -80,7 +80,8 @@ def turns(message: Any) -> Iterator[Turn]:
         yield Turn("tool", _to_json(message))  # This is a hosted tool's call, with its results.
 
 
-def _turns_with_text(message: Any) -> list[Turn]:
+def turns_with_text(message: Any) -> list[Turn]:
+    """Return the turns of a message that become events."""
     return [turn for turn in turns(message) if turn.text.strip()]
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import inspect
+from datetime import date
 
 import pytest
 
@@ -174,3 +175,57 @@ def test_delete_all_erases_at_once_only_if_that_takes_nothing_else(agent, served
     agent("delete_all", "bobby")
     assert agent.rebuilt() == [TEA] and agent.keep.texts() == [ORDER, TEA]
     assert [each["subject"] for each in agent.keep("erasure-request", "list")["requests"]] == ["alice"]
+
+
+def recorded(agent):
+    """Return the text and the options for replay of each event that has text and that no correction overrides."""
+    assert agent.capture.flush()
+    events = [each for each in agent.keep("events", "--original")["events"] if each["text"] and not each["corrected"]]
+    return [(each["text"], each["original"]["replay"]) for each in events]
+
+
+@both
+def test_the_events_of_an_add_share_its_id_and_hold_its_arguments(agent):
+    said = [{"role": "user", "content": ORDER}, {"role": "assistant", "content": "Noted."}]
+    agent.add(said, user_id="alice", agent_id="shop", prompt="Keep codes.", metadata={"topic": "orders"})
+    agent.add(TEA, agent_id="shop", infer=False, expiration_date=date(2100, 1, 2))
+    (_, first), (_, second), (_, third) = recorded(agent)
+    assert first == second and first.pop("add") != third.pop("add")
+    assert first == {
+        "scope": {"user_id": "alice", "agent_id": "shop"},
+        "metadata": {"topic": "orders"},
+        "infer": True,
+        "prompt": "Keep codes.",
+    }
+    assert third == {"scope": {"agent_id": "shop"}, "metadata": {"expiration_date": "2100-01-02"}, "infer": False}
+
+
+def test_erasing_a_message_leaves_no_quote_of_it_in_the_other_records_of_its_add(agent):
+    said = [{"role": "user", "content": EMAIL}, {"role": "assistant", "content": "yes"}]
+    metadata = {"asked": {"text": EMAIL}, "when": "yesterday"}
+    agent.add(said, user_id="alice", metadata=metadata, prompt=f"They said: {EMAIL}")
+    (_, first), (_, second) = recorded(agent)
+    assert first["metadata"] == metadata and second["metadata"] == {"when": "yesterday"}
+
+    first_id = agent.keep("events")["events"][0]["id"]
+    agent.keep("erase", "--history", "mem0", "--event", first_id, "--yes")
+    assert "marmot" not in str(agent.keep("events", "--original"))
+
+
+def test_a_change_of_metadata_restates_the_memory_and_does_not_bring_back_what_was_erased(agent):
+    order, tea = agent.add(f"{ORDER} {TEA}", user_id="alice", metadata={"topic": "orders"})
+    agent("update", tea, metadata={"topic": "drinks"})
+    topics = {text: (options["memory"], options["metadata"]["topic"]) for text, options in recorded(agent)}
+    assert topics == {ORDER: (order, "orders"), TEA: (tea, "drinks")}
+
+    agent.keep("erase", "--subject", "alice", "--yes")
+    agent("update", tea, metadata={"topic": "teas"})
+    assert recorded(agent) == []
+
+
+def test_what_the_server_leaves_of_a_message_keeps_the_arguments_of_its_add(agent):
+    [order] = agent.add(ORDER)
+    agent.add(f"{TEA} {ORDER}", user_id="alice", metadata={"topic": "drinks"})
+    agent("delete", order)
+    [(text, options)] = recorded(agent)
+    assert text == TEA and options["metadata"] == {"topic": "drinks"}

@@ -121,6 +121,7 @@ class Item:
     status: str
     valid_from: str | None = None
     valid_to: str | None = None
+    metadata: dict[str, Any] | None = None  # what its pipeline, or the store that it was copied from, kept with it
 
 
 @dataclass(frozen=True)

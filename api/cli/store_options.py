@@ -10,6 +10,7 @@ from sourcekeep.api.cli.registry import optional
 _OPTIONS: dict[str, tuple[Any, str]] = {
     "writer": (str, "The model that writes notes or facts. Default: extractive."),
     "embedder": (str, "The model that embeds. Default: minilm."),
+    "pipeline": (str, "Your own code in the writer's place: the name of a [pipelines] table in the settings."),
     "schema": (Path, "A graph's schema, in TOML or JSON. See: store schema."),
     "subject": (str, "Scope: only this subject. Default: the whole tenant."),
     "retention": (str, "Scope: only histories of this class."),
@@ -27,6 +28,7 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
     "min_retrieval": (float, "Gate: the share whose answer is in the top 10 hits."),
     "min_answers": (float, "Gate: the share that the reader answers."),
     "min_fidelity": (float, "Gate: the share of an adopted store's items that a rebuild gives back. Default: 0.7."),
+    "keep_copy": (bool, "Seal an adopted store's items in the ledger at each reading, for `store restore`."),
     "max_latency_ms": (float, "Gate: the 95th percentile of ranking one probe."),
 }
 

@@ -184,7 +184,7 @@ def _check_models(call: Call) -> Iterator[_Warning]:
         tenant_stores = stores.list_stores(call.runtime, tx, call.tenant)
     for store in tenant_stores:
         store.check_price()
-        for spec in filter(None, [store.spec, store.reader]):
+        for spec in filter(None, [*store.makers, store.reader]):
             if not spec.remote and not _is_backend_installed(spec):
                 raise MissingExtra(f"The model '{spec.name}' of {store.name}", spec.backend)
             if spec.api_key_env and spec.api_key_env not in os.environ:

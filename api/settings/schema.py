@@ -26,6 +26,7 @@ from sourcekeep.names import SLUG
 from sourcekeep.policy.decisions import RetentionClass
 from sourcekeep.repair.connectors.locations import Location, SinkSpec
 from sourcekeep.repair.models.specs import BUILT_IN, EXTRACTIVE, ModelSpec
+from sourcekeep.repair.pipelines.specs import PipelineSpec
 from sourcekeep.results import Limits
 
 _DAY = 86400
@@ -205,6 +206,7 @@ class Settings(_Table):
 
     retention: dict[str, Retention] = {}
     models: dict[str, ModelSpec] = {}
+    pipelines: dict[Slug, PipelineSpec] = {}
     sinks: dict[Slug, SinkSpec] = {}
     adoptable: dict[Slug, Location] = {}
     defaults: Defaults = Defaults()

@@ -112,6 +112,7 @@ class Service:
             embedder=defaults.embedder,
             sinks={name: spec.within(home) for name, spec in settings.sinks.items()},
             adoptable={name: location.within(home) for name, location in settings.adoptable.items()},
+            pipelines={name: spec.within(home, name) for name, spec in settings.pipelines.items()},
         )
 
     def follow_settings(self) -> None:

@@ -125,6 +125,10 @@ class SegmentRow(Guarded, table=True):
     others_folded: bytes = b""
     withdrawn: str = "0"
     abandoned: str = "0"
+    erased_at: int = _bigint(default=0)
+    draws_until: int = _bigint(default=0)
+    pool_revision: int = 0
+    pool_floor: int = 0
 
 
 class EventRow(BaseRow, table=True):
@@ -245,6 +249,7 @@ class SinkRow(Guarded, table=True):
     valid_until: int = _bigint()  # the first deadline of what it holds
     fault: str  # why the last purge failed
     closed: str  # empty while it may hold anything; then "emptied" or "abandoned"
+    adopted: bool = False  # whether it holds an adopted store's own items, whose sources may be unknown
 
 
 class Token(Guarded, table=True):
@@ -294,6 +299,7 @@ class Memory(BaseRow, table=True):
     needs_source: bool
     complete: bool
     sealed: bytes
+    pool: int | None = None
 
 
 class StoreRow(Guarded, table=True):
@@ -340,7 +346,7 @@ class Generation(Guarded, table=True):
     fingerprint: str
     recipe: dict[str, Any] = _json()
     losses: LossesBySegment = _json()
-    manifest: dict[str, list[int]] = _json()  # by segment, the key revision and the number of items
+    manifest: dict[str, list[int]] = _json()  # by segment: the key revision, the items, and any pool's revision
     owner: str = ""  # the migration that is testing it, or keeping it for a rollback
     pruned: bool = False  # whether its items were dropped to make room
     rejected: bool = False  # whether a rollback left it, so that no later one may return to it

@@ -45,7 +45,7 @@ def commit(
     marked = plan.after.values()
     for segment in marked:
         segment.deletion = deletion_id
-    segments.save(tx, marked)
+    segments.save(tx, [*marked, *plan.pooled.values()])
 
     scope = DeletionScope(
         ids=sorted(plan.losing_keys),

@@ -63,6 +63,10 @@ def plan_erasure(tx: Transaction, tenant: str, order: ErasureOrder) -> Plan:
     for segment, mask in selected:
         if selector.event and segment.never_retained:
             plan.edit(segment).erased |= mask  # or it could be imported later, under another class
+        if not segment.kept and not segment.never_retained and not segment.erased_at and not segment.erased:
+            # It has expired, but what drew on it need not have.
+            plan.note_erasure(segment)
+            plan.retire_pools(segment, already_hidden=False, destroy=True)
 
     blocked_ids = plan.blocked_erasures([events.segment for events in with_keys])
     for events in with_keys:

@@ -4,7 +4,8 @@ A segment's marks alone say which of its keys are condemned:
 
 - its source key, once `source_kept` is false;
 - its memory key, once `memory_kept` is false;
-- both keys of every revision before its present one. Erasing single events raises the revision.
+- both keys of every revision before its present one. Erasing single events raises the revision;
+- its pool keys below `pool_floor`, and all of them once `memory_kept` is false.
 """
 
 from collections.abc import Mapping
@@ -37,7 +38,11 @@ def _possible_keys(segment: Segment) -> list[KeyId]:
     revisions = range(segment.revision + 1)
     source_keys = [KeyId(segment.id, "source", revision) for revision in revisions]
     memory_keys = [KeyId(segment.id, "memory", revision) for revision in revisions]
-    return source_keys + memory_keys
+
+    pool_keys = []
+    if segment.draws_until or segment.pool_revision:
+        pool_keys = [segment.pool_key(revision) for revision in range(segment.pool_revision + 1)]
+    return source_keys + memory_keys + pool_keys
 
 
 def _condemned_among(exists: Mapping[KeyId, bool], by_id: Mapping[int, Segment]) -> list[KeyId]:
@@ -45,6 +50,8 @@ def _condemned_among(exists: Mapping[KeyId, bool], by_id: Mapping[int, Segment])
 
 
 def _is_condemned(key: KeyId, segment: Segment) -> bool:
+    if key.kind == "pool":
+        return key.revision < segment.pool_floor or not segment.memory_kept
     if key.revision < segment.revision:
         return True
     if key.kind == "source":

@@ -3,6 +3,7 @@
 A plan changes only its own copies of the segments. committing.py saves them.
 """
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ from sourcekeep.ledger.db.tables import SegmentRow
 from sourcekeep.ledger.deletion import condemned_rows
 from sourcekeep.ledger.deletion.holds import Holds
 from sourcekeep.ledger.histories import segments
+from sourcekeep.ledger.histories.gaps import UNKNOWN_SUBJECT
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.policy.decisions import DeletionKind, DeletionTarget
 
@@ -41,6 +43,7 @@ class Plan:
     holds: Holds
 
     after: dict[int, Segment] = field(default_factory=dict)  # by id, the segments as they would be
+    pooled: dict[int, Segment] = field(default_factory=dict)  # the same of others, which lose only their pooled rows
     losing_keys: set[int] = field(default_factory=set)  # the ids of those that would lose a key
     events: int = 0  # how many would be destroyed
     deferred: int = 0  # how many would be restricted instead
@@ -50,6 +53,10 @@ class Plan:
     blockers: set[str] = field(default_factory=set)  # policy's reasons for refusing, such as "hold"
     blocking_holds: set[str] = field(default_factory=set)
     minimum: int = 0  # the latest end of a minimum retention among what was refused
+
+    # By subject: their segments that have pooled rows, and the erasures of theirs that have been applied to those.
+    _with_pools: dict[bytes, list[Segment]] = field(default_factory=dict)
+    _applied: dict[tuple[bytes, bool], float] = field(default_factory=dict)
 
     @classmethod
     def start(cls, tx: Transaction, tenant: str) -> Self:
@@ -101,7 +108,13 @@ class Plan:
     def erase(self, selected: SelectedEvents) -> None:
         """Mark the events as erased, along with any others of their segment that were awaiting erasure."""
         segment = self.edit(selected.segment)
-        mask = selected.mask | awaiting_erasure(segment).mask
+        awaiting = awaiting_erasure(segment).mask
+        mask = selected.mask | awaiting
+
+        was_restricted = segment.doomed or (bool(awaiting) and mask == awaiting)
+        if not was_restricted:
+            self.note_erasure(segment)
+        self.retire_pools(segment, already_hidden=was_restricted, destroy=True)
         in_date = segment.source_kept and self.tx.clock.earliest < segment.source_deadline
 
         if in_date and segment.stored & ~mask:
@@ -124,6 +137,9 @@ class Plan:
         retained = segment.retained(self.tx.clock.earliest)
         self.deferred += (selected.mask & segment.stored).bit_count()
         self.waiting = True
+        self.note_erasure(segment)
+        self.retire_pools(segment, already_hidden=False, destroy=False)
+
         segment.restricted |= selected.mask & retained
         if not retained & ~selected.mask:
             segment.doomed = True
@@ -146,9 +162,52 @@ class Plan:
         segment.others_folded = b""
         self.losing_keys.add(segment.id)
 
+    def note_erasure(self, segment: Segment) -> None:
+        """Mark the time of the erasure, before which an outside store may have drawn on the segment."""
+        self.edit(segment).erased_at = math.ceil(self.tx.now)
+
+    def retire_pools(self, erased: Segment, *, already_hidden: bool, destroy: bool) -> None:
+        """Hide the pooled rows that may draw on a segment which an erasure has reached, and perhaps destroy them.
+
+        Those of a deferred erasure are only hidden at first. What is pooled after that never saw its events.
+        """
+        since = math.inf if already_hidden else erased.first_time
+        for subject in (erased.subject, UNKNOWN_SUBJECT):
+            earlier = self._applied.get((subject, destroy))
+            if earlier is not None and earlier <= since:
+                continue
+            self._applied[subject, destroy] = since
+
+            for segment in self._segments_with_pools(subject):
+                self._retire_pool(segment, since, destroy=destroy)
+
     def edit(self, segment: Segment) -> Segment:
         """Return the plan's own copy of the segment, which is closed to new events."""
-        return self.after.setdefault(segment.id, replace(segment, closed=True))
+        if segment.id not in self.after:
+            latest = self.pooled.pop(segment.id, segment)
+            self.after[segment.id] = replace(latest, closed=True)
+        return self.after[segment.id]
+
+    def _segments_with_pools(self, subject: bytes) -> list[Segment]:
+        if subject not in self._with_pools:
+            theirs = segments.in_scope(self.tx, self.tenant, subject)
+            self._with_pools[subject] = [
+                segment for segment in theirs if segment.memory_kept and (segment.draws_until or segment.pool_revision)
+            ]
+        return self._with_pools[subject]
+
+    def _retire_pool(self, as_read: Segment, since: float, *, destroy: bool) -> None:
+        segment = self.after.get(as_read.id) or self.pooled.get(as_read.id) or replace(as_read)
+        if segment.draws_until and segment.draws_until >= since:
+            segment.pool_revision += 1
+            segment.draws_until = 0
+
+        if destroy and segment.pool_floor < segment.pool_revision:
+            segment.pool_floor = segment.pool_revision
+            self.losing_keys.add(segment.id)
+
+        if segment.id not in self.after and segment != as_read:
+            self.pooled[segment.id] = segment
 
     def _retire_revision(self, segment: Segment) -> None:
         """Condemn both keys of a segment in which some events survive. Shredding first stores those events' keys."""
@@ -161,7 +220,8 @@ class Plan:
 
     def segments_losing_keys(self) -> list[Segment]:
         """Return the segments that would lose a key, as they would be."""
-        return [self.after[segment_id] for segment_id in self.losing_keys]
+        changed = self.after | self.pooled
+        return [changed[segment_id] for segment_id in self.losing_keys]
 
     def items_by_store(self) -> Counter[str]:
         """Count the items that would go, in every generation, by the id of their store."""

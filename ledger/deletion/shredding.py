@@ -65,7 +65,8 @@ def finish_deletions(ledger: Ledger) -> None:
 
 def _marked_since(tx: Transaction, version: int) -> list[Segment]:
     """Return the segments that have lost a key at any time, and that have changed since a version of the ledger."""
-    lost_a_key = or_(col(SegmentRow.revision) > 0, ~col(SegmentRow.source_kept), ~col(SegmentRow.memory_kept))
+    was_revised = or_(col(SegmentRow.revision) > 0, col(SegmentRow.pool_floor) > 0)
+    lost_a_key = or_(was_revised, ~col(SegmentRow.source_kept), ~col(SegmentRow.memory_kept))
     return segments.load(tx, col(SegmentRow.changed) > version, lost_a_key, ~col(SegmentRow.never_retained))
 
 

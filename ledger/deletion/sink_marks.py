@@ -21,7 +21,7 @@ _CONDEMNED = 0  # a deadline that has always passed
 _ANY_EVENT = -1  # a mask with every bit set
 _MARK = re.compile(
     r"(?P<segment>[0-9a-f]{1,15})\.(?P<revision>[0-9a-f]+)\.(?P<restricted>[0-9a-f]+)"
-    r"(?P<needs_source>s?)(?:\.(?P<cited>[0-9a-f]+))?"
+    r"(?P<needs_source>s?)(?:\.(?P<cited>[0-9a-f]+)(?:\.(?P<pool>[0-9a-f]+))?)?"
 )
 
 
@@ -33,9 +33,10 @@ class _Mark(NamedTuple):
     restricted: int  # the events that were restricted already
     needs_source: bool  # whether the item goes with the source, as a vector does
     cited: int  # the events that the item came from
+    pool: int | None  # the revision of its pool key, if the item may draw on other segments
 
 
-def make_mark(segment: Segment, cited: int, *, needs_source: bool) -> str:
+def make_mark(segment: Segment, cited: int, *, needs_source: bool, pooled: bool) -> str:
     """Return the mark for an item that is published from a segment.
 
     `cited` is the mask of the segment's events that the item came from, or 0 if that is not known.
@@ -43,8 +44,10 @@ def make_mark(segment: Segment, cited: int, *, needs_source: bool) -> str:
     text = f"{segment.id:x}.{segment.revision:x}.{segment.restricted:x}"
     if needs_source:
         text += "s"
-    if cited:
+    if cited or pooled:
         text += f".{cited:x}"
+    if pooled:
+        text += f".{segment.pool_revision:x}"
     return text
 
 
@@ -98,6 +101,9 @@ def _deadline(published: _Mark, segment: Segment, out_of_view: int) -> int:
     restricted_since = segment.restricted & ~published.restricted
     if erased_since or restricted_since or published.cited & out_of_view:
         return _CONDEMNED
+    if published.pool not in (None, segment.pool_revision):
+        return _CONDEMNED
+
     if not published.needs_source:
         return segment.memory_deadline
     if not segment.source_kept:
@@ -117,7 +123,8 @@ def _parse_marks(items: Sequence[OutsideItem]) -> dict[str, _Mark]:
             revision=int(match["revision"], 16),
             restricted=int(match["restricted"], 16),
             needs_source=bool(match["needs_source"]),
-            cited=int(match["cited"], 16) if match["cited"] else _ANY_EVENT,
+            cited=int(match["cited"] or "0", 16) or _ANY_EVENT,
+            pool=int(match["pool"], 16) if match["pool"] else None,
         )
     return marks
 

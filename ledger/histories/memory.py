@@ -30,16 +30,21 @@ class MemoryHeader(NamedTuple):
     items: int
     needs_source: bool  # It goes when its source does, as vectors do.
     complete: bool  # Otherwise it is the unfinished work of a stopped repair.
+    pool: int | None = None  # the revision of the pool key that also seals it, if it may draw on other segments
 
     def has_key(self, segment: Segment) -> bool:
         """Return whether the segment still has the keys that this row was sealed under."""
         if self.needs_source and not segment.source_kept:
+            return False
+        if self.pool is not None and self.pool < segment.pool_floor:
             return False
         return self.revision == segment.revision and segment.memory_kept
 
     def readable(self, segment: Segment, now: float) -> bool:
         """Return whether the row may be read: it has its keys, is in date, and no erasure has reached its events."""
         if self.covers & segment.erased_or_restricted:
+            return False
+        if self.pool not in (None, segment.pool_revision):
             return False
         if self.needs_source and now >= segment.source_deadline:
             return False
@@ -73,8 +78,8 @@ def headers(tx: Transaction, *where: Any) -> list[MemoryHeader]:
     """Return the headers of the rows that meet all the conditions."""
     rows = tx.db.execute(_SELECT_HEADERS.where(*where)).all()
     return [
-        MemoryHeader(generation, segment, store, revision, _parse_mask(covers), items, needs_source, complete)
-        for generation, segment, store, revision, covers, items, needs_source, complete in rows
+        MemoryHeader(generation, segment, store, revision, _parse_mask(covers), items, needs_source, complete, pool)
+        for generation, segment, store, revision, covers, items, needs_source, complete, pool in rows
     ]
 
 
@@ -199,22 +204,29 @@ def _renew_memory_keys(tx: Transaction, written_to: list[Segment]) -> None:
 def _fetch_keys(tx: Transaction, rows: list[tuple[MemoryHeader, Segment]]) -> dict[KeyId, bytes]:
     memory_keys = [segment.memory_key for _, segment in rows]
     source_keys = [segment.source_key for header, segment in rows if header.needs_source]
-    return tx.ledger.keystore.get(memory_keys + source_keys)
+    pool_keys = [segment.pool_key(header.pool) for header, segment in rows if header.pool is not None]
+    return tx.ledger.keystore.get(memory_keys + source_keys + pool_keys)
 
 
 def _row_key(header: MemoryHeader, segment: Segment, keys: dict[KeyId, bytes]) -> bytes | None:
     """Return the key that seals a row, or None if a key that it needs is missing.
 
-    What must go with its source is sealed under both of the segment's keys, so that destroying either is enough.
+    What must go with its source, or with its pool, is sealed under that key as well, so that destroying either is
+    enough.
     """
     memory_key = keys.get(segment.memory_key)
-    if memory_key is None or not header.needs_source:
+    if header.needs_source:
+        second_key = keys.get(segment.source_key)
+    elif header.pool is not None:
+        second_key = keys.get(segment.pool_key(header.pool))
+    else:
         return memory_key
-    source_key = keys.get(segment.source_key)
-    if source_key is None:
+
+    if memory_key is None or second_key is None:
         return None
-    return keyed_hash(memory_key, source_key, KEY_BYTES)
+    return keyed_hash(memory_key, second_key, KEY_BYTES)
 
 
 def _identity(header: MemoryHeader) -> bytes:
-    return context("memory", *header)
+    columns = [column for column in header if column is not None]  # Format 1 had no pools.
+    return context("memory", *columns)

@@ -67,6 +67,13 @@ class Segment:
     others_folded: bytes = b""  # the same of the other subjects, joined
     withdrawn: int = 0  # a mask of the events that their user deleted in the agent, and that await a requested erasure
     abandoned: int = 0  # a mask of the events that were edited away, retried or rewound, as of the newest import
+    erased_at: int = 0  # when an erasure last reached it, even one that was deferred
+
+    # Its pool key, which pools.py explains
+    draws_until: int = 0  # the time of the newest event that rows under this key may draw on, or 0 if there are none
+    pool_revision: int = 0  # of that key
+    pool_floor: int = 0  # the oldest revision of it that may still exist
+
     changed: int = 0  # the version of the transaction that last saved it, or 0 if it is new
 
     # The whole segment
@@ -180,6 +187,10 @@ class Segment:
     def memory_key(self) -> KeyId:
         """The id of the key that seals what is derived from it."""
         return KeyId(self.id, "memory", self.revision)
+
+    def pool_key(self, revision: int) -> KeyId:
+        """Return the id of a key that also seals those of its items which may draw on the subject's other segments."""
+        return KeyId(self.id, "pool", revision)
 
     @property
     def identity(self) -> bytes:

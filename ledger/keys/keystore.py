@@ -19,7 +19,7 @@ class KeyId(NamedTuple):
     """The name of a key in a key store. No id is ever used for a second key."""
 
     segment: int  # 0 for the keys of the whole ledger
-    kind: str  # for a segment, "source" or "memory"
+    kind: str  # for a segment, "source", "memory" or "pool"
     revision: int = 0  # erasing single events replaces a segment's keys by those of the next revision
 
 

@@ -48,6 +48,10 @@ def expected_segments(generation: Generation, among: dict[int, Segment], now: fl
         built_from_revision = listed[0]
         if segment.revision != built_from_revision or not segment.remembers(now):
             continue
+        built_in_pool = listed[2:]
+        if built_in_pool and built_in_pool != [segment.pool_revision]:
+            continue
+
         has_source = segment.source_kept and now < segment.source_deadline
         if has_source or not needs_source:
             expected.add(segment_id)

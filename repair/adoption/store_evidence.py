@@ -1,5 +1,6 @@
 """Survey all the evidence of a store, adopted or not. An adopted item with no source counts as one more loss."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from sourcekeep.ledger.core.ledger import Transaction
@@ -15,17 +16,17 @@ _ITEM_PREFIX = "item:"
 def survey_store(
     tx: Transaction,
     store: Store,
-    model: ModelSpec | None,
+    models: Iterable[ModelSpec],
     at: float | None = None,
     subject: bytes | None = None,
 ) -> Evidence:
-    """Return what `model` can use of the store's scope, or of one subject in it, now or `at` a later time."""
+    """Return what the models can use of the store's scope, or of one subject in it, now or `at` a later time."""
     only_subject = subject or store.row.subject
     in_scope = store.segments(tx, subject)
     if only_subject:  # What capture lost without learning whose it was may have been this subject's.
         in_scope += gaps.with_unknown_subject(tx, store.row.tenant, store.options.retention)
 
-    evidence = survey(tx, in_scope, model, at)
+    evidence = survey(tx, in_scope, models, at)
     if not store.row.adopted:
         return evidence
     return replace(evidence, losses=evidence.losses | _unsourced_items(tx, store, only_subject))

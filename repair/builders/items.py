@@ -5,6 +5,7 @@ Rows are stored by position, so the order of the fields here is part of the stor
 
 from base64 import b64decode, b64encode
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -42,11 +43,20 @@ class Imported(NamedTuple):
     valid_to: float | None
 
 
+class Given(NamedTuple):
+    """What a user's own pipeline or store said of an item. No view merges or supersedes such an item."""
+
+    id: str | None
+    metadata: Mapping[str, Any]
+    other_sources: Sequence[Sequence[str]] = ()  # the history and id of each source outside the item's own segment
+    outside: Mapping[str, Any] | None = None  # of a copied item: the other fields of the OutsideItem that was read
+
+
 @dataclass(frozen=True, slots=True)
 class Item:
     """A note, fact or vector, with the events that it came from."""
 
-    origin: str  # model, quoted, extracted (by rule), embedded or imported
+    origin: str  # model, quoted, extracted (by rule), embedded, imported, pipeline or copied
     sources: list[Cited]
     text: str = ""  # empty for a vector, which points to a stretch of its event instead
     stretch: tuple[int, int] | None = None  # start and end
@@ -55,6 +65,7 @@ class Item:
     weight: float = 0.0  # a note's claim to room under the size cap
     topic: str = ""  # notes of one topic give values for the same thing
     imported: Imported | None = None
+    given: Given | None = None
 
 
 @dataclass
@@ -98,15 +109,22 @@ def _to_row(item: Item) -> tuple[object, ...]:
     row = (item.origin, sources, item.text, item.stretch, item.fact, item.qualifier, item.weight, item.topic)
     if item.imported:
         return row + item.imported
+    if item.given:
+        return (*row, item.given._asdict())
     return row
 
 
 def _from_row(row: list[Any]) -> Item:
-    origin, cited_rows, text, stretch, fact, qualifier, weight, topic, *imported_fields = row
+    origin, cited_rows, text, stretch, fact, qualifier, weight, topic, *more = row
     sources = list(map(Cited._make, cited_rows))
     if stretch:
         stretch = tuple(stretch)
     if fact:
         fact = tuple(fact)
-    imported = Imported(*imported_fields) if imported_fields else None
-    return Item(origin, sources, text, stretch, fact, qualifier, weight, topic, imported)
+    imported = None
+    given = None
+    if len(more) == len(Imported._fields):
+        imported = Imported(*more)
+    elif more:
+        given = Given(**more[0])
+    return Item(origin, sources, text, stretch, fact, qualifier, weight, topic, imported, given)

@@ -10,11 +10,12 @@ from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.deletion import disclosures
 from sourcekeep.ledger.histories import segments
 from sourcekeep.repair.builders.items import Part
-from sourcekeep.repair.builders.protocol import Builder, Forecast, Unit
-from sourcekeep.repair.engine import dividing
+from sourcekeep.repair.engine import loading
 from sourcekeep.repair.engine.dividing import Divider
+from sourcekeep.repair.engine.loading import Maker
+from sourcekeep.repair.engine.subject_dividing import SubjectDivider
 from sourcekeep.repair.engine.watch import Progress, ignore_progress
-from sourcekeep.repair.engine.work import Built, Counts, Output, Wanted
+from sourcekeep.repair.engine.work import Built, Counts, Output, Task, Wanted
 from sourcekeep.repair.models import workers
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.stores.stores import Store
@@ -23,14 +24,8 @@ from sourcekeep.results import Spend
 _HAND_ON_SECONDS = 0.25
 
 
-class _Task(NamedTuple):
-    built: Built
-    unit: Unit
-    forecast: Forecast
-
-
 class _Outcome(NamedTuple):
-    part: Part
+    parts: list[Part]
     effort: float
 
 
@@ -45,13 +40,14 @@ class Build:
         # For each segment with a new part, by its id: the tokens that those took or, with no model, the seconds.
         self.effort: dict[int, float] = defaultdict(float)
         self._progress = progress
+        self._lead_model = store.lead_model
         self._unfinished: set[Built] = set()
         self._to_hand_on: set[Built] = set()
         self._finished_in_run = 0
 
     def run(
         self,
-        builder: Builder,
+        builder: Maker,
         wanted: Wanted,
         outputs: Sequence[Output],
         reusable: Sequence[Generation] = (),
@@ -64,23 +60,24 @@ class Build:
         """
         if wanted:
             self._note_disclosure()
+        divider = loading.divider_for(self.store, builder, reusable, self.budget)
         if batches is None:
-            batches = dividing.in_batches(wanted)
-        divider = Divider(self.store, builder, reusable, self.budget)
-        tasks = self._tasks(builder, divider, batches)
+            batches = divider.in_batches(wanted)
+        tasks = self._tasks(divider, batches)
 
         spent_before = self.budget.spent()
         self._finished_in_run = 0
         due = time.monotonic() + _HAND_ON_SECONDS
         try:
-            for finished in workers.run_all(partial(self._perform, builder), tasks, builder.width, self.budget):
+            for finished in workers.run_all(partial(self._perform, divider), tasks, divider.width, self.budget):
                 for task, outcome in finished:
                     if task and outcome:
-                        self._add_part(task, outcome)
+                        self._add_parts(task, outcome)
                 if time.monotonic() >= due:
                     self._hand_on(outputs, len(wanted))
                     due = time.monotonic() + _HAND_ON_SECONDS
         finally:
+            divider.close()
             spent_in_run = self.budget.spent().minus(spent_before)
             self.spent = self.spent.plus(spent_in_run)
             self._hand_on(outputs, len(wanted))
@@ -88,29 +85,30 @@ class Build:
 
     def _note_disclosure(self) -> None:
         """Record that a remote model will see the tenant's text, so that receipts can name it."""
-        if self.store.spec.remote:
-            with self.store.runtime.ledger.write() as tx:
-                disclosures.note_disclosure(tx, self.store.row.tenant, self.store.model_name)
+        for spec in self.store.makers:
+            if spec.remote:
+                with self.store.runtime.ledger.write() as tx:
+                    disclosures.note_disclosure(tx, self.store.row.tenant, spec.name)
 
-    def _tasks(self, builder: Builder, divider: Divider, batches: Iterable[Wanted]) -> Iterator[_Task | None]:
-        """Yield a task for each unit to build. None follows each batch, so that even reused ones are handed on soon."""
+    def _tasks(self, divider: Divider | SubjectDivider, batches: Iterable[Wanted]) -> Iterator[Task | None]:
+        """Yield each task. None follows each batch, so that even reused ones are handed on soon."""
         for batch in batches:
-            for built, remaining in divider.divide(batch):
-                self._begin_segment(built)
-                for unit in remaining:
-                    yield _Task(built, unit, builder.forecast(unit))
+            for results, tasks in divider.divide(batch):
+                for built in results:
+                    self._begin_segment(built)
+                yield from tasks
             yield None
 
-    def _perform(self, builder: Builder, task: _Task | None) -> _Outcome | None:
-        """Build one unit. This alone runs on the workers' threads."""
-        if task is None or task.built.withdrawn:
+    def _perform(self, divider: Divider | SubjectDivider, task: Task | None) -> _Outcome | None:
+        """Do one task. This alone runs on the workers' threads."""
+        if task is None or task.is_withdrawn():
             return None
-        tokens_before = self.budget.thread_tokens()
+
         started = time.monotonic()
-        part = builder.build(task.unit)
-        tokens = self.budget.thread_tokens() - tokens_before
-        seconds = time.monotonic() - started
-        return _Outcome(part, effort=tokens or seconds)
+        made = divider.perform(task)
+        if made is None:
+            return None
+        return _Outcome(made.parts, effort=made.tokens or time.monotonic() - started)
 
     def _begin_segment(self, built: Built) -> None:
         self.counts.reused_parts += len(built.parts)
@@ -118,16 +116,19 @@ class Build:
         if built.complete:
             self._finish_segment(built)
 
-    def _add_part(self, task: _Task, outcome: _Outcome) -> None:
-        built = task.built
-        built.parts[task.unit.key] = outcome.part
-        built.answered_by = self.budget.answerers.first(self.store.model_name)
+    def _add_parts(self, task: Task, outcome: _Outcome) -> None:
         self.counts.forecast = self.counts.forecast.plus(task.forecast)
-        self.counts.new_tally.update(outcome.part.tally)
-        self.effort[built.segment.id] += outcome.effort
-        self._to_hand_on.add(built)
-        if built.complete:
-            self._finish_segment(built)
+        answerer = self.budget.answerers.first(self._lead_model)
+
+        for built, part in zip(task.results, outcome.parts, strict=True):
+            built.parts[task.unit.key] = part
+            built.answered_by = answerer
+            self.counts.new_tally.update(part.tally)
+            self.effort[built.segment.id] += outcome.effort / len(task.results)
+
+            self._to_hand_on.add(built)
+            if built.complete:
+                self._finish_segment(built)
 
     def _finish_segment(self, built: Built) -> None:
         self._unfinished.discard(built)

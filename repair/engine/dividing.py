@@ -1,7 +1,6 @@
 """Read the source of wanted segments, divide it into a builder's units, and set aside those that were built before."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.ledger import Transaction
@@ -12,7 +11,7 @@ from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.builders.protocol import Builder, Unit
 from sourcekeep.repair.engine import damage, planning, reuse
 from sourcekeep.repair.engine.reuse import EarlierWork
-from sourcekeep.repair.engine.work import Built, Wanted
+from sourcekeep.repair.engine.work import Built, Divided, Made, Task, Wanted
 from sourcekeep.repair.models import workers
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.stores import evidence
@@ -22,33 +21,26 @@ SEGMENTS_AT_ONCE = 32
 _SLOW_TO_DIVIDE = 2 * segments.MAX_BYTES  # characters
 
 
-class Divided(NamedTuple):
-    """A segment with the parts that could be used again, and the units that remain to be built."""
-
-    built: Built
-    remaining: list[Unit]
-
-
-def in_batches(wanted: Wanted) -> Iterator[Wanted]:
-    """Yield the wanted segments, as many at a time as one transaction should read."""
-    for segment_ids in batching.batches(wanted, SEGMENTS_AT_ONCE):
-        yield {segment_id: wanted[segment_id] for segment_id in segment_ids}
-
-
 class Divider:
     """Divides segments for one builder. `reusable` are generations of the same recipe, the best first."""
 
     def __init__(self, store: Store, builder: Builder, reusable: Sequence[Generation], budget: Budget):
+        self.width = builder.width
         self.damage = damage.Findings()
         self._store = store
         self._builder = builder
         self._reusable = reusable
         self._budget = budget
 
+    def in_batches(self, wanted: Wanted) -> Iterator[Wanted]:
+        """Yield the wanted segments, as many at a time as one transaction should read."""
+        for segment_ids in batching.batches(wanted, SEGMENTS_AT_ONCE):
+            yield {segment_id: wanted[segment_id] for segment_id in segment_ids}
+
     def divide(self, batch: Wanted) -> Iterator[Divided]:
         """Yield each segment of the batch that may still be used. The source of an unchanged one is not opened."""
         with self._store.runtime.ledger.read() as tx:
-            usable = self._still_usable(tx, batch)
+            usable = still_usable(tx, self._store, batch)
             earlier = reuse.earlier_work(tx, self._reusable, usable)
             unchanged = []
             to_open = []
@@ -63,19 +55,20 @@ class Divider:
         for segment in unchanged:
             work = earlier[segment.id]
             built = _start(segment, batch[segment.id], work.unit_keys, work)
-            yield Divided(built, remaining=[])
+            yield Divided([built], tasks=[])
         for source in sources:
             self.damage.note(source)
             segment_id = source.segment.id
             yield self._divide_source(source, batch[segment_id], earlier.get(segment_id))
 
-    def _still_usable(self, tx: Transaction, batch: Wanted) -> list[Segment]:
-        """Return the segments that retain all their wanted events, and that policy lets the store's model see."""
-        current = segments.by_id(tx, list(batch))
-        retained = [segment for segment in current if segment.retains(batch[segment.id], tx.now)]
-        classes = {segment.retention for segment in retained}
-        denied = evidence.denied_classes(tx, classes, self._store.spec)
-        return [segment for segment in retained if segment.retention not in denied]
+    def perform(self, task: Task) -> Made | None:
+        """Build one unit. Several threads may call this at once."""
+        tokens_before = self._budget.thread_tokens()
+        part = self._builder.build(task.unit)
+        return Made([part], tokens=self._budget.thread_tokens() - tokens_before)
+
+    def close(self) -> None:
+        """Do nothing, since a builder's model stays loaded."""
 
     def _divide_source(self, source: OpenedSegment, event_mask: int, earlier: EarlierWork | None) -> Divided:
         covers = event_mask & ~source.unreadable
@@ -83,7 +76,7 @@ class Divider:
         units = {unit.key: unit for unit in self._units(covered_events)}
         built = _start(source.segment, covers, list(units), earlier)
         remaining = [unit for key, unit in units.items() if key not in built.parts]
-        return Divided(built, remaining)
+        return Divided([built], [Task([built], unit, self._builder.forecast(unit)) for unit in remaining])
 
     def _units(self, covered_events: list[Event]) -> Iterable[Unit]:
         characters = sum(len(event.text) for event in covered_events)
@@ -91,6 +84,15 @@ class Divider:
             return self._builder.units(covered_events)
         # Cutting up an event of many megabytes takes seconds, which the time limit must be able to interrupt.
         return workers.run_one(lambda: self._builder.units(covered_events), self._budget)
+
+
+def still_usable(tx: Transaction, store: Store, batch: Wanted) -> list[Segment]:
+    """Return the segments that retain all their wanted events, and that policy lets the store's models see."""
+    current = segments.by_id(tx, list(batch))
+    retained = [segment for segment in current if segment.retains(batch[segment.id], tx.now)]
+    classes = {segment.retention for segment in retained}
+    denied = evidence.denied_classes(tx, classes, store.makers)
+    return [segment for segment in retained if segment.retention not in denied]
 
 
 def _start(segment: Segment, covers: int, unit_keys: list[str], earlier: EarlierWork | None) -> Built:

@@ -37,11 +37,13 @@ def _scale(store: Store, run: Run, forecast: Forecast, size: int) -> Spend:
 
 
 def _guess(store: Store, forecast: Forecast, size: int) -> Spend:
-    rates = _REMOTE_TOKENS_A_SECOND if store.spec.remote else _LOCAL_TOKENS_A_SECOND
+    is_remote = any(spec.remote for spec in store.makers)
+    rates = _REMOTE_TOKENS_A_SECOND if is_remote else _LOCAL_TOKENS_A_SECOND
     seconds = forecast.tokens / rates[store.use] + size / _BYTES_A_SECOND
     usd = None
     if not store.unpriced():
-        usd = round_usd(store.spec.usd(forecast.input, forecast.output))
+        costs = [spec.usd(forecast.input, forecast.output) for spec in store.makers]
+        usd = round_usd(max(costs, default=0.0))
     return Spend(
         tokens=forecast.tokens,
         usd=usd,

@@ -1,26 +1,40 @@
 """Load a store's model and builder, and check that an embedder stays in one space."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from sourcekeep.errors import Stopped
+from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.repair.builders.protocol import Builder
+from sourcekeep.repair.engine.dividing import Divider
+from sourcekeep.repair.engine.subject_dividing import SubjectDivider
 from sourcekeep.repair.models import catalogue, spaces, workers
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.models.specs import EXTRACTIVE
+from sourcekeep.repair.pipelines.replaying import Replayer
 from sourcekeep.repair.stores.stores import Store
+
+Maker = Builder | Replayer  # whatever makes a store's items
 
 
 class Loaded(NamedTuple):
     """A builder that is ready for work."""
 
-    builder: Builder
+    builder: Maker
     space: Space | None = None  # of an embedder, if it was measured
 
 
 def load_builder(store: Store, budget: Budget, *, measure_space: bool = True) -> Loaded:
     """Load the store's model within the time limit. Measuring an embedder's space takes one call to it."""
     return workers.run_one(lambda: _load(store, budget, measure_space), budget)
+
+
+def divider_for(store: Store, maker: Maker, reusable: Sequence[Generation], budget: Budget) -> Divider | SubjectDivider:
+    """Return what divides the store's work: by subject for a pipeline, and otherwise by segment."""
+    if isinstance(maker, Replayer):
+        return SubjectDivider(store, maker, reusable)
+    return Divider(store, maker, reusable, budget)
 
 
 def check_space(store: Store, space: Space | None, budget: Budget) -> None:
@@ -41,6 +55,9 @@ def check_space(store: Store, space: Space | None, budget: Budget) -> None:
 
 def _load(store: Store, budget: Budget, measure_space: bool) -> Loaded:
     from sourcekeep.repair.builders import embeddings, kg, notes  # only now, to keep start-up fast
+
+    if pipeline := store.pipeline:
+        return Loaded(Replayer(pipeline, store.makers, budget))
 
     if store.kind == "embeddings":
         embedder = catalogue.embedder(store.spec)

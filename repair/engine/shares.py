@@ -6,11 +6,12 @@ being built, so that the model is never idle.
 
 import time
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from sourcekeep.repair.builders.protocol import Builder
 from sourcekeep.repair.engine import dividing, offers, planning
 from sourcekeep.repair.engine.building import Build
+from sourcekeep.repair.engine.loading import Maker
 from sourcekeep.repair.engine.staging import Staging
 from sourcekeep.repair.engine.work import Built, Counts, Wanted
 from sourcekeep.repair.models.budget import Budget
@@ -42,16 +43,17 @@ class Shares:
         self._build = Build(staging.store, budget)
 
         self.wanted = self._missing_everywhere()
-        self._segment_ids = sorted(self.wanted)
+        self._groups = self._group_segments()
+        self._group_ids = sorted(self._groups)
         self._unsaved: set[Built] = set()
         self._saved_at = time.monotonic()
 
     def are_several(self) -> bool:
         """Return whether there is more than one share, so that a helper would have something to do."""
-        first_share = self._share_after(-1)
+        first_share, _ = self._share_after(-1)
         return len(first_share) < len(self.wanted)
 
-    def build(self, builder: Builder, go_on: Callable[[], bool] = lambda: True) -> None:
+    def build(self, builder: Maker, go_on: Callable[[], bool] = lambda: True) -> None:
         """Build shares until none is left, or `go_on` says no."""
         shares = self._take_shares(go_on)
         try:
@@ -77,25 +79,39 @@ class Shares:
     def _take_shares(self, go_on: Callable[[], bool]) -> Iterator[Wanted]:
         while go_on():
             with offers.changing(self._ledger, self._job) as offer:
-                share = {}
+                share: Wanted = {}
                 if offer.generation == self._staging.generation.id:
-                    share = self._share_after(offer.taken_through)
-                offer.taken_through = max(share, default=offer.taken_through)
+                    share, offer.taken_through = self._share_after(offer.taken_through)
+
             if not share:
                 return
             yield share
 
-    def _share_after(self, cursor: int) -> Wanted:
-        """Return the share that follows the segment whose id is `cursor`."""
-        start = bisect_right(self._segment_ids, cursor)
+    def _group_segments(self) -> dict[int, list[int]]:
+        """Return the ids of the segments that are built together, by the lowest. A pipeline takes a subject's."""
+        if not self._staging.store.options.pipeline:
+            return {segment_id: [segment_id] for segment_id in self.wanted}
+
+        by_subject = defaultdict(list)
+        for segment_id in self.wanted:
+            by_subject[self._surveyed.segments[segment_id].subject].append(segment_id)
+        return {min(segment_ids): segment_ids for segment_ids in by_subject.values()}
+
+    def _share_after(self, cursor: int) -> tuple[Wanted, int]:
+        """Return the share that follows the group whose id is `cursor`, and the cursor after it."""
+        most_groups = 1 if self._staging.store.options.pipeline else dividing.SEGMENTS_AT_ONCE
+        start = bisect_right(self._group_ids, cursor)
+
         share = {}
         size = 0
-        for segment_id in self._segment_ids[start : start + dividing.SEGMENTS_AT_ONCE]:
+        for group_id in self._group_ids[start : start + most_groups]:
             if size >= _SHARE_BYTES:
                 break
-            share[segment_id] = self.wanted[segment_id]
-            size += self._surveyed.segments[segment_id].size
-        return share
+            cursor = group_id
+            for segment_id in self._groups[group_id]:
+                share[segment_id] = self.wanted[segment_id]
+                size += self._surveyed.segments[segment_id].size
+        return share, cursor
 
     def _save(self) -> None:
         """Write the results and their counts in one transaction, so that each part counts once whoever is killed."""

@@ -15,9 +15,9 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation, Offer
 from sourcekeep.repair.adoption import store_evidence
-from sourcekeep.repair.builders.protocol import Builder
 from sourcekeep.repair.engine import loading, offers, planning, reuse
 from sourcekeep.repair.engine.attempts import Attempt
+from sourcekeep.repair.engine.loading import Maker
 from sourcekeep.repair.engine.shares import Shares
 from sourcekeep.repair.engine.staging import Staging
 from sourcekeep.repair.engine.watch import Watch
@@ -35,7 +35,7 @@ _SEATS = 64  # A seat is a lock that one helper holds for as long as it works.
 _POLL_SECONDS = 0.25
 
 
-def lead(job: str, attempt: Attempt, builder: Builder, staging: Staging, surveyed: Evidence) -> set[int]:
+def lead(job: str, attempt: Attempt, builder: Maker, staging: Staging, surveyed: Evidence) -> set[int]:
     """Build the staged generation together with any helpers, and return the ids of the segments that are done.
 
     1. Offer the generation to other workers.
@@ -97,7 +97,7 @@ def _build_offered(attempt: Attempt, offer: Offer, go_on: Callable[[], bool]) ->
     store = attempt.store
     builder, space = loading.load_builder(store, attempt.budget)
     with store.runtime.ledger.read() as tx:
-        surveyed = store_evidence.survey_store(tx, store, store.spec)
+        surveyed = store_evidence.survey_store(tx, store, store.makers)
         staged = _require_alike(tx, attempt, offer.generation, space)
         base = None
         if offer.base:

@@ -8,13 +8,13 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Generation, Memory
-from sourcekeep.ledger.histories import memory
+from sourcekeep.ledger.histories import memory, pools, segments
 from sourcekeep.ledger.histories.memory import MemoryHeader
 from sourcekeep.repair.builders import items
 from sourcekeep.repair.engine import loading, planning
 from sourcekeep.repair.engine.attempts import Attempt
 from sourcekeep.repair.engine.reuse import Reusable
-from sourcekeep.repair.engine.work import Built, Wanted
+from sourcekeep.repair.engine.work import Built, Pool, Wanted
 from sourcekeep.repair.models.answerers import ModelChanged
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
@@ -57,6 +57,10 @@ class Staging:
 
     def encode_changed(self, results: list[Built]) -> list[Row]:
         """Vouch for the results, and return the rows that the caller must then pass to write()."""
+        for pool in _pools(results):
+            for segment_id in pool.left_out:  # An earlier replay of the subject may have had them.
+                self.vouched_for.pop(segment_id, None)
+
         rows = []
         for built in results:
             header = self._header(built)
@@ -69,6 +73,9 @@ class Staging:
     def write(self, tx: Transaction, results: list[Built], rows: list[Row]) -> None:
         """Seal the rows that encode_changed() gave for these results."""
         self._note_answerer(tx, self.require_staged(tx), results)
+
+        if any(built.pool for built in results):
+            rows = self._prepare_pools(tx, results, rows)
         memory.write(tx, rows)
 
     def require_staged(self, tx: Transaction) -> Generation:
@@ -105,6 +112,23 @@ class Staging:
         """Return the segments that must still be built, or be read back because a helper has written them."""
         return planning.missing_from_rows(self.vouched_rows(tx, surveyed), surveyed)
 
+    def _prepare_pools(self, tx: Transaction, results: list[Built], rows: list[Row]) -> list[Row]:
+        """Return the rows of those subjects from whom nothing that the pipeline saw has been deleted since."""
+        current = {segment.id: segment for segment in segments.by_id(tx, {built.segment.id for built in results})}
+
+        def is_intact(built: Built) -> bool:
+            segment = current.get(built.segment.id)
+            return segment is not None and self._header(built).readable(segment, tx.now)
+
+        draws_until = {}
+        for pool in _pools(results):
+            if all(map(is_intact, pool.shown)):
+                newest = max(built.segment.last_time for built in pool.shown)
+                draws_until.update({built.segment.id: newest for built in pool.shown})
+
+        pools.prepare(tx, draws_until)
+        return [(header, body) for header, body in rows if header.segment in draws_until]
+
     def _note_answerer(self, tx: Transaction, staged: Generation, results: list[Built]) -> None:
         """Keep the generation to one model's work, whichever workers and repairs add to it."""
         before = staged.recipe.get(ANSWERED_BY)
@@ -113,7 +137,7 @@ class Staging:
         if answerer is None or answerer == before:
             return
         if before:
-            raise ModelChanged(self.store.model_name, before, answerer)
+            raise ModelChanged(self.store.lead_model, before, answerer)
         staged.recipe[ANSWERED_BY] = answerer
         guarded.save(tx, staged)
 
@@ -127,6 +151,7 @@ class Staging:
             items=sum(len(part.items) for part in built.parts.values()),
             needs_source=self.store.kind == "embeddings",
             complete=built.complete,
+            pool=built.segment.pool_revision if built.pool else None,
         )
 
 
@@ -147,6 +172,10 @@ def stage(
         staged = generations.stage(tx, store, attempt.fingerprint, recipe, owner)
     _note_sole_payer(tx, staged, reusable.base, job)
     return Staging(store, staged, reusable.base)
+
+
+def _pools(results: list[Built]) -> set[Pool]:
+    return {built.pool for built in results if built.pool}
 
 
 def _recipe(attempt: Attempt, base: Generation | None, space: Space | None) -> dict[str, Any]:

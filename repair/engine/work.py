@@ -2,12 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from sourcekeep.ledger.histories.memory import MemoryHeader
 from sourcekeep.ledger.histories.segment_state import Segment
-from sourcekeep.repair.builders.items import Parts
-from sourcekeep.repair.builders.protocol import Forecast
+from sourcekeep.repair.builders.items import Part, Parts
+from sourcekeep.repair.builders.protocol import Forecast, Unit
 
 Wanted = dict[int, int]  # by segment id, the mask of the events from which items should be derived
 
@@ -23,6 +23,7 @@ class Built:
     reused_row: MemoryHeader | None = None  # the complete row that it started from, if there was one
     withdrawn: bool = False  # whether its source was erased, expired or changed class after it was read
     answered_by: str | None = None  # the model that made the parts that were not reused
+    pool: "Pool | None" = None  # if a pipeline builds it, together with the subject's other segments
 
     @property
     def complete(self) -> bool:
@@ -32,6 +33,41 @@ class Built:
     def parts_in_order(self) -> Parts:
         """Return the parts in the order of their units, whichever finished first."""
         return {key: self.parts[key] for key in self.unit_keys if key in self.parts}
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """One subject's segments, which a pipeline builds together. Each one's items may draw on all of them."""
+
+    shown: list[Built]
+    left_out: list[int]  # the ids of the subject's other segments
+
+
+@dataclass(frozen=True)
+class Task:
+    """One piece of work: a unit of one segment or, for a pipeline, all of one subject's segments."""
+
+    results: list[Built]  # Each gets one part from it.
+    unit: Unit
+    forecast: Forecast
+
+    def is_withdrawn(self) -> bool:
+        """Return whether any of its source may no longer be used."""
+        return any(built.withdrawn for built in self.results)
+
+
+class Made(NamedTuple):
+    """What a task yielded."""
+
+    parts: list[Part]  # one for each of its results
+    tokens: int
+
+
+class Divided(NamedTuple):
+    """Some segments with the parts that could be used again, and the tasks that remain."""
+
+    results: list[Built]
+    tasks: list[Task]
 
 
 class Output(Protocol):

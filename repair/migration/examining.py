@@ -161,7 +161,7 @@ class Examination:
 def check_reader(tx: Transaction, store: Store, store_segments: list[Segment]) -> None:
     """Raise Denied unless policy lets the store's reader see every one of these segments that is kept."""
     classes = {segment.retention for segment in store_segments if segment.kept}
-    denied = evidence.denied_classes(tx, classes, store.reader)
+    denied = evidence.denied_classes(tx, classes, filter(None, [store.reader]))
     if denied:
         raise Denied(f"Policy does not let '{store.options.reader}' see the retention class '{min(denied)}'.")
 

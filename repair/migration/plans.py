@@ -164,7 +164,7 @@ def _default_probes(tx: Transaction, store: Store) -> list[tuple[str, Probe]]:
 
 def _generate_probes(tx: Transaction, store: Store) -> list[Probe]:
     """Take a few sentences from each of many segments, and blank one value in each."""
-    survey = store_evidence.survey_store(tx, store, None)
+    survey = store_evidence.survey_store(tx, store, models=())
     usable = [(survey.segments[segment_id], mask) for segment_id, mask in evidence.events_to_build(survey).items()]
     rng = random.Random(0)
     rng.shuffle(usable)
@@ -180,7 +180,7 @@ def _generate_probes(tx: Transaction, store: Store) -> list[Probe]:
 
 
 def _describe_evidence(tx: Transaction, store: Store) -> PlannedEvidence:
-    survey = store_evidence.survey_store(tx, store, store.spec_if_known)
+    survey = store_evidence.survey_store(tx, store, store.known_makers)
     verdict = recoverability.judge(tx, store, generations.active(tx, store), survey, tx.now)
     return PlannedEvidence(
         required=verdict.evidence.required,

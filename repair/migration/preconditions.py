@@ -36,7 +36,7 @@ def require_evidence(tx: Transaction, record: Record) -> None:
     by_code: dict[str, Reason] = {}
     for side in SIDES:
         store = record.side(side)
-        survey = store_evidence.survey_store(tx, store, store.spec)
+        survey = store_evidence.survey_store(tx, store, store.makers)
         facts = gathering.evidence_facts(tx, store, active, survey, tx.now)
         live = live_items.count_items(tx, active, survey, tx.now)
         for reason in verdict.evidence_reasons(replace(facts, orphans=live.orphans)):
@@ -75,7 +75,7 @@ def measure_spaces(record: Record, budget: Budget) -> Spaces:
 
 def current_losses(tx: Transaction, record: Record) -> Losses:
     """Return the evidence of the store that is gone, whether or not its loss was accepted."""
-    return store_evidence.survey_store(tx, record.store, None).losses
+    return store_evidence.survey_store(tx, record.store, models=()).losses
 
 
 def lost_since(tx: Transaction, record: Record, before: Losses, since: str) -> list[Reason]:

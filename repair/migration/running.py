@@ -128,7 +128,7 @@ def _check_evidence(run: _Run) -> None:
     record = run.record
     with record.ledger.read() as tx:
         active = generations.active(tx, record.store)
-        survey = store_evidence.survey_store(tx, record.store, None)
+        survey = store_evidence.survey_store(tx, record.store, models=())
         run.report.accepted_losses = loss_acceptance.accepted_losses(record.store, active, survey)
         preconditions.require_evidence(tx, record)
         preconditions.require_all_probes(record, record.probes(tx))

@@ -58,6 +58,6 @@ def _opens_whole(tx: Transaction, store: Store) -> bool:
     active = generations.active(tx, store)
     if active is None or active.fingerprint != recipes.fingerprint(recipes.recipe(store)):
         return False
-    survey = store_evidence.survey_store(tx, store, store.spec)
+    survey = store_evidence.survey_store(tx, store, store.makers)
     live = live_items.count_items(tx, active, survey, tx.now, open_rows=True)
     return not live.corrupt and not live.missing

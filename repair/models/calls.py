@@ -31,7 +31,7 @@ def complete(writer: Writer, request: Request, budget: Budget) -> Reply:
 
     prompt_tokens = writer.prompt_tokens(request, budget.seconds_left)
     worst = Usage(input=prompt_tokens, output=request.max_tokens)
-    reply = _call_with_retries(call, writer.spec, worst, budget)
+    reply = with_retries(call, writer.spec, worst, budget)
     if reply.answered_by:
         budget.answerers.note(writer.spec.name, reply.answered_by)
     if not reply.finished:
@@ -46,12 +46,14 @@ def embed(embedder: Embedder, texts: Sequence[str], budget: Budget) -> "Vectors"
         return embedder.embed(texts, budget.seconds_left)
 
     worst = Usage(input=embedder.input_tokens(texts), output=0)
-    return _call_with_retries(call, embedder.spec, worst, budget)
+    return with_retries(call, embedder.spec, worst, budget)
 
 
-def _call_with_retries(
+def with_retries(
     call: Callable[[], tuple[Result, Usage | None]], spec: ModelSpec, worst: Usage, budget: Budget
 ) -> Result:
+    """Make a call that returns its result and its usage, reserving the `worst` case afresh for each attempt."""
+
     def attempt() -> Result:
         with budget.reserve(spec, worst) as reservation:
             try:

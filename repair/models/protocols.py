@@ -32,15 +32,18 @@ class Usage(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
-    """One prompt for a writer. Only its last message holds the user's text."""
+    """One prompt for a writer. Unless it is `private`, only its last message holds the user's text."""
 
     messages: list[Message]
     max_tokens: int
     schema: dict[str, Any] | None = None  # a JSON Schema that the reply must follow
+    private: bool = False
 
     @property
     def instructions(self) -> list[Message]:
         """The messages that hold none of the user's text, so that a back end may cache what it computes for them."""
+        if self.private:
+            return []
         return self.messages[:-1]
 
 

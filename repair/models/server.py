@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from sourcekeep.repair.models.protocols import Vectors
 
 _DEFAULT_CONTEXT_TOKENS = 4096
-_TEMPLATE_TOKENS = 96  # a chat template may add a system prompt of its own
+TEMPLATE_TOKENS = 96  # a chat template may add a system prompt of its own
 _TOKENS_AROUND_MESSAGE = 12
-_NATURAL_ENDS = ("stop", "eos", "end_turn")
+NATURAL_ENDS = ("stop", "eos", "end_turn")
 _LONGEST_MODEL_NAME = 200
 
 _LONGEST_PIECE_TOKENS = 512
@@ -127,12 +127,12 @@ class ServerEmbedder:
             vectors = _parse_vectors(reply, expected=len(texts))
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise TryAgain(self.spec, "the server's reply is not one vector for each text") from error
-        return normalised(vectors), _parse_usage(reply, has_output=False)
+        return normalised(vectors), parse_usage(reply, has_output=False)
 
 
 def _most_prompt_tokens(request: Request) -> int:
     """Return an upper bound on the prompt's tokens. No tokenizer makes more than one token of a byte."""
-    tokens = _TEMPLATE_TOKENS
+    tokens = TEMPLATE_TOKENS
     for message in request.messages:
         tokens += len(message["content"].encode()) + _TOKENS_AROUND_MESSAGE
     if request.schema:  # some servers put the schema in the prompt
@@ -146,15 +146,15 @@ def _parse_completion(completion: Json, request: Request) -> Reply:
     text = message.get("content") or ""
     if not isinstance(text, str):
         raise TypeError("The content is not text.")
-    usage = _parse_usage(completion, has_output=True)
+    usage = parse_usage(completion, has_output=True)
 
     finish_reason = choice.get("finish_reason")
     if finish_reason is None:  # then a reply that used its whole allowance was cut off
         ended = usage is not None and usage.output < request.max_tokens
     else:
-        ended = finish_reason in _NATURAL_ENDS
+        ended = finish_reason in NATURAL_ENDS
     finished = ended and not message.get("refusal")
-    return Reply(text, finished=finished, usage=usage, answered_by=_parse_model_name(completion))
+    return Reply(text, finished=finished, usage=usage, answered_by=parse_model_name(completion))
 
 
 def _parse_vectors(reply: Json, *, expected: int) -> "Vectors":
@@ -171,14 +171,15 @@ def _parse_vectors(reply: Json, *, expected: int) -> "Vectors":
     return vectors
 
 
-def _parse_model_name(reply: Json) -> str | None:
+def parse_model_name(reply: Json) -> str | None:
+    """Return the model that a reply says it came from, if it says."""
     name = reply.get("model")
     if not name or not isinstance(name, str):
         return None
     return name[:_LONGEST_MODEL_NAME]
 
 
-def _parse_usage(reply: Json, *, has_output: bool) -> Usage | None:
+def parse_usage(reply: Json, *, has_output: bool) -> Usage | None:
     """Return the usage that a server reports, or None if it reports none that can be believed."""
     usage = reply.get("usage")
     if not isinstance(usage, dict):

@@ -48,7 +48,7 @@ def _settle_payer(repair: Repair, staged: Generation) -> bool:
     answerer = staged.recipe.get(ANSWERED_BY)
     if paid_for_all and answerer:
         # The proof must name the model, though other workers may have made all the calls.
-        attempt.budget.answerers.note(repair.store.model_name, answerer)
+        attempt.budget.answerers.note(repair.store.lead_model, answerer)
     return paid_for_all
 
 

@@ -50,7 +50,7 @@ def measure_cost(attempt: Attempt, surveyed: Evidence, *, sampled: bool) -> Cost
     if not sampled:
         return Cost(attempt.budget.spent(), size, sampled)
 
-    margin = drill_plans.margin(surveyed, attempt.build.effort)
+    margin = drill_plans.margin(surveyed, attempt.build.effort, whole_subjects=bool(attempt.store.options.pipeline))
     estimate = None
     if size and not attempt.reasons:
         run = attempt.as_run(size, from_scratch=True, margin=margin)
@@ -105,7 +105,7 @@ def verdict_now(tx: Transaction, attempt: Attempt) -> Verdict:
     drilled = attempt.store
     store = stores.find(drilled.runtime, tx, drilled.row.tenant, drilled.name)
     active = generations.active(tx, store)
-    surveyed = store_evidence.survey_store(tx, drilled, drilled.spec)
+    surveyed = store_evidence.survey_store(tx, drilled, drilled.makers)
     return recoverability.judge(tx, store, active, surveyed, tx.now)
 
 
@@ -131,6 +131,6 @@ def sign(attempt: Attempt, permit: Permit, report: DrillReport) -> SignedDrill:
 
 def _is_like_the_rebuild(generation: Generation, attempt: Attempt, space: Space | None) -> bool:
     """Return whether it has the rebuild's recipe, model and space. If it has not, all of it is stale."""
-    answerer = attempt.budget.answerers.first(attempt.store.model_name)
+    answerer = attempt.budget.answerers.first(attempt.store.lead_model)
     same_model = not answerer or generation.recipe.get(ANSWERED_BY) in (None, answerer)
     return generation.fingerprint == attempt.fingerprint and same_model and reuse.lies_in(generation, space)

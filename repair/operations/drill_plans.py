@@ -16,7 +16,7 @@ from sourcekeep.repair.stores.evidence import Evidence
 
 _CONFIDENCE = 0.95
 _LEAST_MARGIN = 1.1
-_MARGIN_OF_ONE_HISTORY = 2.0  # whose spread cannot be measured
+_MARGIN_OF_ONE = 2.0  # whose spread cannot be measured
 _DRAWS = 1_000_000  # They give a quantile of Student's t to within half a percent.
 
 
@@ -29,12 +29,17 @@ class DrillPlan:
     sample: SampleSize | None  # None if it rebuilds the whole store
 
 
-def plan(surveyed: Evidence, histories: int | None, links: list[Link]) -> DrillPlan:
-    """Plan to rebuild this many random histories, or all. `links` are an adopted store's items, if it has any."""
+def plan(surveyed: Evidence, histories: int | None, links: list[Link], *, whole_subjects: bool) -> DrillPlan:
+    """Plan to rebuild this many random histories, or all. `links` are an adopted store's items, if it has any.
+
+    With `whole_subjects`, as a pipeline needs, a subject's histories are all taken or all left.
+    """
     everything = evidence.events_to_build(surveyed)
     segments = [surveyed.segments[segment_id] for segment_id in everything]
     subject_by_history = {segment.history: segment.subject for segment in segments}
     compared_subjects = {link.subject for link in links}
+    if whole_subjects and not compared_subjects:
+        compared_subjects = set(subject_by_history.values())
     chosen = _choose_histories(subject_by_history, histories, compared_subjects)
 
     wanted = {segment.id: everything[segment.id] for segment in segments if segment.history in chosen}
@@ -48,30 +53,32 @@ def plan(surveyed: Evidence, histories: int | None, links: list[Link]) -> DrillP
     return DrillPlan(wanted, to_give_back, sample)
 
 
-def margin(surveyed: Evidence, effort: dict[int, float]) -> float:
+def margin(surveyed: Evidence, effort: dict[int, float], *, whole_subjects: bool) -> float:
     """Return the upper 95% bound of a sample's effort for each byte, as a multiple of its mean.
 
-    This is a ratio estimate, with histories as the units. The bootstrap that migrations use needs more of them than
-    a sample may have: on simulated samples of 4 histories its bound held 86% of the time, and this one 95%.
+    This is a ratio estimate, with histories or whole subjects as the units. The bootstrap that migrations use needs
+    more of them than a sample may have: on simulated samples of 4 its bound held 86% of the time, and this one 95%.
     """
-    segments_by_history = defaultdict(list)
+    segments_by_unit = defaultdict(list)
     for segment_id in effort:
-        segments_by_history[surveyed.segments[segment_id].history].append(segment_id)
-    histories = len(segments_by_history)
-    if histories < 2:
-        return _MARGIN_OF_ONE_HISTORY
+        segment = surveyed.segments[segment_id]
+        unit = segment.subject if whole_subjects else segment.history
+        segments_by_unit[unit].append(segment_id)
+    units = len(segments_by_unit)
+    if units < 2:
+        return _MARGIN_OF_ONE
 
     efforts = []
     sizes = []
-    for segment_ids in segments_by_history.values():
+    for segment_ids in segments_by_unit.values():
         efforts.append(sum(effort[segment_id] for segment_id in segment_ids))
         sizes.append(surveyed.size(segment_ids))
     mean_effort = statistics.fmean(efforts)
     effort_per_byte = mean_effort / statistics.fmean(sizes)
     residuals = [spent - effort_per_byte * size for spent, size in zip(efforts, sizes, strict=True)]
-    standard_error = statistics.stdev(residuals) / histories**0.5
+    standard_error = statistics.stdev(residuals) / units**0.5
 
-    bound = 1 + _t_quantile(degrees_of_freedom=histories - 1) * standard_error / mean_effort
+    bound = 1 + _t_quantile(degrees_of_freedom=units - 1) * standard_error / mean_effort
     return float(round(max(_LEAST_MARGIN, bound), 4))
 
 

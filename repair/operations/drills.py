@@ -65,7 +65,7 @@ def _rehearse(attempt: Attempt, permit: Permit, histories: int | None) -> DrillR
     adopted_items = adoptions.refresh(store)
     with ledger.write() as tx:
         tx.record(permit, "drill.start", store=store.row.id, model=store.model_name)
-        surveyed = store_evidence.survey_store(tx, store, store.spec)
+        surveyed = store_evidence.survey_store(tx, store, store.makers)
         damaged = damage_records.known_damage(tx).keys() & surveyed.segments.keys()
         probed = stored_probes.subjects_probed(tx, store, surveyed.segments)
 
@@ -74,7 +74,7 @@ def _rehearse(attempt: Attempt, permit: Permit, histories: int | None) -> DrillR
     if adopted_items:
         with ledger.read() as tx:
             links = adoptions.items_to_give_back(tx, store, adopted_items)
-    plan = drill_plans.plan(surveyed, histories, links)
+    plan = drill_plans.plan(surveyed, histories, links, whole_subjects=bool(store.options.pipeline))
     sample = Sample(surveyed, plan.wanted, first=probed)
     comparison = Comparison(plan.to_give_back)
     outputs: list[Output] = [sample]
@@ -110,7 +110,7 @@ def _rehearse(attempt: Attempt, permit: Permit, histories: int | None) -> DrillR
     # 7. Record.
     with ledger.read() as tx:
         store_now = replace(store, row=stores.reload_row(tx, store))
-        surveyed = store_evidence.survey_store(tx, store, store.spec)
+        surveyed = store_evidence.survey_store(tx, store, store.makers)
         live = drill_outcomes.live_items(tx, attempt, store_now, surveyed, space)
     with ledger.write() as tx:
         if cost.size or attempt.reasons:

@@ -1,8 +1,7 @@
 """Say what a repair would build and spend, and whether it would be refused. No model is called."""
 
 from sourcekeep.repair.builders.protocol import Forecast
-from sourcekeep.repair.engine import dividing, estimates, loading
-from sourcekeep.repair.engine.dividing import Divider
+from sourcekeep.repair.engine import estimates, loading
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.operations import losses
 from sourcekeep.repair.operations.repair_state import Repair
@@ -23,14 +22,15 @@ def preview(repair: Repair) -> RepairReport:
 
     with attempt.running():
         builder = loading.load_builder(repair.store, Budget(Limits()), measure_space=False).builder
-        divider = Divider(attempt.store, builder, reusable.best_first(), attempt.budget)
+        divider = loading.divider_for(attempt.store, builder, reusable.best_first(), attempt.budget)
+
         forecast = Forecast()
-        to_build = set()
-        for batch in dividing.in_batches(evidence.events_to_build(surveyed)):
-            for built, remaining in divider.divide(batch):
-                for unit in remaining:
-                    forecast = forecast.plus(builder.forecast(unit))
-                    to_build.add(built.segment.id)
+        to_build: set[int] = set()
+        for batch in divider.in_batches(evidence.events_to_build(surveyed)):
+            for divided in divider.divide(batch):
+                for task in divided.tasks:
+                    forecast = forecast.plus(task.forecast)
+                    to_build.update(built.segment.id for built in task.results)
 
         size = surveyed.size(to_build)
         with repair.ledger.read() as tx:

@@ -50,7 +50,7 @@ def outlook(runtime: Runtime, permit: Permit, name: str) -> Outlook:
     """Return a store's recent drills, and the deadlines of its evidence."""
     with runtime.ledger.read() as tx:
         store = stores.find(runtime, tx, permit.tenant, name)
-        surveyed = store_evidence.survey_store(tx, store, store.spec_if_known)
+        surveyed = store_evidence.survey_store(tx, store, store.known_makers)
         newest_first = runs.recent_drills(tx, store, _DRILLS_SHOWN)
         return Outlook(
             now=tx.now,

@@ -44,7 +44,7 @@ def adopt(
     if isinstance(place, str):
         place = _adoptable_place(runtime, permit.tenant, place)
     items = adoptions.read(place)
-    kind = kind or _ADOPTED_KINDS.get(place.kind, "notes")
+    kind = kind or _default_kind(runtime, place, options)
     with runtime.ledger.write() as tx:
         store = create(runtime, tx, permit, name, kind, options, adopted=place.kind)
         adoptions.begin(tx, store, place, items)
@@ -78,6 +78,8 @@ def create(
     default_model = {"writer": runtime.writer}
     if kind == "embeddings":
         default_model = {"embedder": runtime.embedder}
+    if options.get("pipeline"):
+        default_model = {}
     given = {option: value for option, value in options.items() if value is not None}
     store = store_options.apply_options(runtime, tx, row, default_model | given)
     action = "store.adopt" if adopted else "store.add"
@@ -121,6 +123,14 @@ def refuse_under_observation(tx: Transaction, store: StoreRow) -> None:
         if tx.now < migration.work["observe_until"]:
             advice = f"sourcekeep migrate rollback {migration.name}; or: sourcekeep migrate close {migration.name}"
             raise Conflict(f"{store.name} was cut over, with its reader, and is under observation.", advice)
+
+
+def _default_kind(runtime: Runtime, place: Location, options: GivenOptions) -> Kind:
+    if not options.get("pipeline"):
+        return _ADOPTED_KINDS.get(place.kind, "notes")
+    if runtime.pipeline(options["pipeline"]).entry == "graphiti":
+        return "kg"
+    return "notes"
 
 
 def _adoptable_place(runtime: Runtime, tenant: str, name: str) -> Location:

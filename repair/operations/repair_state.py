@@ -65,7 +65,7 @@ class Repair:
         self.reread_store(tx)
         active = generations.active(tx, self.store)
         self.report.generation = active.number if active else None
-        return store_evidence.survey_store(tx, self.store, self.store.spec)
+        return store_evidence.survey_store(tx, self.store, self.store.makers)
 
     def find_reusable(self, tx: Transaction, space: Space | None) -> Reusable:
         """Return the generations whose parts this repair may use again."""

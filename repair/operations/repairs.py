@@ -5,10 +5,10 @@ from dataclasses import asdict
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.histories import damage_records
 from sourcekeep.repair.adoption import adoptions
-from sourcekeep.repair.builders.protocol import Builder
 from sourcekeep.repair.engine import damage, loading, planning, sharing
 from sourcekeep.repair.engine.attempts import one_at_a_time
 from sourcekeep.repair.engine.building import Build
+from sourcekeep.repair.engine.loading import Maker
 from sourcekeep.repair.engine.staging import Staging, stage
 from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.engine.work import Wanted
@@ -148,7 +148,7 @@ def _choose_sample(repair: Repair, surveyed: Evidence, wanted: Wanted) -> Sample
 
 
 def _read_back_sample(
-    repair: Repair, builder: Builder, staging: Staging, sample: Sample, wanted: Wanted, done: set[int]
+    repair: Repair, builder: Maker, staging: Staging, sample: Sample, wanted: Wanted, done: set[int]
 ) -> None:
     """Give the sample its segments among those that the job's workers have built and counted already."""
     sampled = {segment_id: wanted[segment_id] for segment_id in done if sample.takes(segment_id)}

@@ -103,15 +103,21 @@ def _switch(tx: Transaction, store: Store, earlier: Generation) -> Store:
     guarded.save(tx, store.row)
 
     # The model goes back too, or the next refresh would undo the rollback.
-    model_name = earlier.recipe["name"]
-    if model_name not in store.runtime.models:
+    name = earlier.recipe["name"]
+    option: str = store.use
+    in_settings = name in store.runtime.models
+    if "pipeline" in earlier.recipe:
+        option = "pipeline"
+        in_settings = name in store.runtime.pipelines
+
+    if not in_settings:
         return store
-    return store_options.apply_options(store.runtime, tx, store.row, {store.use: model_name})
+    return store_options.apply_options(store.runtime, tx, store.row, {option: name})
 
 
 def _effect(tx: Transaction, store: Store, earlier: Generation) -> Rollback:
     active = generations.active(tx, store)
-    surveyed = evidence.survey(tx, store.segments(tx), None)
+    surveyed = evidence.survey(tx, store.segments(tx), models=())
     before = live_items.count_items(tx, active, surveyed, tx.now)
     after = live_items.count_items(tx, earlier, surveyed, tx.now)
     accepted_now = active.losses if active else {}

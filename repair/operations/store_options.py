@@ -12,7 +12,7 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import StoreRow
 from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.repair.models.specs import EXTRACTIVE
-from sourcekeep.repair.stores import runs, stores
+from sourcekeep.repair.stores import recipes, runs, stores
 from sourcekeep.repair.stores.options import StoreOptions
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
@@ -22,6 +22,7 @@ GivenOptions = Mapping[str, Any]
 
 _KINDS_THAT_TAKE = {
     "writer": ("notes", "kg"),
+    "pipeline": ("notes", "kg"),
     "embedder": ("embeddings",),
     "schema": ("kg",),
     "max_bytes": ("notes",),
@@ -49,6 +50,8 @@ def with_options(runtime: Runtime, row: StoreRow, changes: GivenOptions) -> Stor
     options = _changed_options(row, _with_implied(runtime, row, changes))
     store = Store(runtime, row, options)
     _check_against_settings(store)
+    if changes.get("pipeline"):
+        recipes.recipe(store)  # raises if its code cannot be found
     return store
 
 
@@ -66,15 +69,24 @@ def _check_applicable(row: StoreRow, changes: GivenOptions) -> None:
             raise UsageError(f"A store of kind {row.kind} takes no --{flag}.")
     if changes.get("min_fidelity") is not None and not row.adopted:
         raise UsageError("Only an adopted store has items of its own to compare, so this one takes no --min-fidelity.")
+    if changes.get("keep_copy") and not row.adopted:
+        raise UsageError("Only an adopted store has items of its own to copy, so this one takes no --keep-copy.")
+    if changes.get("writer") and changes.get("pipeline"):
+        raise UsageError("A pipeline takes the writer's place, so give only one of them.")
 
 
 def _with_implied(runtime: Runtime, row: StoreRow, given: GivenOptions) -> dict[str, Any]:
-    """Add what the changes imply: one kind of schedule replaces the other, and an unset model is the default one."""
+    """Add what the changes imply: one schedule or recipe replaces another, and an unset model is the default one."""
     changes = dict(given)
     if changes.get("drill_every"):
         changes.setdefault("drill_cron", None)
     if changes.get("drill_cron"):
         changes.setdefault("drill_every", None)
+
+    if changes.get("writer"):
+        changes.setdefault("pipeline", None)
+    if "pipeline" in changes and not changes["pipeline"] and row.kind in _KINDS_THAT_TAKE["writer"]:
+        changes.setdefault("writer", row.options.get("writer"))
 
     default_models = {"writer": runtime.writer, "embedder": runtime.embedder}
     for option, default in default_models.items():

@@ -49,7 +49,7 @@ def grade(build: Build, sample: Sample, *, always_probe: bool) -> Grade:
     """
     store = build.store
     writer_gates = []
-    if store.kind != "embeddings" and store.model_name != EXTRACTIVE:
+    if store.kind != "embeddings" and store.model_name != EXTRACTIVE and not store.options.pipeline:
         writer_gates.append(gates.writer_gate(build.counts.tally, build.counts.new_tally))
     if not all(gate.passed for gate in writer_gates):
         return Grade(writer_gates)
@@ -98,7 +98,7 @@ def _read(build: Build, sample: Sample, probing: bool) -> _Material:
             users_probes = stored_probes.of_store(tx, store, sample.of_whole_subjects(retained))
 
         classes = {segment.retention for segment in retained}
-        denied_classes = evidence.denied_classes(tx, classes, store.reader)
+        denied_classes = evidence.denied_classes(tx, classes, filter(None, [store.reader]))
     return _Material(retained, arranged, new_sources, users_probes, reader_is_denied=bool(denied_classes))
 
 

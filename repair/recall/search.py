@@ -209,7 +209,7 @@ def _load_reranker(tx: Transaction, runtime: Runtime, name: str | None, in_scope
         return None
     spec = runtime.model(name, "reranker")
     classes = {segment.retention for segment in in_scope if segment.kept}
-    denied = evidence.denied_classes(tx, classes, spec)
+    denied = evidence.denied_classes(tx, classes, [spec])
     if denied:
         raise Denied(f"Policy does not let '{name}' see the retention class '{min(denied)}'.", "leave out --rerank")
     return catalogue.reranker(spec)

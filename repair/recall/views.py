@@ -1,7 +1,7 @@
 """Arrange a store's items as a reader gets them, and describe them in the types that callers are given."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sourcekeep import results
 from sourcekeep.errors import Conflict
@@ -85,10 +85,12 @@ def arrange(store: Store, entries: list[Entry]) -> list[Entry]:
         return sorted(entries, key=lambda entry: entry.latest.seq)
     arranged = []
     for subject_entries in by_subject(entries):
-        if store.kind == "kg":
-            arranged += Graph(subject_entries, store.schema).facts
+        ours = [entry for entry in subject_entries if not entry.item.given]
+        if ours and store.kind == "kg":
+            arranged += Graph(ours, store.schema).facts
         else:
-            arranged += notes_view.merge(subject_entries)
+            arranged += notes_view.merge(ours)
+        arranged += [entry for entry in subject_entries if entry.item.given]
     return arranged
 
 
@@ -125,7 +127,15 @@ def item_view(entry: Entry) -> results.Item:
         status=entry.status,
         valid_from=_iso_if_known(entry.valid_from),
         valid_to=_iso_if_known(entry.valid_to),
+        metadata=_metadata(entry),
     )
+
+
+def _metadata(entry: Entry) -> dict[str, Any] | None:
+    given = entry.item.given
+    if given is None or not given.metadata:
+        return None
+    return dict(given.metadata)
 
 
 def _iso_if_known(time: float | None) -> str | None:

@@ -207,7 +207,7 @@ def _report(
     destination: Destination, snapshot: _Snapshot, items: list[OutsideItem], vectors: SinkVectors | None, budget: Budget
 ) -> Published:
     with destination.ledger.read() as tx:
-        survey = evidence.survey(tx, destination.current_store(tx).segments(tx), None)
+        survey = evidence.survey(tx, destination.current_store(tx).segments(tx), models=())
         live = live_items.count_items(tx, snapshot.generation, survey, tx.now)
     ours = [item for item in items if item.marks]
     others = [item for item in items if item.text and not item.marks]

@@ -98,7 +98,7 @@ def _possibly_published(loaded: list[Entry], arranged: list[Entry], last: _LastP
     """Return those of today's notes that have a source which was recorded before the last publication."""
     early_sources = set()
     for entry in loaded:
-        for source, cited in zip(entry.sources, entry.item.sources, strict=True):
+        for source, cited in zip(entry.sources, entry.item.sources, strict=False):
             if last is None or cited.seq < last.seq:
                 early_sources.add(source)
     return [entry for entry in arranged if is_published(entry) and not early_sources.isdisjoint(entry.sources)]
@@ -144,7 +144,7 @@ def _subjects_with_losses(
     items_left = Counter(home for entry in readable for home in entry.homes)
     out_of_view = visibility.out_of_view(store_segments)
     changed_ids = set()
-    for id_as_text, (_, items_built) in generation.manifest.items():
+    for id_as_text, (_, items_built, *_) in generation.manifest.items():
         segment_id = int(id_as_text)
         if items_left[segment_id] != items_built or out_of_view.get(segment_id):
             changed_ids.add(segment_id)

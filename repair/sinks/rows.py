@@ -2,7 +2,9 @@
 
 import uuid
 from collections.abc import Mapping
+from dataclasses import replace
 
+from sourcekeep.ledger.base.canonical_json import canonical
 from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.ledger.deletion import sink_marks
 from sourcekeep.ledger.histories.segment_state import Segment, mask_of
@@ -31,6 +33,9 @@ def to_row(store: Store, entry: Entry, segments: Mapping[int, Segment], space: S
 
     space_fingerprint = space.fingerprint if space else ""
     content = (space_fingerprint, entry.text, str(entry.item.stretch), *marks, *source_ids)
+    given = entry.item.given
+    if given:
+        content += (given.id or "", canonical(given.metadata).decode())
     digest = store.runtime.ledger.keys.hash("published", *content)
 
     only_history = None
@@ -46,6 +51,8 @@ def to_row(store: Store, entry: Entry, segments: Mapping[int, Segment], space: S
         marks=marks,
         source_histories=source_histories,
     )
+    if given:
+        item = replace(item, id=_as_uuid(given.id) or item.id, metadata=given.metadata)
     return Row(item, entry.fact, key=note_key(store, entry))
 
 
@@ -62,4 +69,13 @@ def _mark(store: Store, entry: Entry, home: Segment) -> str:
         keys = store.runtime.ledger.keys
         cited_tags = {keys.tag(home.history, source.id) for source in entry.sources}
         cited = mask_of(position for position, tag in enumerate(home.tag_list()) if tag in cited_tags)
-    return sink_marks.make_mark(home, cited, needs_source=bool(entry.item.stretch))
+    pooled = entry.item.given is not None
+    return sink_marks.make_mark(home, cited, needs_source=bool(entry.item.stretch), pooled=pooled)
+
+
+def _as_uuid(given_id: str | None) -> str | None:
+    """Return a pipeline's own id if it is a UUID. Any other may be refused by a sink, or be another subject's too."""
+    try:
+        return str(uuid.UUID(given_id or ""))
+    except ValueError:
+        return None

@@ -100,7 +100,8 @@ class SinkVectors:
         vectors_by_id: dict[str, _Vector] = {}
         items_to_embed: dict[str, list[OutsideItem]] = defaultdict(list)  # by text
         for row, entry in zip(rows, entries, strict=True):
-            if row.item.id in present_ids:
+            # Our own ids follow from the content. Under a pipeline's id, the sink may hold something older.
+            if row.item.id in present_ids and not (entry.item.given and entry.item.given.id):
                 continue
             if entry.item.stretch:  # It is part of an index, and has its vector already.
                 vectors_by_id[row.item.id] = np.frombuffer(entry.vector, "<f4").tolist()
@@ -194,6 +195,6 @@ class SinkVectors:
         return list(dict.fromkeys(alive))
 
     def _check_classes(self, tx: Transaction, classes: set[str]) -> None:
-        denied = evidence.denied_classes(tx, classes, self._spec)
+        denied = evidence.denied_classes(tx, classes, [self._spec])
         if denied:
             raise Denied(f"Policy does not let '{self.embedder_name}' see the retention class '{min(denied)}'.")

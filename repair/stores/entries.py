@@ -39,6 +39,8 @@ class Entry:
         if imported:
             self.status = imported.status
             self.valid_to = imported.valid_to
+        if self.item.given:
+            self.fact = self.item.fact
 
     @property
     def latest(self) -> Cited:
@@ -109,6 +111,9 @@ def from_parts(
             if text is None or _cites_any(item, hidden_events):
                 continue
             sources = [Source(label.subject, label.history, cited.id) for cited in item.sources]
+            if item.given:
+                sources = [source for source in sources if source.id]
+                sources += [Source(label.subject, *other) for other in item.given.other_sources]
             yield Entry(item=item, label=label, text=text, orphan=orphan, vector=vector, sources=sources, homes=homes)
 
 

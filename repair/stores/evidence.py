@@ -64,16 +64,16 @@ class Evidence:
         return Evidence(surveyed, usable, losses)
 
 
-def survey(tx: Transaction, in_scope: list[Segment], model: ModelSpec | None, at: float | None = None) -> Evidence:
-    """Sort the segments' events into those that `model` can use, now or `at` a later time, and those that are gone.
+def survey(tx: Transaction, in_scope: list[Segment], models: Iterable[ModelSpec], at: float | None = None) -> Evidence:
+    """Sort the segments' events into those that the models can use, now or `at` a later time, and those that are gone.
 
-    No event is opened, so only damage that is on record counts. Without a model, policy denies nothing.
+    No event is opened, so only damage that is on record counts. Without models, policy denies nothing.
     """
     now = tx.now if at is None else at
     retained = {segment.id: segment.retained(now) for segment in in_scope}
     with_events = [segment for segment in in_scope if retained[segment.id]]
     keyless = _without_source_key(tx, with_events)
-    denied = denied_classes(tx, {segment.retention for segment in with_events}, model)
+    denied = denied_classes(tx, {segment.retention for segment in with_events}, models)
     damage = damage_records.known_damage(tx)
 
     usable = {}
@@ -124,19 +124,18 @@ def find_damage(tx: Transaction, evidence: Evidence, segment_ids: Iterable[int])
     return damage
 
 
-def denied_classes(tx: Transaction, names: set[str], model: ModelSpec | None) -> set[str]:
-    """Return those of the named retention classes that policy does not let the model see.
+def denied_classes(tx: Transaction, names: set[str], models: Iterable[ModelSpec]) -> set[str]:
+    """Return those of the named retention classes that policy hides from any of the models.
 
     A class that the settings no longer have may have limited its models, so no model may see it.
     """
-    if model is None:
-        return set()
-    policy = tx.ledger.policy(tx)
     classes = tx.ledger.config.classes
     denied = set()
-    for name in names:
-        if name not in classes or not policy.model_may_see(model.name, model.remote, classes[name]):
-            denied.add(name)
+    for model in models:
+        policy = tx.ledger.policy(tx)
+        for name in names:
+            if name not in classes or not policy.model_may_see(model.name, model.remote, classes[name]):
+                denied.add(name)
     return denied
 
 

@@ -4,7 +4,7 @@ A generation gets its number when it is activated. The newest few keep their ite
 them, and the others are pruned.
 """
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from sqlmodel import col
@@ -73,7 +73,7 @@ def built_by_todays_model(tx: Transaction, store: Store, generation: Generation)
     if built_by is None:
         return True
     past_runs = runs.list_runs(tx, stores.reload_row(tx, store))
-    last_answerer = proving.last_answerer(past_runs, generation.fingerprint, store.model_name)
+    last_answerer = proving.last_answerer(past_runs, generation.fingerprint, store.lead_model)
     return last_answerer in (None, built_by)
 
 
@@ -119,7 +119,7 @@ def activate(
     generation.number = _next_number(tx, store)
     generation.created = tx.now
     generation.owner = ""
-    generation.manifest = {str(row.segment): [row.revision, row.items] for row in rows}
+    generation.manifest = manifest_of(rows)
     _remove_other_rows(tx, generation, rows)
     guarded.save(tx, generation)
 
@@ -130,6 +130,17 @@ def activate(
     if generation.dropped_orphans:
         dropped_orphans.remove_before(tx, generation)
     _prune(tx, store, previous_id, suspect)
+
+
+def manifest_of(rows: Iterable[MemoryHeader]) -> dict[str, list[int]]:
+    """Return the entries by which a generation lists these rows."""
+    manifest = {}
+    for row in rows:
+        listed = [row.revision, row.items]
+        if row.pool is not None:
+            listed.append(row.pool)
+        manifest[str(row.segment)] = listed
+    return manifest
 
 
 def suspects(tx: Transaction, store: Store) -> set[int]:

@@ -52,7 +52,7 @@ def readable_rows(
 
 def listed_items(generation: Generation, segment_id: int) -> int:
     """Return how many items the generation had for a segment when it was activated."""
-    _revision, items = generation.manifest[str(segment_id)]
+    _revision, items, *_ = generation.manifest[str(segment_id)]
     return items
 
 
@@ -70,8 +70,15 @@ def _missing_items(
 
 def _count_stale(rows: dict[int, MemoryHeader], missing: dict[int, int], evidence: Evidence) -> int:
     """Count the events that a row reflects and should not, or should and does not."""
+    to_build = events_to_build(evidence)
     stale = 0
-    for segment_id, wanted in events_to_build(evidence).items():
+
+    # A view hides what cites such events, but any of a pipeline's items may draw on them.
+    for segment_id in evidence.usable.keys() - to_build.keys():
+        if segment_id in rows and rows[segment_id].pool is not None:
+            stale += rows[segment_id].covers.bit_count()
+
+    for segment_id, wanted in to_build.items():
         if segment_id in rows:
             stale += (wanted ^ rows[segment_id].covers).bit_count()
         elif segment_id not in missing:

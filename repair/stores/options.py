@@ -36,6 +36,7 @@ class StoreOptions(BaseModel):
 
     writer: str | None = None
     embedder: str | None = None
+    pipeline: str | None = None  # in the writer's place
     reader: str | None = None  # answers probes in drills
     kg_schema: Schema | None = Field(default=None, alias="schema")
     retention: str | None = None
@@ -52,6 +53,7 @@ class StoreOptions(BaseModel):
     min_retrieval: Proportion | None = None
     min_answers: Proportion | None = None
     min_fidelity: Proportion | None = None  # of an adopted store, where None stands for a default
+    keep_copy: bool | None = None  # of an adopted store's items
     max_latency_ms: float | None = Field(default=None, gt=0, le=1e9)
 
     @classmethod

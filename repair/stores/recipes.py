@@ -14,6 +14,7 @@ from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.repair.builders.kg_schema import Schema
 from sourcekeep.repair.models.prompt_files import prompt_file
 from sourcekeep.repair.models.specs import EXTRACTIVE
+from sourcekeep.repair.pipelines import identity
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Limits
 
@@ -39,6 +40,7 @@ class Recipe(TypedDict):
     model: dict[str, Any]  # those of the model's settings that decide its output
     prompt: NotRequired[str]  # its fingerprint, if a model writes the store
     schema: NotRequired[SchemaIdentity]
+    pipeline: NotRequired[identity.Identity]  # With one, `name` is its name, and `model` has its models by name.
 
 
 class BuiltRecipe(Recipe):
@@ -53,6 +55,11 @@ class BuiltRecipe(Recipe):
 
 def recipe(store: Store) -> Recipe:
     """Return the recipe by which the store would be built today."""
+    if pipeline := store.pipeline:
+        models = {spec.name: spec.identity() for spec in store.makers}
+        code = identity.identify(pipeline)
+        return Recipe(kind=store.kind, builders=BUILDERS_VERSION, name=pipeline.name, model=models, pipeline=code)
+
     described = Recipe(kind=store.kind, builders=BUILDERS_VERSION, name=store.model_name, model=store.spec.identity())
     if store.kind != "embeddings" and store.model_name != EXTRACTIVE:
         described["prompt"] = fingerprint(prompt_file(store.kind))
@@ -96,6 +103,10 @@ def conditions(store: Store) -> str:
     parts: list[object] = [_as_floats(store.limits), gates, size_cap, probes_version, reader_identity, scope, serving]
     if store.row.adopted:
         parts.append(store.min_fidelity)
+    if pipeline := store.pipeline:
+        # A run does not say which of its models took which tokens, so its cost holds only at the same prices.
+        prices = [(spec.usd_per_million_input, spec.usd_per_million_output) for spec in store.makers]
+        parts.append([pipeline.concurrency, pipeline.timeout_seconds, prices])
     return fingerprint(parts)
 
 

@@ -123,6 +123,8 @@ def scale_spend(store: Store, run: Run, size: int) -> Spend:
     total = spent.plus(building, growth - 1)
     if store.unpriced():
         return replace(total, usd=None)
+    if store.options.pipeline:  # Its prices are among the conditions of a proof.
+        return total
 
     input_tokens = total.tokens - total.output_tokens
     usd = round(store.spec.usd(input_tokens, total.output_tokens), 9)

@@ -17,6 +17,7 @@ from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.builders.kg_schema import Schema, default_schema
 from sourcekeep.repair.models.specs import ModelSpec, Use
+from sourcekeep.repair.pipelines.specs import PipelineSpec
 from sourcekeep.repair.stores.options import StoreOptions
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.results import Limits
@@ -61,23 +62,43 @@ class Store:
 
     @property
     def model_name(self) -> str:
-        """The name of the model that builds the store."""
+        """The name of the model or the pipeline that builds the store."""
         if self.kind == "embeddings":
             return str(self.options.embedder)
-        return str(self.options.writer)
+        return str(self.options.pipeline or self.options.writer)
+
+    @property
+    def pipeline(self) -> PipelineSpec | None:
+        """The settings of the pipeline that builds the store, if one does. Raises if it has left the settings."""
+        if not self.options.pipeline:
+            return None
+        return self.runtime.pipeline(self.options.pipeline)
 
     @property
     def spec(self) -> ModelSpec:
-        """The settings of the model that builds the store. Raises if the model has left the settings."""
+        """The settings of the model that builds a store with no pipeline. Raises if it has left the settings."""
         return self.runtime.model(self.model_name, self.use)
 
     @property
-    def spec_if_known(self) -> ModelSpec | None:
-        """As `spec`, but None if the model has left the settings."""
+    def makers(self) -> list[ModelSpec]:
+        """The models that a build shows the source to. Raises if one has left the settings."""
+        if pipeline := self.pipeline:
+            return self.runtime.models_of(pipeline)
+        return [self.spec]
+
+    @property
+    def known_makers(self) -> list[ModelSpec]:
+        """As `makers`, but empty if one has left the settings."""
         try:
-            return self.spec
+            return self.makers
         except (NotFound, UsageError):
-            return None
+            return []
+
+    @property
+    def lead_model(self) -> str:
+        """The name of the model whose answers a generation is known by. For a pipeline, that is its first writer."""
+        writers = (spec.name for spec in self.known_makers if spec.can_be(self.use))
+        return next(writers, self.model_name)
 
     @property
     def reader(self) -> ModelSpec | None:
@@ -110,8 +131,13 @@ class Store:
         return replace(self.runtime.limits, **declared)
 
     def models(self) -> list[ModelInUse]:
-        """Return the model that builds the store, and then its reader if it has one."""
-        models = [ModelInUse(self.spec, self.use)]
+        """Return the models that build the store, and then its reader if it has one."""
+        if self.options.pipeline:
+            # Only a call shows what a model is used for, and the meter then asks for the price of its output too.
+            models = [ModelInUse(spec, spec.use or "embedder") for spec in self.makers]
+        else:
+            models = [ModelInUse(self.spec, self.use)]
+
         if reader := self.reader:
             models.append(ModelInUse(reader, "writer"))
         return models

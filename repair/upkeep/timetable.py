@@ -116,7 +116,7 @@ def _observation_ended(tx: Transaction, store: Store) -> bool:
 def _is_behind(tx: Transaction, store: Store) -> bool:
     """Return whether a refresh would change anything."""
     active = generations.active(tx, store)
-    source = evidence.survey(tx, store.segments(tx), store.spec)
+    source = evidence.survey(tx, store.segments(tx), store.makers)
     if active is None or active.fingerprint != recipes.fingerprint(recipes.recipe(store)):
         return bool(source.retained)
     if not generations.built_by_todays_model(tx, store, active):

@@ -24,6 +24,8 @@ def next_step(store: Store, generation: Generation | None, reasons: list[Reason]
     codes = {reason.code for reason in reasons}
     if "key_missing" in codes:
         return "sourcekeep keys restore FILE"
+    if "policy_denied" in codes and store.options.pipeline:
+        return f"change the models of [pipelines.{store.options.pipeline}] in sourcekeep.toml"
     if "policy_denied" in codes:
         return store.command("store set", f"--{store.use} MODEL")
     if "no_evidence" in codes:

@@ -52,7 +52,7 @@ def refused_reader(tx: Transaction, store: Store, evidence: Evidence) -> Reason 
     if not store.options.min_answers:
         return None
     classes = {evidence.segments[segment_id].retention for segment_id in evidence.usable}
-    denied = denied_classes(tx, classes, store.reader)
+    denied = denied_classes(tx, classes, filter(None, [store.reader]))
     if not denied:
         return None
     message = f"Policy does not let the reader '{store.options.reader}' see the retention class '{min(denied)}'."

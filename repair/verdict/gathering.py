@@ -122,7 +122,7 @@ def _size_of_whole_store(snapshot: Snapshot) -> int:
         return snapshot.evidence.size()
     store = snapshot.store
     in_scope = store.segments(snapshot.tx)
-    return survey(snapshot.tx, in_scope, store.spec_if_known, snapshot.now).size()
+    return survey(snapshot.tx, in_scope, store.known_makers, snapshot.now).size()
 
 
 def _last_comparison(snapshot: Snapshot, recipe: str, conditions: str) -> Proof | None:

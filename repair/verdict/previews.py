@@ -41,7 +41,7 @@ def verdict_changes(runtime: Runtime, tx: Transaction, changed: dict[int, Segmen
             store = stores.from_row(runtime, row)
             key = _survey_key(tx, store)
             if key not in surveys:
-                surveys[key] = store_evidence.survey_store(tx, store, store.spec_if_known)
+                surveys[key] = store_evidence.survey_store(tx, store, store.known_makers)
             change = _compare_verdicts(tx, store, surveys[key], changed)
             if change:
                 changes.append(change)
@@ -50,8 +50,9 @@ def verdict_changes(runtime: Runtime, tx: Transaction, changed: dict[int, Segmen
 
 def _survey_key(tx: Transaction, store: Store) -> _SurveyKey:
     denied = None
-    if model := store.spec_if_known:
-        denied = frozenset(denied_classes(tx, set(tx.ledger.config.classes), model))
+    if models := store.known_makers:
+        denied = frozenset(denied_classes(tx, set(tx.ledger.config.classes), models))
+
     return _SurveyKey(
         tenant=store.row.tenant,
         subject=store.row.subject,
@@ -74,7 +75,7 @@ def _compare_verdicts(
         now=tx.now,
     )
     still_in_scope = list(filter(store.covers_segment, changed.values()))
-    resurveyed = survey(tx, still_in_scope, store.spec_if_known)
+    resurveyed = survey(tx, still_in_scope, store.known_makers)
     afterwards = replace(today, evidence=evidence.amended(changed, resurveyed))
 
     before = decide(gather_facts(today))

@@ -117,7 +117,7 @@ def _take_snapshot(
         tx=tx,
         store=store,
         generation=generation,
-        evidence=store_evidence.survey_store(tx, store, store.spec_if_known, now, subject_hash),
+        evidence=store_evidence.survey_store(tx, store, store.known_makers, now, subject_hash),
         past_runs=runs.list_runs(tx, store.row),
         now=now,
         subject=subject_hash,

@@ -10,7 +10,7 @@ def margin_of(efforts):
     """Return the margin for histories of one segment each, all of the same size."""
     segments = {number: SimpleNamespace(history=number) for number in range(len(efforts))}
     surveyed = SimpleNamespace(segments=segments, size=lambda segment_ids: 100)
-    return drill_plans.margin(surveyed, dict(enumerate(efforts)))
+    return drill_plans.margin(surveyed, dict(enumerate(efforts)), whole_subjects=False)
 
 
 @pytest.mark.parametrize(("histories", "published_t"), [(2, 6.314), (4, 2.353), (10, 1.833), (30, 1.699)])

@@ -1,0 +1,123 @@
+"""Divide work for a pipeline, which is shown one whole subject at a time. Any change redoes the subject."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from sourcekeep.ledger.base import batching
+from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.db.tables import Generation
+from sourcekeep.ledger.histories import events, memory, segments
+from sourcekeep.ledger.histories.events import OpenedSegment
+from sourcekeep.ledger.histories.segment_state import Segment
+from sourcekeep.repair.builders.items import Part
+from sourcekeep.repair.builders.protocol import Unit
+from sourcekeep.repair.engine import damage, dividing, planning, reuse
+from sourcekeep.repair.engine.work import Built, Divided, Made, Pool, Task, Wanted
+from sourcekeep.repair.pipelines import batches
+from sourcekeep.repair.pipelines.replaying import Replayer, SubjectSource
+from sourcekeep.repair.stores.stores import Store
+
+_PART = "pipeline"  # the key of the one part that each segment has
+
+
+class SubjectDivider:
+    """Divides subjects for one pipeline. `reusable` are generations of the same recipe, the best first."""
+
+    def __init__(self, store: Store, replayer: Replayer, reusable: Sequence[Generation]):
+        self.width = replayer.width
+        self.damage = damage.Findings()
+        self._store = store
+        self._replayer = replayer
+        self._reusable = reusable
+
+    def in_batches(self, wanted: Wanted) -> Iterator[Wanted]:
+        """Yield the wanted segments, one subject's at a time."""
+        by_subject: dict[bytes, Wanted] = defaultdict(dict)
+        for segment_ids in batching.batches(wanted):
+            with self._store.runtime.ledger.read() as tx:
+                for segment in segments.by_id(tx, segment_ids):
+                    by_subject[segment.subject][segment.id] = wanted[segment.id]
+        yield from by_subject.values()
+
+    def divide(self, batch: Wanted) -> Iterator[Divided]:
+        """Yield each subject of the batch, which must have all their wanted segments."""
+        divided = []
+        with self._store.runtime.ledger.read() as tx:
+            usable = dividing.still_usable(tx, self._store, batch)
+            for shown in _by_subject(usable):
+                theirs = segments.in_scope(tx, self._store.row.tenant, shown[0].subject)
+                shown_ids = {segment.id for segment in shown}
+                left_out = [segment for segment in theirs if segment.id not in shown_ids]
+                divided.append(self._reuse(tx, batch, shown, left_out) or self._read(tx, batch, shown, left_out))
+        yield from divided
+
+    def perform(self, task: Task) -> Made | None:
+        """Replay one subject, or return None if it is withdrawn meanwhile. Several threads may call this at once."""
+        replayed = self._replayer.replay(task.unit.material, task.is_withdrawn)
+        if replayed is None:
+            return None
+        parts = [Part(replayed.items.get(built.segment.id, [])) for built in task.results]
+        return Made(parts, replayed.tokens)
+
+    def close(self) -> None:
+        """End the pipeline's processes."""
+        self._replayer.close()
+
+    def _reuse(self, tx: Transaction, batch: Wanted, shown: list[Segment], left_out: list[Segment]) -> Divided | None:
+        """Return the subject's items from a generation that was made of just these events, if there is one."""
+        retained_others = {segment.id: segment for segment in left_out if segment.retained(tx.now)}
+
+        for generation in self._reusable:
+            other_rows = memory.headers_for_segments(tx, retained_others, generation.id)
+            if any(row.readable(retained_others[row.segment], tx.now) for row in other_rows):
+                continue  # It was also shown what is now out of view.
+
+            earlier = reuse.earlier_work(tx, [generation], shown)
+            if len(earlier) < len(shown):
+                continue
+            if not all(planning.is_up_to_date(work.row, batch[segment_id]) for segment_id, work in earlier.items()):
+                continue
+
+            results = []
+            for segment in shown:
+                work = earlier[segment.id]
+                results.append(Built(segment, batch[segment.id], work.parts, [_PART], reused_row=work.row))
+            return Divided(_pooled(results, left_out), tasks=[])
+        return None
+
+    def _read(self, tx: Transaction, batch: Wanted, shown: list[Segment], left_out: list[Segment]) -> Divided:
+        to_open = [(segment, segment.retained(tx.now)) for segment in shown]
+        results = []
+        sources = []
+        subject = ""
+
+        for source in events.open_segments(tx, to_open):
+            self.damage.note(source)
+            covers = batch[source.segment.id] & ~source.unreadable
+            results.append(Built(source.segment, covers, parts={}, unit_keys=[_PART]))
+            if source.label:
+                subject = source.label.subject
+                sources.append(_shown(source, source.label.history, covers))
+
+        material = SubjectSource(subject, batches.arrange(sources))
+        task = Task(_pooled(results, left_out), Unit(_PART, material), self._replayer.forecast(material))
+        return Divided(results, [task])
+
+
+def _by_subject(among: Iterable[Segment]) -> Iterable[list[Segment]]:
+    groups = defaultdict(list)
+    for segment in among:
+        groups[segment.subject].append(segment)
+    return groups.values()
+
+
+def _shown(source: OpenedSegment, history: str, covers: int) -> batches.Shown:
+    covered = [event for event in source.events if covers >> event.position & 1]
+    return batches.Shown(source.segment.id, history, covered)
+
+
+def _pooled(results: list[Built], left_out: list[Segment]) -> list[Built]:
+    pool = Pool(results, [segment.id for segment in left_out])
+    for built in results:
+        built.pool = pool
+    return results

@@ -99,7 +99,7 @@ class SubjectDivider:
                 subject = source.label.subject
                 sources.append(_shown(source, source.label.history, covers))
 
-        material = SubjectSource(subject, batches.arrange(sources))
+        material = SubjectSource(subject, batches.arrange(sources, subject))
         task = Task(_pooled(results, left_out), Unit(_PART, material), self._replayer.forecast(material))
         return Divided(results, [task])
 

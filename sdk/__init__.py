@@ -25,6 +25,7 @@ __all__ = [
     "wrap_checkpointer",
     "wrap_mem0",
     "wrap_session",
+    "wrap_store",
 ]
 # Every import of the product runs this file, so these are loaded when they are first used.
 _HOMES = {
@@ -34,6 +35,7 @@ _HOMES = {
     "wrap_checkpointer": "adapters.checkpointers",
     "wrap_mem0": "adapters.memories",
     "wrap_session": "adapters.sessions",
+    "wrap_store": "adapters.stores",
 }
 
 if TYPE_CHECKING:
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
     from sourcekeep.adapters.checkpointers import wrap_checkpointer
     from sourcekeep.adapters.memories import wrap_mem0
     from sourcekeep.adapters.sessions import wrap_session
+    from sourcekeep.adapters.stores import wrap_store
     from sourcekeep.api.library.local_ledger import LocalLedger
     from sourcekeep.capture.capture import Capture
     from sourcekeep.client.client import AsyncClient, Client

@@ -47,10 +47,12 @@ class _Episode:
 
 def load(config: str | None) -> Rebuild:
     """Read the agent's config, import Graphiti, and return the pipeline."""
+    os.environ["GRAPHITI_TELEMETRY_ENABLED"] = "false"
+    os.environ["PYTHON_DOTENV_DISABLED"] = "1"  # Importing Graphiti would load the agent's keys from its .env file.
     options = _expand(_read_config(config))
     with redirect_stdout(sys.stderr):
-        _import_graphiti()
         settings = _settings_of(options)
+        _import_graphiti()
     return partial(_rebuild, settings)
 
 
@@ -156,9 +158,7 @@ async def _open_graph(settings: _Settings) -> Any:
 
 
 def _import_graphiti() -> None:
-    """Import all that a replay uses, once for all subjects, with telemetry off."""
-    os.environ["GRAPHITI_TELEMETRY_ENABLED"] = "false"
-    os.environ["PYTHON_DOTENV_DISABLED"] = "1"  # Importing Graphiti would load the agent's keys from its .env file.
+    """Import all that a replay uses, once for all subjects."""
     try:
         import graphiti_core.driver.kuzu_driver
         import graphiti_core.llm_client.openai_generic_client  # noqa: F401
@@ -225,17 +225,22 @@ def _numbers(section: Json, kinds: dict[str, type]) -> Json:
 
 def _types(graph: Json, field: str) -> Json | None:
     """Return the classes of entities or edges, by name. Each is given as `module:Class`, or is described."""
-    from pydantic import create_model
-
     classes = []
     for given in graph.get(field) or []:
         if isinstance(given, str):
             classes.append(_import_class(given))
         elif isinstance(given, dict) and given.get("name"):
-            classes.append(create_model(given["name"], __doc__=given.get("description")))
+            classes.append(_described_class(given))
         else:
             raise ValueError(f"each of graphiti.{field} in its config must have a 'name', or be module:Class")
     return {type_class.__name__: type_class for type_class in classes} or None
+
+
+def _described_class(given: Json) -> Any:
+    """Return a class without fields. Graphiti shows its docstring to the model."""
+    from pydantic import create_model
+
+    return create_model(given["name"], __doc__=given.get("description"))
 
 
 def _import_class(reference: str) -> Any:

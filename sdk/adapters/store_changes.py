@@ -21,6 +21,7 @@ from sourcekeep.capture.recorder import Amendment
 from sourcekeep.errors import SourcekeepError
 
 _HISTORY_FAMILY = "store"
+_MARKS_FIELD = "sourcekeep"  # Publishing adds it to a value, which the agent may read and put again.
 _TURNS_REMEMBERED = 10_000
 
 
@@ -93,6 +94,7 @@ class StoreChanges:
         if not subject:
             raise SourcekeepError("a namespace has no label at the position that subject_at names")
         value = as_plain_json(item.value)
+        value.pop(_MARKS_FIELD, None)
         stored = StoreItem(
             namespace=list(address.namespace),
             key=address.key,

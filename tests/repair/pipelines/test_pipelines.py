@@ -138,7 +138,7 @@ def test_a_deferred_erasure_hides_the_items_at_once_and_its_end_spares_the_next_
     assert texts(replayed) == sorted(BOBBY)
 
     replayed("repair", "notes", "--accept-loss")
-    replayed("hold", "release", hold["id"], "--yes")
+    replayed("hold", "release", hold["id"])
     assert texts(replayed) == sorted([ALICE[2], *BOBBY])
     replayed("store", "rollback", "notes")
     assert texts(replayed) == sorted(BOBBY)

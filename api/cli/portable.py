@@ -1,6 +1,8 @@
 """Commands: store export and store import."""
 
+import json
 import os
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -18,6 +20,7 @@ from sourcekeep.api.presenters import (
     store_text,
 )
 from sourcekeep.api.presenters.layout import count
+from sourcekeep.errors import BadInput
 
 _RAW_KEY_BYTES = 32  # No spelling of a key as text is that short.
 
@@ -30,19 +33,39 @@ def export_store(
         Literal["vmig", "vex", "pam", "jsonl"],
         typer.Option(help="Vex (vmig or vex) and Portable Agent Memory are signed; jsonl is plain."),
     ],
-    out: Annotated[Path, typer.Option(help="Write it here, in plain text. Vex's sidecars go beside it.")],
+    out: Annotated[
+        Path, typer.Option(help="Write it here, in plain text. Vex's sidecars, or PAM's key, go beside it.")
+    ],
     subject: Subject = None,
+    expires: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Issue a PAM capability token that expires then: a time, or such as 30d."),
+    ] = None,
+    audience: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Whom the token is for. Default: whoever holds it.")
+    ] = None,
+    scope: Annotated[
+        str | None,
+        typer.Option(help="What the token covers: component=A,B, tag=A,B or entry_ids=A,B. Default: wildcard."),
+    ] = None,
+    permissions: Annotated[
+        str | None, typer.Option(help="What the token allows, with commas between. Default: read,rehydrate.")
+    ] = None,
 ) -> None:
     """Write a store's items to a file, and print the key that verifies it."""
-    from sourcekeep.api.operations import local_stores
+    from sourcekeep.api.operations import portable
+    from sourcekeep.repair.formats.pam_tokens import TokenOptions
     from sourcekeep.repair.formats.vex import SUFFIX
+    from sourcekeep.repair.portable import export_files
 
     outputs.writable(out)
-    sidecars = [outputs.writable(path) for path in local_stores.sidecars_of_export(out, format)]
-    if sidecars and not out.name.endswith(SUFFIX):
+    sidecars = [outputs.writable(path) for path in export_files.files_beside(out, format)]
+    if format in ("vmig", "vex") and not out.name.endswith(SUFFIX):
         terminal.warn(f"WARNING: Vex's own tools find the signature only if the file's name ends in {SUFFIX}.")
 
-    report = local_stores.export_to_file(call.as_owner, name, format, subject, out)
+    token = TokenOptions(expires=expires, audience=audience, scope=scope, permissions=permissions)
+    export = partial(portable.export_store, call.as_owner, name, format, subject, token=token)
+    report = export_files.write(out, format, export)
     files = [out, *sidecars]
     fields = {**vars(report), "files": list(map(str, files))}
     call.reply(fields, store_text.exported(report, files))
@@ -62,17 +85,40 @@ def import_store(
     allow_unsigned: Annotated[
         bool, typer.Option("--allow-unsigned", help="Accept a file that has no signature. This is logged.")
     ] = False,
+    audience: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The name by which PAM's capability tokens address you.")
+    ] = None,
+    token: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A capability token in JSON, or a list of them, in place of the file's own."),
+    ] = None,
 ) -> None:
     """Verify a file of memory, and keep it as a new store. It has no source, so it cannot be rebuilt."""
     from sourcekeep.api.operations import local_stores
     from sourcekeep.repair.formats.trust import Trust
 
-    trust = Trust(key=_read_public_key(key), allow_unsigned=allow_unsigned)
+    trust = Trust(
+        key=_read_public_key(key), allow_unsigned=allow_unsigned, audience=audience, tokens=_read_tokens(token)
+    )
     file = inputs.existing(file)
     report = local_stores.import_from_file(call.as_owner, name, file, trust, subject=subject, retention=retention)
     for skip in report.skipped:
         terminal.warn(f"WARNING: {count(skip.records, 'record')} NOT STORED, from {skip.where}: {skip.reason}.")
     call.reply(report, store_text.imported)
+
+
+def _read_tokens(file: Path | None) -> tuple[object, ...]:
+    if file is None:
+        return ()
+    try:
+        content = json.loads(inputs.read_text(file))
+    except (ValueError, RecursionError):
+        content = None
+    if isinstance(content, dict):
+        return (content,)
+    if isinstance(content, list) and content:
+        return tuple(content)
+    raise BadInput(f"{file} holds no capability token.", "give a file with one token in JSON, or a list of them")
 
 
 def _read_public_key(key_or_file: str | None) -> bytes | None:

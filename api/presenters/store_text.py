@@ -9,7 +9,7 @@ from sourcekeep.results import Generation, Store
 
 if TYPE_CHECKING:
     from sourcekeep.repair.portable.exporting import ExportReport
-    from sourcekeep.repair.portable.importing import ImportReport
+    from sourcekeep.repair.portable.importing import HonouredToken, ImportReport
 
 _UNLISTED_OPTIONS = ("writer", "embedder", "schema")  # The headline names the model, and a schema is too long.
 
@@ -51,6 +51,13 @@ def exported(report: "ExportReport", files: list[Path]) -> str:
     lines = []
     if report.public_key:
         lines.append(f"The key to pin: {report.public_key}")
+    if report.token:
+        audience = report.token["audience"] or "whoever holds it"
+        lines.append(f"Its capability token is for {audience}, until {report.token['expires_at']}.")
+    if report.out_of_scope:
+        lines.append(f"Left out, as outside the token's scope: {count(report.out_of_scope, 'item')}.")
+    if report.withheld:
+        lines.append(f"Left out, as imported without the permission 'export': {count(report.withheld, 'item')}.")
     lines.append("Erasure does not reach an export.")
     return block(f"Wrote {count(report.items, 'item')} to {', '.join(map(str, files))}", *lines)
 
@@ -66,6 +73,9 @@ def imported(report: "ImportReport") -> str:
         lines.append(f"It is signed by {report.key}.")
     else:
         lines.append("It is NOT signed; the audit trail says so.")
+    lines += map(_token_terms, report.tokens)
+    if report.out_of_scope:
+        lines.append(f"Left out, as outside the token's scope: {count(report.out_of_scope, 'record')}.")
     if report.space:
         lines.append(f"Its vectors, from {report.space}, are kept for export and are not searched.")
     if report.without_text:
@@ -73,6 +83,13 @@ def imported(report: "ImportReport") -> str:
     if report.items:
         lines.append("Imported memory has no source here, so its recovery is unavailable.")
     return block(headline, *lines)
+
+
+def _token_terms(token: "HonouredToken") -> str:
+    line = f"A capability token grants {', '.join(token.permissions)}."
+    if token.expires_at:
+        line += f" What it covers expires here by {token.expires_at}."
+    return line
 
 
 def _generation(generation: Generation) -> str:

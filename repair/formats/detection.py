@@ -1,12 +1,13 @@
 """Tell Vex from Portable Agent Memory by a file's content, and read either."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import IO, NamedTuple
 
-from sourcekeep.errors import BadInput
+from sourcekeep.errors import BadInput, UsageError
 from sourcekeep.ledger.base import decoding
 from sourcekeep.repair.builders.items import Imported
 from sourcekeep.repair.formats import pam, pam_decoding, vex, vex_records
+from sourcekeep.repair.formats.pam_tokens import Grant
 from sourcekeep.repair.formats.records import Record, Streams, Survey, VectorSpace
 from sourcekeep.repair.formats.trust import Trust
 from sourcekeep.repair.formats.waiting import WaitingRecords
@@ -24,9 +25,11 @@ class Verified(NamedTuple):
     signed: bool
     survey: Survey
     space: VectorSpace | None
+    grants: Sequence[Grant] = ()  # of the capability tokens that counted
+    out_of_scope: int = 0  # records that none of them covers
 
 
-def read(streams: Streams, name: str, trust: Trust, waiting: WaitingRecords) -> Verified:
+def read(streams: Streams, name: str, trust: Trust, now: float, waiting: WaitingRecords) -> Verified:
     """Verify a file, and put its records in `waiting`. They may be used only if this returns.
 
     `name` is what messages call the file.
@@ -47,8 +50,8 @@ def read(streams: Streams, name: str, trust: Trust, waiting: WaitingRecords) -> 
         is_vex = vex.recognises(head)
 
     if not is_vex and pam.recognises(head):
-        signed = pam.read(head, name, trust, keep)
-        return Verified(pam.FORMAT, signed, survey, survey.only_space())
+        reading = pam.read(head, name, trust, now, keep)
+        return Verified(pam.FORMAT, reading.signed, survey, survey.only_space(), reading.grants, reading.out_of_scope)
 
     # Sidecars decide last: only Vex has them.
     if not is_vex and not streams.has_sidecars:
@@ -56,6 +59,9 @@ def read(streams: Streams, name: str, trust: Trust, waiting: WaitingRecords) -> 
             f"{name} is neither Vex (.vmig.jsonl) nor Portable Agent Memory (.pam).",
             "if it is raw history: sourcekeep ingest FILE",
         )
+
+    if trust.tokens:
+        raise UsageError(f"{name} is Vex, which has no capability tokens.", "leave out --token")
 
     signature = _sidecar_as_utf8(streams.signature)
     meta = _sidecar_as_utf8(streams.meta)
@@ -67,6 +73,11 @@ def record_of(imported: Imported) -> Record:
     """Return the record that an imported item was made from, by reading its stored original again."""
     from_original = _ORIGINAL_READERS[imported.format]
     return from_original(imported.original)
+
+
+def may_be_exported(imported: Imported) -> bool:
+    """Tell whether the terms under which an item was imported let it leave again."""
+    return imported.format != pam.FORMAT or pam.may_be_exported(imported.original)
 
 
 def _as_utf8(stream: IO[bytes]) -> tuple[IO[bytes], bytes]:

@@ -27,17 +27,24 @@ def metadata_of(record: Record) -> dict[str, str]:
     if record.fact:
         metadata.update(zip(_FACT_FIELDS, record.fact, strict=True))
     metadata["qualifier"] = record.qualifier
-    if record.status != "current":
-        metadata["status"] = record.status
-    if record.valid_to:
-        metadata["valid_to"] = iso(record.valid_to)
+    metadata |= status_fields(record)
     return {name: value for name, value in metadata.items() if value}
+
+
+def status_fields(record: Record) -> dict[str, str]:
+    """Return the fields which say that a record is no longer current, and since when."""
+    fields = {}
+    if record.status != "current":
+        fields["status"] = record.status
+    if record.valid_to:
+        fields["valid_to"] = iso(record.valid_to)
+    return fields
 
 
 def with_metadata(record: Record, metadata: Mapping[str, Any], *, ours: bool) -> Record:
     """Return the record with what its metadata says. This is the reverse of `metadata_of`.
 
-    Unless the file is `ours`, only `user_id`, `history` and `source_ids` are taken to mean what we mean by them.
+    Unless the file is `ours`, only `user_id`, `history`, `source_ids` and the status mean what we mean by them.
     """
     user_id = metadata.get("user_id")
     subject = _read_name(user_id)
@@ -52,20 +59,18 @@ def with_metadata(record: Record, metadata: Mapping[str, Any], *, ours: bool) ->
         sources = tuple(Source(history, source_id, record.time) for source_id in source_ids)
 
     record = replace(record, subject=subject, history=history, sources=sources)
+    status = metadata.get("status")
+    if status in _PAST_STATUSES:
+        record = replace(record, status=status, valid_to=read_time(metadata.get("valid_to")))
     if not ours:
         return record
 
-    status = metadata.get("status")
-    if status not in _PAST_STATUSES:
-        status = "current"
     return replace(
         record,
         origin=read_text(metadata.get("origin")),
         speaker=read_text(metadata.get("speaker")),
         fact=read_fact(metadata, _FACT_FIELDS),
         qualifier=read_text(metadata.get("qualifier")),
-        status=status,
-        valid_to=read_time(metadata.get("valid_to")),
     )
 
 

@@ -1,7 +1,8 @@
 """Read and verify Portable Agent Memory (PAM), in its SDK's dialect or its specification's.
 
 The signature covers the entries alone, and in the SDK's dialect not even their order. So nothing is taken from the
-envelope (`created_at`, `source_agent`, `capability_tokens`, `metadata`), and entries are put in order by time and id.
+envelope (`created_at`, `source_agent`, `metadata`) but its capability tokens, which have signatures of their own.
+Entries are put in order by time and id.
 
 A *pointer* is an episodic entry of ours that names a source event and holds none of its text.
 """
@@ -10,19 +11,31 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 from graphlib import CycleError
+from typing import NamedTuple
 
 from sourcekeep.errors import TooLarge
-from sourcekeep.repair.formats import pam_decoding, pam_entries, pam_sdk
+from sourcekeep.repair.formats import pam_access, pam_decoding, pam_entries, pam_sdk, pam_status, pam_tokens
 from sourcekeep.repair.formats.metadata import read_fact, read_text, read_time, with_metadata
+from sourcekeep.repair.formats.pam_access import FileTokens, NotGranted
 from sourcekeep.repair.formats.pam_entries import MAX_ENTRIES, TRIPLE_FIELDS, PamEntry
+from sourcekeep.repair.formats.pam_tokens import Grant
 from sourcekeep.repair.formats.records import JsonObject, Record, earliest
 from sourcekeep.repair.formats.trust import NotAuthentic, Trust, hash_text
 
 FORMAT = "pam"
 NOTE = "note"  # the predicate, and the tag, of a semantic entry that carries a note of ours
 POINTER_TAG = "event"  # the tag that holds the id of a pointer's event
+_NO_EXPORT = "no_export"  # in an `original`: its token does not let it be exported
 
 _EntriesByPlace = dict[str, PamEntry]  # a place is how messages name an entry, such as "FILE: semantic[3]"
+
+
+class Reading(NamedTuple):
+    """What came of reading a file."""
+
+    signed: bool
+    grants: list[Grant]  # of the capability tokens that counted; empty if the file is governed by none
+    out_of_scope: int  # records that none of them covers
 
 
 def recognises(data: bytes) -> bool:
@@ -30,8 +43,8 @@ def recognises(data: bytes) -> bool:
     return pam_decoding.is_cbor(data) or b'"pam_version"' in data or b'"source_agent"' in data
 
 
-def read(data: bytes, name: str, trust: Trust, keep: Callable[[Record], None]) -> bool:
-    """Verify the whole file, then hand each record to `keep`. Return whether the file is signed."""
+def read(data: bytes, name: str, trust: Trust, now: float, keep: Callable[[Record], None]) -> Reading:
+    """Verify the whole file and its capability tokens, then hand each record that they allow to `keep`."""
     envelope = pam_decoding.decode(data)
     sdk = "components" not in envelope  # the SDK puts the five components in the envelope itself
     entries = _read_entries(envelope, name, sdk=sdk)
@@ -39,15 +52,25 @@ def read(data: bytes, name: str, trust: Trust, keep: Callable[[Record], None]) -
     for where, entry in entries.items():
         if entry.id != pam_entries.content_id(entry.fields, sdk=sdk):
             raise NotAuthentic(f"{where} does not have the id of its content")
-    signed = _check_signature(envelope, entries, trust, sdk=sdk)
-    for record in _to_records(entries):
+    root_hash = _root_hash(envelope, entries, sdk=sdk)
+    signed = _check_signature(envelope, root_hash, trust)
+
+    needs_token = any(map(pam_tokens.is_notice, entries.values()))
+    file_tokens = FileTokens(envelope.get("capability_tokens"), needs_token, root_hash)
+    grants = pam_access.valid_grants(file_tokens, trust, now)
+
+    records = _to_records(entries)
+    allowed = records
+    if grants:
+        allowed = _within_scope(records, grants)
+    for record in allowed:
         keep(record)
-    return signed
+    return Reading(signed, grants, out_of_scope=len(records) - len(allowed))
 
 
 def from_original(original: str, where: str = "") -> Record:
     """Return the record whose `original` this is."""
-    entry = entries_in(original)[0]
+    entry = pam_status.unmarked(entries_in(original)[0])
     fields = entry.fields
     tags = pam_entries.from_tags(entry)
     timestamp = read_time(fields.get("timestamp"))
@@ -71,6 +94,38 @@ def from_original(original: str, where: str = "") -> Record:
 def entries_in(original: str) -> list[PamEntry]:
     """Return the entries in a record's `original`: its own, and then the pointers that it cites."""
     return [PamEntry(stored["component"], stored["entry"]) for stored in json.loads(original)]
+
+
+def may_be_exported(original: str) -> bool:
+    """Tell whether a record may leave again. It may not if it came under a token without the permission `export`."""
+    own, *_ = json.loads(original)
+    return not own.get(_NO_EXPORT)
+
+
+def is_memory(entry: PamEntry) -> bool:
+    """Tell whether an entry is memory, and not a pointer or a notice of ours."""
+    return not _is_pointer(entry) and not pam_tokens.is_notice(entry)
+
+
+def _within_scope(records: list[Record], grants: list[Grant]) -> list[Record]:
+    """Return the records that some grant covers, each bound by that grant. Raise if the grants cover none."""
+    allowed = []
+    for record in records:
+        entry = entries_in(record.original)[0]
+        grant = pam_access.grant_for(entry, grants)
+        if grant is not None:
+            allowed.append(_bound_by(grant, record))
+    if records and not allowed:
+        raise NotGranted("the scope of the capability token covers nothing in the file")
+    return allowed
+
+
+def _bound_by(grant: Grant, record: Record) -> Record:
+    """Return the record with the terms that go on applying to it after the import."""
+    own, *pointers = json.loads(record.original)
+    if pam_tokens.EXPORT not in grant.permissions:
+        own[_NO_EXPORT] = True
+    return replace(record, original=json.dumps([own, *pointers]), expires_at=grant.expires_at)
 
 
 def _to_original(entries: list[PamEntry]) -> str:
@@ -125,13 +180,15 @@ def _check_graph(entries: _EntriesByPlace) -> None:
         raise NotAuthentic("the provenance graph has a cycle") from None
 
 
-def _check_signature(envelope: JsonObject, entries: _EntriesByPlace, trust: Trust, *, sdk: bool) -> bool:
-    """Raise unless the entries are those that were signed. Return whether there is a signature."""
+def _root_hash(envelope: JsonObject, entries: _EntriesByPlace, *, sdk: bool) -> str:
+    """Return the hash of the file's content, whatever the file claims that it is."""
     if sdk:
-        root_hash = pam_entries.sdk_root_hash(entries.values())
-    else:
-        root_hash = hash_text(pam_entries.canonical_json(envelope["components"], sdk=False))
+        return pam_entries.sdk_root_hash(entries.values())
+    return hash_text(pam_entries.canonical_json(envelope["components"], sdk=False))
 
+
+def _check_signature(envelope: JsonObject, root_hash: str, trust: Trust) -> bool:
+    """Raise unless the entries are those that were signed. Return whether there is a signature."""
     signature = _read_signature(envelope)
     claimed_hash = envelope.get("root_hash")
     must_match = signature is not None or bool(claimed_hash)  # only an unsigned file may leave the hash out
@@ -167,7 +224,9 @@ def _to_records(entries: _EntriesByPlace) -> list[Record]:
         linked_times = [records[link].captured for link in links]
         records[entry.id] = replace(record, inherited_time=earliest(*linked_times))
 
-    memories = [record for record in records.values() if record.id not in pointer_ids]
+    notice_ids = {entry.id for entry in by_id.values() if pam_tokens.is_notice(entry)}
+    not_memory = pointer_ids | notice_ids
+    memories = [record for record in records.values() if record.id not in not_memory]
     return sorted(memories, key=lambda record: (record.time or 0, record.id))
 
 

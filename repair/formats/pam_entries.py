@@ -93,6 +93,18 @@ def to_tags(metadata: Mapping[str, str]) -> list[str]:
     return [f"{_TAG_PREFIX}{name}={value}" for name, value in metadata.items()]
 
 
+def tags_with(entry: PamEntry, metadata: Mapping[str, str]) -> list[str]:
+    """Return the entry's tags with these fields of ours, in place of any values that they had."""
+    tags = entry.fields.get("tags")
+    if not is_string_list(tags):
+        tags = []
+    if metadata.items() <= from_tags(entry).items():
+        return tags
+    replaced = tuple(f"{_TAG_PREFIX}{name}=" for name in metadata)
+    others = [tag for tag in tags if not tag.startswith(replaced)]
+    return others + to_tags(metadata)
+
+
 def from_tags(entry: PamEntry) -> dict[str, str]:
     """Return the fields that `to_tags` put in an entry's tags. Other tags are ignored."""
     tags = entry.fields.get("tags")

@@ -6,48 +6,84 @@ Each item becomes one entry. Its parents are pointers: an episodic entry for eac
 import json
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
-from typing import IO
+from dataclasses import dataclass, replace
+from typing import IO, NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from sourcekeep.errors import TooLarge
+from sourcekeep.errors import TooLarge, UsageError
 from sourcekeep.ledger.base.times import iso, iso_second
-from sourcekeep.repair.formats import pam, pam_entries, pam_sdk
+from sourcekeep.repair.formats import pam, pam_entries, pam_sdk, pam_status, pam_tokens
 from sourcekeep.repair.formats.metadata import metadata_of
 from sourcekeep.repair.formats.pam_decoding import MAX_BYTES
 from sourcekeep.repair.formats.pam_entries import MAX_ENTRIES, PamEntry, to_tags
+from sourcekeep.repair.formats.pam_scopes import Scope
+from sourcekeep.repair.formats.pam_tokens import Grant
 from sourcekeep.repair.formats.records import PRODUCER, JsonObject, Record, Source
 from sourcekeep.version import __version__
 
 _SIZE_ADVICE = "export one --subject at a time, or use --format vmig"
 
 
-def write(records: Iterable[Record], out: IO[bytes], signer: Ed25519PrivateKey, now: float, model: str) -> None:
-    """Write the records as one file, and name `model` as their writer.
+@dataclass(frozen=True)
+class Header:
+    """What a file says besides its entries."""
+
+    now: float
+    model: str  # the writer of its items
+    grant: Grant | None = None  # for its capability token
+
+
+class Written(NamedTuple):
+    """What came of writing a file."""
+
+    token: JsonObject | None
+    out_of_scope: int  # records that were left out
+
+
+def write(records: Iterable[Record], out: IO[bytes], signer: Ed25519PrivateKey, header: Header) -> Written:
+    """Write the records as one file. With a grant, write only what its scope needs, and add its token.
 
     Raise TooLarge as soon as they pass one of the format's limits. What `out` then holds must be thrown away.
     """
-    entries = _collect_entries(records, now)
-    converted = _convert_for_sdk(entries, iso_second(now))
-    components: dict[str, list[JsonObject]] = {component: [] for component in MAX_ENTRIES}
-    for entry in converted:
-        components[entry.component].append(entry.fields)
+    now = iso_second(header.now)
+    entries = _convert_for_sdk(_collect_entries(records, header.now), now)
+    grant = header.grant
+    if grant is None:
+        _write_envelope(entries, [], out, signer, header)
+        return Written(token=None, out_of_scope=0)
 
-    root_hash = pam_entries.sdk_root_hash(converted)
+    disclosed = _disclose(entries, grant.scope)
+    out_of_scope = _count_memory(entries) - _count_memory(disclosed)
+    disclosed.append(pam_tokens.notice(grant, now))
+    token = pam_tokens.issue(grant, signer, pam_entries.sdk_root_hash(disclosed), header.now)
+    _write_envelope(disclosed, [token], out, signer, header)
+    return Written(token, out_of_scope)
+
+
+def _write_envelope(
+    entries: list[PamEntry], tokens: list[JsonObject], out: IO[bytes], signer: Ed25519PrivateKey, header: Header
+) -> None:
+    components: dict[str, list[JsonObject]] = {component: [] for component in MAX_ENTRIES}
+    for entry in entries:
+        components[entry.component].append(entry.fields)
+    for component, listed in components.items():
+        _check_count(component, len(listed))
+
+    root_hash = pam_entries.sdk_root_hash(entries)
     envelope = {
         "pam_version": "1.0",
         "schema_version": "1.0",
-        "created_at": iso_second(now),
+        "created_at": iso_second(header.now),
         "source_agent": {
             "name": PRODUCER,
-            "model_family": model,
+            "model_family": header.model,
             "runtime": PRODUCER,
             "version": __version__,
         },
         "root_hash": root_hash,
         "signature": signer.sign(root_hash.encode()).hex(),
-        "capability_tokens": [],
+        "capability_tokens": tokens,
         **components,
         "metadata": {},
     }
@@ -56,6 +92,26 @@ def write(records: Iterable[Record], out: IO[bytes], signer: Ed25519PrivateKey, 
         size += out.write(piece.encode())
     size += out.write(b"\n")
     _check_size(size)
+
+
+def _disclose(entries: list[PamEntry], scope: Scope) -> list[PamEntry]:
+    """Return the entries within the scope, with their ancestors, without which the file would not verify.
+
+    A token hides nothing from whoever opens the file, so the other entries must not be in it.
+    """
+    needed_ids = {entry.id for entry in entries if pam.is_memory(entry) and scope.covers(entry)}
+    if entries and not needed_ids:
+        raise UsageError("Nothing was exported: the token's scope covers no item.", "widen --scope")
+
+    by_id = {entry.id: entry for entry in entries}
+    for entry in reversed(pam_entries.parents_first(by_id)):
+        if entry.id in needed_ids:
+            needed_ids.update(entry.links)
+    return [entry for entry in entries if entry.id in needed_ids]
+
+
+def _count_memory(entries: list[PamEntry]) -> int:
+    return sum(1 for entry in entries if pam.is_memory(entry))
 
 
 def _collect_entries(records: Iterable[Record], now: float) -> dict[str, PamEntry]:
@@ -69,13 +125,16 @@ def _collect_entries(records: Iterable[Record], now: float) -> dict[str, PamEntr
                 continue
             entries[entry.id] = entry
             counts[entry.component] += 1
-            limit = MAX_ENTRIES[entry.component]
-            if counts[entry.component] > limit:
-                message = f"That makes more {entry.component} entries than the {limit:,} that PAM allows."
-                raise TooLarge(message, _SIZE_ADVICE)
+            _check_count(entry.component, counts[entry.component])
             size += len(json.dumps(entry.fields))
             _check_size(size)
     return entries
+
+
+def _check_count(component: str, count: int) -> None:
+    limit = MAX_ENTRIES[component]
+    if count > limit:
+        raise TooLarge(f"That makes more {component} entries than the {limit:,} that PAM allows.", _SIZE_ADVICE)
 
 
 def _check_size(size: int) -> None:
@@ -96,9 +155,10 @@ def _convert_for_sdk(entries: dict[str, PamEntry], now: str) -> list[PamEntry]:
 
 
 def _entries_of(record: Record, now: float) -> list[PamEntry]:
-    """Return a record's pointers, and then its own entry. A record that came from PAM goes back as it came."""
+    """Return a record's pointers, and then its own entry. One from PAM goes back as it came, but for its status."""
     if record.format == pam.FORMAT:
-        return pam.entries_in(record.original)[::-1]
+        own, *cited = pam.entries_in(record.original)
+        return [*reversed(cited), pam_status.marked(own, record)]
     if not record.text:
         return []
     pointers = [_pointer_entry(record, source, now) for source in record.sources]
@@ -147,7 +207,8 @@ def _item_entry(record: Record, pointer_ids: list[str], now: float) -> PamEntry:
         metadata[pam.NOTE] = "true"
     fields["source_event_ids"] = pointer_ids
     fields["tags"] = to_tags(metadata)
-    return pam_sdk.new_entry("semantic", fields)
+    entry = pam_status.marked(PamEntry("semantic", fields), record)
+    return pam_sdk.new_entry("semantic", entry.fields)
 
 
 def _iso_or_now(time: float | None, now: float) -> str:

@@ -91,6 +91,7 @@ class Record:
     vector: bytes = b""  # little-endian float32; set only when we export an index that we built
     format: str = ""  # the format of the file that it was read from
     original: str = ""  # all that the file's signature covered of it, as JSON
+    expires_at: float | None = None  # when the capability token that it is taken under expires
 
     @property
     def source_ids(self) -> list[str]:

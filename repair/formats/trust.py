@@ -33,10 +33,15 @@ class NotAuthentic(IntegrityFailure):
 
 @dataclass(frozen=True)
 class Trust:
-    """What the user accepts for one import: files signed by a pinned public key, unsigned files, or both."""
+    """What the user accepts for one import, and what they bring to a file that has capability tokens.
+
+    They accept files signed by a pinned public key, unsigned files, or both.
+    """
 
     key: bytes | None
     allow_unsigned: bool = False
+    audience: str | None = None  # the name by which tokens address the user
+    tokens: tuple[object, ...] = ()  # as parsed from JSON; they came apart from the file
 
     def __post_init__(self) -> None:
         if self.key is None and not self.allow_unsigned:

@@ -9,7 +9,7 @@ from blake3 import blake3
 from sourcekeep.errors import BadInput
 from sourcekeep.ledger.base.times import iso
 from sourcekeep.repair.formats import javascript
-from sourcekeep.repair.formats.metadata import metadata_of, read_text, read_time, with_metadata
+from sourcekeep.repair.formats.metadata import metadata_of, read_text, read_time, status_fields, with_metadata
 from sourcekeep.repair.formats.records import PRODUCER, JsonObject, Record, VectorSpace
 
 FORMAT = "vmig"
@@ -160,9 +160,14 @@ def to_fields(record: Record) -> JsonObject:
 
 
 def _original_fields(record: Record) -> JsonObject:
-    """Return an imported record as it came, but under the subject that it is now filed under."""
+    """Return an imported record as it came, but with the subject and the status that it now has."""
     fields: JsonObject = {"vex_version": VERSION} | javascript.parse(record.original)
     metadata = fields.get("metadata") or {}
+    changes: JsonObject = {}
     if str(metadata.get("user_id", "")) != record.subject:
-        fields["metadata"] = metadata | {"user_id": record.subject}
+        changes["user_id"] = record.subject
+    if metadata.get("status") != record.status:
+        changes |= status_fields(record)
+    if changes:
+        fields["metadata"] = metadata | changes
     return fields

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from sourcekeep.errors import UsageError
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import segment_state, segments, sourceless_segments
 from sourcekeep.ledger.histories.deadlines import set_deadlines, terms_fingerprint
@@ -12,6 +13,7 @@ from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.ingest.judging import DELETED
 from sourcekeep.policy.decisions import RetentionClass
 from sourcekeep.repair.formats.records import Record
+from sourcekeep.repair.portable import deadline_caps
 from sourcekeep.repair.portable.history_states import MAX_SEGMENT_SECONDS, HistoryStates, import_key
 
 _DEFAULT_HISTORY = "imported"
@@ -31,6 +33,7 @@ class _Group(NamedTuple):
 
     labels: tuple[Label, ...]
     undated: bool
+    expires_at: float | None  # of their capability token
 
 
 class _Admitted(NamedTuple):
@@ -66,7 +69,7 @@ class Admission:
 
     def admit(self, record: Record, position: int) -> None:
         """Note that the record at this position in the file is to be kept."""
-        group = _Group(self._labels(record), undated=record.captured is None)
+        group = _Group(self._labels(record), undated=record.captured is None, expires_at=record.expires_at)
         self._admitted[group].append(_Admitted(record.captured or 0.0, position))
 
     def homes(self, record_at: Callable[[int], Record]) -> Iterator[list[Home]]:
@@ -157,4 +160,18 @@ class Admission:
         set_deadlines(self._policy, self._retention, self._terms.clock, [home.segment for home in homes])
         for home in homes:
             home.segment.source_deadline = 0  # It never had a source, whatever the clock may say later.
+            self._end_with_token(home)
         return homes
+
+    def _end_with_token(self, home: Home) -> None:
+        """Let a segment last no longer than the capability token that its records were taken under."""
+        expires_at = home.records[0].expires_at
+        if expires_at is None:
+            return
+        if home.segment.minimum > expires_at:
+            raise UsageError(
+                f"Nothing was imported: the retention class '{self._retention.name}' has a minimum "
+                "that would keep the memory after its capability token expires.",
+                "choose another --retention, or ask for a token that lasts longer",
+            )
+        deadline_caps.set_cap(home.segment, int(expires_at))

@@ -3,11 +3,14 @@
 from bisect import bisect_left
 from dataclasses import dataclass
 
+from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
+from sourcekeep.ledger.db.tables import Deletion
 from sourcekeep.ledger.histories import segments, tombstones
 from sourcekeep.ledger.histories.events import Label
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.formats.records import Record
+from sourcekeep.repair.portable import deadline_caps
 
 MAX_SEGMENT_SECONDS = 86400  # the most time between two records of an imported segment
 _NEVER = -1.0
@@ -82,7 +85,7 @@ class HistoryStates:
                 also_about.update(segment.subjects()[1:])
             others_folded.update(segment.folded_others())
 
-        gone_imports = [segment for segment in histories.get(imported_key, []) if not segment.remembers(now)]
+        gone_imports = [segment for segment in histories.get(imported_key, []) if self._bars_import(segment)]
         deletions = tombstones.find(self._tx, [subject, recorded_key, imported_key]).values()
         return HistoryState(
             deleted_through=max((tombstone.latest_time for tombstone in deletions), default=_NEVER),
@@ -91,6 +94,19 @@ class HistoryStates:
             also_about=also_about,
             others_folded=others_folded,
         )
+
+    def _bars_import(self, imported: Segment) -> bool:
+        """Return whether an imported segment is gone for good. What ended with its token may come again."""
+        if imported.remembers(self._tx.now):
+            return False
+        ended_with_token = imported.memory_deadline == deadline_caps.cap_of(imported)
+        return not ended_with_token or self._was_erased(imported)
+
+    def _was_erased(self, segment: Segment) -> bool:
+        if segment.memory_kept:
+            return segment.doomed
+        deletions = guarded.by_keys(self._tx, Deletion, [segment.deletion])
+        return not any(deletion.statement["kind"] == "sweep" for deletion in deletions)
 
 
 def import_key(ledger: Ledger, tenant: str, label: Label) -> bytes:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from sourcekeep.errors import Conflict, UsageError
+from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
@@ -17,6 +18,7 @@ from sourcekeep.ledger.keys.scratch import scratch
 from sourcekeep.repair.builders import items
 from sourcekeep.repair.builders.items import IMPORTED, Cited, Imported, Item, Part
 from sourcekeep.repair.formats import detection
+from sourcekeep.repair.formats.pam_tokens import Grant
 from sourcekeep.repair.formats.records import Files, Record, Streams, Survey
 from sourcekeep.repair.formats.trust import Trust, format_key
 from sourcekeep.repair.formats.waiting import WaitingRecords
@@ -28,6 +30,7 @@ from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 
 _WEIGHT = 2.0  # that of a note which holds a fact, since an imported item cannot be derived again
+_MAX_TOKEN_ID = 64  # characters that the audit trail keeps of an id that came from a file
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,16 @@ class NotKept:
 
 
 @dataclass(frozen=True)
+class HonouredToken:
+    """A capability token that counted for an import."""
+
+    id: str
+    audience: str | None  # None if it is for whoever holds it
+    permissions: list[str]
+    expires_at: str | None  # when the items that were taken under it go
+
+
+@dataclass(frozen=True)
 class ImportReport:
     """The store that an import made, and what it left out."""
 
@@ -66,6 +79,8 @@ class ImportReport:
     space: str | None
     retention: str
     skipped: list[NotKept]
+    tokens: list[HonouredToken]
+    out_of_scope: int  # records that none of those tokens covers
 
 
 @dataclass
@@ -96,10 +111,14 @@ def import_store(runtime: Runtime, permit: Permit, name: str, request: ImportReq
     if isinstance(streams, Files):
         streams = Streams.of(streams)
 
+    with ledger.read() as tx:
+        now = tx.now
+
     tally = _Tally()
     with scratch() as sealed_values:
         records = WaitingRecords(sealed_values)
-        file = detection.read(streams, request.file_name, request.trust, records)
+        file = detection.read(streams, request.file_name, request.trust, now, records)
+        tokens = list(map(_honoured, file.grants))
         _check_subjects(file.survey, subject)
         verified_key = None
         if file.signed and request.trust.key:
@@ -122,6 +141,7 @@ def import_store(runtime: Runtime, permit: Permit, name: str, request: ImportReq
                 signed=file.signed,
                 key=verified_key,
                 items=tally.items,
+                capabilities=[token.id for token in tokens],
             )
 
     return ImportReport(
@@ -137,7 +157,16 @@ def import_store(runtime: Runtime, permit: Permit, name: str, request: ImportReq
         space=str(file.space) if file.space else None,
         retention=retention.name,
         skipped=list(tally.skipped.values()),
+        tokens=tokens,
+        out_of_scope=file.out_of_scope,
     )
+
+
+def _honoured(grant: Grant) -> HonouredToken:
+    expires_at = None
+    if grant.expires_at is not None:
+        expires_at = iso_second(grant.expires_at)
+    return HonouredToken(grant.id[:_MAX_TOKEN_ID], grant.audience, list(grant.permissions), expires_at)
 
 
 def _check_subjects(survey: Survey, subject: str | None) -> None:

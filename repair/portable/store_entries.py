@@ -8,6 +8,7 @@ from sourcekeep.errors import IntegrityFailure
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import memory, visibility
 from sourcekeep.ledger.histories.segment_state import Segment
+from sourcekeep.repair.formats import detection
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.stores import entries
 from sourcekeep.repair.stores.entries import Entry
@@ -17,11 +18,12 @@ _ITEMS_AT_ONCE = 500
 
 
 class StoreEntries:
-    """The entries of a store's active generation, for everyone or for one subject."""
+    """The entries of a store's active generation that may be exported, for everyone or for one subject."""
 
     def __init__(self, tx: Transaction, store: Store, subject: str | None, sees_held: bool):
         self.store = store
         self.generation = views.built_generation(tx, store)
+        self._withheld: dict[int, int] = {}  # by the first segment of a batch, which may be loaded twice
         self._tx = tx
         self._sees_held = sees_held
         self._segments = views.subject_segments(tx, store, subject)
@@ -31,6 +33,11 @@ class StoreEntries:
         for segment in self._segments:
             for corrected in visibility.corrected_events([segment]):
                 self._correctors[corrected].append(segment)
+
+    @property
+    def withheld(self) -> int:
+        """How many of the items read so far came under a capability token that does not let them be exported."""
+        return sum(self._withheld.values())
 
     def groups(self, *, imported_apart: bool = False) -> Iterator[list[Entry]]:
         """Yield the entries in groups, each of which can be arranged without the others.
@@ -84,7 +91,15 @@ class StoreEntries:
         if loaded.damaged:
             message = f"Nothing was exported: at least {loaded.damaged:,} items of {self.store.name} do not open."
             raise IntegrityFailure(message, self.store.command("repair"))
-        return [entry for entry in loaded.entries if entry.homes <= ids]
+        own = [entry for entry in loaded.entries if entry.homes <= ids]
+        exportable = list(filter(_may_be_exported, own))
+        self._withheld[batch[0].id] = len(own) - len(exportable)
+        return exportable
+
+
+def _may_be_exported(entry: Entry) -> bool:
+    imported = entry.item.imported
+    return imported is None or detection.may_be_exported(imported)
 
 
 def _without_original(entry: Entry) -> Entry:

@@ -1,57 +1,10 @@
-import copy
 import json
 
 import cbor2
 import pytest
-from blake3 import blake3
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from support.keep import DAY, PEOPLE
-from support.portable import STAMP, export, refused
-
-SIGNER = Ed25519PrivateKey.from_private_bytes(bytes(range(32)))
-PINNED = "--key", SIGNER.public_key().public_bytes_raw().hex(), "--subject", "carla-s"
-COMPONENTS = "episodic", "semantic", "procedural", "working", "identity"
-SAID = {"timestamp": STAMP, "actor": "user:carla", "observation": "Ich wohne in Köln 😀", "salience": 1.0}
-FACT = {"subject": "Carla", "predicate": "lives_in", "object": "Köln", "confidence": 1e-07, "source_event_ids": []}
-SKILL = {"name": "refund", "body": "Check the invoice", "preconditions": [], "usage_count": 2, "last_used": None}
-SDK = [
-    SAID | {"event_type": "observation"},
-    FACT,
-    SKILL | {"description": "", "parameters": [], "language": "natural"},
-    {"goals": ["Find the parcel"], "subgoals": [{"n": 1}], "scratch": "", "pending_actions": []},
-    {"preferences": {"tone": "terse"}, "persona": "", "language": "de", "policies": [], "custom_instructions": ""},
-]
-SPEC = [
-    SAID | {"context": {"session": "s-17"}},
-    FACT,
-    SKILL | {"params": [{"name": "order", "type": "string", "required": True}]},
-    {"goals": ["Find the parcel"], "subgoals": ["Ask the depot"], "scratch": {"depot": "Nord"}, "pending_actions": []},
-    {"preferences": {"tone": "terse"}, "persona": {"name": "Bot", "role": "clerk"}, "language": "de", "policies": []},
-]
-
-
-def hashed(value, sdk=True):
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=sdk)
-    return "blake3:" + blake3(text.encode()).hexdigest()
-
-
-def artifact(sdk, first_parents=(), times=(STAMP,) * 5):
-    """One entry of each component, each the parent of the next."""
-    components, parents = {}, list(first_parents)
-    for name, fields, time in zip(COMPONENTS, SDK if sdk else SPEC, times, strict=True):
-        entry = copy.deepcopy(fields) | {"parent_ids": parents, "created_at": time, "tags": ["t"]}
-        entry |= {"schema_version" if sdk else "version": "1.0"} | ({"timestamp": time} if "actor" in entry else {})
-        parents = [hashed(entry, sdk)]
-        components[name] = [{"id": parents[0], **entry}]
-    root = hashed(sorted(each[0]["id"] for each in components.values())) if sdk else hashed(components, False)
-    signature = ("" if sdk else "ed25519:") + SIGNER.sign(root.encode()).hex()
-    envelope = {"pam_version": "1.0", "root_hash": root, "signature": signature, "metadata": {"user_id": "mallory"}}
-    return envelope | (components if sdk else {"components": components})
-
-
-def as_json(value):
-    return json.dumps(value, indent=2).encode()
+from support.portable import COMPONENTS, PINNED, SDK, STAMP, artifact, as_json, export, hashed, refused
 
 
 def exported(keep, store, *options):

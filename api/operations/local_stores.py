@@ -11,12 +11,10 @@ from typing import IO, Any
 from sourcekeep import results
 from sourcekeep.api.operations import portable, stores
 from sourcekeep.api.operations.calls import Permitted, operation
-from sourcekeep.ledger.base.files import replacing
 from sourcekeep.repair.connectors.detection import locate
 from sourcekeep.repair.formats import vex
 from sourcekeep.repair.formats.records import Streams
 from sourcekeep.repair.formats.trust import Trust
-from sourcekeep.repair.portable.exporting import ExportReport, Format
 from sourcekeep.repair.portable.importing import ImportReport
 from sourcekeep.repair.stores.options import Kind
 
@@ -40,16 +38,6 @@ def adopt_place(
     return stores.adopt_store(call, store, location, kind, options)
 
 
-@operation("items.export", each_class=True)
-def export_to_file(call: Permitted, store: str, format: Format, subject: str | None, file: Path) -> ExportReport:
-    """Write a store's items to a file, and its sidecars beside it. A failure leaves what was there before."""
-    paths = [file, *sidecars_of_export(file, format)]
-    with ExitStack() as placing, ExitStack() as writing:  # All are written and closed before any takes its place.
-        scratch_files = [placing.enter_context(replacing(path)) for path in paths]
-        streams = [writing.enter_context(scratch.open("wb")) for scratch in scratch_files]
-        return portable.export_store(call, store, format, subject, Streams(*streams))
-
-
 @operation("items.import")
 def import_from_file(
     call: Permitted,
@@ -68,13 +56,6 @@ def import_from_file(
         return portable.import_store(
             call, store, streams, trust, subject=subject, retention=retention, file_name=str(file)
         )
-
-
-def sidecars_of_export(file: Path, format: Format) -> list[Path]:
-    """Return the other files that an export in this format writes."""
-    if format in ("vmig", "vex"):
-        return list(vex.sidecars(file))
-    return []
 
 
 def _open_if_present(path: Path, reading: ExitStack) -> IO[bytes] | None:

@@ -7,7 +7,7 @@ from sourcekeep.ledger.access import audit
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.deletion import expiry
-from sourcekeep.ledger.histories import segments
+from sourcekeep.ledger.histories import deadline_caps, segments
 from sourcekeep.ledger.histories.deadlines import set_deadlines, terms_fingerprint
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.policy.decisions import Policy
@@ -87,6 +87,9 @@ def _keep_fixed_deadlines(old: Segment, new: Segment, now: float) -> None:
         new.source_deadline = min(old.memory_deadline, new.source_deadline)
         new.memory_deadline = new.source_deadline
         new.minimum = old.minimum
+    cap = deadline_caps.cap_of(old)
+    if cap is not None:  # imported memory, which lasts no longer than its capability token
+        deadline_caps.set_cap(new, cap)
 
 
 def _add_change(move: Move, old: Segment, new: Segment) -> None:

@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from sourcekeep.errors import UsageError
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.histories import segment_state, segments, sourceless_segments
+from sourcekeep.ledger.histories import deadline_caps, segment_state, segments, sourceless_segments
 from sourcekeep.ledger.histories.deadlines import set_deadlines, terms_fingerprint
 from sourcekeep.ledger.histories.events import Label
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.ingest.judging import DELETED
 from sourcekeep.policy.decisions import RetentionClass
 from sourcekeep.repair.formats.records import Record
-from sourcekeep.repair.portable import deadline_caps
 from sourcekeep.repair.portable.history_states import MAX_SEGMENT_SECONDS, HistoryStates, import_key
 
 _DEFAULT_HISTORY = "imported"

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Deletion
-from sourcekeep.ledger.histories import segments, tombstones
+from sourcekeep.ledger.histories import deadline_caps, segments, tombstones
 from sourcekeep.ledger.histories.events import Label
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.formats.records import Record
-from sourcekeep.repair.portable import deadline_caps
 
 MAX_SEGMENT_SECONDS = 86400  # the most time between two records of an imported segment
 _NEVER = -1.0

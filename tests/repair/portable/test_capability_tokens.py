@@ -204,6 +204,16 @@ def test_a_minimum_retention_may_not_outlast_the_token(keep):
     assert "has a minimum" in refused(keep, path, *PINNED, "--retention", "fixed", exit=2)
 
 
+def test_no_change_of_class_keeps_memory_beyond_its_token(keep):
+    path = file_with(keep, sdk_token(expires_at=keep.time(20 * DAY)))
+    keep("store", "import", "moved", path, *PINNED, "--retention", "short")
+    keep("histories", "set", "--subject", "carla-s", "--retention", "remembered", "--yes")
+    keep.advance(19 * DAY)
+    assert len(keep.items("moved")) == 5
+    keep.advance(DAY)
+    assert keep.items("moved") == []
+
+
 def test_over_http(built, client):
     asked = {"format": "pam", "audience": "billing", "expires": "1d", "permissions": "read,export"}
     reply = client("privacy").get("/v1/stores/notes/export", params=asked).json()

@@ -11,7 +11,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from functools import partial
@@ -22,6 +22,7 @@ from typing import Any
 Json = dict[str, Any]
 Rebuild = Callable[[str, Iterable[Json]], list[Json]]
 
+_OPTIONAL_MODULES = ("httpcore", "httpcore2")  # Each subject's process would import them at its first call.
 _SPOKEN_ROLES = ("user", "assistant")
 _VARIABLE = re.compile(r"\$\{(?P<name>\w+)(?::(?P<default>[^}]*))?\}")
 
@@ -168,6 +169,9 @@ def _import_graphiti() -> None:
         import openai.resources.responses  # noqa: F401
     except ImportError as error:
         raise ValueError(f"its interpreter lacks {error.name}: install 'graphiti-core[kuzu]' there") from None
+    for name in _OPTIONAL_MODULES:
+        with suppress(ImportError):
+            import_module(name)
 
 
 def _settings_of(config: Json) -> _Settings:

@@ -10,7 +10,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
@@ -22,6 +22,7 @@ Json = dict[str, Any]
 Rebuild = Callable[[str, Iterable[Json]], list[Json]]
 Address = tuple[tuple[str, ...], str]  # an item's namespace and its key
 
+_OPTIONAL_MODULES = ("httpcore", "httpcore2", "numpy")  # Each subject's process would import them at its first call.
 _DEFAULT_NAMESPACE = ("memories", "{langgraph_user_id}")
 # These go to `create_memory_store_manager` as they are.
 _PLAIN_OPTIONS = ("instructions", "default", "enable_inserts", "enable_deletes", "query_limit", "phases")
@@ -254,6 +255,9 @@ def _import_langmem() -> None:
         import openai.resources.embeddings  # noqa: F401
     except ImportError as error:
         raise ValueError(f"its interpreter lacks {error.name}: name the agent's own as 'python'") from None
+    for name in _OPTIONAL_MODULES:
+        with suppress(ImportError):
+            import_module(name)
 
 
 def _settings_of(config: Json) -> _Settings:

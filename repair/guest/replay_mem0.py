@@ -12,12 +12,14 @@ from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
 Rebuild = Callable[[str, Iterable[Json]], list[Json]]
 
+_OPTIONAL_MODULES = ("httpcore", "httpcore2")  # Each subject's process would import them at its first call.
 _OPENAI_PROVIDERS = ("openai", "openai_structured")
 # The rest of a model's config says where its server is and how to sign in, and the proxy takes that server's place.
 _LLM_PARAMETERS = (
@@ -228,6 +230,9 @@ def _import_mem0() -> None:
             import openai.resources.embeddings  # noqa: F401
         except ImportError as error:
             raise ValueError(f"its interpreter lacks {error.name}: name the agent's own as 'python'") from None
+    for name in _OPTIONAL_MODULES:
+        with suppress(ImportError):
+            import_module(name)
     if not hasattr(mem0.memory.main, "generate_additive_extraction_prompt"):
         raise ValueError(f"it needs mem0ai 2, and its interpreter has {mem0.__version__}")
 

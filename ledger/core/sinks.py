@@ -3,12 +3,13 @@
 The connectors in repair/ implement these types. They are defined here so that an erasure never has to import upward.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
 from sourcekeep.errors import SourcekeepError
+from sourcekeep.plugins import OutsideItem
 
 
 class Unanswered(SourcekeepError):
@@ -16,24 +17,6 @@ class Unanswered(SourcekeepError):
 
     code = "unanswered"
     http_status = 503
-
-
-@dataclass(frozen=True, slots=True)
-class OutsideItem:
-    """One item of a store outside the ledger, with what that store says of its origin."""
-
-    id: str
-    text: str
-    subject: str | None = None
-    history: str | None = None
-    source_ids: tuple[str, ...] = ()  # the ids of the events that it cites
-    time: float | None = None
-    marks: tuple[str, ...] = ()  # one for each segment that it was derived from; none if someone else wrote it
-    edited: bool = False  # whether it says that it was changed after it was written
-    source_histories: tuple[str, ...] = ()  # the history of each source id, where they are known
-    updated: float | None = None  # when it was last changed, if it says so
-    # All else that the store keeps with it, as JSON, apart from its id, its text and its vector.
-    metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
 
 class Contents(Protocol):

@@ -5,11 +5,11 @@ for as long as a hold or a deferred erasure keeps the data.
 """
 
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.ledger.deletion.holds import Holds
 from sourcekeep.ledger.histories import segments, tombstones
 from sourcekeep.ledger.histories.citations import Citations
 from sourcekeep.ledger.histories.segment_state import Segment
+from sourcekeep.plugins import OutsideItem
 
 _CLOCKS_APART = 300  # seconds; an item's time that is further ahead than this says nothing
 

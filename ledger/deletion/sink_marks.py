@@ -10,11 +10,12 @@ from itertools import chain
 from typing import NamedTuple
 
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.core.sinks import OutsideItem, Sink
+from sourcekeep.ledger.core.sinks import Sink
 from sourcekeep.ledger.deletion import sink_rows
 from sourcekeep.ledger.deletion.foreign_items import ForeignItems
 from sourcekeep.ledger.histories import segments, visibility
 from sourcekeep.ledger.histories.segment_state import Segment
+from sourcekeep.plugins import OutsideItem
 from sourcekeep.policy.decisions import FOREVER
 
 _CONDEMNED = 0  # a deadline that has always passed

@@ -10,8 +10,9 @@ from sourcekeep.errors import MissingExtra
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.core.sinks import OutsideItem, Unanswered
+from sourcekeep.ledger.core.sinks import Unanswered
 from sourcekeep.ledger.db.tables import Adoption
+from sourcekeep.plugins import OutsideItem
 from sourcekeep.repair.adoption import adoption_records, linking, store_evidence
 from sourcekeep.repair.adoption.adoption_records import AdoptionRecord
 from sourcekeep.repair.adoption.linking import Link, LinkKind

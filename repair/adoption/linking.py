@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.ledger.histories import events
 from sourcekeep.ledger.histories.citations import Citations, Place
 from sourcekeep.ledger.histories.segment_state import Segment
+from sourcekeep.plugins import OutsideItem
 from sourcekeep.repair.stores.stores import Store
 
 LinkKind = Literal[

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from sourcekeep.errors import MissingExtra, SourcekeepError
 from sourcekeep.ledger.core.sinks import Sink, Unanswered
-from sourcekeep.repair.connectors.protocol import Mode, PlaceError, Readable, Target
+from sourcekeep.plugins import Mode, PlaceError, Readable, Target
 
 SinkKind = Literal["pgvector", "qdrant", "markdown", "mcp-memory"]
 PlaceKind = Literal[SinkKind, "mem0-history", "vmig"]  # every kind can be adopted

@@ -10,11 +10,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-from sourcekeep.ledger.core.sinks import OutsideItem
+from sourcekeep.plugins import Mode, OutsideItem, PlaceError, Row, Target
 from sourcekeep.repair.connectors import markdown_lines
 from sourcekeep.repair.connectors.locations import Location
 from sourcekeep.repair.connectors.markdown_lines import Document, Line
-from sourcekeep.repair.connectors.protocol import Mode, PlaceError, Row, Target
 from sourcekeep.repair.connectors.text_files import TextFile
 
 _GO_AHEAD = "<!-- publish the missing notes -->"  # the line by which a person overrules our doubts about an old file

@@ -14,8 +14,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sourcekeep.ledger.core.sinks import OutsideItem
-from sourcekeep.repair.connectors.protocol import Row
+from sourcekeep.plugins import OutsideItem, Row
 from sourcekeep.repair.connectors.text_files import content_id
 
 BANNER = "<!-- Published by Sourcekeep. Keep the comments: erasure finds each note by them. -->"

@@ -9,8 +9,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sourcekeep.ledger.core.sinks import OutsideItem
-from sourcekeep.repair.connectors.protocol import PlaceError, Row
+from sourcekeep.plugins import OutsideItem, PlaceError, Row
 from sourcekeep.repair.connectors.text_files import content_id
 
 Line = dict[str, Any]  # one JSON object of the file; its "type" is usually "entity" or "relation"

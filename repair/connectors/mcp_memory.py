@@ -3,10 +3,9 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
-from sourcekeep.ledger.core.sinks import OutsideItem
+from sourcekeep.plugins import Mode, OutsideItem, Row, Target
 from sourcekeep.repair.connectors.locations import Location
 from sourcekeep.repair.connectors.mcp_graph import Graph
-from sourcekeep.repair.connectors.protocol import Mode, Row, Target
 from sourcekeep.repair.connectors.text_files import TextFile
 
 

@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from sourcekeep.ledger.base import files
-from sourcekeep.ledger.core.sinks import OutsideItem
+from sourcekeep.plugins import Mode, OutsideItem, PlaceError, Readable
 from sourcekeep.repair.connectors import payloads
 from sourcekeep.repair.connectors.locations import Location
-from sourcekeep.repair.connectors.protocol import Mode, PlaceError, Readable
 
 _REQUIRED_COLUMNS = {"memory_id", "event"}
 

@@ -8,7 +8,7 @@ from hashlib import md5
 from typing import Any
 
 from sourcekeep.ledger.base.times import iso, parse_time
-from sourcekeep.ledger.core.sinks import OutsideItem
+from sourcekeep.plugins import OutsideItem
 
 Payload = dict[str, Any]  # JSON, which another program may have written
 MARKS_FIELD = "sourcekeep"

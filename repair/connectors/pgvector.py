@@ -13,12 +13,11 @@ from psycopg import sql
 from psycopg.types.json import Jsonb
 
 from sourcekeep.errors import BadSetting
-from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.ledger.db import postgres_waits
 from sourcekeep.ledger.db.postgres import check_url
+from sourcekeep.plugins import Mode, OutsideItem, PlaceError, Row, Target
 from sourcekeep.repair.connectors import payloads
 from sourcekeep.repair.connectors.locations import Location
-from sourcekeep.repair.connectors.protocol import Mode, PlaceError, Row, Target
 
 _LIST_COLUMNS = """SELECT attname, typname, atttypmod FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
     WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped"""

@@ -10,10 +10,9 @@ from typing import Any
 from qdrant_client import QdrantClient, models
 
 from sourcekeep.ledger.base.batching import batches
-from sourcekeep.ledger.core.sinks import OutsideItem
+from sourcekeep.plugins import Mode, OutsideItem, PlaceError, Row, Target
 from sourcekeep.repair.connectors import payloads
 from sourcekeep.repair.connectors.locations import Location
-from sourcekeep.repair.connectors.protocol import Mode, PlaceError, Row, Target
 
 _TIMEOUT_SECONDS = 30
 _POINTS_PER_READ = 2000

@@ -8,8 +8,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from sourcekeep.ledger.base import decoding, files
-from sourcekeep.ledger.core.sinks import OutsideItem
-from sourcekeep.repair.connectors.protocol import Mode, PlaceError, Row
+from sourcekeep.plugins import Mode, OutsideItem, PlaceError, Row
 
 
 class TextFile(ABC):
@@ -40,6 +39,10 @@ class TextFile(ABC):
     @abstractmethod
     def switch(self, rows: Sequence[Row], dimensions: int) -> None:
         """Write the file again with these rows as its published items."""
+
+    def put(self, rows: Sequence[Row], dimensions: int) -> None:
+        """Refuse, since an item of a text file has no id but its content."""
+        raise PlaceError("is a text file, which keeps no ids")
 
     def vectors(self, ids: Collection[str]) -> dict[str, Sequence[float]]:
         """Return no vectors, since a text file has none."""

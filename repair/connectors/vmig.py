@@ -9,9 +9,8 @@ from typing import IO
 
 from sourcekeep.errors import BadInput, TooLarge
 from sourcekeep.ledger.base import decoding
-from sourcekeep.ledger.core.sinks import OutsideItem
+from sourcekeep.plugins import Mode, OutsideItem, PlaceError, Readable
 from sourcekeep.repair.connectors.locations import Location
-from sourcekeep.repair.connectors.protocol import Mode, PlaceError, Readable
 from sourcekeep.repair.formats import vex
 
 

@@ -10,7 +10,7 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import SinkRow
 from sourcekeep.ledger.deletion import sink_rows
 from sourcekeep.ledger.keys.sealing import new_id
-from sourcekeep.repair.connectors.protocol import Target
+from sourcekeep.plugins import Target
 from sourcekeep.repair.stores import stores
 from sourcekeep.repair.stores.stores import Store
 

@@ -10,13 +10,12 @@ from sourcekeep.ledger.access.audited_reads import read_content
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.deletion import purging, receipts, sink_marks
 from sourcekeep.ledger.histories.segment_state import Segment
+from sourcekeep.plugins import OutsideItem, Row
 from sourcekeep.repair.connectors.locations import KINDS_WITH_VECTORS
 from sourcekeep.repair.connectors.markdown import Notes
-from sourcekeep.repair.connectors.protocol import Row
 from sourcekeep.repair.engine.attempts import one_at_a_time
 from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.models.budget import Budget

@@ -3,10 +3,9 @@
 import uuid
 from collections.abc import Mapping
 
-from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.ledger.deletion import sink_marks
 from sourcekeep.ledger.histories.segment_state import Segment, mask_of
-from sourcekeep.repair.connectors.protocol import Row
+from sourcekeep.plugins import OutsideItem, Row
 from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.stores import Store

@@ -11,10 +11,9 @@ from sourcekeep.errors import Denied
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.ledger.db.tables import Generation, SinkRow
 from sourcekeep.ledger.deletion import disclosures, sink_marks
-from sourcekeep.repair.connectors.protocol import Row, Target
+from sourcekeep.plugins import OutsideItem, Row, Target
 from sourcekeep.repair.models import calls, catalogue, spaces, workers
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space, SpaceMismatch

@@ -13,8 +13,8 @@ from sourcekeep import wrap_mem0
 from sourcekeep.api.jobs.jobs import Jobs
 from sourcekeep.api.scheduler.scheduler import Scheduler
 from sourcekeep.api.settings.wiring import Service
-from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.ledger.deletion import purging, sink_marks
+from sourcekeep.plugins import OutsideItem
 from sourcekeep.repair.connectors import pgvector
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.sinks.vectors import SinkVectors

@@ -190,11 +190,13 @@ class _Unusable(Exception):
     """A plug-in cannot be used. The message says why."""
 
 
-def load_group(group: str, *, methods: Collection[str] = (), reserved: Collection[str] = ()) -> LoadedGroup:
+def load_group(
+    group: str, *, methods: Collection[str] = (), instance_of: type = object, reserved: Collection[str] = ()
+) -> LoadedGroup:
     """Load every plug-in of an entry-point group. One that fails is listed, and stops no other.
 
-    A plug-in fails if importing it raises, or if it lacks one of `methods`. It fails without being imported if its
-    name is `reserved` for a built-in, or if another package uses that name too.
+    A plug-in fails if importing it raises, if it lacks one of `methods`, or if it is no `instance_of` that class. It
+    fails without being imported if its name is `reserved` for a built-in, or if another package uses that name too.
     """
     try:
         installed = entry_points(group=group)
@@ -214,13 +216,13 @@ def load_group(group: str, *, methods: Collection[str] = (), reserved: Collectio
                 raise _Unusable("its name is that of a built-in")
             if len(entries) > 1:
                 raise _Unusable("more than one package uses that name")
-            plugins[name] = _load(entries[0], methods)
+            plugins[name] = _load(entries[0], methods, instance_of)
         except _Unusable as error:
             failures += [LoadFailure(name, _package_of(entry), str(error)) for entry in entries]
     return LoadedGroup(plugins, tuple(failures))
 
 
-def _load(entry: EntryPoint, methods: Collection[str]) -> Any:
+def _load(entry: EntryPoint, methods: Collection[str], instance_of: type) -> Any:
     try:
         plugin = entry.load()
         missing = [method for method in methods if not callable(getattr(plugin, method, None))]
@@ -229,6 +231,8 @@ def _load(entry: EntryPoint, methods: Collection[str]) -> Any:
         raise _Unusable(f"importing it raised {type(error).__name__}: {error}") from error
     if missing:
         raise _Unusable(f"it has no function '{missing[0]}'")
+    if not isinstance(plugin, instance_of):
+        raise _Unusable(f"it is not a {instance_of.__name__}")
     return plugin
 
 

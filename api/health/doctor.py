@@ -24,10 +24,11 @@ from sourcekeep.ledger.core.sinks import Unanswered
 from sourcekeep.ledger.core.timekeeping import ALLOWED_STEP_SECONDS, ClockDoubted
 from sourcekeep.ledger.deletion import applied_policy, key_copies, retention
 from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.importers.registry import failed_plugins
+from sourcekeep.ledger.importers import registry as importers
 from sourcekeep.ledger.keys.key_file import KeyFile
 from sourcekeep.ledger.keys.keyring import Keyring
 from sourcekeep.policy.omissions import find_omissions
+from sourcekeep.repair.connectors import registry as connectors
 from sourcekeep.repair.models.specs import ModelSpec
 from sourcekeep.repair.stores import stores
 from sourcekeep.repair.upkeep import health_records
@@ -221,7 +222,7 @@ def _check_sinks(call: Call) -> Iterator[_Warning]:
 
 
 def _check_plugins(call: Call) -> Iterator[_Warning]:
-    for failure in failed_plugins():
+    for failure in (*importers.failed_plugins(), *connectors.failed_plugins()):
         yield _Warning(str(failure), f"mend or uninstall {failure.package}")
 
 

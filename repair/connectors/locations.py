@@ -1,38 +1,31 @@
 """The settings that say where an outside place is, and the one way to open it through its connector."""
 
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from importlib import import_module
 from pathlib import Path
-from typing import Literal, Self, cast
-from urllib.parse import urlsplit
+from typing import Any, Self, cast
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from sourcekeep.errors import MissingExtra, SourcekeepError
 from sourcekeep.ledger.core.sinks import Sink, Unanswered
-from sourcekeep.plugins import Mode, PlaceError, Readable, Target
+from sourcekeep.plugins import PLUGIN_ERRORS, Connector, Mode, PlaceError, Readable, Target
+from sourcekeep.repair.connectors import addresses, registry
 
-SinkKind = Literal["pgvector", "qdrant", "markdown", "mcp-memory"]
-PlaceKind = Literal[SinkKind, "mem0-history", "vmig"]  # every kind can be adopted
-KINDS_WITH_VECTORS = ("pgvector", "qdrant")
-
-# The fields that may say where a place of each kind is. Any other kind is found by its `path`.
-_ADDRESS_FIELDS = {
-    "pgvector": ["url", "url_env"],
-    "qdrant": ["path", "url", "url_env"],
-}
-_CREDENTIAL_PARAMETER = re.compile(r"\b(?:user|password)=(?:'[^']*'|[^\s&]*)")
+_TYPE_NAMES = {str: "a text", int: "a whole number", float: "a number", bool: "true or false", Path: "a path"}
+_WRITTEN_AS: dict[type, tuple[type, ...]] = {Path: (str, type(Path())), float: (float, int)}
 
 
 class Location(BaseModel):
-    """Where an outside place is, and which kind of connector opens it."""
+    """Where an outside place is, and which kind of connector opens it. Any further field is that connector's setting.
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    A location whose plug-in is missing or broken is valid, so that it stops nothing else. It cannot be opened.
+    """
 
-    kind: PlaceKind
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    kind: str
     tenant: str = "default"
     path: Path | None = None
     url: str | None = None
@@ -43,22 +36,67 @@ class Location(BaseModel):
     collection: str | None = Field(default=None, pattern=r"^[\w.-]+$", max_length=200)
 
     @model_validator(mode="after")
-    def _check_address(self) -> Self:
-        allowed_fields = _ADDRESS_FIELDS.get(self.kind, ["path"])
+    def _check_against_connector(self) -> Self:
+        connector = self.connector
+        if connector is None:
+            return self
+        self._check_address(connector)
+        self._check_container(connector)
+        for name, value in (self.model_extra or {}).items():
+            if name not in connector.settings:
+                raise ValueError(f"{name}: unknown name")
+            _check_setting(name, value, connector.settings[name])
+        return self
+
+    def _check_address(self, connector: Connector) -> None:
+        allowed_fields: list[str] = list(connector.found_by)
+        if "url" in allowed_fields:
+            allowed_fields.append("url_env")
         set_fields = [name for name in ("path", "url", "url_env") if getattr(self, name)]
         if len(set_fields) == 1 and set_fields[0] in allowed_fields:
-            return self
+            return
         if len(allowed_fields) == 1:
             raise ValueError(f"{self.kind} needs {allowed_fields[0]}")
         raise ValueError(f"{self.kind} needs one of {', '.join(allowed_fields)}")
 
-    @model_validator(mode="after")
-    def _check_table_and_collection(self) -> Self:
-        needs_table = self.kind == "pgvector"
-        has_stray_collection = bool(self.collection) and self.kind != "qdrant"
-        if bool(self.table) != needs_table or has_stray_collection:
-            raise ValueError("pgvector alone has a table, and needs one; qdrant alone has a collection")
-        return self
+    def _check_container(self, connector: Connector) -> None:
+        for name in ("table", "collection"):
+            if getattr(self, name) and connector.container != name:
+                raise ValueError(f"{self.kind} has no {name}")
+        if connector.container == "table" and not self.table:
+            raise ValueError(f"{self.kind} needs a table")
+
+    @property
+    def connector(self) -> Connector | None:
+        """The connector of this kind, or None if there is none that loads."""
+        return registry.find(self.kind)
+
+    @property
+    def holds_vectors(self) -> bool:
+        """Whether the rows that are sent to this place need vectors."""
+        return self.connector is not None and self.connector.vectors == "always"
+
+    @property
+    def keeps_ids(self) -> bool:
+        """Whether items can be put there under their own ids."""
+        return self.connector is not None and self.connector.keeps_ids
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """Those of the connector's own settings that were given. A path is a `Path`, or None if it was left empty."""
+        settings = dict(self.model_extra or {})
+        declared = self.connector.settings if self.connector else {}
+        for name, value in settings.items():
+            if declared.get(name) is Path and isinstance(value, str):
+                settings[name] = Path(value) if value else None
+        return settings
+
+    @property
+    def api_key(self) -> str | None:
+        """The API key, from the environment."""
+        if not self.api_key_env:
+            return None
+        return os.environ.get(self.api_key_env)
 
     @property
     def file(self) -> Path:
@@ -76,15 +114,30 @@ class Location(BaseModel):
     @property
     def place(self) -> str:
         """A text that identifies the place. It holds no credentials, so it stays the same when a password changes."""
-        address = _without_credentials(self.address)
+        address = addresses.without_credentials(self.address)
         container = self.table or self.collection or ""
         return f"{self.path or address} {container}".strip()
 
+    def is_same_place(self, other: "Location") -> bool:
+        """Tell whether two locations name one place, however each spells it. Neither is opened.
+
+        A collection that was left unnamed was the only one at its address, so it matches any there.
+        """
+        if self.kind != other.kind or _unqualified(self.table) != _unqualified(other.table):
+            return False
+        if self.collection and other.collection and self.collection != other.collection:
+            return False
+        if self.path and other.path:
+            return addresses.is_same_path(self.path, other.path)
+        if self.url_env and self.url_env == other.url_env:
+            return True
+        return addresses.is_same_url(self.address, other.address)
+
     def within(self, home: Path) -> Self:
-        """Return this location with a relative path taken from `home`, and with `~` expanded."""
-        if self.path is None:
-            return self
-        return self.model_copy(update={"path": home / self.path.expanduser()})
+        """Return this location with each relative path taken from `home`, and with `~` expanded."""
+        fields = {"path": self.path, **self.settings}
+        paths = {name: home / value.expanduser() for name, value in fields.items() if isinstance(value, Path)}
+        return self.model_copy(update=paths)
 
     @contextmanager
     def open(self, mode: Mode, called: str) -> Iterator[Readable]:
@@ -94,42 +147,60 @@ class Location(BaseModel):
         """
         if self.url_env and not self.address:
             raise Unanswered(f"{called} has no address.", f"set the variable {self.url_env}")
-        module_name = self.kind.replace("-", "_")
+        if self.connector is None:
+            raise _no_connector(self.kind, called)
         try:
-            connector = import_module(f"{__package__}.{module_name}")
-            with connector.connect(self, mode) as opened:
+            with self.connector.connect(self, mode) as opened:
                 yield opened
-        except ImportError:
-            raise MissingExtra(called, self.kind) from None
+        except ImportError as error:
+            if self.kind in registry.built_in_kinds():
+                raise MissingExtra(called, self.kind) from None
+            raise Unanswered(f"{called} needs the module {error.name}.", "install it beside the plug-in") from None
         except PlaceError as error:
             raise Unanswered(f"{called} {error}.", error.next_step) from None
         except SourcekeepError:
             raise
-        except Exception as error:
+        except self._failures() as error:
             message = f"{called} failed ({_safe_cause(error)})."
             raise Unanswered(message, "check that it is there and running") from error
+
+    def _failures(self) -> tuple[type[BaseException], ...]:
+        """Return what to catch from the connector. A plug-in that calls sys.exit() must not end an erasure."""
+        if self.kind in registry.built_in_kinds():
+            return (Exception,)
+        return PLUGIN_ERRORS
 
 
 class SinkSpec(Location):
     """A place that we publish to, as a `[sinks.NAME]` table of the settings declares it."""
 
-    kind: SinkKind
     classes: tuple[str, ...] = ()  # the retention classes that it may hold
     embedder: str | None = None  # for notes and facts; an index brings its own vectors
     follow: bool = False
 
     @model_validator(mode="after")
     def _check_sink(self) -> Self:
-        if self.kind == "qdrant" and not self.collection:
-            raise ValueError("qdrant needs a collection")
-        if self.embedder and self.kind not in KINDS_WITH_VECTORS:
+        connector = self.connector
+        if connector is None and registry.failure_of(self.kind):
+            return self
+        if connector is None or not connector.is_sink:
+            sink_kinds = [kind for kind, known in registry.all_connectors().items() if known.is_sink]
+            raise ValueError(f"kind must be one of {', '.join(sink_kinds)}")
+        if connector.container == "collection" and not self.collection:
+            raise ValueError(f"{self.kind} needs a collection")
+        if self.embedder and connector.vectors == "never":
             raise ValueError(f"{self.kind} holds no vectors, so it takes no embedder")
         return self
+
+    @property
+    def holds_vectors(self) -> bool:
+        """Whether the rows that are sent to this sink need vectors. Where they are optional, an embedder says so."""
+        return super().holds_vectors or bool(self.embedder)
 
     def target(self, name: str, mode: Mode) -> AbstractContextManager[Target]:
         """Open the sink to publish to it or to purge it. `name` is its name in the settings."""
         opened = self.open(mode, f"The sink '{name}'")
-        return cast(AbstractContextManager[Target], opened)  # the connector of every SinkKind opens a Target
+        return cast(AbstractContextManager[Target], opened)  # its connector is a sink's, so it opens a Target
 
     def sink(self, name: str) -> Sink:
         """Return the sink as the ledger needs it for deletions."""
@@ -143,15 +214,28 @@ class SinkSpec(Location):
         )
 
 
-def _without_credentials(address: str) -> str:
-    address = _CREDENTIAL_PARAMETER.sub("", address)
-    if "://" not in address:
-        return address
-    user_and_password, _, _ = urlsplit(address).netloc.rpartition("@")
-    return address.replace(f"{user_and_password}@", "", 1)
+def _check_setting(name: str, value: object, expected: type | tuple[str, ...]) -> None:
+    """Raise ValueError unless the value of a connector's own setting is of the type that the connector declares."""
+    if isinstance(expected, tuple):
+        if value not in expected:
+            raise ValueError(f"{name} must be one of {', '.join(expected)}")
+    elif type(value) not in _WRITTEN_AS.get(expected, (expected,)):
+        raise ValueError(f"{name} must be {_TYPE_NAMES.get(expected, expected.__name__)}")
 
 
-def _safe_cause(error: Exception) -> str:
+def _unqualified(table: str | None) -> str:
+    """Return a table's name without PostgreSQL's default schema."""
+    return (table or "").removeprefix("public.")
+
+
+def _no_connector(kind: str, called: str) -> Unanswered:
+    failure = registry.failure_of(kind)
+    if failure:
+        return Unanswered(f"{called} cannot be opened. {failure}", f"mend {failure.package}")
+    return Unanswered(f"{called} is of the kind '{kind}', which has no connector.", "install its plug-in")
+
+
+def _safe_cause(error: BaseException) -> str:
     """Name an error without its message, in which a library may quote a row. The system's own words are safe."""
     if isinstance(error, OSError) and error.strerror:
         return error.strerror

@@ -1,4 +1,4 @@
-"""The connector for notes in Markdown or plain text. markdown_lines.py has the syntax.
+"""Read and write notes in Markdown or plain text. markdown_lines.py has the syntax.
 
 People edit a published file. So it lists the key of every note that was published to it, and each line has its key and
 a checksum. A note that is listed but absent was deleted, one that fails its checksum was edited, and both stay that
@@ -7,22 +7,15 @@ way. A file that release 0.1.0 published has no keys. It is given them before th
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-from sourcekeep.plugins import Mode, OutsideItem, PlaceError, Row, Target
+from sourcekeep.plugins import OutsideItem, PlaceError, Row
 from sourcekeep.repair.connectors import markdown_lines
-from sourcekeep.repair.connectors.locations import Location
 from sourcekeep.repair.connectors.markdown_lines import Document, Line
 from sourcekeep.repair.connectors.text_files import TextFile
 
 _GO_AHEAD = "<!-- publish the missing notes -->"  # the line by which a person overrules our doubts about an old file
 _UNKNOWN = "0"  # stands for a key or a checksum, and matches none
-
-
-def connect(location: Location, mode: Mode) -> AbstractContextManager[Target]:
-    """Open a file of notes. An adopted store may also be a folder of such files."""
-    return nullcontext(Notes(location.file, mode))
 
 
 @dataclass(frozen=True)

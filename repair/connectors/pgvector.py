@@ -1,10 +1,10 @@
-"""The connector for a pgvector table.
+"""Read and write a pgvector table.
 
 A table of any layout can be adopted. A sink is written in mem0's layout, and is switched in one transaction.
 """
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -12,43 +12,23 @@ import psycopg
 from psycopg import sql
 from psycopg.types.json import Jsonb
 
-from sourcekeep.errors import BadSetting
-from sourcekeep.ledger.db import postgres_waits
-from sourcekeep.ledger.db.postgres import check_url
-from sourcekeep.plugins import Mode, OutsideItem, PlaceError, Row, Target
-from sourcekeep.repair.connectors import payloads
-from sourcekeep.repair.connectors.locations import Location
+from sourcekeep.plugins import Mode, OutsideItem, Place, PlaceError, Row, Target
+from sourcekeep.repair.connectors import checks, payloads, postgres
 
 _LIST_COLUMNS = """SELECT attname, typname, atttypmod FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
     WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped"""
-_MAX_SILENT_SECONDS = 630  # a little over the statement timeout, which a frozen server does not keep
 _SINK_COLUMNS = {"id", "vector", "payload"}
 _VECTOR_TYPES = ("vector", "halfvec", "sparsevec")
 _ANY_DIMENSIONS = -1  # the type modifier of a vector column that was declared without a size
 
 
 @contextmanager
-def connect(location: Location, mode: Mode) -> Iterator[Target]:
+def open_table(place: Place, mode: Mode) -> Iterator[Target]:
     """Connect to the database, and check that the table suits the mode."""
-    with _open_database(location.address) as db:
-        db.read_only = mode == "read"
-        # A row that a security policy hid would be read back as gone. With row_security off, it is an error instead.
-        db.execute("SET row_security = off; SET statement_timeout = '10min'; SET lock_timeout = '30s'")
-        table = Table(db, str(location.table))
+    with postgres.open_database(place.address, mode) as db:
+        table = Table(db, str(place.table))
         _check_columns(table.columns(), mode)
         yield table
-
-
-def _open_database(url: str) -> psycopg.Connection[Any]:
-    try:
-        check_url(url)
-        return postgres_waits.connect(url, lambda waited: waited > _MAX_SILENT_SECONDS, autocommit=True)
-    except BadSetting as error:
-        raise PlaceError("has a malformed URL", error.next_step) from None
-    except psycopg.OperationalError as error:
-        first_line = str(error).splitlines()[0]
-        _, _, cause = first_line.rpartition(": ")
-        raise PlaceError(f"did not answer ({cause.strip()})") from None
 
 
 def _check_columns(names: Collection[str], mode: Mode) -> None:
@@ -84,11 +64,13 @@ class Table:
 
     def held(self) -> Iterator[OutsideItem]:
         """Yield an item for each row. A row without an id is identified by its whole content."""
-        for (fields,) in self._select_without_vectors():
-            item_id = fields.get("id", fields.get("uuid"))
-            if not item_id:
-                item_id = json.dumps(fields, sort_keys=True)
-            yield payloads.to_item(item_id, fields)
+        for (columns,) in self._select_without_vectors():
+            id_column = "id" if "id" in columns else "uuid"
+            item_id = columns.get(id_column)
+            if item_id in (None, ""):
+                item_id = json.dumps(columns, sort_keys=True)
+            columns.pop(id_column, None)
+            yield payloads.to_item(item_id, payloads.from_columns(columns))
 
     def vectors(self, ids: Collection[str]) -> dict[str, Sequence[float]]:
         """Return the vectors of those of these rows that have one."""
@@ -108,9 +90,7 @@ class Table:
         vector_type = f"vector({dimensions:d})"
         current_ids = [row.item.id for row in rows]
         with self._locked_transaction():
-            if not self.columns():
-                self._db.execute("CREATE EXTENSION IF NOT EXISTS vector")
-                self._execute(f"CREATE TABLE {{}} (id uuid PRIMARY KEY, vector {vector_type}, payload jsonb)")
+            self._create_if_missing("uuid", dimensions)
             self._execute(
                 "DELETE FROM {} WHERE payload ? %s AND id::text NOT IN (SELECT unnest(%s::text[]))",
                 [payloads.MARKS_FIELD, current_ids],
@@ -118,7 +98,27 @@ class Table:
             # The column can change its size only now that the old vectors are gone.
             if self.columns()["vector"].modifier not in (_ANY_DIMENSIONS, dimensions):
                 self._execute(f"ALTER TABLE {{}} ALTER vector TYPE {vector_type}")
-            self._insert_new(rows)
+            self._upsert([row for row in rows if row.vector is not None], payloads.to_publish)
+
+    def put(self, rows: Sequence[Row], dimensions: int) -> None:
+        """Write each row under its own id, in one transaction. A new table has ids of text unless all are UUIDs."""
+        checks.require_vectors(rows, dimensions)
+        # A column of UUIDs would add hyphens to an id that has none.
+        all_are_uuids = all(checks.is_uuid(row.item.id) and "-" in row.item.id for row in rows)
+        with self._locked_transaction():
+            self._create_if_missing("uuid" if all_are_uuids else "text", dimensions)
+            columns = self.columns()
+            if columns["id"].type_name == "uuid":
+                checks.require_ids(rows, checks.is_uuid, "UUIDs")
+            if columns["vector"].modifier not in (_ANY_DIMENSIONS, dimensions):
+                raise PlaceError(f"is not a table of vectors of {dimensions} dimensions", "name a new table")
+            self._upsert(rows, payloads.to_put)
+
+    def _create_if_missing(self, id_type: str, dimensions: int) -> None:
+        if self.columns():
+            return
+        self._db.execute("CREATE EXTENSION IF NOT EXISTS vector")
+        self._execute(f"CREATE TABLE {{}} (id {id_type} PRIMARY KEY, vector vector({dimensions:d}), payload jsonb)")
 
     def _select_without_vectors(self) -> list[tuple[payloads.Payload]]:
         """Return each row as one JSON object of all its columns but the vectors."""
@@ -130,15 +130,17 @@ class Table:
             query = sql.SQL("SELECT to_jsonb(t) FROM (SELECT {} FROM {}) t").format(column_list, self._name)
             return self._db.execute(query).fetchall()
 
-    def _insert_new(self, rows: Sequence[Row]) -> None:
-        values = []
+    def _upsert(self, rows: Sequence[Row], payload_of: Callable[[OutsideItem], payloads.Payload]) -> None:
+        """Delete and insert, since a table that someone else made may have no key for ON CONFLICT to use."""
+        values_by_id = {}
         for row in rows:
-            if row.vector is not None:
-                vector = json.dumps(list(row.vector))
-                payload = Jsonb(payloads.from_item(row.item))
-                values.append((row.item.id, vector, payload))
-        insert = sql.SQL("INSERT INTO {} (id, vector, payload) VALUES (%s, %s, %s) ON CONFLICT DO NOTHING")
-        self._db.cursor().executemany(insert.format(self._name), values)
+            assert row.vector is not None
+            vector = json.dumps([float(number) for number in row.vector])
+            payload = postgres.without_nul(payload_of(row.item))
+            values_by_id[row.item.id] = (row.item.id, vector, Jsonb(payload))
+        self._execute("DELETE FROM {} WHERE id = ANY(%s)", [list(values_by_id)])
+        insert = sql.SQL("INSERT INTO {} (id, vector, payload) VALUES (%s, %s, %s)")
+        self._db.cursor().executemany(insert.format(self._name), values_by_id.values())
 
     @contextmanager
     def _locked_transaction(self) -> Iterator[None]:

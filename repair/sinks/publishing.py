@@ -14,7 +14,6 @@ from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.deletion import purging, receipts, sink_marks
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.plugins import OutsideItem, Row
-from sourcekeep.repair.connectors.locations import KINDS_WITH_VECTORS
 from sourcekeep.repair.connectors.markdown import Notes
 from sourcekeep.repair.engine.attempts import one_at_a_time
 from sourcekeep.repair.engine.watch import Watch
@@ -144,7 +143,7 @@ def _read_store(destination: Destination, tx: Transaction) -> _Snapshot:
 
 
 def _vectors_for(destination: Destination, snapshot: _Snapshot, budget: Budget) -> SinkVectors | None:
-    if destination.spec.kind not in KINDS_WITH_VECTORS:
+    if not destination.spec.holds_vectors:
         return None
     classes = _classes_of(snapshot.entries, snapshot.segments)
     return SinkVectors(destination, snapshot.generation, classes, budget)
@@ -161,7 +160,7 @@ def _read_sink(destination: Destination) -> _Contents:
             target.add_keys(recollection.recollect(destination))
         items = list(target.held())
         samples = []
-        if destination.spec.kind in KINDS_WITH_VECTORS:
+        if destination.spec.holds_vectors:
             samples = sample_others(target, items)
     return _Contents(items, samples)
 

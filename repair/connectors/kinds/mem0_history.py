@@ -8,19 +8,19 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from sourcekeep.ledger.base import files
-from sourcekeep.plugins import Mode, OutsideItem, PlaceError, Readable
+from sourcekeep.plugins import Connector, Mode, OutsideItem, Place, PlaceError, Readable
 from sourcekeep.repair.connectors import payloads
-from sourcekeep.repair.connectors.locations import Location
 
 _REQUIRED_COLUMNS = {"memory_id", "event"}
+_MEMORY_COLUMNS = ("created_at", "updated_at", "actor_id", "role")
 
 
 @contextmanager
-def connect(location: Location, mode: Mode) -> Iterator[Readable]:
+def connect(place: Place, mode: Mode) -> Iterator[Readable]:
     """Open the database, read-only."""
-    if not location.file.is_file():
+    if not place.file.is_file():
         raise PlaceError("is not there")
-    with closing(files.connect(location.file, "ro")) as db:
+    with closing(files.connect(place.file, "ro")) as db:
         db.row_factory = sqlite3.Row
         yield ChangeLog(db)
 
@@ -44,5 +44,14 @@ class ChangeLog:
 
         for memory_id, change in last_changes.items():
             if change["event"] != "DELETE":
-                change["data"] = change.get("new_memory", change.get("new_value"))
-                yield payloads.to_item(memory_id, change)
+                yield _to_item(memory_id, change)
+
+
+def _to_item(memory_id: str, change: payloads.Payload) -> OutsideItem:
+    """Return the memory as a change left it. What describes the change itself, such as the old text, is left out."""
+    payload = {name: change[name] for name in _MEMORY_COLUMNS if change.get(name) is not None}
+    payload[payloads.TEXT_FIELD] = change.get("new_memory", change.get("new_value"))
+    return payloads.to_item(memory_id, payload)
+
+
+CONNECTOR = Connector(connect)

@@ -3,15 +3,14 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
-from sourcekeep.plugins import Mode, OutsideItem, Row, Target
-from sourcekeep.repair.connectors.locations import Location
+from sourcekeep.plugins import Connector, Mode, OutsideItem, Place, Row, Target
 from sourcekeep.repair.connectors.mcp_graph import Graph
 from sourcekeep.repair.connectors.text_files import TextFile
 
 
-def connect(location: Location, mode: Mode) -> AbstractContextManager[Target]:
+def connect(place: Place, mode: Mode) -> AbstractContextManager[Target]:
     """Open the server's file. The server itself is not contacted."""
-    return nullcontext(GraphFile(location.file, mode))
+    return nullcontext(GraphFile(place.file, mode))
 
 
 class GraphFile(TextFile):
@@ -38,3 +37,6 @@ class GraphFile(TextFile):
         # This comes last, so that an entity which is filled again keeps its place and the fields that others gave it.
         graph.drop_emptied_entities()
         self._write(graph.to_text())
+
+
+CONNECTOR = Connector(connect, is_sink=True)

@@ -1,0 +1,14 @@
+"""The connector for notes in Markdown or plain text."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+from sourcekeep.plugins import Connector, Mode, Place, Target
+from sourcekeep.repair.connectors.markdown import Notes
+
+
+def connect(place: Place, mode: Mode) -> AbstractContextManager[Target]:
+    """Open a file of notes. An adopted store may also be a folder of such files."""
+    return nullcontext(Notes(place.file, mode))
+
+
+CONNECTOR = Connector(connect, is_sink=True)

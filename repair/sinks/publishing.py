@@ -10,13 +10,11 @@ from sourcekeep.ledger.access.audited_reads import read_content
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.deletion import purging, receipts, sink_marks
 from sourcekeep.ledger.histories.segment_state import Segment
-from sourcekeep.repair.connectors.locations import KINDS_WITH_VECTORS
+from sourcekeep.plugins import OutsideItem, Row
 from sourcekeep.repair.connectors.markdown import Notes
-from sourcekeep.repair.connectors.protocol import Row
 from sourcekeep.repair.engine.attempts import one_at_a_time
 from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.models.budget import Budget
@@ -145,7 +143,7 @@ def _read_store(destination: Destination, tx: Transaction) -> _Snapshot:
 
 
 def _vectors_for(destination: Destination, snapshot: _Snapshot, budget: Budget) -> SinkVectors | None:
-    if destination.spec.kind not in KINDS_WITH_VECTORS:
+    if not destination.spec.holds_vectors:
         return None
     classes = _classes_of(snapshot.entries, snapshot.segments)
     return SinkVectors(destination, snapshot.generation, classes, budget)
@@ -162,7 +160,7 @@ def _read_sink(destination: Destination) -> _Contents:
             target.add_keys(recollection.recollect(destination))
         items = list(target.held())
         samples = []
-        if destination.spec.kind in KINDS_WITH_VECTORS:
+        if destination.spec.holds_vectors:
             samples = sample_others(target, items)
     return _Contents(items, samples)
 

@@ -268,6 +268,42 @@ class Adopted:
 
 
 @dataclass(frozen=True)
+class Copy:
+    """The sealed copy of an adopted store's items. It can be restored, but is never evidence."""
+
+    items: int
+    taken_at: str | None  # the time of the last reading that was good
+    fault: str | None = None  # why a later reading did not replace it
+
+
+@dataclass(frozen=True)
+class MissedItem:
+    """An item of an adopted store that a rebuild did not give back."""
+
+    id: str
+    text: str
+
+
+@dataclass(frozen=True)
+class SubjectFidelity:
+    """How much of one subject's items in an adopted store a rebuild gave back."""
+
+    subject: str | None  # None for the items that name none
+    value: float  # the share
+    of: int
+    missing: list[MissedItem]  # as far as the store or its copy still has them
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    """The last drill's comparison with an adopted store's own items, with the worst subject first."""
+
+    store: str
+    compared_at: str | None
+    subjects: list[SubjectFidelity]
+
+
+@dataclass(frozen=True)
 class Generation:
     """One build of a store."""
 
@@ -301,6 +337,7 @@ class Store:
     last_repair: LastDrill | None
     next_drill: str | None
     adopted: Adopted | None
+    copy: Copy | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -339,6 +376,7 @@ class Verdict:
     next_step: str | None
     adopted: Adopted | None = None
     confirmation: str | None = None  # a repair that is given it accepts these losses and no others
+    copy: Copy | None = None  # It has no bearing on the status.
 
     def __bool__(self) -> bool:
         """So that `if client.recoverable(store):` cannot say yes by accident."""
@@ -419,6 +457,16 @@ class SinkAnswer(TypedDict):
     remaining: NotRequired[int]
 
 
+class AdoptedAnswer(TypedDict):
+    """What the readings of one adopted store have shown since an erasure."""
+
+    id: str
+    store: str
+    status: str  # pending; purged, once a reading has found nothing; or abandoned, if the store was removed before
+    items: int | None  # that draw on the erased data, and are still there; None until it has been tried
+    unread: NotRequired[bool]  # It could not be read, so `items` is all that it last held of these subjects.
+
+
 class KeyCopyAnswer(TypedDict):
     """Whether one of our own copies of the keys has followed a deletion."""
 
@@ -439,7 +487,7 @@ class NotCovered(TypedDict):
 
 
 class DeletionStatement(TypedDict):
-    """What a deletion committed to. Release 0.1.0 did not write `key_copies` or `similar_subjects`."""
+    """What a deletion committed to. Release 0.1.0 did not write `key_copies`, `adopted` or `similar_subjects`."""
 
     id: str
     kind: str  # erasure or sweep
@@ -458,6 +506,7 @@ class DeletionStatement(TypedDict):
     stores: list[StoreRemoval]
     sinks: list[SinkAnswer]
     key_copies: NotRequired[list[KeyCopyAnswer]]
+    adopted: NotRequired[list[AdoptedAnswer]]
     similar_subjects: NotRequired[int]
     not_covered: NotCovered
     selector: NotRequired[str | None]  # of an erasure: subject, history or event
@@ -497,6 +546,20 @@ Receipt = Annotated[SignedDeletion, AsSigned()]
 # Deletion
 
 
+HOW_TO_PURGE = (
+    "Delete them there or, to let Sourcekeep do so, name its place in a [sinks] table of sourcekeep.toml. "
+    "Then run: sourcekeep sweep"
+)
+
+
+@dataclass(frozen=True)
+class AdoptedLeft:
+    """An adopted store that holds items which draw on erased data."""
+
+    store: str
+    items: int
+
+
 @dataclass(frozen=True)
 class Erasure:
     """What an erasure did or, in a dry run, would do."""
@@ -512,6 +575,7 @@ class Erasure:
     waiting: bool = False  # whether anything is restricted, which may be memory without events
     others_histories: int = 0  # how many of its histories are other people's, and are only also about the subject
     similar_subjects: list[str] = field(default_factory=list)  # other spellings of the subject, which it leaves
+    adopted: list[AdoptedLeft] = field(default_factory=list)  # which it does not reach, since they are no sinks
     incomplete: list[str] = field(default_factory=list)  # why the receipt is incomplete, if it is
     confirmation: str | None = None  # of a dry run; an erasure that is given it reaches no further
 

@@ -45,6 +45,7 @@ def plan(
     new_reader: Model,
     new_writer: Annotated[str | None, typer.Option(metavar="MODEL", help="Default: the store's own.")] = None,
     new_embedder: Annotated[str | None, typer.Option(metavar="MODEL", help="Default: the store's own.")] = None,
+    new_pipeline: Annotated[str | None, typer.Option(metavar="NAME", help="In a writer's place.")] = None,
     probes: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Default: the store's probes, or some made from its source.")
     ] = None,
@@ -61,6 +62,7 @@ def plan(
         new_reader=new_reader,
         new_writer=new_writer,
         new_embedder=new_embedder,
+        new_pipeline=new_pipeline,
         probes=read_probes(probes) if probes else None,
         thresholds=thresholds,
     )

@@ -1,4 +1,4 @@
-"""Commands for stores outside the ledger: store adopt, links and publish, and sink list and remove."""
+"""Commands for outside stores: store adopt, read, links, fidelity, publish and restore, and sink list and remove."""
 
 from typing import Annotated, Any, Literal
 
@@ -11,8 +11,6 @@ from sourcekeep.api.cli.store_options import parse_store_options, with_store_opt
 from sourcekeep.api.cli.stores import store_group
 from sourcekeep.api.presenters import item_text, sink_text, store_text
 
-Format = Literal["mem0", "qdrant", "pgvector", "mcp-memory", "markdown", "vmig"]
-
 sink_group = group(app, "sink", "The places that stores were published to.")
 
 
@@ -22,11 +20,14 @@ def adopt_store(
     call: Invocation,
     name: StoreName,
     place: Annotated[
-        str, typer.Argument(help="A file, a folder, a PostgreSQL or Qdrant URL, or the name of an [adoptable] table.")
+        str, typer.Argument(help="A file, a folder, a database's URL, or the name of an [adoptable] table.")
     ],
-    format: Annotated[Format | None, typer.Option(help="Default: detected.")] = None,
+    format: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Such as mem0, chroma, langgraph or a plug-in's name. Default: detected."),
+    ] = None,
     table: Annotated[str | None, typer.Option(help="Of pgvector.")] = None,
-    collection: Annotated[str | None, typer.Option(help="Of Qdrant, if it has several.")] = None,
+    collection: Annotated[str | None, typer.Option(help="Of Qdrant or Chroma, if it has several.")] = None,
     kind: Annotated[
         Literal["notes", "kg", "embeddings"] | None, typer.Option(help="What to rebuild it as. Default: by its format.")
     ] = None,
@@ -40,6 +41,30 @@ def adopt_store(
         call.as_owner, name, place, kind, options, format=format, table=table, collection=collection
     )
     call.reply(store, store_text.description)
+
+
+@command(store_group, "read", "store read agent")
+def read_store(
+    call: Invocation,
+    name: StoreName,
+    replace_copy: Annotated[
+        bool, typer.Option("--replace-copy", help="Even if the store now lacks most of the copy's items.")
+    ] = False,
+) -> None:
+    """Read an adopted store now, and bring its copy up to date. `serve` does so every hour."""
+    from sourcekeep.api.operations import stores
+
+    store = stores.read_store(call.as_owner, name, replace_copy=replace_copy)
+    has_fault = (store.adopted and store.adopted.fault) or (store.copy and store.copy.fault)
+    call.reply(store, store_text.description, 1 if has_fault else 0)
+
+
+@command(store_group, "fidelity", "store fidelity agent --subject alice")
+def show_fidelity(call: Invocation, name: StoreName, subject: Subject = None) -> None:
+    """Print the last drill's fidelity by subject, and the adopted items that would not come back."""
+    from sourcekeep.api.operations import recall
+
+    call.reply(recall.show_fidelity(call.as_owner, name, subject), item_text.fidelity)
 
 
 @command(store_group, "links", "store links agent --subject alice")
@@ -65,6 +90,20 @@ def publish(
 
     report = sinks.publish(call.as_owner, name, sink, new_space=new_space)
     call.reply(report, sink_text.published)
+
+
+@command(store_group, "restore", "store restore agent --sink agent")
+def restore_copy(
+    call: Invocation,
+    name: StoreName,
+    sink: Annotated[str, typer.Option(help="The name of a [sinks] table in the settings.")],
+    subject: Subject = None,
+) -> None:
+    """Write an adopted store's copy to a sink, with the same ids, text, metadata and dates. No writer is called."""
+    from sourcekeep.api.operations import sinks
+
+    subject_hash = sinks.hash_for_restore(call.as_owner, name, subject)
+    call.reply(sinks.restore_copy(call.as_owner, name, sink, subject_hash), sink_text.restored)
 
 
 @command(sink_group, "list", "sink list")

@@ -1,5 +1,6 @@
 """Commands: repair, drill and recoverable."""
 
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -8,6 +9,7 @@ from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.options import StoreName, Subject
 from sourcekeep.api.cli.registry import app, command
 from sourcekeep.api.presenters import rebuild_text, verdict_text
+from sourcekeep.errors import Denied
 
 
 @command(app, "repair", "repair notes --dry-run")
@@ -45,12 +47,19 @@ def drill(
     ] = None,
 ) -> None:
     """Rebuild a store into scratch with its real model and limits, grade it, and throw it away."""
-    from sourcekeep.api.operations import rebuilding
+    from sourcekeep.api.operations import rebuilding, recall
     from sourcekeep.repair.engine.watch import Watch
 
     with call.progress(f"Drilling {name}") as report_progress:
         report = rebuilding.drill(call.as_owner, name, sample, Watch(report_progress))
-    call.reply(report, rebuild_text.drill, report.exit_status)
+
+    fidelity = None
+    if any(gate.name == "fidelity" for gate in report.gates):
+        with suppress(Denied):  # Policy may let this caller drill, and not read items.
+            fidelity = recall.show_fidelity(call.as_owner, name)
+
+    text = rebuild_text.drill(report, fidelity)
+    call.reply({**vars(report), "fidelity": fidelity}, text, report.exit_status)
 
 
 @command(app, "recoverable", "recoverable notes --at 90d")

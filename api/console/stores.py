@@ -25,7 +25,7 @@ def overview_page(visit: Visitor) -> Response:
     """Show every store's verdict, worst first. Whoever may read none goes to the first section of their menu."""
     if visit.sections and not visit.may("verdict.read"):
         return redirect(visit.sections[0].path)
-    observed = conditions.observe(visit, reread=True)
+    observed = conditions.observe(visit)
     return visit.page("overview", conditions=observed, stores=sorted(observed.stores, key=_urgency))
 
 

@@ -42,8 +42,8 @@ class Conditions:
 
 
 @operation("verdict.read", reports_faults=True)
-def observe(call: Permitted, *, reread: bool = False) -> Conditions:
-    """Return the tenant's conditions. Without `reread`, adopted stores are taken as they were last read."""
+def observe(call: Permitted) -> Conditions:
+    """Return the tenant's conditions."""
     with call.ledger.unchecked() as tx:
         now = tx.now
         clock_jump = tx.clock.jump
@@ -56,7 +56,7 @@ def observe(call: Permitted, *, reread: bool = False) -> Conditions:
     if requests:
         oldest_request_seconds = now - requests[0].created
     return Conditions(
-        stores=[_store_condition(call, store, now, reread=reread) for store in visible],
+        stores=[_store_condition(call, store, now) for store in visible],
         sweep_overdue_seconds=_sweep_overdue_seconds(call),
         unpurged_sinks=unpurged_sinks,
         open_requests=[request.id for request in requests],
@@ -65,8 +65,8 @@ def observe(call: Permitted, *, reread: bool = False) -> Conditions:
     )
 
 
-def _store_condition(call: Call, store: ListedStore, now: float, *, reread: bool) -> StoreCondition:
-    verdict = verdicts.recoverable(call, store.name, reread=reread)
+def _store_condition(call: Call, store: ListedStore, now: float) -> StoreCondition:
+    verdict = verdicts.recoverable(call, store.name)
     last_drill = verdict.last_drill
     warn_until = now + call.service.settings.alerts.expiry_warning
     return StoreCondition(

@@ -48,6 +48,8 @@ BY_ROUTE = {
     "start_repair": Admission("repair"),
     "start_drill": Admission("drill"),
     "publish_store": Admission("sinks.manage"),
+    "read_store": Admission("stores.manage"),
+    "restore_copy": Admission("sinks.manage"),
     "import_store": Admission("items.import", bulk=True),
     "plan_migration": Admission("migrate", bulk=True),
     "roll_back_migration": Admission("migrate"),

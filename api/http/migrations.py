@@ -32,6 +32,7 @@ class NewPlan(Thresholds, Body):
     new_reader: Name
     new_writer: Name | None = None
     new_embedder: Name | None = None
+    new_pipeline: Name | None = None
     probes: Annotated[list[NewProbe], Field(max_length=100_000, fail_fast=True)] | None = None
 
 
@@ -69,6 +70,7 @@ def plan_migration(call: Authenticated, body: NewPlan) -> plans.Planned:
         new_reader=body.new_reader,
         new_writer=body.new_writer,
         new_embedder=body.new_embedder,
+        new_pipeline=body.new_pipeline,
         probes=probes,
         thresholds=thresholds,
     )

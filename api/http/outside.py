@@ -33,6 +33,19 @@ class Publication(Body):
     new_space: bool = False
 
 
+class Reading(Body):
+    """With `replace_copy`, the reading replaces the store's copy however little it finds."""
+
+    replace_copy: bool = False
+
+
+class Restoration(Body):
+    """Where to write a store's copy. `sink` names an entry of `[sinks]` in the settings."""
+
+    sink: Slug
+    subject: Name | None = None
+
+
 @dataclass(frozen=True)
 class SinkList:
     sinks: list[sink_list.SinkView]
@@ -57,6 +70,26 @@ def list_links(
 def publish_store(call: Authenticated, name: StoreName, body: Publication, response: Response) -> results.Job:
     """Start a job that copies the store's active generation to a sink."""
     return accepted.start_job(call, response, "publication", name, **body.model_dump())
+
+
+@routes.post("/stores/{name}/readings")
+def read_store(call: Authenticated, name: StoreName, body: Reading | None = None) -> results.Store:
+    """Read an adopted store now, and bring its copy up to date."""
+    body = body or Reading()
+    return stores.read_store(call, name, replace_copy=body.replace_copy)
+
+
+@routes.get("/stores/{name}/fidelity")
+def show_fidelity(call: Authenticated, name: StoreName, subject: Name | None = None) -> results.Fidelity:
+    """Give the last drill's fidelity by subject, with the adopted items that did not come back."""
+    return recall.show_fidelity(call, name, subject)
+
+
+@routes.post("/stores/{name}/restorations", status_code=202)
+def restore_copy(call: Authenticated, name: StoreName, body: Restoration, response: Response) -> results.Job:
+    """Start a job that writes an adopted store's copy to a sink."""
+    subject_hash = sinks.hash_for_restore(call, name, body.subject)
+    return accepted.start_job(call, response, "publication.restore", name, sink=body.sink, subject_hash=subject_hash)
 
 
 @routes.get("/sinks")

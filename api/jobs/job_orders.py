@@ -9,9 +9,10 @@ from sourcekeep.repair.migration.reports import MigrationReport
 from sourcekeep.repair.operations.repair_requests import RepairRequest
 from sourcekeep.repair.operations.reports import DrillReport, RepairReport
 from sourcekeep.repair.sinks.publishing import Published
+from sourcekeep.repair.sinks.restoring import Restored
 from sourcekeep.repair.upkeep.job_requests import StoredOrder
 
-Report = RepairReport | DrillReport | Published | MigrationReport
+Report = RepairReport | DrillReport | Published | Restored | MigrationReport
 _ACTION_BY_KIND = {
     "repair": "repair",
     "drill": "drill",
@@ -38,6 +39,8 @@ class Order(StoredOrder):
                 return rebuilding.drill(call, self.store, watch=watch, **self.arguments)
             case "publication":
                 return sinks.publish(call, self.store, watch=watch, **self.arguments)
+            case "publication.restore":
+                return sinks.restore_copy(call, self.store, watch=watch, **self.arguments)
             case "migration.run":
                 return migrations.run_migration(call, watch=watch, **self.arguments)
             case "migration.cutover":

@@ -23,6 +23,7 @@ from sourcekeep.api.operations import (
     local_stores,
     recall,
     receipts,
+    sinks,
     stores,
     verdicts,
 )
@@ -178,6 +179,16 @@ class LocalLedger:
         )
 
     @guarded
+    def read_store(self, store: str, *, replace_copy: bool = False) -> results.Store:
+        """Read an adopted store now, and bring its copy up to date."""
+        return stores.read_store(self._call, store, replace_copy=replace_copy)
+
+    @guarded
+    def fidelity(self, store: str, *, subject: Name | None = None) -> results.Fidelity:
+        """Return the last drill's fidelity by subject, with the adopted items that did not come back."""
+        return recall.show_fidelity(self._call, store, subject)
+
+    @guarded
     def set_store(self, /, store: str, **options: Any) -> results.Store:
         """Change a store's options. One that is given as None goes back to its default."""
         return stores.change_store(self._call, store, options)
@@ -266,6 +277,14 @@ class LocalLedger:
     def publish(self, store: str, sink: str, *, new_space: bool = False) -> results.Job:
         """Start copying the active generation to a sink of the settings. Pass the job to `wait`."""
         return job_operations.start_job(self._call, self._jobs, "publication", store, sink=sink, new_space=new_space)
+
+    @guarded
+    def restore_store(self, store: str, sink: str, *, subject: Name | None = None) -> results.Job:
+        """Start writing an adopted store's copy to a sink of the settings. Pass the job to `wait`."""
+        subject_hash = sinks.hash_for_restore(self._call, store, subject)
+        return job_operations.start_job(
+            self._call, self._jobs, "publication.restore", store, sink=sink, subject_hash=subject_hash
+        )
 
     @guarded
     def job(self, job: JobOrId) -> results.Job:

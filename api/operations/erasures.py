@@ -1,10 +1,13 @@
 """Operations that destroy data. Their steps are in ledger/deletion/erasure.py and ledger/deletion/sweeping.py."""
 
+from functools import partial
+
 from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.ledger.deletion import erasure, sweeping
 from sourcekeep.ledger.deletion.erasure_plans import ErasureOrder
 from sourcekeep.ledger.deletion.plans import Plan
 from sourcekeep.ledger.histories.selection import Selector
+from sourcekeep.repair.adoption import erasure_previews
 from sourcekeep.repair.verdict import previews
 from sourcekeep.results import Erasure, Swept, VerdictChange
 
@@ -27,8 +30,18 @@ def erase(
         return previews.verdict_changes(call.runtime, plan.tx, plan.after)
 
     order = ErasureOrder(Selector(subject, history, event), defer=defer, exact=exact)
+
+    # An adopted store may be slow, so a preview reads it before the ledger is locked. An erasure reads it afterwards.
+    readings = erasure_previews.read_adopted(call.runtime, call.tenant, order) if dry_run else []
+
     return erasure.erase(
-        call.ledger, call.permit, order, verdict_changes=verdict_changes, dry_run=dry_run, confirmation=confirmation
+        call.ledger,
+        call.permit,
+        order,
+        verdict_changes=verdict_changes,
+        adopted_items=partial(erasure_previews.left_behind, readings, order),
+        dry_run=dry_run,
+        confirmation=confirmation,
     )
 
 

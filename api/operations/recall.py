@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from sourcekeep.api.operations.calls import Call, Permitted, asks_as_it_goes, operation
 from sourcekeep.repair.adoption import adopted_items
 from sourcekeep.repair.adoption.adopted_items import AdoptedItems
+from sourcekeep.repair.operations import comparisons
 from sourcekeep.repair.recall import listing
 from sourcekeep.repair.recall import search as searching
 from sourcekeep.repair.recall.search import Hits, Query, ReplySize, SearchOptions
 from sourcekeep.repair.recall.views import ItemPage, Neighbour, SubjectMemory
-from sourcekeep.results import Context
+from sourcekeep.results import Context, Fidelity
 
 
 @operation("items.read", each_class=True)
@@ -41,6 +42,12 @@ def list_links(
 ) -> AdoptedItems:
     """Return one page of an adopted store's own items, each with its link to source."""
     return adopted_items.list_links(call.runtime, call.permit, store, subject, after=after, limit=limit)
+
+
+@operation("items.read", each_class=True)
+def show_fidelity(call: Permitted, store: str, subject: str | None = None) -> Fidelity:
+    """Return the last drill's fidelity by subject, with the adopted items that did not come back."""
+    return comparisons.show(call.runtime, call.permit, store, subject)
 
 
 @operation("items.read", each_class=True)

@@ -2,8 +2,9 @@
 
 from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.repair.engine.watch import Watch
-from sourcekeep.repair.sinks import publishing, sink_list
+from sourcekeep.repair.sinks import publishing, restoring, sink_list
 from sourcekeep.repair.sinks.publishing import Published
+from sourcekeep.repair.sinks.restoring import Restored
 from sourcekeep.repair.sinks.sink_list import SinkRemoved, SinkView
 
 
@@ -13,6 +14,21 @@ def publish(
 ) -> Published:
     """Copy the active generation to a sink. `new_space` lets a pgvector table change its embedding space."""
     return publishing.publish(call.runtime, call.permit, store, sink, watch, new_space=new_space)
+
+
+@operation("sinks.manage")
+def hash_for_restore(call: Permitted, store: str, subject: str | None) -> str | None:
+    """Return the keyed hash by which `restore_copy` takes a subject. A job's order is stored, so it holds no name."""
+    return call.ledger.hash_subject(call.permit, subject)
+
+
+@operation("sinks.manage")
+def restore_copy(
+    call: Permitted, store: str, sink: str, subject_hash: str | None = None, watch: Watch | None = None
+) -> Restored:
+    """Write an adopted store's copy to a sink, with the same ids, text, metadata and dates."""
+    subject = bytes.fromhex(subject_hash) if subject_hash else None
+    return restoring.restore(call.runtime, call.permit, store, sink, subject, watch)
 
 
 @operation("stores.read")

@@ -33,6 +33,12 @@ def change_store(call: Permitted, store: str, options: GivenOptions) -> results.
 
 
 @operation("stores.manage")
+def read_store(call: Permitted, store: str, *, replace_copy: bool = False) -> results.Store:
+    """Take a reading of an adopted store now. With `replace_copy`, it replaces the copy however little it finds."""
+    return registry.read(call.runtime, call.permit, store, replace_copy=replace_copy)
+
+
+@operation("stores.manage")
 def remove_store(call: Permitted, store: str, *, drop_orphans: bool = False) -> None:
     """Remove a store and its items. The source stays."""
     registry.remove(call.runtime, call.permit, store, drop_orphans=drop_orphans)

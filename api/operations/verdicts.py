@@ -15,18 +15,13 @@ def recoverable(
     subject: str | None = None,
     generation: int | None = None,
     at: str | None = None,
-    *,
-    reread: bool = True,
 ) -> Verdict:
     """Return the verdict on a store, or on one subject in it.
 
-    `at` is a time, or a duration from now, to forecast for. Without `reread`, an adopted store is taken as it was last
-    read, which suits monitoring.
+    `at` is a time, or a duration from now, to forecast for. An adopted store is taken as it was last read.
     """
     forecast_time = moment(at, call.ledger.config.clock, +1)
-    return recoverability.recoverable(
-        call.runtime, call.permit, store, subject, generation, forecast_time, reread=reread
-    )
+    return recoverability.recoverable(call.runtime, call.permit, store, subject, generation, forecast_time)
 
 
 @operation("verdict.read")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from sourcekeep.api.presenters import verdict_text
 from sourcekeep.api.presenters.layout import block, count, table
-from sourcekeep.results import Erasure, ErasureRequest, Hold, Receipt, Released, Swept
+from sourcekeep.results import HOW_TO_PURGE, Erasure, ErasureRequest, Hold, Receipt, Released, Swept
 
 if TYPE_CHECKING:
     from sourcekeep.api.operations.deadlines import Moved
@@ -28,6 +28,11 @@ def erasure(report: Erasure) -> str:
         lines.append(f"That includes {histories} of other people, also about this subject.")
     if report.similar_subjects:
         lines.append(f"Not erased, under a similar name: {', '.join(report.similar_subjects)}.")
+    if report.dry_run:
+        for left in report.adopted:
+            items = count(left.items, "item")
+            lines.append(f"The adopted store '{left.store}' would still hold {items} drawn from it. {HOW_TO_PURGE}")
+
     lines += verdict_text.changes(report.stores)
     lines += _shortfalls(report.incomplete)
     return block(f"{headline}.", *lines)

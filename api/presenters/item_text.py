@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from sourcekeep.api.presenters.layout import block, count, one_line, table
-from sourcekeep.results import Item
+from sourcekeep.results import Fidelity, Item
 
 if TYPE_CHECKING:
     from sourcekeep.repair.adoption.adopted_items import AdoptedItems
@@ -25,7 +25,9 @@ def item_warnings(page: "ItemPage", store: str) -> list[str]:
     if page.did_not_fit.items:
         notes = count(page.did_not_fit.items, "note")
         warnings.append(f"The store's size cap leaves out {notes}. --all lists every one.")
-    if page.adopted:
+    if page.adopted and page.writer == "copy" and page.generation is None:
+        warnings.append(f"{store} is adopted. These are the items of its copy.")
+    elif page.adopted:
         warnings.append(
             f"{store} is adopted. These are the items built here; for its own: sourcekeep store links {store}"
         )
@@ -80,3 +82,15 @@ def _item(item: Item) -> str:
     if others:
         citation += f" +{len(others)}"
     return f"{one_line(item.text)}  [{', '.join(labels)}; {citation}]"
+
+
+def fidelity(comparison: Fidelity) -> str:
+    """List each subject's fidelity, with the items that would not come back."""
+    if comparison.compared_at is None:
+        return f"No drill has compared {comparison.store} with a rebuild. Try: sourcekeep drill {comparison.store}"
+
+    lines = []
+    for each in comparison.subjects:
+        lines.append(f"{each.subject or '(no subject)'}: {each.value:.0%} of {count(each.of, 'item')}")
+        lines += [f"  would not come back: {item.text}" for item in each.missing]
+    return block(f"{comparison.store}: as the drill of {comparison.compared_at} found", *lines)

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING
 from sourcekeep.api.presenters import item_text, verdict_text
 from sourcekeep.api.presenters.cost_text import limits, spend
 from sourcekeep.api.presenters.layout import block, count
-from sourcekeep.results import Reason, Spend
+from sourcekeep.results import Fidelity, Reason, Spend
 
 if TYPE_CHECKING:
     from sourcekeep.repair.operations.reports import DrillReport, RepairReport
     from sourcekeep.repair.operations.rollbacks import RolledBack
     from sourcekeep.repair.quality.gates import Coverage, Gate
 
+_SUBJECTS_SHOWN = 5
 _SPENDING_GATES = ("tokens", "usd", "seconds")  # The line on spending already shows these.
 
 
@@ -24,7 +25,7 @@ def repair(report: "RepairReport") -> str:
     return _finished_repair(report)
 
 
-def drill(report: "DrillReport") -> str:
+def drill(report: "DrillReport", fidelity: Fidelity | None = None) -> str:
     """Say whether a drill passed, what it spent, and what its gates measured."""
     outcome = "passed" if report.passed else "failed"
     headline = f"{report.store}: drill with {report.writer} {outcome}"
@@ -35,6 +36,8 @@ def drill(report: "DrillReport") -> str:
     if report.estimate:
         lines.append(f"The whole store would take at most about {spend(report.estimate)}.")
     lines += _gates(report.gates)
+    if fidelity:
+        lines += _worst_subjects(fidelity)
     lines += verdict_text.live_faults(report.live)
     if report.passed and report.status != "recoverable":
         lines.append(f"The verdict is still {report.status}: sourcekeep recoverable {report.store}")
@@ -118,3 +121,12 @@ def _gates(gates: "list[Gate]") -> list[str]:
     if not measures:
         return []
     return [f"Gates: {', '.join(measures)}."]
+
+
+def _worst_subjects(fidelity: Fidelity) -> list[str]:
+    short = [each for each in fidelity.subjects if each.value < 1]
+    if not short:
+        return []
+
+    shares = ", ".join(f"{each.subject or '(no subject)'} {each.value:.0%}" for each in short[:_SUBJECTS_SHOWN])
+    return [f"Lowest fidelity: {shares}. For the items: sourcekeep store fidelity {fidelity.store}"]

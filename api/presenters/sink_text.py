@@ -6,6 +6,7 @@ from sourcekeep.api.presenters.layout import block, count, table
 
 if TYPE_CHECKING:
     from sourcekeep.repair.sinks.publishing import Published
+    from sourcekeep.repair.sinks.restoring import Restored
     from sourcekeep.repair.sinks.sink_list import SinkRemoved, SinkView
 
 
@@ -22,6 +23,19 @@ def published(report: "Published") -> str:
     if report.stale:
         lines.append(f"{count(report.stale, 'event')} not yet reflected.")
         lines.append(f"Next: sourcekeep repair {report.store}")
+    return block(headline, *lines)
+
+
+def restored(report: "Restored") -> str:
+    """Say how much of a copy was put back, and what its readers must know."""
+    items = count(report.items, "item")
+    headline = f"{report.store}: {items} of the copy of {report.taken_at} are in '{report.sink}'"
+
+    lines = []
+    if report.withheld:
+        lines.append(f"Withheld, as erased, expired, deleted or changed: {count(report.withheld, 'item')}.")
+    if report.embedder:
+        lines.append(f"Its readers must embed their queries with {report.embedder} (the space {report.space}).")
     return block(headline, *lines)
 
 

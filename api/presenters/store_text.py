@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from sourcekeep.repair.portable.exporting import ExportReport
     from sourcekeep.repair.portable.importing import HonouredToken, ImportReport
 
-_UNLISTED_OPTIONS = ("writer", "embedder", "schema")  # The headline names the model, and a schema is too long.
+# The headline names the model, and a schema is too long.
+_UNLISTED_OPTIONS = ("writer", "embedder", "pipeline", "schema")
 
 
 def description(store: Store) -> str:
@@ -20,6 +21,7 @@ def description(store: Store) -> str:
     headline = f"{store.name}: {store.kind} by {store.writer}, for {scope}"
 
     lines = verdict_text.adoption(store.adopted)
+    lines += verdict_text.copy(store.copy)
     lines.append(f"Limits: {cost_text.limits(store.limits)}.")
     options = [f"{name} {value}" for name, value in store.options.items() if name not in _UNLISTED_OPTIONS]
     if options:

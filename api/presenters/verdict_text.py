@@ -2,7 +2,7 @@
 
 from sourcekeep.api.presenters import cost_text
 from sourcekeep.api.presenters.layout import block, count, nonzero_counts
-from sourcekeep.results import Adopted, Live, Loss, Verdict, VerdictChange
+from sourcekeep.results import Adopted, Copy, Live, Loss, Verdict, VerdictChange
 
 _HEADLINES = {
     "recoverable": "recoverable",
@@ -20,6 +20,7 @@ def verdict(answer: Verdict) -> str:
     lines += accepted_losses(answer.accepted_losses)
     lines += live_faults(answer.live)
     lines += adoption(answer.adopted)
+    lines += copy(answer.copy)
     if answer.valid_until and answer.status != "unavailable":
         lines.append(f"Retention ends this on {answer.valid_until}.")
     if answer.next_step:
@@ -67,6 +68,19 @@ def adoption(adopted: Adopted | None) -> list[str]:
     lines = [f"Adopted from {adopted.format}, read at {adopted.read_at}: {counts}."]
     if adopted.fault:
         lines.append(adopted.fault)
+    return lines
+
+
+def copy(kept: Copy | None) -> list[str]:
+    """Return the lines on an adopted store's copy, or none if it keeps no copy."""
+    if kept is None:
+        return []
+    if kept.taken_at is None:
+        return ["No copy has been taken yet."]
+
+    lines = [f"A copy of {count(kept.items, 'item')}, taken at {kept.taken_at}, can be restored. It is not evidence."]
+    if kept.fault:
+        lines.append(kept.fault)
     return lines
 
 

@@ -1,4 +1,4 @@
-"""Repeat the server's own tasks: starting due jobs, purging sinks, sweeping, backing up keys and alerting.
+"""Repeat the server's own tasks: starting due jobs, purging sinks, sweeping, reading adopted stores, and so on.
 
 Schedules are read from the ledger every second. So they survive a restart, a drill that fell due meanwhile runs at
 once, and a change made by another process is picked up. Every replica runs a scheduler, and repair/upkeep/ticks.py sees
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from sourcekeep.api.health import conditions, webhooks
 from sourcekeep.api.jobs.jobs import Jobs
-from sourcekeep.api.operations import backups, erasures
+from sourcekeep.api.operations import backups, erasures, stores
 from sourcekeep.api.scheduler.due_jobs import JobStarter, call_as_scheduler
 from sourcekeep.api.scheduler.failure_log import FailureLog
 from sourcekeep.api.settings.settings import PASSPHRASE_VARIABLE
@@ -19,6 +19,7 @@ from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import BadSetting
 from sourcekeep.ledger.deletion import purging, shredding
 from sourcekeep.ledger.histories import segments
+from sourcekeep.repair.stores.stores import list_stores
 from sourcekeep.repair.upkeep import ticks, timetable
 
 
@@ -50,6 +51,7 @@ class Scheduler:
             _Task("purge_sinks", self.purge_sinks, every=1),
             _Task("attend", self._jobs.attend, every=5),
             _Task("sweep", self.sweep, every=settings.sweep.every, one_replica=True),
+            _Task("read_adopted", self.read_adopted, every=settings.adoption.read_every, one_replica=True),
             _Task("alert", self.alert, every=settings.alerts.every, one_replica=True),
         ]
         if settings.keys.backup_file:
@@ -86,6 +88,17 @@ class Scheduler:
         for tenant in tenants:
             with self._failure_log.catching(f"The sweep of {tenant}"):
                 erasures.sweep(call_as_scheduler(self._service, tenant))
+
+    def read_adopted(self) -> None:
+        """Take a reading of every adopted store, which also brings its copy up to date."""
+        for tenant in timetable.tenants(self._service.ledger):
+            call = call_as_scheduler(self._service, tenant)
+            with self._service.ledger.read() as tx:
+                adopted = [store for store in list_stores(call.runtime, tx, tenant) if store.row.adopted]
+
+            for store in adopted:
+                with self._failure_log.catching(f"The reading of {store.row.id}"):
+                    stores.read_store(call, store.name)
 
     def alert(self) -> None:
         """Tell the webhooks of every tenant's changed conditions."""

@@ -155,6 +155,12 @@ class SweepTable(_Table):
     clock_tolerance: Duration | None = None
 
 
+class AdoptionTable(_Table):
+    """[adoption]: how often a server reads the adopted stores."""
+
+    read_every: Interval = 3600
+
+
 class KeysTable(_Table):
     """[keys]: the backup of the keys that Sourcekeep keeps up to date."""
 
@@ -215,6 +221,7 @@ class Settings(_Table):
     vault: VaultTable | None = None
     journal: JournalTable = JournalTable()
     sweep: SweepTable = SweepTable()
+    adoption: AdoptionTable = AdoptionTable()
     keys: KeysTable = KeysTable()
     limits: LimitsTable = LimitsTable()
     alerts: AlertsTable = AlertsTable()

@@ -87,6 +87,7 @@ class Service:
         self._stamp_when_read = _stamp(self._settings_path)
         self.settings = settings_file.load(place.home)
         self.ledger = Ledger(place.config(self.settings))
+        self.ledger.read_adopted = self._read_adopted
         try:
             with suppress(KeyMissing, OutOfStep):  # The upgrade waits until they are mended.
                 upgrading.finish(self.ledger)
@@ -114,6 +115,11 @@ class Service:
             adoptable={name: location.within(home) for name, location in settings.adoptable.items()},
             pipelines={name: spec.within(home, name) for name, spec in settings.pipelines.items()},
         )
+
+    def _read_adopted(self, tenant: str, store_id: str) -> None:
+        from sourcekeep.repair.adoption import adoptions  # only now, to keep start-up fast
+
+        adoptions.read_awaited(self.runtime, tenant, store_id)
 
     def follow_settings(self) -> None:
         """Take up changed classes, models and limits, as a server must. A file that is not valid changes nothing."""

@@ -1,7 +1,7 @@
 """An open ledger, and the transactions that read and write it. Ledger.write gives the order of every write."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -93,6 +93,10 @@ class Ledger(Custody):
     """An open ledger, which threads may share. `path` opens a SQLite file in place of the ledger's own database."""
 
     def __init__(self, config: Config, path: Path | None = None):
+        # Given a tenant and a store's id, this reads that adopted store and answers the erasures that await it.
+        # Only repair/ can do that, so whoever wires the parts together sets it. Until then they go on waiting.
+        self.read_adopted: Callable[[str, str], None] = lambda tenant, store_id: None
+
         self.engine = locating.open_database(config, path)
         try:
             database.upgrade(self.engine)

@@ -1,6 +1,6 @@
 """The shapes of JSON columns in tables.py. Nothing checks them at run time."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, NotRequired
 
 from typing_extensions import TypedDict  # before Python 3.12, pydantic refuses the one in typing
 
@@ -16,6 +16,10 @@ class DeletionScope(TypedDict):
     ids: list[int]  # of the segments that lose a key
     deferred: list[int]  # the ids of the segments that still await erasure
     stores: list[str]  # the id of each store in the statement, in the same order
+
+    # Of an erasure that awaits an adopted store:
+    subjects: NotRequired[list[str]]  # the keyed hashes of those whom it reaches
+    recorded: NotRequired[int]  # when the last of its events was recorded
 
 
 class JobRequest(TypedDict):

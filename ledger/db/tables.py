@@ -125,7 +125,7 @@ class SegmentRow(Guarded, table=True):
     others_folded: bytes = b""
     withdrawn: str = "0"
     abandoned: str = "0"
-    erased_at: int = _bigint(default=0)
+    erased_at: float = _time(default=0.0)
     draws_until: int = _bigint(default=0)
     pool_revision: int = 0
     pool_floor: int = 0
@@ -249,7 +249,7 @@ class SinkRow(Guarded, table=True):
     valid_until: int = _bigint()  # the first deadline of what it holds
     fault: str  # why the last purge failed
     closed: str  # empty while it may hold anything; then "emptied" or "abandoned"
-    adopted: bool = False  # whether it holds an adopted store's own items, whose sources may be unknown
+    holds: str = ""  # "adopted" if it is an adopted store's own place, and "restored" if it was given that store's copy
 
 
 class Token(Guarded, table=True):

@@ -1,7 +1,7 @@
 """The answers that a deletion awaits from outside the ledger.
 
-Its statement lists each sink and each copy of the keys as `pending`. Step 5 writes their answers into the statement,
-and step 6 signs it anew whenever they differ from those on its receipt.
+Its statement lists each sink, each copy of the keys and each adopted store as `pending`. Step 5 writes their answers
+into the statement, and step 6 signs it anew whenever they differ from those on its receipt.
 """
 
 from typing import Any, Literal
@@ -11,6 +11,7 @@ from sqlmodel import col
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Deletion, SinkRow
+from sourcekeep.results import AdoptedAnswer
 
 
 def awaiting(tx: Transaction, *where: Any) -> list[Deletion]:
@@ -20,9 +21,8 @@ def awaiting(tx: Transaction, *where: Any) -> list[Deletion]:
 
 def has_unsigned_answers(deletion: Deletion) -> bool:
     """Return whether the answers in the deletion's statement differ from those on its receipt."""
-    sinks_differ = deletion.receipt.get("sinks") != deletion.statement.get("sinks")
-    key_copies_differ = deletion.receipt.get("key_copies") != deletion.statement.get("key_copies")
-    return sinks_differ or key_copies_differ
+    parts = ("sinks", "key_copies", "adopted")
+    return any(deletion.receipt.get(part) != deletion.statement.get(part) for part in parts)
 
 
 def record_sink_answer(
@@ -39,3 +39,13 @@ def record_sink_answer(
                 answer["removed"] = removed
                 answer["remaining"] = 0
             guarded.save(tx, deletion)
+
+
+def pending_adopted(tx: Transaction, tenant: str) -> list[tuple[Deletion, AdoptedAnswer]]:
+    """Return each answer that an erasure awaits from an adopted store. A caller who changes one saves its deletion."""
+    return [
+        (deletion, answer)
+        for deletion in awaiting(tx, Deletion.tenant == tenant)
+        for answer in deletion.statement.get("adopted", [])
+        if answer["status"] == "pending"
+    ]

@@ -13,7 +13,15 @@ from sourcekeep.ledger.deletion import disclosures, key_backup_file, key_copies,
 from sourcekeep.ledger.deletion.plans import Plan
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.keys.sealing import new_id
-from sourcekeep.results import DeletionStatement, HoldsChecked, NotCovered, PolicyDecision, SinkAnswer, StoreRemoval
+from sourcekeep.results import (
+    AdoptedAnswer,
+    DeletionStatement,
+    HoldsChecked,
+    NotCovered,
+    PolicyDecision,
+    SinkAnswer,
+    StoreRemoval,
+)
 
 Kind = Literal["erasure", "sweep"]
 _ID_PREFIXES = {"erasure": "er", "sweep": "sw"}
@@ -52,13 +60,17 @@ def commit(
         deferred=sorted(segment.id for segment in marked if segment.awaits_erasure),
         stores=[store.id for store in stores],
     )
+    if statement.get("adopted"):
+        scope["subjects"] = sorted(subject.hex() for subject in plan.subjects())
+        scope["recorded"] = max((segment.last_recorded for segment in marked if segment.events), default=0)
+
     deletion = Deletion(
         id=deletion_id,
         tenant=plan.tenant,
         version=tx.version,
         statement=statement,
         segments=scope,
-        awaiting=bool(statement["sinks"] or statement["key_copies"]),
+        awaiting=bool(statement["sinks"] or statement["key_copies"] or statement["adopted"]),
     )
     tx.state.shred_through = tx.version
     guarded.save(tx, deletion)
@@ -99,9 +111,20 @@ def _statement(plan: Plan, permit: Permit, kind: Kind, stores: list[StoreRow]) -
         stores=[StoreRemoval(store=store.public_name, removed=items[store.id]) for store in stores],
         sinks=[SinkAnswer(id=sink.id, sink=sink.name, kind=sink.kind, status="pending") for sink in sinks],
         key_copies=key_copies.existing(tx.ledger),
+        adopted=_adopted_stores(plan, stores) if kind == "erasure" else [],
         similar_subjects=len(plan.similar_subjects),
         not_covered=_not_covered(plan),
     )
+
+
+def _adopted_stores(plan: Plan, stores: list[StoreRow]) -> list[AdoptedAnswer]:
+    """List the adopted stores that may hold something of the erased subjects'. Only a reading can clear one."""
+    subjects = plan.subjects()
+    return [
+        AdoptedAnswer(id=store.id, store=store.public_name, status="pending", items=None)
+        for store in stores
+        if store.adopted and (not store.subject or store.subject in subjects)
+    ]
 
 
 def _not_covered(plan: Plan) -> NotCovered:
@@ -118,7 +141,7 @@ def _not_covered(plan: Plan) -> NotCovered:
         key_backups="Older copies of the keys still open older copies of the ledger, until they are destroyed.",
         last_key_backup=last_key_backup,
         exports="Exports, and whatever callers kept of what they read.",
-        adopted_stores="Stores that Sourcekeep did not build, and the files that were imported.",
+        adopted_stores="Stores that were not adopted, adopted items that name no subject, and the imported files.",
         sinks="A sink's own backups, logs and freed pages.",
         abandoned_sinks=sorted({sink.name for sink in abandoned}),
         remote_models=disclosures.models_since(tx, plan.tenant, first_recorded),

@@ -14,7 +14,7 @@ from sourcekeep.ledger.deletion import committing, erasure_plans, purging, recei
 from sourcekeep.ledger.deletion.committing import Origin
 from sourcekeep.ledger.deletion.erasure_plans import ErasureOrder
 from sourcekeep.ledger.deletion.plans import Plan
-from sourcekeep.results import Erasure, Receipt, VerdictChange
+from sourcekeep.results import AdoptedLeft, Erasure, Receipt, VerdictChange
 
 
 def erase(
@@ -23,6 +23,7 @@ def erase(
     order: ErasureOrder,
     *,
     verdict_changes: Callable[[Plan], list[VerdictChange]],
+    adopted_items: Callable[[Plan], list[AdoptedLeft]],
     dry_run: bool = False,
     confirmation: str | None = None,
 ) -> Erasure:
@@ -33,13 +34,13 @@ def erase(
     2. Write the journal.
     3. Destroy the keys.
     4. Remove the rows.
-    5. Purge the sinks, and our own copies of the keys.
+    5. Purge the sinks and our own copies of the keys, and read the adopted stores.
     6. Read back what is left, and sign the receipt.
 
     From step 1 on, the data is unreadable and the erasure cannot be called off. If the process dies later, whatever
     opens the ledger next takes the remaining steps.
 
-    `verdict_changes` only fills in the report. The ledger knows nothing of verdicts.
+    `verdict_changes` and `adopted_items` only fill in the preview. The ledger knows nothing of what they look at.
     """
     tenant = permit.tenant
     selector = order.selector
@@ -50,8 +51,8 @@ def erase(
         with _recording_refusal(ledger, permit, order), ledger.read() as tx:
             plan = erasure_plans.plan_erasure(tx, tenant, order)
             preview = _preview(plan, order, verdict_changes(plan))
-        if dry_run:
-            return preview
+            if dry_run:
+                return replace(preview, adopted=adopted_items(plan))
         require_confirmed(confirmation, preview.confirmation)
 
         # 1. Commit, once any earlier deletion that was interrupted is out of the way.
@@ -88,6 +89,7 @@ def with_receipt(preview: Erasure, ledger: Ledger, receipt: Receipt) -> Erasure:
         deferred=receipt["events_deferred"],
         receipt=receipt,
         unpurged_sinks=receipts.unpurged_sinks([receipt]),
+        adopted=receipts.left_in_adopted_stores([receipt]),
         incomplete=receipts.explain_incomplete(ledger, [receipt]),
         confirmation=None,
     )
@@ -100,9 +102,7 @@ def _preview(plan: Plan, order: ErasureOrder, verdict_changes: list[VerdictChang
     What the subject adds to their own histories meanwhile is erased too, so it is no part of the confirmation.
     """
     keys = plan.tx.ledger.keys
-    named_subject = None
-    if order.selector.subject:
-        named_subject = keys.subject(plan.tenant, order.selector.subject)
+    named_subject = plan.named_subject
 
     other_people: set[bytes] = set()
     their_histories: set[bytes] = set()

@@ -49,6 +49,8 @@ def plan_erasure(tx: Transaction, tenant: str, order: ErasureOrder) -> Plan:
     selector = order.selector
     tenants.require(tx, tenant)
     plan = Plan.start(tx, tenant)
+    if selector.subject:
+        plan.named_subject = tx.ledger.keys.subject(tenant, selector.subject)
     if selector.subject and not selector.event and not order.exact:
         plan.similar_subjects = spellings.other_spellings(tx, tenant, selector.subject, selector.history)
 

@@ -4,14 +4,17 @@ Such an item goes with its subject, its history, or an event that it cites. The 
 for as long as a hold or a deferred erasure keeps the data.
 """
 
+from collections.abc import Iterable
+
 from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.db.tables import Deletion
+from sourcekeep.ledger.deletion import answers
+from sourcekeep.ledger.deletion.erased_sources import CLOCKS_APART, NO_SUBJECT, ErasedSources
 from sourcekeep.ledger.deletion.holds import Holds
 from sourcekeep.ledger.histories import segments, tombstones
 from sourcekeep.ledger.histories.citations import Citations
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.plugins import OutsideItem
-
-_CLOCKS_APART = 300  # seconds; an item's time that is further ahead than this says nothing
 
 
 class ForeignItems:
@@ -58,7 +61,7 @@ class ForeignItems:
         erased_at = self._erasure_time(name)
         if erased_at == tombstones.NEVER or any(segment.doomed for segment in its_segments):
             return False
-        if item.time is None or item.time > self._tx.now + _CLOCKS_APART:
+        if item.time is None or item.time > self._tx.now + CLOCKS_APART:
             return not any(segment.kept for segment in its_segments)
         return item.time <= erased_at
 
@@ -72,6 +75,29 @@ class ForeignItems:
         if name not in self._erasure_times:
             self._erasure_times[name] = tombstones.last_erased_at(self._tx, [name])
         return self._erasure_times[name]
+
+
+def drawn_from_erased(tx: Transaction, tenant: str, items: Iterable[OutsideItem]) -> set[str]:
+    """Return the ids of those of an adopted store's own items that must go, even though they cite nothing erased.
+
+    An item with no time is taken to be older than each erasure that has yet to be answered.
+    """
+    unanswered = {deletion.id for deletion in answers.awaiting(tx, Deletion.tenant == tenant)}
+    erased = ErasedSources(tx, tenant, newer_erasures=unanswered)
+    holds = Holds(tx, tenant, with_journal=True)
+
+    condemned = set()
+    for item in items:
+        if item.marks and not item.edited:
+            continue  # Its marks decide.
+        if item.subject:
+            subject = tx.ledger.keys.subject(tenant, item.subject)
+            must_go = not holds.on_all_of(subject) and erased.reached(item, subject)
+        else:
+            must_go = bool(item.history) and erased.cites_erased(item, NO_SUBJECT)
+        if must_go:
+            condemned.add(item.id)
+    return condemned
 
 
 def _is_destroyed(segment: Segment, position: int) -> bool:

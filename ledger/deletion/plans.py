@@ -47,6 +47,7 @@ class Plan:
     losing_keys: set[int] = field(default_factory=set)  # the ids of those that would lose a key
     events: int = 0  # how many would be destroyed
     deferred: int = 0  # how many would be restricted instead
+    named_subject: bytes | None = None  # whom an erasure names, who may have no segment
     waiting: bool = False  # whether any part of an erasure is left for later
     similar_subjects: list[str] = field(default_factory=list)  # other spellings of its subject, which it leaves
 
@@ -164,7 +165,7 @@ class Plan:
 
     def note_erasure(self, segment: Segment) -> None:
         """Mark the time of the erasure, before which an outside store may have drawn on the segment."""
-        self.edit(segment).erased_at = math.ceil(self.tx.now)
+        self.edit(segment).erased_at = self.tx.now
 
     def retire_pools(self, erased: Segment, *, already_hidden: bool, destroy: bool) -> None:
         """Hide the pooled rows that may draw on a segment which an erasure has reached, and perhaps destroy them.
@@ -222,6 +223,13 @@ class Plan:
         """Return the segments that would lose a key, as they would be."""
         changed = self.after | self.pooled
         return [changed[segment_id] for segment_id in self.losing_keys]
+
+    def subjects(self) -> set[bytes]:
+        """Return everyone whose data an erasure reaches, in the ledger or outside it."""
+        subjects = {segment.subject for segment in self.after.values()}
+        if self.named_subject:
+            subjects.add(self.named_subject)
+        return subjects
 
     def items_by_store(self) -> Counter[str]:
         """Count the items that would go, in every generation, by the id of their store."""

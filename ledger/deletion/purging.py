@@ -3,12 +3,14 @@
 A purge never waits for the policy. If policy cannot be asked, what was deleted goes all the same.
 """
 
+from contextlib import suppress
+
 from sourcekeep.errors import SourcekeepError
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.core.sinks import Contents, Unanswered
 from sourcekeep.ledger.db.tables import SinkRow
-from sourcekeep.ledger.deletion import answers, key_copies, receipts, sink_marks, sink_rows
+from sourcekeep.ledger.deletion import answers, foreign_items, key_copies, receipts, sink_marks, sink_rows
 from sourcekeep.policy.decisions import FOREVER
 
 
@@ -26,20 +28,32 @@ def catch_up(ledger: Ledger) -> None:
 
 
 def purge_copies(ledger: Ledger, tenant: str) -> None:
-    """Purge our copies of the keys, and the tenant's sinks. One that fails is noted, and tried again by the next call.
+    """Purge our copies of the keys and the tenant's sinks, and read the adopted stores that an erasure awaits.
 
-    The caller must not be keeping writers out, and must run receipts.sign_answered afterwards.
+    One that fails is noted, and tried again by the next call. The caller must not be keeping writers out, and must run
+    receipts.sign_answered afterwards.
     """
     key_copies.purge(ledger)
     with ledger.read() as tx:
         rows = sink_rows.open_sinks(tx, SinkRow.tenant == tenant)
         due_rows = [row for row in rows if sink_rows.is_due_for_purge(tx, row)]
     for row in due_rows:
-        try:
-            with sink_rows.locked(ledger, row.name), sink_rows.configured_sink(ledger, row).open() as contents:
-                purge_sink(ledger, row, contents)
-        except SourcekeepError as error:
-            _record_fault(ledger, row, error)
+        try_purge(ledger, row)
+
+    with ledger.read() as tx:
+        awaited = {answer["id"] for _, answer in answers.pending_adopted(tx, tenant)}
+    for store_id in sorted(awaited):
+        with suppress(SourcekeepError):  # Its answer stays pending.
+            ledger.read_adopted(tenant, store_id)
+
+
+def try_purge(ledger: Ledger, row: SinkRow) -> None:
+    """Open a sink and purge it, or else note on its row why that failed."""
+    try:
+        with sink_rows.locked(ledger, row.name), sink_rows.configured_sink(ledger, row).open() as contents:
+            purge_sink(ledger, row, contents)
+    except SourcekeepError as error:
+        _record_fault(ledger, row, error)
 
 
 def purge_sink(ledger: Ledger, row: SinkRow, contents: Contents, *, everything: bool = False) -> int:
@@ -52,6 +66,8 @@ def purge_sink(ledger: Ledger, row: SinkRow, contents: Contents, *, everything: 
         epoch = tx.epoch(row.tenant)
         deadlines = sink_marks.item_deadlines(tx, sink_rows.configured_sink(ledger, row), row.tenant, items)
         condemned = {item.id for item in items if deadlines[item.id] <= tx.clock.earliest}
+        if _reloaded(tx, row).holds:
+            condemned |= foreign_items.drawn_from_erased(tx, row.tenant, items)
         if everything:
             condemned |= {item.id for item in items if item.marks}
         survivors = [item for item in items if item.id not in condemned]

@@ -9,7 +9,7 @@ from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Deletion
 from sourcekeep.ledger.deletion import answers, key_copies, shredding, signing
-from sourcekeep.results import Receipt
+from sourcekeep.results import HOW_TO_PURGE, AdoptedAnswer, AdoptedLeft, Receipt
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,14 @@ def unpurged_sinks(receipts: Sequence[Receipt]) -> list[str]:
     return sorted(names)
 
 
+def left_in_adopted_stores(receipts: Sequence[Receipt]) -> list[AdoptedLeft]:
+    """Return the adopted stores that any of the receipts shows to hold something still, with the most that one does."""
+    items_by_store: dict[str, int] = {}
+    for answer in _unpurged_adopted(receipts):
+        items_by_store[answer["store"]] = max(answer["items"] or 0, items_by_store.get(answer["store"], 0))
+    return [AdoptedLeft(store, items) for store, items in sorted(items_by_store.items()) if items]
+
+
 def explain_incomplete(ledger: Ledger, receipts: Sequence[Receipt], *, failed_sinks: Iterable[str] = ()) -> list[str]:
     """Return a sentence for each thing that keeps any of the receipts incomplete, with what to do about it.
 
@@ -74,6 +82,8 @@ def explain_incomplete(ledger: Ledger, receipts: Sequence[Receipt], *, failed_si
         for sink in sorted(sinks)
     ]
 
+    reasons += dict.fromkeys(map(_explain_adopted, _unpurged_adopted(receipts)))
+
     copies: set[str] = set()
     for receipt in receipts:
         copies.update(key_copies.pending(receipt))
@@ -84,3 +94,16 @@ def explain_incomplete(ledger: Ledger, receipts: Sequence[Receipt], *, failed_si
             "Data under a similar name was not erased. Erase that too or, if it is another person's, add --exact."
         )
     return reasons
+
+
+def _unpurged_adopted(receipts: Sequence[Receipt]) -> list[AdoptedAnswer]:
+    return [answer for receipt in receipts for answer in receipt.get("adopted", []) if answer["status"] != "purged"]
+
+
+def _explain_adopted(answer: AdoptedAnswer) -> str:
+    store = f"The adopted store '{answer['store']}'"
+    if answer["status"] == "abandoned":
+        return f"{store} was removed before a reading had found it free of the erased data."
+    if answer["items"] is None or answer.get("unread"):
+        return f"{store} could not be read, and may still hold it. Each sweep tries again."
+    return f"{store} still holds {answer['items']:,} of its items that draw on the erased data. {HOW_TO_PURGE}"

@@ -54,7 +54,8 @@ def _status(statement: DeletionStatement) -> str:
 
 
 def _answers(statement: DeletionStatement) -> set[str]:
-    """Return the distinct statuses of the statement's sinks and copies of the keys."""
+    """Return the distinct statuses of the statement's sinks, copies of the keys and adopted stores."""
     of_sinks = {answer["status"] for answer in statement["sinks"]}
     of_key_copies = {answer["status"] for answer in statement.get("key_copies", [])}
-    return of_sinks | of_key_copies
+    of_adopted_stores = {answer["status"] for answer in statement.get("adopted", [])}
+    return of_sinks | of_key_copies | of_adopted_stores

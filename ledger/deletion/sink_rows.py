@@ -9,7 +9,8 @@ from sourcekeep.ledger.base.locks import Busy
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.core.sinks import Sink, Unanswered
-from sourcekeep.ledger.db.tables import SinkRow
+from sourcekeep.ledger.db.tables import SinkRow, StoreRow
+from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.policy.decisions import SinkTerms
 
 # The ways in which the policy in force can fail to load or to answer. None of them may hold up a purge.
@@ -46,6 +47,32 @@ def refused_classes(tx: Transaction, sink: Sink, tenant: str, names: Iterable[st
     policy = tx.ledger.policy(tx)
     terms = SinkTerms(name=sink.name, tenant=sink.tenant, classes=sink.classes)
     return {name for name in names if not policy.sink_may_hold(terms, tenant, name)}
+
+
+def new_row(ledger: Ledger, sink: Sink, store: StoreRow) -> SinkRow:
+    """Return the unsaved row of a sink that is listed for the first time. It is due for a purge."""
+    return SinkRow(
+        id=new_id("sk"),
+        tenant=store.tenant,
+        name=sink.name,
+        kind=sink.kind,
+        place=place_hash(ledger, sink),
+        store=store.id,
+        published=0.0,
+        space={},
+        published_at=0,
+        purged_through=-1,
+        tried_through=-1,
+        classes=[],
+        valid_until=0,
+        fault="",
+        closed="",
+    )
+
+
+def rows_at(tx: Transaction, sink: Sink) -> list[SinkRow]:
+    """Return the listed sinks that have this one's name or its place."""
+    return open_sinks(tx, (SinkRow.name == sink.name) | (SinkRow.place == place_hash(tx.ledger, sink)))
 
 
 def configured_sink(ledger: Ledger, row: SinkRow) -> Sink:

@@ -67,7 +67,7 @@ class Segment:
     others_folded: bytes = b""  # the same of the other subjects, joined
     withdrawn: int = 0  # a mask of the events that their user deleted in the agent, and that await a requested erasure
     abandoned: int = 0  # a mask of the events that were edited away, retried or rewound, as of the newest import
-    erased_at: int = 0  # when an erasure last reached it, even one that was deferred
+    erased_at: float = 0.0  # when an erasure last reached it, even one that was deferred
 
     # Its pool key, which pools.py explains
     draws_until: int = 0  # the time of the newest event that rows under this key may draw on, or 0 if there are none

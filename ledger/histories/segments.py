@@ -176,7 +176,10 @@ def save(tx: Transaction, segments: Iterable[Segment]) -> None:
         growth_by_tenant[segment.tenant] += tx.version - old_versions.get(segment.id, 0)
         segment.changed = tx.version
         segment.shared = bool(segment.also_about)
-        segment.latest_claim = float(segment.latest_claim)  # The keyed hash must cover what the database gives back.
+
+        # The keyed hash must cover what the database gives back.
+        segment.latest_claim = float(segment.latest_claim)
+        segment.erased_at = float(segment.erased_at)
         rows.append(_encode_row(segment, tx.ledger.keys.rows))
     queries.upsert_plain(tx.db, SegmentRow, _COLUMNS_AND_MAC, rows)
 

@@ -3,7 +3,7 @@
 That lets a verdict be given when the store itself is lost. None of the store's text is kept.
 """
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 import orjson
 
@@ -17,6 +17,15 @@ from sourcekeep.results import Adopted
 
 
 @dataclass(frozen=True)
+class Compared:
+    """A drill's comparison of the store's items with a rebuild."""
+
+    at: str
+    counts: dict[str, list[int]]  # by subject: how many items came back, and of how many
+    missed: list[str]  # the tags of those that did not
+
+
+@dataclass(frozen=True)
 class AdoptionRecord:
     """What is known of an adopted store without reading it."""
 
@@ -24,6 +33,15 @@ class AdoptionRecord:
     summary: Adopted
     # The items that have no source: from each one's tag to the keyed hash of its subject, which is empty if unknown.
     unsourced: dict[str, str] = field(default_factory=dict)
+    read_at: float = 0.0  # when the place last answered, even if it was empty
+    counts: dict[str, int] | None = None  # of its items then, by subject; None if release 0.1.0 read it
+    # By tag, for items that need a time and give none: the times of the readings between which each first appeared.
+    sightings: dict[str, list[float]] = field(default_factory=dict)
+    compared: Compared | None = None
+
+    copied_at: str | None = None
+    copied_counts: dict[str, int] = field(default_factory=dict)  # of the items in that reading, by subject
+    copy_fault: str | None = None  # why the last reading did not replace the copy
 
 
 def load(tx: Transaction, store: Store) -> AdoptionRecord:
@@ -32,14 +50,18 @@ def load(tx: Transaction, store: Store) -> AdoptionRecord:
     if row is None:
         raise guarded.Altered(tx, Adoption)
     plain = unseal(tx.ledger.keys.records, row.sealed, context("adoption", row.store))
-    location, summary, unsourced = orjson.loads(plain)
-    return AdoptionRecord(Location(**location), Adopted(**summary), unsourced)
+    location, summary, unsourced, *more = orjson.loads(plain)
+    fields = more[0] if more else {}  # Format 1 had none.
+    if compared := fields.get("compared"):
+        fields["compared"] = Compared(**compared)
+    return AdoptionRecord(Location(**location), Adopted(**summary), unsourced, **fields)
 
 
 def save(tx: Transaction, store: Store, record: AdoptionRecord) -> None:
     """Seal a store's record, in place of any earlier one."""
     location = record.location.model_dump(mode="json")
-    plain = orjson.dumps([location, asdict(record.summary), record.unsourced])
+    more = {name: value for name, value in vars(record).items() if name not in ("location", "summary", "unsourced")}
+    plain = orjson.dumps([location, record.summary, record.unsourced, more])
     sealed = seal(tx.ledger.keys.records, plain, context("adoption", store.row.id))
     guarded.save(tx, Adoption(store=store.row.id, sealed=sealed))
 

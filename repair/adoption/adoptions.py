@@ -1,27 +1,43 @@
-"""Read a store that something else built, and keep the record of it up to date. The store is never written to.
+"""Read a store that something else built, and keep its record and its copy up to date. `refresh` lists the steps.
 
 An item with no source stays on the record even once it has left the store, since nothing could rebuild it.
 """
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import NamedTuple
 
-from sourcekeep.errors import MissingExtra
+from sourcekeep.errors import Conflict, MissingExtra
+from sourcekeep.ledger.base.locks import Busy
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.core.sinks import Unanswered
-from sourcekeep.ledger.db.tables import Adoption
+from sourcekeep.ledger.db.tables import Adoption, StoreRow
+from sourcekeep.ledger.deletion import receipts
+from sourcekeep.ledger.deletion.erased_sources import ErasedSources
 from sourcekeep.plugins import OutsideItem
-from sourcekeep.repair.adoption import adoption_records, linking, store_evidence
-from sourcekeep.repair.adoption.adoption_records import AdoptionRecord
+from sourcekeep.repair.adoption import adoption_records, copies, copying, leftovers, linking, own_sinks, store_evidence
+from sourcekeep.repair.adoption.adoption_records import AdoptionRecord, Compared
 from sourcekeep.repair.adoption.linking import Link, LinkKind
+from sourcekeep.repair.adoption.sightings import Sightings
 from sourcekeep.repair.connectors.locations import Location
 from sourcekeep.repair.stores import generations, stores
+from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Adopted
 
-_READ_TIME_PRECISION = 3600  # seconds; a reading that finds nothing new is saved no more often than this
+_LOCK_SECONDS = 600
+_READ_TIME_PRECISION = 300  # seconds; a reading that finds nothing new is saved no more often than this
+
+
+class _Beginning(NamedTuple):
+    """The ledger's version and time just before a reading. It can answer for nothing that came later."""
+
+    version: int
+    time: float
 
 
 def read(location: Location) -> list[OutsideItem]:
@@ -36,34 +52,74 @@ def begin(tx: Transaction, store: Store, location: Location, items: list[Outside
     adoption_records.save(tx, store, _relinked(tx, store, blank, items))
 
 
-def refresh(store: Store) -> list[OutsideItem]:
-    """Read an adopted store again, since its agent goes on writing to it, and update its record.
+def refresh(store: Store, *, replace_copy: bool = False) -> list[OutsideItem]:
+    """Take a reading of an adopted store, since its agent goes on writing to it, and return its items.
 
-    Return its items. There are none if the store is not adopted, or could not be read, which the record then says.
+    1. If the settings name its place as a sink, see that it is listed as one.
+    2. Read it. If that fails, the last reading stands, and the record says why.
+    3. Link its items to source, and count those that draw on erased data.
+    4. Bring its copy up to date, unless much of the copy is missing from it and `replace_copy` is not given.
+    5. Save the record, and answer the erasures that were waiting for a reading.
+
+    There are no items if the store is not adopted, or could not be read.
     """
     if not store.row.adopted:
         return []
+
     ledger = store.runtime.ledger
-    with ledger.read() as tx:
-        location = adoption_records.load(tx, store).location
+    with _one_reading_at_a_time(store):
+        with ledger.read() as tx:
+            guarded.require_latest(tx, Adoption, [store.row.id])
+            old = adoption_records.load(tx, store)
 
-    try:
-        items = read(location)
-        why_none = "The adopted store is empty."
-    except (Unanswered, MissingExtra) as error:
-        items = []
-        why_none = error.message
+        # 1. List it as a sink.
+        own_sinks.follow_settings(store, old.location)
 
-    with ledger.read() as tx:
-        guarded.require_latest(tx, Adoption, [store.row.id])
-        old = adoption_records.load(tx, store)
-        new = _relinked(tx, store, old, items) if items else _with_fault(old, why_none)
+        # 2. Read it.
+        with ledger.read() as tx:
+            began = _Beginning(tx.state.version, tx.now)
+        try:
+            items = read(old.location)
+        except (Unanswered, MissingExtra) as error:
+            _save_unread(store, old, error.message)
+            items = []
+        else:
+            _take_in(store, old, items, began, replace_copy=replace_copy)
 
-    if _is_worth_saving(new, old, tx.clock.own):
-        with ledger.write() as tx:
-            stores.reload_row(tx, store)  # It raises if the store was removed meanwhile.
-            adoption_records.save(tx, store, new)
+    receipts.sign_answered(ledger, store.row.tenant)
     return items
+
+
+def read_awaited(runtime: Runtime, tenant: str, store_id: str) -> None:
+    """Take the reading that an erasure awaits. This is the ledger's `read_adopted`."""
+    with runtime.ledger.read() as tx:
+        row = guarded.first(tx, StoreRow, StoreRow.tenant == tenant, StoreRow.id == store_id)
+    if row:
+        refresh(stores.from_row(runtime, row))
+
+
+def items_or_copy(tx: Transaction, store: Store, items: list[OutsideItem]) -> list[OutsideItem]:
+    """Return the items of a reading or, if it found none, those of the store's copy."""
+    return items or [copied.item for copied in copies.load(tx, store).items]
+
+
+def showable(tx: Transaction, store: Store, items: list[OutsideItem]) -> list[Link]:
+    """Return the links of those items that may be shown: none that could tell what the ledger has deleted."""
+    sightings = Sightings(tx, store, adoption_records.load(tx, store))
+    erased = ErasedSources(tx, store.row.tenant, with_deferred=True)
+    return [
+        link
+        for link in linking.link_items(tx, store, items)
+        if link.kind != "deleted" and not erased.reached(sightings.dated(link.item), link.subject)
+    ]
+
+
+def note_comparison(store: Store, compared: Compared) -> None:
+    """Keep a drill's comparison on the record, in place of the last."""
+    with _one_reading_at_a_time(store), store.runtime.ledger.write() as tx:
+        stores.reload_row(tx, store)  # It raises if the store was removed meanwhile.
+        record = adoption_records.load(tx, store)
+        adoption_records.save(tx, store, replace(record, compared=compared))
 
 
 def summary(tx: Transaction, store: Store) -> Adopted | None:
@@ -89,6 +145,67 @@ def items_to_give_back(tx: Transaction, store: Store, items: list[OutsideItem]) 
     return expected
 
 
+@contextmanager
+def _one_reading_at_a_time(store: Store) -> Iterator[None]:
+    """Keep an older reading from being saved over a newer one. Take this before a sink's lock or the ledger's."""
+    try:
+        with store.runtime.ledger.locks.hold(f"{store.row.id}.reading", _LOCK_SECONDS):
+            yield
+    except Busy:
+        raise Conflict(f"{store.name} is being read by another job.", "try again") from None
+
+
+def _take_in(
+    store: Store, old: AdoptionRecord, items: list[OutsideItem], began: _Beginning, *, replace_copy: bool
+) -> None:
+    """Take steps 3 to 5 of `refresh`."""
+    ledger = store.runtime.ledger
+
+    # 3. Link and count.
+    with ledger.read() as tx:
+        new = _relinked(tx, store, old, items) if items else _with_fault(old, "The adopted store is empty.")
+        sightings = Sightings(tx, store, old)
+        counts: Counter[str] = Counter()
+        for subject, item in linking.with_subjects(tx, store, items):
+            counts[subject.hex()] += 1
+            sightings.dated(item)
+
+        left = leftovers.count_awaited(tx, store, items, sightings)
+        is_awaited = leftovers.is_awaited(tx, store)
+        refusal = None
+        if store.options.keep_copy and not replace_copy:
+            refusal = copying.why_not_replace(tx, store, items)
+        now = tx.clock.own
+
+    # 4. Copy.
+    if store.options.keep_copy and refusal is None:
+        copying.replace_copy(store, items, sightings)
+        new = replace(new, copied_at=iso_second(now), copied_counts=dict(counts))
+
+    # 5. Save and answer.
+    new = replace(new, read_at=began.time, counts=dict(counts), sightings=sightings.by_tag, copy_fault=refusal)
+    is_news = _is_worth_saving(new, old)
+    if is_news or is_awaited:
+        with ledger.write() as tx:
+            stores.reload_row(tx, store)  # It raises if the store was removed meanwhile.
+            if is_news:
+                adoption_records.save(tx, store, new)
+            leftovers.answer(tx, store, began.version, left)
+
+
+def _save_unread(store: Store, old: AdoptionRecord, fault: str) -> None:
+    new = _with_fault(old, fault)
+    with store.runtime.ledger.read() as tx:
+        if new == old and not leftovers.is_awaited(tx, store):
+            return
+
+    with store.runtime.ledger.write() as tx:
+        stores.reload_row(tx, store)
+        if new != old:
+            adoption_records.save(tx, store, new)
+        leftovers.answer_unread(tx, store, old)
+
+
 def _relinked(tx: Transaction, store: Store, old: AdoptionRecord, items: list[OutsideItem]) -> AdoptionRecord:
     """Return the record as it is after a reading that found these items."""
     unsourced = dict(old.unsourced)
@@ -110,7 +227,7 @@ def _relinked(tx: Transaction, store: Store, old: AdoptionRecord, items: list[Ou
         no_source=counts["none"],
         read_at=iso_second(tx.clock.own),
     )
-    return AdoptionRecord(old.location, new_summary, unsourced)
+    return replace(old, summary=new_summary, unsourced=unsourced)
 
 
 def _with_fault(old: AdoptionRecord, fault: str) -> AdoptionRecord:
@@ -118,12 +235,8 @@ def _with_fault(old: AdoptionRecord, fault: str) -> AdoptionRecord:
     return replace(old, summary=replace(old.summary, fault=fault))
 
 
-def _is_worth_saving(new: AdoptionRecord, old: AdoptionRecord, now: float) -> bool:
-    """Return whether more has changed than the time of reading, or the time on record is long past."""
-    at_old_time = replace(new.summary, read_at=old.summary.read_at)
-    if at_old_time != old.summary or new.unsourced != old.unsourced:
-        return True
-    if old.summary.fault:
-        return False
-    last_read = old.summary.read_at or ""
-    return last_read < iso_second(now - _READ_TIME_PRECISION)
+def _is_worth_saving(new: AdoptionRecord, old: AdoptionRecord) -> bool:
+    """Return whether more has changed than the times of reading, or the time on record is no longer close."""
+    old_summary = replace(new.summary, read_at=old.summary.read_at)
+    at_old_times = replace(new, summary=old_summary, read_at=old.read_at, copied_at=new.copied_at and old.copied_at)
+    return at_old_times != old or new.read_at - old.read_at >= _READ_TIME_PRECISION

@@ -42,15 +42,20 @@ class Link:
 def link_items(tx: Transaction, store: Store, items: Iterable[OutsideItem]) -> Iterator[Link]:
     """Yield a link for each item, in order. Items of subjects outside the store's scope are passed over."""
     linkers: dict[bytes, _Linker] = {}
+    for subject, item in with_subjects(tx, store, items):
+        if subject not in linkers:
+            linkers[subject] = _Linker(tx, store, subject)
+        yield linkers[subject].link(item)
+
+
+def with_subjects(tx: Transaction, store: Store, items: Iterable[OutsideItem]) -> Iterator[tuple[bytes, OutsideItem]]:
+    """Yield each item in the store's scope after its subject's keyed hash, which is empty if nothing names one."""
     for item in items:
         subject = store.row.subject
         if item.subject:
             subject = tx.ledger.keys.subject(store.row.tenant, item.subject)
-        if not store.covers_subject(subject):
-            continue
-        if subject not in linkers:
-            linkers[subject] = _Linker(tx, store, subject)
-        yield linkers[subject].link(item)
+        if store.covers_subject(subject):
+            yield subject, item
 
 
 class _Linker:

@@ -87,13 +87,14 @@ class _Switch:
         _require_ready(tx, record, self.spaces)
 
         old_generation = generations.active(tx, record.store)
-        assert old_generation is not None  # Its fingerprint was just checked.
-        old_generation.owner = record.row.id
-        guarded.save(tx, old_generation)
+        if old_generation:  # An adopted store's own items are in none.
+            old_generation.owner = record.row.id
+            guarded.save(tx, old_generation)
+
         record.save(
             tx,
             "observing",
-            old_generation=old_generation.id,
+            old_generation=record.store.row.active,
             old_reader=record.store.options.reader,
             cut_over=tx.now,
             observe_until=tx.now + parse_duration(record.thresholds.observe),

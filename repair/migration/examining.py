@@ -15,7 +15,9 @@ from sourcekeep.ledger.deletion import disclosures
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.events import Event
 from sourcekeep.ledger.histories.segment_state import Segment
+from sourcekeep.plugins import OutsideItem
 from sourcekeep.repair.engine.watch import Progress
+from sourcekeep.repair.migration import adopted_side
 from sourcekeep.repair.migration.outcomes import Outcome, Reading, SideName, locate_loss
 from sourcekeep.repair.migration.probe_sources import ProbeSources, history_of
 from sourcekeep.repair.models import workers
@@ -36,7 +38,7 @@ class BuiltSide(NamedTuple):
     """One side of a migration, ready to be examined."""
 
     store: Store  # with that side's options, which name its reader
-    generation: Generation
+    items: Generation | list[OutsideItem]  # the latter for an adopted store, as it was just read
 
 
 @dataclass(frozen=True)
@@ -78,8 +80,13 @@ class Examination:
             self._as_read = {segment.id: (segment, segment.retained(tx.now)) for segment in self._segments}
             self._entries: dict[SideName, list[Entry]] = {}
             for name, side in sides.items():
-                loaded = entries.load(tx, side.generation, self._segments)
-                self._entries[name] = views.arrange(side.store, loaded.entries)
+                if isinstance(side.items, list):
+                    subjects = list(sources.segments_by_subject)
+                    self._entries[name] = adopted_side.to_entries(tx, side.store, side.items, subjects)
+                else:
+                    loaded = entries.load(tx, side.items, self._segments)
+                    self._entries[name] = views.arrange(side.store, loaded.entries)
+
         self.subject_sizes = _sizes_in_recorded_order(sources.segments_by_subject)
 
     def run(self, progress: Progress, *, thorough: bool) -> list[Outcome]:
@@ -109,6 +116,9 @@ class Examination:
         probes = [case.probe for case in self._cases]
         for name, side in self._sides.items():
             arranged = self._entries[name]
+            if isinstance(side.items, list) and side.store.kind == "embeddings":
+                adopted_side.embed(side.store, arranged, self._budget)
+
             all_hits, all_milliseconds = measures.rank(side.store, probes, arranged, self._budget)
             under_cap, _ = views.capped(side.store, arranged)
             all_citing = measures.citing(probes, under_cap)

@@ -53,7 +53,7 @@ class ChunkingPart(TypedDict):
     """How source is cut up for the writer or embedder."""
 
     builders: int  # their version
-    chunk_tokens: int
+    chunk_tokens: int  # 0 for a pipeline
     segment_events: int
 
 
@@ -97,8 +97,11 @@ class InventoryView(Inventory):
     fingerprint: str
 
 
-def describe(store: Store, space: Space | None) -> Inventory:
-    """Return the inventory of a store. `space` is its embedding space, if it is an index."""
+def describe(store: Store, space: Space | None, *, as_adopted: bool = False) -> Inventory:
+    """Return the inventory of a store. `space` is its embedding space, if it is an index.
+
+    With `as_adopted`, it is that of the store's own items outside, which something else wrote.
+    """
     recipe = recipes.recipe(store)
     inventory = Inventory(
         writer=None,
@@ -111,7 +114,7 @@ def describe(store: Store, space: Space | None) -> Inventory:
         schema=recipe.get("schema"),
         chunking=ChunkingPart(
             builders=recipes.BUILDERS_VERSION,
-            chunk_tokens=store.spec.chunk_tokens,
+            chunk_tokens=0 if store.options.pipeline else store.spec.chunk_tokens,
             segment_events=segments.MAX_EVENTS,
         ),
         retrieval=RetrievalPart(
@@ -126,8 +129,14 @@ def describe(store: Store, space: Space | None) -> Inventory:
     )
     if store.kind == "embeddings":
         inventory["embedder"] = _describe_model(store.spec)
+    elif store.options.pipeline:
+        inventory["writer"] = _describe_pipeline(store, recipe)
     else:
         inventory["writer"] = _describe_model(store.spec)
+
+    if as_adopted:
+        inventory["writer"] = ModelPart(name="adopted", model=store.row.adopted, revision=None, fingerprint="adopted")
+        inventory["writer_prompt"] = None
     if store.kind == "notes":
         inventory["format"]["max_bytes"] = store.max_bytes
     if store.reader:
@@ -162,6 +171,12 @@ def view(inventory: Inventory) -> InventoryView:
 def _describe_model(spec: ModelSpec) -> ModelPart:
     fingerprint = recipes.fingerprint([spec.identity(), spec.url])
     return ModelPart(name=spec.name, model=spec.model, revision=spec.revision, fingerprint=fingerprint)
+
+
+def _describe_pipeline(store: Store, recipe: recipes.Recipe) -> ModelPart:
+    code = recipe["pipeline"]
+    fingerprint = recipes.fingerprint([recipe, [spec.url for spec in store.makers]])
+    return ModelPart(name=store.model_name, model=code["entry"], revision=code["source"], fingerprint=fingerprint)
 
 
 def _is_same_part(name: str, first: Any, second: Any) -> bool:

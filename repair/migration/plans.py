@@ -14,7 +14,7 @@ from sourcekeep.ledger.db.tables import Migration
 from sourcekeep.ledger.histories import events
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.repair.adoption import store_evidence
-from sourcekeep.repair.migration import closing, examining, inventory, records, summaries
+from sourcekeep.repair.migration import adopted_side, closing, examining, inventory, records, summaries
 from sourcekeep.repair.migration.inventory import Inventory
 from sourcekeep.repair.migration.outcomes import SideName
 from sourcekeep.repair.migration.probe_sources import ProbeSources, history_of
@@ -40,13 +40,14 @@ _SEGMENTS_TO_SPREAD_OVER = 50
 
 @dataclass(frozen=True)
 class PlanRequest:
-    """A change of models to be tested. A writer or embedder that is not given stays the store's own."""
+    """A change of models to be tested. A writer, embedder or pipeline that is not given stays the store's own."""
 
     store: str
     old_reader: str
     new_reader: str
     new_writer: str | None = None
     new_embedder: str | None = None
+    new_pipeline: str | None = None
     # Each comes after its place in its file. None takes the store's own probes, or generates some.
     probes: Sequence[tuple[str, Probe]] | None = None
     thresholds: Thresholds = field(default_factory=Thresholds)
@@ -68,12 +69,15 @@ def plan(runtime: Runtime, permit: Permit, name: str, request: PlanRequest) -> P
         old = store_options.with_options(runtime, store.row, options["old"])
         new = store_options.with_options(runtime, store.row, options["new"])
         _check_sides(tx, old, new, request.thresholds)
-        old_space = _built_space(tx, store)
+        is_adopted = adopted_side.is_in_use(store)
+        old_space = None if is_adopted else _built_space(tx, store)
 
     # Measuring calls the embedder, so no transaction may be open.
     new_space = inventory.measure_space(new, Budget(new.limits))
+    if is_adopted:
+        old_space = inventory.measure_space(old, Budget(old.limits))
     sides: dict[SideName, Inventory] = {
-        "old": inventory.describe(old, old_space),
+        "old": inventory.describe(old, old_space, as_adopted=is_adopted),
         "new": inventory.describe(new, new_space),
     }
 
@@ -91,6 +95,8 @@ def plan(runtime: Runtime, permit: Permit, name: str, request: PlanRequest) -> P
             evidence=_describe_evidence(tx, record.store),
             probes=_describe_probes(tx, record),
         )
+        if is_adopted:
+            declared["old_is_adopted"] = True
         _commit(tx, permit, record, declared)
         view = summaries.view(tx, records.revisions(tx, permit.tenant, name))
     return Planned(**vars(view), skipped=sealed.skipped)
@@ -101,16 +107,25 @@ def _side_options(store: Store, request: PlanRequest) -> dict[SideName, SideOpti
     for use, model in new_models.items():
         if model and use != store.use:
             raise UsageError(f"A store of kind {store.kind} has no {use}.", f"pass --new-{store.use}, or leave it out")
-    new_model = new_models[store.use] or store.model_name
-    return {
-        "old": {store.use: store.model_name, "reader": request.old_reader},
-        "new": {store.use: new_model, "reader": request.new_reader},
-    }
+    if request.new_writer and request.new_pipeline:
+        raise UsageError("A pipeline takes the writer's place, so give only one of them.")
+
+    old_maker: SideOptions = {store.use: store.model_name}
+    if store.options.pipeline:
+        old_maker = {"pipeline": store.options.pipeline}
+
+    new_maker = old_maker
+    if new_model := new_models[store.use]:
+        new_maker = {store.use: new_model}
+    elif request.new_pipeline:
+        new_maker = {"pipeline": request.new_pipeline}
+
+    return {"old": old_maker | {"reader": request.old_reader}, "new": new_maker | {"reader": request.new_reader}}
 
 
 def _check_sides(tx: Transaction, old: Store, new: Store, thresholds: Thresholds) -> None:
     """Refuse a plan that could never be run."""
-    if views.built_generation(tx, old).fingerprint != recipes.fingerprint(recipes.recipe(old)):
+    if not adopted_side.is_in_use(old) and _has_another_recipe(tx, old):
         raise Conflict(
             f"{old.name}'s recipe has changed since it was built, so there is no old side to compare with.",
             f"put its {old.use} back, or: {old.command('repair')}",
@@ -122,6 +137,10 @@ def _check_sides(tx: Transaction, old: Store, new: Store, thresholds: Thresholds
         if needs_prices:
             for spec, use in side.models():
                 spec.require_price(use)
+
+
+def _has_another_recipe(tx: Transaction, store: Store) -> bool:
+    return views.built_generation(tx, store).fingerprint != recipes.recipe_fingerprint(store)
 
 
 def _built_space(tx: Transaction, store: Store) -> Space | None:

@@ -58,7 +58,7 @@ def require_same_fingerprints(tx: Transaction, record: Record, spaces: Spaces) -
     """Require that both sides are as the plan describes them, and that the store is still the old side."""
     changed = []
     for side in SIDES:
-        current = inventory.describe(record.side(side), spaces[side])
+        current = inventory.describe(record.side(side), spaces[side], as_adopted=record.is_adopted(side))
         for part in inventory.differences(record.plan["sides"][side], current):
             changed.append(f"the {side} {part.replace('_', ' ')}")
     if not _is_on_old_side(tx, record):
@@ -93,9 +93,11 @@ def lost_since(tx: Transaction, record: Record, before: Losses, since: str) -> l
 
 def _is_on_old_side(tx: Transaction, record: Record) -> bool:
     """Return whether both the store's options and its active generation have the old side's recipe."""
-    active = generations.active(tx, record.store)
-    if active is None:
+    planned = recipes.recipe_fingerprint(record.side("old"))
+    if planned != recipes.recipe_fingerprint(record.store):
         return False
-    planned = recipes.fingerprint(recipes.recipe(record.side("old")))
-    configured = recipes.fingerprint(recipes.recipe(record.store))
-    return planned == configured == active.fingerprint
+
+    active = generations.active(tx, record.store)
+    if record.is_adopted("old"):
+        return active is None
+    return active is not None and active.fingerprint == planned

@@ -63,6 +63,10 @@ class Record:
         declared = self.thresholds.model_dump(include=_LIMIT_THRESHOLDS, exclude_none=True)
         return replace(self.store.runtime.limits, **declared)
 
+    def is_adopted(self, side: SideName) -> bool:
+        """Return whether a side is an adopted store's own items, which are neither built nor switched to here."""
+        return side == "old" and self.plan.get("old_is_adopted", False)
+
     def side(self, side: SideName) -> Store:
         """Return the store as it would be with one side's models. Nothing is saved."""
         return store_options.with_options(self.store.runtime, self.store.row, self.plan["options"][side])

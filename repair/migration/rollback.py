@@ -31,7 +31,7 @@ def roll_back(
             _require_open_window(record, tx.now)
 
         switch = _Switch(record, permit, breach, watch or Watch(), report)
-        if at_once:
+        if at_once or record.is_adopted("old"):
             _activate_as_it_was(switch)
         else:
             built = _catch_up_and_activate(switch)
@@ -83,7 +83,10 @@ def _activate_as_it_was(switch: _Switch) -> None:
     record = switch.record
     with record.ledger.write() as tx:
         switch.before_activation(tx)
-        switching.switch_generation(tx, record.reload(tx), record.work["old_generation"])
+        if record.is_adopted("old"):
+            switching.switch_to_adopted(tx, record.reload(tx))
+        else:
+            switching.switch_generation(tx, record.reload(tx), record.work["old_generation"])
         switch.after_activation(tx, built=None)
 
 

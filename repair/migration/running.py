@@ -7,6 +7,7 @@ from sourcekeep.ledger.access import proofs
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.plugins import OutsideItem
 from sourcekeep.repair.adoption import adoptions, store_evidence
 from sourcekeep.repair.engine.attempts import one_at_a_time
 from sourcekeep.repair.engine.watch import Watch
@@ -74,7 +75,7 @@ def run_plan(runtime: Runtime, permit: Permit, name: str, watch: Watch | None = 
     """
     record = records.load(runtime, permit.tenant, name)
     with one_at_a_time(record.store, "migration"), Budget(record.limits).limiting_waits():
-        adoptions.refresh(record.store)
+        adopted_items = adoptions.refresh(record.store)
 
         # 1. Mark the plan as failed.
         run = _begin(record, permit, watch or Watch())
@@ -89,7 +90,7 @@ def run_plan(runtime: Runtime, permit: Permit, name: str, watch: Watch | None = 
             _build_old_side(run)
 
             # 4. Put the probes.
-            measured = _examine(run)
+            measured = _examine(run, adopted_items)
             if measured:
                 # 5. Judge the outcomes.
                 _judge(run, measured)
@@ -154,6 +155,8 @@ def _build_new_side(run: _Run) -> None:
 
 
 def _build_old_side(run: _Run) -> None:
+    if run.record.is_adopted("old"):
+        return
     built = _build(run, "old", base=run.record.store.row.active)
     _require_built("old", built)
 
@@ -176,7 +179,7 @@ def _require_built(side: SideName, built: RepairReport) -> None:
         raise Refused(reasons)
 
 
-def _examine(run: _Run) -> _Measurements | None:
+def _examine(run: _Run, adopted_items: list[OutsideItem]) -> _Measurements | None:
     """Return what the probes show, or None if the plan has none."""
     record = run.record
     budget = run.new_budget()
@@ -184,7 +187,7 @@ def _examine(run: _Run) -> _Measurements | None:
         old_generation = record.staged(tx, "old")
         new_generation = record.staged(tx, "new")
         probes_by_seal = record.probes(tx)
-    if old_generation is None or new_generation is None:
+    if new_generation is None or (old_generation is None and not record.is_adopted("old")):
         raise Stopped("cancelled", "The plan was replaced meanwhile.")
     # The builds took time, and a pass must never rest on fewer probes than the plan committed to.
     preconditions.require_all_probes(record, probes_by_seal)
@@ -193,7 +196,7 @@ def _examine(run: _Run) -> _Measurements | None:
 
     try:
         sides: dict[SideName, BuiltSide] = {
-            "old": BuiltSide(record.side("old"), old_generation),
+            "old": BuiltSide(record.side("old"), old_generation or adopted_items),
             "new": BuiltSide(record.side("new"), new_generation),
         }
         examination = Examination(sides, list(probes_by_seal.values()), budget)

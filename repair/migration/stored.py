@@ -4,7 +4,7 @@ A migration is `planned`, and each run leaves it `passed` or `failed`. The cutov
 it becomes `complete` or `rolled_back`. Before a cutover, a new revision or `migrate close` makes it `closed`.
 """
 
-from typing import Any, cast
+from typing import Any, NotRequired, cast
 
 from typing_extensions import TypedDict  # before Python 3.12, pydantic refuses the one in typing
 
@@ -16,7 +16,7 @@ from sourcekeep.repair.stores.evidence import Losses
 BEFORE_CUTOVER = ("planned", "passed", "failed")
 
 ThresholdValues = dict[str, int | float | str | None]  # the fields of a Thresholds
-SideOptions = dict[str, str]  # the store options that name a side's reader, and its writer or embedder
+SideOptions = dict[str, str]  # the store options that name a side's reader, and its writer, embedder or pipeline
 
 
 class PlannedEvidence(TypedDict):
@@ -43,6 +43,7 @@ class Plan(TypedDict):
     thresholds: ThresholdValues
     evidence: PlannedEvidence
     probes: PlannedProbes
+    old_is_adopted: NotRequired[bool]  # The old side is an adopted store's own items, and no generation.
 
 
 class SignedReason(TypedDict):
@@ -75,7 +76,7 @@ class Work(TypedDict, total=False):
     tested: int | None  # the id of the new side's generation
     rebuild: dict[str, Any]  # the fields of the Spend that built that generation
     # The cutover:
-    old_generation: int  # its id
+    old_generation: int | None  # its id; None for an adopted store's own items
     old_reader: str | None
     cut_over: float
     observe_until: float

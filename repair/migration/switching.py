@@ -31,6 +31,8 @@ def rehearse(record: Record) -> bool:
             current = record.reload(tx)
             staged = current.staged(tx, side)
             switch_models(tx, current, side)
+            if record.is_adopted(side):
+                continue  # Its items are outside, where a cutover leaves them as they are.
             switch_generation(tx, current, staged.id if staged else None)
             opened_whole.append(_opens_whole(tx, current.reload(tx).store))
         raise _RehearsalOver
@@ -38,9 +40,15 @@ def rehearse(record: Record) -> bool:
 
 
 def switch_models(tx: Transaction, record: Record, side: SideName, **overrides: str | None) -> None:
-    """Save one side's reader, and its writer or embedder, as the store's options."""
+    """Save one side's reader, and its writer, embedder or pipeline, as the store's options."""
     options = record.plan["options"][side] | overrides
     store_options.apply_options(record.store.runtime, tx, record.store.row, options)
+
+
+def switch_to_adopted(tx: Transaction, record: Record) -> None:
+    """Leave an adopted store with no active generation, as it was before the cutover."""
+    record.store.row.active = None
+    guarded.save(tx, record.store.row)
 
 
 def switch_generation(tx: Transaction, record: Record, generation_id: int | None) -> None:

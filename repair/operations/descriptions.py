@@ -5,7 +5,7 @@ from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation, Run
-from sourcekeep.repair.adoption import adoptions
+from sourcekeep.repair.adoption import adoptions, copies
 from sourcekeep.repair.stores import evidence, generations, runs, stores
 from sourcekeep.repair.stores.recipes import ANSWERED_BY
 from sourcekeep.repair.stores.runtime import Runtime
@@ -46,6 +46,7 @@ def describe(tx: Transaction, store: Store) -> results.Store:
         last_repair=_summary(last_repair),
         next_drill=_next_drill(tx, store, last_drill),
         adopted=adoptions.summary(tx, store),
+        copy=copies.summary(tx, store),
     )
 
 

@@ -44,9 +44,8 @@ def plan(surveyed: Evidence, histories: int | None, links: list[Link], *, whole_
 
     wanted = {segment.id: everything[segment.id] for segment in segments if segment.history in chosen}
     subjects_left_out = {segment.subject for segment in segments if segment.history not in chosen}
-    to_give_back = [
-        AdoptedItem(link.subject, link.item.text) for link in links if link.subject not in subjects_left_out
-    ]
+    compared = [link for link in links if link.subject not in subjects_left_out]
+    to_give_back = [AdoptedItem(link.subject, link.item.text, link.item.id) for link in compared]
     sample = None
     if len(chosen) < len(subject_by_history):
         sample = SampleSize(len(chosen), of=len(subject_by_history))

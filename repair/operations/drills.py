@@ -13,7 +13,7 @@ from sourcekeep.repair.engine import damage, loading
 from sourcekeep.repair.engine.attempts import Attempt, one_at_a_time
 from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.engine.work import Output
-from sourcekeep.repair.operations import drill_outcomes, drill_plans
+from sourcekeep.repair.operations import comparisons, drill_outcomes, drill_plans
 from sourcekeep.repair.operations.reports import DrillReport
 from sourcekeep.repair.quality import gates, grading, stored_probes
 from sourcekeep.repair.quality.comparing import ComparingOutput
@@ -98,6 +98,7 @@ def _rehearse(attempt: Attempt, permit: Permit, histories: int | None) -> DrillR
             measured += grading.grade(attempt.build, sample, always_probe=True).gates
             if adopted_items:
                 measured.append(comparison.gate(store.min_fidelity))
+                comparisons.keep(store, plan.to_give_back, comparison.missed())
             attempt.check_limits()
 
     # 6. Check the cost.

@@ -9,15 +9,15 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Adoption, Generation, Memory, Migration, Run, SinkRow, StoreRow
-from sourcekeep.ledger.deletion import sink_rows
+from sourcekeep.ledger.deletion import receipts, sink_rows
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.names import SLUG
-from sourcekeep.repair.adoption import adoptions
+from sourcekeep.repair.adoption import adoption_records, adoptions, copies, copying, leftovers, own_sinks
 from sourcekeep.repair.connectors.locations import Location
 from sourcekeep.repair.operations import descriptions, store_options
 from sourcekeep.repair.operations.store_options import GivenOptions
-from sourcekeep.repair.stores import orphans, stores
+from sourcekeep.repair.stores import generations, orphans, stores
 from sourcekeep.repair.stores.evidence import Losses
 from sourcekeep.repair.stores.options import Kind
 from sourcekeep.repair.stores.runtime import Runtime
@@ -48,7 +48,21 @@ def adopt(
     with runtime.ledger.write() as tx:
         store = create(runtime, tx, permit, name, kind, options, adopted=place.kind)
         adoptions.begin(tx, store, place, items)
-        return descriptions.describe(tx, store)
+    return read(runtime, permit, name)
+
+
+def read(runtime: Runtime, permit: Permit, name: str, *, replace_copy: bool = False) -> results.Store:
+    """Take a reading of an adopted store now. With `replace_copy`, it replaces the copy however little it finds."""
+    with runtime.ledger.read() as tx:
+        store = stores.find(runtime, tx, permit.tenant, name)
+    if not store.row.adopted:
+        raise UsageError(f"{name} is not an adopted store.", store.command("store show"))
+
+    if replace_copy:
+        with runtime.ledger.write() as tx:
+            tx.record(permit, "copy.replace", store=store.row.id)
+    adoptions.refresh(store, replace_copy=replace_copy)
+    return descriptions.show(runtime, permit, name)
 
 
 def create(
@@ -93,22 +107,33 @@ def change(runtime: Runtime, permit: Permit, name: str, options: GivenOptions) -
         row = stores.find(runtime, tx, permit.tenant, name).row
         store = store_options.apply_options(runtime, tx, row, options)
         tx.record(permit, "store.set", store=row.id, options=sorted(options))
-        return descriptions.describe(tx, store)
+        if not store.options.keep_copy:
+            _drop_copy(tx, store)
+
+    if options.get("keep_copy"):
+        return read(runtime, permit, name)
+    return descriptions.show(runtime, permit, name)
 
 
 def remove(runtime: Runtime, permit: Permit, name: str, *, drop_orphans: bool = False) -> None:
     """Remove a store and its items. The source stays. Orphans could not be derived again, so go only on request."""
     with runtime.ledger.write() as tx:
         row = stores.find_row(tx, permit.tenant, name)
+        store = stores.from_row(runtime, row)
+        own_sinks.release(tx, row)
         _refuse_if_published(tx, row)
         refuse_under_observation(tx, row)
-        _check_orphans_may_go(tx, stores.from_row(runtime, row), requested=drop_orphans)
+        _check_orphans_may_go(tx, store, requested=drop_orphans)
+        if not drop_orphans:
+            _refuse_to_lose_the_copy(tx, store, "add --drop-orphans")
+        leftovers.abandon(tx, store)
 
         queries.remove(tx.db, Memory, Memory.store == row.id)
         for table in (Generation, Run, Adoption):
             guarded.remove(tx, table, table.store == row.id)
         guarded.remove(tx, StoreRow, StoreRow.id == row.id)
         tx.record(permit, "store.remove", store=row.id)
+    receipts.sign_answered(runtime.ledger, permit.tenant)
 
 
 def check_name(name: str, noun: str) -> None:
@@ -164,3 +189,20 @@ def _check_orphans_may_go(tx: Transaction, store: Store, *, requested: bool) -> 
     count = sum(row.items for row in orphans.visible(tx, rows, homes))
     if count and not requested:
         raise Conflict(f"{store.name} holds {count:,} items that have outlived their source.", "add --drop-orphans")
+
+
+def _drop_copy(tx: Transaction, store: Store) -> None:
+    if generations.copy(tx, store):
+        _refuse_to_lose_the_copy(tx, store, f"run: {store.command('store remove', '--drop-orphans')}")
+        copying.drop(tx, store)
+
+
+def _refuse_to_lose_the_copy(tx: Transaction, store: Store, how_to_insist: str) -> None:
+    """Raise Conflict if the last reading suggests that the copy is all that is left of some of the store's items."""
+    if not generations.copy(tx, store):
+        return
+
+    record = adoption_records.load(tx, store)
+    if (record.summary.fault or record.copy_fault) and copies.load(tx, store).items:
+        advice = f"{store.command('store restore', '--sink SINK')}; or, to give them up, {how_to_insist}"
+        raise Conflict(f"{store.name} was found lost or much smaller, and its copy holds items that it lacks.", advice)

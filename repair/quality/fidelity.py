@@ -34,6 +34,7 @@ class AdoptedItem(NamedTuple):
 
     subject: bytes  # a keyed hash, or ANYONE
     text: str
+    id: str = ""
 
 
 class _ExactValue(NamedTuple):
@@ -54,10 +55,13 @@ class Comparison:
     """Compares an adopted store's items with a rebuild. It takes the rebuild piece by piece, and keeps none of it."""
 
     def __init__(self, items: Iterable[AdoptedItem]):
-        texts_by_subject = defaultdict(list)
+        self._items: dict[bytes, list[AdoptedItem]] = defaultdict(list)  # by subject
         for item in items:
-            texts_by_subject[item.subject].append(item.text)
-        self._by_subject = {subject: _SubjectsItems(texts) for subject, texts in texts_by_subject.items()}
+            self._items[item.subject].append(item)
+
+        self._by_subject = {
+            subject: _SubjectsItems([item.text for item in theirs]) for subject, theirs in self._items.items()
+        }
 
     def add(self, subject: bytes, rebuilt: Iterable[Entry]) -> None:
         """Take in the entries that were rebuilt from one of the subject's segments."""
@@ -74,11 +78,18 @@ class Comparison:
 
     def gate(self, threshold: float) -> Gate:
         """Check the share of the items that has been given back. With no item to give back, nothing was lost."""
-        total = sum(len(items.sought) for items in self._by_subject.values())
+        total = sum(map(len, self._items.values()))
         if not total:
             return Gate("fidelity", value=None, threshold=threshold, passed=True, of=0)
-        given_back = sum(items.count_given_back() for items in self._by_subject.values())
-        return gates.at_least("fidelity", given_back, total, threshold)
+        return gates.at_least("fidelity", total - len(self.missed()), total, threshold)
+
+    def missed(self) -> list[AdoptedItem]:
+        """Return the items that have not been given back."""
+        missed = []
+        for subject, theirs in self._items.items():
+            given_back = self._by_subject[subject].given_back()
+            missed += [item for item, is_back in zip(theirs, given_back, strict=True) if not is_back]
+        return missed
 
 
 class _SubjectsItems:
@@ -126,10 +137,9 @@ class _SubjectsItems:
                 for stem in item.weights:
                     self._unmatched[stem].remove(item)
 
-    def count_given_back(self) -> int:
-        """Return how many items have been matched, and have had all their exact values seen."""
-        given_back = [item for item in self.sought if item.matched and all(map(self._was_seen, item.values))]
-        return len(given_back)
+    def given_back(self) -> list[bool]:
+        """Return, for each item, whether it has been matched and has had all its exact values seen."""
+        return [item.matched and all(map(self._was_seen, item.values)) for item in self.sought]
 
     def _was_seen(self, value: _ExactValue) -> bool:
         return value.key not in self._unseen or self._unseen.isdisjoint(value.words)

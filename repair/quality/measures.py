@@ -67,15 +67,18 @@ def citing(probes: list[Probe], among: list[Entry]) -> list[list[Entry]]:
     """Return, for each probe, the entries that cite one of its sources or, if it names none, all of its subject's."""
     by_subject = defaultdict(list)
     by_source = defaultdict(list)
+    uncited = defaultdict(list)  # by subject: an adopted store's items that may have come from any event
     for entry in among:
         by_subject[entry.label.subject].append(entry)
         for source in entry.sources:
             by_source[source.subject, source.history, source.id].append(entry)
+        if not entry.sources:
+            uncited[entry.label.subject].append(entry)
 
     def candidates(probe: Probe) -> list[Entry]:
         if not probe.sources:
             return by_subject[probe.subject]
-        cited = []
+        cited = list(uncited[probe.subject])
         for history, event_id in probe.sources:
             cited += by_source[probe.subject, history, event_id]
         return list(dict.fromkeys(cited))

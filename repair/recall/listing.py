@@ -138,7 +138,7 @@ def _item_page(
     after: int = -1,
     limit: int | None = None,
 ) -> ItemPage:
-    generation = generations.active(tx, store)
+    generation = generations.active(tx, store) or generations.copy(tx, store)
     if generation is None:
         return _empty_page(store)
 

@@ -95,8 +95,8 @@ def arrange(store: Store, entries: list[Entry]) -> list[Entry]:
 
 
 def capped(store: Store, arranged: list[Entry]) -> Capped:
-    """Fit each subject's arranged notes under the store's size cap. Other kinds of store have no cap."""
-    if store.kind != "notes":
+    """Fit each subject's arranged notes under the store's size cap. Other kinds, and copies, have no cap."""
+    if store.kind != "notes" or all(entry.item.origin == "copied" for entry in arranged):
         return Capped(arranged, LeftOut())
     kept = []
     dropped = []

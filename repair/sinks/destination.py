@@ -9,8 +9,8 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import SinkRow
 from sourcekeep.ledger.deletion import sink_rows
-from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.plugins import Target
+from sourcekeep.repair.adoption.own_sinks import is_only_adopted
 from sourcekeep.repair.stores import stores
 from sourcekeep.repair.stores.stores import Store
 
@@ -56,12 +56,12 @@ class Destination:
 
         One place holds one store, since a switch replaces all that was published there.
         """
-        place = sink_rows.place_hash(self.ledger, self.sink)
-        matching = sink_rows.open_sinks(tx, (SinkRow.name == self.name) | (SinkRow.place == place))
+        matching = sink_rows.rows_at(tx, self.sink)
         if not matching:
             return None
         row = matching[0]
-        if row.name != self.name or row.store != self.store.row.id:
+        is_taken = row.store != self.store.row.id and not is_only_adopted(row)
+        if row.name != self.name or is_taken:
             raise Conflict(f"The sink '{row.name}' holds another store.", f"sourcekeep sink remove {row.name}")
         sink_rows.configured_sink(self.ledger, row)  # This raises if the settings now give the name to another place.
         return row
@@ -72,25 +72,8 @@ class Destination:
         It is made due for a purge at once, in case this process dies in the middle of the switch.
         """
         stores.reload_row(tx, self.store)  # This raises if the store was removed meanwhile.
-        row = self.listed_row(tx) or self._new_row()
+        row = self.listed_row(tx) or sink_rows.new_row(self.ledger, self.sink, self.store.row)
+        row.store = self.store.row.id
         row.valid_until = 0
         guarded.save(tx, row)
         return row
-
-    def _new_row(self) -> SinkRow:
-        return SinkRow(
-            id=new_id("sk"),
-            tenant=self.store.row.tenant,
-            name=self.name,
-            kind=self.sink.kind,
-            place=sink_rows.place_hash(self.ledger, self.sink),
-            store=self.store.row.id,
-            published=0.0,
-            space={},
-            published_at=0,
-            purged_through=-1,
-            tried_through=-1,
-            classes=[],
-            fault="",
-            closed="",
-        )

@@ -85,7 +85,7 @@ def publish(
     destination = Destination(store, sink)
     budget = (watch or Watch()).budget(store.limits)
 
-    with _only_publication(destination, budget):
+    with only_publication(destination, budget):
         for _ in range(_MAX_PASSES):
             # 1. Read the items.
             read = partial(_read_store, destination)
@@ -112,7 +112,7 @@ def publish(
 
 
 @contextmanager
-def _only_publication(destination: Destination, budget: Budget) -> Iterator[None]:
+def only_publication(destination: Destination, budget: Budget) -> Iterator[None]:
     """Keep other publications of the store out. However this one ends, sign the receipts that its purge completed."""
     with budget.limiting_waits():
         try:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sourcekeep.errors import NotFound
+from sourcekeep.errors import Conflict, NotFound
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
@@ -54,6 +54,10 @@ def remove(ledger: Ledger, permit: Permit, name: str, *, abandon: bool = False) 
         row = _listed_row(ledger, permit.tenant, name)
         if row is None:
             raise NotFound(f"Nothing is published to '{name}'.", "sourcekeep sink list")
+        if row.holds == "restored" and not abandon:
+            message = f"'{name}' holds restored items, which are your agent's memory and so are not taken out."
+            raise Conflict(message, f"to put them beyond erasure: sourcekeep sink remove {name} --abandon")
+
         items = None
         if not abandon:
             items = _empty(ledger, row)
@@ -107,6 +111,8 @@ def _view(tx: Transaction, row: SinkRow) -> SinkView:
 def _is_behind(tx: Transaction, row: SinkRow, store: StoreRow | None) -> bool:
     if store is None:
         return True
+    if row.holds and row.generation is None:  # It holds the store's own items, which no repair changes.
+        return False
     active = guarded.first(tx, Generation, Generation.id == store.active)
     if active is None or active.number != row.generation:
         return True

@@ -22,6 +22,7 @@ from sourcekeep.repair.stores import proving, recipes, runs, stores
 from sourcekeep.repair.stores.stores import Store
 
 PROBES = "probes"  # the fingerprint of the unnumbered generation that holds a user's probes
+COPY = "copy"  # and of the one that holds the copy of an adopted store
 _KEPT_FOR_ROLLBACK = 3  # how many of the newest generations keep their items, the active one included
 _LARGEST_NUMBER = 2**31 - 1  # The column holds no more, and PostgreSQL would refuse the query.
 
@@ -39,7 +40,15 @@ def newest(tx: Transaction, store: Store) -> Generation | None:
 def staged(tx: Transaction, store: Store, owner: str = "") -> Generation | None:
     """Return the generation that is being built: by a repair, or by the migration that `owner` names."""
     is_unnumbered = col(Generation.number).is_(None)
-    return find_latest(tx, store, is_unnumbered, Generation.fingerprint != PROBES, Generation.owner == owner)
+    is_build = col(Generation.fingerprint).not_in([PROBES, COPY])
+    return find_latest(tx, store, is_unnumbered, is_build, Generation.owner == owner)
+
+
+def copy(tx: Transaction, store: Store) -> Generation | None:
+    """Return the generation that holds the copy of an adopted store, if one is kept. It is never active."""
+    if not store.row.adopted:
+        return None
+    return find_latest(tx, store, Generation.fingerprint == COPY)
 
 
 def find_by_number(tx: Transaction, store: Store, number: int) -> Generation:

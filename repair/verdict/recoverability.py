@@ -12,7 +12,7 @@ from sourcekeep.ledger.db import failures
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories import damage_records
 from sourcekeep.ledger.keys.keyring import Keyring
-from sourcekeep.repair.adoption import adoptions, store_evidence
+from sourcekeep.repair.adoption import store_evidence
 from sourcekeep.repair.stores import generations, runs, stores
 from sourcekeep.repair.stores.evidence import Evidence, find_damage
 from sourcekeep.repair.stores.runtime import Runtime
@@ -32,13 +32,11 @@ def recoverable(
     subject: str | None = None,
     generation: int | None = None,
     at: float | None = None,
-    *,
-    reread: bool = True,
 ) -> Verdict:
     """Return whether a store, or one subject in it, can be rebuilt from source.
 
     The verdict is on the active generation, unless `generation` gives the number of another. `at` forecasts it for a
-    later time. Without `reread`, an adopted store is taken as it was last read: monitoring asks every few seconds.
+    later time. An adopted store is taken as it was last read.
     """
     ledger = runtime.ledger
     try:
@@ -51,17 +49,13 @@ def recoverable(
             missing_keys.require_newest(tx)
             store = stores.find(runtime, tx, permit.tenant, name)
 
-        # 2. If the store is adopted, link its items to source again.
-        if reread:
-            adoptions.refresh(store)
-
-        # 3. Survey the evidence, and open some of it. The remaining steps run in the survey's transaction.
+        # 2. Survey the evidence, and open some of it. The remaining steps run in the survey's transaction.
         with damage_records.noting_unsoundness(ledger), _checked_snapshot(store, generation, subject, at) as snapshot:
-            # 4. Gather the facts.
+            # 3. Gather the facts.
             facts = gathering.gather_facts(snapshot)
-            # 5. Decide.
+            # 4. Decide.
             decision = decide(facts)
-            # 6. Report.
+            # 5. Report.
             return reporting.report(snapshot, facts, decision)
 
     except (KeyMissing, OutOfStep, guarded.Altered, failures.Unsound) as error:
@@ -70,7 +64,7 @@ def recoverable(
 
 
 def judge(tx: Transaction, store: Store, generation: Generation | None, evidence: Evidence, now: float) -> Verdict:
-    """Take steps 4 to 6 of `recoverable`, for a job that has surveyed the evidence in a transaction of its own."""
+    """Take steps 3 to 5 of `recoverable`, for a job that has surveyed the evidence in a transaction of its own."""
     snapshot = Snapshot(tx, store, generation, evidence, past_runs=runs.list_runs(tx, store.row), now=now)
     facts = gathering.gather_facts(snapshot)
     return reporting.report(snapshot, facts, decide(facts))

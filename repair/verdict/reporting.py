@@ -10,7 +10,7 @@ from sourcekeep.errors import SourcekeepError
 from sourcekeep.ledger.base.times import iso_deadline, iso_second
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.db.tables import Run
-from sourcekeep.repair.adoption import adoptions
+from sourcekeep.repair.adoption import adoptions, copies
 from sourcekeep.repair.stores import live_items, proving, runs, stores
 from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.runtime import Runtime
@@ -56,6 +56,7 @@ def report(snapshot: Snapshot, facts: Facts, decision: Decision) -> Verdict:
         as_of=iso_second(snapshot.now),
         next_step=next_step,
         adopted=adopted,
+        copy=copies.summary(tx, store, snapshot.subject),
         confirmation=confirmation,
     )
 

@@ -61,6 +61,16 @@ class Methods:
         return _ask(results.Store, "POST", "adoptions", **options, name=store, place=place, kind=kind)
 
     @method
+    def read_store(self, store: str, *, replace_copy: bool = False) -> Steps[results.Store]:
+        """Read an adopted store now, and bring its copy up to date."""
+        return _ask(results.Store, "POST", f"{_store_path(store)}/readings", replace_copy=replace_copy)
+
+    @method
+    def fidelity(self, store: str, *, subject: str | None = None) -> Steps[results.Fidelity]:
+        """Return the last drill's fidelity by subject, with the adopted items that did not come back."""
+        return _ask(results.Fidelity, "GET", f"{_store_path(store)}/fidelity", subject=subject)
+
+    @method
     def set_store(self, /, store: str, **options: Any) -> Steps[results.Store]:
         """Change a store's options. One that is given as None goes back to its default."""
         return _ask(results.Store, "PATCH", _store_path(store), **options)
@@ -149,6 +159,11 @@ class Methods:
     def publish(self, store: str, sink: str, *, new_space: bool = False) -> Steps[results.Job]:
         """Start copying the active generation to a sink of the settings. Pass the job to `wait`."""
         return _ask(results.Job, "POST", f"{_store_path(store)}/publications", sink=sink, new_space=new_space)
+
+    @method
+    def restore_store(self, store: str, sink: str, *, subject: str | None = None) -> Steps[results.Job]:
+        """Start writing an adopted store's copy to a sink of the settings. Pass the job to `wait`."""
+        return _ask(results.Job, "POST", f"{_store_path(store)}/restorations", sink=sink, subject=subject)
 
     @method
     def job(self, job: results.Job | str) -> Steps[results.Job]:

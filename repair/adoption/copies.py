@@ -1,0 +1,139 @@
+"""The copy of an adopted store: its items as they were last read, sealed in a generation that is never active."""
+
+from typing import NamedTuple
+
+from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.db.tables import Generation
+from sourcekeep.ledger.deletion.erased_sources import ErasedSources
+from sourcekeep.ledger.histories import events, memory, segments, visibility
+from sourcekeep.ledger.histories.gaps import UNKNOWN_SUBJECT
+from sourcekeep.ledger.histories.memory import MemoryHeader
+from sourcekeep.ledger.histories.segment_state import Segment
+from sourcekeep.ledger.verify.item_checks import expected_segments
+from sourcekeep.plugins import OutsideItem
+from sourcekeep.repair.adoption import adoption_records, copy_homes
+from sourcekeep.repair.builders import items
+from sourcekeep.repair.stores import entries, generations, live_items
+from sourcekeep.repair.stores.entries import Entry
+from sourcekeep.repair.stores.stores import Store
+from sourcekeep.results import Copy
+
+
+class Copied(NamedTuple):
+    """One item of a copy."""
+
+    item: OutsideItem  # as it was read
+    entry: Entry
+    home: Segment
+
+
+class Contents(NamedTuple):
+    """What can be put back of a copy."""
+
+    items: list[Copied]
+    damaged: int  # items that did not open, or whose rows are missing
+
+
+def load(tx: Transaction, store: Store, subject: bytes | None = None) -> Contents:
+    """Return the copy's items, or one subject's. Those that their user has since deleted or changed are left out."""
+    generation = generations.copy(tx, store)
+    if generation is None:
+        return Contents([], damaged=0)
+
+    homes = _homes(tx, store, generation, subject)
+    readable = _readable_rows(tx, generation, homes)
+    missing = expected_segments(generation, homes, tx.now) - {row.segment for row in readable}
+    damaged = sum(live_items.listed_items(generation, home) for home in missing if not homes[home].restricted)
+
+    built = []
+    for row in memory.read(tx, [(header, homes[header.segment]) for header in readable]):
+        if row.body is None or row.label is None:
+            damaged += row.header.items
+        else:
+            built.append((row.segment, row.label, items.decode(row.body)))
+
+    standing = _Standing(tx, store)
+    copied = []
+    for entry in entries.from_parts(tx, built, hidden={}):
+        [home_id] = entry.homes
+        each = Copied(copy_homes.to_outside(entry), entry, homes[home_id])
+        if standing.includes(each):
+            copied.append(each)
+    return Contents(copied, damaged)
+
+
+def summary(tx: Transaction, store: Store, subject: bytes | None = None) -> Copy | None:
+    """Count the copy's items, or one subject's, without opening them. Return None if the store keeps no copy."""
+    if not store.options.keep_copy:
+        return None
+
+    record = adoption_records.load(tx, store)
+    generation = generations.copy(tx, store)
+    count = 0
+    if generation:
+        rows = _readable_rows(tx, generation, _homes(tx, store, generation, subject))
+        count = sum(row.items for row in rows)
+    return Copy(items=count, taken_at=record.copied_at, fault=record.copy_fault)
+
+
+def _homes(tx: Transaction, store: Store, generation: Generation, subject: bytes | None) -> dict[int, Segment]:
+    if subject:
+        candidates = segments.in_scope(tx, store.row.tenant, subject)
+    else:
+        candidates = segments.by_id(tx, map(int, generation.manifest))
+    return {segment.id: segment for segment in candidates if str(segment.id) in generation.manifest}
+
+
+def _readable_rows(tx: Transaction, generation: Generation, homes: dict[int, Segment]) -> list[MemoryHeader]:
+    rows = memory.headers_for_segments(tx, homes, generation.id)
+    return [row for row in sorted(rows, key=lambda row: row.segment) if row.readable(homes[row.segment], tx.now)]
+
+
+class _Standing:
+    """Tells which copied items still stand. A deletion or an edit in the agent takes their events out of view."""
+
+    def __init__(self, tx: Transaction, store: Store):
+        self._tx = tx
+        self._erased = ErasedSources(tx, store.row.tenant, with_deferred=True)
+        self._hidden: dict[bytes, dict[int, int]] = {}  # by subject
+        self._corrections: dict[bytes, set[str]] = {}  # by subject
+
+    def includes(self, copied: Copied) -> bool:
+        item = copied.item
+        subject = copied.home.subject
+        if subject == UNKNOWN_SUBJECT:
+            return True
+        if self._erased.reached(item, subject):  # as when its source was recorded, and erased, after it was copied
+            return False
+
+        # When one memory is changed, capture states again each other one that came from the same event.
+        return not self._cites_hidden(item, subject) or item.text in self._texts_of_corrections(subject)
+
+    def _cites_hidden(self, item: OutsideItem, subject: bytes) -> bool:
+        citations = self._erased.citations(subject)
+        hidden = self._hidden_events(subject)
+        if not hidden:
+            return False
+
+        for event_id in item.source_ids:
+            places = citations.places(event_id, item.history)
+            if places and all(hidden.get(segment.id, 0) >> position & 1 for segment, position in places):
+                return True
+        return False
+
+    def _hidden_events(self, subject: bytes) -> dict[int, int]:
+        if subject not in self._hidden:
+            self._hidden[subject] = visibility.out_of_view(self._erased.citations(subject).segments)
+        return self._hidden[subject]
+
+    def _texts_of_corrections(self, subject: bytes) -> set[str]:
+        if subject not in self._corrections:
+            hidden = self._hidden_events(subject)
+            to_open = [
+                (segment, segment.retained(self._tx.now) & ~hidden.get(segment.id, 0))
+                for segment in self._erased.citations(subject).segments
+                if segment.corrections
+            ]
+            opened = events.open_segments(self._tx, to_open)
+            self._corrections[subject] = {event.text for each in opened for event in each.events if event.corrects}
+        return self._corrections[subject]

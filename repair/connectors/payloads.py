@@ -102,7 +102,7 @@ def from_columns(columns: Payload) -> Payload:
     """Return a table's row as one flat payload. An object whose fields clash with the other columns stays nested."""
     payload = dict(columns)
     for name in _NESTING_FIELDS:
-        nested = _decode_if_json(columns.get(name))
+        nested = decode_if_json(columns.get(name))
         other_names = payload.keys() - {name}
         if isinstance(nested, dict) and other_names.isdisjoint(nested):
             del payload[name]
@@ -130,13 +130,13 @@ def _flatten(payload: Payload) -> Payload:
     """Return the fields that are not null, with those of nested objects lifted to the top. An outer field wins."""
     fields = {name: value for name, value in payload.items() if value is not None}
     for name in _NESTING_FIELDS:
-        nested = _decode_if_json(fields.get(name))
+        nested = decode_if_json(fields.get(name))
         if isinstance(nested, dict):
             fields = _flatten(nested) | fields
     return fields
 
 
-def _decode_if_json(value: object) -> object:
+def decode_if_json(value: object) -> object:
     """Decode a list or an object that is written as text, as it is in stores whose metadata must be scalar."""
     if not isinstance(value, str) or not value.startswith(("[", "{")):
         return value
@@ -163,7 +163,7 @@ def read_name(value: object) -> str | None:
 
 def read_names(value: object) -> tuple[str, ...]:
     """Return the names in a field that holds either one name or a list of them."""
-    value = _decode_if_json(value)
+    value = decode_if_json(value)
     if not isinstance(value, list):
         value = [value]
     return tuple(filter(None, map(read_name, value)))

@@ -13,7 +13,7 @@ from psycopg import sql
 from psycopg.types.json import Jsonb
 
 from sourcekeep.plugins import Mode, OutsideItem, Place, PlaceError, Row, Target
-from sourcekeep.repair.connectors import checks, payloads, postgres
+from sourcekeep.repair.connectors import checks, mem0_leftovers, payloads, postgres
 
 _LIST_COLUMNS = """SELECT attname, typname, atttypmod FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
     WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped"""
@@ -28,7 +28,8 @@ def open_table(place: Place, mode: Mode) -> Iterator[Target]:
     with postgres.open_database(place.address, mode) as db:
         table = Table(db, str(place.table))
         _check_columns(table.columns(), mode)
-        yield table
+        entities = Table(db, f"{place.table}{mem0_leftovers.ENTITIES_SUFFIX}")
+        yield mem0_leftovers.with_leftovers(table, entities, place, mode)
 
 
 def _check_columns(names: Collection[str], mode: Mode) -> None:

@@ -11,7 +11,7 @@ from qdrant_client import QdrantClient, models
 
 from sourcekeep.ledger.base.batching import batches
 from sourcekeep.plugins import Mode, OutsideItem, Place, PlaceError, Row, Target
-from sourcekeep.repair.connectors import checks, payloads
+from sourcekeep.repair.connectors import checks, mem0_leftovers, payloads
 
 _TIMEOUT_SECONDS = 30
 _POINTS_PER_READ = 2000
@@ -29,7 +29,8 @@ def open_collection(place: Place, mode: Mode) -> Iterator[Target]:
             name = checks.choose_collection(names, name)
         if mode == "purge" and not client.collection_exists(name):
             raise PlaceError("has no such collection", "put it back, or publish to it again")
-        yield Points(client, name)
+        entities = Points(client, name + mem0_leftovers.ENTITIES_SUFFIX)
+        yield mem0_leftovers.with_leftovers(Points(client, name), entities, place, mode)
 
 
 def _open_client(place: Place, mode: Mode) -> QdrantClient:

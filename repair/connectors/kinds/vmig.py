@@ -3,6 +3,7 @@
 The file is read as it stands. To check its signature and keep a copy, import it instead.
 """
 
+import codecs
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -52,7 +53,10 @@ class VexFile:
         """Return each record's metadata and namespace as they stand in the file, whose lines are known to be valid."""
         metadata_by_id = {}
         with self._open() as stream:
-            for line in filter(bytes.strip, stream):
+            for raw_line in stream:
+                line = raw_line.removeprefix(codecs.BOM_UTF8).strip()
+                if not line or line.startswith(b"#"):
+                    continue
                 fields = json.loads(line)
                 metadata = fields.get("metadata") or {}
                 if fields.get("namespace"):

@@ -1,0 +1,130 @@
+"""Make a purge reach what mem0 keeps beside its memories: their entities, their change logs, and raw messages.
+
+In the mode "purge", these *leftovers* are listed with the memories, as items without text, for the ledger to judge.
+
+- An entity or a message names its subject, and goes when that subject is erased.
+- A memory that is removed takes with it its change log, the entities that only it linked to, and the messages of its
+  subject. Any of those messages may be its source, and mem0 would show them to its model again.
+- A change log does not name its subject, so once its memory has left the store it could be anyone's. If mem0 deleted
+  the memory, its log goes at the next purge. If the memory was lost in another way, its log goes with a memory of the
+  same text, or at the next erasure that takes something which mem0 wrote.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from sourcekeep.plugins import Mode, OutsideItem, Place, Row, Target
+from sourcekeep.repair.connectors import mem0_history_db, payloads
+from sourcekeep.repair.connectors.mem0_history_db import HistoryDb
+
+ENTITIES_SUFFIX = "_entities"  # added to the name of the memories' collection or table
+
+# These begin the ids of leftovers.
+_ENTITY = "mem0-entity:"
+_MESSAGE = "mem0-message:"
+_CHANGE_LOG = "mem0-history:"
+_DELETED_MARK = "deleted"  # The ledger condemns an item whose mark names no segment.
+
+
+def with_leftovers(memories: Target, entities: Target, place: Place, mode: Mode) -> Target:
+    """Return the memories, joined to their leftovers unless they are only read. `entities` need not exist."""
+    if mode == "read":
+        return memories
+    return _WithLeftovers(memories, entities, mem0_history_db.find(place, mode), mode)
+
+
+class _WithLeftovers:
+    """An open sink of mem0's, with all that mem0 keeps beside it."""
+
+    def __init__(self, memories: Target, entities: Target, history_dbs: list[HistoryDb], mode: Mode):
+        self._memories = memories
+        self._entities = entities
+        self._history_dbs = history_dbs
+        self._mode = mode
+
+    def held(self) -> Iterator[OutsideItem]:
+        """Yield the memories and, for a purge, the leftovers."""
+        memories = {item.id: item for item in self._memories.held()}
+        yield from memories.values()
+        if self._mode != "purge":
+            return
+        for entity in self._entities.held():
+            yield _entity_item(entity, memories)
+        for history_db in self._history_dbs:
+            for message in history_db.messages():
+                yield replace(message, id=_MESSAGE + message.id)
+            for memory_id, log in history_db.change_logs().items():
+                if log.ends_in_deletion and memory_id not in memories:
+                    yield OutsideItem(_CHANGE_LOG + memory_id, "", marks=(_DELETED_MARK,))
+
+    def remove(self, ids: Collection[str]) -> None:
+        """Remove these items and what is tied to them. The memories go last, so that a second try finds the ties."""
+        ids = set(ids)
+        entities = list(self._entities.held())
+        if entities or self._history_dbs:
+            memories = list(self._memories.held())
+            removed = [memory for memory in memories if memory.id in ids]
+            surviving_ids = {memory.id for memory in memories} - ids
+            for history_db in self._history_dbs:
+                _purge_history_db(history_db, ids, removed, surviving_ids)
+            self._purge_entities(entities, ids, surviving_ids)
+        self._memories.remove({item_id for item_id in ids if not item_id.startswith((_ENTITY, _MESSAGE, _CHANGE_LOG))})
+
+    def switch(self, rows: Sequence[Row], dimensions: int) -> None:
+        """Replace the published memories."""
+        self._memories.switch(rows, dimensions)
+
+    def put(self, rows: Sequence[Row], dimensions: int) -> None:
+        """Write memories under their own ids."""
+        self._memories.put(rows, dimensions)
+
+    def vectors(self, ids: Collection[str]) -> dict[str, Sequence[float]]:
+        """Return the vectors of these memories."""
+        return self._memories.vectors(ids)
+
+    def _purge_entities(self, entities: list[OutsideItem], ids: set[str], surviving_ids: set[str]) -> None:
+        entity_ids = []
+        for entity in entities:
+            links = _links_of(entity)
+            loses_last_link = not links.isdisjoint(ids) and links.isdisjoint(surviving_ids)
+            if loses_last_link or _ENTITY + entity.id in ids:
+                entity_ids.append(entity.id)
+        if entity_ids:
+            self._entities.remove(entity_ids)
+
+
+def _purge_history_db(
+    history_db: HistoryDb, ids: set[str], removed: list[OutsideItem], surviving_ids: set[str]
+) -> None:
+    """Delete the logs and messages that `ids` names, and those that are tied to the `removed` memories."""
+    # Only an erasure condemns what has no marks.
+    takes_leftover = any(item_id.startswith((_ENTITY, _MESSAGE)) for item_id in ids)
+    is_erasure = takes_leftover or any(not memory.marks for memory in removed)
+    removed_texts = {memory.text for memory in removed}
+    memory_ids = []
+    for memory_id, log in history_db.change_logs().items():
+        if memory_id in surviving_ids:
+            continue
+        is_named = memory_id in ids or _CHANGE_LOG + memory_id in ids
+        if is_named or is_erasure or not log.texts.isdisjoint(removed_texts):
+            memory_ids.append(memory_id)
+
+    subjects = {memory.subject for memory in removed if memory.subject}
+    message_ids = []
+    for message in history_db.messages():
+        if _MESSAGE + message.id in ids or message.subject in subjects:
+            message_ids.append(message.id)
+
+    if memory_ids or message_ids:
+        history_db.remove(memory_ids, message_ids)
+
+
+def _entity_item(entity: OutsideItem, memories: dict[str, OutsideItem]) -> OutsideItem:
+    """Return an entity as a leftover. It has no date of its own, so it takes that of its oldest memory."""
+    linked = [memories[memory_id] for memory_id in _links_of(entity) if memory_id in memories]
+    times = [memory.time for memory in linked if memory.time is not None]
+    return OutsideItem(_ENTITY + entity.id, "", subject=entity.subject, time=min(times, default=None))
+
+
+def _links_of(entity: OutsideItem) -> set[str]:
+    return set(payloads.read_names(entity.metadata.get("linked_memory_ids")))

@@ -102,6 +102,8 @@ def serve(service: Service, host: str, port: int, announce: Callable[[str], None
 def _uvicorn_server(app: FastAPI) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
+        loop="asyncio",  # Otherwise uvicorn takes others if they happen to be installed.
+        http="h11",
         access_log=False,  # It would hold query strings, which name subjects.
         log_config=None,
         server_header=False,

@@ -40,7 +40,8 @@ class _Mark(NamedTuple):
 def make_mark(segment: Segment, cited: int, *, needs_source: bool, pooled: bool) -> str:
     """Return the mark for an item that is published from a segment.
 
-    `cited` is the mask of the segment's events that the item came from, or 0 if that is not known.
+    `cited` is the mask of the segment's events that the item came from, or 0 if that is not known. A `pooled`
+    item may draw on its subject's other segments too, and for it 0 means that it cites none of this one's.
     """
     text = f"{segment.id:x}.{segment.revision:x}.{segment.restricted:x}"
     if needs_source:
@@ -124,7 +125,7 @@ def _parse_marks(items: Sequence[OutsideItem]) -> dict[str, _Mark]:
             revision=int(match["revision"], 16),
             restricted=int(match["restricted"], 16),
             needs_source=bool(match["needs_source"]),
-            cited=int(match["cited"] or "0", 16) or _ANY_EVENT,
+            cited=int(match["cited"], 16) if match["cited"] else _ANY_EVENT,
             pool=int(match["pool"], 16) if match["pool"] else None,
         )
     return marks

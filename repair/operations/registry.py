@@ -14,6 +14,7 @@ from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.names import SLUG
 from sourcekeep.repair.adoption import adoption_records, adoptions, copies, copying, leftovers, own_sinks
+from sourcekeep.repair.connectors import detection
 from sourcekeep.repair.connectors.locations import Location
 from sourcekeep.repair.operations import descriptions, store_options
 from sourcekeep.repair.operations.store_options import GivenOptions
@@ -42,7 +43,7 @@ def adopt(
     `place` may be a name from the settings. The kind and the options say how it would be rebuilt.
     """
     if isinstance(place, str):
-        place = _adoptable_place(runtime, permit.tenant, place)
+        place = detection.with_collection(_adoptable_place(runtime, permit.tenant, place))
     items = adoptions.read(place)
     kind = kind or _default_kind(runtime, place, options)
     with runtime.ledger.write() as tx:

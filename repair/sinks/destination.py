@@ -1,15 +1,14 @@
 """The sink that a store is published to, and its row in the ledger's list of sinks."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from sourcekeep.errors import Conflict, Denied, NotFound
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import SinkRow
-from sourcekeep.ledger.deletion import sink_rows
-from sourcekeep.plugins import Target
+from sourcekeep.ledger.deletion import purging, sink_rows
+from sourcekeep.plugins import OutsideItem, Target
 from sourcekeep.repair.adoption.own_sinks import is_only_adopted
 from sourcekeep.repair.stores import stores
 from sourcekeep.repair.stores.stores import Store
@@ -27,11 +26,23 @@ class Destination:
         self.spec = store.runtime.sinks[name]  # how to write to it
         self.sink = self.ledger.config.sinks[name]  # the ledger's view: what it may hold, and how to purge it
 
-    @contextmanager
-    def open(self) -> Iterator[Target]:
-        """Take the sink's lock, which purges take too, and connect to it."""
-        with sink_rows.locked(self.ledger, self.name), self.spec.target(self.name, "publish") as target:
-            yield target
+    def locked(self) -> AbstractContextManager[None]:
+        """Hold the sink's lock, which purges take too."""
+        return sink_rows.locked(self.ledger, self.name)
+
+    def connect(self) -> AbstractContextManager[Target]:
+        """Open the sink to write to it. The caller holds its lock."""
+        return self.spec.target(self.name, "publish")
+
+    def purge(self, row: SinkRow) -> list[OutsideItem]:
+        """Take out whatever was deleted during a write, and return what is left. The caller holds the sink's lock.
+
+        The sink is opened afresh, since only a purge is shown what a framework keeps beside its items.
+        """
+        with self.sink.open() as contents:
+            purging.purge_sink(self.ledger, row, contents)
+        with self.connect() as target:
+            return list(target.held())
 
     def current_store(self, tx: Transaction) -> Store:
         """Return the store with its row as it is in this transaction."""

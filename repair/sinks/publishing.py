@@ -11,7 +11,7 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.ledger.deletion import purging, receipts, sink_marks
+from sourcekeep.ledger.deletion import receipts, sink_marks
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.plugins import OutsideItem, Row
 from sourcekeep.repair.connectors.markdown import Notes
@@ -155,7 +155,7 @@ def _classes_of(store_entries: list[Entry], segments: dict[int, Segment]) -> set
 
 
 def _read_sink(destination: Destination) -> _Contents:
-    with destination.open() as target:
+    with destination.locked(), destination.connect() as target:
         if isinstance(target, Notes) and target.lacks_keys():  # Release 0.1.0 wrote it.
             target.add_keys(recollection.recollect(destination))
         items = list(target.held())
@@ -170,7 +170,7 @@ def _switch(
 ) -> list[OutsideItem]:
     """Put the rows in place of what was published before, and return all that the sink then holds."""
     ledger = destination.ledger
-    with destination.open() as target:
+    with destination.locked():
         # The sink is listed before it holds anything, so that no deletion can miss it.
         with ledger.write() as tx:
             destination.enlist(tx)
@@ -178,7 +178,8 @@ def _switch(
         alive_by_id = {row.item.id: row for row in rows if deadlines[row.item.id] > tx.now}
 
         dimensions = space.dimensions if space else 0
-        target.switch(list(alive_by_id.values()), dimensions)
+        with destination.connect() as target:
+            target.switch(list(alive_by_id.values()), dimensions)
 
         with ledger.write() as tx:
             listed = destination.enlist(tx)
@@ -189,9 +190,7 @@ def _switch(
             guarded.save(tx, listed)
             tx.record(permit, "sink.publish", store=listed.store, sink=listed.name, items=len(alive_by_id))
 
-        # This takes out whatever was deleted during the switch.
-        purging.purge_sink(ledger, listed, target)
-        return list(target.held())
+        return destination.purge(listed)
 
 
 def _is_current(destination: Destination, snapshot: _Snapshot) -> bool:

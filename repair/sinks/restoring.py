@@ -1,5 +1,6 @@
 """Put the copy of an adopted store back: write its items to a sink as they were read, with no call to a writer."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
@@ -9,7 +10,7 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.ledger.deletion import purging, sink_marks
+from sourcekeep.ledger.deletion import sink_marks
 from sourcekeep.plugins import OutsideItem, Row, Target
 from sourcekeep.repair.adoption import adoption_records, adoptions, copies
 from sourcekeep.repair.adoption.copies import Copied
@@ -76,7 +77,7 @@ def restore(
         snapshot = read_content(runtime.ledger, permit, None, read, reached=reached, store=store.row.id, sink=sink)
 
         # 2. Read the sink.
-        with destination.open() as target:
+        with destination.locked(), destination.connect() as target:
             held = list(target.held())
             to_write = _not_overtaken(snapshot.items, held)
             staying = _staying(store, held, to_write, subject)
@@ -162,7 +163,7 @@ def _is_replaced(store: Store, item: OutsideItem, subject: bytes | None) -> bool
 
 def _to_row(store: Store, copied: Copied) -> Row:
     """Return an item's row, with a mark by which to tell until the last moment whether it may still be written."""
-    mark = sink_marks.make_mark(copied.home, cited=0, needs_source=False, pooled=not copied.home.events)
+    mark = sink_marks.make_mark(copied.home, cited=0, needs_source=False, pooled=True)
     item = replace(copied.item, marks=(mark,), edited=False)
     if not item.subject and copied.entry.label.subject:
         item = replace(item, subject=copied.entry.label.subject)
@@ -177,7 +178,7 @@ def _write(
     keeps_ids = destination.spec.keeps_ids
     dimensions = space.dimensions if space else 0
 
-    with destination.open() as target:
+    with destination.locked():
         # The sink is listed before it holds anything, so that no deletion can miss it.
         with ledger.write() as tx:
             listed = destination.enlist(tx)
@@ -192,17 +193,15 @@ def _write(
             alive = [row for row in rows if deadlines[row.item.id] > tx.now]
             tx.record(permit, "sink.restore", store=listed.store, sink=listed.name, items=len(alive))
 
-        if keeps_ids:
-            _put(destination.store, target, alive, subject, dimensions)
-        else:
-            target.switch(alive, dimensions)
-
-        # This takes out whatever was deleted meanwhile.
-        purging.purge_sink(ledger, listed, target)
-        held = list(target.held())
+        with destination.connect() as target:
+            if keeps_ids:
+                _put(destination.store, target, alive, subject, dimensions)
+            else:
+                target.switch(alive, dimensions)
+        held = destination.purge(listed)
 
     if keeps_ids:
-        return len({item.id for item in held} & {row.item.id for row in alive})
+        return len(_ids(held) & _ids(row.item for row in alive))
     return sum(1 for item in held if item.marks)
 
 
@@ -215,7 +214,13 @@ def _put(store: Store, target: Target, rows: list[Row], subject: bytes | None, d
         target.switch(nameless_rows, dimensions)
     target.put(own_rows, dimensions)
 
-    written = {row.item.id for row in rows}
-    replaced = {item.id for item in target.held() if _is_replaced(store, item, subject) and item.id not in written}
+    written = _ids(row.item for row in rows)
+    ours = [item for item in target.held() if _is_replaced(store, item, subject)]
+    replaced = {item.id for item in ours if not _ids([item]) <= written}
     if replaced:
         target.remove(replaced)
+
+
+def _ids(items: Iterable[OutsideItem]) -> set[str]:
+    """Return the items' ids without hyphens, which a sink may add to one that it takes for a UUID."""
+    return {item.id.replace("-", "") for item in items}

@@ -16,13 +16,18 @@ class Memories:
         self.keep, self.server, self.name, self.path = keep, server, name, keep.folder / name
 
     def add(self, subject, text, **more):
-        payload = {"data": text, "user_id": subject, "agent_id": "helper", "created_at": self.keep.time(), **more}
-        payload = {name: value for name, value in payload.items() if value is not None}
+        self.add_all([(subject, text)], **more)
+
+    def add_all(self, memories, **more):
+        points = []
+        for subject, text in memories:
+            payload = {"data": text, "user_id": subject, "agent_id": "helper", "created_at": self.keep.time(), **more}
+            points.append(models.PointStruct(id=point_id(text), vector=self.server.vector(text), payload=payload))
+
         with closing(QdrantClient(path=str(self.path))) as client:
             if not client.collection_exists("mem0"):
                 client.create_collection("mem0", models.VectorParams(size=64, distance=models.Distance.COSINE))
-            point = models.PointStruct(id=point_id(text), vector=self.server.vector(text), payload=payload)
-            client.upsert("mem0", [point])
+            client.upsert("mem0", points)
 
     def delete(self, *texts):
         with closing(QdrantClient(path=str(self.path))) as client:

@@ -54,6 +54,11 @@ def place(request, keep):
     return [postgres.url, "--table", table]
 
 
+def verdict_after_reading(keep):
+    keep("store", "read", "theirs")
+    return keep.verdict("theirs")
+
+
 def test_items_are_linked_by_id_or_scope_and_one_without_source_is_never_retained(keep, place):
     keep.ingest(PEOPLE)
     assert counts(keep("store", "adopt", "theirs", *place, "--kind", "notes")) == [1, 1, 0, 1]
@@ -64,7 +69,7 @@ def test_items_are_linked_by_id_or_scope_and_one_without_source_is_never_retaine
     assert keep.verdict("theirs") == ("unavailable", "never_retained")
     assert keep.verdict("theirs", "--subject", "alice-s") == ("recoverable",)
     keep.ingest([event("carol-s", "h", "1", "I keep wombats.")])
-    assert keep.verdict("theirs") == ("recoverable",)
+    assert verdict_after_reading(keep) == ("recoverable",)
     assert not [word for word in (b"wombats", b"carol", str(place[0]).encode()) if word in keep.bytes_at_rest()]
 
 
@@ -77,16 +82,17 @@ def test_the_verdict_follows_the_store_and_outlives_it(keep):
     keep("drill", "theirs")
     assert keep.verdict("theirs") == ("recoverable",) and path.read_bytes() == before
     path.unlink()
+    keep("store", "read", "theirs", exit=1)
     assert keep("recoverable", "theirs")["live"]["missing"] == 2
     vmig(keep, [*MEMORIES, {**MEMORIES[0], "data": "Cites what was never captured", "source_ids": ["1", "9"]}], path)
-    assert keep.verdict("theirs") == ("unavailable", "never_retained")
+    assert verdict_after_reading(keep) == ("unavailable", "never_retained")
     vmig(keep, MEMORIES, path)
-    assert keep.verdict("theirs") == ("unavailable", "never_retained")
+    assert verdict_after_reading(keep) == ("unavailable", "never_retained")
     keep("repair", "theirs", exit=4)
     assert keep("repair", "theirs", "--accept-loss")["accepted_losses"] == [{"reason": "never_retained", "events": 1}]
     assert keep.verdict("theirs") == ("recoverable",) and len(keep.items("theirs")) == 5
     vmig(keep, [*MEMORIES, STRANGER], path)
-    assert keep.verdict("theirs") == ("unavailable", "never_retained")
+    assert verdict_after_reading(keep) == ("unavailable", "never_retained")
     keep("store", "remove", "theirs")
     keep("verify")
 

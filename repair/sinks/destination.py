@@ -1,16 +1,15 @@
 """The sink that a store is published to, and its row in the ledger's list of sinks."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from sourcekeep.errors import Conflict, Denied, NotFound
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import SinkRow
-from sourcekeep.ledger.deletion import sink_rows
-from sourcekeep.ledger.keys.sealing import new_id
-from sourcekeep.repair.connectors.protocol import Target
+from sourcekeep.ledger.deletion import purging, sink_rows
+from sourcekeep.plugins import OutsideItem, Target
+from sourcekeep.repair.adoption.own_sinks import is_only_adopted
 from sourcekeep.repair.stores import stores
 from sourcekeep.repair.stores.stores import Store
 
@@ -27,11 +26,23 @@ class Destination:
         self.spec = store.runtime.sinks[name]  # how to write to it
         self.sink = self.ledger.config.sinks[name]  # the ledger's view: what it may hold, and how to purge it
 
-    @contextmanager
-    def open(self) -> Iterator[Target]:
-        """Take the sink's lock, which purges take too, and connect to it."""
-        with sink_rows.locked(self.ledger, self.name), self.spec.target(self.name, "publish") as target:
-            yield target
+    def locked(self) -> AbstractContextManager[None]:
+        """Hold the sink's lock, which purges take too."""
+        return sink_rows.locked(self.ledger, self.name)
+
+    def connect(self) -> AbstractContextManager[Target]:
+        """Open the sink to write to it. The caller holds its lock."""
+        return self.spec.target(self.name, "publish")
+
+    def purge(self, row: SinkRow) -> list[OutsideItem]:
+        """Take out whatever was deleted during a write, and return what is left. The caller holds the sink's lock.
+
+        The sink is opened afresh, since only a purge is shown what a framework keeps beside its items.
+        """
+        with self.sink.open() as contents:
+            purging.purge_sink(self.ledger, row, contents)
+        with self.connect() as target:
+            return list(target.held())
 
     def current_store(self, tx: Transaction) -> Store:
         """Return the store with its row as it is in this transaction."""
@@ -56,12 +67,12 @@ class Destination:
 
         One place holds one store, since a switch replaces all that was published there.
         """
-        place = sink_rows.place_hash(self.ledger, self.sink)
-        matching = sink_rows.open_sinks(tx, (SinkRow.name == self.name) | (SinkRow.place == place))
+        matching = sink_rows.rows_at(tx, self.sink)
         if not matching:
             return None
         row = matching[0]
-        if row.name != self.name or row.store != self.store.row.id:
+        is_taken = row.store != self.store.row.id and not is_only_adopted(row)
+        if row.name != self.name or is_taken:
             raise Conflict(f"The sink '{row.name}' holds another store.", f"sourcekeep sink remove {row.name}")
         sink_rows.configured_sink(self.ledger, row)  # This raises if the settings now give the name to another place.
         return row
@@ -72,25 +83,8 @@ class Destination:
         It is made due for a purge at once, in case this process dies in the middle of the switch.
         """
         stores.reload_row(tx, self.store)  # This raises if the store was removed meanwhile.
-        row = self.listed_row(tx) or self._new_row()
+        row = self.listed_row(tx) or sink_rows.new_row(self.ledger, self.sink, self.store.row)
+        row.store = self.store.row.id
         row.valid_until = 0
         guarded.save(tx, row)
         return row
-
-    def _new_row(self) -> SinkRow:
-        return SinkRow(
-            id=new_id("sk"),
-            tenant=self.store.row.tenant,
-            name=self.name,
-            kind=self.sink.kind,
-            place=sink_rows.place_hash(self.ledger, self.sink),
-            store=self.store.row.id,
-            published=0.0,
-            space={},
-            published_at=0,
-            purged_through=-1,
-            tried_through=-1,
-            classes=[],
-            fault="",
-            closed="",
-        )

@@ -10,13 +10,11 @@ from sourcekeep.ledger.access.audited_reads import read_content
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.ledger.deletion import purging, receipts, sink_marks
+from sourcekeep.ledger.deletion import receipts, sink_marks
 from sourcekeep.ledger.histories.segment_state import Segment
-from sourcekeep.repair.connectors.locations import KINDS_WITH_VECTORS
+from sourcekeep.plugins import OutsideItem, Row
 from sourcekeep.repair.connectors.markdown import Notes
-from sourcekeep.repair.connectors.protocol import Row
 from sourcekeep.repair.engine.attempts import one_at_a_time
 from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.models.budget import Budget
@@ -87,7 +85,7 @@ def publish(
     destination = Destination(store, sink)
     budget = (watch or Watch()).budget(store.limits)
 
-    with _only_publication(destination, budget):
+    with only_publication(destination, budget):
         for _ in range(_MAX_PASSES):
             # 1. Read the items.
             read = partial(_read_store, destination)
@@ -114,7 +112,7 @@ def publish(
 
 
 @contextmanager
-def _only_publication(destination: Destination, budget: Budget) -> Iterator[None]:
+def only_publication(destination: Destination, budget: Budget) -> Iterator[None]:
     """Keep other publications of the store out. However this one ends, sign the receipts that its purge completed."""
     with budget.limiting_waits():
         try:
@@ -145,7 +143,7 @@ def _read_store(destination: Destination, tx: Transaction) -> _Snapshot:
 
 
 def _vectors_for(destination: Destination, snapshot: _Snapshot, budget: Budget) -> SinkVectors | None:
-    if destination.spec.kind not in KINDS_WITH_VECTORS:
+    if not destination.spec.holds_vectors:
         return None
     classes = _classes_of(snapshot.entries, snapshot.segments)
     return SinkVectors(destination, snapshot.generation, classes, budget)
@@ -157,12 +155,12 @@ def _classes_of(store_entries: list[Entry], segments: dict[int, Segment]) -> set
 
 
 def _read_sink(destination: Destination) -> _Contents:
-    with destination.open() as target:
+    with destination.locked(), destination.connect() as target:
         if isinstance(target, Notes) and target.lacks_keys():  # Release 0.1.0 wrote it.
             target.add_keys(recollection.recollect(destination))
         items = list(target.held())
         samples = []
-        if destination.spec.kind in KINDS_WITH_VECTORS:
+        if destination.spec.holds_vectors:
             samples = sample_others(target, items)
     return _Contents(items, samples)
 
@@ -172,7 +170,7 @@ def _switch(
 ) -> list[OutsideItem]:
     """Put the rows in place of what was published before, and return all that the sink then holds."""
     ledger = destination.ledger
-    with destination.open() as target:
+    with destination.locked():
         # The sink is listed before it holds anything, so that no deletion can miss it.
         with ledger.write() as tx:
             destination.enlist(tx)
@@ -180,7 +178,8 @@ def _switch(
         alive_by_id = {row.item.id: row for row in rows if deadlines[row.item.id] > tx.now}
 
         dimensions = space.dimensions if space else 0
-        target.switch(list(alive_by_id.values()), dimensions)
+        with destination.connect() as target:
+            target.switch(list(alive_by_id.values()), dimensions)
 
         with ledger.write() as tx:
             listed = destination.enlist(tx)
@@ -191,9 +190,7 @@ def _switch(
             guarded.save(tx, listed)
             tx.record(permit, "sink.publish", store=listed.store, sink=listed.name, items=len(alive_by_id))
 
-        # This takes out whatever was deleted during the switch.
-        purging.purge_sink(ledger, listed, target)
-        return list(target.held())
+        return destination.purge(listed)
 
 
 def _is_current(destination: Destination, snapshot: _Snapshot) -> bool:

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from sourcekeep.ledger.base.canonical_json import canonical
-from sourcekeep.ledger.core.sinks import OutsideItem
 from sourcekeep.ledger.deletion import sink_marks
 from sourcekeep.ledger.histories.segment_state import Segment, mask_of
-from sourcekeep.repair.connectors.protocol import Row
+from sourcekeep.plugins import OutsideItem, Row
 from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.stores import Store

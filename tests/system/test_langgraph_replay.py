@@ -58,7 +58,8 @@ def test_a_lost_store_comes_back_both_ways_and_an_erased_user_neither_way(served
         assert search(path, ALICE, agent_id="shop") == original
         assert search(path, BOBBY).keys() == {"order"}
 
-    keep("erase", "--subject", "bobby", "--yes", exit=None)
+    erased = keep("erase", "--subject", "bobby", "--yes", exit=1)  # The lost store's last reading still has his item.
+    assert [(held["store"], held["items"]) for held in erased["adopted"]] == [("agent", 1)]
     for path in (replayed, restored):
         assert search(path, BOBBY) == {}
     keep("repair", "agent", "--accept-loss")

@@ -69,6 +69,7 @@ def test_a_lost_store_comes_back_both_ways_and_an_erased_user_neither_way(served
 
     declare(keep, server, config_of(agent, server))
     for folder in (replayed, restored):
+        folder.mkdir()
         place = f'kind = "qdrant"\npath = "{folder}/qdrant"\ncollection = "memories"'
         keep.configure(f'[sinks.{folder.name}]\n{place}\nembedder = "remote"\nclasses = ["standard"]')
     answer_mem0(server)
@@ -93,7 +94,8 @@ def test_a_lost_store_comes_back_both_ways_and_an_erased_user_neither_way(served
     [locker] = [said for said in keep("events")["events"] if said["text"] == LOCKER]
     assert datetime.fromisoformat(by_replay[LOCKER][1]) == datetime.fromisoformat(locker["time"])
 
-    keep("erase", "--subject", "bobby", "--yes", exit=None)
+    erased = keep("erase", "--subject", "bobby", "--yes", exit=1)  # The lost store's last reading still has his item.
+    assert [(held["store"], held["items"]) for held in erased["adopted"]] == [("agent", 1)]
     for folder in (replayed, restored):
         assert search(folder, server, "bobby") == {}
     keep("repair", "agent", "--accept-loss")

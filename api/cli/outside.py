@@ -103,7 +103,8 @@ def restore_copy(
     from sourcekeep.api.operations import sinks
 
     subject_hash = sinks.hash_for_restore(call.as_owner, name, subject)
-    call.reply(sinks.restore_copy(call.as_owner, name, sink, subject_hash), sink_text.restored)
+    report = sinks.restore_copy(call.as_owner, name, sink, subject_hash)
+    call.reply(report, sink_text.restored, report.exit_status)
 
 
 @command(sink_group, "list", "sink list")

@@ -1,17 +1,22 @@
-"""A printed tour of the main job: register, build, rebuild, drill, erase, and accept the loss."""
+"""A printed tour of the main job: register, build, rebuild, drill, erase, accept the loss, and restore."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
 
 from sourcekeep.api.demo.sandbox import STORES, Sandbox, open_sandbox
-from sourcekeep.api.operations import erasures, rebuilding, recall, stores, verdicts
-from sourcekeep.api.presenters import deletion_text, history_text, item_text, rebuild_text, verdict_text
+from sourcekeep.api.operations import erasures, local_stores, rebuilding, recall, sinks, stores, verdicts
+from sourcekeep.api.presenters import deletion_text, history_text, item_text, rebuild_text, sink_text, verdict_text
 from sourcekeep.repair.models.specs import EXTRACTIVE
 from sourcekeep.repair.recall.search import Query, SearchOptions
 from sourcekeep.results import Status
 
 _PREFERRED_WRITER = "smollm2-360m"
+
+# An agent's own notes about chen, and the sink that is that same file.
+_OWN_NOTES = "- Has the reservation R8M2VD\n- Is allergic to sesame\n"
+_OWN_FILE = "MEMORY.md"
+_SETTINGS = f'[sinks.own]\nkind = "markdown"\npath = "{_OWN_FILE}"\nclasses = ["standard"]\n'
 
 
 @dataclass(frozen=True)
@@ -23,13 +28,14 @@ class Summary:
     erased: int  # events
     after_erasure: dict[str, Status]
     after_accepting: dict[str, Status]
+    restored: int  # items of an outside store
 
 
 def run(writer: str | None, say: Callable[[str], None]) -> Summary:
     """Take the tour, and pass its text to `say`. With no writer, it uses a small model if one can run."""
     if writer is None:
         writer = _default_writer(say)
-    with open_sandbox(writer) as sandbox:
+    with open_sandbox(writer, _SETTINGS) as sandbox:
         return _Tour(sandbox, say).take()
 
 
@@ -80,6 +86,9 @@ class _Tour:
         self._show_memory()
         after_accepting = self._show_verdicts()
 
+        say("\n7. Adopt an agent's own memory, lose it, and bring it back from its copy")
+        restored = self._lose_and_restore()
+
         say("\nThe demo's ledger and keys are now deleted. To start your own: sourcekeep init")
         return Summary(
             writer=sandbox.writer,
@@ -87,7 +96,25 @@ class _Tour:
             erased=erasure.events,
             after_erasure=after_erasure,
             after_accepting=after_accepting,
+            restored=restored,
         )
+
+    def _lose_and_restore(self) -> int:
+        call = self._call
+        path = call.service.place.home / _OWN_FILE
+        path.write_text(_OWN_NOTES)
+        local_stores.adopt_place(call, "agent", str(path), None, {"subject": "chen", "keep_copy": True})
+        self._say(rebuild_text.drill(rebuilding.drill(call, "agent")))
+
+        path.unlink()
+        self._say(f"Deleted {_OWN_FILE}.")
+        stores.read_store(call, "agent")
+        self._say(verdict_text.verdict(verdicts.recoverable(call, "agent")))
+
+        report = sinks.restore_copy(call, "agent", "own")
+        self._say(sink_text.restored(report))
+        self._say(item_text.links(recall.list_links(call, "agent")))
+        return report.items
 
     def _show_memory(self) -> None:
         for store in ("notes", "graph"):

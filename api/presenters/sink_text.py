@@ -32,6 +32,8 @@ def restored(report: "Restored") -> str:
     headline = f"{report.store}: {items} of the copy of {report.taken_at} are in '{report.sink}'"
 
     lines = []
+    if report.damaged:
+        lines.append(f"NOT RESTORED, as damaged: {count(report.damaged, 'item')}. Next: sourcekeep verify")
     if report.withheld:
         lines.append(f"Withheld, as erased, expired, deleted or changed: {count(report.withheld, 'item')}.")
     if report.embedder:

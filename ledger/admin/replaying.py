@@ -181,11 +181,11 @@ def _with_lost_events(segment: Values, in_backup: int) -> Values:
 
 def _with_items_of_backup(generation: Values, backed_up: Values | None) -> Values | None:
     """Give a generation that changed after the backup the items that it had then, which may be none."""
-    is_staged = generation["number"] is None
-    if is_staged and backed_up is None:  # It means nothing without its items.
-        return None
-    if is_staged:
-        return generation
+    if generation["number"] is None:  # It is staged, or holds probes or a copy.
+        if backed_up is None:  # It means nothing without its items.
+            return None
+        return generation | {"manifest": backed_up["manifest"], "created": backed_up["created"]}
+
     if backed_up is None or backed_up["number"] is None:
         return generation | {"manifest": {}, "pruned": True}
     return generation | {"manifest": backed_up["manifest"], "pruned": backed_up["pruned"]}

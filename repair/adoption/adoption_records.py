@@ -39,7 +39,8 @@ class AdoptionRecord:
     sightings: dict[str, list[float]] = field(default_factory=dict)
     compared: Compared | None = None
 
-    copied_at: str | None = None
+    copied_at: str | None = None  # the time of the last reading that the copy agreed with
+    copy_written: float = 0.0  # when its generation had last been written then
     copied_counts: dict[str, int] = field(default_factory=dict)  # of the items in that reading, by subject
     copy_fault: str | None = None  # why the last reading did not replace the copy
 

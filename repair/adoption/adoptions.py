@@ -180,7 +180,10 @@ def _take_in(
     # 4. Copy.
     if store.options.keep_copy and refusal is None:
         copying.replace_copy(store, items, sightings)
-        new = replace(new, copied_at=iso_second(now), copied_counts=dict(counts))
+        with ledger.read() as tx:
+            generation = generations.copy(tx, store)
+        written = generation.created if generation else 0.0
+        new = replace(new, copied_at=iso_second(now), copy_written=written, copied_counts=dict(counts))
 
     # 5. Save and answer.
     new = replace(new, read_at=began.time, counts=dict(counts), sightings=sightings.by_tag, copy_fault=refusal)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.deletion.erased_sources import ErasedSources
@@ -12,6 +13,7 @@ from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.verify.item_checks import expected_segments
 from sourcekeep.plugins import OutsideItem
 from sourcekeep.repair.adoption import adoption_records, copy_homes
+from sourcekeep.repair.adoption.adoption_records import AdoptionRecord
 from sourcekeep.repair.builders import items
 from sourcekeep.repair.stores import entries, generations, live_items
 from sourcekeep.repair.stores.entries import Entry
@@ -73,7 +75,16 @@ def summary(tx: Transaction, store: Store, subject: bytes | None = None) -> Copy
     if generation:
         rows = _readable_rows(tx, generation, _homes(tx, store, generation, subject))
         count = sum(row.items for row in rows)
-    return Copy(items=count, taken_at=record.copied_at, fault=record.copy_fault)
+    return Copy(items=count, taken_at=taken_at(record, generation), fault=record.copy_fault)
+
+
+def taken_at(record: AdoptionRecord, generation: Generation | None) -> str | None:
+    """Return the time of the last reading that a copy agrees with. A ledger from a backup has an older copy."""
+    if generation is None:
+        return None if record.copy_written else record.copied_at
+    if generation.created == record.copy_written:
+        return record.copied_at
+    return iso_second(generation.created)
 
 
 def _homes(tx: Transaction, store: Store, generation: Generation, subject: bytes | None) -> dict[int, Segment]:

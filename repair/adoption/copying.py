@@ -67,6 +67,7 @@ def replace_copy(store: Store, read: list[OutsideItem], sightings: Sightings) ->
             generation = generations.copy(tx, store) or _new_generation(tx, store)
             for subject, theirs in batch.items():
                 _write_subject(tx, store, generation, subject, Homes(tx, store, subject, sightings).lodge(theirs))
+            generation.created = tx.now
             guarded.save(tx, generation)
 
 
@@ -148,8 +149,9 @@ def _write_subject(
 
 
 def _remove_rows(tx: Transaction, generation: Generation, theirs: list[Segment]) -> None:
-    listed = [segment.id for segment in theirs if generation.manifest.pop(str(segment.id), None)]
-    for segment_ids in batching.batches(listed):
+    for segment in theirs:
+        generation.manifest.pop(str(segment.id), None)
+    for segment_ids in batching.batches(segment.id for segment in theirs):
         queries.remove(tx.db, Memory, Memory.generation == generation.id, col(Memory.segment).in_(segment_ids))
 
 

@@ -34,12 +34,16 @@ class Restored:
     sink: str
     items: int
     withheld: int  # items of the copied reading that were erased, expired, deleted or changed since
+    damaged: int  # items of the copy that are missing or do not open
     taken_at: str | None  # the time of that reading
     embedder: str | None  # which the sink's readers must use for their queries
     space: str | None
     spent: Spend
 
-    exit_status = 0
+    @property
+    def exit_status(self) -> int:
+        """The status with which the command exits."""
+        return 1 if self.damaged else 0
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ class _Snapshot:
 
     generation: Generation
     items: list[Copied]
+    damaged: int
     read_count: int  # how many items the copied reading had
     taken_at: str | None
 
@@ -107,7 +112,8 @@ def restore(
         store=name,
         sink=sink,
         items=items,
-        withheld=max(0, snapshot.read_count - items),
+        withheld=max(0, snapshot.read_count - items - snapshot.damaged),
+        damaged=snapshot.damaged,
         taken_at=snapshot.taken_at,
         embedder=vectors.embedder_name if vectors else None,
         space=vectors.space.fingerprint if vectors else None,
@@ -130,12 +136,8 @@ def _read_copy(destination: Destination, subject: bytes | None, tx: Transaction)
         read_count = record.copied_counts.get(subject.hex(), 0)
 
     contents = copies.load(tx, store, subject)
-    if contents.damaged:
-        advice = f"restore the ledger from a backup or, if the store is whole: {store.command('store read')}"
-        raise Conflict(f"{contents.damaged:,} items of {store.name}'s copy are missing or do not open.", advice)
-
     destination.check_classes(tx, {copied.home.retention for copied in contents.items})
-    return _Snapshot(generation, contents.items, read_count, record.copied_at)
+    return _Snapshot(generation, contents.items, contents.damaged, read_count, copies.taken_at(record, generation))
 
 
 def _not_overtaken(items: list[Copied], held: list[OutsideItem]) -> list[Copied]:

@@ -14,6 +14,7 @@ import httpx2 as httpx
 import pytest
 
 from support import cluster as clusters
+from support import pipelines
 from support.cluster import ended
 from support.keep import codes, event
 from support.models import ScriptedServer, echo
@@ -33,8 +34,12 @@ def model():
 
 
 @pytest.fixture(scope="module")
-def cluster(model):
+def cluster(model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("agent")
+    (folder / "mine.py").write_text(pipelines.PRELUDE + pipelines.ASKING)
+
     settings = model.settings(more=f"concurrency = {WIDTH}\nmax_output_tokens = 64")
+    settings += f'[pipelines.mine]\nentry = "mine:rebuild"\nfolder = "{folder}"\nmodels = ["remote"]\nconcurrency = 1\n'
     with clusters.running(settings=settings) as running:
         running.http = running.connect("agent", "operator", "privacy", "auditor")
         said = [event(f"marmot-{n % 8}", f"ticket-{n}", "1", f"My order is QX-{n}7K.") for n in range(HISTORIES)]
@@ -98,6 +103,18 @@ def test_two_workers_share_a_repair_and_temporal_sees_only_ids(cluster, model, g
     history = wait_for(lambda: "EXECUTION_COMPLETED" in (text := cluster.temporal.history(job["id"])) and text)
     payloads = {json.loads(b64decode(data)) for data in re.findall(r'"data":\s*"([^"]*)"', history)}
     assert payloads == {job["id"], "succeeded"}
+
+
+def test_two_workers_share_a_replay_by_whole_subjects(cluster, model, gate):
+    one, other = cluster.http
+    store, held = new_store(one, writer=None, pipeline="mine"), gate()
+    job = start(one, store)
+    wait_for(lambda: len(held.waiting) == 2)
+    held.open()
+
+    result = ended(other, job)["result"]
+    assert (result["activated"], result["from_scratch"], result["items"]) == (True, True, HISTORIES)
+    assert (result["spent"]["tokens"], len(model.seen)) == (model.tokens, HISTORIES)
 
 
 def test_another_worker_finishes_a_killed_workers_repair_within_the_budget(cluster, model, gate):

@@ -182,6 +182,28 @@ def test_what_a_user_deleted_since_the_reading_is_not_restored_but_what_was_rest
     assert spare.texts() == ["Lives in Africa"]
 
 
+def test_a_ledger_from_a_backup_has_the_copy_of_then_less_what_was_erased_since(keep, theirs, spare):
+    taken_at = keep("store", "show", "agent")["copy"]["taken_at"]
+    keep("backup", keep.folder / "backup")
+    theirs.add("bobby-s", "Keeps bees")
+    erase(keep, "--history", "first", exit=1)
+
+    keep("restore", keep.folder / "backup", "--yes")
+    keep("verify")
+    assert restore(keep, spare)["taken_at"] == taken_at
+    assert spare.texts() == sorted([BOOKING, BOBBY])
+
+
+def test_a_damaged_copy_gives_what_is_whole_and_a_reading_mends_it(keep, theirs, spare):
+    keep.sql("UPDATE memory SET sealed = x'00' WHERE pool IS NOT NULL")
+    report = keep("store", "restore", "agent", "--sink", "spare", exit=1)
+    assert (report["items"], report["damaged"], report["withheld"]) == (3, 2, 0)
+    keep("verify", exit=7)
+
+    keep("store", "read", "agent")
+    keep("verify")
+
+
 def test_a_restore_leaves_what_the_agent_has_changed_since(keep, theirs):
     theirs.delete(BETWEEN)
     theirs.add("alice-s", AFTER, updated_at=keep.time(), mood="newer")

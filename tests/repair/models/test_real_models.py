@@ -24,6 +24,7 @@ def test_the_demo_tells_the_whole_story(keep):
     summary = keep("demo", "--writer", "extractive")
     stages = [set(summary[stage].values()) for stage in ("before_erasure", "after_erasure", "after_accepting")]
     assert stages == [{"recoverable"}, {"unavailable"}, {"recoverable"}]
+    assert summary["restored"] == 2
 
 
 def test_minilm_to_e5_and_back(keep):

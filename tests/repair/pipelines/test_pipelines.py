@@ -1,5 +1,6 @@
 """A user's own function in a writer's place."""
 
+import re
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 
 from support import pipelines
 from support.keep import DAY, PEOPLE, codes, event
+from support.outside import ROOT
 from support.pipelines import ASKING, CARRYING, items, texts
 
 ALICE = ["My order is QX-7F3K.", "My email is marmot@example.org.", "My reservation is ZZ9PLU."]
@@ -261,6 +263,14 @@ def test_a_change_to_its_code_config_or_framework_ends_the_proof(people, tmp_pat
         path = {"entry": "mine.py", "imported module": "parts/prompts.py", "config": "agent.yaml"}[changed]
         (agent / path).write_text((agent / path).read_text() + "\n# changed")
     assert codes(people("recoverable", "notes", exit=None)) == ["recipe_changed"]
+
+
+def test_the_manuals_example_runs_with_openais_own_client(people, server):
+    [source] = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/pipelines.md").read_text())
+    people.configure(server.settings("production"))
+    pipelines.add_store(people, source, 'models = ["production"]\ncheck = "mine:check"')
+    people("repair", "notes")
+    assert texts(people) == sorted(["\n".join(ALICE[:2]), ALICE[2], "\n".join(BOBBY)])
 
 
 def test_a_sampled_drill_takes_whole_subjects(asking, server):

@@ -76,7 +76,7 @@ def test_facts_come_with_their_dates_and_sources_and_go_with_an_erasure(keep, se
 
     keep("erase", "--subject", "alice", "--yes")
     [left] = pipelines.items(keep, "graph")
-    assert left["fact"] == ["bobby", "LIVES_IN", "Ouagadougou"]
+    assert [left["fact"][part] for part in ("subject", "predicate", "object")] == ["bobby", "LIVES_IN", "Ouagadougou"]
 
 
 def test_another_providers_model_is_asked_for_chat_completions(keep, server, declare):

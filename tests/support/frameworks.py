@@ -64,7 +64,7 @@ def answer_graphiti(server):
         choice = {"message": {"role": "assistant", "content": json.dumps(answer)}, "finish_reason": "stop"}
         return 200, {"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 10}}
 
-    server.responses = responses
+    setattr(server, "v1/responses", responses)
     server.chat = chat
 
 

@@ -119,8 +119,6 @@ class _Handler(BaseHTTPRequestHandler):
             return self.server.chat
         if self.path == "/v1/embeddings":
             return self.server.embeddings
-        if self.path == "/v1/responses":
-            return getattr(self.server, "responses", lambda body: (404, {}))
         return getattr(self.server, self.path.strip("/"), lambda body: (404, {}))
 
     def do_GET(self):

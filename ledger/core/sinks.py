@@ -38,4 +38,7 @@ class Sink:
     place: str  # where it is, without credentials
     tenant: str
     classes: tuple[str, ...]  # the retention classes that the settings let it hold
-    open: Callable[[], AbstractContextManager[Contents]]  # Any failure, within the block too, is raised as Unanswered.
+
+    # Opens it for a purge, given whether all that it holds is an adopted store's own. Any failure, within the block
+    # too, is raised as Unanswered.
+    open: Callable[[bool], AbstractContextManager[Contents]]

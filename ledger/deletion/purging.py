@@ -50,7 +50,7 @@ def purge_copies(ledger: Ledger, tenant: str) -> None:
 def try_purge(ledger: Ledger, row: SinkRow) -> None:
     """Open a sink and purge it, or else note on its row why that failed."""
     try:
-        with sink_rows.locked(ledger, row.name), sink_rows.configured_sink(ledger, row).open() as contents:
+        with sink_rows.locked(ledger, row.name), sink_rows.open_for_purge(ledger, row) as contents:
             purge_sink(ledger, row, contents)
     except SourcekeepError as error:
         _record_fault(ledger, row, error)

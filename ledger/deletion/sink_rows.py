@@ -1,7 +1,7 @@
 """The ledger's list of sinks: which may hold something, where each is, and whether it is due for a purge."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from sourcekeep.errors import BadSetting, MissingExtra, PolicyUnavailable
@@ -12,6 +12,7 @@ from sourcekeep.ledger.core.sinks import Sink, Unanswered
 from sourcekeep.ledger.db.tables import SinkRow, StoreRow
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.policy.decisions import SinkTerms
+from sourcekeep.repair.text.values import Contents
 
 # The ways in which the policy in force can fail to load or to answer. None of them may hold up a purge.
 POLICY_FAULTS = (PolicyUnavailable, MissingExtra, BadSetting, guarded.Altered)
@@ -84,6 +85,16 @@ def configured_sink(ledger: Ledger, row: SinkRow) -> Sink:
             f"put it back or, if that place is gone: sourcekeep sink remove {row.name} --abandon",
         )
     return sink
+
+
+def open_for_purge(ledger: Ledger, row: SinkRow) -> AbstractContextManager[Contents]:
+    """Open a listed sink, to read it and delete from it. The caller holds its lock."""
+    return configured_sink(ledger, row).open(is_only_adopted(row))
+
+
+def is_only_adopted(row: SinkRow) -> bool:
+    """Return whether a sink is listed only for being an adopted place, and we have never written to it."""
+    return row.holds == "adopted" and not row.published
 
 
 def place_hash(ledger: Ledger, sink: Sink) -> bytes:

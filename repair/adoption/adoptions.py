@@ -56,7 +56,7 @@ def refresh(store: Store, *, replace_copy: bool = False) -> list[OutsideItem]:
     """Take a reading of an adopted store, since its agent goes on writing to it, and return its items.
 
     1. If the settings name its place as a sink, see that it is listed as one.
-    2. Read it. If that fails, the last reading stands, and the record says why.
+    2. Read it and, if it is a sink, remove what an erasure has left. If it cannot be read, the last reading stands.
     3. Link its items to source, and count those that draw on erased data.
     4. Bring its copy up to date, unless much of the copy is missing from it and `replace_copy` is not given.
     5. Save the record, and answer the erasures that were waiting for a reading.
@@ -79,7 +79,7 @@ def refresh(store: Store, *, replace_copy: bool = False) -> list[OutsideItem]:
         with ledger.read() as tx:
             began = _Beginning(tx.state.version, tx.now)
         try:
-            items = read(old.location)
+            items = _read_purged(store, old)
         except (Unanswered, MissingExtra) as error:
             _save_unread(store, old, error.message)
             items = []
@@ -155,6 +155,18 @@ def _one_reading_at_a_time(store: Store) -> Iterator[None]:
         raise Conflict(f"{store.name} is being read by another job.", "try again") from None
 
 
+def _read_purged(store: Store, record: AdoptionRecord) -> list[OutsideItem]:
+    items = read(record.location)
+    if own_sinks.sink_at(store, record.location) is None:
+        return items
+
+    with store.runtime.ledger.read() as tx:
+        found = leftovers.find_awaited(tx, store, record, items)
+    if own_sinks.remove(store, record.location, found):
+        return read(record.location)
+    return items
+
+
 def _take_in(
     store: Store, old: AdoptionRecord, items: list[OutsideItem], began: _Beginning, *, replace_copy: bool
 ) -> None:
@@ -170,7 +182,7 @@ def _take_in(
             counts[subject.hex()] += 1
             sightings.dated(item)
 
-        left = leftovers.count_awaited(tx, store, items, sightings)
+        left = leftovers.find_awaited(tx, store, old, items)
         is_awaited = leftovers.is_awaited(tx, store)
         refusal = None
         if store.options.keep_copy and not replace_copy:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
@@ -17,25 +18,32 @@ from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import AdoptedAnswer
 
 
-def count_by_subject(
+class Leftover(NamedTuple):
+    """An item that draws on erased data."""
+
+    subject: bytes  # empty if it names none
+    id: str
+
+
+def _find(
     tx: Transaction, store: Store, items: list[OutsideItem], sightings: Sightings, erased: ErasedSources
-) -> Counter[str]:
-    """Count the items that draw on erased data. One that names no subject counts, under "", only for what it cites."""
-    counts: Counter[str] = Counter()
+) -> list[Leftover]:
+    """Return the items that draw on erased data. One that names no subject is judged only by what it cites."""
+    found = []
     suspects = []
     for subject, item in linking.with_subjects(tx, store, items):
         if item.marks and not item.edited:
             continue  # We published it, so its sink answers for it.
-        if subject:
-            counts[subject.hex()] += erased.reached(sightings.dated(item), subject)
-        elif item.source_ids and erased.cites_erased(item, subject):
+        if subject and erased.reached(sightings.dated(item), subject):
+            found.append(Leftover(subject, item.id))
+        elif not subject and item.source_ids and erased.cites_erased(item, subject):
             suspects.append(item)
 
-    # Another history may have an event of the same id, and that may be its source.
+    # Another history may have an event of the same id, and that may be the source.
     for link in linking.link_items(tx, store, suspects):
-        has_source = link.kind == "id" and not any(cited.segment.id in erased.planned for cited in link.cited)
-        counts[""] += not has_source
-    return counts
+        if link.kind != "id" or any(cited.segment.id in erased.planned for cited in link.cited):
+            found.append(Leftover(link.subject, link.item.id))
+    return found
 
 
 def preview(store: Store, items: list[OutsideItem] | None, plan: Plan, erasing: bytes | None) -> int:
@@ -50,17 +58,16 @@ def preview(store: Store, items: list[OutsideItem] | None, plan: Plan, erasing: 
         return _last_known(record, subjects)
 
     erased = ErasedSources(tx, plan.tenant, planned=plan.after, erasing=erasing)
-    counts = count_by_subject(tx, store, _of(tx, store, items, subjects), Sightings(tx, store, record), erased)
-    return counts.total()
+    return len(_find(tx, store, _of(tx, store, items, subjects), Sightings(tx, store, record), erased))
 
 
-def count_awaited(tx: Transaction, store: Store, items: list[OutsideItem], sightings: Sightings) -> Counter[str]:
-    """Count what is left of those subjects whose erasures await this store."""
+def find_awaited(tx: Transaction, store: Store, record: AdoptionRecord, items: list[OutsideItem]) -> list[Leftover]:
+    """Return what is left of those subjects whose erasures await this store."""
     subjects = {subject for deletion, _ in _pending(tx, store) for subject in deletion.segments["subjects"]}
     if not subjects:
-        return Counter()
+        return []
     erased = ErasedSources(tx, store.row.tenant)
-    return count_by_subject(tx, store, _of(tx, store, items, subjects), sightings, erased)
+    return _find(tx, store, _of(tx, store, items, subjects), Sightings(tx, store, record), erased)
 
 
 def is_awaited(tx: Transaction, store: Store) -> bool:
@@ -68,8 +75,9 @@ def is_awaited(tx: Transaction, store: Store) -> bool:
     return bool(_pending(tx, store))
 
 
-def answer(tx: Transaction, store: Store, through: int, counts: Counter[str]) -> None:
+def answer(tx: Transaction, store: Store, through: int, found: list[Leftover]) -> None:
     """Give what a reading found to the erasures up to the version `through`, which came before it."""
+    counts = Counter(leftover.subject.hex() for leftover in found)
     for deletion, pending in _pending(tx, store):
         if deletion.version <= through:
             left = sum(counts[subject] for subject in ["", *deletion.segments["subjects"]])

@@ -1,10 +1,13 @@
 """List an adopted store's place as a sink if the settings name it as one, so that deletions reach it."""
 
+from sourcekeep.errors import MissingExtra
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.core.sinks import Sink
+from sourcekeep.ledger.core.sinks import Sink, Unanswered
 from sourcekeep.ledger.db.tables import SinkRow, StoreRow
 from sourcekeep.ledger.deletion import answers, purging, sink_rows
+from sourcekeep.ledger.deletion.holds import Holds
+from sourcekeep.repair.adoption.leftovers import Leftover
 from sourcekeep.repair.connectors.locations import Location
 from sourcekeep.repair.stores.stores import Store
 
@@ -15,11 +18,6 @@ def sink_at(store: Store, location: Location) -> Sink | None:
         if spec.tenant == store.row.tenant and spec.is_same_place(location):
             return store.runtime.ledger.config.sinks[name]
     return None
-
-
-def is_only_adopted(row: SinkRow) -> bool:
-    """Return whether a sink is listed only for being an adopted place, and we have never written to it."""
-    return row.holds == "adopted" and not row.published
 
 
 def follow_settings(store: Store, location: Location) -> None:
@@ -43,9 +41,35 @@ def follow_settings(store: Store, location: Location) -> None:
             purging.try_purge(ledger, row)
 
 
+def remove(store: Store, location: Location, found: list[Leftover]) -> bool:
+    """Remove these items if the place is a sink, and return whether any went. A hold keeps its subject's.
+
+    A purge takes most such items before any reading. But it knows neither whose store this is, nor when an item with
+    no time appeared.
+    """
+    ledger = store.runtime.ledger
+    sink = sink_at(store, location)
+    if sink is None or not found:
+        return False
+
+    with ledger.read() as tx:
+        rows = sink_rows.rows_at(tx, sink)
+        holds = Holds(tx, store.row.tenant, with_journal=True)
+        ids = {leftover.id for leftover in found if not holds.on_all_of(leftover.subject)}
+    if not rows or not ids:
+        return False
+
+    try:
+        with sink_rows.locked(ledger, sink.name), sink_rows.open_for_purge(ledger, rows[0]) as contents:
+            contents.remove(ids)
+    except (Unanswered, MissingExtra):
+        return False  # The reading then counts them as left.
+    return True
+
+
 def release(tx: Transaction, store: StoreRow) -> None:
     """Take off the list the sink that is only there as this store's place, since the store is being removed."""
-    for row in filter(is_only_adopted, sink_rows.open_sinks(tx, SinkRow.store == store.id)):
+    for row in filter(sink_rows.is_only_adopted, sink_rows.open_sinks(tx, SinkRow.store == store.id)):
         row.closed = "emptied"
         _close(tx, row)
 
@@ -57,7 +81,7 @@ def _changed_rows(tx: Transaction, store: Store, sink: Sink | None) -> list[Sink
     current_ids = {row.id for row in current}
 
     changed = []
-    for row in filter(is_only_adopted, sink_rows.open_sinks(tx, SinkRow.store == store.row.id)):
+    for row in filter(sink_rows.is_only_adopted, sink_rows.open_sinks(tx, SinkRow.store == store.row.id)):
         if row.id not in current_ids:
             row.closed = "emptied"
             changed.append(row)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -210,8 +211,15 @@ class SinkSpec(Location):
             place=self.place,
             tenant=self.tenant,
             classes=self.classes,
-            open=lambda: self.target(name, "purge"),
+            open=partial(self._open_for_purge, name),
         )
+
+    def _open_for_purge(self, name: str, is_adopted: bool) -> AbstractContextManager[Target]:
+        """Open the sink. A connector that has the setting `adopted` is told if we have never written to it."""
+        spec = self
+        if is_adopted and self.connector and "adopted" in self.connector.settings:
+            spec = self.model_copy(update={"adopted": True})
+        return spec.target(name, "purge")
 
 
 def _check_setting(name: str, value: object, expected: type | tuple[str, ...]) -> None:

@@ -8,6 +8,7 @@ way. A file that release 0.1.0 published has no keys. It is given them before th
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from sourcekeep.plugins import OutsideItem, PlaceError, Row
 from sourcekeep.repair.connectors import markdown_lines
@@ -115,9 +116,11 @@ class Notes(TextFile):
         self._save(_with_keys(lines, key_of_line, missing_notes), present_keys | missing_keys)
 
     def _notes_in_folder(self) -> Iterator[OutsideItem]:
-        paths = [*self._path.rglob("*.md"), *self._path.rglob("*.txt")]
-        for path in sorted(paths):
+        for path in self._files_in_folder():
             yield from Notes(path, "read").held()
+
+    def _files_in_folder(self) -> list[Path]:
+        return sorted([*self._path.rglob("*.md"), *self._path.rglob("*.txt")])
 
     def _read(self) -> Document:
         """Parse the file. A sink must be empty or ours, so that we never overwrite someone's own notes."""
@@ -128,6 +131,22 @@ class Notes(TextFile):
 
     def _save(self, lines: Iterable[Line], published_keys: Collection[str]) -> None:
         self._write(markdown_lines.render(lines, published_keys))
+
+
+class OwnNotes(Notes):
+    """An adopted file or folder of notes that is being purged. Whole lines go, and all else stays as it is."""
+
+    def remove(self, ids: Collection[str]) -> None:
+        """Remove these lines, from whichever files have them."""
+        if self._path.is_dir():
+            for path in self._files_in_folder():
+                OwnNotes(path, "read").remove(ids)
+            return
+
+        condemned = {line.text for line in self._read().lines if line.item.id in ids}
+        if condemned:
+            lines = self._read_text().split("\n")
+            self._write("\n".join(line for line in lines if line.rstrip() not in condemned))
 
 
 def _match_lines(lines: Iterable[Line], notes: Iterable[Note]) -> dict[Line, str | None]:

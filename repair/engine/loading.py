@@ -13,9 +13,10 @@ from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.models.specs import EXTRACTIVE
 from sourcekeep.repair.pipelines.replaying import Replayer
+from sourcekeep.repair.pipelines.specs import PipelineSpec
 from sourcekeep.repair.stores.stores import Store
 
-Maker = Builder | Replayer  # whatever makes a store's items
+Maker = Builder | PipelineSpec  # whatever makes a store's items; a pipeline is started only for a build
 
 
 class Loaded(NamedTuple):
@@ -32,8 +33,8 @@ def load_builder(store: Store, budget: Budget, *, measure_space: bool = True) ->
 
 def divider_for(store: Store, maker: Maker, reusable: Sequence[Generation], budget: Budget) -> Divider | SubjectDivider:
     """Return what divides the store's work: by subject for a pipeline, and otherwise by segment."""
-    if isinstance(maker, Replayer):
-        return SubjectDivider(store, maker, reusable)
+    if isinstance(maker, PipelineSpec):
+        return SubjectDivider(store, Replayer(maker, store.makers, budget), reusable)
     return Divider(store, maker, reusable, budget)
 
 
@@ -57,7 +58,7 @@ def _load(store: Store, budget: Budget, measure_space: bool) -> Loaded:
     from sourcekeep.repair.builders import embeddings, kg, notes  # only now, to keep start-up fast
 
     if pipeline := store.pipeline:
-        return Loaded(Replayer(pipeline, store.makers, budget))
+        return Loaded(pipeline)
 
     if store.kind == "embeddings":
         embedder = catalogue.embedder(store.spec)

@@ -43,7 +43,7 @@ class Replayed(NamedTuple):
 
 
 class _Withdrawn(Exception):
-    """The subject's source may no longer be used."""
+    """The subject's source may no longer be used, or the build is over."""
 
 
 class Replayer:
@@ -59,6 +59,7 @@ class Replayer:
         self._started: tuple[Meter, Runner] | None = None
         self._failure: SourcekeepError | None = None  # why it did not start
         self._cleanup = ExitStack()
+        self._closed = threading.Event()
 
     def forecast(self, source: SubjectSource) -> Forecast:
         """Guess what a subject will take, as one call for each batch."""
@@ -77,7 +78,11 @@ class Replayer:
         if not source.batches:
             return Replayed({}, tokens=0)
 
-        meter, runner = self._start()
+        try:
+            meter, runner = self._start()
+        except _Withdrawn:
+            return None
+
         with meter.ticket(is_withdrawn) as ticket, runner.fork() as connection:
             watchdog = _Watchdog(self._spec, self._budget, ticket)
             channel = Channel(self._spec, connection, watchdog.check)
@@ -94,12 +99,15 @@ class Replayer:
         return Replayed(items, ticket.tokens)
 
     def close(self) -> None:
-        """End the pipeline and its meter. A later replay would start them again."""
-        self._cleanup.close()
-        self._started = None
+        """End the pipeline and its meter, for good."""
+        self._closed.set()
+        with self._starting:
+            self._cleanup.close()
 
     def _start(self) -> tuple[Meter, Runner]:
         with self._starting:
+            if self._closed.is_set():
+                raise _Withdrawn
             if self._failure:
                 raise self._failure
             if self._started is None:
@@ -115,7 +123,7 @@ class Replayer:
         meter = self._cleanup.enter_context(closing(Meter(self._models, self._budget)))
         runner = self._cleanup.enter_context(closing(Runner(self._spec, meter.url, meter.run_key)))
 
-        with meter.ticket(is_withdrawn=lambda: False) as ticket:
+        with meter.ticket(is_withdrawn=self._closed.is_set) as ticket:
             runner.load(_Watchdog(self._spec, self._budget, ticket).check)
         return meter, runner
 

@@ -9,7 +9,6 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import SinkRow
 from sourcekeep.ledger.deletion import purging, sink_rows
 from sourcekeep.plugins import OutsideItem, Target
-from sourcekeep.repair.adoption.own_sinks import is_only_adopted
 from sourcekeep.repair.stores import stores
 from sourcekeep.repair.stores.stores import Store
 
@@ -39,7 +38,7 @@ class Destination:
 
         The sink is opened afresh, since only a purge is shown what a framework keeps beside its items.
         """
-        with self.sink.open() as contents:
+        with sink_rows.open_for_purge(self.ledger, row) as contents:
             purging.purge_sink(self.ledger, row, contents)
         with self.connect() as target:
             return list(target.held())
@@ -71,7 +70,7 @@ class Destination:
         if not matching:
             return None
         row = matching[0]
-        is_taken = row.store != self.store.row.id and not is_only_adopted(row)
+        is_taken = row.store != self.store.row.id and not sink_rows.is_only_adopted(row)
         if row.name != self.name or is_taken:
             raise Conflict(f"The sink '{row.name}' holds another store.", f"sourcekeep sink remove {row.name}")
         sink_rows.configured_sink(self.ledger, row)  # This raises if the settings now give the name to another place.

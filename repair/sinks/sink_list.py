@@ -78,7 +78,7 @@ def _empty(ledger: Ledger, row: SinkRow) -> int:
     removed = 0
     listed: SinkRow | None = row
     while listed:
-        with sink_rows.configured_sink(ledger, listed).open() as contents:
+        with sink_rows.open_for_purge(ledger, listed) as contents:
             removed += purging.purge_sink(ledger, listed, contents, everything=True)
         listed = _listed_row(ledger, row.tenant, row.name)
     return removed

@@ -3,12 +3,14 @@
 from contextlib import AbstractContextManager, nullcontext
 
 from sourcekeep.plugins import Connector, Mode, Place, Target
-from sourcekeep.repair.connectors.markdown import Notes
+from sourcekeep.repair.connectors.markdown import Notes, OwnNotes
 
 
 def connect(place: Place, mode: Mode) -> AbstractContextManager[Target]:
     """Open a file of notes. An adopted store may also be a folder of such files."""
+    if mode == "purge" and place.settings.get("adopted"):
+        return nullcontext(OwnNotes(place.file, mode="read"))
     return nullcontext(Notes(place.file, mode))
 
 
-CONNECTOR = Connector(connect, is_sink=True)
+CONNECTOR = Connector(connect, is_sink=True, settings={"adopted": bool})

@@ -263,6 +263,18 @@ def test_an_erasure_purges_an_adopted_place_that_is_also_a_sink(keep, theirs):
     keep("store", "remove", "agent")
 
 
+def test_an_erasure_takes_only_its_lines_from_a_persons_own_notes_that_are_also_a_sink(built, tmp_path):
+    notes = tmp_path / "MEMORY.md"
+    notes.write_text("# Notes\n\n- Her order is QX-7F3K\n")
+    built.configure(f'[sinks.own]\nkind = "markdown"\npath = "{notes}"')
+    built("store", "adopt", "agent", notes, "--subject", "alice-s")
+
+    built("erase", "--subject", "bobby-s", "--yes")
+    assert "QX-7F3K" in notes.read_text()
+    assert erase(built)["receipt"]["status"] == "complete"
+    assert notes.read_text() == "# Notes\n\n"
+
+
 def test_a_store_that_cannot_be_read_clears_only_what_its_last_reading_could(keep, theirs):
     keep.ingest([event("carol-s", "h", "1", "Before the reading.")])
     keep.advance(600)

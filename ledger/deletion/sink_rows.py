@@ -8,11 +8,10 @@ from sourcekeep.errors import BadSetting, MissingExtra, PolicyUnavailable
 from sourcekeep.ledger.base.locks import Busy
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
-from sourcekeep.ledger.core.sinks import Sink, Unanswered
+from sourcekeep.ledger.core.sinks import Contents, Sink, Unanswered
 from sourcekeep.ledger.db.tables import SinkRow, StoreRow
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.policy.decisions import SinkTerms
-from sourcekeep.repair.text.values import Contents
 
 # The ways in which the policy in force can fail to load or to answer. None of them may hold up a purge.
 POLICY_FAULTS = (PolicyUnavailable, MissingExtra, BadSetting, guarded.Altered)

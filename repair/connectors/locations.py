@@ -150,6 +150,9 @@ class Location(BaseModel):
             raise Unanswered(f"{called} has no address.", f"set the variable {self.url_env}")
         if self.connector is None:
             raise _no_connector(self.kind, called)
+        if mode == "publish" and self.path and not self.path.parent.is_dir():
+            # To make it could hide a disk that is not mounted, and that still holds what was erased.
+            raise Unanswered(f"{called} has no folder {self.path.parent}.", "mount it, or make it")
         try:
             with self.connector.connect(self, mode) as opened:
                 yield opened

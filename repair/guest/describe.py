@@ -24,7 +24,7 @@ def main() -> None:
     walk = _Walk(own_packages={name.partition(".")[0] for name in asked["modules"]})
     if asked["built_in"]:
         walk.add_file("built-in", Path(asked["built_in"]), package="")
-    for name in asked["modules"]:
+    for name in asked["modules"] + asked["maybe_modules"]:
         walk.add_module(name)
 
     missing = [name for name in asked["modules"] if name not in walk.files]

@@ -4,6 +4,7 @@ Its own interpreter lists those, without running the pipeline. Every verdict nee
 as long as none of the files and folders in it has changed.
 """
 
+import re
 import subprocess
 from dataclasses import dataclass
 from hashlib import sha256
@@ -17,6 +18,7 @@ from sourcekeep.repair.pipelines.specs import GUEST_FOLDER, PipelineSpec
 
 _TIMEOUT_SECONDS = 30
 _DIGEST_DIGITS = 16
+_NAMED_CLASS = re.compile(rb"([A-Za-z_][\w.]*):[A-Za-z_]")  # as a config gives one: module:Class
 
 _Stamp = tuple[int, int, int] | None  # a file's inode, time of change and size; None if it is not there
 
@@ -84,6 +86,7 @@ def _describe(spec: PipelineSpec) -> _Described:
         "folder": spec.folder,
         "built_in": spec.built_in,
         "modules": [function.partition(":")[0] for function in functions if function],
+        "maybe_modules": _named_in_config(spec),
     }
     command = [spec.python, "-B", str(GUEST_FOLDER / "describe.py"), orjson.dumps(asked, default=str).decode()]
 
@@ -103,12 +106,22 @@ def _describe(spec: PipelineSpec) -> _Described:
     return described
 
 
+def _named_in_config(spec: PipelineSpec) -> list[str]:
+    """Return the modules whose classes a config may name. Any that is no module is passed over later."""
+    if spec.config is None:
+        return []
+    return sorted({name.decode() for name in _NAMED_CLASS.findall(_read(spec, spec.config))})
+
+
 def _digest(spec: PipelineSpec, path: Path) -> str:
+    return sha256(_read(spec, path)).hexdigest()[:_DIGEST_DIGITS]
+
+
+def _read(spec: PipelineSpec, path: Path) -> bytes:
     try:
-        content = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise NotFound(f"The pipeline '{spec.name}' cannot read {path} ({error.strerror}).", spec.advice) from None
-    return sha256(content).hexdigest()[:_DIGEST_DIGITS]
 
 
 def _stamp(path: str) -> _Stamp:

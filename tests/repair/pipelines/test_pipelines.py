@@ -240,7 +240,7 @@ def test_a_pipeline_that_cannot_be_found_or_loaded_says_why(replayed):
     assert "no pipeline" in replayed("store", "set", "notes", "--pipeline", "os:system", exit=None)["error"]["message"]
 
 
-@pytest.mark.parametrize("changed", ["entry", "imported module", "config", "package"])
+@pytest.mark.parametrize("changed", ["entry", "imported module", "config", "class in config", "package"])
 def test_a_change_to_its_code_config_or_framework_ends_the_proof(people, tmp_path, changed):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     [site] = (tmp_path / "venv").glob("lib/*/site-packages")
@@ -251,7 +251,8 @@ def test_a_change_to_its_code_config_or_framework_ends_the_proof(people, tmp_pat
     agent = people.folder / "agent"
     (agent / "parts").mkdir(parents=True)
     (agent / "parts" / "prompts.py").write_text("import framework\nPROMPT = 'a'")
-    (agent / "agent.yaml").write_text("a: 1")
+    (agent / "agent.yaml").write_text("schemas: [schemas:Preference]\nmodel: openai:gpt")
+    (agent / "schemas.py").write_text("class Preference: ...")
     settings = f'python = "{tmp_path}/venv/bin/python"\nconfig = "agent.yaml"'
     pipelines.add_store(people, "from parts import prompts" + CARRYING, settings)
     people("repair", "notes")
@@ -260,7 +261,8 @@ def test_a_change_to_its_code_config_or_framework_ends_the_proof(people, tmp_pat
     if changed == "package":
         (site / "frame_work-1.0.dist-info").rename(site / "frame_work-1.1.dist-info")
     else:
-        path = {"entry": "mine.py", "imported module": "parts/prompts.py", "config": "agent.yaml"}[changed]
+        paths = {"entry": "mine.py", "imported module": "parts/prompts.py", "config": "agent.yaml"}
+        path = paths.get(changed, "schemas.py")
         (agent / path).write_text((agent / path).read_text() + "\n# changed")
     assert codes(people("recoverable", "notes", exit=None)) == ["recipe_changed"]
 

@@ -79,9 +79,10 @@ class Spool:
 
     def claim(self) -> list[Path]:
         """Turn every process's open file into a batch, and list all the batches, the oldest first."""
-        for path in self.folder.glob("*.open"):
-            with suppress(OSError):  # Another process has claimed it or, on Windows, is still writing to it.
-                path.rename(path.with_suffix(".batch"))
+        with self._write_lock:  # Otherwise an entry that this process is writing could be sent, and counted, twice.
+            for path in self.folder.glob("*.open"):
+                with suppress(OSError):  # Another process has claimed it or, on Windows, is still writing to it.
+                    path.rename(path.with_suffix(".batch"))
         return self._list_batches()
 
     def read(self, batch: Path) -> list[str]:

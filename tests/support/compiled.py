@@ -28,8 +28,8 @@ def kept():
         return policies[bundle.text]
 
     def upgrade(engine, *, new=False):
-        if not new:
-            run_alembic(engine)
+        if not new or database.has_tables(engine):  # A restore calls it so on the tables that are there.
+            run_alembic(engine, new=new)
         elif engine.name not in schemas:
             with _recording_changes(engine) as changes:
                 run_alembic(engine, new=True)

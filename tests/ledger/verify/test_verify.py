@@ -80,7 +80,7 @@ def test_a_change_to_any_column_of_any_table_is_found(built, tmp_path):
     ):
         for (column,) in built.sql(f"SELECT name FROM pragma_table_info('{table}')"):
             copy = built.copy(tmp_path / f"{table}-{column}")
-            number = f"iif({column} = 1 AND '{column}' NOT IN ('position', 'seq'), 0, {column} + 99)"
+            number = f"iif({column} = 1 AND '{column}' NOT IN ('position', 'seq'), 0, coalesce({column}, 0) + 99)"
             other = f"CASE typeof({column}) WHEN 'blob' THEN x'01' WHEN 'text' THEN '[1]' ELSE {number} END"
             copy.sql(f"UPDATE {table} SET {column} = {other} WHERE rowid = (SELECT max(rowid) FROM {table})")
             unfound += [(table, column)] if copy.run("verify")[0] != 7 else []

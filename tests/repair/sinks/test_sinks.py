@@ -312,6 +312,7 @@ def test_mem0_finds_its_memories_again_after_a_rebuild_and_not_after_an_erasure(
     assert keep("store", "adopt", "agent", path)["adopted"]["linked_by_id"] == 2
     keep("drill", "agent")
     shutil.rmtree(path)
+    keep("store", "read", "agent", exit=1)
     assert found("alice") == [] and keep("recoverable", "agent")["live"]["missing"] == 2
 
     place = f'kind = "qdrant"\npath = "{path}"\ncollection = "memories"'

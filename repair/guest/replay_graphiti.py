@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
@@ -46,11 +45,11 @@ class _Episode:
     time: datetime
 
 
-def load(config: str | None) -> Rebuild:
-    """Read the agent's config, import Graphiti, and return the pipeline."""
+def load(config: Json) -> Rebuild:
+    """Take the agent's config, import Graphiti, and return the pipeline."""
     os.environ["GRAPHITI_TELEMETRY_ENABLED"] = "false"
     os.environ["PYTHON_DOTENV_DISABLED"] = "1"  # Importing Graphiti would load the agent's keys from its .env file.
-    options = _expand(_read_config(config))
+    options = _expand(config)
     with redirect_stdout(sys.stderr):
         settings = _settings_of(options)
         _import_graphiti()
@@ -264,34 +263,6 @@ def _expand(value: Any) -> Any:
     if isinstance(value, str):
         return _VARIABLE.sub(lambda match: os.environ.get(match["name"], match["default"] or ""), value)
     return value
-
-
-def _read_config(path: str | None) -> Json:
-    """Return the mapping in a YAML or JSON file, or an empty one if there is no file."""
-    if path is None:
-        return {}
-    try:
-        text = Path(path).read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError):
-        raise ValueError(f"its config {path} cannot be read") from None
-    try:
-        config = json.loads(text)
-    except ValueError:
-        config = _parse_yaml(text, path)
-    if not isinstance(config, dict):
-        raise ValueError(f"its config {path} must be a mapping, in YAML or JSON")
-    return config
-
-
-def _parse_yaml(text: str, path: str) -> Any:
-    try:
-        import yaml
-    except ImportError:
-        raise ValueError(f"its config {path} is not JSON, and its interpreter lacks PyYAML") from None
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError:  # Its message quotes the file, which may hold a key.
-        raise ValueError(f"its config {path} is neither YAML nor JSON") from None
 
 
 def _section(config: Json, name: str) -> Json:

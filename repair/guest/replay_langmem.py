@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
@@ -64,13 +63,12 @@ class _Settings:
     options: Json
 
 
-def load(config: str | None) -> Rebuild:
-    """Read the memory manager's options and return the pipeline. With no config, it only puts back captured values."""
-    options = _read_config(config)
-    if not options:
+def load(config: Json) -> Rebuild:
+    """Take the memory manager's options, and return the pipeline. With no config, it only puts back captured values."""
+    if not config:
         return partial(_rebuild, None)
     with redirect_stdout(sys.stderr):
-        settings = _settings_of(options)
+        settings = _settings_of(config)
         _import_langmem()
     return partial(_rebuild, settings)
 
@@ -325,34 +323,6 @@ def _import_class(reference: str) -> Any:
         return getattr(import_module(module), name)
     except (ImportError, AttributeError, ValueError):
         raise ValueError(f"'{reference}' in its config cannot be imported: write it as module:Class") from None
-
-
-def _read_config(path: str | None) -> Json:
-    """Return the mapping in a YAML or JSON file, or an empty one if there is no file."""
-    if path is None:
-        return {}
-    try:
-        text = Path(path).read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError):
-        raise ValueError(f"its config {path} cannot be read") from None
-    try:
-        config = json.loads(text)
-    except ValueError:
-        config = _parse_yaml(text, path)
-    if not isinstance(config, dict):
-        raise ValueError(f"its config {path} must be a mapping, in YAML or JSON")
-    return config
-
-
-def _parse_yaml(text: str, path: str) -> Any:
-    try:
-        import yaml
-    except ImportError:
-        raise ValueError(f"its config {path} is not JSON, and its interpreter lacks PyYAML") from None
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError:  # Its message quotes the file, which may hold a key.
-        raise ValueError(f"its config {path} is neither YAML nor JSON") from None
 
 
 def _section(config: Json, name: str) -> Json:

@@ -3,7 +3,6 @@
 This file runs in the user's interpreter, which may be Python 3.10 and may lack Sourcekeep, so it stands alone.
 """
 
-import json
 import os
 import sys
 import tempfile
@@ -13,7 +12,6 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
@@ -80,9 +78,9 @@ class _Call:
         return [{"history": self.history, "id": event["id"]} for event in self.events]
 
 
-def load(config: str | None) -> Rebuild:
-    """Read the config that the agent gives to `Memory.from_config`, import mem0, and return the pipeline."""
-    settings = _settings_of(_read_config(config))
+def load(config: Json) -> Rebuild:
+    """Take the config that the agent gives to `Memory.from_config`, import mem0, and return the pipeline."""
+    settings = _settings_of(config)
     with redirect_stdout(sys.stderr):
         _import_mem0()
     return partial(_rebuild, settings)
@@ -271,34 +269,6 @@ def _parse_time(text: object) -> datetime:
     if time.tzinfo is None:
         return time.replace(tzinfo=timezone.utc)
     return time.astimezone(timezone.utc)
-
-
-def _read_config(path: str | None) -> Json:
-    """Return the mapping in a YAML or JSON file, or an empty one if there is no file."""
-    if path is None:
-        return {}
-    try:
-        text = Path(path).read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError):
-        raise ValueError(f"its config {path} cannot be read") from None
-    try:
-        config = json.loads(text)
-    except ValueError:
-        config = _parse_yaml(text, path)
-    if not isinstance(config, dict):
-        raise ValueError(f"its config {path} must be a mapping, in YAML or JSON")
-    return config
-
-
-def _parse_yaml(text: str, path: str) -> Any:
-    try:
-        import yaml
-    except ImportError:
-        raise ValueError(f"its config {path} is not JSON, and its interpreter lacks PyYAML") from None
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError:  # Its message quotes the file, which may hold a key.
-        raise ValueError(f"its config {path} is neither YAML nor JSON") from None
 
 
 def _section(config: Json, name: str) -> Json:

@@ -65,8 +65,38 @@ def _load_entry(settings: dict[str, Any]) -> Function:
     sys.modules[spec.name] = module
     spec.loader.exec_module(module)
 
-    rebuild: Function = module.load(settings["config"])
+    rebuild: Function = module.load(_read_config(settings["config"]))
     return rebuild
+
+
+def _read_config(path: str | None) -> dict[str, Any]:
+    """Return the mapping in a YAML or JSON file, or an empty one if there is no file."""
+    if path is None:
+        return {}
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError):
+        raise ValueError(f"its config {path} cannot be read") from None
+
+    try:
+        config = json.loads(text)
+    except ValueError:
+        config = _parse_yaml(text, path)
+    if not isinstance(config, dict):
+        raise ValueError(f"its config {path} must be a mapping, in YAML or JSON")
+    return config
+
+
+def _parse_yaml(text: str, path: str) -> Any:
+    try:
+        import yaml
+    except ImportError:
+        raise ValueError(f"its config {path} is not JSON, and its interpreter lacks PyYAML") from None
+
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError:  # Its message quotes the file, which may hold a key.
+        raise ValueError(f"its config {path} is neither YAML nor JSON") from None
 
 
 def _load_function(entry: str) -> Function:

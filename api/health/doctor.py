@@ -30,7 +30,7 @@ from sourcekeep.ledger.keys.keyring import Keyring
 from sourcekeep.policy.omissions import find_omissions
 from sourcekeep.repair.connectors import registry as connectors
 from sourcekeep.repair.models.specs import ModelSpec
-from sourcekeep.repair.stores import stores
+from sourcekeep.repair.stores import recipes, stores
 from sourcekeep.repair.upkeep import health_records
 
 _GROUP_AND_OTHERS = 0o077
@@ -185,6 +185,7 @@ def _check_models(call: Call) -> Iterator[_Warning]:
         tenant_stores = stores.list_stores(call.runtime, tx, call.tenant)
     for store in tenant_stores:
         store.check_price()
+        recipes.recipe(store)  # This raises if a pipeline's code cannot be found.
         for spec in filter(None, [*store.makers, store.reader]):
             if not spec.remote and not _is_backend_installed(spec):
                 raise MissingExtra(f"The model '{spec.name}' of {store.name}", spec.backend)

@@ -26,7 +26,10 @@ from sourcekeep.repair.stores import generations, stores
 from sourcekeep.repair.stores.stores import Store
 
 _PART = "copied"  # the key of the one part that each row has
-_ITEMS_AT_ONCE = 2000  # in one transaction, unless a single subject has more
+
+# In one transaction, so that other writers wait less than a second. A subject's items are never divided.
+_ITEMS_AT_ONCE = 2000
+_SUBJECTS_AT_ONCE = 32
 
 _BySubject = dict[bytes, list[OutsideItem]]
 
@@ -117,8 +120,8 @@ def _in_batches(changed: _BySubject) -> Iterator[_BySubject]:
     size = 0
     for subject, theirs in changed.items():
         batch[subject] = theirs
-        size += 1 + len(theirs)
-        if size >= _ITEMS_AT_ONCE:
+        size += len(theirs)
+        if size >= _ITEMS_AT_ONCE or len(batch) >= _SUBJECTS_AT_ONCE:
             yield batch
             batch = {}
             size = 0

@@ -1,6 +1,6 @@
 """Divide work for a pipeline, which is shown one whole subject at a time. Any change redoes the subject."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from sourcekeep.ledger.base import batching
@@ -16,8 +16,10 @@ from sourcekeep.repair.engine.work import Built, Divided, Made, Pool, Task, Want
 from sourcekeep.repair.pipelines import batches
 from sourcekeep.repair.pipelines.replaying import Replayer, SubjectSource
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.repair.text.values import find_values
 
 _PART = "pipeline"  # the key of the one part that each segment has
+_FIRM_KINDS = ("code", "email", "phone", "amount")
 
 
 class SubjectDivider:
@@ -31,13 +33,21 @@ class SubjectDivider:
         self._reusable = reusable
 
     def in_batches(self, wanted: Wanted) -> Iterator[Wanted]:
-        """Yield the wanted segments, one subject's at a time."""
+        """Yield the wanted segments of whole subjects, about as many at a time as one transaction should read."""
         by_subject: dict[bytes, Wanted] = defaultdict(dict)
         for segment_ids in batching.batches(wanted):
             with self._store.runtime.ledger.read() as tx:
                 for segment in segments.by_id(tx, segment_ids):
                     by_subject[segment.subject][segment.id] = wanted[segment.id]
-        yield from by_subject.values()
+
+        batch: Wanted = {}
+        for theirs in by_subject.values():
+            batch |= theirs
+            if len(batch) >= dividing.SEGMENTS_AT_ONCE:
+                yield batch
+                batch = {}
+        if batch:
+            yield batch
 
     def divide(self, batch: Wanted) -> Iterator[Divided]:
         """Yield each subject of the batch, which must have all their wanted segments."""
@@ -57,6 +67,7 @@ class SubjectDivider:
         if replayed is None:
             return None
         parts = [Part(replayed.items.get(built.segment.id, [])) for built in task.results]
+        parts[0].tally = _tally(task.unit.material, items=sum(len(part.items) for part in parts))
         return Made(parts, replayed.tokens)
 
     def close(self) -> None:
@@ -102,6 +113,15 @@ class SubjectDivider:
         material = SubjectSource(subject, batches.arrange(sources, subject))
         task = Task(_pooled(results, left_out), Unit(_PART, material), self._replayer.forecast(material))
         return Divided(results, [task])
+
+
+def _tally(source: SubjectSource, items: int) -> Counter[str]:
+    """Count what the writer's gate asks of a subject: the items or, with none, the events that state a firm value."""
+    if items:
+        return Counter(model_items=items)
+
+    said = [event.text for batch in source.batches for event in batch.events if event.role == "user"]
+    return Counter(firm=sum(any(value.kind in _FIRM_KINDS for value in find_values(text)) for text in said))
 
 
 def _by_subject(among: Iterable[Segment]) -> Iterable[list[Segment]]:

@@ -111,7 +111,7 @@ def _at_most(name: str, value: float | None, limit: float | None) -> Gate:
 def _failure(gate: Gate) -> Reason:
     code = f"gate_{gate.name}"
     if gate.name == "writer":
-        advice = "choose another with: sourcekeep store set STORE --writer MODEL"
+        advice = "if it is a pipeline, mend it; or choose another with: sourcekeep store set STORE --writer MODEL"
         return Reason(code, "The writer yielded nothing valid.", advice)
     if gate.name == "fidelity":
         message = (

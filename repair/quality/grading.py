@@ -49,7 +49,7 @@ def grade(build: Build, sample: Sample, *, always_probe: bool) -> Grade:
     """
     store = build.store
     writer_gates = []
-    if store.kind != "embeddings" and store.model_name != EXTRACTIVE and not store.options.pipeline:
+    if store.kind != "embeddings" and (store.options.pipeline or store.model_name != EXTRACTIVE):
         writer_gates.append(gates.writer_gate(build.counts.tally, build.counts.new_tally))
     if not all(gate.passed for gate in writer_gates):
         return Grade(writer_gates)

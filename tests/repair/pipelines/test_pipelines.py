@@ -217,6 +217,12 @@ def test_a_fault_is_named_quotes_nothing_and_leaves_the_active_generation(replay
     assert len(texts(replayed)) == 5
 
 
+def test_a_pipeline_that_yields_nothing_of_real_facts_replaces_no_generation(replayed):
+    pipelines.write(replayed, "def rebuild(subject, batches):\n    return []")
+    assert codes(replayed("repair", "notes", exit=6)) == ["gate_writer"]
+    assert len(texts(replayed)) == 5
+
+
 def test_the_check_fails_a_drill(people):
     source = (
         CARRYING
@@ -236,6 +242,7 @@ def test_a_pipeline_that_cannot_be_found_or_loaded_says_why(replayed):
 
     (replayed.folder / "agent" / "mine.py").unlink()
     assert replayed("recoverable", "notes", exit=None)["status"] == "unproven"
+    assert "has no module mine" in str(replayed("doctor", exit=None))
     assert "has no module mine" in replayed("repair", "notes", exit=None)["error"]["message"]
     assert "no pipeline" in replayed("store", "set", "notes", "--pipeline", "os:system", exit=None)["error"]["message"]
 

@@ -2,9 +2,8 @@ import pytest
 
 from support.keep import DAY, PEOPLE, event
 
-pytestmark = pytest.mark.both_backends
 
-
+@pytest.mark.both_backends
 def test_deadlines_hold_to_the_second_before_and_after_the_sweep(keep, server, client):
     keep.configure(server.settings())
     keep.ingest(PEOPLE[:3], "--retention", "short")
@@ -46,7 +45,6 @@ def test_the_event_clock_refuses_loudly_what_is_already_past(keep):
     assert keep.texts() == []
 
 
-@pytest.mark.sqlite_only
 def test_the_class_none_only_counts(built):
     keys = built.key_folder.joinpath("keys.db").read_bytes()
     records = [event("c", "h", "1", "secret"), {"subject": "c", "history": "h", "text": "secret"}]
@@ -78,6 +76,7 @@ def test_orphans_are_marked_carried_and_dropped_only_on_request(keep):
     assert (keep.verdict(), len(keep.items())) == (("recoverable",), 2)
 
 
+@pytest.mark.both_backends
 def test_vectors_go_with_their_source_and_erasure_takes_orphans(keep, server):
     keep.configure(server.settings())
     keep.ingest(PEOPLE, "--retention", "remembered")
@@ -113,6 +112,7 @@ def test_a_hold_blocks_expiry_of_what_is_recorded_later(keep):
     assert (len(keep.texts()), len(keep.texts("--purpose", "legal"))) == (0, 2)
 
 
+@pytest.mark.both_backends
 def test_only_a_confirmed_command_moves_a_deadline(built):
     built.advance(11 * DAY)
     built("drill", "notes")
@@ -135,6 +135,7 @@ def test_a_deadline_that_has_passed_never_moves(keep):
     assert keep.texts() == []
 
 
+@pytest.mark.both_backends
 def test_a_jump_of_the_clock_shreds_nothing(built):
     built.clock.error = 400 * DAY
     assert built.texts() == []

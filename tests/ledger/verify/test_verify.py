@@ -36,8 +36,15 @@ TAMPERING = {
 }
 
 
-@pytest.mark.parametrize(("statement", "code"), TAMPERING.values(), ids=TAMPERING)
-def test_verify_finds_it_and_the_command_it_names_mends_it(built, statement, code):
+# The checks are the same in both databases, so PostgreSQL gets one case for each kind of table.
+ALSO_ON_POSTGRESQL = {"cut value", "cut log", "dropped act", "removed hold", "moved clock", "damaged items"}
+CASES = [("sqlite", name) for name in TAMPERING] + [("postgresql", name) for name in sorted(ALSO_ON_POSTGRESQL)]
+
+
+@pytest.mark.sqlite_only  # as far as the module's marker goes
+@pytest.mark.parametrize(("keep", "tampering"), CASES, indirect=["keep"])
+def test_verify_finds_it_and_the_command_it_names_mends_it(built, tampering):
+    statement, code = TAMPERING[tampering]
     built("hold", "add", "--subject", "alice-s", "--reason", "case")
     built("backup", built.folder / "backup")
     built.sql(statement)

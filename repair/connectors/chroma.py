@@ -115,15 +115,23 @@ class Records:
         rows_by_id = {row.item.id: row for row in rows}
         for ids in batches(rows_by_id, _RECORDS_PER_CALL):
             batch = [rows_by_id[record_id] for record_id in ids]
-            old_records = self._read(ids)
-            records = [_replacing(old_records.get(row.item.id), record_of(row.item)) for row in batch]
-            columns = {
-                "ids": ids,
-                "embeddings": [_as_floats(row.vector) for row in batch if row.vector is not None],
-                "metadatas": [record.metadata or None for record in records],
-                "documents": [record.document for record in records],
-            }
-            self._client.upsert(self.collection, columns)
+            wanted = {row.item.id: record_of(row.item) for row in batch}
+            self._replace(batch, wanted, self._read(ids))
+
+            # Chroma keeps the lists in a deleted collection's metadata, and gives them to the next records written.
+            written = self._read(ids)
+            if any(record.metadata.keys() - wanted[record_id].metadata.keys() for record_id, record in written.items()):
+                self._replace(batch, wanted, written)
+
+    def _replace(self, batch: list[Row], wanted: dict[str, _Record], old: dict[str, _Record]) -> None:
+        records = [_replacing(old.get(row.item.id), wanted[row.item.id]) for row in batch]
+        columns = {
+            "ids": [row.item.id for row in batch],
+            "embeddings": [_as_floats(row.vector) for row in batch if row.vector is not None],
+            "metadatas": [record.metadata or None for record in records],
+            "documents": [record.document for record in records],
+        }
+        self._client.upsert(self.collection, columns)
 
 
 def _to_item(record_id: str, record: _Record) -> OutsideItem:

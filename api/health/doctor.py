@@ -23,7 +23,7 @@ from sourcekeep.ledger.core import missing_keys
 from sourcekeep.ledger.core.sinks import Unanswered
 from sourcekeep.ledger.core.timekeeping import ALLOWED_STEP_SECONDS, ClockDoubted
 from sourcekeep.ledger.deletion import applied_policy, key_copies, retention
-from sourcekeep.ledger.histories import segments
+from sourcekeep.ledger.histories import segments, version_sums
 from sourcekeep.ledger.importers import registry as importers
 from sourcekeep.ledger.keys.key_file import KeyFile
 from sourcekeep.ledger.keys.keyring import Keyring
@@ -145,7 +145,7 @@ def _check_database(call: Call) -> list[_Warning]:
     readiness.require_room(call.ledger)
     readiness.require_responsive_writer(call.ledger)
     with call.ledger.read() as tx:
-        segments.require_whole(tx, call.tenant)
+        version_sums.require_whole(tx, call.tenant)
     call.ledger.update_journals()
     return []  # Whatever is wrong with it is an error.
 

@@ -26,7 +26,7 @@ from sourcekeep.ledger.db.tables import (
     StoreRow,
     Tenant,
 )
-from sourcekeep.ledger.histories import damage_records, dropped_orphans, segments
+from sourcekeep.ledger.histories import damage_records, dropped_orphans, version_sums
 from sourcekeep.ledger.journal.journal import Head, Journal
 from sourcekeep.ledger.keys.keyring import FORMAT
 from sourcekeep.ledger.verify import log_checks
@@ -56,7 +56,7 @@ def replay(tx: Transaction, journal: Journal | None) -> Replayed:
         count = tables.replay(model)
         if count:
             changed_rows[str(model.__tablename__)] = count
-    segments.recount(tx)
+    version_sums.recount(tx)
     if is_old_format:
         upgrading.fill_new_columns(tx)
 

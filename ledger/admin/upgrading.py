@@ -27,13 +27,23 @@ from sourcekeep.ledger.db.tables import (
     Damage,
     Generation,
     Guarded,
+    HeldSubject,
+    HoldRow,
     Migration,
     Run,
     SegmentRow,
     StoreRow,
     table,
 )
-from sourcekeep.ledger.histories import event_records, events, segment_state, segments, spellings, tombstones
+from sourcekeep.ledger.histories import (
+    event_records,
+    events,
+    segment_state,
+    segments,
+    spellings,
+    tombstones,
+    version_sums,
+)
 from sourcekeep.ledger.journal.journal import Journal
 from sourcekeep.ledger.keys.keyring import FORMAT, FORMAT_MARK
 from sourcekeep.policy.decisions import FOREVER
@@ -63,7 +73,7 @@ def finish(ledger: Ledger) -> None:
             vouch_for_rows(tx, tx.journal)  # 2
             for model in GUARDED:
                 guarded.require_latest(tx, model)
-            segments.recount(tx)
+            version_sums.recount(tx)
             fill_new_columns(tx)
             tx.save_state()
         ledger.update_journals()  # 3
@@ -83,6 +93,7 @@ def vouch_for_rows(tx: Transaction, journal: Journal | None) -> None:
 def fill_new_columns(tx: Transaction) -> None:
     """Work out what format 1 did not store, and mark the ledger as upgraded. Every row must be authentic by now."""
     _fold_subjects(tx)
+    _list_held_subjects(tx)
     _stop_accepting_faults(tx)
     _mark_abandoned_events(tx)
     _mark_rejected_generations(tx)
@@ -151,6 +162,13 @@ def _fold_subjects(tx: Transaction) -> None:
     for tenant in segments.list_tenants(tx):
         unfolded = segments.load(tx, SegmentRow.tenant == tenant, col(SegmentRow.memory_kept), SegmentRow.folded == b"")
         spellings.add_folded_hashes(tx, tenant, unfolded)
+
+
+def _list_held_subjects(tx: Transaction) -> None:
+    by_subject: dict[bytes, dict[str, str]] = defaultdict(dict)
+    for hold in guarded.rows(tx, HoldRow, HoldRow.released == 0):
+        by_subject[hold.subject][hold.id] = hold.name.hex()
+    guarded.overwrite(tx, HeldSubject, [{"subject": subject, "holds": holds} for subject, holds in by_subject.items()])
 
 
 def _stop_accepting_faults(tx: Transaction) -> None:

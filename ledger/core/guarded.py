@@ -24,6 +24,7 @@ from sourcekeep.ledger.db.tables import Guarded, Removal, table
 from sourcekeep.ledger.journal.journal import Journal
 
 Row = TypeVar("Row", bound=Guarded)
+Key = str | int | bytes  # a row's primary key
 Difference = Literal["changed", "added", "dropped"]  # what was done to a row outside Sourcekeep
 
 UNDECODABLE = (TypeError, ValueError)  # what reading an edited row may raise, since SQLite lets a column hold any value
@@ -112,7 +113,7 @@ def removal_id(model: type[Guarded], key: str) -> str:
 # Comparing with the journal
 
 
-def require_latest(tx: Snapshot, model: type[Guarded], keys: Iterable[str | int] | None = None) -> None:
+def require_latest(tx: Snapshot, model: type[Guarded], keys: Iterable[Key] | None = None) -> None:
     """Raise Altered unless the rows with these keys, or else all the table's rows, are as Sourcekeep last left them."""
     if not tx.checked:
         return
@@ -126,7 +127,7 @@ def require_latest(tx: Snapshot, model: type[Guarded], keys: Iterable[str | int]
 
 
 def differences(
-    tx: Snapshot, journal: Journal, model: type[Guarded], keys: list[str | int] | None = None
+    tx: Snapshot, journal: Journal, model: type[Guarded], keys: list[Key] | None = None
 ) -> Counter[Difference]:
     """Count the rows that are forged, out of date or missing, among those with these keys or in the whole table.
 
@@ -134,7 +135,7 @@ def differences(
     """
     keys_as_text = None
     if keys is not None:
-        keys_as_text = list(map(str, keys))
+        keys_as_text = [row_macs.key_as_text(key) for key in keys]
     unmatched = journal.versions(model, keys_as_text)
 
     counts: Counter[Difference] = Counter()
@@ -174,7 +175,7 @@ def _load(tx: Snapshot, model: type[Row], query: Executable, parameters: dict[st
     return [model(**row) for row in stored]
 
 
-def _stored_rows(tx: Snapshot, model: type[Guarded], keys: list[str | int] | None) -> MappingResult:
+def _stored_rows(tx: Snapshot, model: type[Guarded], keys: list[Key] | None) -> MappingResult:
     if keys is None:
         return queries.stream(tx.db, select(table(model))).mappings()
     return tx.db.execute(_select_by_keys(model), {"keys": keys}).mappings()

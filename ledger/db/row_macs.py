@@ -28,10 +28,14 @@ def key_column(model: type[Guarded]) -> str:
 
 def row_key(model: type[Guarded], row: Mapping[Any, Any]) -> str:
     """Return the row's primary key as text, which is how the journal names the row."""
-    value = row[key_column(model)]
-    if isinstance(value, bytes):
-        return value.hex()
-    return str(value)
+    return key_as_text(row[key_column(model)])
+
+
+def key_as_text(key: object) -> str:
+    """Return a primary key as the journal spells it."""
+    if isinstance(key, bytes):
+        return key.hex()
+    return str(key)
 
 
 def mac(key: bytes, model: type[Guarded], values: Sequence[Any]) -> bytes:

@@ -79,6 +79,7 @@ class Tenant(Guarded, table=True):
     name: str = Field(primary_key=True)
     epoch: int = _bigint(default=0)  # an erasure raises it, and every commit and cached read checks it
     segment_versions: int = _bigint(default=0)  # the sum of its segments' `changed`, which only a loss of rows lowers
+    version_parts: bytes = b""  # that sum in parts, which version_sums.py explains
 
 
 class SegmentRow(Guarded, table=True):
@@ -195,7 +196,16 @@ class HoldRow(Guarded, table=True):
     name: bytes  # empty for all of the subject's histories
     sealed: bytes  # the names and the reason; emptied on release
     created: float = _time()
-    released: float = _time()
+    released: float = _time(index=True)
+
+
+class HeldSubject(Guarded, table=True):
+    """The holds in force on one subject. The journal is asked for a row by its key, so a deletion reads these."""
+
+    __tablename__ = "held_subjects"
+
+    subject: bytes = Field(primary_key=True)
+    holds: dict[str, str] = _json()  # by id, the keyed hash of the history's name; empty for all of their histories
 
 
 class Deletion(Guarded, table=True):
@@ -459,6 +469,7 @@ GUARDED: tuple[type[Guarded], ...] = (
     SegmentRow,
     Tombstone,
     HoldRow,
+    HeldSubject,
     Deletion,
     ErasureRequestRow,
     SinkRow,

@@ -9,7 +9,14 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.db.json_columns import DeletionScope
 from sourcekeep.ledger.db.tables import Deletion, SinkRow, StoreRow
-from sourcekeep.ledger.deletion import disclosures, key_backup_file, key_copies, key_destruction, sink_rows
+from sourcekeep.ledger.deletion import (
+    disclosures,
+    holds_in_force,
+    key_backup_file,
+    key_copies,
+    key_destruction,
+    sink_rows,
+)
 from sourcekeep.ledger.deletion.plans import Plan
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.keys.sealing import new_id
@@ -103,7 +110,7 @@ def _statement(plan: Plan, permit: Permit, kind: Kind, stores: list[StoreRow]) -
         purpose=permit.purpose,
         requested=iso_second(tx.now),
         policy=PolicyDecision(hash=tx.ledger.policy(tx).hash, decision="allow", withheld_for=sorted(plan.blockers)),
-        holds=HoldsChecked(checked=plan.holds.count, blocking=sorted(plan.blocking_holds)),
+        holds=HoldsChecked(checked=holds_in_force.count(tx, plan.tenant), blocking=sorted(plan.blocking_holds)),
         events=plan.events,
         events_deferred=plan.deferred,
         items=items.total(),

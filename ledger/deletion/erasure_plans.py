@@ -48,9 +48,10 @@ def plan_erasure(tx: Transaction, tenant: str, order: ErasureOrder) -> Plan:
     """Work out what the order would do. Raise Blocked if policy blocks any of it, unless the order says to defer."""
     selector = order.selector
     tenants.require(tx, tenant)
-    plan = Plan.start(tx, tenant)
+    named_subject = None
     if selector.subject:
-        plan.named_subject = tx.ledger.keys.subject(tenant, selector.subject)
+        named_subject = tx.ledger.keys.subject(tenant, selector.subject)
+    plan = Plan.start(tx, tenant, named_subject)
     if selector.subject and not selector.event and not order.exact:
         plan.similar_subjects = spellings.other_spellings(tx, tenant, selector.subject, selector.history)
 

@@ -5,7 +5,7 @@ from sqlmodel import col
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import SegmentRow
-from sourcekeep.ledger.deletion.holds import Holds
+from sourcekeep.ledger.deletion.holds_in_force import Holds
 from sourcekeep.ledger.deletion.plans import DueKey, Plan
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.segment_state import Segment
@@ -37,8 +37,9 @@ def plan_expiry(tx: Transaction, tenant: str, candidates: list[Segment]) -> Plan
 
 def overdue_seconds(tx: Transaction, tenant: str) -> float:
     """Return the longest time for which a key that no hold keeps has outlived its deadline."""
-    holds = Holds(tx, tenant)
-    deadlines = [_next_deadline(segment) for segment in _due_segments(tx, tenant) if not holds.on(segment)]
+    due = _due_segments(tx, tenant)
+    holds = Holds(tx).read_for(due)
+    deadlines = [_next_deadline(segment) for segment in due if not holds.on(segment)]
     return tx.now - min(deadlines, default=tx.now)
 
 

@@ -10,7 +10,7 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Deletion
 from sourcekeep.ledger.deletion import answers
 from sourcekeep.ledger.deletion.erased_sources import CLOCKS_APART, NO_SUBJECT, ErasedSources
-from sourcekeep.ledger.deletion.holds import Holds
+from sourcekeep.ledger.deletion.holds_in_force import Holds
 from sourcekeep.ledger.histories import segments, tombstones
 from sourcekeep.ledger.histories.citations import Citations
 from sourcekeep.ledger.histories.segment_state import Segment
@@ -23,7 +23,7 @@ class ForeignItems:
     def __init__(self, tx: Transaction, tenant: str):
         self._tx = tx
         self._tenant = tenant
-        self._holds = Holds(tx, tenant, with_journal=True)
+        self._holds = Holds(tx, with_journal=True)
         self._citations: dict[bytes, Citations] = {}  # by subject
         self._erasure_times: dict[bytes, float] = {}  # by subject or history
 
@@ -84,7 +84,7 @@ def drawn_from_erased(tx: Transaction, tenant: str, items: Iterable[OutsideItem]
     """
     unanswered = {deletion.id for deletion in answers.awaiting(tx, Deletion.tenant == tenant)}
     erased = ErasedSources(tx, tenant, newer_erasures=unanswered)
-    holds = Holds(tx, tenant, with_journal=True)
+    holds = Holds(tx, with_journal=True)
 
     condemned = set()
     for item in items:

@@ -1,8 +1,5 @@
 """Legal holds, on a subject or on one of their histories. Policy decides what a hold blocks."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-
 import orjson
 
 from sourcekeep.errors import Conflict, NotFound, UsageError
@@ -12,43 +9,12 @@ from sourcekeep.ledger.core import guarded, tenants
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import HoldRow
+from sourcekeep.ledger.deletion import holds_in_force
 from sourcekeep.ledger.histories import spellings
-from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.keys.sealing import context, new_id, seal, unseal
 from sourcekeep.results import Hold
 
-_ALL_HISTORIES = b""  # in place of the keyed hash of a history's name
 _LIST_COMMAND = "sourcekeep hold list"
-
-
-class Holds:
-    """A tenant's holds in force, read once."""
-
-    def __init__(self, tx: Transaction, tenant: str, *, with_journal: bool = False):
-        """Read the holds. A deletion reads them `with_journal`, so that a hold that was removed by hand still holds."""
-        rows = guarded.rows(tx, HoldRow, HoldRow.tenant == tenant, HoldRow.released == 0)
-        if with_journal:
-            rows += _journalled_holds(tx.ledger, tenant)
-        by_id = {hold.id: hold for hold in rows}
-
-        self.count = len(by_id)
-        self._by_subject: dict[bytes, list[HoldRow]] = defaultdict(list)
-        for hold in by_id.values():
-            self._by_subject[hold.subject].append(hold)
-
-    def on(self, segment: Segment) -> tuple[str, ...]:
-        """Return the sorted ids of the holds that cover a segment, through any of the subjects that it is about."""
-        hold_ids = []
-        for subject in segment.subjects():
-            for hold in self._by_subject.get(subject, ()):
-                if hold.name in (_ALL_HISTORIES, segment.name):
-                    hold_ids.append(hold.id)
-        return tuple(sorted(hold_ids))
-
-    def on_all_of(self, subject: bytes) -> list[str]:
-        """Return the sorted ids of the holds on a subject as a whole, leaving out those on single histories."""
-        holds = self._by_subject.get(subject, ())
-        return sorted(hold.id for hold in holds if hold.name == _ALL_HISTORIES)
 
 
 def add(ledger: Ledger, permit: Permit, subject: str, history: str | None, reason: str, *, exact: bool = False) -> Hold:
@@ -62,7 +28,7 @@ def add(ledger: Ledger, permit: Permit, subject: str, history: str | None, reaso
     keys = ledger.keys
     tenant = permit.tenant
     hold_id = new_id("ho")
-    name = _ALL_HISTORIES
+    name = holds_in_force.ALL_HISTORIES
     if history:
         name = keys.name(tenant, history)
 
@@ -81,6 +47,7 @@ def add(ledger: Ledger, permit: Permit, subject: str, history: str | None, reaso
             released=0.0,
         )
         guarded.save(tx, hold)
+        holds_in_force.note(tx, hold)
         tx.record(permit, "hold.add", hold=hold_id, subject=hold.subject.hex())
         tx.effect = Effect(f"The hold {hold_id}", _LIST_COMMAND)
     return _unsealed(ledger, hold)
@@ -97,6 +64,7 @@ def release(ledger: Ledger, permit: Permit, hold_id: str) -> None:
         hold.released = tx.now
         hold.sealed = b""
         guarded.save(tx, hold)
+        holds_in_force.note(tx, hold)
         tx.raise_epoch(permit.tenant)  # a sink may have erased items that only this hold kept
         tx.record(permit, "hold.release", hold=hold_id, subject=hold.subject.hex())
         tx.effect = Effect(f"The release of {hold_id}", _LIST_COMMAND)
@@ -112,16 +80,6 @@ def in_force(ledger: Ledger, permit: Permit, subject: str | None = None) -> list
         reached = sorted({hold.subject.hex() for hold in rows})
         tx.record(permit, "holds.list", subject=ledger.hash_subject(permit, subject), subjects=reached)
     return [_unsealed(ledger, hold) for hold in rows]
-
-
-def _journalled_holds(ledger: Ledger, tenant: str) -> Iterator[HoldRow]:
-    """Yield the tenant's holds that the journal, or its mirror, has as in force."""
-    for journal in ledger.journals:
-        if not journal.exists():
-            continue
-        for _, row in journal.rows(HoldRow):
-            if row and row["tenant"] == tenant and not row["released"]:
-                yield HoldRow(**row)
 
 
 def _refuse_if_spelled_otherwise(tx: Transaction, tenant: str, subject: str, history: str | None) -> None:

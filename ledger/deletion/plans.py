@@ -13,8 +13,8 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import SegmentRow
 from sourcekeep.ledger.deletion import condemned_rows
-from sourcekeep.ledger.deletion.holds import Holds
-from sourcekeep.ledger.histories import segments
+from sourcekeep.ledger.deletion.holds_in_force import Holds
+from sourcekeep.ledger.histories import segments, version_sums
 from sourcekeep.ledger.histories.gaps import UNKNOWN_SUBJECT
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.policy.decisions import DeletionKind, DeletionTarget
@@ -60,10 +60,16 @@ class Plan:
     _applied: dict[tuple[bytes, bool], float] = field(default_factory=dict)
 
     @classmethod
-    def start(cls, tx: Transaction, tenant: str) -> Self:
-        """Begin a plan that changes nothing yet. Raise if any of the tenant's segments was dropped or put back."""
-        segments.require_whole(tx, tenant)  # a segment that is hidden from a deletion would keep its keys
-        return cls(tx, tenant, Holds(tx, tenant, with_journal=True))
+    def start(cls, tx: Transaction, tenant: str, subject: bytes | None = None) -> Self:
+        """Begin a plan that changes nothing yet, for the whole tenant or for one subject.
+
+        Raise if a segment that it may concern was dropped or put back, since that segment would keep its keys.
+        """
+        if subject:
+            version_sums.require_whole_for(tx, tenant, subject)
+        else:
+            version_sums.require_whole(tx, tenant)
+        return cls(tx, tenant, Holds(tx, with_journal=True), named_subject=subject)
 
     # Asking policy. Whatever it refuses is noted in `blockers`, `blocking_holds` and `minimum`.
 
@@ -82,6 +88,7 @@ class Plan:
 
     def _blocked_segments(self, kind: DeletionKind, keys: Sequence[DueKey]) -> set[int]:
         guarded.require_latest(self.tx, SegmentRow, [key.segment.id for key in keys])
+        self.holds.read_for(key.segment for key in keys)
         targets = {
             segment.id: DeletionTarget(holds=self.holds.on(segment), minimum=segment.minimum, deadline=deadline)
             for segment, deadline in keys
@@ -191,6 +198,7 @@ class Plan:
 
     def _segments_with_pools(self, subject: bytes) -> list[Segment]:
         if subject not in self._with_pools:
+            version_sums.require_whole_for(self.tx, self.tenant, subject)
             theirs = segments.in_scope(self.tx, self.tenant, subject)
             self._with_pools[subject] = [
                 segment for segment in theirs if segment.memory_kept and (segment.draws_until or segment.pool_revision)

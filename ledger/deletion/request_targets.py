@@ -53,8 +53,7 @@ def erase_nothing(ledger: Ledger, permit: Permit, request: ErasureRequestRow, *,
     """
     with ledger.write() as tx:
         tombstones.leave(tx, [request.history or request.subject])
-        plan = Plan.start(tx, request.tenant)
-        plan.named_subject = request.subject
+        plan = Plan.start(tx, request.tenant, request.subject)
         if not exact:
             plan.similar_subjects = similar_subjects(tx, request)
         erasure_plans.refuse_if_held_in_sinks(plan, {request.subject})

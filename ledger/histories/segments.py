@@ -1,19 +1,18 @@
 """Load and save segments.
 
 Segments are guarded rows, but too many to load through guarded.py's row objects. So this module applies the same two
-rules to plain tuples. It also keeps the sum of each tenant's segment versions, by which one query shows that none is
-missing.
+rules to plain tuples. version_sums.py shows that none is missing.
 """
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from itertools import count
 from operator import attrgetter, itemgetter
 from typing import Any
 
-from sqlalchemy import Executable, bindparam, func, select, text
+from sqlalchemy import Executable, bindparam, select
 from sqlmodel import col
 
 from sourcekeep.ledger.base import batching
@@ -21,7 +20,9 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db import queries, row_macs
 from sourcekeep.ledger.db.tables import SegmentRow, Tenant, table
+from sourcekeep.ledger.histories import version_sums
 from sourcekeep.ledger.histories.segment_state import Segment
+from sourcekeep.ledger.histories.version_sums import Counted
 
 MAX_EVENTS = 256  # in one segment
 MAX_BYTES = 256 << 10  # of text; a segment that has reached it takes no more events
@@ -38,10 +39,11 @@ _values_in_field_order = itemgetter(*_FIELD_INDEXES)
 
 # Every append runs these, and building a statement takes longer than running it.
 _AMONG: Any = bindparam("among", expanding=True)
-_SELECT_ALL = select(*table(SegmentRow).c[_COLUMNS_AND_MAC]).order_by(col(SegmentRow.id))
+_SELECT_UNORDERED = select(*table(SegmentRow).c[_COLUMNS_AND_MAC])
+_SELECT_ALL = _SELECT_UNORDERED.order_by(col(SegmentRow.id))
 _SELECT_BY_ID = _SELECT_ALL.where(col(SegmentRow.id).in_(_AMONG))
 _SELECT_BY_HISTORY = _SELECT_ALL.where(col(SegmentRow.history).in_(_AMONG))
-_SELECT_VERSIONS = select(col(SegmentRow.id), col(SegmentRow.changed)).where(col(SegmentRow.id).in_(_AMONG))
+_SELECT_COUNTED = version_sums.SELECT_COUNTED.add_columns(col(SegmentRow.id)).where(col(SegmentRow.id).in_(_AMONG))
 
 
 # Loading. Each of these raises guarded.Altered if a row is not authentic.
@@ -49,7 +51,8 @@ _SELECT_VERSIONS = select(col(SegmentRow.id), col(SegmentRow.changed)).where(col
 
 def load(tx: Transaction, *where: Any) -> list[Segment]:
     """Return the segments that meet all the conditions, oldest first."""
-    return _read(tx, _SELECT_ALL.where(*where))
+    # If the database did the sorting, it might walk the whole table in order and pass over a better index.
+    return sorted(_read(tx, _SELECT_UNORDERED.where(*where)), key=attrgetter("id"))
 
 
 def by_id(tx: Transaction, ids: Iterable[int]) -> list[Segment]:
@@ -76,6 +79,14 @@ def in_scope(
     return load(tx, *conditions)
 
 
+def of_subjects(tx: Transaction, tenant: str, subjects: Iterable[bytes]) -> list[Segment]:
+    """Return the segments of the subjects with these keyed hashes, oldest first."""
+    theirs = []
+    for batch in batching.batches(subjects):
+        theirs += load(tx, SegmentRow.tenant == tenant, col(SegmentRow.subject).in_(batch))
+    return sorted(theirs, key=attrgetter("id"))
+
+
 def about_subject(tx: Transaction, tenant: str, subject: bytes) -> list[Segment]:
     """Return the subject's own segments, and then those of others' histories that are also about them."""
     shared_by_others = load_shared(tx, tenant, SegmentRow.subject != subject)
@@ -85,8 +96,7 @@ def about_subject(tx: Transaction, tenant: str, subject: bytes) -> list[Segment]
 
 def load_shared(tx: Transaction, tenant: str, *where: Any) -> list[Segment]:
     """Return those of a tenant's segments that are about more than one subject, and meet all the conditions."""
-    is_shared = text("shared")  # SQLite uses the partial index only if the condition is spelled as the index's is.
-    return load(tx, SegmentRow.tenant == tenant, is_shared, *where)
+    return load(tx, SegmentRow.tenant == tenant, version_sums.IS_SHARED, *where)
 
 
 def pages(tx: Transaction) -> Iterator[dict[int, Segment]]:
@@ -166,38 +176,32 @@ def save(tx: Transaction, segments: Iterable[Segment]) -> None:
     Raise guarded.Altered if a stored one is out of date.
     """
     distinct = {segment.id: segment for segment in segments}.values()
-    old_versions = _stored_versions(tx, distinct)
-    not_yet_checked = [segment_id for segment_id, version in old_versions.items() if version != tx.version]
+    before = _as_stored(tx, distinct)
+    not_yet_checked = [segment_id for segment_id, stored in before.items() if stored.version != tx.version]
     guarded.require_latest(tx, SegmentRow, not_yet_checked)
 
     rows = []
-    growth_by_tenant = Counter[str]()
     for segment in distinct:
-        growth_by_tenant[segment.tenant] += tx.version - old_versions.get(segment.id, 0)
         segment.changed = tx.version
         segment.shared = bool(segment.also_about)
-
         # The keyed hash must cover what the database gives back.
         segment.latest_claim = float(segment.latest_claim)
         segment.erased_at = float(segment.erased_at)
         rows.append(_encode_row(segment, tx.ledger.keys.rows))
     queries.upsert_plain(tx.db, SegmentRow, _COLUMNS_AND_MAC, rows)
 
-    for name, growth in growth_by_tenant.items():
-        if growth > 0:
-            tenant = tx.tenant(name)
-            tenant.segment_versions += growth
-            guarded.save(tx, tenant)
+    after = [Counted(segment.tenant, segment.subject, segment.shared, tx.version) for segment in distinct]
+    version_sums.update(tx, before.values(), after)
 
 
-def _stored_versions(tx: Transaction, segments: Iterable[Segment]) -> dict[int, int]:
-    """Return, by id, the version that the database has of each segment that is not new."""
+def _as_stored(tx: Transaction, segments: Iterable[Segment]) -> dict[int, Counted]:
+    """Return, by id, what the sums of versions have of each segment that is not new."""
     saved_ids = [segment.id for segment in segments if segment.changed]
-    versions = {}
+    stored = {}
     for batch in batching.batches(saved_ids):
-        for segment_id, version in tx.db.execute(_SELECT_VERSIONS, {"among": batch}):
-            versions[segment_id] = version
-    return versions
+        for *counted, segment_id in tx.db.execute(_SELECT_COUNTED, {"among": batch}):
+            stored[segment_id] = Counted(*counted)
+    return stored
 
 
 def _encode_row(segment: Segment, mac_key: bytes) -> list[Any]:
@@ -208,34 +212,7 @@ def _encode_row(segment: Segment, mac_key: bytes) -> list[Any]:
     return row
 
 
-# Each tenant's sum of versions
-
-
-def require_whole(tx: Transaction, tenant: str) -> None:
-    """Raise guarded.Altered if any of the tenant's segments was dropped, or put back to an earlier state.
-
-    A version only rises and no segment is ever removed, so one sum shows that without a look at the journal's rows.
-    """
-    guarded.require_latest(tx, Tenant, [tenant])
-    if _sum_of_versions(tx, tenant) != tx.tenant(tenant).segment_versions:
-        raise guarded.Altered(tx, SegmentRow)
-
-
-def recount(tx: Transaction) -> None:
-    """Set every tenant's sum of versions afresh. The caller must have made sure that the segments are whole."""
-    for name in list_tenants(tx):
-        tenant = tx.tenant(name)
-        tenant.segment_versions = _sum_of_versions(tx, name)
-        guarded.save(tx, tenant)
-
-
 def list_tenants(tx: Transaction) -> list[str]:
     """Return the names of the tenants that have any segment."""
-    query = select(col(SegmentRow.tenant)).distinct()
+    query = select(col(Tenant.name)).where(col(Tenant.segment_versions) > 0)
     return list(tx.db.execute(query).scalars())
-
-
-def _sum_of_versions(tx: Transaction, tenant: str) -> int:
-    query = select(func.sum(SegmentRow.changed)).where(col(SegmentRow.tenant) == tenant)
-    total = tx.db.execute(query).scalar()
-    return int(total or 0)

@@ -151,7 +151,7 @@ def _choose(tx: Transaction, permit: Permit, is_selected: _Condition, after: int
         for batch in rows.partitions(_ROWS_AT_ONCE):
             loaded = segments.by_id(tx, {row.segment for row in batch})
             by_id = {segment.id: segment for segment in loaded}
-            readable = opening.readable(tx, permit.tenant, loaded, permit.sees_held)
+            readable = opening.readable(tx, loaded, permit.sees_held)
             for seq, segment_id, position, length in batch:
                 if not _is_among(position, readable[segment_id]):
                     continue
@@ -184,7 +184,7 @@ def _count_missing_rows(tx: Transaction, permit: Permit, scope: list[_Condition]
     missing = 0
     with queries.stream(tx.db, select(col(SegmentRow.id)).where(*scope)) as segment_ids:
         for batch in segment_ids.scalars().partitions(_ROWS_AT_ONCE):
-            readable = opening.readable(tx, permit.tenant, segments.by_id(tx, batch), permit.sees_held)
+            readable = opening.readable(tx, segments.by_id(tx, batch), permit.sees_held)
             missing += sum(mask.bit_count() for mask in readable.values())
             for segment_id, position in tx.db.execute(places.where(col(EventRow.segment).in_(batch))):
                 if _is_among(position, readable[segment_id]):

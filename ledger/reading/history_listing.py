@@ -8,7 +8,7 @@ from sourcekeep.ledger.access import audited_reads
 from sourcekeep.ledger.base.times import iso, iso_deadline
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
-from sourcekeep.ledger.deletion.holds import Holds
+from sourcekeep.ledger.deletion.holds_in_force import Holds
 from sourcekeep.ledger.histories import events, segments
 from sourcekeep.ledger.histories.events import Label
 from sourcekeep.ledger.histories.segment_state import Segment
@@ -46,7 +46,7 @@ def list_histories(
 
     def read(tx: Transaction) -> HistoryPage:
         selected = selector.find(tx, permit.tenant)
-        return history_page(tx, permit.tenant, selected, after=after, limit=limit)
+        return history_page(tx, selected, after=after, limit=limit)
 
     audited_reads.record_selected(ledger, permit, selector)
     return audited_reads.read_between_deletions(ledger, permit.tenant, read)
@@ -58,19 +58,17 @@ def histories_about(ledger: Ledger, permit: Permit, subject: str, *, limit: int 
     def read(tx: Transaction) -> HistoryPage:
         subject_hash = ledger.keys.subject(permit.tenant, subject)
         selected = segments.about_subject(tx, permit.tenant, subject_hash)
-        return history_page(tx, permit.tenant, selected, limit=limit)
+        return history_page(tx, selected, limit=limit)
 
     return read_about(ledger, permit, subject, read)
 
 
-def history_page(
-    tx: Transaction, tenant: str, selected: list[Segment], *, after: int = -1, limit: int | None = None
-) -> HistoryPage:
+def history_page(tx: Transaction, selected: list[Segment], *, after: int = -1, limit: int | None = None) -> HistoryPage:
     """Describe the histories of some segments. The caller has put the read in the audit trail.
 
     A history is listed while anything of it is kept, other than by a sweep that has yet to run.
     """
-    holds = Holds(tx, tenant)
+    holds = Holds(tx).read_for(selected)
     listed = []
     for group in segments.group_by_history(selected).values():
         if group[0].id <= after:

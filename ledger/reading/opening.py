@@ -8,7 +8,7 @@ from sourcekeep import results
 from sourcekeep.errors import KeyMissing
 from sourcekeep.ledger.base.times import iso, iso_second
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.deletion.holds import Holds
+from sourcekeep.ledger.deletion.holds_in_force import Holds
 from sourcekeep.ledger.histories import events
 from sourcekeep.ledger.histories.events import Event, Label
 from sourcekeep.ledger.histories.segment_state import Segment
@@ -29,9 +29,9 @@ class OpenedEvents:
             raise KeyMissing(f"The keys of these {self.keyless:,} events are not in the key store.", RESTORE_KEYS)
 
 
-def readable(tx: Transaction, tenant: str, segments: list[Segment], sees_held: bool) -> dict[int, int]:
+def readable(tx: Transaction, segments: list[Segment], sees_held: bool) -> dict[int, int]:
     """Return, by segment, the events that may be shown. `sees_held` adds those that only a legal hold keeps."""
-    holds = Holds(tx, tenant)
+    holds = Holds(tx).read_for(segment for segment in segments if tx.now >= segment.source_deadline)
     masks = {}
     for segment in segments:
         if sees_held and (tx.now < segment.source_deadline or holds.on(segment)):

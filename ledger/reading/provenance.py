@@ -72,7 +72,7 @@ def _trace_event(tx: Transaction, permit: Permit, subject: str, history: str, ev
     mask = 1 << position
 
     event = None
-    readable = opening.readable(tx, tenant, [segment], permit.sees_held)
+    readable = opening.readable(tx, [segment], permit.sees_held)
     if readable[segment.id] & mask:
         opened = opening.open_events(tx, [(segment, mask)], visibility.corrected_events(of_history), original=False)
         event = next(iter(opened.events), None)

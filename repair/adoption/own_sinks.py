@@ -6,7 +6,7 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.core.sinks import Sink, Unanswered
 from sourcekeep.ledger.db.tables import SinkRow, StoreRow
 from sourcekeep.ledger.deletion import answers, purging, sink_rows
-from sourcekeep.ledger.deletion.holds import Holds
+from sourcekeep.ledger.deletion.holds_in_force import Holds
 from sourcekeep.repair.adoption.leftovers import Leftover
 from sourcekeep.repair.connectors.locations import Location
 from sourcekeep.repair.stores.stores import Store
@@ -54,7 +54,7 @@ def remove(store: Store, location: Location, found: list[Leftover]) -> bool:
 
     with ledger.read() as tx:
         rows = sink_rows.rows_at(tx, sink)
-        holds = Holds(tx, store.row.tenant, with_journal=True)
+        holds = Holds(tx, with_journal=True).read(leftover.subject for leftover in found)
         ids = {leftover.id for leftover in found if not holds.on_all_of(leftover.subject)}
     if not rows or not ids:
         return False

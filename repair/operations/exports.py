@@ -60,7 +60,7 @@ def export_subject(runtime: Runtime, permit: Permit, subject: str, *, include_ot
 def _export(runtime: Runtime, tx: Transaction, permit: Permit, subject: str, include_others: bool) -> SubjectExport:
     subject_hash = tx.ledger.keys.subject(permit.tenant, subject)
     about = segments.about_subject(tx, permit.tenant, subject_hash)
-    readable = opening.readable(tx, permit.tenant, about, permit.sees_held)
+    readable = opening.readable(tx, about, permit.sees_held)
     included = []
     withheld = 0
     for segment in about:
@@ -87,7 +87,7 @@ def _export(runtime: Runtime, tx: Transaction, permit: Permit, subject: str, inc
     return SubjectExport(
         subject=subject,
         exported=iso_second(tx.now),
-        histories=history_listing.history_page(tx, permit.tenant, about).histories,
+        histories=history_listing.history_page(tx, about).histories,
         events=opened.events,
         stores=[memory for memory in derived if memory.items or memory.imported],
         probes=probes,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.ledger.deletion.holds import Holds
+from sourcekeep.ledger.deletion.holds_in_force import Holds
 from sourcekeep.ledger.histories import events, memory, visibility
 from sourcekeep.ledger.histories.events import Label
 from sourcekeep.ledger.histories.memory import MemoryHeader
@@ -69,8 +69,8 @@ def load(tx: Transaction, generation: Generation, in_scope: list[Segment], sees_
     """
     homes = {segment.id: segment for segment in in_scope}
     holds = None
-    if sees_held and in_scope:
-        holds = Holds(tx, in_scope[0].tenant)
+    if sees_held:
+        holds = Holds(tx).read_for(in_scope)
 
     visible_rows = []
     for row in sorted(memory.headers_for_segments(tx, homes, generation.id)):

@@ -5,7 +5,7 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.core.timekeeping import ClockDoubted
 from sourcekeep.ledger.db.tables import Adoption, AppliedPolicy, Damage, Generation, StoreRow
-from sourcekeep.ledger.histories import damage_records, segments
+from sourcekeep.ledger.histories import damage_records, version_sums
 from sourcekeep.repair.stores.evidence import Evidence, denied_classes
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Reason
@@ -17,7 +17,7 @@ def require_current_rows(tx: Transaction, store: Store) -> None:
     A forged row needs no check here, since each was authenticated as it was read.
     """
     row = store.row
-    segments.require_whole(tx, row.tenant)
+    version_sums.require_whole(tx, row.tenant)
     guarded.require_latest(tx, StoreRow, [row.id])
     if row.active:
         guarded.require_latest(tx, Generation, [row.active])

@@ -114,7 +114,7 @@ def test_a_loss_cannot_be_hidden_with_its_segment(built, edits):
     for edit in edits:
         built.sql(edit)
     assert built.verdict() == ("unavailable", "corrupt")
-    built("erase", "--subject", "alice-s", "--yes", exit=7)
+    built("erase", "--subject", "bobby-s", "--yes", exit=7)
     built("restore", built.database, "--yes")
     assert built.verdict() == ("unavailable", "restricted")
 

@@ -20,10 +20,13 @@ def upgrade() -> None:
     _guard_tables()
     _change_state()
     _add_columns()
+    _add_tables()
 
 
 def _add_columns() -> None:
     _add("tenants", "segment_versions", sa.BigInteger(), "0")
+    _add("tenants", "version_parts", sa.LargeBinary(), _no_bytes())
+    op.create_index("ix_holds_released", "holds", ["released"])
     _add("segments", "folded", sa.LargeBinary(), _no_bytes())
     _add("segments", "others_folded", sa.LargeBinary(), _no_bytes())
     op.create_index("ix_segments_folded", "segments", ["folded"])
@@ -46,8 +49,27 @@ def _add_columns() -> None:
     _add("generations", "dropped_orphans", sa.Boolean(), "false")
 
 
+def _add_tables() -> None:
+    _create_guarded("removals", sa.Column("id", sa.String(), primary_key=True))
+    _create_guarded(
+        "held_subjects",
+        sa.Column("subject", sa.LargeBinary(), primary_key=True),
+        sa.Column("holds", sa.JSON(), nullable=False),
+    )
+
+
+def _create_guarded(table: str, *columns: sa.Column[Any]) -> None:
+    op.create_table(
+        table,
+        sa.Column("changed", sa.BigInteger(), nullable=False),
+        sa.Column("mac", sa.LargeBinary(), nullable=False),
+        *columns,
+    )
+    op.create_index(f"ix_{table}_changed", table, ["changed"])
+
+
 def _guard_tables() -> None:
-    """Give every guarded table the columns `mac` and `changed`, and create the table of removals."""
+    """Give every guarded table the columns `mac` and `changed`."""
     op.drop_column("policies", "digest")
     for table in (*_JOURNALED_BEFORE, *_JOURNALED_WITHOUT_INDEX, *_UNGUARDED_BEFORE):
         _add(table, "mac", sa.LargeBinary(), _no_bytes())
@@ -55,13 +77,7 @@ def _guard_tables() -> None:
         op.alter_column(table, "digest", new_column_name="mac")  # the old digest stays there until it is checked
     for table in (*_DIGESTED_BEFORE, *_UNGUARDED_BEFORE):
         _add(table, "changed", sa.BigInteger(), "0")
-    op.create_table(
-        "removals",
-        sa.Column("changed", sa.BigInteger(), nullable=False),
-        sa.Column("mac", sa.LargeBinary(), nullable=False),
-        sa.Column("id", sa.String(), primary_key=True),
-    )
-    for table in (*_JOURNALED_WITHOUT_INDEX, *_DIGESTED_BEFORE, *_UNGUARDED_BEFORE, "removals"):
+    for table in (*_JOURNALED_WITHOUT_INDEX, *_DIGESTED_BEFORE, *_UNGUARDED_BEFORE):
         op.create_index(f"ix_{table}_changed", table, ["changed"])
 
 

@@ -1,4 +1,5 @@
 # Prometheus rules, for a scrape job named sourcekeep. Replicas report the same ledger, so each rule takes the maximum.
+# Page on the severity critical alone. Only a fault has it: what policy deletes is a warning, and so is a lack of proof.
 groups:
   - name: sourcekeep
     rules:
@@ -15,13 +16,19 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot be scraped. Ask its /readyz."
       - alert: SourcekeepRecoveryUnavailable
-        expr: max by (tenant, store) (sourcekeep_verdict{status="unavailable"}) == 1
+        expr: max by (tenant, store, cause) (sourcekeep_verdict_reason{cause="fault"}) == 1
         for: 15m
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.store }} cannot be rebuilt. Next: sourcekeep recoverable {{ $labels.store }}"
+      - alert: SourcekeepEvidenceDeleted
+        expr: max by (tenant, store, cause) (sourcekeep_verdict_reason{cause="policy"}) == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Policy has taken evidence that {{ $labels.store }} needs. Next: sourcekeep recoverable {{ $labels.store }}"
       - alert: SourcekeepRecoveryUnproven
-        expr: max by (tenant, store) (sourcekeep_verdict{status="unproven"}) == 1
+        expr: max by (tenant, store, cause) (sourcekeep_verdict_reason{cause="proof"}) == 1
         for: 6h
         labels: { severity: warning }
         annotations:
@@ -37,6 +44,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.store }} has missed two drills. Check Temporal and the workers: sourcekeep doctor"
+      - alert: SourcekeepRefreshOverdue
+        expr: max by (tenant, store) (sourcekeep_refresh_overdue) == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.store }} is not keeping up with new events. Next: sourcekeep doctor"
       - alert: SourcekeepSourceExpiring
         expr: max by (tenant, store) (sourcekeep_source_expiring) == 1
         labels: { severity: info }

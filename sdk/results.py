@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 Status = Literal["recoverable", "unproven", "unavailable"]
+Cause = Literal["policy", "fault", "proof"]  # It was meant to go; something broke; nothing recent shows that it works.
 
 
 # Histories
@@ -227,6 +228,7 @@ class Reason:
     code: str
     message: str
     next_step: str | None = None
+    cause: Cause | None = None  # Each reason of a verdict has one.
 
 
 @dataclass(frozen=True)
@@ -377,10 +379,29 @@ class Verdict:
     adopted: Adopted | None = None
     confirmation: str | None = None  # a repair that is given it accepts these losses and no others
     copy: Copy | None = None  # It has no bearing on the status.
+    rolling: bool = False  # whether the store forgets what policy deletes
+    behind_since: str | None = None  # The items have lacked an event since this time, or earlier.
 
     def __bool__(self) -> bool:
         """So that `if client.recoverable(store):` cannot say yes by accident."""
         return self.status == "recoverable"
+
+
+@dataclass(frozen=True)
+class SubjectVerdict:
+    """Whether one subject's memory can be rebuilt from source."""
+
+    subject: str | None  # None if they were erased, or if the caller may not list histories
+    status: Status
+    reasons: list[Reason]
+
+
+@dataclass(frozen=True)
+class SubjectVerdicts(Verdict):
+    """A store's verdict, with one page of its subjects' verdicts."""
+
+    subjects: list[SubjectVerdict] = field(default_factory=list)
+    next_cursor: str | None = None
 
 
 @dataclass(frozen=True)

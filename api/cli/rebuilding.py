@@ -9,13 +9,15 @@ from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.options import StoreName, Subject
 from sourcekeep.api.cli.registry import app, command
 from sourcekeep.api.presenters import rebuild_text, verdict_text
-from sourcekeep.errors import Denied
+from sourcekeep.errors import Denied, UsageError
+from sourcekeep.results import Status
 
 
 @command(app, "repair", "repair notes --dry-run")
 def repair(
     call: Invocation,
     name: StoreName,
+    subject: Subject = None,
     full: Annotated[bool, typer.Option("--full", help="Build everything again, not only what changed.")] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Estimate tokens, cost and time, and call no model.")
@@ -27,12 +29,21 @@ def repair(
         bool, typer.Option("--drop-orphans", help="Drop the items that outlived their source.")
     ] = False,
 ) -> None:
-    """Build a new generation from source, within the store's limits, and switch to it."""
+    """Build a new generation from source, within the store's limits, and switch to it.
+
+    With --subject, only that subject is rebuilt, and everyone else's items stay as they are.
+    """
     from sourcekeep.api.operations import rebuilding
     from sourcekeep.repair.engine.watch import Watch
     from sourcekeep.repair.operations.repair_requests import RepairRequest
 
-    request = RepairRequest(full=full, dry_run=dry_run, accept_loss=accept_loss, drop_orphans=drop_orphans)
+    request = RepairRequest(
+        full=full,
+        dry_run=dry_run,
+        accept_loss=accept_loss,
+        drop_orphans=drop_orphans,
+        subject=rebuilding.hash_subject(call.as_owner, subject),
+    )
     with call.progress(f"Repairing {name}") as report_progress:
         report = rebuilding.repair(call.as_owner, name, request, Watch(report_progress))
     call.reply(report, rebuild_text.repair, report.exit_status)
@@ -71,10 +82,24 @@ def recoverable(
     at: Annotated[
         str | None, typer.Option(metavar="TIME", help="Forecast for a time, or for a duration from now.")
     ] = None,
+    by_subject: Annotated[bool, typer.Option("--by-subject", help="Also list each subject's verdict.")] = False,
+    status: Annotated[Status | None, typer.Option(help="With --by-subject: list only these.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**9, help="With --by-subject: list at most this many.")] = 1000,
+    cursor: Annotated[str | None, typer.Option(help="With --by-subject: go on from the page before.")] = None,
 ) -> None:
     """Say whether a store can be rebuilt. Exits 0 if recoverable, 3 if unproven, 4 if unavailable."""
     from sourcekeep.api.operations import verdicts
+    from sourcekeep.repair.verdict.by_subject import Wanted
     from sourcekeep.repair.verdict.verdict import EXIT_STATUS
 
-    verdict = verdicts.recoverable(call.as_owner, name, subject, generation, at)
-    call.reply(verdict, verdict_text.verdict, EXIT_STATUS[verdict.status])
+    if by_subject and subject:
+        raise UsageError("--by-subject lists every subject, and --subject asks about one.", "give one of the two")
+    if not by_subject and (status or cursor):
+        raise UsageError("--status and --cursor choose among the subjects of a list.", "add --by-subject")
+
+    if by_subject:
+        listed = verdicts.recoverable_by_subject(call.as_owner, name, Wanted(status, cursor, limit), generation, at)
+        call.reply(listed, verdict_text.by_subject, EXIT_STATUS[listed.status])
+    else:
+        verdict = verdicts.recoverable(call.as_owner, name, subject, generation, at)
+        call.reply(verdict, verdict_text.verdict, EXIT_STATUS[verdict.status])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sourcekeep.api.operations import verdicts
 from sourcekeep.api.operations.calls import Call, Permitted, operation
 from sourcekeep.errors import IntegrityFailure, KeyMissing
-from sourcekeep.ledger.base.times import parse_time
+from sourcekeep.ledger.base.times import parse_duration, parse_time
 from sourcekeep.ledger.deletion import expiry
 from sourcekeep.repair.stores import schedules
 from sourcekeep.repair.upkeep import health_records
@@ -14,6 +14,8 @@ from sourcekeep.results import LastDrill, Verdict
 
 _SWEEPS_OF_GRACE = 2
 _LEAST_GRACE_SECONDS = 300
+_REFRESHES_OF_GRACE = 2
+_LEAST_REFRESH_GRACE_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class StoreCondition:
     drill_failed: bool
     drill_overdue: bool
     expiring: bool  # whether required evidence expires within alerts.expiry_warning
+    behind_seconds: float  # for at least how long its items have lacked an event
+    refresh_overdue: bool
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,11 @@ def _store_condition(call: Call, store: ListedStore, now: float) -> StoreConditi
     verdict = verdicts.recoverable(call, store.name)
     last_drill = verdict.last_drill
     warn_until = now + call.service.settings.alerts.expiry_warning
+    expiring = verdict.valid_until is not None and parse_time(verdict.valid_until) <= warn_until
+    behind_seconds = 0.0
+    if verdict.behind_since:
+        behind_seconds = max(0.0, now - parse_time(verdict.behind_since))
+
     return StoreCondition(
         id=store.id,
         name=store.public_name,
@@ -76,7 +85,9 @@ def _store_condition(call: Call, store: ListedStore, now: float) -> StoreConditi
         verdict=verdict,
         drill_failed=last_drill is not None and not last_drill.passed,
         drill_overdue=_is_drill_overdue(store, last_drill, now),
-        expiring=verdict.valid_until is not None and parse_time(verdict.valid_until) <= warn_until,
+        expiring=expiring and not verdict.rolling,  # In a rolling store something always is, and it does no harm.
+        behind_seconds=behind_seconds,
+        refresh_overdue=_is_refresh_overdue(store, behind_seconds),
     )
 
 
@@ -89,6 +100,16 @@ def _is_drill_overdue(store: ListedStore, last_drill: LastDrill | None, now: flo
     if last_drill:
         waiting_since = parse_time(last_drill.at) + 1  # Its time was rounded down to the second.
     return now > schedules.fresh_until(options, waiting_since)
+
+
+def _is_refresh_overdue(store: ListedStore, behind_seconds: float) -> bool:
+    """Return whether an event has waited for two scheduled refreshes."""
+    if not behind_seconds:
+        return False
+    interval = store.options().refresh_every
+    if not interval:
+        return False
+    return behind_seconds > max(_REFRESHES_OF_GRACE * parse_duration(interval), _LEAST_REFRESH_GRACE_SECONDS)
 
 
 def _sweep_overdue_seconds(call: Call) -> float:

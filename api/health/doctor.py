@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from sourcekeep.api.health import conditions, readiness
+from sourcekeep.api.health.conditions import StoreCondition
 from sourcekeep.api.jobs.temporal import Temporal
 from sourcekeep.api.operations import policies, sinks
 from sourcekeep.api.operations.calls import Call, Permitted, operation
@@ -61,6 +62,7 @@ class Diagnosis:
 class _Warning(NamedTuple):
     message: str
     fix: str | None = None
+    status: Literal["ok", "warning"] = "warning"  # "ok" for a remark that calls for nothing
 
 
 _AreaCheck = Callable[[Call], Iterable[_Warning]]
@@ -101,7 +103,7 @@ def without_policy(error: PolicyUnavailable) -> Diagnosis:
 
 
 def _findings(area: str, warnings: Iterable[_Warning]) -> list[Check]:
-    checks = [Check(area, "warning", message=warning.message, fix=warning.fix) for warning in warnings]
+    checks = [Check(area, warning.status, message=warning.message, fix=warning.fix) for warning in warnings]
     return checks or [Check(area, "ok")]
 
 
@@ -211,6 +213,17 @@ def _check_schedules(call: Call) -> Iterator[_Warning]:
             yield _Warning(f"{verdict.store} has missed its scheduled drills.", "keep 'sourcekeep serve' running")
         if store.expiring:
             yield _Warning(f"Source of {verdict.store} expires at {verdict.valid_until}.")
+        if verdict.behind_since:
+            yield _how_far_behind(store)
+
+
+def _how_far_behind(store: StoreCondition) -> _Warning:
+    verdict = store.verdict
+    message = f"{verdict.store} is behind by {verdict.live.stale:,} events, since {verdict.behind_since}."
+    if not store.refresh_overdue:
+        return _Warning(message, status="ok")
+    fix = f"keep 'sourcekeep serve' running; if it is: sourcekeep recoverable {verdict.store}"
+    return _Warning(f"{message} Its refreshes are not keeping up.", fix)
 
 
 def _check_sinks(call: Call) -> Iterator[_Warning]:

@@ -65,6 +65,12 @@ _STORE_METRICS: list[_Metric[StoreCondition]] = [
         "evidence_retained", "Source events that a rebuild can use.", lambda store: store.verdict.evidence.retained
     ),
     _Metric("stale_events", "Events that the live items do not yet reflect.", lambda store: store.verdict.live.stale),
+    _Metric(
+        "behind_seconds",
+        "For at least how long the live items have lacked an event.",
+        lambda store: store.behind_seconds,
+    ),
+    _Metric("refresh_overdue", "1 if an event has waited for two refreshes.", lambda store: store.refresh_overdue),
     _Metric("drill_failed", "1 if the last drill failed.", lambda store: store.drill_failed),
     _Metric("drill_overdue", "1 if two scheduled drills have been missed.", lambda store: store.drill_overdue),
     _Metric("last_drill_timestamp_seconds", "When the last drill ended.", _last_drill_time),
@@ -94,12 +100,14 @@ def _add_tenant_metrics(registry: CollectorRegistry, tenant: str, current: Condi
 
 def _add_verdicts(registry: CollectorRegistry, tenant: str, stores: list[StoreCondition]) -> None:
     statuses = _add_gauge(registry, "verdict", "1 for the store's verdict, 0 for the other two.", "store", "status")
-    reasons = _add_gauge(registry, "verdict_reason", "1 for each reason of the store's verdict.", "store", "code")
+    reasons = _add_gauge(
+        registry, "verdict_reason", "1 for each reason of the store's verdict.", "store", "code", "cause"
+    )
     for store in stores:
         for status in EXIT_STATUS:
             statuses.labels(tenant, store.name, status).set(store.verdict.status == status)
         for reason in store.verdict.reasons:
-            reasons.labels(tenant, store.name, reason.code).set(1)
+            reasons.labels(tenant, store.name, reason.code, reason.cause).set(1)
 
 
 def _add_store_metrics(registry: CollectorRegistry, tenant: str, stores: list[StoreCondition]) -> None:

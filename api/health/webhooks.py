@@ -98,7 +98,8 @@ def _store_states(store: StoreCondition) -> dict[str, dict[str, Any]]:
     drill = verdict.last_drill
     states = dict.fromkeys(["verdict.changed", "drill.failed", "drill.overdue", "source.expiring"], _ALL_IS_WELL)
     verdict_codes = sorted(reason.code for reason in verdict.reasons)
-    states["verdict.changed"] = {"status": verdict.status, "reasons": verdict_codes}
+    causes = sorted({reason.cause for reason in verdict.reasons if reason.cause})
+    states["verdict.changed"] = {"status": verdict.status, "reasons": verdict_codes, "causes": causes}
     if drill and store.drill_failed:
         drill_codes = [reason.code for reason in drill.reasons]
         states["drill.failed"] = {"at": drill.at, "reasons": drill_codes}

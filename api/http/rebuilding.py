@@ -12,13 +12,17 @@ from sourcekeep.api.http.authentication import Authenticated
 from sourcekeep.api.http.fields import Body, Confirmation, Id, Name, StoreName
 from sourcekeep.api.http.guard import router
 from sourcekeep.api.jobs import job_operations
-from sourcekeep.api.operations import verdicts
-from sourcekeep.results import Verdict
+from sourcekeep.api.operations import rebuilding, verdicts
+from sourcekeep.repair.verdict.by_subject import Wanted
+from sourcekeep.results import Status, SubjectVerdicts, Verdict
 
 routes = router("repair")
 
 
 class Repair(Body):
+    """With `subject`, only that subject is rebuilt."""
+
+    subject: Name | None = None
     full: bool = False
     dry_run: bool = False
     accept_loss: bool = False
@@ -41,7 +45,8 @@ class JobList:
 def start_repair(call: Authenticated, name: StoreName, response: Response, body: Repair | None = None) -> results.Job:
     """Start a job that builds a new generation from source, and switches to it."""
     body = body or Repair()
-    return accepted.start_job(call, response, "repair", name, **body.model_dump())
+    options = body.model_dump() | {"subject": rebuilding.hash_subject(call, body.subject)}
+    return accepted.start_job(call, response, "repair", name, **options)
 
 
 @routes.post("/stores/{name}/drills", status_code=202)
@@ -79,3 +84,17 @@ def recoverable(
 ) -> Verdict:
     """Say whether the store could be rebuilt from source, and if not, why."""
     return verdicts.recoverable(call, name, subject, generation, at)
+
+
+@routes.get("/stores/{name}/recoverability/subjects")
+def recoverable_by_subject(
+    call: Authenticated,
+    name: StoreName,
+    status: Status | None = None,
+    generation: Annotated[int | None, Query(ge=1, le=2**31)] = None,
+    at: Name | None = None,
+    cursor: Annotated[str | None, Query(pattern=r"^[0-9a-f]{16}$", description="Of the page before.")] = None,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
+) -> SubjectVerdicts:
+    """Give the store's verdict, with each subject's. Only a token that may list histories is given their names."""
+    return verdicts.recoverable_by_subject(call, name, Wanted(status, cursor, limit), generation, at)

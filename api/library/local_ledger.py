@@ -1,5 +1,6 @@
 """An open ledger in a user's program. Each method calls one operation, as a route or a command does."""
 
+import sys
 import time
 from collections.abc import Iterable, Mapping
 from io import IOBase, TextIOBase
@@ -21,6 +22,7 @@ from sourcekeep.api.operations import (
     holds,
     ingesting,
     local_stores,
+    rebuilding,
     recall,
     receipts,
     sinks,
@@ -36,6 +38,7 @@ from sourcekeep.ledger.importers.fields import MAX_NAME_LENGTH
 from sourcekeep.repair.recall.ranking import Mode
 from sourcekeep.repair.recall.search import Query, SearchOptions
 from sourcekeep.repair.stores.options import Kind
+from sourcekeep.repair.verdict.by_subject import Wanted
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH)]
 Text = Annotated[str, Field(min_length=1)]
@@ -245,22 +248,32 @@ class LocalLedger:
         return verdicts.recoverable(self._call, store, subject, generation, at)
 
     @guarded
+    def recoverable_by_subject(
+        self, store: str, *, status: results.Status | None = None, limit: Positive | None = None
+    ) -> list[results.SubjectVerdict]:
+        """Return each subject's verdict, or only those of one status. An erased subject has no name."""
+        wanted = Wanted(status, limit=limit or sys.maxsize)
+        return verdicts.recoverable_by_subject(self._call, store, wanted).subjects
+
+    @guarded
     def repair(
         self,
         store: str,
         *,
+        subject: Name | None = None,
         full: bool = False,
         dry_run: bool = False,
         accept_loss: bool = False,
         drop_orphans: bool = False,
         confirmation: str | None = None,
     ) -> results.Job:
-        """Start a repair. Pass the job to `wait`."""
+        """Start a repair, of the store or of one subject in it. Pass the job to `wait`."""
         return job_operations.start_job(
             self._call,
             self._jobs,
             "repair",
             store,
+            subject=rebuilding.hash_subject(self._call, subject),
             full=full,
             dry_run=dry_run,
             accept_loss=accept_loss,

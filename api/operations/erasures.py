@@ -34,6 +34,7 @@ def erase(
     # An adopted store may be slow, so a preview reads it before the ledger is locked. An erasure reads it afterwards.
     readings = erasure_previews.read_adopted(call.runtime, call.tenant, order) if dry_run else []
 
+    previews.prepare(call.runtime, call.tenant)
     return erasure.erase(
         call.ledger,
         call.permit,

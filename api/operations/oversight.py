@@ -1,5 +1,7 @@
 """Operations for auditors: verification, the audit trail, and proofs about the log."""
 
+from functools import partial
+
 from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.ledger.access import audit, proofs
 from sourcekeep.ledger.access.audit import AuditFilter, AuditPage, LastVerification
@@ -8,6 +10,7 @@ from sourcekeep.ledger.base.times import moment
 from sourcekeep.ledger.keys.keyring import Keyring
 from sourcekeep.ledger.verify import verify
 from sourcekeep.ledger.verify.findings import Verification
+from sourcekeep.repair.verdict import totals_check
 
 
 @operation("verify", reports_faults=True)
@@ -17,7 +20,8 @@ def verify_ledger(call: Permitted, checkpoint: str | None = None) -> Verificatio
     Only the owner is told more of other tenants than that they have findings.
     """
     only_tenant = None if call.caller.principal.is_owner else call.tenant
-    return verify.verify(call.ledger, call.permit, checkpoint, only_tenant)
+    scope = verify.Scope(partial(totals_check.check_totals, call.runtime), checkpoint, only_tenant)
+    return verify.verify(call.ledger, call.permit, scope)
 
 
 @operation("audit.read")

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 
-from sourcekeep.api.operations.calls import Permitted, operation
+from sourcekeep.api.operations.calls import Call, Permitted, operation
+from sourcekeep.ledger.core import gate
+from sourcekeep.ledger.histories.selection import clean_name
+from sourcekeep.policy.decisions import Topic
 from sourcekeep.repair.engine import sharing
 from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.migration import observation
@@ -12,9 +15,16 @@ from sourcekeep.repair.operations.reports import DrillReport, RepairReport
 from sourcekeep.repair.operations.rollbacks import Rollback, RolledBack
 
 
+def hash_subject(call: Call, subject: str | None) -> str | None:
+    """Return a subject as a RepairRequest names them, since a request may be stored with a job."""
+    return call.ledger.hash_subject(call.caller, clean_name(subject, "subject"))
+
+
 @operation("repair")
 def repair(call: Permitted, store: str, request: RepairRequest, watch: Watch | None = None) -> RepairReport:
     """Build a new generation from source, within the store's limits, and switch to it."""
+    if request.subject:
+        gate.authorize(call.ledger, call.caller, "repair", Topic(subject=request.subject, store=store))
     return repairs.repair(call.runtime, call.permit, store, request, watch)
 
 

@@ -1,11 +1,19 @@
 """Operations that say whether a store can be recovered, now and later."""
 
+from collections.abc import Callable
+from functools import cache
+
 from sourcekeep.api.operations.calls import Permitted, operation
+from sourcekeep.errors import IntegrityFailure, KeyMissing, StorageFailure
+from sourcekeep.ledger.access import audited_reads
 from sourcekeep.ledger.base.times import moment
+from sourcekeep.ledger.core import gate
+from sourcekeep.policy.decisions import Topic
 from sourcekeep.repair.operations import outlook
 from sourcekeep.repair.operations.outlook import Outlook
-from sourcekeep.repair.verdict import recoverability
-from sourcekeep.results import Verdict
+from sourcekeep.repair.verdict import by_subject, recoverability
+from sourcekeep.repair.verdict.running_totals import StoreTotals
+from sourcekeep.results import SubjectVerdicts, Verdict
 
 
 @operation("verdict.read", reports_faults=True)
@@ -22,6 +30,46 @@ def recoverable(
     """
     forecast_time = moment(at, call.ledger.config.clock, +1)
     return recoverability.recoverable(call.runtime, call.permit, store, subject, generation, forecast_time)
+
+
+@operation("verdict.read", reports_faults=True)
+def recoverable_by_subject(
+    call: Permitted, store: str, wanted: by_subject.Wanted, generation: int | None = None, at: str | None = None
+) -> SubjectVerdicts:
+    """Return the verdict on a store, with one page of its subjects' verdicts.
+
+    Only a caller who may list histories is given names, and that goes into the audit trail as such a list does.
+    """
+    may_name = _record_naming(call)
+
+    def add_subjects(verdict: Verdict, counted: StoreTotals) -> Verdict:
+        page = by_subject.list_subjects(counted, wanted, may_name)
+        return SubjectVerdicts(**vars(verdict), subjects=page.verdicts, next_cursor=page.next_cursor)
+
+    forecast_time = moment(at, call.ledger.config.clock, +1)
+    verdict = recoverability.recoverable(
+        call.runtime, call.permit, store, None, generation, forecast_time, add_to=add_subjects
+    )
+    return SubjectVerdicts(**vars(verdict))  # A ledger that cannot be relied on has no subjects to list.
+
+
+def _record_naming(call: Permitted) -> Callable[[str], bool]:
+    """Return what tells whether the caller may be given a name that is kept in a retention class."""
+    if call.permit.fault:
+        return lambda retention: False
+    policy = gate.policy_in_force(call.ledger)
+
+    @cache
+    def may_name(retention: str) -> bool:
+        return gate.allows(policy, call.caller, "histories.list", Topic(retention=retention))
+
+    if not any(map(may_name, call.ledger.config.classes)):
+        return lambda retention: False
+    try:
+        audited_reads.record_read(call.ledger, call.permit, "histories.list", None, None, selector="tenant")
+    except (KeyMissing, IntegrityFailure, StorageFailure):  # No name is given without an entry, but a verdict is.
+        return lambda retention: False
+    return may_name
 
 
 @operation("verdict.read")

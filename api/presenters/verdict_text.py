@@ -1,8 +1,8 @@
 """A verdict, and those of its parts that other replies repeat."""
 
 from sourcekeep.api.presenters import cost_text
-from sourcekeep.api.presenters.layout import block, count, nonzero_counts
-from sourcekeep.results import Adopted, Copy, Live, Loss, Verdict, VerdictChange
+from sourcekeep.api.presenters.layout import block, count, nonzero_counts, table
+from sourcekeep.results import Adopted, Copy, Live, Loss, SubjectVerdicts, Verdict, VerdictChange
 
 _HEADLINES = {
     "recoverable": "recoverable",
@@ -14,18 +14,33 @@ _REBUILD_CANNOT_RUN = ("drill_failed", "over_limit")  # reason codes
 
 def verdict(answer: Verdict) -> str:
     """Say whether a store can be recovered, why, what a rebuild would take, and what to do next."""
-    lines = [reason.message for reason in answer.reasons]
+    lines = [f"{reason.message} ({reason.cause})" for reason in answer.reasons]
     if answer.evidence.retained:
         lines.append(_retained_evidence(answer))
     lines += accepted_losses(answer.accepted_losses)
     lines += live_faults(answer.live)
     lines += adoption(answer.adopted)
     lines += copy(answer.copy)
-    if answer.valid_until and answer.status != "unavailable":
+    if answer.rolling:
+        lines.append("It is a rolling store, which forgets what policy deletes.")
+    elif answer.valid_until and answer.status != "unavailable":
         lines.append(f"Retention ends this on {answer.valid_until}.")
     if answer.next_step:
         lines.append(f"Next: {answer.next_step}")
     return block(f"{answer.store}: {_HEADLINES[answer.status]}", *lines)
+
+
+def by_subject(answer: SubjectVerdicts) -> str:
+    """Give a store's verdict, and then a table of its subjects'."""
+    rows = []
+    for listed in answer.subjects:
+        reasons = ", ".join(f"{reason.code} ({reason.cause})" for reason in listed.reasons)
+        rows.append((listed.subject or "(no name)", listed.status, reasons))
+
+    parts = [verdict(answer), table(["subject", "verdict", "reasons"], rows, empty="No subject is listed.")]
+    if answer.next_cursor:
+        parts.append(f"There are more. Go on with: --cursor {answer.next_cursor}")
+    return "\n\n".join(parts)
 
 
 def accepted_losses(losses: list[Loss]) -> list[str]:

@@ -11,6 +11,7 @@ from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.repair.migration import closing
 from sourcekeep.repair.stores import stores
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.repair.upkeep import timetable
 from sourcekeep.repair.upkeep.ticks import NextJob
 from sourcekeep.repair.upkeep.timetable import Timetable
 
@@ -49,9 +50,11 @@ class JobStarter:
             with ledger.write() as tx:
                 closing.close_if_window_ended(tx, store)
                 now = tx.clock.own
-        if due.refresh:
-            refresh = Order(caller, "repair", store.name)
+        if due.refresh and timetable.is_behind(store):
+            refresh = Order(caller, "repair", store.name, arguments={"refresh": True})
             self._start(due.refresh, refresh, now)
+        elif due.refresh:
+            self._timetable.skip(due.refresh, now)
         if due.drill:
             drill = Order(caller, "drill", store.name, arguments={"sample": store.options.drill_sample})
             self._start(due.drill, drill, now)

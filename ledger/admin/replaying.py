@@ -21,12 +21,13 @@ from sourcekeep.ledger.db.tables import (
     Generation,
     Guarded,
     Memory,
+    Page,
     Removal,
     SegmentRow,
     StoreRow,
     Tenant,
 )
-from sourcekeep.ledger.histories import damage_records, dropped_orphans, version_sums
+from sourcekeep.ledger.histories import damage_records, dropped_orphans, kept_totals, manifests, version_sums
 from sourcekeep.ledger.journal.journal import Head, Journal
 from sourcekeep.ledger.keys.keyring import FORMAT
 from sourcekeep.ledger.verify import log_checks
@@ -193,11 +194,15 @@ def _with_items_of_backup(generation: Values, backed_up: Values | None) -> Value
 
 def _settle_items(tx: Transaction) -> None:
     """Drop the items that have been given up since the backup, and let each store serve what it has."""
-    with_items = select(col(Generation.id)).where(~col(Generation.pruned))
-    queries.remove(tx.db, Memory, col(Memory.generation).not_in(with_items))
+    store_ids = select(col(StoreRow.id))
+    queries.remove(tx.db, Memory, col(Memory.store).not_in(store_ids))
+    queries.remove(tx.db, Page, col(Page.owner).not_in(store_ids))  # The totals' pages go too.
 
     number = col(Generation.number)
     for store in guarded.rows(tx, StoreRow):
+        manifests.remove_unlisted(tx, store.id)
+        kept_totals.forget(tx, store.id, items_doubted=True)
+
         newest_first = guarded.rows(
             tx, Generation, Generation.store == store.id, number.is_not(None), order=number.desc()
         )

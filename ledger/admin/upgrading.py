@@ -14,6 +14,7 @@ import orjson
 from sqlalchemy import select
 from sqlmodel import col
 
+from sourcekeep.ledger.admin import upgrading_stores
 from sourcekeep.ledger.base.times import parse_time
 from sourcekeep.ledger.core import guarded, sealed_acts
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
@@ -95,6 +96,8 @@ def fill_new_columns(tx: Transaction) -> None:
     _fold_subjects(tx)
     _list_held_subjects(tx)
     _stop_accepting_faults(tx)
+    for store in guarded.rows(tx, StoreRow):
+        upgrading_stores.move_to_pages(tx, store)
     _mark_abandoned_events(tx)
     _mark_rejected_generations(tx)
     tombstones.clamp_to_now(tx)

@@ -7,7 +7,6 @@ from typing_extensions import TypedDict  # before Python 3.12, pydantic refuses 
 from sourcekeep.results import AsSigned, DeletionStatement
 
 StoredStatement = Annotated[DeletionStatement, AsSigned()]  # it will be signed, so pydantic must leave it as it is
-LossesBySegment = dict[str, dict[str, int]]  # by segment id, as text; then by reason
 
 
 class DeletionScope(TypedDict):

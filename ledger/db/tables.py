@@ -11,7 +11,7 @@ from sqlalchemy import JSON, BigInteger, Column, Double, Index, Integer, Table, 
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
-from sourcekeep.ledger.db.json_columns import AlertState, DeletionScope, JobRequest, LossesBySegment, StoredStatement
+from sourcekeep.ledger.db.json_columns import AlertState, DeletionScope, JobRequest, StoredStatement
 from sourcekeep.results import Receipt
 
 
@@ -297,7 +297,7 @@ class Disclosure(Guarded, table=True):
 
 
 class Memory(BaseRow, table=True):
-    """The items that one generation derived from one segment, as one opaque value."""
+    """The items that one generation derived from one segment, as one opaque value. Later ones may list it too."""
 
     __tablename__ = "memory"
     generation: int = _bigint(primary_key=True)
@@ -312,6 +312,16 @@ class Memory(BaseRow, table=True):
     pool: int | None = None
 
 
+class Page(BaseRow, table=True):
+    """A piece of a manifest or of a store's totals. It is found by its hash, which a guarded row vouches for."""
+
+    __tablename__ = "pages"
+
+    owner: str = Field(primary_key=True)
+    digest: str = Field(primary_key=True)
+    body: bytes
+
+
 class StoreRow(Guarded, table=True):
     """One store: its scope, its options and its active generation."""
 
@@ -323,7 +333,7 @@ class StoreRow(Guarded, table=True):
     kind: str
     subject: bytes
     options: dict[str, Any] = _json()
-    baseline: LossesBySegment = _json()  # what was gone before the store was added
+    baseline: dict[str, int] = _json()  # by reason, how many events were gone before the store was added
     adopted: str = ""  # the format, if someone else built it
     active: int | None = _bigint(default=None)
     runs: dict[str, float] = _json()  # the id of each run on record, and the time after which it proves nothing
@@ -350,18 +360,47 @@ class Generation(Guarded, table=True):
     """One build of a store: its recipe, its accepted losses and the list of its items."""
 
     __tablename__ = "generations"
+    __table_args__ = (
+        Index("ix_generations_numbered", "store", "number"),
+        Index("ix_generations_unpruned", "store", "pruned"),
+    )
     id: int = _bigint_key()
-    store: str = Field(index=True)
+    store: str
     number: int | None = None  # given on activation
     fingerprint: str
     recipe: dict[str, Any] = _json()
-    losses: LossesBySegment = _json()
-    manifest: dict[str, list[int]] = _json()  # by segment: the key revision, the items, and any pool's revision
+    losses: dict[str, int] = _json()  # by reason, how many events it and the earlier ones have accepted as lost
+    manifest: dict[str, str] = _json()  # the hash of each page of the list of its rows; see manifests.py
     owner: str = ""  # the migration that is testing it, or keeping it for a rollback
     pruned: bool = False  # whether its items were dropped to make room
     rejected: bool = False  # whether a rollback left it, so that no later one may return to it
     dropped_orphans: bool = False  # whether the orphans of the generations before it were dropped for good
     created: float = _time()
+
+
+class AcceptedLosses(Guarded, table=True):
+    """The losses that do not count against a store, for one page of its subjects. See accepted_losses.py."""
+
+    __tablename__ = "accepted_losses"
+
+    id: str = Field(primary_key=True)  # the store's id, a slash, and the page's number
+    store: str
+    # By segment: the number of each generation that changed what is accepted, with the events by reason.
+    losses: dict[str, list[tuple[int, dict[str, int]]]] = _json()
+
+
+class KeptTotals(Guarded, table=True):
+    """Where a store's running totals are, and which state of the ledger they describe. See kept_totals.py."""
+
+    __tablename__ = "totals"
+
+    store: str = Field(primary_key=True)
+    root: str = ""  # the hash of their first page, or empty if they must be counted afresh
+    basis: str = ""  # a fingerprint of what they depend on, apart from segments and the generation
+    generation: int | None = _bigint(default=None)
+    version: int = _bigint(default=0)  # of the ledger
+    outdated: list[str] = _json(default_factory=list)  # the subjects whose items have been written since
+    items_doubted: bool = False  # whether damage was found that they do not show
 
 
 class Run(Guarded, table=True):
@@ -401,15 +440,16 @@ class JobRow(BaseRow, table=True):
     """One piece of background work on a store, from its request to its result."""
 
     __tablename__ = "jobs"
+    __table_args__ = (Index("ix_jobs_scheduled", "schedule", "created"),)
     id: str = Field(primary_key=True)
     tenant: str
     store: str
     kind: str
     state: str = Field(index=True)
-    created: float = _time()
+    created: float = _time(index=True)
     request: JobRequest = _json()  # what was asked, and by whom
     digest: bytes = b""
-    schedule: str = Field(default="", index=True)  # the one that started it, if any
+    schedule: str = ""  # the one that started it, if any
     attempts: int = 0
     cancel: bool = False
     progress: dict[str, Any] = _json()
@@ -479,6 +519,8 @@ GUARDED: tuple[type[Guarded], ...] = (
     StoreRow,
     Adoption,
     Generation,
+    AcceptedLosses,
+    KeptTotals,
     Run,
     Migration,
     Damage,

@@ -29,8 +29,9 @@ def erase(
 ) -> Erasure:
     """Erase what the order names, with all that was derived from it, and return a report with the receipt.
 
-    0. Preview the erasure. Stop there in a dry run, or if it would reach further than what was confirmed.
-    1. In one transaction, check the holds, mark the segments and raise the tenant's epoch.
+    0. Preview the erasure. Stop there in a dry run.
+    1. In one transaction, check the holds and that it reaches no further than what was confirmed. Then mark
+       the segments and raise the tenant's epoch.
     2. Write the journal.
     3. Destroy the keys.
     4. Remove the rows.
@@ -46,19 +47,20 @@ def erase(
     selector = order.selector
     selector.require_not_empty()
 
-    with ledger.exclusive():
-        # 0. Preview. The lock keeps it true until the commit.
-        with _recording_refusal(ledger, permit, order), ledger.read() as tx:
-            plan = erasure_plans.plan_erasure(tx, tenant, order)
-            preview = _preview(plan, order, verdict_changes(plan))
-            if dry_run:
-                return replace(preview, adopted=adopted_items(plan))
-        require_confirmed(confirmation, preview.confirmation)
+    # 0. Preview. Writers go on meanwhile, since the verdicts can be slow.
+    with _recording_refusal(ledger, permit, order), ledger.read() as tx:
+        plan = erasure_plans.plan_erasure(tx, tenant, order)
+        changes = verdict_changes(plan)
+        if dry_run:
+            return replace(_preview(plan, order, changes), adopted=adopted_items(plan))
 
+    with ledger.exclusive():
         # 1. Commit, once any earlier deletion that was interrupted is out of the way.
         shredding.finish_deletions(ledger)
         with _recording_refusal(ledger, permit, order), ledger.write() as tx:
             plan = erasure_plans.plan_erasure(tx, tenant, order)
+            preview = _preview(plan, order, changes)
+            require_confirmed(confirmation, preview.confirmation)
             erasure_plans.leave_tombstones(tx, tenant, selector)
             subject_hash = ledger.hash_subject(permit, selector.subject)
             receipt_id = committing.commit(plan, permit, "erasure", subject_hash, Origin(selector=selector.kind))

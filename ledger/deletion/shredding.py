@@ -11,9 +11,9 @@ from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db import queries
-from sourcekeep.ledger.db.tables import Deletion, EventRow, Memory, SegmentRow
+from sourcekeep.ledger.db.tables import Deletion, EventRow, SegmentRow
 from sourcekeep.ledger.deletion import condemned_rows, key_destruction, signing
-from sourcekeep.ledger.histories import events, segments
+from sourcekeep.ledger.histories import events, memory, segments
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.keys.keyring import Keyring
 from sourcekeep.ledger.keys.keystore import SHREDDED_MARK, KeyId
@@ -99,6 +99,4 @@ def _store_survivors_key(tx: Transaction, segment: Segment) -> None:
 
 def _remove_rows(tx: Transaction, segment: Segment) -> None:
     queries.remove(tx.db, EventRow, condemned_rows.events_of(segment))
-    generations = [header.generation for header in condemned_rows.memory_of(tx, [segment])]
-    if generations:
-        queries.remove(tx.db, Memory, Memory.segment == segment.id, col(Memory.generation).in_(generations))
+    memory.remove(tx, [(header.generation, segment.id) for header in condemned_rows.memory_of(tx, [segment])])

@@ -1,47 +1,35 @@
 """Keep the orphans that a user dropped gone, whichever generation a rollback or a restore returns to."""
 
-from sqlmodel import col
-
-from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db import queries
-from sourcekeep.ledger.db.tables import Generation, Memory
-from sourcekeep.ledger.histories import memory, segments
+from sourcekeep.ledger.db.tables import Generation
+from sourcekeep.ledger.histories import manifests, segments
+from sourcekeep.ledger.histories.manifests import Manifest
+from sourcekeep.ledger.histories.segment_state import Segment
 
 
 def remove_before(tx: Transaction, dropping: Generation) -> None:
     """Take the orphans that a generation dropped out of all its store's earlier ones. It is safe to repeat."""
-    earlier_generations = guarded.rows(
-        tx,
-        Generation,
-        Generation.store == dropping.store,
-        col(Generation.number) < dropping.number,
-        ~col(Generation.pruned),
-    )
-    for generation in earlier_generations:
-        segment_ids = _orphaned_segments(tx, generation, dropping.created)
-        if segment_ids:
-            _remove_rows(tx, generation, segment_ids)
+    assert dropping.number is not None
+    given_up = []
+    for generation in manifests.with_items(tx, dropping.store):
+        if generation.number is None or generation.number >= dropping.number:
+            continue
+        manifest = Manifest(generation)
+        orphaned = _orphaned_segments(tx, manifest, dropping.created)
+        if orphaned:
+            given_up.append(generation.manifest)
+            manifest.replace(tx, orphaned, listings={})
+            guarded.save(tx, generation)
+    manifests.release(tx, dropping.store, given_up)
 
 
-def _orphaned_segments(tx: Transaction, generation: Generation, dropped_at: float) -> list[int]:
-    """Return the ids of the segments whose items in this generation were readable orphans at that time.
+def _orphaned_segments(tx: Transaction, manifest: Manifest, dropped_at: float) -> dict[int, Segment]:
+    """Return, by id, the segments whose items in a generation were readable orphans at that time.
 
     What no reader could see was not dropped: a hold may be why it is kept.
     """
-    headers = {header.segment: header for header in memory.headers(tx, Memory.generation == generation.id)}
-    orphaned = []
-    for segment in segments.by_id(tx, headers):
-        source_expired = segment.source_deadline <= dropped_at
-        if source_expired and headers[segment.id].readable(segment, dropped_at):
-            orphaned.append(segment.id)
-    return orphaned
-
-
-def _remove_rows(tx: Transaction, generation: Generation, segment_ids: list[int]) -> None:
-    for batch in batching.batches(segment_ids):
-        queries.remove(tx.db, Memory, Memory.generation == generation.id, col(Memory.segment).in_(batch))
-    for segment_id in segment_ids:
-        generation.manifest.pop(str(segment_id), None)
-    guarded.save(tx, generation)
+    listed = segments.by_id(tx, manifest.all_listings(tx))
+    overdue = {segment.id: segment for segment in listed if segment.source_deadline <= dropped_at}
+    rows = manifest.rows(tx, overdue.values())
+    return {row.segment: overdue[row.segment] for row in rows if row.readable(overdue[row.segment], dropped_at)}

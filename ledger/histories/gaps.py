@@ -68,10 +68,5 @@ def still_open(tx: Transaction, tenant: str, names: Iterable[str]) -> list[Segme
     return [segment for segment in chain.from_iterable(on_record.values()) if not segment.replaced]
 
 
-def with_unknown_subject(tx: Transaction, tenant: str, retention: str | None) -> list[Segment]:
-    """Return the segments of the gaps that may have been anybody's, in every class or only in one."""
-    return segments.in_scope(tx, tenant, UNKNOWN_SUBJECT, retention=retention)
-
-
 def _history_hash(tx: Transaction, tenant: str, name: str) -> bytes:
     return tx.ledger.keys.hash("gap", tenant, name)

@@ -1,5 +1,6 @@
-"""Store derived memory, which to the ledger is opaque: one sealed row for each generation and segment."""
+"""Store derived memory, which to the ledger is opaque: one sealed row for what a generation made of a segment."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from sourcekeep.ledger.histories.events import Label
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.keys.keystore import KeyId
 from sourcekeep.ledger.keys.sealing import KEY_BYTES, Damaged, context, keyed_hash, new_key, seal, unseal
+
+RowId = tuple[int, int]  # the ids of the generation that wrote a row, and of its segment
 
 
 class MemoryHeader(NamedTuple):
@@ -83,16 +86,11 @@ def headers(tx: Transaction, *where: Any) -> list[MemoryHeader]:
     ]
 
 
-def headers_for_segments(
-    tx: Transaction, segment_ids: Iterable[int], generation: int | None = None
-) -> list[MemoryHeader]:
-    """Return the headers of these segments' rows, in every generation or only in one."""
-    conditions = []
-    if generation is not None:
-        conditions.append(Memory.generation == generation)
+def headers_for_segments(tx: Transaction, segment_ids: Iterable[int], *where: Any) -> list[MemoryHeader]:
+    """Return the headers of those of the segments' rows that meet all the conditions."""
     matches = []
     for batch in batching.batches(segment_ids):
-        matches += headers(tx, col(Memory.segment).in_(batch), *conditions)
+        matches += headers(tx, col(Memory.segment).in_(batch), *where)
     return matches
 
 
@@ -101,10 +99,10 @@ def headers_without_segment(tx: Transaction, *where: Any) -> list[MemoryHeader]:
     return headers(tx, ~_HAS_SEGMENT, *where)
 
 
-def segments_with_rows(tx: Transaction, *where: Any) -> set[int]:
-    """Return the ids of the segments that exist, and have a row that meets all the conditions."""
-    query = select(col(Memory.segment)).where(_HAS_SEGMENT, *where)
-    return set(tx.db.execute(query).scalars())
+def row_ids(tx: Transaction, *where: Any) -> set[RowId]:
+    """Return the ids of the rows that meet all the conditions."""
+    query = select(col(Memory.generation), col(Memory.segment)).where(*where)
+    return {(generation_id, segment_id) for generation_id, segment_id in tx.db.execute(query)}
 
 
 def _parse_mask(text: str) -> int:
@@ -150,20 +148,15 @@ def _open_row(header: MemoryHeader, segment: Segment, sealed: bytes | None, keys
 # Writing
 
 
-def write(tx: Transaction, rows: list[tuple[MemoryHeader, bytes]], *, carried: bool = False) -> None:
-    """Seal and store rows, leaving out any whose segment was erased, restricted or expired since it was read.
-
-    Rows that are `carried` from another generation need only still have their keys.
-    """
+def write(tx: Transaction, rows: list[tuple[MemoryHeader, bytes]]) -> None:
+    """Seal and store rows, leaving out any whose segment was erased, restricted or expired since it was read."""
     segment_ids = {header.segment for header, _ in rows}
     current = {segment.id: segment for segment in segments.by_id(tx, segment_ids)}
 
     writable = []
     for header, body in rows:
         segment = current.get(header.segment)
-        if segment is None or not header.has_key(segment):
-            continue
-        if carried or header.readable(segment, tx.now):
+        if segment and header.readable(segment, tx.now):
             writable.append((header, segment, body))
 
     distinct_segments = {segment.id: segment for _, segment, _ in writable}
@@ -177,6 +170,16 @@ def write(tx: Transaction, rows: list[tuple[MemoryHeader, bytes]], *, carried: b
             sealed = seal(key, body, _identity(header))
             stored_rows.append({**header._asdict(), "covers": f"{header.covers:x}", "sealed": sealed})
     queries.upsert(tx.db, Memory, stored_rows)
+
+
+def remove(tx: Transaction, unwanted: Iterable[RowId]) -> None:
+    """Delete the rows that have these ids."""
+    by_generation = defaultdict(list)
+    for generation_id, segment_id in unwanted:
+        by_generation[generation_id].append(segment_id)
+    for generation_id, segment_ids in by_generation.items():
+        for batch in batching.batches(segment_ids):
+            queries.remove(tx.db, Memory, Memory.generation == generation_id, col(Memory.segment).in_(batch))
 
 
 def _renew_memory_keys(tx: Transaction, written_to: list[Segment]) -> None:

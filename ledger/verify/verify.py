@@ -7,8 +7,12 @@
 Writers go on meanwhile. If one of them deletes something, the steps are repeated with the writers held off.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlmodel import col
 
 from sourcekeep.errors import IntegrityFailure, KeyMissing, OutOfStep, SourcekeepError
 from sourcekeep.ledger.core import guarded
@@ -16,26 +20,36 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db import database
 from sourcekeep.ledger.db.failures import RESTORE_LEDGER
+from sourcekeep.ledger.db.tables import StoreRow
 from sourcekeep.ledger.deletion import shredding
-from sourcekeep.ledger.histories import damage_records
+from sourcekeep.ledger.histories import damage_records, kept_totals
 from sourcekeep.ledger.keys.keyring import Keyring
 from sourcekeep.ledger.verify import item_checks, log_checks, row_checks, signed_documents
 from sourcekeep.ledger.verify.findings import Findings, Verification
 
+TotalsCheck = Callable[[Transaction, Findings], None]
 
-def verify(
-    ledger: Ledger, permit: Permit, checkpoint: str | None = None, only_tenant: str | None = None
-) -> Verification:
-    """Check the whole ledger, and that it extends `checkpoint`. Lost keys and damage are reported, not raised."""
+
+@dataclass(frozen=True)
+class Scope:
+    """What a verification is asked besides the checks of the ledger itself."""
+
+    check_totals: TotalsCheck  # The ledger keeps the stores' running totals, but only repair/ can count them.
+    checkpoint: str | None = None  # one that the log must extend
+    only_tenant: str | None = None  # the one tenant whose stores may be named
+
+
+def verify(ledger: Ledger, permit: Permit, scope: Scope) -> Verification:
+    """Check the whole ledger. Lost keys and damage are reported, not raised."""
     if permit.fault:
         return failure(permit.fault)
     try:
         Keyring.load(ledger.keystore)  # The keys that the ledger has in memory may since have been lost.
         with damage_records.noting_unsoundness(ledger):
-            report = _attempt(ledger, permit, checkpoint, only_tenant)
+            report = _attempt(ledger, permit, scope)
             while report is None:
                 with ledger.exclusive():
-                    report = _attempt(ledger, permit, checkpoint, only_tenant)
+                    report = _attempt(ledger, permit, scope)
             return report
     except (IntegrityFailure, KeyMissing) as error:
         return failure(error)
@@ -48,15 +62,15 @@ def failure(error: SourcekeepError) -> Verification:
     return findings.report()
 
 
-def _attempt(ledger: Ledger, permit: Permit, checkpoint: str | None, only_tenant: str | None) -> Verification | None:
+def _attempt(ledger: Ledger, permit: Permit, scope: Scope) -> Verification | None:
     """Take the three steps. Return None if a deletion came between them."""
     _finish_deletions(ledger)  # 1
 
-    findings = Findings(only_tenant)
+    findings = Findings(scope.only_tenant)
     with ledger.read() as tx:
         ledger.update_journals()
         deleted_through = tx.state.shred_through
-        damage = _run_checks(tx, findings, checkpoint)  # 2
+        damage = _run_checks(tx, findings, scope)  # 2
     report = findings.report()
 
     with ledger.write() as tx:
@@ -75,7 +89,7 @@ def _finish_deletions(ledger: Ledger) -> None:
         return  # The checks will say what stands in its way.
 
 
-def _run_checks(tx: Transaction, findings: Findings, checkpoint: str | None) -> dict[int, int]:
+def _run_checks(tx: Transaction, findings: Findings, scope: Scope) -> dict[int, int]:
     """Run every check, and return the damage that is to go on record. A check that does not finish counts as failed."""
     damage = {damage_records.ROWS_ALTERED: 1, damage_records.DATABASE_UNSOUND: 1}
     with _noting_failure(findings):
@@ -94,9 +108,12 @@ def _run_checks(tx: Transaction, findings: Findings, checkpoint: str | None) -> 
         row_checks.check_destroyed_keys(tx, findings)
     with _noting_failure(findings):
         item_checks.check_items(tx, findings)
-    if checkpoint is not None:
+    if findings.report().ok:  # Other damage would make the totals differ too.
         with _noting_failure(findings):
-            signed_documents.check_checkpoint(tx, findings, checkpoint)
+            scope.check_totals(tx, findings)
+    if scope.checkpoint is not None:
+        with _noting_failure(findings):
+            signed_documents.check_checkpoint(tx, findings, scope.checkpoint)
     return damage
 
 
@@ -118,6 +135,9 @@ def _noting_failure(findings: Findings) -> Iterator[None]:
 def _record(tx: Transaction, permit: Permit, report: Verification, damage: dict[int, int]) -> None:
     damage_records.record_damage(tx, damage)
     tx.state.verified = tx.now
+    if not report.ok:  # The next verdict and the next repair of each store must then look at everything.
+        for store_id in tx.db.execute(select(col(StoreRow.id))).scalars().all():
+            kept_totals.forget(tx, store_id, items_doubted=True)
     codes = [finding.code for finding in report.findings]
     trail_is_damaged = any(code.startswith(("log_", "act_")) for code in codes)
     if not trail_is_damaged:

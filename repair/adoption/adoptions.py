@@ -131,8 +131,7 @@ def summary(tx: Transaction, store: Store) -> Adopted | None:
 
 def items_to_give_back(tx: Transaction, store: Store, items: list[OutsideItem]) -> list[Link]:
     """Return the items that a rebuild should give back: all but those whose source was deleted, or accepted as lost."""
-    newest = generations.newest(tx, store)
-    accepted = newest.losses if newest else {}
+    accepted = store_evidence.accepted_unsourced(tx, store)
     expected = []
     for link in linking.link_items(tx, store, items):
         if link.kind == "deleted":

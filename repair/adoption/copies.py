@@ -8,14 +8,14 @@ from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.deletion.erased_sources import ErasedSources
 from sourcekeep.ledger.histories import events, memory, segments, visibility
 from sourcekeep.ledger.histories.gaps import UNKNOWN_SUBJECT
+from sourcekeep.ledger.histories.manifests import Manifest
 from sourcekeep.ledger.histories.memory import MemoryHeader
 from sourcekeep.ledger.histories.segment_state import Segment
-from sourcekeep.ledger.verify.item_checks import expected_segments
 from sourcekeep.plugins import OutsideItem
 from sourcekeep.repair.adoption import adoption_records, copy_homes
 from sourcekeep.repair.adoption.adoption_records import AdoptionRecord
 from sourcekeep.repair.builders import items
-from sourcekeep.repair.stores import entries, generations, live_items
+from sourcekeep.repair.stores import entries, generations
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Copy
@@ -42,10 +42,11 @@ def load(tx: Transaction, store: Store, subject: bytes | None = None) -> Content
     if generation is None:
         return Contents([], damaged=0)
 
-    homes = _homes(tx, store, generation, subject)
+    homes = _homes(tx, store, subject)
     readable = _readable_rows(tx, generation, homes)
-    missing = expected_segments(generation, homes, tx.now) - {row.segment for row in readable}
-    damaged = sum(live_items.listed_items(generation, home) for home in missing if not homes[home].restricted)
+    expected = Manifest(generation).expected(tx, homes, tx.now)
+    missing = expected.keys() - {row.segment for row in readable}
+    damaged = sum(expected[home].items for home in missing if not homes[home].restricted)
 
     built = []
     for row in memory.read(tx, [(header, homes[header.segment]) for header in readable]):
@@ -64,18 +65,26 @@ def load(tx: Transaction, store: Store, subject: bytes | None = None) -> Content
     return Contents(copied, damaged)
 
 
-def summary(tx: Transaction, store: Store, subject: bytes | None = None) -> Copy | None:
-    """Count the copy's items, or one subject's, without opening them. Return None if the store keeps no copy."""
+def summary(tx: Transaction, store: Store, subject: bytes | None = None, *, counted: int | None = None) -> Copy | None:
+    """Describe the copy, or one subject's part of it. Return None if the store keeps no copy.
+
+    `counted` is the number of its items, if the caller has that already.
+    """
     if not store.options.keep_copy:
         return None
-
+    if counted is None:
+        counted = sum(count_by_segment(tx, store, _homes(tx, store, subject), tx.now).values())
     record = adoption_records.load(tx, store)
+    return Copy(items=counted, taken_at=taken_at(record, generations.copy(tx, store)), fault=record.copy_fault)
+
+
+def count_by_segment(tx: Transaction, store: Store, homes: dict[int, Segment], now: float) -> dict[int, int]:
+    """Return how many of the copy's items may be read in each of these segments, without opening them."""
     generation = generations.copy(tx, store)
-    count = 0
-    if generation:
-        rows = _readable_rows(tx, generation, _homes(tx, store, generation, subject))
-        count = sum(row.items for row in rows)
-    return Copy(items=count, taken_at=taken_at(record, generation), fault=record.copy_fault)
+    if generation is None:
+        return {}
+    rows = Manifest(generation).rows(tx, homes.values())
+    return {row.segment: row.items for row in rows if row.readable(homes[row.segment], now)}
 
 
 def taken_at(record: AdoptionRecord, generation: Generation | None) -> str | None:
@@ -87,16 +96,18 @@ def taken_at(record: AdoptionRecord, generation: Generation | None) -> str | Non
     return iso_second(generation.created)
 
 
-def _homes(tx: Transaction, store: Store, generation: Generation, subject: bytes | None) -> dict[int, Segment]:
+def _homes(tx: Transaction, store: Store, subject: bytes | None) -> dict[int, Segment]:
     if subject:
         candidates = segments.in_scope(tx, store.row.tenant, subject)
+    elif generation := generations.copy(tx, store):
+        candidates = segments.by_id(tx, Manifest(generation).all_listings(tx))
     else:
-        candidates = segments.by_id(tx, map(int, generation.manifest))
-    return {segment.id: segment for segment in candidates if str(segment.id) in generation.manifest}
+        candidates = []
+    return {segment.id: segment for segment in candidates}
 
 
 def _readable_rows(tx: Transaction, generation: Generation, homes: dict[int, Segment]) -> list[MemoryHeader]:
-    rows = memory.headers_for_segments(tx, homes, generation.id)
+    rows = Manifest(generation).rows(tx, homes.values())
     return [row for row in sorted(rows, key=lambda row: row.segment) if row.readable(homes[row.segment], tx.now)]
 
 

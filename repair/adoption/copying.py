@@ -3,17 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from sqlmodel import col
-
-from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Generation, Memory
 from sourcekeep.ledger.deletion.erased_sources import NO_SUBJECT
-from sourcekeep.ledger.histories import events, memory, pools, segments, sourceless_segments
+from sourcekeep.ledger.histories import events, kept_totals, manifests, memory, pools, segments, sourceless_segments
 from sourcekeep.ledger.histories.events import Label
 from sourcekeep.ledger.histories.gaps import UNKNOWN_SUBJECT
+from sourcekeep.ledger.histories.manifests import Listing, Manifest
 from sourcekeep.ledger.histories.memory import MemoryHeader
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.plugins import OutsideItem
@@ -68,10 +65,14 @@ def replace_copy(store: Store, read: list[OutsideItem], sightings: Sightings) ->
                 return
 
             generation = generations.copy(tx, store) or _new_generation(tx, store)
+            homes: dict[int, Segment] = {}
             for subject, theirs in batch.items():
-                _write_subject(tx, store, generation, subject, Homes(tx, store, subject, sightings).lodge(theirs))
-            generation.created = tx.now
-            guarded.save(tx, generation)
+                homes |= _write_subject(
+                    tx, store, generation, subject, Homes(tx, store, subject, sightings).lodge(theirs)
+                )
+            _list_rows(tx, generation, homes)
+            subjects = [subject or UNKNOWN_SUBJECT for subject in batch]
+            kept_totals.note_written(tx, current.row, subjects, active_before=current.row.active)
 
 
 def drop(tx: Transaction, store: Store) -> None:
@@ -79,6 +80,7 @@ def drop(tx: Transaction, store: Store) -> None:
     generation = generations.copy(tx, store)
     if generation:
         generations.discard(tx, generation)
+        kept_totals.forget(tx, store.row.id)
 
 
 def _changed_subjects(tx: Transaction, store: Store, read: list[OutsideItem], sightings: Sightings) -> _BySubject:
@@ -135,27 +137,28 @@ def _new_generation(tx: Transaction, store: Store) -> Generation:
 
 def _write_subject(
     tx: Transaction, store: Store, generation: Generation, subject: bytes, lodgings: dict[Home, Lodging]
-) -> None:
-    """Put these rows in place of all that the copy has for one subject. The caller saves the generation."""
+) -> dict[int, Segment]:
+    """Put these rows in place of all that the copy has for one subject, and return the subject's segments by id."""
     theirs = segments.in_scope(tx, store.row.tenant, subject or UNKNOWN_SUBJECT)
-    _remove_rows(tx, generation, theirs)
-    _give_shadows(tx, theirs, lodgings)
+    memory.remove(tx, [(generation.id, segment.id) for segment in theirs])
 
+    _give_shadows(tx, theirs, lodgings)
     pooled = [lodging for home, lodging in lodgings.items() if home.segment_id is None]
     pools.prepare(tx, {lodging.segment.id: lodging.draws_until for lodging in pooled})
+    memory.write(tx, [(_header(generation, lodging), _encode(lodging)) for lodging in lodgings.values()])
 
-    rows = [(_header(generation, lodging), _encode(lodging)) for lodging in lodgings.values()]
-    memory.write(tx, rows)
-
-    written = memory.headers_for_segments(tx, [header.segment for header, _ in rows], generation.id)
-    generation.manifest.update(generations.manifest_of(written))
+    theirs += [lodging.segment for lodging in pooled]
+    return {segment.id: segment for segment in theirs}
 
 
-def _remove_rows(tx: Transaction, generation: Generation, theirs: list[Segment]) -> None:
-    for segment in theirs:
-        generation.manifest.pop(str(segment.id), None)
-    for segment_ids in batching.batches(segment.id for segment in theirs):
-        queries.remove(tx.db, Memory, Memory.generation == generation.id, col(Memory.segment).in_(segment_ids))
+def _list_rows(tx: Transaction, generation: Generation, homes: dict[int, Segment]) -> None:
+    """Bring the copy's manifest up to date with the rows that it has in these segments, and save it."""
+    listed_before = generation.manifest
+    manifest = Manifest(generation)
+    manifest.replace(tx, homes, {row.segment: Listing.of(row) for row in manifest.rows(tx, homes.values())})
+    generation.created = tx.now
+    guarded.save(tx, generation)
+    manifests.release(tx, generation.store, [listed_before])
 
 
 def _give_shadows(tx: Transaction, theirs: list[Segment], lodgings: dict[Home, Lodging]) -> None:

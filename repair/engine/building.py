@@ -36,6 +36,7 @@ class Build:
         self.store = store
         self.budget = budget
         self.counts = Counts()
+        self.is_whole = True  # False if it takes in only some of the store's subjects
         self.spent = Spend()  # on building alone, without loading the model or checking the gates
         # For each segment with a new part, by its id: the tokens that those took or, with no model, the seconds.
         self.effort: dict[int, float] = defaultdict(float)

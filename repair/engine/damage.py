@@ -6,7 +6,6 @@ from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.histories import damage_records, events, segments
 from sourcekeep.ledger.histories.events import OpenedSegment
-from sourcekeep.ledger.verify import row_checks
 from sourcekeep.repair.models.budget import Budget
 
 _SEGMENTS_AT_ONCE = 64
@@ -35,7 +34,6 @@ class Findings:
 
 def check_source(ledger: Ledger, segment_ids: Iterable[int], budget: Budget) -> None:
     """Read segments without building from them, to find damage, or to find that it has been mended."""
-    row_checks.note_altered_segments(ledger)
     findings = Findings()
     for batch in batching.batches(segment_ids, _SEGMENTS_AT_ONCE):
         budget.check_time()

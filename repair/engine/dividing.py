@@ -7,6 +7,7 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories import events, segments
 from sourcekeep.ledger.histories.events import Event, OpenedSegment
+from sourcekeep.ledger.histories.manifests import Manifest
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.builders.protocol import Builder, Unit
 from sourcekeep.repair.engine import damage, planning, reuse
@@ -29,7 +30,7 @@ class Divider:
         self.damage = damage.Findings()
         self._store = store
         self._builder = builder
-        self._reusable = reusable
+        self._reusable = [Manifest(generation) for generation in reusable]
         self._budget = budget
 
     def in_batches(self, wanted: Wanted) -> Iterator[Wanted]:

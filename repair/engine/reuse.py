@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories import memory
+from sourcekeep.ledger.histories.manifests import Manifest
 from sourcekeep.ledger.histories.memory import MemoryHeader
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.builders import items
@@ -50,13 +51,13 @@ def lies_in(generation: Generation, space: Space | None) -> bool:
     return space is None or space.same_as(Space(**generation.recipe["space"]))
 
 
-def earlier_work(tx: Transaction, best_first: Sequence[Generation], segments: list[Segment]) -> dict[int, EarlierWork]:
+def earlier_work(tx: Transaction, best_first: Sequence[Manifest], segments: list[Segment]) -> dict[int, EarlierWork]:
     """Return what the generations hold for the segments, by segment id. Rows that do not open are passed over."""
     segments_by_id = {segment.id: segment for segment in segments}
     work: dict[int, EarlierWork] = {}
-    for generation in reversed(best_first):
+    for manifest in reversed(best_first):
         readable = []
-        for header in memory.headers_for_segments(tx, segments_by_id, generation.id):
+        for header in manifest.rows(tx, segments):
             segment = segments_by_id[header.segment]
             if header.readable(segment, tx.now):
                 readable.append((header, segment))

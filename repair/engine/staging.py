@@ -1,7 +1,7 @@
 """Stage a generation beside the active one, and write a build's results to it."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import Any, TypeGuard
 
 from sourcekeep.errors import Stopped
 from sourcekeep.ledger.core import guarded
@@ -18,7 +18,7 @@ from sourcekeep.repair.engine.work import Built, Pool, Wanted
 from sourcekeep.repair.models.answerers import ModelChanged
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
-from sourcekeep.repair.stores import generations, live_items, stores
+from sourcekeep.repair.stores import generations, stores
 from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.recipes import ANSWERED_BY
 from sourcekeep.repair.stores.stores import Store
@@ -37,7 +37,7 @@ class Staging:
         self.generation = generation  # as it was when the staging began
         self.base = base
         self.reusable = Reusable(generation, base).best_first()
-        # By segment id, the rows that this repair wrote, or read back whole. Only these are activated.
+        # By segment id, the rows that this repair wrote, or found sound and up to date. Only these are activated.
         self.vouched_for: dict[int, MemoryHeader] = {}
 
     @property
@@ -64,8 +64,10 @@ class Staging:
         rows = []
         for built in results:
             header = self._header(built)
-            self.vouched_for[built.segment.id] = header
-            if header != built.reused_row:
+            if self._can_stand_for(built.reused_row, header):
+                self.vouched_for[built.segment.id] = built.reused_row
+            else:
+                self.vouched_for[built.segment.id] = header
                 rows.append((header, items.encode(built.parts_in_order())))
             built.reused_row = None  # It may be about to be overwritten.
         return rows
@@ -104,13 +106,24 @@ class Staging:
             generations.discard(tx, self.require_staged(tx))
 
     def vouched_rows(self, tx: Transaction, surveyed: Evidence) -> dict[int, MemoryHeader]:
-        """Return the generation's readable rows by segment id, without those that a straggling helper wrote since."""
-        rows = live_items.readable_rows(tx, self.generation, surveyed, tx.now)
-        return {segment_id: row for segment_id, row in rows.items() if row == self.vouched_for.get(segment_id)}
+        """Return the vouched rows that may be read, by segment id, without any that a straggling helper wrote over."""
+        homes = surveyed.segments
+        stored = memory.headers_for_segments(
+            tx, self.vouched_for.keys() & homes.keys(), Memory.store == self.store.row.id
+        )
+        vouched = [row for row in stored if row == self.vouched_for[row.segment]]
+        return {row.segment: row for row in vouched if row.readable(homes[row.segment], tx.now)}
 
     def unfinished(self, tx: Transaction, surveyed: Evidence) -> Wanted:
         """Return the segments that must still be built, or be read back because a helper has written them."""
         return planning.missing_from_rows(self.vouched_rows(tx, surveyed), surveyed)
+
+    def _can_stand_for(self, earlier: MemoryHeader | None, new: MemoryHeader) -> TypeGuard[MemoryHeader]:
+        """Return whether an earlier row is the same as a new one would be, and the generation may list it instead."""
+        if earlier is None or earlier._replace(generation=new.generation) != new:
+            return False
+        # A migration's generation stays staged for long, and refreshes may prune the rows of its base meanwhile.
+        return earlier.generation == new.generation or not self.generation.owner
 
     def _prepare_pools(self, tx: Transaction, results: list[Built], rows: list[Row]) -> list[Row]:
         """Return the rows of those subjects from whom nothing that the pipeline saw has been deleted since."""
@@ -204,4 +217,4 @@ def _note_sole_payer(tx: Transaction, staged: Generation, base: Generation | Non
 
 
 def _has_rows(tx: Transaction, generation: Generation) -> bool:
-    return queries.first(tx.db, Memory, Memory.generation == generation.id) is not None
+    return bool(generation.manifest) or queries.first(tx.db, Memory, Memory.generation == generation.id) is not None

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.ledger.histories import events, memory, segments
+from sourcekeep.ledger.histories import events, segments
 from sourcekeep.ledger.histories.events import OpenedSegment
+from sourcekeep.ledger.histories.manifests import Manifest
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.builders.items import Part
 from sourcekeep.repair.builders.protocol import Unit
@@ -30,7 +31,7 @@ class SubjectDivider:
         self.damage = damage.Findings()
         self._store = store
         self._replayer = replayer
-        self._reusable = reusable
+        self._reusable = [Manifest(generation) for generation in reusable]
 
     def in_batches(self, wanted: Wanted) -> Iterator[Wanted]:
         """Yield the wanted segments of whole subjects, about as many at a time as one transaction should read."""
@@ -78,12 +79,12 @@ class SubjectDivider:
         """Return the subject's items from a generation that was made of just these events, if there is one."""
         retained_others = {segment.id: segment for segment in left_out if segment.retained(tx.now)}
 
-        for generation in self._reusable:
-            other_rows = memory.headers_for_segments(tx, retained_others, generation.id)
+        for manifest in self._reusable:
+            other_rows = manifest.rows(tx, retained_others.values())
             if any(row.readable(retained_others[row.segment], tx.now) for row in other_rows):
                 continue  # It was also shown what is now out of view.
 
-            earlier = reuse.earlier_work(tx, [generation], shown)
+            earlier = reuse.earlier_work(tx, [manifest], shown)
             if len(earlier) < len(shown):
                 continue
             if not all(planning.is_up_to_date(work.row, batch[segment_id]) for segment_id, work in earlier.items()):

@@ -28,10 +28,11 @@ from sourcekeep.repair.operations import registry, store_options
 from sourcekeep.repair.quality import generated_probes, stored_probes
 from sourcekeep.repair.quality.probe import Probe
 from sourcekeep.repair.recall import views
-from sourcekeep.repair.stores import evidence, generations, recipes, stores
+from sourcekeep.repair.stores import evidence, recipes, stores
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.verdict import recoverability
+from sourcekeep.repair.verdict.running_totals import StoreTotals
 from sourcekeep.results import Skipped
 
 _PROBES_TO_GENERATE = 200
@@ -199,8 +200,7 @@ def _generate_probes(tx: Transaction, store: Store) -> list[Probe]:
 
 
 def _describe_evidence(tx: Transaction, store: Store) -> PlannedEvidence:
-    survey = store_evidence.survey_store(tx, store, store.known_makers)
-    verdict = recoverability.judge(tx, store, generations.active(tx, store), survey, tx.now)
+    verdict = recoverability.judge(StoreTotals.of_active(tx, store))
     return PlannedEvidence(
         required=verdict.evidence.required,
         retained=verdict.evidence.retained,

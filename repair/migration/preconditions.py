@@ -6,6 +6,7 @@ Each `require_` function raises Refused if its condition does not hold.
 from dataclasses import replace
 
 from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.histories.accepted_losses import Losses
 from sourcekeep.repair.adoption import store_evidence
 from sourcekeep.repair.migration import inventory, records
 from sourcekeep.repair.migration.outcomes import SIDES, SideName
@@ -14,8 +15,7 @@ from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.quality.probe import Probe
 from sourcekeep.repair.stores import evidence, generations, live_items, recipes
-from sourcekeep.repair.stores.evidence import Losses
-from sourcekeep.repair.verdict import gathering, verdict
+from sourcekeep.repair.verdict import counting, gathering, verdict
 from sourcekeep.results import Reason
 
 Spaces = dict[SideName, Space | None]
@@ -37,7 +37,7 @@ def require_evidence(tx: Transaction, record: Record) -> None:
     for side in SIDES:
         store = record.side(side)
         survey = store_evidence.survey_store(tx, store, store.makers)
-        facts = gathering.evidence_facts(tx, store, active, survey, tx.now)
+        facts = gathering.evidence_facts(tx, store, counting.count(tx, store, active, survey, tx.now))
         live = live_items.count_items(tx, active, survey, tx.now)
         for reason in verdict.evidence_reasons(replace(facts, orphans=live.orphans)):
             by_code[reason.code] = reason

@@ -7,6 +7,7 @@ from sourcekeep.ledger.access import proofs
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.histories.accepted_losses import Losses
 from sourcekeep.plugins import OutsideItem
 from sourcekeep.repair.adoption import adoptions, store_evidence
 from sourcekeep.repair.engine.attempts import one_at_a_time
@@ -24,9 +25,8 @@ from sourcekeep.repair.operations import repairs
 from sourcekeep.repair.operations.repair_requests import Side
 from sourcekeep.repair.operations.reports import RepairReport
 from sourcekeep.repair.stores import generations
-from sourcekeep.repair.stores.evidence import Losses
 from sourcekeep.repair.stores.runtime import Runtime
-from sourcekeep.repair.verdict import loss_acceptance
+from sourcekeep.repair.verdict import counting, loss_acceptance
 from sourcekeep.results import Limits, Reason, Spend
 
 
@@ -130,7 +130,9 @@ def _check_evidence(run: _Run) -> None:
     with record.ledger.read() as tx:
         active = generations.active(tx, record.store)
         survey = store_evidence.survey_store(tx, record.store, models=())
-        run.report.accepted_losses = loss_acceptance.accepted_losses(record.store, active, survey)
+        run.report.accepted_losses = loss_acceptance.list_accepted(
+            record.store, counting.count(tx, record.store, active, survey, tx.now)
+        )
         preconditions.require_evidence(tx, record)
         preconditions.require_all_probes(record, record.probes(tx))
 

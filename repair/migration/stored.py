@@ -9,9 +9,9 @@ from typing import Any, NotRequired, cast
 from typing_extensions import TypedDict  # before Python 3.12, pydantic refuses the one in typing
 
 from sourcekeep.ledger.db.tables import Migration
+from sourcekeep.ledger.histories.accepted_losses import Losses
 from sourcekeep.repair.migration.inventory import Inventory
 from sourcekeep.repair.migration.outcomes import SideName
-from sourcekeep.repair.stores.evidence import Losses
 
 BEFORE_CUTOVER = ("planned", "passed", "failed")
 

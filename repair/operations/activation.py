@@ -1,33 +1,86 @@
-"""End a repair whose generation is built and has passed its gates. All of it happens in the caller's transaction."""
+"""End a repair whose generation is built and has passed its gates.
+
+`prepare` decides what the generation holds, while writers go on. `conclude` then switches to it, in one transaction.
+Whatever is appended or deleted between the two is just as if it had come a moment later.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.ledger.histories import memory, segments
+from sourcekeep.ledger.histories import accepted_losses, kept_totals, memory
+from sourcekeep.ledger.histories.accepted_losses import Losses
 from sourcekeep.ledger.histories.memory import MemoryHeader
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.engine import estimates
 from sourcekeep.repair.engine.staging import SOLE_PAYER, Staging
+from sourcekeep.repair.operations import losses, repair_scopes
 from sourcekeep.repair.operations.repair_state import Repair
 from sourcekeep.repair.stores import evidence, generations, orphans
 from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.recipes import ANSWERED_BY
 from sourcekeep.repair.verdict import loss_acceptance
+from sourcekeep.repair.verdict.running_totals import StoreTotals
+from sourcekeep.results import Loss
 
 
-def conclude(
-    tx: Transaction, repair: Repair, staging: Staging, staged: Generation, surveyed: Evidence, suspects: set[int]
-) -> None:
+@dataclass(frozen=True)
+class Prepared:
+    """What a generation is to be activated with."""
+
+    surveyed: Evidence
+    homes: dict[int, Segment]  # the surveyed segments, and any others that have orphans
+    rows: list[MemoryHeader]  # all that it has in those, apart from orphans
+    orphans: list[MemoryHeader]  # those that it carries forward
+    dropped_orphans: list[MemoryHeader]
+    accepted: Losses  # all that it has accepted in the surveyed segments
+    newly_accepted: dict[str, int]  # by reason
+
+
+def prepare(tx: Transaction, repair: Repair, staging: Staging, surveyed: Evidence, agreed: Losses) -> Prepared:
+    """Decide which rows the generation lists, and which losses it accepts."""
+    store = repair.store
+    vouched_for = staging.vouched_rows(tx, surveyed).values()
+    rebuilt = [row for row in vouched_for if row.complete and row.segment in surveyed.usable]
+
+    homes = _homes_of_orphans(tx, repair, surveyed)
+    irreplaceable = orphans.irreplaceable(tx, store, homes)
+    dropped = []
+    if repair.request.drop_orphans:
+        dropped = orphans.visible(tx, irreplaceable, homes)
+    to_carry = [(row, homes[row.segment]) for row in set(irreplaceable) - set(dropped)]
+    carried = [opened.header for opened in memory.read(tx, to_carry) if opened.body is not None]
+
+    found = loss_acceptance.sort_losses(tx, store, generations.newest(tx, store), surveyed)
+    left_unaccepted = losses.not_agreed(store, found.missing, agreed)
+    return Prepared(
+        surveyed=surveyed,
+        homes=surveyed.segments | {row.segment: homes[row.segment] for row in irreplaceable},
+        rows=rebuilt + repair.stranded,
+        orphans=carried,
+        dropped_orphans=dropped,
+        accepted=evidence.subtract_losses(surveyed.losses, found.baseline, left_unaccepted),
+        newly_accepted=evidence.count_by_reason(evidence.subtract_losses(found.missing, left_unaccepted)),
+    )
+
+
+def conclude(tx: Transaction, repair: Repair, staging: Staging, prepared: Prepared, suspects: set[int]) -> None:
     """Activate the generation, unless it is to stay staged, and record the repair.
 
-    `staged` and `surveyed` must have been read in this transaction. `suspects` is what generations.suspects() gave.
+    `suspects` is what generations.suspects() gave.
     """
     attempt = repair.attempt
     report = repair.report
+    surveyed = prepared.surveyed
+    staged = staging.require_staged(tx)
+    repair.reread_store(tx)
+
     paid_for_all = _settle_payer(repair, staged)
     if repair.activates:
-        _activate(tx, repair, staging, staged, surveyed, suspects)
+        _activate(tx, repair, staged, prepared, suspects)
 
-    report.from_scratch = paid_for_all and bool(surveyed.retained)
+    report.from_scratch = paid_for_all and repair.scope is None and bool(surveyed.retained)
     size_built = surveyed.size(attempt.build.effort.keys() & surveyed.segments.keys())
     forecast = attempt.build.counts.forecast
     report.estimate = estimates.estimate(tx, repair.store, staged.fingerprint, forecast, size_built)
@@ -52,77 +105,76 @@ def _settle_payer(repair: Repair, staged: Generation) -> bool:
     return paid_for_all
 
 
-def _activate(
-    tx: Transaction, repair: Repair, staging: Staging, staged: Generation, surveyed: Evidence, suspects: set[int]
-) -> None:
-    if repair.side and repair.side.switch:
-        repair.side.switch(tx, staged, surveyed)
-        repair.reread_store(tx)
-
-    vouched_for = staging.vouched_rows(tx, surveyed).values()
-    rebuilt = [row for row in vouched_for if row.complete and row.segment in surveyed.usable]
-    homes = _homes_of_orphans(tx, repair, surveyed)
-    carried = _carry_orphans(tx, repair, staged, homes)
-    _accept_losses(tx, repair, staged, surveyed)
-    generations.activate(tx, repair.store, staged, rebuilt + carried, suspects)
-
-    report = repair.report
-    report.activated = True
-    report.generation = staged.number
-    report.orphans = _count_items(orphans.visible(tx, carried, homes))
-    report.items = _count_items(rebuilt) + report.orphans
-    report.accepted_losses = loss_acceptance.accepted_losses(repair.store, staged, surveyed)
-
-
 def _homes_of_orphans(tx: Transaction, repair: Repair, surveyed: Evidence) -> dict[int, Segment]:
-    """Return the tenant's segments, with those that the store's scope no longer takes in, since it may again."""
+    """Return the segments whose orphans the generation would lose if it did not list them itself."""
     store = repair.store
-    if not store.row.subject and not store.options.retention:
+    if repair.scope is None:
+        takes_in_everything = not store.row.subject and not store.options.retention
+        if takes_in_everything:
+            return surveyed.segments
+    elif repair_scopes.is_newest(tx, store, generations.active(tx, store)):
         return surveyed.segments
-    return {segment.id: segment for segment in segments.in_scope(tx, repair.permit.tenant)}
+    return orphans.possible_homes(tx, store)
 
 
-def _carry_orphans(
-    tx: Transaction, repair: Repair, staged: Generation, homes: dict[int, Segment]
-) -> list[MemoryHeader]:
-    """Copy the items that cannot be derived again into the new generation, and return their rows there."""
-    rows = orphans.irreplaceable(tx, repair.store, homes)
-    if repair.request.drop_orphans:
-        rows = _drop_visible(tx, repair, staged, rows, homes)
+def _activate(tx: Transaction, repair: Repair, staged: Generation, prepared: Prepared, suspects: set[int]) -> None:
+    if repair.side and repair.side.switch:
+        repair.side.switch(tx, staged, prepared.surveyed)
+        repair.reread_store(tx)
+    store = repair.store
+    active = generations.active(tx, store)
+    follows_active = repair_scopes.is_newest(tx, store, active)
 
-    copies = []
-    for row in memory.read(tx, [(header, homes[header.segment]) for header in rows]):
-        if row.body is not None:
-            copies.append((row.header._replace(generation=staged.id), row.body))
-    memory.write(tx, copies, carried=True)
-    return [header for header, _ in copies]
+    if prepared.dropped_orphans:
+        orphans.check_droppable(tx, store, prepared.dropped_orphans, prepared.homes)
+        tx.record(repair.permit, "orphans.drop", store=store.row.id, items=_count_items(prepared.dropped_orphans))
+        staged.dropped_orphans = True
+    _accept_losses(tx, repair, staged, prepared)
+
+    rest_from = None if repair.scope is None else active
+    contents = generations.Contents(prepared.homes, prepared.rows + prepared.orphans, rest_from, suspects)
+    generations.activate(tx, store, staged, contents)
+
+    if repair.scope is None:
+        kept_totals.forget(tx, store.row.id, items_doubted=False)
+    elif follows_active:
+        subjects = {segment.subject for segment in prepared.homes.values()}
+        kept_totals.note_written(tx, store.row, subjects, active_before=active.id if active else None)
+    else:
+        kept_totals.forget(tx, store.row.id)
+    _report_contents(tx, repair, staged, prepared)
 
 
-def _drop_visible(
-    tx: Transaction, repair: Repair, staged: Generation, rows: list[MemoryHeader], homes: dict[int, Segment]
-) -> list[MemoryHeader]:
-    """Record that the orphans that readers can see are dropped, and return the others. Raise if a hold forbids it."""
-    dropped = orphans.visible(tx, rows, homes)
-    if not dropped:
-        return rows
-    orphans.check_droppable(tx, repair.store, dropped, homes)
-    tx.record(repair.permit, "orphans.drop", store=repair.store.row.id, items=_count_items(dropped))
-    staged.dropped_orphans = True
-    return list(set(rows) - set(dropped))
-
-
-def _accept_losses(tx: Transaction, repair: Repair, staged: Generation, surveyed: Evidence) -> None:
-    """Give the generation its accepted losses, and put in the log any that no earlier one had accepted."""
+def _accept_losses(tx: Transaction, repair: Repair, staged: Generation, prepared: Prepared) -> None:
+    """Record the generation's accepted losses, and put in the log any that no earlier one had accepted."""
     store = repair.store
     newest = generations.newest(tx, store)
-    accepted_before = newest.losses if newest else {}
-    if repair.despite_loss:
-        staged.losses = accepted_before
+    number = generations.next_number(tx, store)
+    change = accepted_losses.record(tx, store.row.id, number, prepared.accepted, prepared.surveyed.segments)
+    staged.losses = dict(Counter(newest.losses if newest else {}) + change)
+    if prepared.newly_accepted:
+        tx.record(repair.permit, "loss.accept", store=store.row.id, events=prepared.newly_accepted)
+
+
+def _report_contents(tx: Transaction, repair: Repair, generation: Generation, prepared: Prepared) -> None:
+    """Give the report the figures of all that the repair was asked for: the whole store, or the one subject."""
+    report = repair.report
+    report.activated = True
+    report.generation = generation.number
+
+    if repair.scope is None:
+        report.orphans = _count_items(orphans.visible(tx, prepared.orphans, prepared.homes))
+        report.items = _count_items(prepared.rows) + report.orphans
+        accepted = evidence.count_by_reason(prepared.accepted)
+        report.accepted_losses = [Loss(reason, count) for reason, count in sorted(accepted.items())]
         return
-    staged.losses = evidence.subtract_losses(surveyed.losses, store.row.baseline)
-    newly_accepted = evidence.count_by_reason(evidence.subtract_losses(staged.losses, accepted_before))
-    if newly_accepted:
-        tx.record(repair.permit, "loss.accept", store=store.row.id, events=newly_accepted)
+
+    counted = StoreTotals(tx, repair.store, generation, tx.now, repair.request.subject_hash)
+    counted.save(tx)
+    total = counted.total
+    report.orphans = total.live_orphans
+    report.items = total.items
+    report.accepted_losses = loss_acceptance.list_accepted(repair.store, total)
 
 
 def _count_items(rows: list[MemoryHeader]) -> int:

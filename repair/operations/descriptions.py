@@ -6,7 +6,7 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation, Run
 from sourcekeep.repair.adoption import adoptions, copies
-from sourcekeep.repair.stores import evidence, generations, runs, stores
+from sourcekeep.repair.stores import generations, runs, stores
 from sourcekeep.repair.stores.recipes import ANSWERED_BY
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
@@ -28,8 +28,8 @@ def list_stores(runtime: Runtime, permit: Permit) -> list[results.Store]:
 
 def describe(tx: Transaction, store: Store) -> results.Store:
     """Return a store's description as of this transaction."""
-    numbered = [generation for generation in generations.list_generations(tx, store) if generation.number]
-    active_numbers = (generation.number for generation in numbered if generation.id == store.row.active)
+    newest_first = generations.latest_numbered(tx, store, limit=_GENERATIONS_SHOWN)
+    active = generations.active(tx, store)
     last_drill = runs.latest(tx, store, Run.kind == "drill")
     last_repair = runs.latest(tx, store, Run.kind == "repair")
     return results.Store(
@@ -40,8 +40,8 @@ def describe(tx: Transaction, store: Store) -> results.Store:
         one_subject=bool(store.row.subject),
         options=store.row.options,
         limits=store.limits,
-        generation=next(active_numbers, None),
-        generations=[_describe_generation(store, generation) for generation in numbered[-_GENERATIONS_SHOWN:]],
+        generation=active.number if active else None,
+        generations=[_describe_generation(store, generation) for generation in reversed(newest_first)],
         last_drill=_summary(last_drill),
         last_repair=_summary(last_repair),
         next_drill=_next_drill(tx, store, last_drill),
@@ -61,7 +61,7 @@ def _describe_generation(store: Store, generation: Generation) -> results.Genera
         schema=recipe.get("schema"),
         space=recipe["space"] and recipe["space"]["fingerprint"],
         has_items=not generation.pruned,
-        accepted_losses=evidence.count_by_reason(generation.losses),
+        accepted_losses=generation.losses,
         rejected=generation.rejected,
         answered_by=recipe.get(ANSWERED_BY),
     )

@@ -8,7 +8,7 @@ from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.repair.adoption import adoptions, store_evidence
+from sourcekeep.repair.adoption import adoptions
 from sourcekeep.repair.engine import reuse
 from sourcekeep.repair.engine.attempts import Attempt
 from sourcekeep.repair.models.spaces import Space
@@ -22,7 +22,8 @@ from sourcekeep.repair.stores.live_items import count_items
 from sourcekeep.repair.stores.proving import SPENDING_CODES
 from sourcekeep.repair.stores.recipes import ANSWERED_BY
 from sourcekeep.repair.stores.stores import Store
-from sourcekeep.repair.verdict import gathering, recoverability, reporting
+from sourcekeep.repair.verdict import counting, gathering, recoverability, reporting
+from sourcekeep.repair.verdict.running_totals import StoreTotals
 from sourcekeep.repair.verdict.verdict import evidence_reasons
 from sourcekeep.results import Live, Reason, Spend, Verdict
 
@@ -95,18 +96,19 @@ def record(tx: Transaction, attempt: Attempt, cost: Cost, measured: list[Gate], 
 
 def nothing_to_build(tx: Transaction, store: Store, surveyed: Evidence) -> Reason:
     """Return why a drill that built nothing has not passed: there is no evidence, or the ledger is at fault."""
-    facts = gathering.evidence_facts(tx, store, None, surveyed, tx.now)
+    facts = gathering.evidence_facts(tx, store, counting.count(tx, store, None, surveyed, tx.now))
     reasons = evidence_reasons(replace(facts, retained=0))
     return reasons[-1]
 
 
-def verdict_now(tx: Transaction, attempt: Attempt) -> Verdict:
-    """Return the store's verdict as it stands in this transaction."""
+def verdict_now(attempt: Attempt) -> Verdict:
+    """Return the store's verdict as it stands."""
     drilled = attempt.store
-    store = stores.find(drilled.runtime, tx, drilled.row.tenant, drilled.name)
-    active = generations.active(tx, store)
-    surveyed = store_evidence.survey_store(tx, drilled, drilled.makers)
-    return recoverability.judge(tx, store, active, surveyed, tx.now)
+    with drilled.runtime.ledger.read() as tx:
+        counted = StoreTotals.of_active(tx, stores.find(drilled.runtime, tx, drilled.row.tenant, drilled.name))
+        verdict = recoverability.judge(counted)
+    counted.keep()
+    return verdict
 
 
 def sign(attempt: Attempt, permit: Permit, report: DrillReport) -> SignedDrill:

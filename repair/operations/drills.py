@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from sourcekeep.ledger.core.callers import Permit
-from sourcekeep.ledger.histories import damage_records
+from sourcekeep.ledger.histories import damage_records, kept_totals
+from sourcekeep.ledger.verify import row_checks
 from sourcekeep.repair.adoption import adoptions, store_evidence
 from sourcekeep.repair.engine import damage, loading
 from sourcekeep.repair.engine.attempts import Attempt, one_at_a_time
@@ -65,6 +66,7 @@ def _rehearse(attempt: Attempt, permit: Permit, histories: int | None) -> DrillR
     adopted_items = adoptions.refresh(store)
     with ledger.write() as tx:
         tx.record(permit, "drill.start", store=store.row.id, model=store.model_name)
+    with ledger.read() as tx:
         surveyed = store_evidence.survey_store(tx, store, store.makers)
         damaged = damage_records.known_damage(tx).keys() & surveyed.segments.keys()
         probed = stored_probes.subjects_probed(tx, store, surveyed.segments)
@@ -85,6 +87,7 @@ def _rehearse(attempt: Attempt, permit: Permit, histories: int | None) -> DrillR
     measured: list[Gate] = []
     with attempt.running():
         # 3. Check the other source.
+        row_checks.note_altered_segments(ledger)
         not_planned = surveyed.usable.keys() - plan.wanted.keys()
         damage.check_source(ledger, damaged | not_planned, budget)
 
@@ -113,12 +116,15 @@ def _rehearse(attempt: Attempt, permit: Permit, histories: int | None) -> DrillR
         store_now = replace(store, row=stores.reload_row(tx, store))
         surveyed = store_evidence.survey_store(tx, store, store.makers)
         live = drill_outcomes.live_items(tx, attempt, store_now, surveyed, space)
-    with ledger.write() as tx:
-        if cost.size or attempt.reasons:
-            drill_outcomes.record(tx, attempt, cost, measured, live)
-        else:  # It proves nothing, either way.
+        has_outcome = bool(cost.size or attempt.reasons)
+        if not has_outcome:  # It proves nothing, either way.
             attempt.reasons.append(drill_outcomes.nothing_to_build(tx, store_now, surveyed))
-        verdict = drill_outcomes.verdict_now(tx, attempt)
+    with ledger.write() as tx:
+        if has_outcome:
+            drill_outcomes.record(tx, attempt, cost, measured, live)
+        # It has looked at everything, and may have found what the running totals do not know.
+        kept_totals.forget(tx, stores.reload_row(tx, store).id, items_doubted=bool(live.corrupt or live.missing))
+    verdict = drill_outcomes.verdict_now(attempt)
 
     return DrillReport(
         store=store.name,

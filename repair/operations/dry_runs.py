@@ -1,5 +1,7 @@
 """Say what a repair would build and spend, and whether it would be refused. No model is called."""
 
+from dataclasses import replace
+
 from sourcekeep.repair.builders.protocol import Forecast
 from sourcekeep.repair.engine import estimates, loading
 from sourcekeep.repair.models.budget import Budget
@@ -16,9 +18,12 @@ def preview(repair: Repair) -> RepairReport:
     report = repair.report
     with repair.ledger.read() as tx:
         agreed = losses.agreed_losses(tx, repair)
+        repair.choose_scope(tx, space=None)
         surveyed = repair.survey(tx)
         losses.refuse_if_lost(tx, repair, surveyed, agreed)
         reusable = repair.find_reusable(tx, space=None)
+    if repair.request.full:
+        reusable = replace(reusable, base=None)
 
     with attempt.running():
         builder = loading.load_builder(repair.store, Budget(Limits()), measure_space=False).builder

@@ -7,7 +7,7 @@ from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.ledger.histories import segments, visibility
+from sourcekeep.ledger.histories import manifests, segments, visibility
 from sourcekeep.ledger.reading import history_listing, opening, subject_reads
 from sourcekeep.repair.quality import stored_probes
 from sourcekeep.repair.quality.probe import Probe
@@ -97,11 +97,10 @@ def _export(runtime: Runtime, tx: Transaction, permit: Permit, subject: str, inc
 
 
 def _with_items(tx: Transaction, store: Store) -> list[Generation]:
-    return [
-        generation
-        for generation in generations.list_generations(tx, store)
-        if generation.fingerprint != generations.PROBES and not generation.pruned
-    ]
+    """Return the generations that hold items: those that were activated, in order, and then the others."""
+    unpruned = manifests.with_items(tx, store.row.id)
+    unpruned.sort(key=lambda generation: (generation.number is None, generation.number or generation.id))
+    return [generation for generation in unpruned if generation.fingerprint != generations.PROBES]
 
 
 def _derived(store: Store, generation: Generation, loaded: list[Entry]) -> Derived:

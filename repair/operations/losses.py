@@ -7,12 +7,15 @@ from dataclasses import replace
 
 from sourcekeep.ledger.core.confirmations import require_confirmed
 from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.db.tables import Generation
+from sourcekeep.ledger.histories.accepted_losses import Losses
 from sourcekeep.repair.operations.repair_state import Repair
 from sourcekeep.repair.stores import evidence, generations, orphans
-from sourcekeep.repair.stores.evidence import Evidence, Losses
+from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.stores import Store
-from sourcekeep.repair.verdict import gathering, loss_acceptance
-from sourcekeep.repair.verdict.verdict import evidence_reasons
+from sourcekeep.repair.verdict import counting, faults, gathering, loss_acceptance
+from sourcekeep.repair.verdict.running_totals import StoreTotals
+from sourcekeep.repair.verdict.verdict import Facts, evidence_reasons
 from sourcekeep.results import Reason
 
 _MORE_LOST = Reason("more_lost", "That is more than the verdict showed, so nothing was accepted.")
@@ -29,11 +32,13 @@ def agreed_losses(tx: Transaction, repair: Repair) -> Losses:
     surveyed = repair.survey(tx)
     store = repair.store
     active = generations.active(tx, store)
-    require_confirmed(request.confirmation, loss_acceptance.confirmation(tx, store, active, surveyed))
+    if request.confirmation is not None:
+        counted = counting.count(tx, store, active, surveyed, tx.now)
+        require_confirmed(request.confirmation, loss_acceptance.confirmation(tx, store, counted))
     if not request.accept_loss:
         return {}
 
-    shown = loss_acceptance.unaccepted(store, generations.newest(tx, store), surveyed)
+    shown = loss_acceptance.sort_losses(tx, store, generations.newest(tx, store), surveyed).missing
     if repair.attempt.resumed and request.confirmation is None:
         # An earlier attempt at this job may have found damage, which no verdict has shown to anyone.
         return {segment: {**counts, "corrupt": 0} for segment, counts in shown.items()}
@@ -47,25 +52,54 @@ def refuse_if_lost(tx: Transaction, repair: Repair, surveyed: Evidence, agreed: 
     """
     store = repair.store
     newest = generations.newest(tx, store)
-    facts = gathering.evidence_facts(tx, store, newest, surveyed, tx.now)
-    not_agreed = evidence.subtract_losses(loss_acceptance.unaccepted(store, newest, surveyed), agreed)
-    undeclared_kinds = evidence.count_by_reason(not_agreed).keys() - set(store.options.accept or ())
-    too_much_lost = bool(undeclared_kinds) and not repair.despite_loss
-    something_left = bool(surveyed.retained) or _has_orphans(tx, store, surveyed)
-    if something_left and not too_much_lost and not facts.fault:
+    missing = loss_acceptance.sort_losses(tx, store, newest, surveyed).missing
+    too_much_lost = bool(not_agreed(store, missing, agreed)) and not repair.despite_loss
+    something_left = _is_anything_left(tx, repair, surveyed)
+    faults.require_current_rows(tx, store)
+    if something_left and not too_much_lost and not faults.recorded_damage(tx):
         return False
 
-    reasons = evidence_reasons(facts)
+    reasons = evidence_reasons(_facts(tx, repair, newest, surveyed))
     if too_much_lost and repair.request.accept_loss:
         reasons.append(_MORE_LOST)
     advice = "sourcekeep ingest FILE"
     if something_left:
-        advice = store.command("repair", "--accept-loss")
+        only = ["--subject SUBJECT"] if repair.request.subject else []
+        advice = store.command("repair", *only, "--accept-loss")
     repair.attempt.reasons += [replace(reason, next_step=reason.next_step or advice) for reason in reasons]
     repair.report.refused = True
     return True
 
 
-def _has_orphans(tx: Transaction, store: Store, surveyed: Evidence) -> bool:
-    rows = orphans.irreplaceable(tx, store, surveyed.segments)
+def not_agreed(store: Store, missing: Losses, agreed: Losses) -> Losses:
+    """Return those of the missing events whose loss neither the request nor the store's options accept."""
+    declared = loss_acceptance.accepted_by_repairs(store)
+    remaining = {}
+    for key, counts in evidence.subtract_losses(missing, agreed).items():
+        if undeclared := {reason: count for reason, count in counts.items() if reason not in declared}:
+            remaining[key] = undeclared
+    return remaining
+
+
+def _is_anything_left(tx: Transaction, repair: Repair, surveyed: Evidence) -> bool:
+    if surveyed.retained or repair.stranded:
+        return True
+    if _leaves_others_out(repair):
+        counted = StoreTotals.of_active(tx, repair.store).total
+        return bool(counted.retained or counted.live_orphans)
+    rows = orphans.irreplaceable(tx, repair.store, surveyed.segments)
     return bool(orphans.visible(tx, rows, surveyed.segments))
+
+
+def _facts(tx: Transaction, repair: Repair, newest: Generation | None, surveyed: Evidence) -> Facts:
+    """Return the facts about the evidence of all that the repair was asked for."""
+    if _leaves_others_out(repair):
+        counted = StoreTotals.of_active(tx, repair.store).total
+    else:
+        counted = counting.count(tx, repair.store, newest, surveyed, tx.now)
+    return gathering.evidence_facts(tx, repair.store, counted)
+
+
+def _leaves_others_out(repair: Repair) -> bool:
+    """Return whether it was asked for the whole store, and surveys only the subjects who have changed."""
+    return repair.scope is not None and not repair.request.subject

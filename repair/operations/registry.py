@@ -8,9 +8,11 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db import queries
-from sourcekeep.ledger.db.tables import Adoption, Generation, Memory, Migration, Run, SinkRow, StoreRow
+from sourcekeep.ledger.db.tables import AcceptedLosses, Adoption, Generation, Memory, Migration, Run, SinkRow, StoreRow
 from sourcekeep.ledger.deletion import receipts, sink_rows
-from sourcekeep.ledger.histories import segments
+from sourcekeep.ledger.histories import accepted_losses, kept_totals, pages, segments
+from sourcekeep.ledger.histories.accepted_losses import Losses
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.names import SLUG
 from sourcekeep.repair.adoption import adoption_records, adoptions, copies, copying, leftovers, own_sinks
@@ -18,8 +20,7 @@ from sourcekeep.repair.connectors import detection
 from sourcekeep.repair.connectors.locations import Location
 from sourcekeep.repair.operations import descriptions, store_options
 from sourcekeep.repair.operations.store_options import GivenOptions
-from sourcekeep.repair.stores import generations, orphans, stores
-from sourcekeep.repair.stores.evidence import Losses
+from sourcekeep.repair.stores import evidence, generations, orphans, stores
 from sourcekeep.repair.stores.options import Kind
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
@@ -75,8 +76,12 @@ def create(
         raise Conflict(f"The store '{name}' exists already.", f"sourcekeep store set {name}")
 
     baseline: Losses = {}
+    homes: dict[int, Segment] = {}
     if not adopted:  # An adopted store may rest on what was gone before it was added.
-        baseline = _losses_so_far(tx, permit.tenant)
+        # It takes in the whole tenant, so that changing the store's scope later cannot hide a loss.
+        homes = {segment.id: segment for segment in segments.in_scope(tx, permit.tenant) if segment.gone(tx.now)}
+        baseline = {str(segment.id): segment.gone(tx.now) for segment in homes.values()}
+
     row = StoreRow(
         id=new_id("st"),
         tenant=permit.tenant,
@@ -84,7 +89,7 @@ def create(
         kind=kind,
         subject=b"",
         options={},
-        baseline=baseline,
+        baseline=evidence.count_by_reason(baseline),
         adopted=adopted,
         runs={},
         created=tx.now,
@@ -98,7 +103,8 @@ def create(
     given = {option: value for option, value in options.items() if value is not None}
     store = store_options.apply_options(runtime, tx, row, default_model | given)
     action = "store.adopt" if adopted else "store.add"
-    tx.record(permit, action, store=row.id, kind=kind)
+    accepted_losses.record(tx, row.id, accepted_losses.BASELINE, baseline, homes)
+    tx.record(permit, action, store=row.id, kind=kind, rolling=bool(store.options.rolling))
     return store
 
 
@@ -107,7 +113,7 @@ def change(runtime: Runtime, permit: Permit, name: str, options: GivenOptions) -
     with runtime.ledger.write() as tx:
         row = stores.find(runtime, tx, permit.tenant, name).row
         store = store_options.apply_options(runtime, tx, row, options)
-        tx.record(permit, "store.set", store=row.id, options=sorted(options))
+        tx.record(permit, "store.set", store=row.id, options=sorted(options), rolling=bool(store.options.rolling))
         if not store.options.keep_copy:
             _drop_copy(tx, store)
 
@@ -130,7 +136,9 @@ def remove(runtime: Runtime, permit: Permit, name: str, *, drop_orphans: bool = 
         leftovers.abandon(tx, store)
 
         queries.remove(tx.db, Memory, Memory.store == row.id)
-        for table in (Generation, Run, Adoption):
+        pages.keep_only(tx, row.id, [])
+        kept_totals.remove(tx, row.id)
+        for table in (Generation, AcceptedLosses, Run, Adoption):
             guarded.remove(tx, table, table.store == row.id)
         guarded.remove(tx, StoreRow, StoreRow.id == row.id)
         tx.record(permit, "store.remove", store=row.id)
@@ -164,16 +172,6 @@ def _adoptable_place(runtime: Runtime, tenant: str, name: str) -> Location:
     if place is None or place.tenant != tenant:
         raise NotFound(f"There is no place '{name}' to adopt.", f"add [adoptable.{name}] to sourcekeep.toml")
     return place
-
-
-def _losses_so_far(tx: Transaction, tenant: str) -> Losses:
-    """Return what is gone in the whole tenant, so that changing a store's scope later cannot hide a loss."""
-    losses = {}
-    for segment in segments.in_scope(tx, tenant):
-        gone = segment.gone(tx.now)
-        if gone:
-            losses[str(segment.id)] = gone
-    return losses
 
 
 def _refuse_if_published(tx: Transaction, store: StoreRow) -> None:

@@ -18,6 +18,15 @@ class RepairRequest:
     accept_loss: bool = False
     drop_orphans: bool = False
     confirmation: str | None = None  # of the verdict that was shown; without it, the verdict as the repair begins
+    subject: str | None = None  # the keyed hash, in hexadecimal, of the one subject to rebuild
+    refresh: bool = False  # go on from what remains if a loss is not accepted, as a scheduled refresh does
+
+    @property
+    def subject_hash(self) -> bytes | None:
+        """The keyed hash of the one subject to rebuild, if there is one."""
+        if self.subject is None:
+            return None
+        return bytes.fromhex(self.subject)
 
 
 @dataclass(frozen=True)
@@ -29,4 +38,4 @@ class Side:
     limits: Limits | None = None
     # This runs just before the activation, in its transaction, and may raise. Without it, the generation stays staged.
     switch: Callable[[Transaction, Generation, Evidence], None] | None = None
-    despite_loss: bool = False  # build from what remains, and accept nothing
+    despite_loss: bool = False  # build from what remains, and accept only the kinds of loss that the store declares

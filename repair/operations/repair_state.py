@@ -7,18 +7,23 @@ from sqlmodel import col
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
+from sourcekeep.ledger.histories import segments
+from sourcekeep.ledger.histories.memory import MemoryHeader
 from sourcekeep.repair.adoption import store_evidence
 from sourcekeep.repair.engine import reuse
 from sourcekeep.repair.engine.attempts import Attempt
 from sourcekeep.repair.engine.reuse import Reusable
 from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.models.spaces import Space
+from sourcekeep.repair.operations import repair_scopes
 from sourcekeep.repair.operations.repair_requests import RepairRequest, Side
+from sourcekeep.repair.operations.repair_scopes import Scope
 from sourcekeep.repair.operations.reports import RepairReport
 from sourcekeep.repair.quality import gates
-from sourcekeep.repair.stores import generations, runs, stores
+from sourcekeep.repair.stores import evidence, generations, live_items, runs, stores
 from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.repair.verdict import loss_acceptance
 
 
 class Repair:
@@ -32,6 +37,9 @@ class Repair:
         self.side = side
         self.report = RepairReport(store.name, store.model_name, store.limits, generation=None, dry_run=request.dry_run)
         self.concluded = False  # whether its success is on record
+        self.scope: Scope = None
+        self.stranded: list[MemoryHeader] = []  # rows that a refresh keeps, as of the last survey
+        self._goes_on_despite_loss = request.refresh
 
         self.job: str | None = None  # the job whose account pays for it, and whose other workers may help
         if side:
@@ -53,19 +61,50 @@ class Repair:
 
     @property
     def despite_loss(self) -> bool:
-        """Whether it builds from what remains without accepting any loss."""
-        return self.side is not None and self.side.despite_loss
+        """Whether it builds from what remains, and leaves unaccepted any loss that it would be refused for."""
+        if self.side:
+            return self.side.despite_loss
+        return self._goes_on_despite_loss
 
     def reread_store(self, tx: Transaction) -> None:
         """Read the store's row again."""
         self.store = replace(self.store, row=stores.reload_row(tx, self.store))
 
-    def survey(self, tx: Transaction) -> Evidence:
-        """Read the store's row again, note its active generation in the report, and return its evidence."""
+    def choose_scope(self, tx: Transaction, space: Space | None) -> None:
+        """Decide which subjects the repair looks at. A migration builds its sides for everyone."""
         self.reread_store(tx)
+        if self.side:
+            return
+
         active = generations.active(tx, self.store)
+        base = self._if_reusable(tx, active, space)
+        self.scope = repair_scopes.choose(tx, self.store, self.request, base)
+        self.attempt.build.is_whole = self.scope is None
+
+        if self.request.refresh and active and base is None:  # No stranded row can be kept beside another recipe's.
+            surveyed = store_evidence.survey_store(tx, self.store, self.store.makers)
+            rows = live_items.readable_rows(tx, active, surveyed, tx.now)
+            self._goes_on_despite_loss = not live_items.stranded_segments(rows, surveyed, tx.now)
+
+    def survey(self, tx: Transaction) -> Evidence:
+        """Read the store's row again, note its active generation in the report, and return the evidence in scope."""
+        self.reread_store(tx)
+        store = self.store
+        active = generations.active(tx, store)
         self.report.generation = active.number if active else None
-        return store_evidence.survey_store(tx, self.store, self.store.makers)
+
+        if self.request.subject:
+            return store_evidence.survey_store(tx, store, store.makers, subject=self.request.subject_hash)
+        if self.scope is None:
+            surveyed = store_evidence.survey_store(tx, store, store.makers)
+        else:
+            theirs = segments.of_subjects(tx, store.row.tenant, self.scope)
+            surveyed = evidence.survey(tx, list(filter(store.covers_segment, theirs)), store.makers)
+            surveyed = store_evidence.with_unsourced_items(tx, store, surveyed)
+
+        if self._goes_on_despite_loss:
+            return self._without_stranded(tx, active, surveyed)
+        return surveyed
 
     def find_reusable(self, tx: Transaction, space: Space | None) -> Reusable:
         """Return the generations whose parts this repair may use again."""
@@ -73,17 +112,11 @@ class Repair:
         base = None
         if self.side:
             base = generations.find_latest(tx, self.store, Generation.id == self.side.base, ~col(Generation.pruned))
-        elif not self.request.full:
+        elif self.request.subject or not self.request.full:
             base = generations.active(tx, self.store)
-        elif staged and not staged.recipe["full"]:
+        if self.request.full and staged and not staged.recipe["full"]:
             staged = None  # A full repair goes on only from a full repair that was stopped.
-
-        def if_reusable(generation: Generation | None) -> Generation | None:
-            if generation and reuse.is_reusable(tx, self.store, generation, self.attempt.fingerprint, space):
-                return generation
-            return None
-
-        return Reusable(if_reusable(staged), if_reusable(base))
+        return Reusable(self._if_reusable(tx, staged, space), self._if_reusable(tx, base, space))
 
     def record(self, tx: Transaction, size: int) -> None:
         """Put the outcome in the log and, unless it was refused, among the store's runs. `size` is bytes of source."""
@@ -109,3 +142,17 @@ class Repair:
         report.segments_built = len(attempt.build.effort)
         report.coverage = gates.coverage(attempt.build.counts.tally)
         return report
+
+    def _if_reusable(self, tx: Transaction, generation: Generation | None, space: Space | None) -> Generation | None:
+        if generation and reuse.is_reusable(tx, self.store, generation, self.attempt.fingerprint, space):
+            return generation
+        return None
+
+    def _without_stranded(self, tx: Transaction, active: Generation | None, surveyed: Evidence) -> Evidence:
+        """Leave out the segments whose items a rebuild would drop, unless the store accepts why. Their rows stay."""
+        rows = live_items.readable_rows(tx, active, surveyed, tx.now)
+        stranded = live_items.stranded_segments(rows, surveyed, tx.now)
+        if "policy_denied" in loss_acceptance.accepted_by_repairs(self.store):
+            stranded -= {int(key) for key, counts in surveyed.losses.items() if "policy_denied" in counts}
+        self.stranded = [rows[segment_id] for segment_id in stranded if segment_id in rows]
+        return surveyed.without(stranded)

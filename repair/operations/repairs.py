@@ -4,6 +4,8 @@ from dataclasses import asdict
 
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.histories import damage_records
+from sourcekeep.ledger.histories.accepted_losses import Losses
+from sourcekeep.ledger.verify import row_checks
 from sourcekeep.repair.adoption import adoptions
 from sourcekeep.repair.engine import damage, loading, planning, sharing
 from sourcekeep.repair.engine.attempts import one_at_a_time
@@ -12,6 +14,7 @@ from sourcekeep.repair.engine.loading import Maker
 from sourcekeep.repair.engine.staging import Staging, stage
 from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.engine.work import Wanted
+from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.operations import activation, dry_runs, losses
 from sourcekeep.repair.operations.repair_requests import RepairRequest, Side
 from sourcekeep.repair.operations.repair_state import Repair
@@ -19,9 +22,10 @@ from sourcekeep.repair.operations.reports import RepairReport
 from sourcekeep.repair.quality import gates, grading, stored_probes
 from sourcekeep.repair.quality.samples import Sample
 from sourcekeep.repair.stores import evidence, generations, stores
-from sourcekeep.repair.stores.evidence import Evidence, Losses
+from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.repair.verdict import running_totals
 
 _CATCH_UPS = 3  # Each builds what was appended or erased during the build before it.
 
@@ -38,7 +42,10 @@ def repair(
     if request.dry_run:
         return dry_runs.preview(this_repair)
     with one_at_a_time(store, "repair"):
-        return _run(this_repair)
+        report = _run(this_repair)
+    if report.activated and this_repair.scope is None:
+        running_totals.catch_up(store)  # so that the next verdict need not count them afresh
+    return report
 
 
 def build_side(store: Store, permit: Permit, side: Side, watch: Watch) -> RepairReport:
@@ -65,12 +72,12 @@ def _rebuild(repair: Repair, agreed: Losses) -> None:
     """Take the steps of a repair. Readers see nothing of it until the last.
 
     1. Record the start, and read again any source that was damaged.
-    2. Refuse if evidence is gone and the loss is not agreed.
+    2. Choose the subjects to look at, and refuse if their evidence is gone and the loss is not agreed.
     3. Stage a generation, or go on with the one that a stopped repair left.
     4. Plan which segments to build, and on which subjects to grade them.
     5. Build, using again whatever the same recipe has made of the same events. Other workers may help.
     6. Check the gates.
-    7. In one transaction, check the evidence again and activate. If the source has moved on, first catch up.
+    7. Check the evidence again, and catch up if the source has moved on. Then activate, in one transaction.
     """
     ledger = repair.ledger
     attempt = repair.attempt
@@ -84,16 +91,21 @@ def _rebuild(repair: Repair, agreed: Losses) -> None:
     damage.check_source(ledger, damaged, attempt.budget)
 
     # 2. Refuse.
-    with ledger.read() as tx:
-        surveyed = repair.survey(tx)
-        if losses.refuse_if_lost(tx, repair, surveyed, agreed):
-            return
+    surveyed = _survey_or_refuse(repair, agreed, space=None)
+    if surveyed is None:
+        return
 
     # 3. Stage.
     builder, space = loading.load_builder(repair.store, attempt.budget)
     with ledger.write() as tx:
         reusable = repair.find_reusable(tx, space)
         staging = stage(tx, attempt, reusable, space, owner=repair.owner, job=repair.job)
+    if space and reusable.base is None:  # The embedder may have left the space that step 2 took for granted.
+        surveyed = _survey_or_refuse(repair, agreed, space)
+        if surveyed is None:
+            return
+    if repair.request.full:  # For one subject it has a base, and takes only its recipe from that.
+        staging = Staging(repair.store, staging.generation)
     if staging.space:
         report.space = staging.space.fingerprint
 
@@ -102,7 +114,7 @@ def _rebuild(repair: Repair, agreed: Losses) -> None:
     sample = _choose_sample(repair, surveyed, wanted)
 
     # 5. Build.
-    if repair.job:
+    if repair.job and not repair.request.subject:
         done = sharing.lead(repair.job, attempt, builder, staging, surveyed)
         _read_back_sample(repair, builder, staging, sample, wanted, done)
         wanted = {segment_id: mask for segment_id, mask in wanted.items() if segment_id not in done}
@@ -123,18 +135,33 @@ def _rebuild(repair: Repair, agreed: Losses) -> None:
     # 7. Activate.
     suspects = _damaged_generations(repair)
     for catch_ups in range(_CATCH_UPS + 1):
-        with ledger.write() as tx:
-            staged = staging.require_staged(tx)
+        with ledger.read() as tx:
             surveyed = repair.survey(tx)
             if losses.refuse_if_lost(tx, repair, surveyed, agreed):
                 return
             wanted = staging.unfinished(tx, surveyed)
             if not wanted or catch_ups == _CATCH_UPS:
-                activation.conclude(tx, repair, staging, staged, surveyed, suspects)
-                return
+                prepared = activation.prepare(tx, repair, staging, surveyed, agreed)
+                break
         attempt.build.run(builder, wanted, outputs=[staging], reusable=staging.reusable)
         staging.check_space(attempt.budget)
         attempt.check_limits()
+    with ledger.write() as tx:
+        activation.conclude(tx, repair, staging, prepared, suspects)
+
+
+def _survey_or_refuse(repair: Repair, agreed: Losses, space: Space | None) -> Evidence | None:
+    """Choose the repair's scope, and return the evidence in it. Return None if the repair is refused."""
+    with repair.ledger.read() as tx:
+        repair.choose_scope(tx, space)
+    if repair.scope is None and not repair.request.refresh:
+        row_checks.note_altered_segments(repair.ledger)
+
+    with repair.ledger.read() as tx:
+        surveyed = repair.survey(tx)
+        if losses.refuse_if_lost(tx, repair, surveyed, agreed):
+            return None
+    return surveyed
 
 
 def _choose_sample(repair: Repair, surveyed: Evidence, wanted: Wanted) -> Sample:
@@ -158,7 +185,7 @@ def _read_back_sample(
 
 def _damaged_generations(repair: Repair) -> set[int]:
     """Return the ids of earlier generations that seem damaged. That is too slow to ask under the writers' lock."""
-    if not repair.activates:
+    if not repair.activates or repair.scope is not None:
         return set()
     with repair.ledger.read() as tx:
         return generations.suspects(tx, repair.store)

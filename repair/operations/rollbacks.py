@@ -10,11 +10,13 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
+from sourcekeep.repair.adoption import store_evidence
 from sourcekeep.repair.engine.attempts import one_at_a_time
 from sourcekeep.repair.operations import descriptions, registry, store_options
 from sourcekeep.repair.stores import evidence, generations, live_items, stores
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.repair.verdict import loss_acceptance
 
 
 @dataclass(frozen=True)
@@ -117,11 +119,13 @@ def _switch(tx: Transaction, store: Store, earlier: Generation) -> Store:
 
 def _effect(tx: Transaction, store: Store, earlier: Generation) -> Rollback:
     active = generations.active(tx, store)
-    surveyed = evidence.survey(tx, store.segments(tx), models=())
+    surveyed = store_evidence.survey_store(tx, store, store.known_makers)
     before = live_items.count_items(tx, active, surveyed, tx.now)
     after = live_items.count_items(tx, earlier, surveyed, tx.now)
-    accepted_now = active.losses if active else {}
-    accepted_since = evidence.subtract_losses(accepted_now, earlier.losses)
+    missing_now = loss_acceptance.sort_losses(tx, store, active, surveyed).missing
+    missing_then = loss_acceptance.sort_losses(tx, store, earlier, surveyed).missing
+    accepted_since = evidence.count_by_reason(evidence.subtract_losses(missing_then, missing_now))
+    rolling = loss_acceptance.accepted_as_they_happen(store)
     return Rollback(
         generation=earlier.number or 0,
         writer=earlier.recipe["name"],
@@ -129,5 +133,5 @@ def _effect(tx: Transaction, store: Store, earlier: Generation) -> Rollback:
         items_after=after.items,
         events_not_reflected=max(0, after.stale - before.stale),
         orphans_hidden=max(0, before.orphans - after.orphans),
-        losses_unaccepted=evidence.count_by_reason(accepted_since),
+        losses_unaccepted={reason: count for reason, count in accepted_since.items() if reason not in rolling},
     )

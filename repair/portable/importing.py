@@ -219,6 +219,7 @@ def _write_first_generation(tx: Transaction, store: Store, batches: Iterable[lis
     recipe = {"kind": store.kind, "name": IMPORTED, "space": None}
     generation = generations.stage(tx, store, IMPORTED, recipe)
     headers = []
+    saved = {}
     for batch in batches:
         homes = _skip_expired(batch, tx.now, tally)
         sourceless_segments.save_sourceless(tx, [(home.segment, home.label) for home in homes])
@@ -236,10 +237,11 @@ def _write_first_generation(tx: Transaction, store: Store, batches: Iterable[lis
             )
             part = Part([_to_item(record, tx.now) for record in home.records])
             headers.append(header)
+            saved[home.segment.id] = home.segment
             rows.append((header, items.encode({IMPORTED: part})))
             tally.keep(home)
         memory.write(tx, rows)
-    generations.activate(tx, store, generation, headers)
+    generations.activate(tx, store, generation, generations.Contents(saved, headers))
 
 
 def _skip_expired(homes: list[Home], now: float, tally: _Tally) -> list[Home]:

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from sourcekeep.errors import IntegrityFailure
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.histories import memory, visibility
+from sourcekeep.ledger.histories import visibility
+from sourcekeep.ledger.histories.manifests import Manifest
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.formats import detection
 from sourcekeep.repair.recall import views
@@ -27,7 +28,7 @@ class StoreEntries:
         self._tx = tx
         self._sees_held = sees_held
         self._segments = views.subject_segments(tx, store, subject)
-        headers = memory.headers_for_segments(tx, [segment.id for segment in self._segments], self.generation.id)
+        headers = Manifest(self.generation).rows(tx, self._segments)
         self._item_counts = {header.segment: header.items for header in headers}
         self._correctors: dict[int, list[Segment]] = defaultdict(list)  # by the segment that they correct
         for segment in self._segments:

@@ -49,14 +49,15 @@ def coverage(tally: Counter[str]) -> Coverage | None:
     )
 
 
-def writer_gate(tally: Counter[str], new_tally: Counter[str]) -> Gate:
+def writer_gate(tally: Counter[str], new_tally: Counter[str], *, is_whole: bool) -> Gate:
     """Fail a writer that yields nothing valid, in the whole build or in its new parts, however much could be quoted.
 
-    To yield no notes for small talk is valid.
+    To yield no notes for small talk is valid. Unless the build `is_whole`, only its new parts are judged.
     """
-    if _yielded_nothing(tally, chances=1) or _yielded_nothing(new_tally, chances=_FACTS_TO_JUDGE_A_WRITER):
+    nothing_in_store = is_whole and _yielded_nothing(tally, chances=1)
+    if nothing_in_store or _yielded_nothing(new_tally, chances=_FACTS_TO_JUDGE_A_WRITER):
         return Gate("writer", value=0, threshold=1, passed=False)
-    threshold = 1 if tally["firm"] else None
+    threshold = 1 if tally["firm"] and is_whole else None
     return Gate("writer", value=tally["model_items"], threshold=threshold, passed=True)
 
 

@@ -50,16 +50,17 @@ def grade(build: Build, sample: Sample, *, always_probe: bool) -> Grade:
     store = build.store
     writer_gates = []
     if store.kind != "embeddings" and (store.options.pipeline or store.model_name != EXTRACTIVE):
-        writer_gates.append(gates.writer_gate(build.counts.tally, build.counts.new_tally))
+        writer_gates.append(gates.writer_gate(build.counts.tally, build.counts.new_tally, is_whole=build.is_whole))
     if not all(gate.passed for gate in writer_gates):
         return Grade(writer_gates)
 
-    probing = always_probe or _declares_probe_gate(store)
+    probing = always_probe or declares_probe_gate(store)
     as_read = workers.run_one(lambda: _grade_as_read(build, sample, probing), build.budget)
     return Grade(writer_gates + as_read.gates, as_read.did_not_fit)
 
 
-def _declares_probe_gate(store: Store) -> bool:
+def declares_probe_gate(store: Store) -> bool:
+    """Return whether the store has a gate that is measured by asking probes."""
     options = store.options
     return any([options.min_coverage, options.min_retrieval, options.min_answers, options.max_latency_ms])
 
@@ -115,7 +116,7 @@ def _arrange(tx: Transaction, store: Store, sample: Sample, retained: list[Segme
 def _probe_gates(build: Build, sample: Sample, material: _Material, fitting: list[Entry]) -> list[Gate]:
     store = build.store
     probes = material.users_probes + generated_probes.generate(material.new_sources, _GENERATED_PROBES, sample.rng)
-    if not probes and build.counts.reused_parts:
+    if not probes and (build.counts.reused_parts or not build.is_whole):
         return []  # A repair that adds only small talk has nothing to ask about, which is no failure.
 
     ranking = measures.rank(store, probes, material.arranged, build.budget)

@@ -15,6 +15,7 @@ import orjson
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories import memory
+from sourcekeep.ledger.histories.manifests import Manifest
 from sourcekeep.ledger.histories.memory import MemoryHeader, OpenedMemory
 from sourcekeep.ledger.histories.segment_state import Segment, mask_of
 from sourcekeep.ledger.keys.sealing import Damaged, new_key, seal, unseal
@@ -94,7 +95,7 @@ def _open_rows(tx: Transaction, holder: Generation, segments: Iterable[Segment])
     """Yield the holder's readable rows for these segments, in the order of the segments' ids."""
     segments_by_id = {segment.id: segment for segment in segments}
     readable = []
-    for header in sorted(memory.headers_for_segments(tx, segments_by_id, holder.id)):
+    for header in sorted(Manifest(holder).rows(tx, segments_by_id.values())):
         segment = segments_by_id[header.segment]
         if header.readable(segment, tx.now):
             readable.append((header, segment))

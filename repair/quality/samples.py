@@ -10,7 +10,7 @@ from sourcekeep.repair.engine.work import Built, Wanted
 from sourcekeep.repair.stores import evidence
 from sourcekeep.repair.stores.evidence import Evidence
 
-_SEGMENTS = 200  # Subjects are added to the sample until it has this many.
+SEGMENTS = 200  # Subjects are added to the sample until it has this many.
 
 
 class Sample:
@@ -55,7 +55,7 @@ class Sample:
         chosen = set()
         size = 0
         for subject in candidates:
-            if size >= _SEGMENTS:
+            if size >= SEGMENTS:
                 break
             chosen.add(subject)
             size += segment_counts[subject]

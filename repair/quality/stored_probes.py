@@ -7,12 +7,16 @@ migration, which is then its `owner`.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sqlmodel import col
+
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.ledger.histories import memory
+from sourcekeep.ledger.db.tables import Generation, Memory
+from sourcekeep.ledger.histories import manifests, memory
+from sourcekeep.ledger.histories.manifests import Manifest
 from sourcekeep.ledger.histories.segment_state import Segment
+from sourcekeep.ledger.histories.segments import by_id
 from sourcekeep.repair.quality import probe_rows
 from sourcekeep.repair.quality.probe import Probe
 from sourcekeep.repair.quality.probe_evidence import NoHome, Placer
@@ -83,7 +87,7 @@ def of_store(tx: Transaction, store: Store, segments: list[Segment]) -> list[Pro
 def of_store_and_plans(tx: Transaction, store: Store, segments: list[Segment]) -> list[Probe]:
     """Return the probes of the store and of all its migrations that rest wholly on these segments, each once."""
     probes: list[Probe] = []
-    for generation in generations.list_generations(tx, store):
+    for generation in manifests.with_items(tx, store.row.id):
         if generation.fingerprint == generations.PROBES:
             probes += probe_rows.open_probes(tx, generation, segments).values()
     return list(dict.fromkeys(probes))
@@ -105,7 +109,16 @@ def subjects_probed(tx: Transaction, store: Store, segments: dict[int, Segment])
     holder = _holder(tx, store)
     if holder is None:
         return set()
-    return {segments[row.segment].subject for row in memory.headers_for_segments(tx, segments, holder.id)}
+    return {segments[row.segment].subject for row in Manifest(holder).rows(tx, segments.values())}
+
+
+def some_subjects_probed(tx: Transaction, store: Store, most: int) -> set[bytes]:
+    """Return the keyed hashes of the subjects of up to `most` of the segments in which the store has probes."""
+    holder = _holder(tx, store)
+    if holder is None:
+        return set()
+    segment_ids = sorted(segment_id for _, segment_id in memory.row_ids(tx, Memory.generation == holder.id))
+    return {segment.subject for segment in by_id(tx, segment_ids[-most:])}
 
 
 def _drop_all(tx: Transaction, store: Store) -> None:
@@ -115,7 +128,8 @@ def _drop_all(tx: Transaction, store: Store) -> None:
 
 
 def _holder(tx: Transaction, store: Store, owner: str = "") -> Generation | None:
-    return generations.find_latest(tx, store, Generation.fingerprint == generations.PROBES, Generation.owner == owner)
+    holds_probes = Generation.fingerprint == generations.PROBES
+    return generations.find_latest(tx, store, col(Generation.number).is_(None), holds_probes, Generation.owner == owner)
 
 
 def _without_sources(probe: Probe) -> Probe:

@@ -18,6 +18,7 @@ from sourcekeep.ledger.core.sealed_acts import SALT_BYTES
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Act, Generation, SinkRow, table
 from sourcekeep.ledger.histories import segments, visibility
+from sourcekeep.ledger.histories.manifests import Manifest
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.connectors.markdown import Note, Recollection
 from sourcekeep.repair.recall import views
@@ -144,13 +145,13 @@ def _subjects_with_losses(
     items_left = Counter(home for entry in readable for home in entry.homes)
     out_of_view = visibility.out_of_view(store_segments)
     changed_ids = set()
-    for id_as_text, (_, items_built, *_) in generation.manifest.items():
-        segment_id = int(id_as_text)
-        if items_left[segment_id] != items_built or out_of_view.get(segment_id):
+    manifest = Manifest(generation)
+    for segment_id, listing in manifest.all_listings(tx).items():
+        if items_left[segment_id] != listing.items or out_of_view.get(segment_id):
             changed_ids.add(segment_id)
 
     changed = segments.by_id(tx, changed_ids)
-    if len(changed) < len(changed_ids):  # Some are gone, and nothing says whose they were.
+    if len(changed) < len(changed_ids) or manifest.has_lost_pages(tx):  # Nothing says whose those were.
         return {segment.subject for segment in store_segments}
     return {segment.subject for segment in changed}
 

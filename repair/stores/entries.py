@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 from sourcekeep.ledger.core.ledger import Transaction
@@ -9,6 +10,7 @@ from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.deletion.holds_in_force import Holds
 from sourcekeep.ledger.histories import events, memory, visibility
 from sourcekeep.ledger.histories.events import Label
+from sourcekeep.ledger.histories.manifests import Manifest
 from sourcekeep.ledger.histories.memory import MemoryHeader
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.builders import items
@@ -73,7 +75,7 @@ def load(tx: Transaction, generation: Generation, in_scope: list[Segment], sees_
         holds = Holds(tx).read_for(in_scope)
 
     visible_rows = []
-    for row in sorted(memory.headers_for_segments(tx, homes, generation.id)):
+    for row in sorted(Manifest(generation).rows(tx, in_scope), key=attrgetter("segment")):
         segment = homes[row.segment]
         if row.complete and _is_visible(row, segment, holds, tx.now):
             visible_rows.append((row, segment))

@@ -4,16 +4,17 @@ As in the ledger, a set of one segment's events is an integer with a bit for eac
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.histories import damage_records, events, visibility
+from sourcekeep.ledger.histories import damage_records, events, segments, visibility
+from sourcekeep.ledger.histories.accepted_losses import Losses
 from sourcekeep.ledger.histories.segment_state import Segment
+from sourcekeep.ledger.keys.keystore import KeyId
 from sourcekeep.repair.models.specs import ModelSpec
 
-Losses = dict[str, dict[str, int]]  # How many events are gone: by segment id, as text, and then by reason code.
 _KEYS_AT_ONCE = 4000
 _OVERHEAD_BYTES = 16  # what an event adds to a prompt besides its text
 
@@ -43,25 +44,10 @@ class Evidence:
             total += segment_bytes * usable_events // segment.events
         return total
 
-    def oldest_and_newest(self) -> set[int]:
-        """Return the ids of the first and the last segment that can be used."""
-        if not self.usable:
-            return set()
-        return {min(self.usable), max(self.usable)}
-
-    def amended(self, changed: Collection[int], resurveyed: "Evidence") -> "Evidence":
-        """Return a copy with a new survey in place of the segments that changed. Some may have left the scope."""
-        surveyed = dict(self.segments)
-        usable = dict(self.usable)
-        losses = dict(self.losses)
-        for segment_id in changed:
-            surveyed.pop(segment_id, None)
-            usable.pop(segment_id, None)
-            losses.pop(str(segment_id), None)
-        surveyed.update(resurveyed.segments)
-        usable.update(resurveyed.usable)
-        losses.update(resurveyed.losses)
-        return Evidence(surveyed, usable, losses)
+    def without(self, segment_ids: Container[int]) -> "Evidence":
+        """Return a copy in which nothing of these segments can be used."""
+        usable = {segment_id: mask for segment_id, mask in self.usable.items() if segment_id not in segment_ids}
+        return Evidence(self.segments, usable, self.losses)
 
 
 def survey(tx: Transaction, in_scope: list[Segment], models: Iterable[ModelSpec], at: float | None = None) -> Evidence:
@@ -165,12 +151,32 @@ def count_by_reason(losses: Mapping[str, Mapping[str, int]]) -> dict[str, int]:
 
 
 def _without_source_key(tx: Transaction, among: list[Segment]) -> set[int]:
-    """Return the ids of the segments whose source key the key store lacks."""
-    keyless: set[int] = set()
-    for key_ids in batching.batches((segment.source_key for segment in among), _KEYS_AT_ONCE):
-        present = tx.ledger.keystore.get(key_ids)
-        keyless.update(key_id.segment for key_id in key_ids if key_id not in present)
-    return keyless
+    """Return the ids of the segments whose source key the key store has lost.
+
+    A deletion that is under way is no such loss. The key store is not a part of the transaction, so it may lack a key
+    that was destroyed since the transaction began, or one that is about to be made for the survivors of an erasure.
+    """
+    keyless = _lacking_keys(tx, among)
+    if not keyless:
+        return set()
+
+    # The survivors' key is stored before the older one goes, so the older one is looked for first.
+    older_keys = [KeyId(segment.id, "source", older) for segment in keyless for older in range(segment.revision)]
+    awaiting_key = {key_id.segment for key_id in tx.ledger.keystore.get(older_keys)}
+    keyless = _lacking_keys(tx, [segment for segment in keyless if segment.id not in awaiting_key])
+
+    with tx.ledger.read() as later:
+        as_now = segments.by_id(later, [segment.id for segment in keyless])
+    still_needed = {segment.source_key for segment in as_now if segment.source_kept}
+    return {segment.id for segment in keyless if segment.source_key in still_needed}
+
+
+def _lacking_keys(tx: Transaction, among: list[Segment]) -> list[Segment]:
+    lacking = []
+    for batch in batching.batches(among, _KEYS_AT_ONCE):
+        present = tx.ledger.keystore.get([segment.source_key for segment in batch])
+        lacking += [segment for segment in batch if segment.source_key not in present]
+    return lacking
 
 
 def _final_reason(reason: str) -> str:

@@ -1,10 +1,12 @@
 """Generations: one is staged beside the active one, and then switched to in a single transaction.
 
 A generation gets its number when it is activated. The newest few keep their items, so that a rollback can return to
-them, and the others are pruned.
+them, and the others are pruned. Generations share the rows that did not change: see ledger/histories/manifests.py.
 """
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from sqlmodel import col
@@ -15,9 +17,10 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Generation, Memory
-from sourcekeep.ledger.histories import dropped_orphans, memory, segments
+from sourcekeep.ledger.histories import dropped_orphans, manifests, memory, segments
+from sourcekeep.ledger.histories.manifests import Listing, Manifest
 from sourcekeep.ledger.histories.memory import MemoryHeader
-from sourcekeep.ledger.verify.item_checks import expected_segments
+from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.stores import proving, recipes, runs, stores
 from sourcekeep.repair.stores.stores import Store
 
@@ -27,6 +30,16 @@ _KEPT_FOR_ROLLBACK = 3  # how many of the newest generations keep their items, t
 _LARGEST_NUMBER = 2**31 - 1  # The column holds no more, and PostgreSQL would refuse the query.
 
 
+@dataclass(frozen=True)
+class Contents:
+    """The rows with which a generation is activated."""
+
+    homes: dict[int, Segment]  # the segments for which `rows` is all that it has
+    rows: list[MemoryHeader]  # its own, or those of a generation that is kept
+    rest_from: Generation | None = None  # the generation whose rows it shares for all other segments
+    suspects: Container[int] = ()  # what `suspects` returned
+
+
 def active(tx: Transaction, store: Store) -> Generation | None:
     """Return the generation that readers get, or None if the store has not been built."""
     return find_latest(tx, store, Generation.id == store.row.active)
@@ -34,7 +47,14 @@ def active(tx: Transaction, store: Store) -> Generation | None:
 
 def newest(tx: Transaction, store: Store) -> Generation | None:
     """Return the generation with the highest number. After a rollback, that is not the active one."""
-    return find_latest(tx, store, col(Generation.number).is_not(None))
+    return next(iter(latest_numbered(tx, store, limit=1)), None)
+
+
+def latest_numbered(tx: Transaction, store: Store, limit: int) -> list[Generation]:
+    """Return the last generations to have been activated, the newest first."""
+    number = col(Generation.number)
+    is_numbered = number.is_not(None)
+    return guarded.rows(tx, Generation, Generation.store == store.row.id, is_numbered, order=number.desc(), limit=limit)
 
 
 def staged(tx: Transaction, store: Store, owner: str = "") -> Generation | None:
@@ -48,7 +68,7 @@ def copy(tx: Transaction, store: Store) -> Generation | None:
     """Return the generation that holds the copy of an adopted store, if one is kept. It is never active."""
     if not store.row.adopted:
         return None
-    return find_latest(tx, store, Generation.fingerprint == COPY)
+    return find_latest(tx, store, col(Generation.number).is_(None), Generation.fingerprint == COPY)
 
 
 def find_by_number(tx: Transaction, store: Store, number: int) -> Generation:
@@ -62,18 +82,18 @@ def find_by_number(tx: Transaction, store: Store, number: int) -> Generation:
 
 
 def find_latest(tx: Transaction, store: Store, *where: Any) -> Generation | None:
-    """Return the last to have been activated, of the store's generations that meet the conditions."""
-    newest_first = col(Generation.number).desc().nulls_last()
-    return guarded.first(tx, Generation, Generation.store == store.row.id, *where, order=newest_first)
+    """Return the newest of the store's generations that meet the conditions, which few should."""
+    matches = guarded.rows(tx, Generation, Generation.store == store.row.id, *where)
+    return max(matches, key=lambda generation: generation.number or 0, default=None)
 
 
-def list_generations(tx: Transaction, store: Store) -> list[Generation]:
-    """Return the store's generations in the order of their activation, and then those that are staged.
+def kept_for_rollback(tx: Transaction, store: Store) -> list[Generation]:
+    """Return the generations that were once activated and still have their items, in the order of their activation.
 
     That need not be the order of their ids, since a migration stages its generations long before it activates them.
     """
-    by_id = guarded.rows(tx, Generation, Generation.store == store.row.id, order=Generation.id)
-    return sorted(by_id, key=lambda generation: (generation.number is None, generation.number or 0))
+    numbered = [generation for generation in manifests.with_items(tx, store.row.id) if generation.number]
+    return sorted(numbered, key=lambda generation: generation.number or 0)
 
 
 def built_by_todays_model(tx: Transaction, store: Store, generation: Generation) -> bool:
@@ -105,9 +125,10 @@ def stage(tx: Transaction, store: Store, fingerprint: str, recipe: Mapping[str, 
 
 
 def discard(tx: Transaction, generation: Generation) -> None:
-    """Remove a generation and its items."""
+    """Remove a generation that was never activated, and its items."""
     queries.remove(tx.db, Memory, Memory.generation == generation.id)
     guarded.remove(tx, Generation, Generation.id == generation.id)
+    manifests.release(tx, generation.store, [generation.manifest])
 
 
 def reject_active(tx: Transaction, store: Store) -> None:
@@ -118,18 +139,12 @@ def reject_active(tx: Transaction, store: Store) -> None:
         guarded.save(tx, generation)
 
 
-def activate(
-    tx: Transaction, store: Store, generation: Generation, rows: list[MemoryHeader], suspect: Container[int] = ()
-) -> None:
-    """Number a staged generation, switch the store to it, and prune the older ones.
-
-    Of the generation's rows, only `rows` stay. `suspect` is what `suspects` returned before this transaction began.
-    """
-    generation.number = _next_number(tx, store)
+def activate(tx: Transaction, store: Store, generation: Generation, contents: Contents) -> None:
+    """Number a staged generation, switch the store to it, and prune the older ones."""
+    generation.number = next_number(tx, store)
     generation.created = tx.now
     generation.owner = ""
-    generation.manifest = manifest_of(rows)
-    _remove_other_rows(tx, generation, rows)
+    _list_rows(tx, generation, contents)
     guarded.save(tx, generation)
 
     previous_id = store.row.active
@@ -138,18 +153,17 @@ def activate(
 
     if generation.dropped_orphans:
         dropped_orphans.remove_before(tx, generation)
-    _prune(tx, store, previous_id, suspect)
+    _prune(tx, store, previous_id, contents.suspects)
+    if contents.rest_from is None:
+        manifests.remove_unlisted(tx, store.row.id)
 
 
-def manifest_of(rows: Iterable[MemoryHeader]) -> dict[str, list[int]]:
-    """Return the entries by which a generation lists these rows."""
-    manifest = {}
-    for row in rows:
-        listed = [row.revision, row.items]
-        if row.pool is not None:
-            listed.append(row.pool)
-        manifest[str(row.segment)] = listed
-    return manifest
+def next_number(tx: Transaction, store: Store) -> int:
+    """Return the number that the store's next generation will get."""
+    last = newest(tx, store)
+    if last is None or last.number is None:
+        return 1
+    return last.number + 1
 
 
 def suspects(tx: Transaction, store: Store) -> set[int]:
@@ -158,46 +172,36 @@ def suspects(tx: Transaction, store: Store) -> set[int]:
     This reads every item, so call it while writers go on. A deletion meanwhile can make a sound generation seem
     damaged, which is why `activate` checks each suspect again.
     """
-    unpruned = _unpruned(list_generations(tx, store))
+    unpruned = kept_for_rollback(tx, store)
     to_keep = _ids_to_keep(unpruned, store.row.active, newest_count=_KEPT_FOR_ROLLBACK - 1)
     return _find_damaged(tx, [generation for generation in unpruned if generation.id in to_keep])
 
 
-def _next_number(tx: Transaction, store: Store) -> int:
-    last = newest(tx, store)
-    if last is None or last.number is None:
-        return 1
-    return last.number + 1
+def _list_rows(tx: Transaction, generation: Generation, contents: Contents) -> None:
+    """Write the generation's manifest, and remove any row that it wrote and does not list."""
+    if contents.rest_from:
+        generation.manifest = contents.rest_from.manifest
+    listings = {row.segment: Listing.of(row) for row in contents.rows}
+    Manifest(generation).replace(tx, contents.homes, listings)
 
-
-def _remove_other_rows(tx: Transaction, generation: Generation, kept: list[MemoryHeader]) -> None:
-    in_generation = Memory.generation == generation.id
-    unwanted = {row.segment for row in memory.headers(tx, in_generation)}
-    unwanted -= {row.segment for row in kept}
-    for segment_ids in batching.batches(unwanted):
-        queries.remove(tx.db, Memory, in_generation, col(Memory.segment).in_(segment_ids))
+    written = memory.row_ids(tx, Memory.generation == generation.id)
+    memory.remove(tx, written - {(row.generation, row.segment) for row in contents.rows})
 
 
 def _prune(tx: Transaction, store: Store, previous_id: int | None, suspect: Container[int]) -> None:
     """Drop the items of old generations, and of any that is damaged, which could not be rolled back to."""
-    every_generation = list_generations(tx, store)
-    unpruned = _unpruned(every_generation)
+    unpruned = kept_for_rollback(tx, store)
     to_keep = _ids_to_keep(unpruned, previous_id, newest_count=_KEPT_FOR_ROLLBACK)
     to_keep -= _find_damaged(tx, [generation for generation in unpruned if generation.id in suspect])
 
+    given_up = []
     for generation in unpruned[:-1]:  # The last has just been activated.
         if generation.id not in to_keep:
+            given_up.append(generation.manifest)
             generation.pruned = True
             generation.manifest = {}
             guarded.save(tx, generation)
-
-    with_items = [generation.id for generation in every_generation if not generation.pruned]
-    queries.remove(tx.db, Memory, Memory.store == store.row.id, col(Memory.generation).not_in(with_items))
-
-
-def _unpruned(among: list[Generation]) -> list[Generation]:
-    """Return those that were once activated, and still have their items."""
-    return [generation for generation in among if generation.number and not generation.pruned]
+    manifests.release(tx, store.row.id, given_up)
 
 
 def _ids_to_keep(unpruned: list[Generation], outgoing_id: int | None, newest_count: int) -> set[int]:
@@ -209,25 +213,20 @@ def _ids_to_keep(unpruned: list[Generation], outgoing_id: int | None, newest_cou
 
 def _find_damaged(tx: Transaction, among: list[Generation]) -> set[int]:
     """Return the ids of those of the generations whose items are missing or do not open."""
-    if not among:
-        return set()
-    in_generations = col(Memory.generation).in_([generation.id for generation in among])
-    damaged = {row.generation for row in memory.headers_without_segment(tx, in_generations)}
-
-    segment_ids = memory.segments_with_rows(tx, in_generations)
-    for generation in among:
-        segment_ids.update(map(int, generation.manifest))
+    manifests_read = [Manifest(generation) for generation in among]
+    segment_ids = {segment_id for manifest in manifests_read for segment_id in manifest.all_listings(tx)}
+    damaged = {manifest.generation.id for manifest in manifests_read if manifest.has_lost_pages(tx)}
 
     for batch in batching.batches(sorted(segment_ids)):
         homes = {segment.id: segment for segment in segments.by_id(tx, batch)}
-        rows = memory.headers(tx, in_generations, col(Memory.segment).in_(homes))
+        rows_by_generation = {manifest.generation.id: manifest.rows(tx, homes.values()) for manifest in manifests_read}
+        distinct_rows = set(chain.from_iterable(rows_by_generation.values()))
+        to_open = [(row, homes[row.segment]) for row in distinct_rows if row.has_key(homes[row.segment])]
+        sound_rows = {opened.header for opened in memory.read(tx, to_open) if opened.body is not None}
 
-        for generation in among:
-            present = {row.segment for row in rows if row.generation == generation.id}
-            if expected_segments(generation, homes, tx.now) - present:
-                damaged.add(generation.id)
-        damaged |= {row.generation for row in rows if not row.has_key(homes[row.segment])}
-
-        to_open = [(row, homes[row.segment]) for row in rows if row.generation not in damaged]
-        damaged |= {opened.header.generation for opened in memory.read(tx, to_open) if opened.body is None}
+        for manifest in manifests_read:
+            rows = rows_by_generation[manifest.generation.id]
+            missing = manifest.expected(tx, homes, tx.now).keys() - {row.segment for row in rows}
+            if missing or not sound_rows.issuperset(rows):
+                damaged.add(manifest.generation.id)
     return damaged

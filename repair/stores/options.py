@@ -49,6 +49,7 @@ class StoreOptions(BaseModel):
     drill_sample: int | None = Field(default=None, ge=1, le=10**9)
     refresh_every: Interval | None = None
     accept: list[Loss] | None = None
+    rolling: bool | None = None  # whether it forgets what policy deletes
     min_coverage: Proportion | None = None
     min_retrieval: Proportion | None = None
     min_answers: Proportion | None = None

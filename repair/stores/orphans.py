@@ -4,32 +4,20 @@ from sourcekeep.errors import Denied
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.deletion.plans import Plan
-from sourcekeep.ledger.histories import memory
+from sourcekeep.ledger.histories import segments
+from sourcekeep.ledger.histories.manifests import Manifest
 from sourcekeep.ledger.histories.memory import MemoryHeader
 from sourcekeep.ledger.histories.segment_state import Segment
-from sourcekeep.ledger.verify.item_checks import expected_segments
-from sourcekeep.repair.stores import generations, live_items
-from sourcekeep.repair.stores.evidence import Evidence
+from sourcekeep.repair.stores import generations
 from sourcekeep.repair.stores.stores import Store
 
 
-def count_by_segment(generation: Generation | None, evidence: Evidence, now: float) -> dict[int, int]:
-    """Return how many orphans the generation has in each segment that has any.
-
-    The counts come from its manifest, so a row that has gone missing still counts.
-    """
-    if generation is None:
-        return {}
-    overdue = {
-        segment.id: segment
-        for segment in evidence.segments.values()
-        if now >= segment.source_deadline and not segment.restricted
-    }
-    counts = {}
-    for segment_id in expected_segments(generation, overdue, now):
-        if items := live_items.listed_items(generation, segment_id):
-            counts[segment_id] = items
-    return counts
+def possible_homes(tx: Transaction, store: Store) -> dict[int, Segment]:
+    """Return, by id, every segment in which the store may have orphans, even one that has left its scope."""
+    segment_ids: set[int] = set()
+    for generation in _active_and_newer(tx, store):
+        segment_ids.update(Manifest(generation).all_listings(tx))
+    return {segment.id: segment for segment in segments.by_id(tx, segment_ids)}
 
 
 def irreplaceable(tx: Transaction, store: Store, homes: dict[int, Segment]) -> list[MemoryHeader]:
@@ -37,12 +25,12 @@ def irreplaceable(tx: Transaction, store: Store, homes: dict[int, Segment]) -> l
 
     Rows that no reader can see count too while they have a key, since a hold or a wrong clock may be why.
     """
-    overdue = [segment.id for segment in homes.values() if segment.memory_kept and tx.now >= segment.source_deadline]
+    overdue = [segment for segment in homes.values() if segment.memory_kept and tx.now >= segment.source_deadline]
     if not overdue:
         return []
     newest_rows: dict[int, MemoryHeader] = {}
     for generation in _active_and_newer(tx, store):
-        for row in memory.headers_for_segments(tx, overdue, generation.id):
+        for row in Manifest(generation).rows(tx, overdue):
             if row.items and row.has_key(homes[row.segment]):
                 newest_rows[row.segment] = row
     return list(newest_rows.values())
@@ -69,7 +57,7 @@ def check_droppable(tx: Transaction, store: Store, rows: list[MemoryHeader], hom
 
 def _active_and_newer(tx: Transaction, store: Store) -> list[Generation]:
     """Return the active generation and those activated after it, oldest first. With none active, return all."""
-    activated = [generation for generation in generations.list_generations(tx, store) if generation.number]
+    activated = generations.kept_for_rollback(tx, store)
     for position, generation in enumerate(activated):
         if generation.id == store.row.active:
             return activated[position:]

@@ -14,6 +14,7 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import StoreRow
 from sourcekeep.ledger.histories import segments
+from sourcekeep.ledger.histories.gaps import UNKNOWN_SUBJECT
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.builders.kg_schema import Schema, default_schema
 from sourcekeep.repair.models.specs import ModelSpec, Use
@@ -171,10 +172,10 @@ class Store:
         return self.row.subject in (_EVERY_SUBJECT, subject)
 
     def covers_segment(self, segment: Segment) -> bool:
-        """Return whether a segment is in the store's scope."""
+        """Return whether a segment is in the store's scope. One whose subject is unknown may be in any."""
         return (
             segment.tenant == self.row.tenant
-            and self.covers_subject(segment.subject)
+            and (self.covers_subject(segment.subject) or segment.subject == UNKNOWN_SUBJECT)
             and self.options.retention in (None, segment.retention)
         )
 

@@ -11,11 +11,14 @@ from sourcekeep.ledger.db.tables import Run, StoreRow
 from sourcekeep.ledger.histories import segments
 from sourcekeep.repair.migration import observation, records
 from sourcekeep.repair.sinks import sink_list
-from sourcekeep.repair.stores import evidence, generations, live_items, recipes, runs
+from sourcekeep.repair.stores import generations, recipes, runs
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.upkeep import ticks
 from sourcekeep.repair.upkeep.ticks import NextJob
+from sourcekeep.repair.verdict import loss_acceptance, running_totals
+
+_EARLY_SECONDS = 0.5  # The timetable is read once a second, so a refresh is started by the nearest reading.
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class DueWork:
 
     observation_ended: bool  # If so, its migration waits to be settled.
     drill: NextJob | None
-    refresh: NextJob | None
+    refresh: NextJob | None  # It is worth starting only if the store is behind.
 
 
 @dataclass(frozen=True)
@@ -87,11 +90,7 @@ class Timetable:
             return None
         job = self._next_job_of_kind(tx, store, "repair")
         due_at = job.last_ran + parse_duration(store.options.refresh_every)
-        if due_at > tx.clock.own:
-            return None
-        if not _is_behind(tx, store):
-            # A refresh with nothing to do would only push out the generations kept for rollback.
-            self.skip(job, tx.clock.own)
+        if due_at > tx.clock.own + _EARLY_SECONDS:
             return None
         return job
 
@@ -100,6 +99,8 @@ class Timetable:
         run = runs.latest(tx, store, Run.kind == kind)
         if run is None:
             return self._next_job(tx, schedule, last_run=store.row.created)
+        if kind == "repair":  # Its interval runs from its start, since that is as far as it has read.
+            return self._next_job(tx, schedule, last_run=run.finished - run.report["spent"]["seconds"])
         return self._next_job(tx, schedule, last_run=run.finished)
 
     def _next_job(self, tx: Transaction, schedule: str, last_run: float) -> NextJob:
@@ -113,16 +114,19 @@ def _observation_ended(tx: Transaction, store: Store) -> bool:
     return migration is not None and records.state(migration.row, tx.clock.own) == "complete"
 
 
-def _is_behind(tx: Transaction, store: Store) -> bool:
-    """Return whether a refresh would change anything."""
-    active = generations.active(tx, store)
-    source = evidence.survey(tx, store.segments(tx), store.makers)
-    if active is None or active.fingerprint != recipes.fingerprint(recipes.recipe(store)):
-        return bool(source.retained)
-    if not generations.built_by_todays_model(tx, store, active):
-        return True
-    live = live_items.count_items(tx, active, source, tx.now)
-    if live.stale or live.missing:
-        return True
-    new_losses = evidence.subtract_losses(source.losses, store.row.baseline, active.losses)
-    return bool(new_losses)
+def is_behind(store: Store) -> bool:
+    """Return whether a refresh would change anything. One that would not would only push out earlier generations."""
+    counted = running_totals.catch_up(store)
+    if not counted.retained:
+        return False
+
+    with store.runtime.ledger.read() as tx:
+        active = generations.active(tx, store)
+        if active is None or active.fingerprint != recipes.recipe_fingerprint(store):
+            return True
+        if not generations.built_by_todays_model(tx, store, active):
+            return True
+
+    # A rolling store's losses are recorded by the next refresh that has something to build.
+    to_accept = loss_acceptance.accepted_by_repairs(store) - loss_acceptance.accepted_as_they_happen(store)
+    return bool(counted.refreshable or counted.missing.keys() & to_accept)

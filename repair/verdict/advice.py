@@ -5,8 +5,8 @@ from dataclasses import replace
 from sourcekeep.ledger.core import missing_keys
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.repair.verdict.totals import Totals
 from sourcekeep.results import Live, Reason
 
 _INGEST = "sourcekeep ingest FILE"
@@ -46,9 +46,9 @@ def next_step(store: Store, generation: Generation | None, reasons: list[Reason]
     return None
 
 
-def with_advice_on_lost_keys(tx: Transaction, evidence: Evidence, reasons: list[Reason]) -> list[Reason]:
+def with_advice_on_lost_keys(tx: Transaction, counted: Totals, reasons: list[Reason]) -> list[Reason]:
     """Return the reasons. Where a restore of the keys has already failed, `key_missing` says to ingest again."""
-    if not _keys_were_given_up(tx, evidence):
+    if not counted.newest_keyless or counted.newest_keyless > missing_keys.given_up_through(tx.ledger.keystore):
         return reasons
     advised = []
     for reason in reasons:
@@ -66,10 +66,3 @@ def _flags_to_give_up(codes: set[str]) -> list[str]:
     if "orphans" in codes:
         flags.append("--drop-orphans")
     return flags
-
-
-def _keys_were_given_up(tx: Transaction, evidence: Evidence) -> bool:
-    keyless = [int(segment_id) for segment_id, counts in evidence.losses.items() if "key_missing" in counts]
-    if not keyless:
-        return False
-    return max(keyless) <= missing_keys.given_up_through(tx.ledger.keystore)

@@ -5,19 +5,20 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.core.timekeeping import ClockDoubted
 from sourcekeep.ledger.db.tables import Adoption, AppliedPolicy, Damage, Generation, StoreRow
-from sourcekeep.ledger.histories import damage_records, version_sums
-from sourcekeep.repair.stores.evidence import Evidence, denied_classes
+from sourcekeep.ledger.histories import damage_records
+from sourcekeep.repair.stores.evidence import denied_classes
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.repair.verdict.totals import Totals
 from sourcekeep.results import Reason
 
 
 def require_current_rows(tx: Transaction, store: Store) -> None:
     """Raise if a row that the verdict rests on is missing, or is an earlier one put back.
 
-    A forged row needs no check here, since each was authenticated as it was read.
+    A forged row needs no check here, since each was authenticated as it was read. Segments and accepted
+    losses are checked as they are counted.
     """
     row = store.row
-    version_sums.require_whole(tx, row.tenant)
     guarded.require_latest(tx, StoreRow, [row.id])
     if row.active:
         guarded.require_latest(tx, Generation, [row.active])
@@ -47,12 +48,11 @@ def recorded_damage(tx: Transaction) -> Reason | None:
     return None
 
 
-def refused_reader(tx: Transaction, store: Store, evidence: Evidence) -> Reason | None:
+def refused_reader(tx: Transaction, store: Store, counted: Totals) -> Reason | None:
     """Return a reason if no rebuild could pass its gate of answers, because policy hides evidence from the reader."""
     if not store.options.min_answers:
         return None
-    classes = {evidence.segments[segment_id].retention for segment_id in evidence.usable}
-    denied = denied_classes(tx, classes, filter(None, [store.reader]))
+    denied = denied_classes(tx, set(counted.classes), filter(None, [store.reader]))
     if not denied:
         return None
     message = f"Policy does not let the reader '{store.options.reader}' see the retention class '{min(denied)}'."

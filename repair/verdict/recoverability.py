@@ -1,6 +1,6 @@
 """Give the verdict on a store, from the first check of the keys to the answer."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -12,13 +12,12 @@ from sourcekeep.ledger.db import failures
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories import damage_records
 from sourcekeep.ledger.keys.keyring import Keyring
-from sourcekeep.repair.adoption import store_evidence
-from sourcekeep.repair.stores import generations, runs, stores
-from sourcekeep.repair.stores.evidence import Evidence, find_damage
+from sourcekeep.repair.stores import generations, stores
+from sourcekeep.repair.stores.evidence import find_damage
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.verdict import gathering, reporting
-from sourcekeep.repair.verdict.gathering import Snapshot
+from sourcekeep.repair.verdict.running_totals import StoreTotals
 from sourcekeep.repair.verdict.verdict import decide
 from sourcekeep.results import Verdict
 
@@ -32,11 +31,13 @@ def recoverable(
     subject: str | None = None,
     generation: int | None = None,
     at: float | None = None,
+    *,
+    add_to: Callable[[Verdict, StoreTotals], Verdict] = lambda verdict, counted: verdict,
 ) -> Verdict:
     """Return whether a store, or one subject in it, can be rebuilt from source.
 
     The verdict is on the active generation, unless `generation` gives the number of another. `at` forecasts it for a
-    later time. An adopted store is taken as it was last read.
+    later time. An adopted store is taken as it was last read. `add_to` may add more from the same totals.
     """
     ledger = runtime.ledger
     try:
@@ -49,23 +50,25 @@ def recoverable(
             missing_keys.require_newest(tx)
             store = stores.find(runtime, tx, permit.tenant, name)
 
-        # 2. Survey the evidence, and open some of it. The remaining steps run in the survey's transaction.
-        with damage_records.noting_unsoundness(ledger), _checked_snapshot(store, generation, subject, at) as snapshot:
+        # 2. Count the evidence, and open some of it. The remaining steps run in the transaction that counted it.
+        with damage_records.noting_unsoundness(ledger), _checked_totals(store, generation, subject, at) as counted:
             # 3. Gather the facts.
+            snapshot = gathering.take_snapshot(counted)
             facts = gathering.gather_facts(snapshot)
+
             # 4. Decide.
             decision = decide(facts)
-            # 5. Report.
-            return reporting.report(snapshot, facts, decision)
 
+            # 5. Report.
+            return add_to(reporting.report(snapshot, facts, decision), counted)
     except (KeyMissing, OutOfStep, guarded.Altered, failures.Unsound) as error:
         # The keys, the journal or the rows cannot be relied on, so the store is unavailable.
         return reporting.report_unreliable_ledger(runtime, permit.tenant, name, error)
 
 
-def judge(tx: Transaction, store: Store, generation: Generation | None, evidence: Evidence, now: float) -> Verdict:
-    """Take steps 3 to 5 of `recoverable`, for a job that has surveyed the evidence in a transaction of its own."""
-    snapshot = Snapshot(tx, store, generation, evidence, past_runs=runs.list_runs(tx, store.row), now=now)
+def judge(counted: StoreTotals) -> Verdict:
+    """Take steps 3 to 5 of `recoverable`, for a job that has counted the evidence in a transaction of its own."""
+    snapshot = gathering.take_snapshot(counted)
     facts = gathering.gather_facts(snapshot)
     return reporting.report(snapshot, facts, decide(facts))
 
@@ -76,29 +79,36 @@ def _refuse_the_past(tx: Transaction, at: float | None) -> None:
 
 
 @contextmanager
-def _checked_snapshot(store: Store, number: int | None, subject: str | None, at: float | None) -> Iterator[Snapshot]:
-    """Yield a snapshot, with its transaction still open, once the oldest and the newest segment have been opened.
+def _checked_totals(store: Store, number: int | None, subject: str | None, at: float | None) -> Iterator[StoreTotals]:
+    """Yield the totals, with their transaction still open, once the oldest and the newest segment have been opened.
 
     If either is damaged, all the others are opened too and the damage is recorded, so that the counts are true.
     """
     ledger = store.runtime.ledger
     with ledger.read() as tx:
-        snapshot = _take_snapshot(tx, store, number, subject, at)
-        evidence = snapshot.evidence
-        if not find_damage(tx, evidence, evidence.oldest_and_newest()):
-            yield snapshot
-            return
-        damage = find_damage(tx, evidence, evidence.usable)
+        counted = _count(tx, store, number, subject, at)
+        damage = _find_damage(counted)
+        if not damage:
+            yield counted
 
-    with ledger.write() as tx:
-        damage_records.record_damage(tx, damage)
-    with ledger.read() as tx:
-        yield _take_snapshot(tx, store, number, subject, at)
+    if damage:
+        with ledger.write() as tx:
+            damage_records.record_damage(tx, damage)
+        with ledger.read() as tx:
+            counted = _count(tx, store, number, subject, at)
+            yield counted
+    counted.keep()
 
 
-def _take_snapshot(
-    tx: Transaction, store: Store, number: int | None, subject: str | None, at: float | None
-) -> Snapshot:
+def _find_damage(counted: StoreTotals) -> dict[int, int]:
+    total = counted.total
+    if not total.retained or not find_damage(counted.tx, counted.ends, {total.oldest, total.newest}):
+        return {}
+    counted.count_afresh()
+    return find_damage(counted.tx, counted.ends, counted.ends.usable)
+
+
+def _count(tx: Transaction, store: Store, number: int | None, subject: str | None, at: float | None) -> StoreTotals:
     store = replace(store, row=stores.reload_row(tx, store))
     generation = _find_generation(tx, store, number)
 
@@ -106,16 +116,7 @@ def _take_snapshot(
     if subject:
         subject_hash = tx.ledger.keys.subject(store.row.tenant, subject)
 
-    now = max(tx.now, at or 0)
-    return Snapshot(
-        tx=tx,
-        store=store,
-        generation=generation,
-        evidence=store_evidence.survey_store(tx, store, store.known_makers, now, subject_hash),
-        past_runs=runs.list_runs(tx, store.row),
-        now=now,
-        subject=subject_hash,
-    )
+    return StoreTotals(tx, store, generation, max(tx.now, at or 0), subject_hash)
 
 
 def _find_generation(tx: Transaction, store: Store, number: int | None) -> Generation | None:

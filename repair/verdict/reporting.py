@@ -11,13 +11,12 @@ from sourcekeep.ledger.base.times import iso_deadline, iso_second
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.db.tables import Run
 from sourcekeep.repair.adoption import adoptions, copies
-from sourcekeep.repair.stores import live_items, proving, runs, stores
-from sourcekeep.repair.stores.evidence import Evidence
+from sourcekeep.repair.stores import proving, runs, stores
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.verdict import advice, faults, loss_acceptance
 from sourcekeep.repair.verdict.gathering import Snapshot
-from sourcekeep.repair.verdict.verdict import Decision, Facts
-from sourcekeep.results import Adopted, Live, Verdict
+from sourcekeep.repair.verdict.verdict import Decision, Facts, with_causes
+from sourcekeep.results import Adopted, Copy, Live, Verdict
 
 
 def report(snapshot: Snapshot, facts: Facts, decision: Decision) -> Verdict:
@@ -25,11 +24,11 @@ def report(snapshot: Snapshot, facts: Facts, decision: Decision) -> Verdict:
     tx = snapshot.tx
     store = snapshot.store
     generation = snapshot.generation
-    evidence = snapshot.evidence
+    counted = snapshot.totals
 
     last_drill = next((run for run in snapshot.past_runs if run.kind == "drill"), None)
     live = _count_items(snapshot, last_drill)
-    reasons = advice.with_advice_on_lost_keys(tx, evidence, decision.reasons)
+    reasons = advice.with_advice_on_lost_keys(tx, counted, decision.reasons)
     next_step = advice.next_step(store, generation, reasons, live)
 
     adopted = adoptions.summary(tx, store)
@@ -37,8 +36,8 @@ def report(snapshot: Snapshot, facts: Facts, decision: Decision) -> Verdict:
         live = adopted_live(adopted)
 
     confirmation = None
-    if (facts.missing or facts.orphans) and not snapshot.subject:
-        confirmation = loss_acceptance.confirmation(tx, store, generation, evidence)
+    if facts.missing or facts.orphans:
+        confirmation = loss_acceptance.confirmation(tx, store, counted)
 
     return Verdict(
         store=store.name,
@@ -46,17 +45,19 @@ def report(snapshot: Snapshot, facts: Facts, decision: Decision) -> Verdict:
         status=decision.status,
         reasons=reasons,
         evidence=results.Evidence(required=facts.required, retained=facts.retained),
-        accepted_losses=loss_acceptance.accepted_losses(store, generation, evidence),
+        accepted_losses=loss_acceptance.list_accepted(store, counted),
         estimate=facts.estimate,
         limits=facts.limits,
         last_drill=runs.summary(last_drill) if last_drill else None,
         checked_at=_last_read_in_full(snapshot),
         live=live,
-        valid_until=_next_expiry(evidence),
+        valid_until=iso_deadline(counted.next_expiry),
         as_of=iso_second(snapshot.now),
         next_step=next_step,
         adopted=adopted,
-        copy=copies.summary(tx, store, snapshot.subject),
+        copy=_copy(snapshot),
+        rolling=bool(store.options.rolling),
+        behind_since=iso_deadline(counted.behind_since) if live.stale else None,
         confirmation=confirmation,
     )
 
@@ -75,7 +76,7 @@ def report_unreliable_ledger(runtime: Runtime, tenant: str, name: str, error: So
         store=name,
         generation=None,
         status="unavailable",
-        reasons=[faults.reason_for_error(error)],
+        reasons=with_causes([faults.reason_for_error(error)]),
         evidence=results.Evidence(required=required, retained=0),
         accepted_losses=[],
         estimate=None,
@@ -98,7 +99,14 @@ def adopted_live(adopted: Adopted) -> Live:
 
 def _count_items(snapshot: Snapshot, last_drill: Run | None) -> Live:
     """Count the items without opening them. Only a drill opens them, so it alone can say how many are corrupt."""
-    live = live_items.count_items(snapshot.tx, snapshot.generation, snapshot.evidence, snapshot.now)
+    counted = snapshot.totals
+    live = Live(
+        generation=snapshot.generation.number if snapshot.generation else None,
+        items=counted.items,
+        missing=counted.items_missing,
+        stale=counted.stale,
+        orphans=counted.live_orphans,
+    )
     if last_drill is None or snapshot.subject:
         return live
     drilled = last_drill.report["live"]
@@ -118,6 +126,7 @@ def _last_read_in_full(snapshot: Snapshot) -> str | None:
     return iso_second(last_time)
 
 
-def _next_expiry(evidence: Evidence) -> str | None:
-    deadlines = (evidence.segments[segment_id].source_deadline for segment_id in evidence.usable)
-    return iso_deadline(min(deadlines, default=0))
+def _copy(snapshot: Snapshot) -> Copy | None:
+    if snapshot.subject:  # Their totals take in the copied items that name nobody.
+        return copies.summary(snapshot.tx, snapshot.store, snapshot.subject)
+    return copies.summary(snapshot.tx, snapshot.store, counted=snapshot.totals.copied)

@@ -28,6 +28,7 @@ Otherwise it is `unproven` if
 Otherwise it is `recoverable`. Throughout:
 
 - Every reason that applies is listed, in this order.
+- Each has a cause: `policy` if it was meant to go, `proof` if nothing recent shows that it works, or else `fault`.
 - It fails closed. Any reason at all rules out `recoverable`, and a code that is not known here means `unavailable`.
 - The state of the items never counts, since that is what a repair is for.
 
@@ -36,15 +37,18 @@ If the keys or the rows are in such a state that no facts can be gathered, nothi
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.repair.stores.proving import ModelChange
-from sourcekeep.results import Limits, Reason, Spend, Status
+from sourcekeep.results import Cause, Limits, Reason, Spend, Status
 
 EXIT_STATUS = {"recoverable": 0, "unproven": 3, "unavailable": 4}
 _UNPROVEN_CODES = frozenset({"never_drilled", "drill_stale", "recipe_changed", "not_compared"})
+_POLICY_CODES = frozenset(
+    {"erased", "expired", "never_retained", "restricted", "policy_denied", "orphans", "no_evidence"}
+)
 _MAX_CLOCK_SKEW = 300  # seconds; a run that is dated further ahead than this was dated by a wrong clock
 
 # What befell the events under each code. `survey` in stores/evidence.py sorts events into these.
@@ -90,6 +94,7 @@ class Facts:
     unsourced: int = 0  # how many of the missing `never_retained` are not events, but items of an adopted store
     orphans: int = 0
     fault: Reason | None = None  # why no evidence can be used at all
+    refused_reader: Reason | None = None  # why no rebuild could pass its gate of answers
 
     # What past runs show.
     proof: Proof | None = None
@@ -127,7 +132,8 @@ def decide(facts: Facts) -> Decision:
         *_lack_of_proof(facts),  # rule 7
         *_not_compared(facts),  # rule 8
     ]
-    if any(reason.code not in _UNPROVEN_CODES for reason in reasons):
+    reasons = with_causes(reasons)
+    if any(reason.cause != "proof" for reason in reasons):
         return Decision("unavailable", reasons)
     if reasons:
         return Decision("unproven", reasons)
@@ -136,13 +142,19 @@ def decide(facts: Facts) -> Decision:
 
 def evidence_reasons(facts: Facts) -> list[Reason]:
     """Return the reasons that concern the evidence. A repair or a migration checks these alone before it builds."""
-    if facts.fault:
-        return [facts.fault]  # rule 1
-    return [
+    if fault := facts.fault or facts.refused_reader:
+        return with_causes([fault])  # rule 1
+    reasons = [
         *_missing_evidence(facts),  # rule 2
         *_orphans(facts),  # rule 3
         *_no_evidence(facts),  # rule 4
     ]
+    return with_causes(reasons)
+
+
+def with_causes(reasons: list[Reason]) -> list[Reason]:
+    """Return the reasons, each with its cause. A code that is not known here is a fault."""
+    return [replace(reason, cause=_cause(reason.code)) for reason in reasons]
 
 
 def fate(code: str) -> str:
@@ -150,8 +162,22 @@ def fate(code: str) -> str:
     return _FATES.get(code, "cannot be used")
 
 
+def _cause(code: str) -> Cause:
+    if code in _UNPROVEN_CODES:
+        return "proof"
+    if code in _POLICY_CODES:
+        return "policy"
+    return "fault"
+
+
+def _in_order(by_code: Mapping[str, int]) -> list[tuple[str, int]]:
+    """Return counts of events in the order of _FATES, so that a verdict does not depend on how they were added up."""
+    order = [*_FATES, *sorted(by_code.keys() - _FATES.keys())]
+    return [(code, by_code[code]) for code in order if code in by_code]
+
+
 def _missing_evidence(facts: Facts) -> Iterator[Reason]:
-    for code, count in facts.missing.items():
+    for code, count in _in_order(facts.missing):
         yield Reason(code, _describe_loss(facts, code, count))
 
 
@@ -163,7 +189,7 @@ def _orphans(facts: Facts) -> Iterator[Reason]:
 def _no_evidence(facts: Facts) -> Iterator[Reason]:
     if facts.retained:
         return
-    for code, count in facts.written_off.items():
+    for code, count in _in_order(facts.written_off):
         if code not in facts.missing:  # Otherwise rule 2 has given the code.
             yield Reason(code, f"{count:,} source events {fate(code)}.")
     yield Reason("no_evidence", "There is no source event to rebuild from.")

@@ -128,21 +128,31 @@ class Methods:
         return _ask(results.Verdict, "GET", path, subject=subject, generation=generation, at=at)
 
     @method
+    def recoverable_by_subject(
+        self, store: str, *, status: results.Status | None = None, limit: int | None = None
+    ) -> Steps[list[results.SubjectVerdict]]:
+        """Return each subject's verdict, or only those of one status. An erased subject has no name."""
+        path = f"{_store_path(store)}/recoverability/subjects"
+        return _ask_pages(results.SubjectVerdict, path, limit, status=status)
+
+    @method
     def repair(
         self,
         store: str,
         *,
+        subject: str | None = None,
         full: bool = False,
         dry_run: bool = False,
         accept_loss: bool = False,
         drop_orphans: bool = False,
         confirmation: str | None = None,
     ) -> Steps[results.Job]:
-        """Start a repair. Pass the job to `wait`."""
+        """Start a repair, of the store or of one subject in it. Pass the job to `wait`."""
         return _ask(
             results.Job,
             "POST",
             f"{_store_path(store)}/repairs",
+            subject=subject,
             full=full,
             dry_run=dry_run,
             accept_loss=accept_loss,

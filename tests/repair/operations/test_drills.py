@@ -119,7 +119,7 @@ def test_signed_webhooks_and_metrics_warn_once_and_are_retried(keep, server, ser
     keep.advance(7 * DAY)
     assert told() == ["sweep.overdue", "verdict.changed", "drill.overdue"]
     metrics = client("operator").get("/metrics").text
-    assert 'sourcekeep_verdict_reason{code="expired",store="notes",tenant="default"} 1.0' in metrics
+    assert 'sourcekeep_verdict_reason{cause="policy",code="expired",store="notes",tenant="default"} 1.0' in metrics
     assert 'sourcekeep_sweep_overdue_seconds{tenant="default"} 86400.0' in metrics
 
 

@@ -90,7 +90,7 @@ def test_accepting_a_loss_takes_only_what_the_verdict_showed(built, seq):
     assert built.verdict() == ("unavailable", "erased")
     built.sql(f"UPDATE events SET sealed = substr(sealed, 2) WHERE seq = {seq}")
     assert "more_lost" in codes(built("repair", "notes", "--accept-loss", "--full", exit=4))
-    assert built.verdict() == ("unavailable", "corrupt", "erased") and len(built.items()) == 3
+    assert built.verdict() == ("unavailable", "erased", "corrupt") and len(built.items()) == 3
     assert len(built("repair", "notes", "--accept-loss")["accepted_losses"]) == 2
 
 

@@ -21,6 +21,7 @@ def upgrade() -> None:
     _change_state()
     _add_columns()
     _add_tables()
+    _widen_indexes()
 
 
 def _add_columns() -> None:
@@ -56,6 +57,39 @@ def _add_tables() -> None:
         sa.Column("subject", sa.LargeBinary(), primary_key=True),
         sa.Column("holds", sa.JSON(), nullable=False),
     )
+
+    _create_guarded(
+        "accepted_losses",
+        sa.Column("id", sa.String(), primary_key=True),
+        sa.Column("store", sa.String(), nullable=False),
+        sa.Column("losses", sa.JSON(), nullable=False),
+    )
+    _create_guarded(
+        "totals",
+        sa.Column("store", sa.String(), primary_key=True),
+        sa.Column("root", sa.String(), nullable=False),
+        sa.Column("basis", sa.String(), nullable=False),
+        sa.Column("generation", sa.BigInteger(), nullable=True),
+        sa.Column("version", sa.BigInteger(), nullable=False),
+        sa.Column("outdated", sa.JSON(), nullable=False),
+        sa.Column("items_doubted", sa.Boolean(), nullable=False),
+    )
+    op.create_table(
+        "pages",
+        sa.Column("owner", sa.String(), primary_key=True),
+        sa.Column("digest", sa.String(), primary_key=True),
+        sa.Column("body", sa.LargeBinary(), nullable=False),
+    )
+
+
+def _widen_indexes() -> None:
+    """A store that is refreshed every second has many generations and jobs, of which few are ever wanted."""
+    op.drop_index("ix_generations_store", "generations")
+    op.create_index("ix_generations_numbered", "generations", ["store", "number"])
+    op.create_index("ix_generations_unpruned", "generations", ["store", "pruned"])
+    op.drop_index("ix_jobs_schedule", "jobs")
+    op.create_index("ix_jobs_scheduled", "jobs", ["schedule", "created"])
+    op.create_index("ix_jobs_created", "jobs", ["created"])
 
 
 def _create_guarded(table: str, *columns: sa.Column[Any]) -> None:

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, Protocol
+from typing import Any, BinaryIO, Literal, Protocol, Self, runtime_checkable
 
 IMPORTER_GROUP = "sourcekeep.importers"
 CONNECTOR_GROUP = "sourcekeep.connectors"
@@ -71,6 +71,32 @@ class Row:
     fact: tuple[str, str, str] | None = None  # subject, predicate and object
     vector: Sequence[float] | None = None  # None if the sink holds no vectors, or has this row already
     key: str = ""  # a short keyed hash of its subject and text, which stays the same from one publication to the next
+
+
+@dataclass(frozen=True)
+class Concern:
+    """The items that one erasure has to look at."""
+
+    subjects: frozenset[str]
+    mark_prefixes: frozenset[str] = frozenset()
+
+    def includes(self, item: OutsideItem) -> bool:
+        """Return whether the item is of one of the subjects, is of no subject, or has a mark with such a prefix."""
+        if not item.subject or item.subject in self.subjects:
+            return True
+        prefixes = tuple(self.mark_prefixes)
+        return any(mark.startswith(prefixes) for mark in item.marks)
+
+
+@runtime_checkable
+class Narrowable(Protocol):
+    """An open place that can find some of its items without reading them all. No connector has to offer this."""
+
+    def narrowed(self, concern: Concern) -> Self:
+        """Return a view of the place, of which only `held` and `remove` are called.
+
+        Its `held` must yield every item that the concern includes, and may yield any others.
+        """
 
 
 class Readable(Protocol):

@@ -79,7 +79,7 @@ class Scheduler:
 
     def purge_sinks(self) -> None:
         """Purge the sinks of what has been corrected or withdrawn since they were last tried."""
-        purging.catch_up(self._service.ledger)
+        purging.catch_up(self._service.ledger, grace=10)
 
     def sweep(self) -> None:
         """Destroy the keys that have passed their deadlines, in every tenant."""

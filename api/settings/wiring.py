@@ -18,6 +18,7 @@ from sourcekeep.ledger.base import files
 from sourcekeep.ledger.base.times import Clock
 from sourcekeep.ledger.core.config import Config
 from sourcekeep.ledger.core.ledger import Ledger
+from sourcekeep.ledger.core.sinks import Reach
 from sourcekeep.ledger.deletion import purging, shredding
 from sourcekeep.ledger.keys.vault import VaultPlace
 from sourcekeep.policy.bundle import Bundle
@@ -116,10 +117,10 @@ class Service:
             pipelines={name: spec.within(home, name) for name, spec in settings.pipelines.items()},
         )
 
-    def _read_adopted(self, tenant: str, store_id: str) -> None:
+    def _read_adopted(self, tenant: str, store_id: str, reach: Reach | None) -> None:
         from sourcekeep.repair.adoption import adoptions  # only now, to keep start-up fast
 
-        adoptions.read_awaited(self.runtime, tenant, store_id)
+        adoptions.read_awaited(self.runtime, tenant, store_id, reach)
 
     def follow_settings(self) -> None:
         """Take up changed classes, models and limits, as a server must. A file that is not valid changes nothing."""

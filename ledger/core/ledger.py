@@ -19,6 +19,7 @@ from sourcekeep.ledger.core import guarded, locating, missing_keys, sealed_acts,
 from sourcekeep.ledger.core.callers import Caller, Permit
 from sourcekeep.ledger.core.config import Config
 from sourcekeep.ledger.core.custody import Custody
+from sourcekeep.ledger.core.sinks import Reach
 from sourcekeep.ledger.core.snapshot import Snapshot, read_state
 from sourcekeep.ledger.db import database, queries, row_macs, sqlite
 from sourcekeep.ledger.db.postgres import AdvisoryLocks
@@ -95,7 +96,7 @@ class Ledger(Custody):
     def __init__(self, config: Config, path: Path | None = None):
         # Given a tenant and a store's id, this reads that adopted store and answers the erasures that await it.
         # Only repair/ can do that, so whoever wires the parts together sets it. Until then they go on waiting.
-        self.read_adopted: Callable[[str, str], None] = lambda tenant, store_id: None
+        self.read_adopted: Callable[[str, str, Reach | None], None] = lambda tenant, store_id, reach: None
 
         self.engine = locating.open_database(config, path)
         try:

@@ -260,6 +260,7 @@ class SinkRow(Guarded, table=True):
     fault: str  # why the last purge failed
     closed: str  # empty while it may hold anything; then "emptied" or "abandoned"
     holds: str = ""  # "adopted" if it is an adopted store's own place, and "restored" if it was given that store's copy
+    partly_purged: bool = False  # whether the last purge looked only at what one erasure concerned
 
 
 class Token(Guarded, table=True):

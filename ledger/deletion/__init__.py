@@ -6,7 +6,7 @@ Deleting is destroying keys, and only key_destruction.py destroys any. Every del
 2. Write the journal                     shredding.py
 3. Destroy the keys                      shredding.py, key_destruction.py
 4. Remove the rows                       shredding.py, condemned_rows.py
-5. Purge the sinks and the key backup    purging.py, sink_marks.py, key_copies.py
+5. Purge the sinks and the key backup    purging.py, reaches.py, sink_marks.py, key_copies.py
 6. Read back, and sign the receipt       receipts.py, signing.py
 
 The rest is about what can block a deletion (holds.py, deferred_erasures.py), how one is taken up again (resuming.py),

@@ -30,14 +30,18 @@ def finish_unblocked(ledger: Ledger, permit: Permit) -> list[Receipt]:
 def shred_unblocked(ledger: Ledger, permit: Permit) -> list[str]:
     """Take steps 1 to 4 of each deferred erasure that nothing blocks any longer. Return the ids of their receipts."""
     receipt_ids: list[str] = []
-    with ledger.exclusive():
-        while _any_unblocked(ledger, permit.tenant):
+    while _any_unblocked(ledger, permit.tenant):
+        with ledger.exclusive():
+            shredding.finish_deletions(ledger)
             with ledger.write() as tx:
-                original_id, plan = plan_unblocked(tx, permit.tenant).popitem()
+                unblocked = plan_unblocked(tx, permit.tenant)
+                if not unblocked:  # A hold, or another process, came first.
+                    break
+                original_id, plan = unblocked.popitem()
                 receipt_id = _commit(plan, permit, original_id)
             with outages.after_commit(outages.effect_of_deletions([receipt_id])):
                 shredding.finish_deletions(ledger)
-            receipt_ids.append(receipt_id)
+        receipt_ids.append(receipt_id)
     return receipt_ids
 
 

@@ -10,7 +10,7 @@ from sourcekeep.ledger.core import gate
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.confirmations import require_confirmed
 from sourcekeep.ledger.core.ledger import Ledger
-from sourcekeep.ledger.deletion import committing, erasure_plans, purging, receipts, shredding
+from sourcekeep.ledger.deletion import committing, erasure_plans, purging, reaches, receipts, shredding
 from sourcekeep.ledger.deletion.committing import Origin
 from sourcekeep.ledger.deletion.erasure_plans import ErasureOrder
 from sourcekeep.ledger.deletion.plans import Plan
@@ -59,6 +59,7 @@ def erase(
         shredding.finish_deletions(ledger)
         with _recording_refusal(ledger, permit, order), ledger.write() as tx:
             plan = erasure_plans.plan_erasure(tx, tenant, order)
+            reach = reaches.of_erasure(plan, selector)
             erasure_plans.leave_tombstones(tx, tenant, selector)
             subject_hash = ledger.hash_subject(permit, selector.subject)
             receipt_id = committing.commit(plan, permit, "erasure", subject_hash, Origin(selector=selector.kind))
@@ -70,7 +71,7 @@ def erase(
 
     with outages.after_commit(effect):
         # 5. Purge. Other writers may go on meanwhile, since a sink can be slow.
-        purging.purge_copies(ledger, tenant)
+        purging.purge_copies(ledger, tenant, reach)
 
         # 6. Sign. If step 5 had nothing to purge, the receipt was signed straight after step 4.
         receipts.sign_answered(ledger, tenant)

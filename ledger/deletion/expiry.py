@@ -13,7 +13,13 @@ from sourcekeep.ledger.histories.segment_state import Segment
 
 def plan_due(tx: Transaction, tenant: str) -> Plan:
     """Plan the destruction of all the tenant's keys that are due."""
-    return plan_expiry(tx, tenant, _due_segments(tx, tenant))
+    return plan_expiry(tx, tenant, due_segments(tx, tenant))
+
+
+def plan_again(tx: Transaction, tenant: str, found_due: list[Segment]) -> Plan:
+    """Do as `plan_due` does, but only for segments that an earlier transaction found due, and as they are now."""
+    current = segments.by_id(tx, [segment.id for segment in found_due])
+    return plan_expiry(tx, tenant, [segment for segment in current if not segment.doomed])
 
 
 def plan_expiry(tx: Transaction, tenant: str, candidates: list[Segment]) -> Plan:
@@ -37,7 +43,7 @@ def plan_expiry(tx: Transaction, tenant: str, candidates: list[Segment]) -> Plan
 
 def overdue_seconds(tx: Transaction, tenant: str) -> float:
     """Return the longest time for which a key that no hold keeps has outlived its deadline."""
-    due = _due_segments(tx, tenant)
+    due = due_segments(tx, tenant)
     holds = Holds(tx).read_for(due)
     deadlines = [_next_deadline(segment) for segment in due if not holds.on(segment)]
     return tx.now - min(deadlines, default=tx.now)
@@ -54,7 +60,7 @@ def _next_deadline(segment: Segment) -> int:
     return segment.memory_deadline
 
 
-def _due_segments(tx: Transaction, tenant: str) -> list[Segment]:
+def due_segments(tx: Transaction, tenant: str) -> list[Segment]:
     """Return the segments with a key that is due. One that awaits an erasure as a whole is left to it."""
     now = tx.clock.latest
     source_due = and_(col(SegmentRow.source_kept), col(SegmentRow.source_deadline) <= now)

@@ -23,18 +23,19 @@ class ForeignItems:
     def __init__(self, tx: Transaction, tenant: str):
         self._tx = tx
         self._tenant = tenant
-        self._holds = Holds(tx, with_journal=True)
         self._citations: dict[bytes, Citations] = {}  # by subject
         self._erasure_times: dict[bytes, float] = {}  # by subject or history
 
-    def must_go(self, item: OutsideItem) -> bool:
+    def condemned(self, items: Iterable[OutsideItem]) -> set[str]:
+        """Return the ids of the items that must go."""
+        return _not_held(self._tx, self._tenant, [item for item in items if self._is_deleted(item)])
+
+    def _is_deleted(self, item: OutsideItem) -> bool:
         """Return whether what the item is about has been deleted. One that names no subject always stays."""
         if not item.subject:
             return False
         keys = self._tx.ledger.keys
         subject = keys.subject(self._tenant, item.subject)
-        if self._holds.on_all_of(subject):
-            return False
 
         citations = self._citations_of(subject)
         cites_kept_event = False
@@ -84,20 +85,27 @@ def drawn_from_erased(tx: Transaction, tenant: str, items: Iterable[OutsideItem]
     """
     unanswered = {deletion.id for deletion in answers.awaiting(tx, Deletion.tenant == tenant)}
     erased = ErasedSources(tx, tenant, newer_erasures=unanswered)
-    holds = Holds(tx, with_journal=True)
 
-    condemned = set()
+    reached = []
     for item in items:
         if item.marks and not item.edited:
             continue  # Its marks decide.
         if item.subject:
             subject = tx.ledger.keys.subject(tenant, item.subject)
-            must_go = not holds.on_all_of(subject) and erased.reached(item, subject)
+            is_reached = erased.reached(item, subject)
         else:
-            must_go = bool(item.history) and erased.cites_erased(item, NO_SUBJECT)
-        if must_go:
-            condemned.add(item.id)
-    return condemned
+            is_reached = bool(item.history) and erased.cites_erased(item, NO_SUBJECT)
+        if is_reached:
+            reached.append(item)
+    return _not_held(tx, tenant, reached)
+
+
+def _not_held(tx: Transaction, tenant: str, items: list[OutsideItem]) -> set[str]:
+    """Return the ids of those items whose subject no hold covers as a whole."""
+    subjects = {item.subject: tx.ledger.keys.subject(tenant, item.subject) for item in items if item.subject}
+    holds = Holds(tx, with_journal=True).read(subjects.values())
+    held = {name for name, subject in subjects.items() if holds.on_all_of(subject)}
+    return {item.id for item in items if item.subject not in held}
 
 
 def _is_destroyed(segment: Segment, position: int) -> bool:

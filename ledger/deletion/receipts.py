@@ -20,13 +20,19 @@ class ReceiptPage:
 
 def sign_answered(ledger: Ledger, tenant: str) -> None:
     """Sign each of the tenant's deletions that has no receipt yet, or that has had an answer since its last one."""
+    shredding.finish_deletions(ledger)
+    if not _unsigned(ledger, tenant):
+        return
+
     with ledger.exclusive():
         shredding.finish_deletions(ledger)  # another process may have died after committing one
-        with ledger.read() as tx:
-            deletions = answers.awaiting(tx, Deletion.tenant == tenant)
-        for deletion in deletions:
-            if answers.has_unsigned_answers(deletion):
-                signing.sign_receipt(ledger, deletion)
+        for deletion in _unsigned(ledger, tenant):
+            signing.sign_receipt(ledger, deletion)
+
+
+def _unsigned(ledger: Ledger, tenant: str) -> list[Deletion]:
+    with ledger.read() as tx:
+        return list(filter(answers.has_unsigned_answers, answers.awaiting(tx, Deletion.tenant == tenant)))
 
 
 def load(ledger: Ledger, receipt_ids: list[str]) -> list[Receipt]:

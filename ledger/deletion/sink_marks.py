@@ -43,7 +43,7 @@ def make_mark(segment: Segment, cited: int, *, needs_source: bool, pooled: bool)
     `cited` is the mask of the segment's events that the item came from, or 0 if that is not known. A `pooled`
     item may draw on its subject's other segments too, and for it 0 means that it cites none of this one's.
     """
-    text = f"{segment.id:x}.{segment.revision:x}.{segment.restricted:x}"
+    text = f"{prefix_of(segment.id)}{segment.revision:x}.{segment.restricted:x}"
     if needs_source:
         text += "s"
     if cited or pooled:
@@ -53,14 +53,18 @@ def make_mark(segment: Segment, cited: int, *, needs_source: bool, pooled: bool)
     return text
 
 
+def prefix_of(segment_id: int) -> str:
+    """Return the text with which all of a segment's marks begin, and no others do."""
+    return f"{segment_id:x}."
+
+
 def item_deadlines(tx: Transaction, sink: Sink, tenant: str, items: Sequence[OutsideItem]) -> dict[str, int]:
     """Return, by id, until when each item may stay in the sink. A time that has passed condemns it."""
     by_mark = _mark_deadlines(tx, sink, tenant, items)
-    foreign = ForeignItems(tx, tenant)
+    condemned = ForeignItems(tx, tenant).condemned(item for item in items if item.edited or not item.marks)
     by_item = {}
     for item in items:
-        is_foreign = item.edited or not item.marks
-        if is_foreign and foreign.must_go(item):
+        if item.id in condemned:
             by_item[item.id] = _CONDEMNED
         else:
             by_item[item.id] = min((by_mark[text] for text in item.marks), default=FOREVER)

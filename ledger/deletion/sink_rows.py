@@ -31,15 +31,21 @@ def make_sinks_due(tx: Transaction, tenant: str) -> None:
 
 def is_due_for_purge(tx: Transaction, row: SinkRow) -> bool:
     """Return whether the sink may hold something that was deleted, that has expired, or that policy refuses it."""
-    if row.purged_through < tx.epoch(row.tenant) or row.valid_until <= tx.clock.earliest:
-        return True
+    return not is_clean_through(tx, row, tx.epoch(row.tenant))
+
+
+def is_clean_through(tx: Transaction, row: SinkRow, epoch: int) -> bool:
+    """Return whether nothing in the sink is due to go, unless for the sake of what came after this epoch."""
+    if row.purged_through < epoch or row.valid_until <= tx.clock.earliest:
+        return False
+
     sink = tx.ledger.config.sinks.get(row.name)
     if sink is None or not row.classes:
-        return False
+        return True
     try:
-        return bool(refused_classes(tx, sink, row.tenant, row.classes))
+        return not refused_classes(tx, sink, row.tenant, row.classes)
     except POLICY_FAULTS:
-        return True  # nothing shows that it may keep what it has
+        return False  # nothing shows that it may keep what it has
 
 
 def refused_classes(tx: Transaction, sink: Sink, tenant: str, names: Iterable[str]) -> set[str]:

@@ -37,30 +37,32 @@ def sweep(ledger: Ledger, permit: Permit, *, trust_clock: bool = False) -> Swept
     """
     tenant = permit.tenant
 
-    with ledger.exclusive():
-        # 0. Catch up.
-        shredding.finish_deletions(ledger)
-        _note_time(ledger, permit, trust_clock)
-        receipt_ids = deferred_erasures.shred_unblocked(ledger, permit)
+    # 0. Catch up.
+    shredding.finish_deletions(ledger)
+    _note_time(ledger, permit, trust_clock)
+    receipt_ids = deferred_erasures.shred_unblocked(ledger, permit)
 
-        # 1. Commit. Most sweeps find nothing, so a read comes first, and they write nothing.
-        with ledger.read() as tx:
-            if trust_clock:
-                tx.clock = tx.clock.confirmed()
-            plan = expiry.plan_due(tx, tenant)
-        if plan.after:
+    # 1. Commit. The search for what is due keeps no writer out, and most sweeps end with it.
+    with ledger.read() as tx:
+        if trust_clock:
+            tx.clock = tx.clock.confirmed()
+        due = expiry.due_segments(tx, tenant)
+        plan = expiry.plan_expiry(tx, tenant, due)
+    if plan.after:
+        with ledger.exclusive():
+            shredding.finish_deletions(ledger)
             with ledger.write() as tx:
-                plan = expiry.plan_due(tx, tenant)
-                sweep_id = committing.commit(plan, permit, "sweep")
-            receipt_ids.append(sweep_id)
+                plan = expiry.plan_again(tx, tenant, due)
+                if plan.after:  # A hold, or another sweep, may have come first.
+                    receipt_ids.append(committing.commit(plan, permit, "sweep"))
 
             # 2, 3 and 4. Write the journal, destroy the keys and remove the rows.
-            with outages.after_commit(outages.effect_of_deletions([sweep_id])):
+            with outages.after_commit(outages.effect_of_deletions(receipt_ids)):
                 shredding.finish_deletions(ledger)
 
     with outages.after_commit(outages.effect_of_deletions(receipt_ids)):
         # 5. Purge, which also tries again each sink that was down. Other writers may go on meanwhile.
-        purging.purge_copies(ledger, tenant)
+        purging.purge_copies(ledger, tenant, after_partial=True)
 
         # 6. Sign. If step 5 had nothing to purge, each receipt was signed straight after step 4.
         receipts.sign_answered(ledger, tenant)
@@ -80,16 +82,15 @@ def sweep(ledger: Ledger, permit: Permit, *, trust_clock: bool = False) -> Swept
 def preview(ledger: Ledger, permit: Permit, *, trust_clock: bool = False) -> Swept:
     """Report what `sweep` would destroy, and begin no deletion."""
     tenant = permit.tenant
-    with ledger.exclusive():
-        shredding.finish_deletions(ledger)
-        with ledger.read() as tx:
-            tenants.require(tx, tenant)
-            if trust_clock:
-                tx.clock = tx.clock.confirmed()
-            expiry_plan = expiry.plan_due(tx, tenant)
-            plans = [expiry_plan, *deferred_erasures.plan_unblocked(tx, tenant).values()]
-            events = sum(plan.events for plan in plans)
-            items = sum(plan.items_by_store().total() for plan in plans)
+    shredding.finish_deletions(ledger)
+    with ledger.read() as tx:
+        tenants.require(tx, tenant)
+        if trust_clock:
+            tx.clock = tx.clock.confirmed()
+        expiry_plan = expiry.plan_due(tx, tenant)
+        plans = [expiry_plan, *deferred_erasures.plan_unblocked(tx, tenant).values()]
+        events = sum(plan.events for plan in plans)
+        items = sum(plan.items_by_store().total() for plan in plans)
 
     _raise_if_clock_blocked(expiry_plan)
     return _report(ledger, expiry_plan, [], dry_run=True, events=events, items=items)

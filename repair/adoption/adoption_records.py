@@ -37,6 +37,8 @@ class AdoptionRecord:
     counts: dict[str, int] | None = None  # of its items then, by subject; None if release 0.1.0 read it
     # By tag, for items that need a time and give none: the times of the readings between which each first appeared.
     sightings: dict[str, list[float]] = field(default_factory=dict)
+    # By subject: when an erasure last read that subject's items alone, if that was after `read_at`.
+    subjects_read_at: dict[str, float] = field(default_factory=dict)
     compared: Compared | None = None
 
     copied_at: str | None = None  # the time of the last reading that the copy agreed with

@@ -12,13 +12,13 @@ from typing import NamedTuple
 from sourcekeep.errors import Conflict, MissingExtra
 from sourcekeep.ledger.base.locks import Busy
 from sourcekeep.ledger.base.times import iso_second
-from sourcekeep.ledger.core import guarded
+from sourcekeep.ledger.core import guarded, sinks
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.core.sinks import Unanswered
+from sourcekeep.ledger.core.sinks import Reach, Unanswered
 from sourcekeep.ledger.db.tables import Adoption, StoreRow
 from sourcekeep.ledger.deletion import receipts
 from sourcekeep.ledger.deletion.erased_sources import ErasedSources
-from sourcekeep.plugins import OutsideItem
+from sourcekeep.plugins import Concern, OutsideItem
 from sourcekeep.repair.adoption import adoption_records, copies, copying, leftovers, linking, own_sinks, store_evidence
 from sourcekeep.repair.adoption.adoption_records import AdoptionRecord, Compared
 from sourcekeep.repair.adoption.linking import Link, LinkKind
@@ -40,10 +40,10 @@ class _Beginning(NamedTuple):
     time: float
 
 
-def read(location: Location) -> list[OutsideItem]:
-    """Return all the items of the store at a location. Raise Unanswered if it cannot be read."""
+def read(location: Location, concern: Concern | None = None) -> list[OutsideItem]:
+    """Return the items of the store at a location, or only those of concern. Raise Unanswered if it cannot be read."""
     with location.open("read", "The adopted store") as contents:
-        return list(contents.held())
+        return sinks.items_of(sinks.narrowed(contents, concern), concern)
 
 
 def begin(tx: Transaction, store: Store, location: Location, items: list[OutsideItem]) -> None:
@@ -52,7 +52,7 @@ def begin(tx: Transaction, store: Store, location: Location, items: list[Outside
     adoption_records.save(tx, store, _relinked(tx, store, blank, items))
 
 
-def refresh(store: Store, *, replace_copy: bool = False) -> list[OutsideItem]:
+def refresh(store: Store, *, replace_copy: bool = False, reach: Reach | None = None) -> list[OutsideItem]:
     """Take a reading of an adopted store, since its agent goes on writing to it, and return its items.
 
     1. If the settings name its place as a sink, see that it is listed as one.
@@ -61,6 +61,7 @@ def refresh(store: Store, *, replace_copy: bool = False) -> list[OutsideItem]:
     4. Bring its copy up to date, unless much of the copy is missing from it and `replace_copy` is not given.
     5. Save the record, and answer the erasures that were waiting for a reading.
 
+    With an erasure's `reach`, only the items that it concerns are read. They are counted, but not linked or copied.
     There are no items if the store is not adopted, or could not be read.
     """
     if not store.row.adopted:
@@ -79,23 +80,33 @@ def refresh(store: Store, *, replace_copy: bool = False) -> list[OutsideItem]:
         with ledger.read() as tx:
             began = _Beginning(tx.state.version, tx.now)
         try:
-            items = _read_purged(store, old)
+            items = _read_purged(store, old, reach)
         except (Unanswered, MissingExtra) as error:
             _save_unread(store, old, error.message)
             items = []
         else:
-            _take_in(store, old, items, began, replace_copy=replace_copy)
+            if reach:
+                _take_in_part(store, old, items, began, reach)
+            else:
+                _take_in(store, old, items, began, replace_copy=replace_copy)
 
     receipts.sign_answered(ledger, store.row.tenant)
     return items
 
 
-def read_awaited(runtime: Runtime, tenant: str, store_id: str) -> None:
+def read_awaited(runtime: Runtime, tenant: str, store_id: str, reach: Reach | None) -> None:
     """Take the reading that an erasure awaits. This is the ledger's `read_adopted`."""
     with runtime.ledger.read() as tx:
         row = guarded.first(tx, StoreRow, StoreRow.tenant == tenant, StoreRow.id == store_id)
-    if row:
-        refresh(stores.from_row(runtime, row))
+    if row is None:
+        return
+
+    store = stores.from_row(runtime, row)
+    # An erasure of part of a subject can take too much from a copy, and only a whole reading puts that back.
+    must_mend_copy = reach and store.options.keep_copy and not reach.is_one_whole_subject
+    if must_mend_copy or row.subject:
+        reach = None
+    refresh(store, reach=reach)
 
 
 def items_or_copy(tx: Transaction, store: Store, items: list[OutsideItem]) -> list[OutsideItem]:
@@ -155,15 +166,16 @@ def _one_reading_at_a_time(store: Store) -> Iterator[None]:
         raise Conflict(f"{store.name} is being read by another job.", "try again") from None
 
 
-def _read_purged(store: Store, record: AdoptionRecord) -> list[OutsideItem]:
-    items = read(record.location)
+def _read_purged(store: Store, record: AdoptionRecord, reach: Reach | None) -> list[OutsideItem]:
+    concern = reach.concern if reach else None
+    items = read(record.location, concern)
     if own_sinks.sink_at(store, record.location) is None:
         return items
 
     with store.runtime.ledger.read() as tx:
         found = leftovers.find_awaited(tx, store, record, items)
-    if own_sinks.remove(store, record.location, found):
-        return read(record.location)
+    if own_sinks.remove(store, record.location, found, concern):
+        return read(record.location, concern)
     return items
 
 
@@ -199,6 +211,7 @@ def _take_in(
 
     # 5. Save and answer.
     new = replace(new, read_at=began.time, counts=dict(counts), sightings=sightings.by_tag, copy_fault=refusal)
+    new = replace(new, subjects_read_at={})
     is_news = _is_worth_saving(new, old)
     if is_news or is_awaited:
         with ledger.write() as tx:
@@ -206,6 +219,30 @@ def _take_in(
             if is_news:
                 adoption_records.save(tx, store, new)
             leftovers.answer(tx, store, began.version, left)
+
+
+def _take_in_part(store: Store, old: AdoptionRecord, items: list[OutsideItem], began: _Beginning, reach: Reach) -> None:
+    """Note what a reading found of the subjects that one erasure reaches, and answer the erasures of those alone."""
+    ledger = store.runtime.ledger
+    counts = {subject.hex(): 0 for subject in reach.subjects}
+    with ledger.read() as tx:
+        sightings = Sightings(tx, store, old)
+        for subject, item in linking.with_subjects(tx, store, items):
+            if subject in reach.subjects:
+                counts[subject.hex()] += 1
+                sightings.dated(item)
+        left = leftovers.find_awaited(tx, store, old, items)
+
+    new = replace(
+        old,
+        counts=None if old.counts is None else old.counts | counts,
+        sightings=sightings.by_tag,
+        subjects_read_at=old.subjects_read_at | dict.fromkeys(counts, began.time),
+    )
+    with ledger.write() as tx:
+        stores.reload_row(tx, store)  # It raises if the store was removed meanwhile.
+        adoption_records.save(tx, store, new)
+        leftovers.answer(tx, store, began.version, left, only_subjects=set(counts))
 
 
 def _save_unread(store: Store, old: AdoptionRecord, fault: str) -> None:

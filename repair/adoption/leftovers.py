@@ -75,12 +75,19 @@ def is_awaited(tx: Transaction, store: Store) -> bool:
     return bool(_pending(tx, store))
 
 
-def answer(tx: Transaction, store: Store, through: int, found: list[Leftover]) -> None:
-    """Give what a reading found to the erasures up to the version `through`, which came before it."""
+def answer(
+    tx: Transaction, store: Store, through: int, found: list[Leftover], only_subjects: set[str] | None = None
+) -> None:
+    """Give what a reading found to the erasures up to the version `through`, which came before it.
+
+    A reading of `only_subjects` answers no erasure that reaches anyone else.
+    """
     counts = Counter(leftover.subject.hex() for leftover in found)
     for deletion, pending in _pending(tx, store):
-        if deletion.version <= through:
-            left = sum(counts[subject] for subject in ["", *deletion.segments["subjects"]])
+        subjects = deletion.segments["subjects"]
+        was_read = only_subjects is None or only_subjects.issuperset(subjects)
+        if was_read and deletion.version <= through:
+            left = sum(counts[subject] for subject in ["", *subjects])
             _update(tx, deletion, pending, items=left, is_clear=not left, unread=False)
 
 

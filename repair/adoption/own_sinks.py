@@ -1,12 +1,13 @@
 """List an adopted store's place as a sink if the settings name it as one, so that deletions reach it."""
 
 from sourcekeep.errors import MissingExtra
-from sourcekeep.ledger.core import guarded
+from sourcekeep.ledger.core import guarded, sinks
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.core.sinks import Sink, Unanswered
 from sourcekeep.ledger.db.tables import SinkRow, StoreRow
 from sourcekeep.ledger.deletion import answers, purging, sink_rows
 from sourcekeep.ledger.deletion.holds_in_force import Holds
+from sourcekeep.plugins import Concern
 from sourcekeep.repair.adoption.leftovers import Leftover
 from sourcekeep.repair.connectors.locations import Location
 from sourcekeep.repair.stores.stores import Store
@@ -41,7 +42,7 @@ def follow_settings(store: Store, location: Location) -> None:
             purging.try_purge(ledger, row)
 
 
-def remove(store: Store, location: Location, found: list[Leftover]) -> bool:
+def remove(store: Store, location: Location, found: list[Leftover], concern: Concern | None) -> bool:
     """Remove these items if the place is a sink, and return whether any went. A hold keeps its subject's.
 
     A purge takes most such items before any reading. But it knows neither whose store this is, nor when an item with
@@ -61,7 +62,7 @@ def remove(store: Store, location: Location, found: list[Leftover]) -> bool:
 
     try:
         with sink_rows.locked(ledger, sink.name), sink_rows.open_for_purge(ledger, rows[0]) as contents:
-            contents.remove(ids)
+            sinks.narrowed(contents, concern).remove(ids)
     except (Unanswered, MissingExtra):
         return False  # The reading then counts them as left.
     return True

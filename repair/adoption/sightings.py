@@ -17,7 +17,8 @@ class Sightings:
     def __init__(self, tx: Transaction, store: Store, record: AdoptionRecord):
         self.by_tag = dict(record.sightings)  # None is ever dropped, or an item could return as a new one.
         self._tag = partial(adoption_records.item_tag, tx, store)
-        self._since_last_reading = [record.read_at, tx.now]
+        self._hash_subject = partial(tx.ledger.keys.subject, store.row.tenant)
+        self._record = record
         self._now = tx.now
 
     def first_seen(self, item: OutsideItem) -> float:
@@ -33,4 +34,6 @@ class Sightings:
         return replace(item, time=absent, updated=seen)
 
     def _appearance(self, item: OutsideItem) -> list[float]:
-        return self.by_tag.setdefault(self._tag(item.id), self._since_last_reading)
+        subject = self._hash_subject(item.subject or "").hex()
+        last_reading = self._record.subjects_read_at.get(subject, self._record.read_at)
+        return self.by_tag.setdefault(self._tag(item.id), [last_reading, self._now])

@@ -7,15 +7,15 @@ import json
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from copy import copy
+from typing import NamedTuple, Self
 
 from sourcekeep.ledger.base.batching import batches
-from sourcekeep.plugins import Mode, OutsideItem, Place, PlaceError, Row, Target
+from sourcekeep.plugins import Concern, Mode, OutsideItem, Place, PlaceError, Row, Target
 from sourcekeep.repair.connectors import checks, chroma_clients, mem0_leftovers, payloads
 from sourcekeep.repair.connectors.payloads import TEXT_FIELD, Payload
 
 _RECORDS_PER_CALL = 250
-_JSON_FIELD = "sourcekeep_json"  # holds, as one JSON text, the fields that Chroma's metadata cannot
 _RESERVED_PREFIXES = ("#", "$", "chroma:")
 
 
@@ -47,13 +47,22 @@ class Records:
         self.collection = name
         self._client = client
         self._layout = layout
+        self._left_out: set[str] = set()
+
+    def narrowed(self, concern: Concern, field: str = payloads.MARKS_FIELD) -> Self:
+        """Return a view without the records that are plainly of no concern, as far as the client can tell."""
+        view = copy(self)
+        if self.collection in self._client.names():
+            view._left_out = self._client.ids_of_no_concern(self.collection, concern, field)
+        return view
 
     def held(self) -> Iterator[OutsideItem]:
         """Yield an item for each record."""
         if self.collection not in self._client.names():
             return
         # Pages by offset would skip a record whenever the agent deleted an earlier one meanwhile.
-        for batch in batches(self._all_ids(), _RECORDS_PER_CALL):
+        ids = [record_id for record_id in self.all_ids() if record_id not in self._left_out]
+        for batch in batches(ids, _RECORDS_PER_CALL):
             for record_id, record in self._read(batch).items():
                 yield _to_item(record_id, record)
 
@@ -91,7 +100,8 @@ class Records:
         self._ensure_collection(dimensions)
         self._upsert(rows, lambda item: _record_to_put(item, self._layout))
 
-    def _all_ids(self) -> list[str]:
+    def all_ids(self) -> list[str]:
+        """Return the id of every record."""
         return list(self._client.get(self.collection, None, [])["ids"])
 
     def _read(self, ids: Sequence[str]) -> dict[str, _Record]:
@@ -101,7 +111,7 @@ class Records:
 
     def _layout_in_use(self) -> str:
         """Return "both" if the collection's first records have documents, and otherwise "mem0"."""
-        first_ids = self._all_ids()[:_RECORDS_PER_CALL]
+        first_ids = self.all_ids()[:_RECORDS_PER_CALL]
         if first_ids and any(record.document for record in self._read(first_ids).values()):
             return "both"
         return "mem0"
@@ -186,16 +196,16 @@ def _encode(payload: Payload) -> Payload:
         else:
             others[name] = value
     if others:
-        metadata[_JSON_FIELD] = json.dumps(others)
+        metadata[chroma_clients.JSON_FIELD] = json.dumps(others)
     return metadata
 
 
 def _decode(metadata: Payload) -> Payload:
     payload = dict(metadata)
-    others = payloads.decode_if_json(payload.get(_JSON_FIELD))
+    others = payloads.decode_if_json(payload.get(chroma_clients.JSON_FIELD))
     if not isinstance(others, dict):
         return payload
-    del payload[_JSON_FIELD]
+    del payload[chroma_clients.JSON_FIELD]
     return others | payload
 
 

@@ -3,15 +3,17 @@
 The library's own HTTP client is not used, because it waits for an answer without a timeout.
 """
 
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+import json
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from typing import Any, Protocol
 from urllib.parse import quote
 
 import httpx2
 
-from sourcekeep.plugins import Mode, Place, PlaceError
-from sourcekeep.repair.connectors import sqlite_files
+from sourcekeep.plugins import Concern, Mode, Place, PlaceError
+from sourcekeep.repair.connectors import payloads, sqlite_files
 
 Columns = Mapping[str, Any]  # lists of equal length, under the names ids, metadatas, documents and embeddings
 
@@ -20,6 +22,15 @@ _DATABASE_FILE = "chroma.sqlite3"
 # Chroma's queue keeps each write, with its text, long after the record is deleted.
 _BLANK_QUEUED_WRITES = """UPDATE embeddings_queue SET metadata = NULL WHERE topic LIKE '%' || :collection AND id NOT IN
     (SELECT embedding_id FROM embeddings JOIN segments ON segments.id = segment_id WHERE collection = :collection)"""
+# The flat records whose `user_id` is the name of someone else, and whose `field` has nothing with one of the prefixes.
+_OF_NO_CONCERN = """SELECT embedding_id FROM embeddings
+    JOIN segments ON segments.id = segment_id AND collection = :collection
+    JOIN embedding_metadata AS user ON user.id = embeddings.id AND user.key = :user
+    WHERE trim(user.string_value, :whitespace) NOT IN (SELECT value FROM json_each(:names))
+    AND embeddings.id NOT IN (SELECT id FROM embedding_metadata WHERE key IN (SELECT value FROM json_each(:opaque)))
+    AND embeddings.id NOT IN (SELECT list.id FROM embedding_metadata_array AS list, json_each(:prefixes) AS prefix
+        WHERE list.key = :field AND instr(list.string_value, prefix.value) = 1)"""
+JSON_FIELD = "sourcekeep_json"  # holds, as one JSON text, the fields that Chroma's metadata cannot
 _MERGE_SEARCH_INDEX = "INSERT INTO embedding_fulltext_search (embedding_fulltext_search) VALUES ('optimize')"
 
 
@@ -37,6 +48,9 @@ class Client(Protocol):
 
     def get(self, name: str, ids: Sequence[str] | None, include: Sequence[str]) -> Columns:
         """Return the ids of these records, or of all, and the other columns that `include` names."""
+
+    def ids_of_no_concern(self, name: str, concern: Concern, field: str) -> set[str]:
+        """Return the ids of any records that are sure to be of no concern. `field` is where the marks are."""
 
     def upsert(self, name: str, columns: Columns) -> None:
         """Write records. Their metadata is merged with what is there, and a field that is None is deleted."""
@@ -86,6 +100,10 @@ class Server:
 
     def get(self, name: str, ids: Sequence[str] | None, include: Sequence[str]) -> Columns:
         return self._post(name, "get", {"ids": ids, "include": include})
+
+    def ids_of_no_concern(self, name: str, concern: Concern, field: str) -> set[str]:
+        """Return none. The API matches only whole texts, so it would miss a name that has a space after it."""
+        return set()
 
     def upsert(self, name: str, columns: Columns) -> None:
         self._post(name, "upsert", columns)
@@ -147,18 +165,40 @@ class Folder:
 
     def scrub(self, name: str) -> None:
         collection_id = str(self._collection(name).id)
-        # Chroma has its own copy of SQLite, and two copies in one process do not see each other's locks.
-        self._client.close()
-        try:
-            with sqlite_files.open_file(self._path / _DATABASE_FILE, write=True) as db:
-                db.execute(_BLANK_QUEUED_WRITES, {"collection": collection_id})
-                db.execute(_MERGE_SEARCH_INDEX)
-                sqlite_files.compact(db)
-        finally:
-            self._client = self._open()
+        with self._database_file(write=True) as db:
+            db.execute(_BLANK_QUEUED_WRITES, {"collection": collection_id})
+            db.execute(_MERGE_SEARCH_INDEX)
+            sqlite_files.compact(db)
+
+    def ids_of_no_concern(self, name: str, concern: Concern, field: str) -> set[str]:
+        collection = self._collection(name)
+        collection.count()  # This makes Chroma apply any writes that are still in its queue.
+        values = {
+            "collection": str(collection.id),
+            "user": payloads.USER_FIELD,
+            "whitespace": payloads.WHITESPACE,
+            "names": json.dumps(["", *concern.subjects]),
+            "opaque": json.dumps([field, JSON_FIELD, *payloads.NESTING_FIELDS]),  # As texts, these may hold JSON.
+            "field": field,
+            "prefixes": json.dumps(list(concern.mark_prefixes)),
+        }
+        with self._database_file(write=False) as db:
+            if not sqlite_files.columns(db, "embedding_metadata_array"):
+                return set()
+            return {record_id for (record_id,) in db.execute(_OF_NO_CONCERN, values)}
 
     def close(self) -> None:
         self._client.close()
+
+    @contextmanager
+    def _database_file(self, *, write: bool) -> Iterator[sqlite3.Connection]:
+        # Chroma has its own copy of SQLite, and two copies in one process do not see each other's locks.
+        self._client.close()
+        try:
+            with sqlite_files.open_file(self._path / _DATABASE_FILE, write=write) as db:
+                yield db
+        finally:
+            self._client = self._open()
 
     def _open(self) -> Any:
         import chromadb

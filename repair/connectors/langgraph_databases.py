@@ -27,6 +27,8 @@ _BYTES_PER_NUMBER = 4
 class Database(Protocol):
     """An open database that holds a store, or is about to."""
 
+    user_as_json: str  # an SQL expression for the JSON text of a value's `user_id`, which is "null" if it has none
+
     def run(self, statement: str, values: Sequence[object] = ()) -> list[SqlRow]:
         """Run a statement in which `?` stands for each value, and return its rows."""
 
@@ -79,6 +81,9 @@ def open_database(place: Place, mode: Mode) -> Iterator[Database]:
 class Sqlite:
     """A `Database` in the layout of LangGraph's SqliteStore."""
 
+    user_as_json = """CASE json_type(CAST(value AS TEXT), '$.user_id') WHEN 'true' THEN 'true' WHEN 'false' THEN 'false'
+        ELSE json_quote(json_extract(CAST(value AS TEXT), '$.user_id')) END"""
+
     def __init__(self, db: sqlite3.Connection):
         self._db = db
 
@@ -129,6 +134,8 @@ class Sqlite:
 
 class Postgres:
     """A `Database` in the layout of LangGraph's PostgresStore."""
+
+    user_as_json = "coalesce((value -> 'user_id')::text, 'null')"
 
     def __init__(self, db: "psycopg.Connection[Any]"):
         self._db = db

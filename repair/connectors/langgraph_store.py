@@ -1,20 +1,23 @@
 """Read and write LangGraph's Store: the table `store` and, if it has a vector index, the table `store_vectors`."""
 
+import json
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from sourcekeep.adapters import store_values
 from sourcekeep.adapters.store_values import MARKS_FIELD
-from sourcekeep.plugins import Mode, OutsideItem, Place, PlaceError, Row, Target
+from sourcekeep.plugins import Concern, Mode, OutsideItem, Place, PlaceError, Row, Target
 from sourcekeep.repair.connectors import checks, langgraph_items
-from sourcekeep.repair.connectors.langgraph_databases import Database, open_database
+from sourcekeep.repair.connectors.langgraph_databases import Database, SqlRow, open_database
 from sourcekeep.repair.connectors.langgraph_items import Entry
 
 _WHOLE_VALUE = "$"  # the field that LangGraph embeds unless it is told others
 _STRAY_VECTOR = "langgraph-vector:"  # begins the id under which a purge is shown the vectors of a deleted entry
+_MAX_QUERIES = 200  # With more namespaces and users of concern than this, one query for all entries is faster.
 _AT_ADDRESS = "WHERE prefix = ? AND key = ?"
 _UPSERT = """INSERT INTO store (prefix, key, value, created_at, updated_at, expires_at, ttl_minutes)
     VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (prefix, key) DO UPDATE
@@ -50,6 +53,13 @@ class Entries:
         self._mode = mode
         self._subject_at: int = place.settings.get("subject_at", -1)
         self._index_field: str | None = place.settings.get("index_field")
+        self._concern: Concern | None = None
+
+    def narrowed(self, concern: Concern) -> Self:
+        """Return a view that reads only the entries of concern."""
+        view = copy(self)
+        view._concern = concern
+        return view
 
     def held(self) -> Iterator[OutsideItem]:
         """Yield an item for each entry. One that has expired is no longer memory, but a sink still holds its text."""
@@ -115,7 +125,37 @@ class Entries:
     def _entries(self) -> list[Entry]:
         if not self._db.columns("store"):
             return []
-        return [langgraph_items.from_row(row) for row in self._db.run("SELECT * FROM store ORDER BY prefix, key")]
+        rows = self._rows_of(self._concern) if self._concern else self._all_rows()
+        return [langgraph_items.from_row(row) for row in rows]
+
+    def _all_rows(self) -> list[SqlRow]:
+        return self._db.run("SELECT * FROM store ORDER BY prefix, key")
+
+    def _rows_of(self, concern: Concern) -> list[SqlRow]:
+        """Ask which namespaces and users there are, and then only for the rows that may be of concern."""
+        user = self._db.user_as_json
+        owners = self._db.run(f"SELECT DISTINCT prefix, {user} AS user_id FROM store")
+        wanted = [owner for owner in owners if self._may_be_of(concern, owner["prefix"], json.loads(owner["user_id"]))]
+        if len(wanted) > _MAX_QUERIES:
+            return self._all_rows()
+
+        rows = []
+        for owner in wanted:
+            query = f"SELECT * FROM store WHERE prefix = ? AND {user} = ?"
+            rows += self._db.run(query, [owner["prefix"], owner["user_id"]])
+        if concern.mark_prefixes:
+            patterns = [f'%"{prefix}%' for prefix in concern.mark_prefixes]
+            has_mark = " OR ".join(["CAST(value AS TEXT) LIKE ?"] * len(patterns))
+            rows += self._db.run(f"SELECT * FROM store WHERE {has_mark}", patterns)
+
+        by_address = {(row["prefix"], row["key"]): row for row in rows}
+        return list(by_address.values())
+
+    def _may_be_of(self, concern: Concern, prefix: str, user_id: object) -> bool:
+        if isinstance(user_id, float):  # SQLite gives a very large whole number as one.
+            return True
+        subject = store_values.subject_of(prefix.split("."), {"user_id": user_id}, self._subject_at)
+        return subject is None or subject in concern.subjects
 
     def _has_vectors(self) -> bool:
         return bool(self._db.columns("store_vectors"))

@@ -11,9 +11,12 @@ In the mode "purge", these *leftovers* are listed with the memories, as items wi
 """
 
 from collections.abc import Collection, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
+from typing import Protocol, Self
 
-from sourcekeep.plugins import Mode, OutsideItem, Place, Row, Target
+from sourcekeep.ledger.core.sinks import items_of, narrowed
+from sourcekeep.plugins import Concern, Mode, OutsideItem, Place, Row, Target
 from sourcekeep.repair.connectors import mem0_history_db, payloads
 from sourcekeep.repair.connectors.mem0_history_db import HistoryDb
 
@@ -23,10 +26,22 @@ ENTITIES_SUFFIX = "_entities"  # added to the name of the memories' collection o
 _ENTITY = "mem0-entity:"
 _MESSAGE = "mem0-message:"
 _CHANGE_LOG = "mem0-history:"
+_LINKS_FIELD = "linked_memory_ids"  # of an entity
+_MAX_LINKS_ASKED = 200
 _DELETED_MARK = "deleted"  # The ledger condemns an item whose mark names no segment.
 
 
-def with_leftovers(memories: Target, entities: Target, place: Place, mode: Mode) -> Target:
+class Container(Target, Protocol):
+    """An open collection or table."""
+
+    def narrowed(self, concern: Concern, field: str = payloads.MARKS_FIELD) -> Self:
+        """Do as `Narrowable` says. `field` is where a payload has the names that the concern's prefixes are for."""
+
+    def all_ids(self) -> list[str]:
+        """Return the id of every item, even if this is a narrowed view."""
+
+
+def with_leftovers(memories: Container, entities: Container, place: Place, mode: Mode) -> Target:
     """Return the memories, joined to their leftovers unless they are only read. `entities` need not exist."""
     if mode == "read":
         return memories
@@ -36,35 +51,51 @@ def with_leftovers(memories: Target, entities: Target, place: Place, mode: Mode)
 class _WithLeftovers:
     """An open sink of mem0's, with all that mem0 keeps beside it."""
 
-    def __init__(self, memories: Target, entities: Target, history_dbs: list[HistoryDb], mode: Mode):
+    def __init__(self, memories: Container, entities: Container, history_dbs: list[HistoryDb], mode: Mode):
         self._memories = memories
         self._entities = entities
         self._history_dbs = history_dbs
         self._mode = mode
+        self._concern: Concern | None = None
+
+    def narrowed(self, concern: Concern) -> Self:
+        """Return a view that reads only the memories and entities of concern."""
+        view = copy(self)
+        view._concern = concern
+        return view
 
     def held(self) -> Iterator[OutsideItem]:
         """Yield the memories and, for a purge, the leftovers."""
-        memories = {item.id: item for item in self._memories.held()}
+        memories = {item.id: item for item in narrowed(self._memories, self._concern).held()}
         yield from memories.values()
         if self._mode != "purge":
             return
-        for entity in self._entities.held():
-            yield _entity_item(entity, memories)
+
+        entities = items_of(narrowed(self._entities, self._concern), self._concern)
+        deleted_ids = set()
         for history_db in self._history_dbs:
+            deleted_ids |= {memory_id for memory_id, log in history_db.change_logs().items() if log.ends_in_deletion}
             for message in history_db.messages():
                 yield replace(message, id=_MESSAGE + message.id)
-            for memory_id, log in history_db.change_logs().items():
-                if log.ends_in_deletion and memory_id not in memories:
-                    yield OutsideItem(_CHANGE_LOG + memory_id, "", marks=(_DELETED_MARK,))
+
+        # A memory that was not listed may be someone else's, and not gone.
+        unlisted = deleted_ids.union(*map(_links_of, entities)) - memories.keys()
+        if self._concern and unlisted and not unlisted.isdisjoint(self._memories.all_ids()):
+            memories = {item.id: item for item in self._memories.held()}
+
+        for entity in entities:
+            yield _entity_item(entity, memories)
+        for memory_id in sorted(deleted_ids - memories.keys()):
+            yield OutsideItem(_CHANGE_LOG + memory_id, "", marks=(_DELETED_MARK,))
 
     def remove(self, ids: Collection[str]) -> None:
         """Remove these items and what is tied to them. The memories go last, so that a second try finds the ties."""
         ids = set(ids)
-        entities = list(self._entities.held())
+        entities = self._entities_tied_to(ids)
         if entities or self._history_dbs:
-            memories = list(self._memories.held())
+            memories = narrowed(self._memories, self._concern).held()
             removed = [memory for memory in memories if memory.id in ids]
-            surviving_ids = {memory.id for memory in memories} - ids
+            surviving_ids = set(self._memories.all_ids()) - ids
             for history_db in self._history_dbs:
                 _purge_history_db(history_db, ids, removed, surviving_ids)
             self._purge_entities(entities, ids, surviving_ids)
@@ -81,6 +112,13 @@ class _WithLeftovers:
     def vectors(self, ids: Collection[str]) -> dict[str, Sequence[float]]:
         """Return the vectors of these memories."""
         return self._memories.vectors(ids)
+
+    def _entities_tied_to(self, ids: set[str]) -> list[OutsideItem]:
+        """Return at least the entities of concern, and those of anyone else that link to one of these memories."""
+        if self._concern is None or len(ids) > _MAX_LINKS_ASKED:
+            return list(self._entities.held())
+        linking = replace(self._concern, mark_prefixes=frozenset(ids))
+        return list(self._entities.narrowed(linking, _LINKS_FIELD).held())
 
     def _purge_entities(self, entities: list[OutsideItem], ids: set[str], surviving_ids: set[str]) -> None:
         entity_ids = []
@@ -127,4 +165,4 @@ def _entity_item(entity: OutsideItem, memories: dict[str, OutsideItem]) -> Outsi
 
 
 def _links_of(entity: OutsideItem) -> set[str]:
-    return set(payloads.read_names(entity.metadata.get("linked_memory_ids")))
+    return set(payloads.read_names(entity.metadata.get(_LINKS_FIELD)))

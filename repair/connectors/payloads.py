@@ -13,10 +13,13 @@ from sourcekeep.plugins import OutsideItem
 Payload = dict[str, Any]  # JSON, which another program may have written
 MARKS_FIELD = "sourcekeep"
 TEXT_FIELD = "data"
+USER_FIELD = "user_id"  # A name in it, at the top of a payload, is the subject whatever the other fields say.
+# What `read_name` takes off both ends of a name. A query for a name must allow for it.
+WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
 
 # In each list, the earlier name wins.
-_SUBJECT_FIELDS = ("user_id", "subject", "agent_id", "run_id")
-_NESTING_FIELDS = ("payload", "metadata", "cmetadata", "metadata_", "meta")
+_SUBJECT_FIELDS = (USER_FIELD, "subject", "agent_id", "run_id")
+NESTING_FIELDS = ("payload", "metadata", "cmetadata", "metadata_", "meta")
 _TEXT_FIELDS = ("data", "text", "content", "page_content", "document", "memory")
 
 
@@ -101,7 +104,7 @@ def subject_in(fields: Payload) -> str | None:
 def from_columns(columns: Payload) -> Payload:
     """Return a table's row as one flat payload. An object whose fields clash with the other columns stays nested."""
     payload = dict(columns)
-    for name in _NESTING_FIELDS:
+    for name in NESTING_FIELDS:
         nested = decode_if_json(columns.get(name))
         other_names = payload.keys() - {name}
         if isinstance(nested, dict) and other_names.isdisjoint(nested):
@@ -129,7 +132,7 @@ def _is_without_user(item: OutsideItem) -> bool:
 def _flatten(payload: Payload) -> Payload:
     """Return the fields that are not null, with those of nested objects lifted to the top. An outer field wins."""
     fields = {name: value for name, value in payload.items() if value is not None}
-    for name in _NESTING_FIELDS:
+    for name in NESTING_FIELDS:
         nested = decode_if_json(fields.get(name))
         if isinstance(nested, dict):
             fields = _flatten(nested) | fields

@@ -4,19 +4,24 @@ A table of any layout can be adopted. A sink is written in mem0's layout, and is
 """
 
 import json
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from copy import copy
+from typing import Any, NamedTuple, Self
 
 import psycopg
 from psycopg import sql
 from psycopg.types.json import Jsonb
 
-from sourcekeep.plugins import Mode, OutsideItem, Place, PlaceError, Row, Target
+from sourcekeep.plugins import Concern, Mode, OutsideItem, Place, PlaceError, Row, Target
 from sourcekeep.repair.connectors import checks, mem0_leftovers, payloads, postgres
 
 _LIST_COLUMNS = """SELECT attname, typname, atttypmod FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
     WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped"""
+# Leaves out only a row whose `user_id` is the name of someone else, and in which none of the prefixes begins a text.
+_OF_CONCERN = """WHERE jsonb_typeof({payload} -> {user}) IS DISTINCT FROM 'string'
+    OR btrim({payload} ->> {user}, {whitespace}) = ANY({names}::text[]) OR {payload}::text ~ {prefixes}"""
 _SINK_COLUMNS = {"id", "vector", "payload"}
 _VECTOR_TYPES = ("vector", "halfvec", "sparsevec")
 _ANY_DIMENSIONS = -1  # the type modifier of a vector column that was declared without a size
@@ -57,6 +62,30 @@ class Table:
     def __init__(self, db: psycopg.Connection[Any], name: str):
         self._db = db
         self._name = sql.Identifier(*name.split("."))
+        self._where: sql.Composable = sql.SQL("")
+
+    def narrowed(self, concern: Concern, field: str = payloads.MARKS_FIELD) -> Self:
+        """Return a view without the rows that are plainly of no concern, if one column of jsonb says whose each is."""
+        columns = self.columns()
+        telling = [name for name in columns if name in (payloads.USER_FIELD, field, *payloads.NESTING_FIELDS)]
+        if len(telling) != 1 or telling[0] not in payloads.NESTING_FIELDS or columns[telling[0]].type_name != "jsonb":
+            return self
+        if self._db.info.parameter_status("server_encoding") != "UTF8":  # It could not take every name.
+            return self
+
+        view = copy(self)
+        view._where = sql.SQL(_OF_CONCERN).format(
+            payload=sql.Identifier(telling[0]),
+            user=payloads.USER_FIELD,
+            whitespace=payloads.WHITESPACE,
+            names=["", *concern.subjects],
+            prefixes="|".join(f'"{re.escape(prefix)}' for prefix in concern.mark_prefixes) or None,
+        )
+        return view
+
+    def all_ids(self) -> list[str]:
+        """Return the id of every row of a sink."""
+        return [item_id for (item_id,) in self._execute("SELECT id::text FROM {}")]
 
     def columns(self) -> dict[str, Column]:
         """Return the table's columns by name. There are none if the table does not exist."""
@@ -128,7 +157,9 @@ class Table:
             if not names:
                 return []
             column_list = sql.SQL(", ").join(map(sql.Identifier, names))
-            query = sql.SQL("SELECT to_jsonb(t) FROM (SELECT {} FROM {}) t").format(column_list, self._name)
+            query = sql.SQL("SELECT to_jsonb(t) FROM (SELECT {} FROM {} {}) t").format(
+                column_list, self._name, self._where
+            )
             return self._db.execute(query).fetchall()
 
     def _upsert(self, rows: Sequence[Row], payload_of: Callable[[OutsideItem], payloads.Payload]) -> None:

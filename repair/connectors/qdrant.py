@@ -4,13 +4,15 @@ import re
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
+from copy import copy
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from qdrant_client import QdrantClient, models
+from qdrant_client.http.exceptions import UnexpectedResponse
 
 from sourcekeep.ledger.base.batching import batches
-from sourcekeep.plugins import Mode, OutsideItem, Place, PlaceError, Row, Target
+from sourcekeep.plugins import Concern, Mode, OutsideItem, Place, PlaceError, Row, Target
 from sourcekeep.repair.connectors import checks, mem0_leftovers, payloads
 
 _TIMEOUT_SECONDS = 30
@@ -57,18 +59,31 @@ class Points:
     def __init__(self, client: QdrantClient, name: str):
         self._client = client
         self.collection = name
+        self._filter: models.Filter | None = None
+
+    def narrowed(self, concern: Concern, field: str = payloads.MARKS_FIELD) -> Self:
+        """Return a view without the points that are plainly of no concern, if Qdrant can match by prefix."""
+        if not hasattr(models, "MatchPrefix") or not self._client.collection_exists(self.collection):
+            return self
+        view = copy(self)
+        view._filter = _filter_for(concern, field)
+        return view
+
+    def all_ids(self) -> list[str]:
+        """Return the id of every point."""
+        return [str(point.id) for point in self._scroll(None, with_payload=False)]
 
     def held(self) -> Iterator[OutsideItem]:
-        """Yield an item for each point, reading a page at a time."""
-        if not self._client.collection_exists(self.collection):
-            return
-        offset: Any = None
-        while True:
-            points, offset = self._client.scroll(self.collection, limit=_POINTS_PER_READ, offset=offset)
-            for point in points:
-                yield payloads.to_item(point.id, point.payload or {})
-            if offset is None:
-                return
+        """Yield an item for each point."""
+        try:
+            points = list(self._scroll(self._filter, with_payload=True))
+        except UnexpectedResponse:
+            if self._filter is None:
+                raise
+            # An older server does not know the filter, and one in strict mode refuses it.
+            points = list(self._scroll(None, with_payload=True))
+        for point in points:
+            yield payloads.to_item(point.id, point.payload or {})
 
     def vectors(self, ids: Collection[str]) -> dict[str, Sequence[float]]:
         """Return the unnamed dense vectors of those of these points that have one."""
@@ -107,6 +122,18 @@ class Points:
         self._ensure_collection(dimensions)
         self._upsert(rows, payloads.to_put)
 
+    def _scroll(self, only: models.Filter | None, *, with_payload: bool) -> Iterator[models.Record]:
+        if not self._client.collection_exists(self.collection):
+            return
+        offset: Any = None
+        while True:
+            points, offset = self._client.scroll(
+                self.collection, only, limit=_POINTS_PER_READ, offset=offset, with_payload=with_payload
+            )
+            yield from points
+            if offset is None:
+                return
+
     def _upsert(self, rows: Sequence[Row], payload_of: Callable[[OutsideItem], payloads.Payload]) -> None:
         for batch in batches(rows, _POINTS_PER_WRITE):
             points = [_to_point(row, payload_of(row.item)) for row in batch]
@@ -124,6 +151,28 @@ class Points:
         if not isinstance(dense, models.VectorParams) or dense.size != dimensions:
             problem = f"is not a collection of unnamed vectors of {dimensions} dimensions"
             raise PlaceError(problem, "name a new collection")
+
+
+def _filter_for(concern: Concern, field: str) -> models.Filter:
+    """Return a filter that leaves out only flat payloads whose `user_id` is the plain name of someone else."""
+    user = payloads.USER_FIELD
+    is_flat = [_is_empty(name) for name in (f"{user}[]", *payloads.NESTING_FIELDS)]
+    is_blank = models.FieldCondition(key=user, match=models.MatchValue(value=""))
+    may_be_theirs = [_begins(user, start) for start in (*concern.subjects, *payloads.WHITESPACE)]
+    may_be_marked = [_begins(field, start) for start in (*concern.mark_prefixes, "[")]  # It may be JSON, as a text.
+
+    of_no_concern = models.Filter(
+        must=[_begins(user, ""), *is_flat], must_not=[is_blank, *may_be_theirs, *may_be_marked]
+    )
+    return models.Filter(must_not=[of_no_concern])
+
+
+def _begins(key: str, prefix: str) -> models.FieldCondition:
+    return models.FieldCondition(key=key, match=models.MatchPrefix(prefix=prefix))
+
+
+def _is_empty(key: str) -> models.IsEmptyCondition:
+    return models.IsEmptyCondition(is_empty=models.PayloadField(key=key))
 
 
 def _to_point(row: Row, payload: payloads.Payload) -> models.PointStruct:

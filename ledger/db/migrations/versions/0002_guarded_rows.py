@@ -38,6 +38,7 @@ def _add_columns() -> None:
     _add("segments", "pool_floor", sa.Integer(), "0")
     op.add_column("memory", sa.Column("pool", sa.Integer(), nullable=True))
     _add("sinks", "holds", sa.String(), "''")
+    _add("sinks", "partly_purged", sa.Boolean(), "false")
     _add("tokens", "all_tenants", sa.Boolean(), "false")
     _add("tokens", "sign_outs", sa.Integer(), "0")
     _add("erasure_requests", "deleted", sa.Double(), "0")

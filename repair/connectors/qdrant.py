@@ -31,8 +31,15 @@ def open_collection(place: Place, mode: Mode) -> Iterator[Target]:
             name = checks.choose_collection(names, name)
         if mode == "purge" and not client.collection_exists(name):
             raise PlaceError("has no such collection", "put it back, or publish to it again")
-        entities = Points(client, name + mem0_leftovers.ENTITIES_SUFFIX)
-        yield mem0_leftovers.with_leftovers(Points(client, name), entities, place, mode)
+        filters = uses_filters(place)
+        memories = Points(client, name, filters=filters)
+        entities = Points(client, name + mem0_leftovers.ENTITIES_SUFFIX, filters=filters)
+        yield mem0_leftovers.with_leftovers(memories, entities, place, mode)
+
+
+def uses_filters(place: Place) -> bool:
+    """Tell whether to ask for points by filter. A folder is loaded whole, and is slower to filter than to list."""
+    return place.path is None and hasattr(models, "MatchPrefix")  # An older client lacks it.
 
 
 def _open_client(place: Place, mode: Mode) -> QdrantClient:
@@ -56,14 +63,15 @@ def _open_folder(path: Path, mode: Mode) -> QdrantClient:
 class Points:
     """An open collection, which need not exist until the first switch."""
 
-    def __init__(self, client: QdrantClient, name: str):
+    def __init__(self, client: QdrantClient, name: str, *, filters: bool):
         self._client = client
+        self._filters = filters
         self.collection = name
         self._filter: models.Filter | None = None
 
     def narrowed(self, concern: Concern, field: str = payloads.MARKS_FIELD) -> Self:
-        """Return a view without the points that are plainly of no concern, if Qdrant can match by prefix."""
-        if not hasattr(models, "MatchPrefix") or not self._client.collection_exists(self.collection):
+        """Return a view without the points that are plainly of no concern, if filters are in use."""
+        if not self._filters:
             return self
         view = copy(self)
         view._filter = _filter_for(concern, field)

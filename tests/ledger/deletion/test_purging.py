@@ -5,9 +5,10 @@ from unittest.mock import patch
 import pytest
 
 from sourcekeep.errors import MissingExtra, PolicyUnavailable
+from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.deletion import purging
 from sourcekeep.policy.decisions import Policy
-from support.keep import PEOPLE
+from support.keep import DAY, PEOPLE
 
 pytestmark = pytest.mark.sqlite_only
 
@@ -84,3 +85,23 @@ def test_a_class_that_could_not_be_judged_in_one_purge_is_judged_in_the_next(kee
     assert "alice" in sink.read_text()
     keep("sweep")
     assert "alice" not in sink.read_text() and "bobby" in sink.read_text()
+
+
+def test_a_sweep_that_has_nothing_to_do_keeps_no_writer_out(keep, sink):
+    keep("sweep")
+    with patch.object(Ledger, "exclusive", side_effect=AssertionError):
+        assert keep("sweep")["events"] == keep("sweep", "--dry-run")["events"] == 0
+
+
+def test_a_hold_that_comes_after_a_sweep_has_found_what_is_due_keeps_it(keep, sink):
+    def hold_first(ledger, exclusive=Ledger.exclusive):
+        holding.stop()
+        keep("hold", "add", "--subject", "alice-s", "--reason", "a case")
+        return exclusive(ledger)
+
+    keep.advance(400 * DAY)
+    keep("hold", "add", "--subject", "bobby-s", "--reason", "a case")
+    holding = patch.object(Ledger, "exclusive", hold_first)
+    holding.start()
+    swept = keep("sweep")
+    assert (swept["events"], len(swept["holds"]), swept["receipt"]) == (0, 2, None)

@@ -2,8 +2,10 @@
 
 import json
 import random
+import sqlite3
 import uuid
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from copy import copy
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -15,10 +17,11 @@ from sourcekeep.api.scheduler.scheduler import Scheduler
 from sourcekeep.ledger.core import sinks
 from sourcekeep.ledger.deletion import purging
 from sourcekeep.plugins import Concern, OutsideItem, Row
-from sourcekeep.repair.connectors import langgraph_items, payloads
+from sourcekeep.repair.connectors import langgraph_items, payloads, qdrant
 from sourcekeep.repair.connectors.locations import SinkSpec
 from support.keep import event
 from support.mem0s import DIMENSIONS
+from support.pipelines import texts
 
 pytestmark = pytest.mark.sqlite_only
 CROWD = 60
@@ -62,6 +65,11 @@ class Outside:
         lines = "".join(f'{name} = "{value}"\n' for name, value in self.settings.items())
         keep.configure(f'{self._server.settings()}[sinks.out]\n{lines}embedder = "remote"\nclasses = ["standard"]')
         keep("store", "publish", "notes", "--sink", "out")
+
+
+@pytest.fixture(autouse=True)
+def _filtered_as_on_a_server(monkeypatch):
+    monkeypatch.setattr(qdrant, "uses_filters", lambda place: True)
 
 
 @pytest.fixture
@@ -259,3 +267,52 @@ def test_what_a_partial_reading_found_counts_when_the_store_cannot_be_read(built
     (tmp_path / "place").unlink()
 
     assert built("erase", "--subject", "alice-s", "--yes", exit=1)["adopted"] == [{"store": "agent", "items": 1}]
+
+
+def test_an_undated_item_from_after_a_partial_reading_is_a_returning_persons(built, outside):
+    def purge_a_second_later(*arguments, purge=purging.purge_copies):
+        built.advance(1)
+        purge(*arguments)
+
+    place = outside("qdrant")
+    place.put([memory("Sails", "bobby-s", time=1)])
+    built("store", "adopt", "agent", place.settings["path"], "--keep-copy")
+    place.put([memory("From before", "alice-s")])
+    built.advance(60)
+    with patch.object(purging, "purge_copies", purge_a_second_later):
+        built("erase", "--subject", "alice-s", "--yes", exit=1)
+    built.advance(60)
+    place.put([memory("From after", "alice-s")])
+
+    built("store", "read", "agent")
+
+    copied = texts(built, "agent")
+    assert "From before" not in copied and "From after" in copied
+
+
+@pytest.mark.parametrize("kind", ["qdrant", "chroma", "pgvector"])
+def test_a_narrowed_purge_follows_mem0s_links_between_subjects_and_spares_others_logs(outside, tmp_path, kind):
+    place = outside(kind)
+    tea, milk = memory("Tea", "ada", time=9), memory("Milk", "bob", time=5)
+    place.put([tea, milk])
+    entities = copy(place)
+    container = "table" if kind == "pgvector" else "collection"
+    entities.settings = place.settings | {container: place.settings[container] + "_entities"}
+    links = {"Hers": ("ada", [milk]), "Only of hers": ("bob", [tea]), "Of both": ("bob", [tea, milk])}
+    entities.put(
+        [memory(text, who, linked_memory_ids=[item.id for item in linked]) for text, (who, linked) in links.items()]
+    )
+    history_db = tmp_path / "history.db"
+    with closing(sqlite3.connect(history_db, isolation_level=None)) as db:
+        db.execute("CREATE TABLE history (memory_id, event)")
+        db.executemany("INSERT INTO history VALUES (?, ?)", [(tea.id, "ADD"), (milk.id, "DELETE")])
+
+        with place.open("purge", history_db=str(history_db)) as opened:
+            view = opened.narrowed(CONCERN)
+            items = sinks.items_of(view, CONCERN)
+            assert items == sinks.items_of(opened, CONCERN)
+            assert [item.time for item in items] == [9, 5]
+            view.remove([item.id for item in items])
+
+        assert db.execute("SELECT memory_id FROM history").fetchall() == [(milk.id,)]
+    assert (place.texts(), entities.texts()) == ({"Milk"}, {"Of both"})

@@ -10,14 +10,16 @@ from fastapi.testclient import TestClient
 from hypothesis import HealthCheck, settings
 
 from sourcekeep.api.jobs.jobs import Jobs
+from sourcekeep.api.scheduler.scheduler import Scheduler
 from sourcekeep.api.server.server import create_app
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.ledger.base.times import Clock
+from sourcekeep.repair.verdict import running_totals
 from support import compiled
 from support.console import Console
 from support.keep import PEOPLE, SOURCEKEEP, Keep
 from support.models import ScriptedServer
-from support.outside import Opa
+from support.outside import Opa, wait_for
 from support.postgres import Postgres
 from support.serving import served  # noqa: F401
 from support.vault import Vault
@@ -57,6 +59,26 @@ def built(keep):
     keep.ingest(PEOPLE)
     keep.build("notes")
     return keep
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Keep running totals and repair only what changed, as in a large store."""
+    monkeypatch.setattr(running_totals, "FEW_SEGMENTS", 0)
+
+
+@pytest.fixture
+def refresh(keep, service, client):
+    """Lets an hour pass, and runs the refreshes that the server would then start."""
+    scheduler = Scheduler(service, client.jobs)
+
+    def run(store="notes"):
+        keep.advance(3600)
+        scheduler.start_due()
+        wait_for(lambda: not client.jobs.busy("default", store, "repair"))
+        return keep("store", "show", store)["generation"]
+
+    return run
 
 
 @pytest.fixture

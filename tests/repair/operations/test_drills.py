@@ -12,7 +12,6 @@ from sourcekeep.api.scheduler.scheduler import Scheduler
 from sourcekeep.api.settings.wiring import Service
 from support.keep import DAY, PEOPLE, codes, event
 from support.models import echo
-from support.outside import wait_for
 
 
 def gate(reply, name):
@@ -77,19 +76,11 @@ def test_a_sample_passes_only_if_the_whole_would_fit(keep, server):
 
 
 @pytest.mark.both_backends
-def test_refreshes_accept_the_named_losses_and_skip_when_idle(built, service, client):
+def test_refreshes_accept_the_named_losses_and_skip_when_idle(built, refresh):
     built("store", "set", "notes", "--refresh-every", "1h", "--accept", "erased")
-    scheduler = Scheduler(service, client.jobs)
-
-    def generation_an_hour_later():
-        built.advance(3600)
-        scheduler.start_due()
-        wait_for(lambda: not client.jobs.busy("default", "notes", "repair"))
-        return built("store", "show", "notes")["generation"]
-
-    assert generation_an_hour_later() == 1
+    assert refresh() == 1
     built("erase", "--subject", "alice-s", "--yes")
-    assert (generation_an_hour_later(), built.verdict()) == (2, ("recoverable",))
+    assert (refresh(), built.verdict()) == (2, ("recoverable",))
 
 
 @pytest.mark.both_backends

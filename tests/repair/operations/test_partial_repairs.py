@@ -29,7 +29,7 @@ def test_a_repair_for_one_event_writes_one_row_and_prunes_what_nothing_lists(kee
     assert len(keep.items()) == 64
     assert keep("repair", "notes")["items"] == 65
     keep("erase", "--subject", "person-11", "--yes")
-    keep("store", "remove", "notes", "--yes")
+    keep("store", "remove", "notes")
     assert keep.sql("SELECT (SELECT count(*) FROM memory) + (SELECT count(*) FROM pages)") == [(0,)]
 
 

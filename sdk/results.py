@@ -520,6 +520,7 @@ class LogProof(TypedDict):
     salt: str
     hashes: list[str]
     checkpoint: str
+    signer: NotRequired[str]  # after a rotation, a note in which the earlier keys name the key that signed
 
 
 class SignedDeletion(DeletionStatement):

@@ -1,5 +1,6 @@
 """Commands for auditors: verify, checkpoint, proof and audit."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +12,7 @@ from sourcekeep.api.cli.options import Subject
 from sourcekeep.api.cli.registry import app, command
 from sourcekeep.api.presenters import oversight_text
 from sourcekeep.api.presenters.layout import count
-from sourcekeep.errors import IntegrityFailure, UsageError
+from sourcekeep.errors import IntegrityFailure, SourcekeepError, UsageError
 
 if TYPE_CHECKING:
     from sourcekeep.ledger.verify.findings import Verification
@@ -42,11 +43,17 @@ def _verify_receipt(call: Invocation, receipt: Path, key: str | None) -> "Verifi
 
     text = inputs.read_text(receipt)
     if not key:
-        return signatures.verify_statement(text, signatures.verifier_key(call.service))
+        return signatures.verify_statement(text, "\n".join(signatures.verifier_keys(call.service)))
     looks_like_key = key.count("+") > 1
     if not looks_like_key and Path(key).is_file():
         key = inputs.read_text(Path(key))
-    return signatures.verify_statement(text, key)
+    report = signatures.verify_statement(text, key)
+    if not report.ok:
+        with suppress(SourcekeepError):  # If the key's own ledger is here, it knows the keys that came before.
+            own_keys = signatures.verifier_keys(call.service)
+            if key.strip() in own_keys:
+                return signatures.verify_statement(text, "\n".join(own_keys))
+    return report
 
 
 def _verify_ledger(call: Invocation, checkpoint: Path | None) -> "Verification":
@@ -71,6 +78,8 @@ def checkpoint(call: Invocation) -> None:
     call.reply(signed, signed.checkpoint.removesuffix("\n"))
     if not call.as_json:
         terminal.warn(f"Verifier key: {signed.verifier_key}")
+        for key in signed.earlier_keys:
+            terminal.warn(f"Earlier key: {key}")
 
 
 @command(app, "proof", "proof --index 17")

@@ -28,11 +28,16 @@ keys_group = group(app, "keys", "Rotate, back up and restore the keys.")
 
 
 @command(keys_group, "rotate", "keys rotate")
-def rotate_keys(call: Invocation) -> None:
-    """Replace the root key, while the ledger is in use. If interrupted, run it again."""
+def rotate_keys(
+    call: Invocation,
+    pinned_keys: Annotated[
+        bool, typer.Option("--pinned-keys", help="Also renew the keys of capture and of exports.")
+    ] = False,
+) -> None:
+    """Renew the root, record and signing keys, while the ledger is in use. If interrupted, run it again."""
     from sourcekeep.api.operations import backups
 
-    report = backups.rotate_keys(call.as_owner)
+    report = backups.rotate_keys(call.as_owner, pinned=pinned_keys)
     call.reply(report, admin_text.keys_rotated)
 
 

@@ -24,7 +24,8 @@ def receipts_page(visit: Visitor, page: Page) -> Response:
 def receipt_page(visit: Visitor, id: Id) -> Response:
     """Show what a deletion destroyed, what it does not cover, and how to check its signature."""
     receipt = receipts.get_receipt(visit, id)
-    return visit.page("receipt", receipt=receipt, verifier_key=signatures.verifier_key(visit.service))
+    first_key = signatures.verifier_keys(visit.service)[-1]  # It checks the receipts of every later key too.
+    return visit.page("receipt", receipt=receipt, verifier_key=first_key)
 
 
 @routes.get("/receipts/{id}/signed")

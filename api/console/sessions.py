@@ -17,7 +17,8 @@ from fastapi import Request, Response
 from sourcekeep.errors import NotFound
 from sourcekeep.ledger.access import tokens
 from sourcekeep.ledger.core.ledger import Ledger
-from sourcekeep.ledger.keys.sealing import Damaged, context, seal, unseal
+from sourcekeep.ledger.keys.key_sets import FIRST, KeySetGivenUp, KeySetMissing
+from sourcekeep.ledger.keys.sealing import Damaged, context
 
 _LIFETIME_SECONDS = 8 * 3600
 
@@ -29,6 +30,7 @@ class Session:
     token: str = field(repr=False)
     purpose: str
     expires: float
+    key_revision: int = FIRST  # of the key set that was in force when it began, and that seals all of it
     sign_outs: int = 0  # how often its token had been signed out when it began
     csrf: str = field(default_factory=secrets.token_urlsafe, repr=False)
 
@@ -38,7 +40,7 @@ class Session:
 
     def reference(self, ledger: Ledger, kind: str, **values: object) -> str:
         """Seal values into URL-safe text, which opens only as this kind and in this session."""
-        return _seal_json(ledger, values, self._reference_context(kind))
+        return _seal_json(ledger, self, values, self._reference_context(kind))
 
     def follow(self, ledger: Ledger, kind: str, reference: str) -> dict[str, Any]:
         """Return the values of a reference. Raise NotFound if it is of another kind or another session."""
@@ -53,13 +55,16 @@ class Session:
 
 def begin(ledger: Ledger, request: Request, response: Response, token: str, purpose: str) -> None:
     """Set the cookie of a new session on the response. The caller must have authenticated the token."""
+    with ledger.read() as tx:
+        key_revision = tx.state.key_revision
     session = Session(
         token=token,
         purpose=purpose,
         expires=ledger.config.clock.now() + _LIFETIME_SECONDS,
+        key_revision=key_revision,
         sign_outs=tokens.sign_outs(ledger, token),
     )
-    cookie = _seal_json(ledger, session, context("session"))
+    cookie = _seal_json(ledger, session, session, context("session"))
     response.set_cookie(_cookie_name(ledger), cookie, secure=_needs_https(request), httponly=True, samesite="strict")
 
 
@@ -105,8 +110,8 @@ def _cookie_name(ledger: Ledger) -> str:
     return f"sourcekeep_{ledger.id}"  # Browsers share a host's cookies among its ports.
 
 
-def _seal_json(ledger: Ledger, values: object, identity: bytes) -> str:
-    sealed = seal(ledger.keys.console, orjson.dumps(values), identity)
+def _seal_json(ledger: Ledger, session: Session, values: object, identity: bytes) -> str:
+    sealed = ledger.key_sets.get(session.key_revision).seal("console", orjson.dumps(values), identity)
     return urlsafe_b64encode(sealed).decode().rstrip("=")
 
 
@@ -115,7 +120,7 @@ def _unseal_json(ledger: Ledger, text: str, identity: bytes) -> dict[str, Any] |
         return None
     try:
         sealed = urlsafe_b64decode(text + "==")
-        values: dict[str, Any] = orjson.loads(unseal(ledger.keys.console, sealed, identity))
-    except (Damaged, ValueError):
+        values: dict[str, Any] = orjson.loads(ledger.key_sets.unseal("console", sealed, identity))
+    except (Damaged, KeySetMissing, KeySetGivenUp, ValueError):
         return None
     return values

@@ -17,16 +17,15 @@ from sourcekeep.api.operations import policies, sinks
 from sourcekeep.api.operations.calls import Call, Permitted, operation
 from sourcekeep.api.settings.wiring import Place
 from sourcekeep.errors import MissingExtra, PolicyUnavailable, SourcekeepError
-from sourcekeep.ledger.admin import key_backups
+from sourcekeep.ledger.admin import key_backups, key_rotation
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import missing_keys
 from sourcekeep.ledger.core.sinks import Unanswered
 from sourcekeep.ledger.core.timekeeping import ALLOWED_STEP_SECONDS, ClockDoubted
-from sourcekeep.ledger.deletion import applied_policy, key_copies, retention
+from sourcekeep.ledger.deletion import applied_policy, key_backup_file, key_copies, retention
 from sourcekeep.ledger.histories import segments, version_sums
 from sourcekeep.ledger.importers import registry as importers
 from sourcekeep.ledger.keys.key_file import KeyFile
-from sourcekeep.ledger.keys.keyring import Keyring
 from sourcekeep.policy.omissions import find_omissions
 from sourcekeep.repair.connectors import registry as connectors
 from sourcekeep.repair.models.specs import ModelSpec
@@ -112,16 +111,18 @@ def _error(area: str, error: SourcekeepError) -> Check:
 def _check_keys(call: Call) -> Iterator[_Warning]:
     ledger = call.ledger
     keystore = ledger.keystore
-    Keyring.load(keystore)
+    ledger.check_keys()
     if isinstance(keystore, KeyFile):
         yield from _check_key_folder(keystore.folder, call.service.place)
     for path in key_copies.set_aside(ledger):
         yield _Warning(
             f"No erasure is complete while the damaged copy {path} exists.", "delete it, once `verify` passes"
         )
-    if keystore.rotating():
-        yield _Warning("A rotation of the root key is unfinished.", "sourcekeep keys rotate")
     with ledger.unchecked() as tx:
+        if tx.key_set.revision > keystore.mark(key_backup_file.KEY_REVISION_MARK):
+            yield _Warning("No key backup has the keys of the last rotation.", "sourcekeep keys backup FILE")
+        if key_rotation.is_unfinished(tx):
+            yield _Warning("A rotation of the keys is unfinished.", "sourcekeep keys rotate")
         missing_keys.require_newest(tx)
         if key_copies.BACKUP in key_copies.awaited(tx):
             advice = key_copies.advice(ledger, key_copies.BACKUP)

@@ -11,7 +11,6 @@ from sourcekeep.ledger.base import leases
 from sourcekeep.ledger.core import missing_keys
 from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.journal.journal_file import JournalFile
-from sourcekeep.ledger.keys.keyring import Keyring
 from sourcekeep.policy.decisions import NO_TOPIC, owner
 
 OK = "ok"
@@ -79,8 +78,9 @@ def _require_database(ledger: Ledger) -> None:
 
 
 def _require_keys(ledger: Ledger) -> None:
-    Keyring.load(ledger.keystore)
+    ledger.check_keys()
     with suppress(StorageFailure), ledger.unchecked() as tx:  # The database has a check of its own.
+        ledger.key_sets.in_force(tx.state.key_revision)
         missing_keys.require_newest(tx)
 
 

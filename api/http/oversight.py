@@ -24,7 +24,7 @@ unversioned_routes = router("oversight", prefix="")  # Prometheus expects /metri
 
 class Verify(Body):
     checkpoint: str | None = Field(
-        default=None, max_length=10_000, description="An earlier checkpoint that the log must extend."
+        default=None, max_length=50_000, description="An earlier checkpoint that the log must extend."
     )
 
 

@@ -46,9 +46,9 @@ def move(place: Place, caller: Caller) -> Moved:
 
 
 @operation("keys.manage")
-def rotate_keys(call: Permitted) -> Rotation:
-    """Replace the root key, or finish a rotation that was interrupted."""
-    return key_rotation.rotate(call.ledger, call.permit)
+def rotate_keys(call: Permitted, *, pinned: bool = False) -> Rotation:
+    """Renew the root, record and signing keys, or finish a rotation that was interrupted."""
+    return key_rotation.rotate(call.ledger, call.permit, pinned=pinned)
 
 
 @operation("keys.manage")

@@ -5,10 +5,12 @@ lost. The entries that ask for an erasure or amend a history are acted on here.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from pydantic import ValidationError
 
 from sourcekeep.api.operations import captured_events, captured_gaps, erasure_requests
@@ -37,6 +39,7 @@ class CaptureKey:
 
     key: str
     max_request_bytes: int
+    earlier_keys: list[str]  # the newest first; entries that are sealed to them are still taken
 
 
 class _Kind(NamedTuple):
@@ -49,9 +52,9 @@ class _Kind(NamedTuple):
 @asks_as_it_goes("events.append")
 def capture_key(call: Call) -> CaptureKey:
     """Return the tenant's public key. A token that is tied to a subject is asked about that subject."""
-    gate.authorize(call.ledger, call.caller, "events.append", Topic(subject=call.caller.principal.subject))
-    key = call.ledger.keys.capture(call.tenant).public_key()
-    return CaptureKey(key=envelopes.key_text(key), max_request_bytes=call.service.settings.limits.max_request_bytes)
+    key, *earlier_keys = [envelopes.key_text(own.public_key()) for own in _private_keys(call)]
+    limit = call.service.settings.limits.max_request_bytes
+    return CaptureKey(key=key, max_request_bytes=limit, earlier_keys=earlier_keys)
 
 
 @asks_as_it_goes("events.append")
@@ -60,15 +63,15 @@ def take(call: Call, sealed: list[str], key: str | None, sent: float | None) -> 
 
     If policy denies some entries the others are taken, and the denial that is raised carries the report.
     """
-    own_key = capture_key(call).key
-    if key is not None and key != own_key:
+    private_keys = _private_keys(call)
+    if key is not None and key not in (envelopes.key_text(own.public_key()) for own in private_keys):
         raise Conflict(
             "The entries are sealed to the key of another ledger or tenant.",
             "send them with a token of that tenant, or pin the key that 'sourcekeep capture-key' prints",
         )
 
     intake = Intake(call, entries=len(sealed), sent=sent)
-    for kind, neighbours in groupby(_open_entries(intake, sealed), _kind_of):
+    for kind, neighbours in groupby(_open_entries(intake, sealed, private_keys), _kind_of):
         run = list(neighbours)
         if kind.is_event:
             captured_events.record_run(intake, run, kind.retention)
@@ -82,14 +85,28 @@ def take(call: Call, sealed: list[str], key: str | None, sent: float | None) -> 
     return intake.report
 
 
-def _open_entries(intake: Intake, sealed: list[str]) -> Iterator[Opened]:
+def _private_keys(call: Call) -> list[X25519PrivateKey]:
+    """Ask the policy, and return the tenant's key and then its earlier ones, which clients may still use."""
+    gate.authorize(call.ledger, call.caller, "events.append", Topic(subject=call.caller.principal.subject))
+    with call.ledger.unchecked() as tx:
+        return [pinned.capture(call.tenant) for pinned in tx.pinned_keys()]
+
+
+def _unseal(keys: list[X25519PrivateKey], envelope: str) -> bytes:
+    """Open an entry with the first of the keys that can. Raise ValueError if none can."""
+    *others, last = keys
+    for key in others:
+        with suppress(ValueError):
+            return envelopes.unseal(key, envelope)
+    return envelopes.unseal(last, envelope)
+
+
+def _open_entries(intake: Intake, sealed: list[str], keys: list[X25519PrivateKey]) -> Iterator[Opened]:
     """Yield the entries that open and make sense, and refuse the others."""
-    call = intake.call
-    key = call.ledger.keys.capture(call.tenant)
     allowance = ValueAllowance.for_bulk(sum(map(len, sealed)))  # The server's guard saw only the sealed strings.
     for number, envelope in enumerate(sealed):
         try:
-            plain = envelopes.unseal(key, envelope)
+            plain = _unseal(keys, envelope)
             allowance.spend(plain)
             entry = Entry.model_validate_json(plain)
             intake.entries[number] = entry

@@ -116,7 +116,7 @@ def _report(call: Call, tx: Transaction, move: Move, asked: Sequence[object], *,
         extended=move.extended,
         minimum_cut=move.minimum_cut,
         stores=previews.verdict_changes(call.runtime, tx, move.after),
-        confirmation=call.ledger.keys.hash("move", shown).hex(),
+        confirmation=call.ledger.keys.digest("move", shown).hex(),
     )
 
 

@@ -5,7 +5,6 @@ from sourcekeep.ledger.access import audit, proofs
 from sourcekeep.ledger.access.audit import AuditFilter, AuditPage, LastVerification
 from sourcekeep.ledger.access.proofs import ConsistencyProof, InclusionProof, SignedCheckpoint
 from sourcekeep.ledger.base.times import moment
-from sourcekeep.ledger.keys.keyring import Keyring
 from sourcekeep.ledger.verify import verify
 from sourcekeep.ledger.verify.findings import Verification
 
@@ -48,7 +47,7 @@ def audit_trail(
 @operation("audit.read")
 def last_verification(call: Permitted) -> LastVerification:
     """Return the last verification on record. Raise if the keys are gone, since that could not have been recorded."""
-    Keyring.load(call.ledger.keystore)
+    call.ledger.check_keys()
     return audit.last_verification(call.ledger, call.permit)
 
 

@@ -38,6 +38,11 @@ def restored(report: "RestoreReport") -> str:
     lines = []
     if report.lost:
         lines.append(f"LOST: {count(report.lost, 'event')} that the backup lacks. Import them again if you can.")
+    if report.rotated_keys_lost:
+        lines.append(
+            "LOST: the keys of a rotation, and what they sealed of the journal, the audit trail, "
+            "the names and reasons of holds, and the records of adopted stores."
+        )
     if report.replayed:
         replayed = ", ".join(f"{number:,} {kind}" for kind, number in report.replayed.items())
         lines.append(f"Replayed from the journal: {replayed}.")
@@ -63,11 +68,16 @@ def moved(report: "Moved") -> str:
 
 
 def keys_rotated(report: "Rotation") -> str:
-    """Say how many keys the new root key wraps."""
-    return block(
-        f"Wrapped {count(report.rewrapped, 'key')} under a new root key.",
-        "Next: sourcekeep keys backup FILE",
-    )
+    """Say what was renewed, and whether a backup has the new keys."""
+    lines = [f"Renewed the record and signing keys. Verifier key: {report.verifier_key}"]
+    if report.pinned_keys:
+        lines.append("Renewed the keys of capture and of exports. Recipients of exports must pin the new key.")
+    if report.key_backup:
+        lines.append(f"The key backup {report.key_backup} has the new keys.")
+    else:
+        lines.append("The journal, new holds and the audit trail now need keys that no backup has.")
+        lines.append("Next: sourcekeep keys backup FILE")
+    return block(f"Wrapped {count(report.rewrapped, 'key')} under a new root key.", *lines)
 
 
 def keys_backed_up(report: "KeyBackupReport") -> str:

@@ -20,7 +20,10 @@ def verification(report: "Verification") -> str:
         counts = [f"{report.checked[name]:,} {name}" for name in _COUNTED_WHEN_VERIFIED if name in report.checked]
         if not counts:
             return "Verified."
-        return f"Verified: {', '.join(counts)}."
+        summary = f"Verified: {', '.join(counts)}."
+        if keyless := report.checked.get("acts_without_keys"):
+            summary += f" Of the acts, {keyless:,} could not be opened, since their key was lost and given up."
+        return summary
 
     lines = []
     for finding in report.findings:

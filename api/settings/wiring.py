@@ -12,6 +12,7 @@ from typing import Self
 from sourcekeep.api.settings import settings as settings_file
 from sourcekeep.api.settings.schema import PolicyTable, Settings
 from sourcekeep.errors import BadSetting, IntegrityFailure, KeyMissing, OutOfStep, SourcekeepError, StorageFailure
+from sourcekeep.ledger.access import proofs
 from sourcekeep.ledger.admin import upgrading
 from sourcekeep.ledger.admin.creation import create_ledger
 from sourcekeep.ledger.base import files
@@ -172,7 +173,7 @@ def initialise(place: Place) -> Initialised:
             home=str(place.home),
             keys=ledger.keystore.place,
             settings=str(place.settings_path),
-            verifier_key=str(ledger.signer.verifier),
+            verifier_key=str(proofs.verifiers(ledger)[0]),
         )
 
 

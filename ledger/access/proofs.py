@@ -9,7 +9,7 @@ from sourcekeep.ledger.core import sealed_acts
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.log import merkle, statements
-from sourcekeep.ledger.log.checkpoints import Checkpoint, encode_base64
+from sourcekeep.ledger.log.checkpoints import Checkpoint, Verifier, encode_base64
 from sourcekeep.ledger.log.stored_log import Log
 
 
@@ -20,6 +20,7 @@ class SignedCheckpoint:
     checkpoint: str
     verifier_key: str
     size: int
+    earlier_keys: list[str]  # from before rotations, the newest first; they check the receipts of their time
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,21 @@ class ConsistencyProof:
 
 
 def checkpoint(ledger: Ledger, permit: Permit) -> SignedCheckpoint:
-    """Sign the log's size and root as they are now."""
+    """Sign the log's size and root as they are now. The earlier keys sign too, for those who pinned one of them."""
     with ledger.exclusive(), ledger.read() as tx:
         # What is signed must be in the journal, or an older database could be put back unnoticed and fork the log.
         ledger.update_journals()
         head = _head(tx.log)
-        note = head.signed(ledger.signer)
-    return SignedCheckpoint(checkpoint=note, verifier_key=str(ledger.signer.verifier), size=head.size)
+        signers = tx.signers()
+    verifier_key, *earlier_keys = [str(signer.verifier) for signer in signers]
+    note = head.signed(signers)
+    return SignedCheckpoint(checkpoint=note, verifier_key=verifier_key, size=head.size, earlier_keys=earlier_keys)
+
+
+def verifiers(ledger: Ledger) -> list[Verifier]:
+    """Return the public key in force, and then the earlier ones. This needs no journal."""
+    with ledger.unchecked() as tx:
+        return [signer.verifier for signer in tx.signers()]
 
 
 def inclusion(ledger: Ledger, permit: Permit, index: int, size: int | None) -> InclusionProof:
@@ -83,7 +92,8 @@ def attest(ledger: Ledger, statement: Mapping[str, Any]) -> dict[str, Any]:
         act = sealed_acts.append_act(tx, statement)
         hashes = merkle.inclusion_proof(tx.log.subtree, act.seq, tx.log.size)
         head = _head(tx.log)
-    return statements.sign(statement, act.seq, act.salt, hashes, head, ledger.signer)
+        signers = tx.signers()
+    return statements.sign(statement, act.seq, act.salt, hashes, head, signers)
 
 
 def _head(log: Log) -> Checkpoint:

@@ -100,8 +100,8 @@ def create(
         token.digest = _digest(ledger, token, secret)
         guarded.save(tx, token)
         tx.record(permit, "token.create", token=token.id, roles=token.roles, all_tenants=all_tenants)
+        capture_key = tx.pinned_keys()[0].capture(permit.tenant).public_key()
 
-    capture_key = ledger.keys.capture(permit.tenant).public_key()
     full_token = f"{token.id}_{secret}_{capture_key.public_bytes_raw().hex()}"
     return NewToken(**vars(_view(token)), token=full_token)
 

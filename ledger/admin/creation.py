@@ -14,6 +14,7 @@ from sourcekeep.ledger.core.locating import refuse_unmoved, stored_id
 from sourcekeep.ledger.db import database, queries
 from sourcekeep.ledger.db.postgres import AdvisoryLocks
 from sourcekeep.ledger.db.tables import State
+from sourcekeep.ledger.keys import key_sets
 from sourcekeep.ledger.keys.keyring import FORMAT, Keyring
 
 _INIT_LOCK = "init"
@@ -80,6 +81,7 @@ def _first_state(config: Config, ledger_id: str) -> State:
         boots={},
         verified=0.0,
         format=FORMAT,
+        key_revision=key_sets.FIRST,
     )
     reading = timekeeping.read(state, config.clock, None)
     timekeeping.note_time(state, reading)

@@ -19,12 +19,20 @@ from sourcekeep.ledger.core.missing_keys import LOST_MARK
 from sourcekeep.ledger.db import database, queries
 from sourcekeep.ledger.db.tables import State
 from sourcekeep.ledger.deletion import key_backup_file, shredding
+from sourcekeep.ledger.keys.key_sets import GIVEN_UP_MARK
 from sourcekeep.ledger.keys.keyring import FORMAT_MARK
 from sourcekeep.ledger.keys.keystore import root_id, unwrap
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.ledger.verify import log_checks
 
-_MARKS_TO_MOVE = (FORMAT_MARK, LOST_MARK, key_backup_file.TIME_MARK, key_backup_file.NEWEST_SEGMENT_MARK)
+_MARKS_TO_MOVE = (
+    FORMAT_MARK,
+    LOST_MARK,
+    key_backup_file.TIME_MARK,
+    key_backup_file.NEWEST_SEGMENT_MARK,
+    key_backup_file.KEY_REVISION_MARK,
+    GIVEN_UP_MARK,
+)
 
 
 @dataclass(frozen=True)

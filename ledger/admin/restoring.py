@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sourcekeep.errors import BadInput, Conflict, IntegrityFailure, NotFound
-from sourcekeep.ledger.admin import copies, installing, ledger_ids, replaying, saved_settings
+from sourcekeep.ledger.admin import copies, installing, key_set_losses, ledger_ids, replaying, saved_settings
 from sourcekeep.ledger.admin.journal_gaps import PARTIAL_JOURNAL_MARK, no_journal
 from sourcekeep.ledger.admin.saved_settings import RestoredSettings, SavedSettings
 from sourcekeep.ledger.base import files
@@ -48,11 +48,13 @@ class RestoreReport:
     previous: str | None  # where the replaced database was kept
     confirmation: str  # A restore that is given this loses what this one shows, or refuses.
     settings: RestoredSettings
+    rotated_keys_lost: bool  # whether it gives up the keys of a rotation, and the records that they sealed
 
 
 class _SurvivingJournal(NamedTuple):
     journal: Journal | None
     may_have_gaps: bool
+    lost_key_set: int | None  # the revision of the last one used, if the key store lacks it
 
 
 def restore(
@@ -75,11 +77,14 @@ def restore(
 
     with copies.scratch_file(config.home) as scratch, _open_draft(config, path, scratch, in_place) as draft:
         _check_backup(draft, path)  # 1
+        lost_key_set = key_set_losses.find_lost(draft)
+        if lost_key_set is not None:
+            key_set_losses.give_up(draft, lost_key_set, accept_gaps=without_journal)
         saved = saved_settings.take_from_backup(draft, path)
         ledger_survives = ledger_ids.in_use(config) is not None
         settings = saved_settings.plan(config.home, saved, ledger_survives=ledger_survives)
 
-        journal = _surviving_journal(draft, saved, accept_gaps=without_journal)
+        journal = _surviving_journal(draft, saved, lost_key_set, accept_gaps=without_journal)
         report = _replay(draft, caller, journal, settings.report, dry_run=dry_run, confirmation=confirmation)  # 2
         if dry_run:
             return report
@@ -150,20 +155,24 @@ def _check_backup(draft: Ledger, path: Path) -> None:
         raise IntegrityFailure(f"{path} is damaged, so nothing was restored.", "restore another backup")
 
 
-def _surviving_journal(draft: Ledger, saved: SavedSettings | None, *, accept_gaps: bool) -> _SurvivingJournal:
+def _surviving_journal(
+    draft: Ledger, saved: SavedSettings | None, lost_key_set: int | None, *, accept_gaps: bool
+) -> _SurvivingJournal:
     """Return the journal, with its mirror merged in."""
-    surviving = [journal for journal in draft.journals if journal.exists() and journal.head()]
-    may_have_gaps = not surviving or bool(draft.keystore.mark(PARTIAL_JOURNAL_MARK))
+    readable = [key_set_losses.readable_part(draft, journal) for journal in draft.journals]
+    surviving = [journal for journal in readable if journal]
+    is_partial = lost_key_set is not None or bool(draft.keystore.mark(PARTIAL_JOURNAL_MARK))
+    may_have_gaps = not surviving or is_partial
     if may_have_gaps and not accept_gaps:
         if saved and not draft.config.journal_mirror:
             raise no_journal(saved.mirror)
         raise no_journal()
     if not surviving:
-        return _SurvivingJournal(None, may_have_gaps)
+        return _SurvivingJournal(None, may_have_gaps, lost_key_set)
     journal, *mirrors = surviving
     for mirror in mirrors:
         journal.shelf.merge(mirror.shelf.entries())
-    return _SurvivingJournal(journal, may_have_gaps)
+    return _SurvivingJournal(journal, may_have_gaps, lost_key_set)
 
 
 def _replay(
@@ -176,17 +185,26 @@ def _replay(
     confirmation: str | None,
 ) -> RestoreReport:
     """Bring the draft up to date in one transaction, if policy allows the restore and its losses were confirmed."""
+    keys_lost = surviving.lost_key_set is not None
     with draft.unchecked(write=True) as tx:
         replayed = replaying.replay(tx, surviving.journal)
         if surviving.may_have_gaps:
             replaying.void_proofs(tx)
         permit = gate.authorize_unrecorded(draft.policy(tx), caller, "restore")
-        losses_digest = draft.keys.hash("restore", replayed.lost, surviving.may_have_gaps).hex()
+        losses_digest = draft.keys.digest("restore", replayed.lost, surviving.may_have_gaps, keys_lost).hex()
         if not dry_run:
             require_confirmed(confirmation, losses_digest)
             replaying.survey_damage(tx)
         missing_keys.settle_loss(tx, dry_run=dry_run)
-        tx.record(permit, "restore", lost=replayed.lost, without_journal=surviving.may_have_gaps)
+        key_set_losses.move_to_newest(tx, surviving.lost_key_set, dry_run=dry_run)
+        tx.record(
+            permit,
+            "restore",
+            lost=replayed.lost,
+            without_journal=surviving.may_have_gaps,
+            rotated_keys_lost=keys_lost,
+            verifier_key=str(draft.signer(tx.key_set).verifier),
+        )
         tx.save_state()
     return RestoreReport(
         dry_run=dry_run,
@@ -196,4 +214,5 @@ def _replay(
         previous=None,
         confirmation=losses_digest,
         settings=settings,
+        rotated_keys_lost=keys_lost,
     )

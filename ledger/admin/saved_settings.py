@@ -18,7 +18,8 @@ from sourcekeep.ledger.admin.toml_writing import to_toml
 from sourcekeep.ledger.base import files
 from sourcekeep.ledger.core.config import SETTINGS_FILE
 from sourcekeep.ledger.core.ledger import Ledger
-from sourcekeep.ledger.keys.sealing import Damaged, context, seal, unseal
+from sourcekeep.ledger.keys.key_sets import KeySetGivenUp
+from sourcekeep.ledger.keys.sealing import Damaged, context
 
 _SET_ASIDE_NAME = "sourcekeep.from-backup.toml"
 _TABLE = "saved_settings"  # Only a backup has it.
@@ -75,8 +76,9 @@ def add_to_backup(ledger: Ledger, backup: Path) -> None:
     tables = tomllib.loads(_settings_text(ledger.config.home))
     saved = _to_saved(tables)
     plain = json.dumps(asdict(saved), default=str).encode()
-    sealed = seal(ledger.keys.records, plain, _CONTEXT)
     with closing(files.connect(backup)) as db:
+        [revision] = db.execute("SELECT key_revision FROM state").fetchone()  # A restore then needs no newer keys.
+        sealed = ledger.key_sets.in_force(revision).seal("settings", plain, _CONTEXT)
         db.execute(f"CREATE TABLE {_TABLE} (sealed BLOB NOT NULL)")
         db.execute(f"INSERT INTO {_TABLE} VALUES (?)", [sealed])
 
@@ -89,8 +91,10 @@ def take_from_backup(draft: Ledger, backup: Path) -> SavedSettings | None:
         sealed: Any = tx.db.exec_driver_sql(f"SELECT sealed FROM {_TABLE}").scalar()
         tx.db.exec_driver_sql(f"DROP TABLE {_TABLE}")
     try:
-        plain = unseal(draft.keys.records, sealed, _CONTEXT)
+        plain = draft.key_sets.unseal("settings", sealed, _CONTEXT)
         return SavedSettings(**json.loads(plain))
+    except KeySetGivenUp:
+        return None
     except (Damaged, TypeError):
         raise IntegrityFailure(f"{backup} is damaged, so nothing was restored.", "restore another backup") from None
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from sourcekeep.errors import Conflict
 from sourcekeep.ledger.core.config import Config
 from sourcekeep.ledger.journal.journal import Journal
+from sourcekeep.ledger.keys.key_sets import KeySet, KeySets
 from sourcekeep.ledger.keys.keyring import Keyring
 from sourcekeep.ledger.log.checkpoints import Signer
 
@@ -21,21 +22,29 @@ class Custody:
         self.config = config
         self.id = ledger_id
         self.keystore = config.keystore(ledger_id)
+        self.key_sets = KeySets(self.keystore)
 
     @cached_property
     def keys(self) -> Keyring:
-        """The keys of the whole ledger. Those of its segments are fetched from `keystore` each time."""
+        """The key for names. Those of the ledger's segments are fetched from `keystore` each time."""
         return Keyring.load(self.keystore)
 
-    @cached_property
-    def signer(self) -> Signer:
-        """The key that signs checkpoints and receipts."""
-        return Signer(f"sourcekeep/{self.id}", self.keys.signing)
+    def check_keys(self) -> None:
+        """Read the ledger's own keys afresh, since those in memory may have been lost from the key store meanwhile.
+
+        Raise KeyMissing if the first ones are. If the set in force is, the next transaction raises that.
+        """
+        Keyring.load(self.keystore)
+        self.key_sets.refresh()
+
+    def signer(self, key_set: KeySet) -> Signer:
+        """Return a set's key for signing checkpoints and receipts, under the ledger's name."""
+        return Signer(f"sourcekeep/{self.id}", key_set.signing)
 
     @cached_property
     def journals(self) -> list[Journal]:
         """The journal, and then its mirror if there is one."""
-        return [Journal(shelf, self.keys) for shelf in self.config.shelves(self.id)]
+        return [Journal(shelf, self.keys, self.key_sets) for shelf in self.config.shelves(self.id)]
 
     def surviving_journals(self) -> list[Journal]:
         """Return those of the journal and its mirror that exist.

@@ -172,6 +172,7 @@ class Ledger(Custody):
                     "The ledger's database is older than its journal, so it may lack events, holds and erasures.",
                     f"{self.config.restore_in_place}; or put the newest database back",
                 )
+            self.key_sets.in_force(tx.state.key_revision)  # Raises if the key store is from before a rotation.
             tx.checked = True
             yield tx
 

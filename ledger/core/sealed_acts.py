@@ -13,11 +13,13 @@ import orjson
 from sqlalchemy import Row
 
 from sourcekeep.ledger.base.canonical_json import canonical
+from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core.custody import Custody
 from sourcekeep.ledger.core.snapshot import Snapshot
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Act
-from sourcekeep.ledger.keys.sealing import context, seal, unseal
+from sourcekeep.ledger.keys.key_sets import KeySetGivenUp, revision_of
+from sourcekeep.ledger.keys.sealing import context
 from sourcekeep.ledger.log.stored_log import act_leaf
 
 SALT_BYTES = 32
@@ -37,7 +39,7 @@ def append_act(tx: Snapshot, body: Mapping[str, Any]) -> LoggedAct:
     action = body["action"]
     salt = os.urandom(SALT_BYTES)
     salted_body = salt + canonical(body)
-    sealed = seal(tx.ledger.keys.records, salted_body, _identity(seq, tenant, action))
+    sealed = tx.key_set.seal("act", salted_body, _identity(seq, tenant, action))
     commitment = sha256(salted_body).digest()
 
     tx.log.append([act_leaf(commitment)])
@@ -46,15 +48,28 @@ def append_act(tx: Snapshot, body: Mapping[str, Any]) -> LoggedAct:
 
 
 def read_act_body(ledger: Custody, act: Act | Row[*tuple[Any, ...]]) -> dict[str, Any]:
-    """Return the body of a stored act. Raise Damaged if its row was changed."""
-    salted_body = open_act(ledger, act.seq, act.tenant, act.action, act.sealed)
+    """Return the body of a stored act. Raise Damaged if its row was changed.
+
+    If its key was given up, all that is known is its action, and that it came after the rotation that made the key.
+    """
+    try:
+        salted_body = open_act(ledger, act.seq, act.tenant, act.action, act.sealed)
+    except KeySetGivenUp:
+        return {
+            "tenant": act.tenant,
+            "principal": "unknown",
+            "purpose": "unknown",
+            "action": act.action,
+            "time": iso_second(revision_of(act.sealed)),
+            "key_lost": True,
+        }
     body: dict[str, Any] = orjson.loads(salted_body[SALT_BYTES:])
     return body
 
 
 def open_act(ledger: Custody, seq: int, tenant: str, action: str, sealed: bytes) -> bytes:
     """Return the bytes that an act's leaf commits to: its salt, and then its body. Raise Damaged if it was changed."""
-    return unseal(ledger.keys.records, sealed, _identity(seq, tenant, action))
+    return ledger.key_sets.unseal("act", sealed, _identity(seq, tenant, action))
 
 
 def _identity(seq: int, tenant: str, action: str) -> bytes:

@@ -9,6 +9,8 @@ from sourcekeep.ledger.core.custody import Custody
 from sourcekeep.ledger.db import failures
 from sourcekeep.ledger.db.tables import State, table
 from sourcekeep.ledger.journal.journal import Journal
+from sourcekeep.ledger.keys.key_sets import KeySet, PinnedKeys
+from sourcekeep.ledger.log.checkpoints import Signer
 from sourcekeep.ledger.log.stored_log import Log
 
 # Every request runs this, and building a statement takes longer than running it.
@@ -32,6 +34,21 @@ class Snapshot:
     def version(self) -> int:
         """The number of the last write that is visible. Inside a write, that is the write's own."""
         return self.state.version
+
+    @property
+    def key_set(self) -> KeySet:
+        """The keys that seal records and sign, as of this version."""
+        return self.ledger.key_sets.in_force(self.state.key_revision)
+
+    def signers(self) -> list[Signer]:
+        """Return the signing key in force, and then the earlier ones, the newest first."""
+        key_sets = self.ledger.key_sets.through(self.state.key_revision)
+        return [self.ledger.signer(key_set) for key_set in key_sets]
+
+    def pinned_keys(self) -> list[PinnedKeys]:
+        """Return the keys of capture and exports that are in force, and then the earlier ones, the newest first."""
+        key_sets = self.ledger.key_sets.through(self.state.key_revision)
+        return [key_set.pinned for key_set in key_sets if key_set.pinned]
 
     @cached_property
     def journal(self) -> Journal:

@@ -63,6 +63,7 @@ class State(BaseRow, table=True):
     boots: dict[str, Any] = _json()  # by id, the machines' boots that have written lately; see timekeeping.Boot
     verified: float = _time()
     format: int  # 1 until upgrading.py has finished what the Alembic migration began
+    key_revision: int = _bigint()  # of the key set in force; see keys/key_sets.py
 
 
 class Removal(Guarded, table=True):

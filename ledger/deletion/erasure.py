@@ -112,7 +112,7 @@ def _preview(plan: Plan, order: ErasureOrder, verdict_changes: list[VerdictChang
             their_histories.add(segment.history)
 
     asked = canonical([plan.tenant, vars(order.selector), order.defer])
-    confirmation = keys.hash("erasure", asked, *sorted(other_people | their_histories))
+    confirmation = keys.digest("erasure", asked, *sorted(other_people | their_histories))
     return Erasure(
         dry_run=True,
         events=plan.events,

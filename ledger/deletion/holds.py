@@ -11,10 +11,12 @@ from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import HoldRow
 from sourcekeep.ledger.deletion import holds_in_force
 from sourcekeep.ledger.histories import spellings
-from sourcekeep.ledger.keys.sealing import context, new_id, seal, unseal
+from sourcekeep.ledger.keys.key_sets import KeySetGivenUp
+from sourcekeep.ledger.keys.sealing import context, new_id
 from sourcekeep.results import Hold
 
 _LIST_COMMAND = "sourcekeep hold list"
+_LOST_WITH_KEY = "(lost with its key)"
 
 
 def add(ledger: Ledger, permit: Permit, subject: str, history: str | None, reason: str, *, exact: bool = False) -> Hold:
@@ -42,7 +44,7 @@ def add(ledger: Ledger, permit: Permit, subject: str, history: str | None, reaso
             tenant=tenant,
             subject=keys.subject(tenant, subject),
             name=name,
-            sealed=seal(keys.records, personal_data, context("hold", hold_id)),
+            sealed=tx.key_set.seal("hold", personal_data, context("hold", hold_id)),
             created=tx.now,
             released=0.0,
         )
@@ -93,6 +95,10 @@ def _refuse_if_spelled_otherwise(tx: Transaction, tenant: str, subject: str, his
 
 
 def _unsealed(ledger: Ledger, hold: HoldRow) -> Hold:
-    personal_data = unseal(ledger.keys.records, hold.sealed, context("hold", hold.id))
-    subject, history, reason = orjson.loads(personal_data)
+    try:
+        personal_data = ledger.key_sets.unseal("hold", hold.sealed, context("hold", hold.id))
+        subject, history, reason = orjson.loads(personal_data)
+    except KeySetGivenUp:  # It still holds, since that takes only the hashes of its names.
+        subject = reason = _LOST_WITH_KEY
+        history = _LOST_WITH_KEY if hold.name else None
     return Hold(id=hold.id, subject=subject, history=history, reason=reason, created=iso_second(hold.created))

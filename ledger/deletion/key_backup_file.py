@@ -25,9 +25,10 @@ from sourcekeep.ledger.keys.sealing import KEY_BYTES, Damaged, seal, unseal
 
 MAGIC = b"sourcekeep key backup 2\n"
 MAGIC_1 = b"sourcekeep key backup 1\n"  # the same layout, but the passphrase was read in another way
-# What the key store notes of the last backup: its time, and the id of the newest segment whose keys it has.
+# What the key store notes of the last backup: its time, and the newest segment and key set whose keys it has.
 TIME_MARK = "backed_up"
 NEWEST_SEGMENT_MARK = "backed_up_segment"
+KEY_REVISION_MARK = "backed_up_key_set"
 _SALT_BYTES = 16
 _WHAT_TO_GIVE = "give a file that 'sourcekeep keys backup' wrote"
 
@@ -69,6 +70,7 @@ def write(ledger: Ledger, path: Path, passphrase: bytes) -> Written:
         files.write_private(path, header + seal(file_key, body, header))
         ledger.keystore.set_mark(TIME_MARK, int(tx.clock.own))
         ledger.keystore.set_mark(NEWEST_SEGMENT_MARK, newest_segment)
+        ledger.keystore.set_mark(KEY_REVISION_MARK, max(ledger.key_sets.stored_revisions()))
     return Written(keys=len(keys), version=tx.version)
 
 

@@ -35,7 +35,7 @@ def purge(ledger: Ledger) -> None:
     with ledger.read() as tx:
         copies = awaited(tx)
     if BACKUP in copies:
-        written = _rewrite_backup(ledger)
+        written = rewrite_backup(ledger)
         if written:
             record_purged(ledger, BACKUP, written.version)
     if SET_ASIDE in copies and not set_aside(ledger):
@@ -91,7 +91,7 @@ def _backup_exists(ledger: Ledger) -> bool:
     return path.exists() or ledger.keystore.mark(key_backup_file.TIME_MARK) > 0
 
 
-def _rewrite_backup(ledger: Ledger) -> key_backup_file.Written | None:
+def rewrite_backup(ledger: Ledger) -> key_backup_file.Written | None:
     """Rewrite the backup, or return None if that cannot be done.
 
     It is done only under the passphrase that opens it now: another one would lock its owner out without a word.

@@ -16,8 +16,9 @@ from sqlalchemy import Connection, bindparam, select
 from sourcekeep.ledger.db import row_macs
 from sourcekeep.ledger.db.row_macs import Values
 from sourcekeep.ledger.db.tables import GUARDED, Guarded, Removal, State, table
+from sourcekeep.ledger.keys.key_sets import FIRST, KeySet, KeySetGivenUp, KeySets
 from sourcekeep.ledger.keys.keyring import Keyring
-from sourcekeep.ledger.keys.sealing import context, seal, unseal
+from sourcekeep.ledger.keys.sealing import context
 from sourcekeep.ledger.log.stored_log import Log
 
 REBUILD_JOURNAL = (
@@ -65,6 +66,7 @@ class Head:
     format: int = 1
     clock_version: int = 0
     boots: dict[str, Any] = field(default_factory=dict)
+    key_revision: int = FIRST
 
     @classmethod
     def of(cls, log: Log) -> Self:
@@ -79,12 +81,13 @@ class Head:
             format=state.format,
             clock_version=state.clock_version,
             boots=state.boots,
+            key_revision=state.key_revision,
         )
 
     def reached_by(self, log: Log) -> bool:
         """Return whether the database holds all that this head vouches for."""
         state = log.state
-        if state.format < self.format:
+        if state.format < self.format or state.key_revision < self.key_revision:
             return False
         if state.version == self.version and not self._has_same_time(state):
             return False  # a trusted time that was moved ahead would expire everything
@@ -121,10 +124,15 @@ class Shelf(Protocol):
 
 @dataclass(frozen=True)
 class Journal:
-    """Seals the ledger's state into the entries on one shelf, and opens them again."""
+    """Seals the ledger's state into the entries on one shelf, and opens them again.
+
+    An entry whose key was lost and given up counts as absent.
+    """
 
     shelf: Shelf
     keys: Keyring
+    key_sets: KeySets
+    stand_in_head: Head | None = None  # what a restore takes for the head, if that is such an entry
 
     def exists(self) -> bool:
         """Return whether the journal is there to be read. It may still have no head."""
@@ -132,12 +140,11 @@ class Journal:
 
     def head(self) -> Head | None:
         """Return how far the journal has followed the ledger, or None if it has no head."""
-        entries = list(self.shelf.entries(HEAD_KIND))
-        if not entries:
-            return None
-        stored = orjson.loads(self._unseal(entries[0]))
-        known = {name: value for name, value in stored.items() if name in _HEAD_FIELDS}
-        return Head(**known)
+        for _, plain in self._open(HEAD_KIND):
+            stored = orjson.loads(plain)
+            known = {name: value for name, value in stored.items() if name in _HEAD_FIELDS}
+            return Head(**known)
+        return self.stand_in_head
 
     def catch_up(self, log: Log) -> None:
         """Copy the rows that changed since this journal's head, and move the head. They must have been committed."""
@@ -149,29 +156,32 @@ class Journal:
             first_version = head.version + 1
         else:
             return
-        entries = list(self._changed_rows(log.db, first_version, version))
-        entries.append(self._seal(HEAD_KIND, "", version, vars(Head.of(log))))
+        key_set = self.key_sets.in_force(log.state.key_revision)
+        entries = [_entry_for_row(key_set, *row) for row in self._changed_rows(log.db, first_version, version)]
+        entries.append(_seal(key_set, HEAD_KIND, "", version, vars(Head.of(log))))
         self.shelf.merge(entries)
 
     def versions(self, model: type[Guarded], keys: list[str] | None = None) -> dict[str, Version]:
         """Return, by row key, the latest version of every row of a table, or of the rows with these keys."""
         versions = {}
-        for entry in self.shelf.entries(table(model).name, keys):
-            removed = self._unseal(entry) == _REMOVED
+        for entry, plain in self._open(table(model).name, keys):
+            removed = plain == _REMOVED
             versions[entry.id] = Version(entry.version, removed)
         return versions
 
     def rows(self, model: type[Guarded], keys: list[str] | None = None) -> Iterator[tuple[str, Values | None]]:
         """Yield the key and values of every row of a table, or of the rows with these keys. A removed row has None."""
-        for entry in self.shelf.entries(table(model).name, keys):
-            stored = orjson.loads(self._unseal(entry))
+        for entry, plain in self._open(table(model).name, keys):
+            stored = orjson.loads(plain)
             if stored is None:
                 yield entry.id, None
             else:
                 yield entry.id, _column_values(model, stored)
 
-    def _changed_rows(self, db: Connection, first_version: int, last_version: int) -> Iterator[Entry]:
-        """Yield an entry for each row that was last written in this range of versions.
+    def _changed_rows(
+        self, db: Connection, first_version: int, last_version: int
+    ) -> Iterator[tuple[type[Guarded], Values]]:
+        """Yield the table and the values of each row that was last written in this range of versions.
 
         A row that is not authentic is left out, so that an edit cannot be dressed as one of our writes.
         """
@@ -185,26 +195,34 @@ class Journal:
             for row in rows:
                 values = dict(zip(columns, row, strict=True))
                 if row_macs.is_authentic(self.keys.rows, model, values):
-                    yield self._entry_for_row(model, values)
+                    yield model, values
 
-    def _entry_for_row(self, model: type[Guarded], values: Values) -> Entry:
-        """Seal a row. A removal becomes an empty entry in the place of the row that it removed."""
-        del values["mac"]
-        version = values["changed"]
-        if model is Removal:
-            kind, _, row_key = values["id"].partition("/")
-            return self._seal(kind, row_key, version, None)
-        row_key = row_macs.row_key(model, values)
-        return self._seal(table(model).name, row_key, version, values)
+    def _open(self, kind: str, ids: list[str] | None = None) -> Iterator[tuple[Entry, bytes]]:
+        """Yield the entries of one kind, or those with these ids, each with its content."""
+        for entry in self.shelf.entries(kind, ids):
+            identity = context("journal", entry.kind, entry.id, entry.version)
+            try:
+                plain = self.key_sets.unseal("journal", entry.sealed, identity)
+            except KeySetGivenUp:
+                continue
+            yield entry, plain
 
-    def _seal(self, kind: str, entry_id: str, version: int, values: Values | None) -> Entry:
-        plain = orjson.dumps(values, default=bytes.hex, option=orjson.OPT_NON_STR_KEYS)
-        identity = context("journal", kind, entry_id, version)
-        return Entry(kind, entry_id, version, seal(self.keys.records, plain, identity))
 
-    def _unseal(self, entry: Entry) -> bytes:
-        identity = context("journal", entry.kind, entry.id, entry.version)
-        return unseal(self.keys.records, entry.sealed, identity)
+def _entry_for_row(key_set: KeySet, model: type[Guarded], values: Values) -> Entry:
+    """Seal a row. A removal becomes an empty entry in the place of the row that it removed."""
+    del values["mac"]
+    version = values["changed"]
+    if model is Removal:
+        kind, _, row_key = values["id"].partition("/")
+        return _seal(key_set, kind, row_key, version, None)
+    row_key = row_macs.row_key(model, values)
+    return _seal(key_set, table(model).name, row_key, version, values)
+
+
+def _seal(key_set: KeySet, kind: str, entry_id: str, version: int, values: Values | None) -> Entry:
+    plain = orjson.dumps(values, default=bytes.hex, option=orjson.OPT_NON_STR_KEYS)
+    identity = context("journal", kind, entry_id, version)
+    return Entry(kind, entry_id, version, key_set.seal("journal", plain, identity))
 
 
 def _column_values(model: type[Guarded], stored: Mapping[str, Any]) -> Values:

@@ -1,7 +1,8 @@
 """Encryption, and the key stores that can really forget a key. Start with keystore.py.
 
-The root key wraps every stored key: three for the whole ledger (keyring.py), and two for each segment. A segment's
-source key yields a key for each of its events (sealing.py). Its memory key seals what is derived from them.
+The root key wraps every stored key: one for names (keyring.py), two for records and signing that each rotation renews
+(key_sets.py), and two for each segment. A segment's source key yields a key for each of its events (sealing.py). Its
+memory key seals what is derived from them.
 
     a key is      in a file (key_file.py)     in Vault (vault_keys.py)
     made by       sealing.new_key             sealing.new_key; the root key, by Vault

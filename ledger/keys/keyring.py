@@ -1,7 +1,6 @@
-"""The three keys of a whole ledger: for hashing names, for sealing governance records, and for signing.
+"""The key that hashes names, which is the one key of a ledger that never changes: tombstones outlive their names.
 
-They are made once, by Keyring.create. The keys for rows, capture and the console are derived from them and never
-stored, so they outlast rotations of the root key and restores.
+The keys for rows, confirmations and locks derive from it. key_sets.py has the keys that are renewed.
 """
 
 import unicodedata
@@ -9,17 +8,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
-
 from sourcekeep.errors import Conflict, KeyMissing
+from sourcekeep.ledger.keys import key_sets
 from sourcekeep.ledger.keys.keystore import RESTORE_KEYS, KeyId, KeyStore
-from sourcekeep.ledger.keys.sealing import KEY_BYTES, context, keyed_hash, new_key
+from sourcekeep.ledger.keys.sealing import context, derive_key, keyed_hash, new_key
 
 _NAMES_KEY = KeyId(0, "names")
-_RECORDS_KEY = KeyId(0, "records")
-_SIGNING_KEY = KeyId(0, "signing")
-_KEY_IDS = (_NAMES_KEY, _RECORDS_KEY, _SIGNING_KEY)
+_KEY_IDS = (_NAMES_KEY, *key_sets.key_ids(key_sets.FIRST))
 _TAG_BYTES = 8
 _INVISIBLE = "Cf"  # Unicode's category of format characters, such as the zero-width space
 
@@ -37,11 +32,9 @@ class NewerFormat(Conflict):
 
 @dataclass(frozen=True)
 class Keyring:
-    """A ledger's own keys, unwrapped, and the keyed hashes that stand for names in its database."""
+    """The key for names, unwrapped, and the keyed hashes that stand for names in a ledger's database."""
 
     names: bytes = field(repr=False)
-    records: bytes = field(repr=False)
-    signing: Ed25519PrivateKey = field(repr=False)
 
     @staticmethod
     def create(store: KeyStore) -> None:
@@ -57,33 +50,26 @@ class Keyring:
             raise KeyMissing(f"The root key in {store.place} does not open this ledger's keys.", RESTORE_KEYS)
         if store.mark(FORMAT_MARK) > FORMAT:
             raise NewerFormat
-        return cls(
-            names=keys[_NAMES_KEY],
-            records=keys[_RECORDS_KEY],
-            signing=Ed25519PrivateKey.from_private_bytes(keys[_SIGNING_KEY]),
-        )
+        return cls(names=keys[_NAMES_KEY])
 
     # Derived keys
-
-    def capture(self, tenant: str) -> X25519PrivateKey:
-        """Return the private key that opens what clients sealed for this tenant."""
-        secret = keyed_hash(self.records, context("capture", tenant), KEY_BYTES)
-        return X25519PrivateKey.from_private_bytes(secret)
-
-    @property
-    def console(self) -> bytes:
-        """The key that seals the console's cookies and links. It is the same on every replica."""
-        return keyed_hash(self.records, context("console"), KEY_BYTES)
 
     @cached_property
     def rows(self) -> bytes:
         """The key that authenticates the rows of guarded tables."""
-        return keyed_hash(self.names, context("row key"), KEY_BYTES)
+        return derive_key(self.names, "row key")
+
+    def digest(self, job: str, *parts: str | int | bytes) -> bytes:
+        """Return a keyed hash of something other than a name, under a key that serves this job alone."""
+        return keyed_hash(derive_key(self.names, "digest key", job), context(*parts))
 
     # Keyed hashes of names
 
     def hash(self, *parts: str | int | bytes) -> bytes:
-        """Return a keyed hash of the parts. The first should say what is hashed, so that no two uses collide."""
+        """Return a keyed hash of the parts. The first should say what is hashed, so that no two uses collide.
+
+        It is for names, and for what storage format 1 hashed with it. Anything else takes `digest`.
+        """
         return keyed_hash(self.names, context(*parts))
 
     def subject(self, tenant: str, subject: str) -> bytes:

@@ -20,7 +20,7 @@ class KeyId(NamedTuple):
 
     segment: int  # 0 for the keys of the whole ledger
     kind: str  # for a segment, "source", "memory" or "pool"
-    revision: int = 0  # erasing single events replaces a segment's keys by those of the next revision
+    revision: int = 0  # erasing single events gives a segment's keys a new one, and a rotation the ledger's
 
 
 class WrappedKey(NamedTuple):

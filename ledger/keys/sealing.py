@@ -54,6 +54,11 @@ def keyed_hash(key: bytes, data: bytes, size: int = 16) -> bytes:
     return blake2b(data, key=key, digest_size=size).digest()
 
 
+def derive_key(key: bytes, *job: str) -> bytes:
+    """Return the key for one job. It reveals neither the key that it derives from, nor that of any other job."""
+    return keyed_hash(key, context(*job), KEY_BYTES)
+
+
 def seal(key: bytes, plain: bytes, identity: bytes) -> bytes:
     """Encrypt a value, and return a random nonce followed by the ciphertext. It opens only with the same identity."""
     nonce = os.urandom(NONCE_BYTES)

@@ -1,6 +1,7 @@
 """Signed notes and checkpoints, as C2SP defines them. No I/O."""
 
 from base64 import b64decode, b64encode
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Self
@@ -11,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 _ED25519 = b"\x01"  # the byte by which a key says what its algorithm is
 _PUBLIC_KEY_BYTES = 32
 _KEY_ID_BYTES = 4
+_MOST_SIGNATURES = 100  # Go's note package refuses a note with more.
 
 
 def encode_base64(data: bytes) -> str:
@@ -93,11 +95,17 @@ class Signer:
         """The public half, which checks what this key signs."""
         return Verifier(self.name, self.key.public_key().public_bytes_raw())
 
-    def sign_note(self, text: str) -> str:
-        """Return the text, a blank line and a line with the signature. The text must end with a newline."""
+    def signature_line(self, text: str) -> str:
+        """Return this key's line in a note with this text."""
         signature = self.key.sign(text.encode())
         encoded = encode_base64(self.verifier.key_id + signature)
-        return f"{text}\n— {self.name} {encoded}\n"
+        return f"— {self.name} {encoded}\n"
+
+
+def sign_note(text: str, signers: Iterable[Signer]) -> str:
+    """Return the text, a blank line and a line with each signature. The text must end with a newline."""
+    signature_block = "".join(signer.signature_line(text) for signer in signers)
+    return f"{text}\n{signature_block}"
 
 
 @dataclass(frozen=True)
@@ -115,7 +123,7 @@ class Checkpoint:
         origin, size, root, *_ = text.split("\n")
         return cls(origin, int(size), decode_base64(root))
 
-    def signed(self, signer: Signer) -> str:
-        """Return this checkpoint as a signed note."""
+    def signed(self, signers: Sequence[Signer]) -> str:
+        """Return this checkpoint as a note that each of the keys has signed, or the first hundred of them."""
         text = f"{self.origin}\n{self.size}\n{encode_base64(self.root)}\n"
-        return signer.sign_note(text)
+        return sign_note(text, signers[:_MOST_SIGNATURES])

@@ -17,6 +17,7 @@ from sourcekeep.ledger.db.tables import Act, EventRow, Node, table
 from sourcekeep.ledger.histories import damage_records, events, segments
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.histories.segments import MAX_EVENTS
+from sourcekeep.ledger.keys.key_sets import KeySetGivenUp, KeySetMissing
 from sourcekeep.ledger.keys.keystore import RESTORE_KEYS
 from sourcekeep.ledger.keys.sealing import Damaged, SourceKey
 from sourcekeep.ledger.log import merkle
@@ -76,16 +77,19 @@ def check_acts(tx: Transaction, findings: Findings) -> None:
     for leaves, rows in _windows(tx, Act):
         for row in rows:
             findings.checked["acts"] += 1
-            if not _act_matches(tx, row, leaves.pop(row.seq, None)):
+            if not _act_matches(tx, findings, row, leaves.pop(row.seq, None)):
                 findings.add("act_changed", "An entry of the audit trail was changed, moved or added.", RESTORE_LEDGER)
         dropped = [leaf for leaf in leaves.values() if leaf.startswith(_ACT_LEAF_PREFIX)]
         findings.add("act_dropped", "An entry of the audit trail is missing.", RESTORE_LEDGER, len(dropped))
 
 
-def _act_matches(tx: Transaction, row: Any, leaf: bytes | None) -> bool:
+def _act_matches(tx: Transaction, findings: Findings, row: Any, leaf: bytes | None) -> bool:
     try:
         salted = open_act(tx.ledger, *row)
-    except Damaged:
+    except KeySetGivenUp:  # The restore that gave the key up is on record, and nothing can mend the act.
+        findings.checked["acts_without_keys"] += 1
+        return leaf is not None and leaf.startswith(_ACT_LEAF_PREFIX)
+    except (Damaged, KeySetMissing):
         return False
     return leaf == act_leaf(sha256(salted).digest())
 

@@ -3,6 +3,8 @@
 Each may be given alone, or within the JSON reply of the command that made it.
 """
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -13,15 +15,30 @@ from sourcekeep.ledger.log import statements
 from sourcekeep.ledger.log.checkpoints import Checkpoint, Verifier
 from sourcekeep.ledger.verify.findings import Findings, Verification
 
+_MEND_RECEIPT = (
+    "sourcekeep receipt show ID; if it is older than the key, give as --key a file of: sourcekeep checkpoint --json"
+)
 
-def verify_receipt(text: str, verifier: Verifier) -> Verification:
-    """Check a receipt or a drill's signed report. This needs no ledger."""
+
+def read_verifiers(text: str) -> list[Verifier]:
+    """Read verifier keys from lines of text, or from the reply of `checkpoint`. Raise ValueError if it is neither."""
+    keys = text.split()
+    if text.lstrip().startswith("{"):
+        reply = orjson.loads(text)
+        keys = [reply.get("verifier_key"), *reply.get("earlier_keys", [])]
+    if not keys:
+        raise ValueError("there is no key")
+    return [Verifier.parse(str(key)) for key in keys]
+
+
+def verify_receipt(text: str, trusted: Sequence[Verifier]) -> Verification:
+    """Check a receipt or a drill's signed report against the keys that the user trusts. This needs no ledger."""
     findings = Findings()
     findings.checked["receipts"] = 1
     receipt = _unwrap(text, "receipt", "report")
-    fault = statements.find_fault(receipt, verifier)
+    fault = statements.find_fault(receipt, trusted)
     if fault:
-        findings.add("receipt", f"The receipt is not valid: {fault}.", "sourcekeep receipt show ID")
+        findings.add("receipt", f"The receipt is not valid: {fault}.", _MEND_RECEIPT)
     return findings.report()
 
 
@@ -29,9 +46,8 @@ def check_checkpoint(tx: Transaction, findings: Findings, text: str) -> None:
     """Check that this ledger signed the checkpoint, and that its log has only grown since."""
     as_kept = str(_unwrap(text, "checkpoint"))
     note = as_kept.replace("\r\n", "\n").strip() + "\n"
-    try:
-        checkpoint = Checkpoint.open(note, tx.ledger.signer.verifier)
-    except ValueError:
+    checkpoint = _open_with_any_key(tx, note)
+    if checkpoint is None:
         findings.add("checkpoint", "The checkpoint was changed, or is not this ledger's.", "sourcekeep checkpoint")
         return
     if checkpoint.size <= tx.log.size and tx.log.root(checkpoint.size) == checkpoint.root:
@@ -40,6 +56,13 @@ def check_checkpoint(tx: Transaction, findings: Findings, text: str) -> None:
     if checkpoint.origin != tx.state.origin:
         cause = "was restored from a backup older than it"
     findings.add("checkpoint", f"The log does not extend the checkpoint: it {cause}.", RESTORE_LEDGER)
+
+
+def _open_with_any_key(tx: Transaction, note: str) -> Checkpoint | None:
+    for signer in tx.signers():
+        with suppress(ValueError):
+            return Checkpoint.open(note, signer.verifier)
+    return None
 
 
 def _unwrap(text: str, *keys: str) -> Any:

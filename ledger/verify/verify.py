@@ -18,7 +18,6 @@ from sourcekeep.ledger.db import database
 from sourcekeep.ledger.db.failures import RESTORE_LEDGER
 from sourcekeep.ledger.deletion import shredding
 from sourcekeep.ledger.histories import damage_records
-from sourcekeep.ledger.keys.keyring import Keyring
 from sourcekeep.ledger.verify import item_checks, log_checks, row_checks, signed_documents
 from sourcekeep.ledger.verify.findings import Findings, Verification
 
@@ -30,7 +29,7 @@ def verify(
     if permit.fault:
         return failure(permit.fault)
     try:
-        Keyring.load(ledger.keystore)  # The keys that the ledger has in memory may since have been lost.
+        ledger.check_keys()  # The keys that the ledger has in memory may since have been lost.
         with damage_records.noting_unsoundness(ledger):
             report = _attempt(ledger, permit, checkpoint, only_tenant)
             while report is None:

@@ -7,13 +7,25 @@ from dataclasses import dataclass, field
 
 import orjson
 
+from sourcekeep.errors import IntegrityFailure, KeyMissing
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Adoption
-from sourcekeep.ledger.keys.sealing import context, seal, unseal
+from sourcekeep.ledger.keys.key_sets import KeySetGivenUp
+from sourcekeep.ledger.keys.sealing import context
 from sourcekeep.repair.connectors.locations import Location
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Adopted
+
+
+class RecordLost(KeyMissing, IntegrityFailure):
+    """An adopted store's record was sealed under a key that was given up. Like damage, that stops no erasure."""
+
+    def __init__(self, store: Store):
+        super().__init__(
+            f"The record of the adopted store {store.name} was lost with its key.",
+            f"{store.command('store remove', '--drop-orphans')}, and adopt it again",
+        )
 
 
 @dataclass(frozen=True)
@@ -50,7 +62,10 @@ def load(tx: Transaction, store: Store) -> AdoptionRecord:
     row = guarded.first(tx, Adoption, Adoption.store == store.row.id)
     if row is None:
         raise guarded.Altered(tx, Adoption)
-    plain = unseal(tx.ledger.keys.records, row.sealed, context("adoption", row.store))
+    try:
+        plain = tx.ledger.key_sets.unseal("adoption", row.sealed, context("adoption", row.store))
+    except KeySetGivenUp:
+        raise RecordLost(store) from None
     location, summary, unsourced, *more = orjson.loads(plain)
     fields = more[0] if more else {}  # Format 1 had none.
     if compared := fields.get("compared"):
@@ -63,7 +78,7 @@ def save(tx: Transaction, store: Store, record: AdoptionRecord) -> None:
     location = record.location.model_dump(mode="json")
     more = {name: value for name, value in vars(record).items() if name not in ("location", "summary", "unsourced")}
     plain = orjson.dumps([location, record.summary, record.unsourced, more])
-    sealed = seal(tx.ledger.keys.records, plain, context("adoption", store.row.id))
+    sealed = tx.key_set.seal("adoption", plain, context("adoption", store.row.id))
     guarded.save(tx, Adoption(store=store.row.id, sealed=sealed))
 
 

@@ -8,8 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from sourcekeep.errors import IntegrityFailure, UsageError
 from sourcekeep.ledger.core.callers import Permit
-from sourcekeep.ledger.core.ledger import Ledger, Transaction
-from sourcekeep.ledger.keys.sealing import context, keyed_hash
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.repair.formats import pam, pam_writer, vex_writer
 from sourcekeep.repair.formats.pam_tokens import Grant
 from sourcekeep.repair.formats.records import Streams
@@ -21,7 +20,6 @@ from sourcekeep.repair.stores import stores
 from sourcekeep.repair.stores.runtime import Runtime
 
 Format = Literal["vmig", "vex", "pam", "jsonl"]  # "vex" is another name for "vmig"
-_SEED_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,8 @@ def write_store(runtime: Runtime, permit: Permit, name: str, request: ExportRequ
         store = stores.find(runtime, tx, permit.tenant, name)
         try:
             entries = StoreEntries(tx, store, request.subject, permit.sees_held)
-            return _write(entries, request, out, tx.now)
+            signer = tx.pinned_keys()[0].exports(permit.tenant)
+            return _write(entries, request, out, signer, tx.now)
         except IntegrityFailure as failure:
             return failure  # It counts only if no erasure took the items' keys meanwhile.
 
@@ -75,9 +74,10 @@ def write_store(runtime: Runtime, permit: Permit, name: str, request: ExportRequ
     return outcome
 
 
-def _write(entries: StoreEntries, request: ExportRequest, out: Streams, now: float) -> ExportReport:
+def _write(
+    entries: StoreEntries, request: ExportRequest, out: Streams, signer: Ed25519PrivateKey, now: float
+) -> ExportReport:
     store = entries.store
-    signer = _signing_key(store.runtime.ledger, store.row.tenant)
     key_to_pin: str | None = public_key(signer)
     records = ExportRecords(entries, request.format)
     written = pam_writer.Written(token=None, out_of_scope=0)
@@ -113,12 +113,3 @@ def _write_json_lines(entries: StoreEntries, out: Streams) -> int:
             out.data.write(orjson.dumps(views.item_view(entry), option=orjson.OPT_APPEND_NEWLINE))
             count += 1
     return count
-
-
-def _signing_key(ledger: Ledger, tenant: str) -> Ed25519PrivateKey:
-    """Derive the key that signs one tenant's exports.
-
-    It is not the key of checkpoints and receipts, since a bare Merkle root says nothing of its purpose.
-    """
-    seed = keyed_hash(ledger.keys.signing.private_bytes_raw(), context("exports", tenant), _SEED_BYTES)
-    return Ed25519PrivateKey.from_private_bytes(seed)

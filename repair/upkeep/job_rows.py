@@ -169,7 +169,7 @@ def end_if_abandoned(ledger: Ledger, job: StoredJob, state: FinalState) -> None:
 
 def running_lock(ledger: Ledger, job: StoredJob, wait: float) -> AbstractContextManager[None]:
     """Take the lock that is held from before a job is marked as running until it has ended. Raise Busy after `wait`."""
-    digest = ledger.keys.hash("job lock", job.tenant, job.store, job.kind)
+    digest = ledger.keys.digest("job lock", job.tenant, job.store, job.kind)
     name = digest.hex()[:24]
     return ledger.locks.hold(f"job.{name}", wait)
 

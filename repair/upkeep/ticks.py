@@ -41,7 +41,7 @@ def next_job(tx: Transaction, schedule: str, last_run: float) -> NextJob:
     misdated = tx.db.execute(count_misdated).scalar_one()
 
     recent_ids = sorted(job.id for job in recent)
-    digest = tx.ledger.keys.hash("tick", schedule, repr(last_run), misdated, *recent_ids)
+    digest = tx.ledger.keys.digest("tick", schedule, repr(last_run), misdated, *recent_ids)
     job_id = f"jb_{digest.hex()[:16]}"
 
     last_ran = zero_if_future(tx, last_run)

@@ -37,4 +37,4 @@ def confirmation(tx: Transaction, store: Store, generation: Generation | None, e
     losses = unaccepted(store, generation, evidence)
     orphaned_segments = sorted(orphans.count_by_segment(generation, evidence, tx.now))
     given_up = canonical([losses, orphaned_segments])
-    return tx.ledger.keys.hash("losses", store.row.id, given_up).hex()
+    return tx.ledger.keys.digest("losses", store.row.id, given_up).hex()

@@ -11,7 +11,6 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db import failures
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories import damage_records
-from sourcekeep.ledger.keys.keyring import Keyring
 from sourcekeep.repair.adoption import store_evidence
 from sourcekeep.repair.stores import generations, runs, stores
 from sourcekeep.repair.stores.evidence import Evidence, find_damage
@@ -43,7 +42,7 @@ def recoverable(
         # 1. Check that the root key opens, and that the key store is in step with the ledger.
         if permit.fault:
             raise permit.fault
-        Keyring.load(ledger.keystore)  # afresh, though a server has the keys in memory
+        ledger.check_keys()  # afresh, though a server has the keys in memory
         with ledger.read() as tx:
             _refuse_the_past(tx, at)
             missing_keys.require_newest(tx)

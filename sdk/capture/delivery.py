@@ -47,6 +47,14 @@ class Courier:
         reply = self._get_key_and_limit()
         return envelopes.parse_key(str(reply.get("key")))
 
+    def fetch_keys_before(self, key: X25519PublicKey) -> list[X25519PublicKey]:
+        """Ask the server for the keys that the token's tenant had before this one."""
+        reply = self._get_key_and_limit()
+        newest_first = [envelopes.parse_key(str(text)) for text in (reply.get("key"), *reply.get("earlier_keys", []))]
+        if key not in newest_first:
+            return []
+        return newest_first[newest_first.index(key) + 1 :]
+
     def deliver(self, key: X25519PublicKey, entries: list[str]) -> Outcome:
         """Send entries that are sealed to this key, and return what became of them."""
         outcome = Outcome()

@@ -143,6 +143,10 @@ class Outbox:
                 self.spool.rewrite(self.spool.folder / batch.name, resealed)
                 self._interim_spool.delete(batch)
 
+    def take_over_spool(self, earlier_key: X25519PublicKey) -> None:
+        """Move what was sealed to an earlier key of the tenant into the spool. The server opens it as it is."""
+        self.spool.take_over(self._open_spool(earlier_key))
+
     @property
     def buffered(self) -> int:
         """The number of entries that wait in memory."""

@@ -30,6 +30,7 @@ class Sender:
         self._outbox = outbox
         self._courier = courier
         self._deferrals: dict[Path, _Deferral] = {}
+        self._looked_for_earlier_spools = False
 
     def send_round(self) -> str | None:
         """Send all that was captured before now. Return the reason, if the server cannot take some of it yet.
@@ -41,6 +42,7 @@ class Sender:
             outbox.use_tenant_key(self._courier.fetch_key())
         else:
             outbox.reseal_interim_spool()  # Another process may have left entries there.
+        self._take_over_earlier_spools()
         outbox.buffer_gaps()
         if outbox.spill():
             return self._send_spool()
@@ -52,6 +54,14 @@ class Sender:
     def clear_deferrals(self) -> None:
         """Have the next round try every batch. Any thread may call this."""
         self._deferrals = {}
+
+    def _take_over_earlier_spools(self) -> None:
+        """Once, take in what an earlier token left behind, if the tenant's key has been renewed since."""
+        spool = self._outbox.spool
+        if not self._looked_for_earlier_spools and spool.other_keys_have_entries():
+            for key in self._courier.fetch_keys_before(spool.key):
+                self._outbox.take_over_spool(key)
+        self._looked_for_earlier_spools = True
 
     def _send_spool(self) -> str | None:
         """Send the files that have piled up together, so that a slow server gets larger requests, not more of them."""

@@ -16,6 +16,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
+from itertools import chain
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
@@ -84,6 +85,19 @@ class Spool:
                 with suppress(OSError):  # Another process has claimed it or, on Windows, is still writing to it.
                     path.rename(path.with_suffix(".batch"))
         return self._list_batches()
+
+    def other_keys_have_entries(self) -> bool:
+        """Return whether entries wait in any other folder under the same root."""
+        root = self.folder.parent
+        waiting = chain(root.glob("*/*.open"), root.glob("*/*.batch"))
+        return any(path.parent != self.folder for path in waiting)
+
+    def take_over(self, other: "Spool") -> None:
+        """Move another spool's batches here. Their names keep them in the order of their capture."""
+        for batch in other.claim():
+            _make_folders(self.folder)
+            with suppress(FileNotFoundError):  # Another process has delivered it, or taken it over.
+                batch.rename(self.folder / batch.name)
 
     def read(self, batch: Path) -> list[str]:
         """Return a batch's sealed entries. There are none if another process has delivered it."""
@@ -182,7 +196,7 @@ def cache_key(root: Path, connection: Connection, key: X25519PublicKey) -> None:
 
 
 def _key_file(root: Path, connection: Connection) -> Path:
-    """A token belongs to one tenant of one ledger, so its key never changes."""
+    """A token belongs to one tenant of one ledger, and the server takes every key that the tenant has had."""
     token_hash = sha256(f"capture key {connection.token}".encode()).hexdigest()[:32]
     return root / "keys" / token_hash
 

@@ -63,6 +63,15 @@ def test_its_erasures_and_its_hold_still_bind_and_its_stores_still_repair(frozen
     assert frozen("verify")["ok"]
 
 
+def test_it_is_whole_after_a_rotation(frozen):
+    frozen("keys", "rotate", "--pinned-keys")
+    assert frozen("verify", "--checkpoint", frozen.file(frozen.expected["checkpoint"].encode()))["ok"]
+    assert frozen("verify", "--receipt", frozen.folder / "receipt.json")["ok"]
+    assert frozen("hold", "list")["holds"][0]["subject"] == "carol-s"
+    frozen("restore", frozen.folder / "before-erasure.backup", "--yes")
+    assert len(frozen.texts()) == 6 and frozen("verify")["ok"]
+
+
 def test_its_key_backup_restores(frozen):
     shutil.rmtree(frozen.keys)
     frozen("keys", "restore", frozen.folder / "keys.backup", "--without-journal")

@@ -56,4 +56,7 @@ def test_a_fault_at_every_write(built, tmp_path, operation, fault):
             break
         keep(*command)
         assert keep.texts() == after
+        if operation == "rotate":
+            announced = keep("audit", "--action", "keys.rotate")["entries"][-1]["details"]["verifier_key"]
+            assert keep("checkpoint")["verifier_key"] == announced
     assert step > 3

@@ -172,7 +172,8 @@ def test_the_old_root_stays_until_every_key_is_rewrapped(keep, service):
         return original(store)
 
     with patch.object(VaultKeys, "finish_rotation", finish):
-        assert keep("keys", "rotate") == {"rewrapped": 3, "resumed": True}
+        rotation = keep("keys", "rotate")
+    assert (rotation["rewrapped"], rotation["resumed"]) == (3, True)
     assert not ledger.keystore.rotating() and keep("verify")["ok"]
 
 

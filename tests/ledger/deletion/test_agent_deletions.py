@@ -21,7 +21,7 @@ def deliver(keep):
     def deliver(*entries, ago=0):
         plains = [json.dumps(entry | {"captured": keep.clock.now() - ago}).encode() for entry in entries]
         with closing(Service(keep.place)) as service:
-            key = service.ledger.keys.capture("default").public_key()
+            key = service.ledger.key_sets.get(0).pinned.capture("default").public_key()
             report = captured.take(
                 call_as_owner(service, name="capture"), [envelopes.seal(key, plain) for plain in plains], None, None
             )

@@ -106,9 +106,10 @@ def test_go_accepts_our_checkpoints_and_proofs(keep, tmp_path):
     keep.ingest([event("a", "h", n, "x") for n in range(300)])
     old = keep("checkpoint")
     keep.ingest([event("a", "h", n, "x") for n in range(1500)])
+    keep("keys", "rotate")
     new = keep("checkpoint")
     document = {
-        "key": new["verifier_key"],
+        "key": old["verifier_key"],
         "old": old["checkpoint"],
         "new": new["checkpoint"],
         "consistency": keep("proof", "--old-size", old["size"])["hashes"],

@@ -17,7 +17,7 @@ from fastapi import Request, Response
 from sourcekeep.errors import NotFound
 from sourcekeep.ledger.access import tokens
 from sourcekeep.ledger.core.ledger import Ledger
-from sourcekeep.ledger.keys.key_sets import FIRST, KeySetGivenUp, KeySetMissing
+from sourcekeep.ledger.keys.key_sets import FIRST, revision_of
 from sourcekeep.ledger.keys.sealing import Damaged, context
 
 _LIFETIME_SECONDS = 8 * 3600
@@ -120,7 +120,15 @@ def _unseal_json(ledger: Ledger, text: str, identity: bytes) -> dict[str, Any] |
         return None
     try:
         sealed = urlsafe_b64decode(text + "==")
+        if not _has_key_set(ledger, revision_of(sealed)):  # A made-up cookie must not cost a search of the key store.
+            return None
         values: dict[str, Any] = orjson.loads(ledger.key_sets.unseal("console", sealed, identity))
-    except (Damaged, KeySetMissing, KeySetGivenUp, ValueError):
+    except (Damaged, ValueError):
         return None
     return values
+
+
+def _has_key_set(ledger: Ledger, revision: int) -> bool:
+    with ledger.unchecked() as tx:
+        key_sets = ledger.key_sets.through(tx.state.key_revision)
+    return any(key_set.revision == revision for key_set in key_sets)

@@ -116,12 +116,10 @@ class KeySets:
 
     def in_force(self, revision: int) -> KeySet:
         """Return the key set that the ledger's state names. Raise KeySetMissing if it is absent, given up or not."""
-        for pause in _PAUSE_SECONDS:
-            key_set = self._find(revision)
-            if key_set:
-                return key_set
-            time.sleep(pause)
-        raise KeySetMissing(self._store.place)
+        key_set = self._find(revision)
+        if key_set is None:
+            raise KeySetMissing(self._store.place)
+        return key_set
 
     def through(self, revision: int) -> list[KeySet]:
         """Return the set in force, and then each earlier one that the key store has, the newest first."""
@@ -154,7 +152,12 @@ class KeySets:
         self._given_up = set()
 
     def _find(self, revision: int) -> KeySet | None:
-        return self._fetched.get(revision) or self._fetch([revision]).get(revision)
+        for pause in _PAUSE_SECONDS:
+            key_set = self._fetched.get(revision) or self._fetch([revision]).get(revision)
+            if key_set:
+                return key_set
+            time.sleep(pause)
+        return None
 
     def _fetch(self, revisions: list[int]) -> dict[int, KeySet]:
         """Unwrap and remember those of the sets that open, and return them."""

@@ -69,6 +69,7 @@ def answering(part, status, body):
 )
 def test_a_move_keeps_the_log_and_leaves_no_key_behind(built, postgres, vault, killed_at):
     built("erase", "--history", "ticket-one", "--event", "2", "--yes")
+    built("keys", "rotate")
     hold = built("hold", "add", "--subject", "bobby-s", "--reason", "case")["id"]
     before, checkpoint = (built.texts(), built.items(), built.verdict()), built.file([built("checkpoint")])
     with closing(Service(built.place)) as forgotten:

@@ -186,8 +186,5 @@ def test_an_adopted_store_whose_record_is_lost_stops_no_erasure(built, tmp_path)
 
     assert built.verdict("theirs") == ("unavailable", "key_missing")
     assert built("erase", "--subject", "alice-s", "--yes", exit=1)["receipt"]["status"] == "incomplete"
-    built("store", "list")
-    print(built("sweep", exit=None))
-    print(built.run("doctor"))
     built("store", "remove", "theirs", "--drop-orphans")
     assert built("verify")["ok"]

@@ -14,7 +14,7 @@ from sourcekeep.ledger.keys.key_sets import KeySetMissing, revision_of
 
 def find_lost(draft: Ledger) -> int | None:
     """Return the revision of the last key set that the backup or the journal used, if the key store lacks it."""
-    heads = [head for journal in draft.journals for head in _sealed_heads(journal)]
+    heads = [head for journal in draft.journals for head in sealed_heads(journal)]
     used = [revision_of(head.sealed) for head in heads]
     with draft.unchecked() as tx:
         if all(head.version < tx.version for head in heads):  # Otherwise the journal knows better.
@@ -33,13 +33,11 @@ def give_up(draft: Ledger, revision: int, *, accept_gaps: bool) -> None:
     draft.key_sets.give_up_through(revision, dry_run=True)
 
 
-def readable_part(draft: Ledger, journal: Journal) -> Journal | None:
-    """Return a journal that can be replayed even if its head's key is lost, or None if it never had a head."""
-    heads = _sealed_heads(journal)
-    if not heads:
-        return None
+def readable_part(draft: Ledger, journal: Journal) -> Journal:
+    """Return a journal that can be replayed even if its head's key is lost. Merge any mirror into it first."""
+    [head] = sealed_heads(journal)
     with draft.unchecked() as tx:
-        stand_in = replace(Head.of(tx.log), version=heads[0].version)
+        stand_in = replace(Head.of(tx.log), version=head.version)
     return replace(journal, stand_in_head=stand_in)
 
 
@@ -52,7 +50,8 @@ def move_to_newest(tx: Transaction, lost: int | None, *, dry_run: bool) -> None:
     tx.state.key_revision = max(key_sets.stored_revisions())
 
 
-def _sealed_heads(journal: Journal) -> list[Entry]:
+def sealed_heads(journal: Journal) -> list[Entry]:
+    """Return the journal's head as it is stored, or nothing if it has none. This needs no key."""
     if not journal.exists():
         return []
     return list(journal.shelf.entries(HEAD_KIND))

@@ -159,8 +159,7 @@ def _surviving_journal(
     draft: Ledger, saved: SavedSettings | None, lost_key_set: int | None, *, accept_gaps: bool
 ) -> _SurvivingJournal:
     """Return the journal, with its mirror merged in."""
-    readable = [key_set_losses.readable_part(draft, journal) for journal in draft.journals]
-    surviving = [journal for journal in readable if journal]
+    surviving = [journal for journal in draft.journals if key_set_losses.sealed_heads(journal)]
     is_partial = lost_key_set is not None or bool(draft.keystore.mark(PARTIAL_JOURNAL_MARK))
     may_have_gaps = not surviving or is_partial
     if may_have_gaps and not accept_gaps:
@@ -172,7 +171,7 @@ def _surviving_journal(
     journal, *mirrors = surviving
     for mirror in mirrors:
         journal.shelf.merge(mirror.shelf.entries())
-    return _SurvivingJournal(journal, may_have_gaps, lost_key_set)
+    return _SurvivingJournal(key_set_losses.readable_part(draft, journal), may_have_gaps, lost_key_set)
 
 
 def _replay(

@@ -164,9 +164,10 @@ def test_a_rotations_lost_keys_are_given_up_only_on_request(built, tmp_path, los
 
     built("keys", "restore", tmp_path / "older.keys", exit=int(lost == "the key store"))
     assert "later rotation" in built("restore", backup, "--yes", exit=1)["error"]["message"]
-    assert built("restore", backup, "--dry-run", "--without-journal")["rotated_keys_lost"]
-    built("restore", backup, "--yes", exit=1)
-    built("restore", backup, "--yes", "--without-journal")
+    if lost == "the key store":
+        assert built("restore", backup, "--dry-run", "--without-journal")["rotated_keys_lost"]
+        built("restore", backup, "--yes", exit=1)
+    assert built("restore", backup, "--yes", "--without-journal")["rotated_keys_lost"]
 
     assert len(built.texts()) == 4 and built.verdict()[:2] == ("unavailable", "erased")
     assert built("checkpoint")["verifier_key"] != lost_key and built("verify")["ok"]

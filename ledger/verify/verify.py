@@ -23,7 +23,6 @@ from sourcekeep.ledger.db.failures import RESTORE_LEDGER
 from sourcekeep.ledger.db.tables import StoreRow
 from sourcekeep.ledger.deletion import shredding
 from sourcekeep.ledger.histories import damage_records, kept_totals
-from sourcekeep.ledger.keys.keyring import Keyring
 from sourcekeep.ledger.verify import item_checks, log_checks, row_checks, signed_documents
 from sourcekeep.ledger.verify.findings import Findings, Verification
 
@@ -44,7 +43,7 @@ def verify(ledger: Ledger, permit: Permit, scope: Scope) -> Verification:
     if permit.fault:
         return failure(permit.fault)
     try:
-        Keyring.load(ledger.keystore)  # The keys that the ledger has in memory may since have been lost.
+        ledger.check_keys()  # The keys that the ledger has in memory may since have been lost.
         with damage_records.noting_unsoundness(ledger):
             report = _attempt(ledger, permit, scope)
             while report is None:

@@ -67,4 +67,4 @@ def confirmation(tx: Transaction, store: Store, counted: Totals) -> str:
 
     A repair that is handed the digest refuses to give up anything else.
     """
-    return tx.ledger.keys.hash("losses", store.row.id, counted.at_stake).hex()
+    return tx.ledger.keys.digest("losses", store.row.id, counted.at_stake).hex()

@@ -26,4 +26,4 @@ def measure(bench: Bench) -> Iterator[Figure]:
             return count / run(sys.executable, _PLAIN, file, folder / "plain.db").seconds
 
     work = f"{count:,} events of {workload.EVENT_BYTES} bytes, 50 to a history, whole process"
-    yield Figure(work, "plain SQLite", "events a second", bench.pairs(ours, plain), at_least=0.5)
+    yield Figure(work, "plain SQLite", "events a second", bench.pairs(ours, plain), at_least=0.65)

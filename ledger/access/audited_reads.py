@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from sourcekeep.errors import NotFound, UsageError
 from sourcekeep.ledger.access import audit
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
@@ -45,14 +46,27 @@ def record_read(
 ) -> None:
     """Put a read in the audit trail, before it is run.
 
-    Without `reached`, it is taken to reach the subject or, if none is named, everyone.
+    Without `reached`, it is taken to reach the subject or, if none is named, everyone. The entry shares its commit
+    with other reads and with appends, and is durable on return.
     """
-    with ledger.write() as tx:
-        if reached:
-            details["subjects"] = reached(tx)
-        elif subject is None:
-            details["subjects"] = [audit.EVERYONE]
-        tx.record(permit, action, subject=ledger.hash_subject(permit, subject), **details)
+    subject_hash = ledger.hash_subject(permit, subject)
+    refusal: Exception | None = None
+
+    def record(tx: Transaction) -> None:
+        nonlocal refusal
+        try:
+            if reached:
+                details["subjects"] = reached(tx)
+            elif subject is None:
+                details["subjects"] = [audit.EVERYONE]
+        except (NotFound, UsageError) as error:  # A mistaken name must not undo the others' work.
+            refusal = error
+        else:
+            tx.record(permit, action, subject=subject_hash, **details)
+
+    ledger.write_shared(record)
+    if refusal:
+        raise refusal
 
 
 def read_between_deletions(ledger: Ledger, tenant: str, read: Callable[[Transaction], Result]) -> Result:

@@ -19,6 +19,7 @@ from sourcekeep.ledger.core import guarded, locating, missing_keys, sealed_acts,
 from sourcekeep.ledger.core.callers import Caller, Permit
 from sourcekeep.ledger.core.config import Config
 from sourcekeep.ledger.core.custody import Custody
+from sourcekeep.ledger.core.shared_commits import SharedCommits
 from sourcekeep.ledger.core.snapshot import Snapshot, read_state
 from sourcekeep.ledger.db import database, queries, row_macs, sqlite
 from sourcekeep.ledger.db.postgres import AdvisoryLocks
@@ -108,7 +109,8 @@ class Ledger(Custody):
             raise
         self.locks = _locks_between_processes(config, self.engine)
         self._thread_lock = threading.RLock()
-        self._holds_writers_lock = False  # whether the thread that has `_thread_lock` keeps other processes out too
+        self._writer: threading.Thread | None = None  # has `_thread_lock`, and keeps other processes out too
+        self._shared_commits = SharedCommits(lambda: self.write())
         self._policies: dict[bytes, Policy] = {}  # by the user's own files, as canonical JSON
         self._write_failed = False
 
@@ -152,6 +154,17 @@ class Ledger(Custody):
                 raise
             with outages.after_commit(tx.effect):
                 self.update_journals()  # 5
+
+    def write_shared(self, work: Callable[[Transaction], None]) -> None:
+        """Do the work as `write` would, in one transaction with that of any other threads that are waiting.
+
+        It may be run on another thread. If someone else's work fails before the commit, it is run again.
+        """
+        if self._writer is threading.current_thread():  # Whoever else led a commit would wait for this thread.
+            with self.write() as tx:
+                work(tx)
+        else:
+            self._shared_commits.run(work)
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
@@ -211,15 +224,15 @@ class Ledger(Custody):
     def exclusive(self) -> Iterator[None]:
         """Keep every other writer out, in this process and in others. The same thread may enter again."""
         with self._excluding_threads():
-            if self._holds_writers_lock:
+            if self._writer is not None:
                 yield
                 return
             with self.locks.hold(WRITERS):
-                self._holds_writers_lock = True
+                self._writer = threading.current_thread()
                 try:
                     yield
                 finally:
-                    self._holds_writers_lock = False
+                    self._writer = None
 
     @contextmanager
     def _excluding_threads(self) -> Iterator[None]:

@@ -37,11 +37,11 @@ def begin(engine: Engine, *, write: bool) -> Iterator[Connection]:
 
     A write is committed only if the calling thread still holds all the locks that it took.
     """
-    with _transaction(engine) as db:
+    with _transaction(engine, one_snapshot=not write) as db:
         if sqlite.is_sqlite(db):
             sqlite.begin(db, write=write)
-        else:
-            postgres.begin(db, write=write)
+        elif write:
+            postgres.await_turn(db)
         yield db
         if write:
             leases.require_held()
@@ -103,13 +103,16 @@ def _stored_revision(engine: Engine) -> str | None:
 
 
 @contextmanager
-def _transaction(engine: Engine) -> Iterator[Connection]:
+def _transaction(engine: Engine, *, one_snapshot: bool = False) -> Iterator[Connection]:
     """Run the block in a transaction whose waits end at the job's time limit, and whose errors are explained."""
     usual_seconds = files.BUSY_SECONDS if sqlite.is_sqlite(engine) else None
     wait = leases.plan_wait(usual_seconds)
     try:
-        with engine.begin() as db, _limiting_waits(db, wait):
-            yield db
+        with engine.connect() as db:
+            if one_snapshot and not sqlite.is_sqlite(db):
+                db.execution_options(isolation_level="REPEATABLE READ")  # This travels with BEGIN.
+            with db.begin(), _limiting_waits(db, wait):
+                yield db
     except DBAPIError as error:
         cause = error.orig or error
         failure = _explain(engine, cause)

@@ -89,12 +89,9 @@ def _is_well_formed(url: str) -> bool:
     return not at_sign_in_name
 
 
-def begin(db: Connection, *, write: bool) -> None:
-    """Begin a transaction. As in SQLite, a reader has one snapshot, and writers take turns so the log has no gap."""
-    if write:
-        db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_LOCK_NUMBER})", (_WRITE_TURN,))
-    else:
-        db.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+def await_turn(db: Connection) -> None:
+    """Wait until no other transaction is writing. As in SQLite, writers take turns, so that the log has no gap."""
+    db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_LOCK_NUMBER})", (_WRITE_TURN,))
 
 
 def limit_waits(db: Connection, wait: leases.Wait) -> None:
@@ -189,6 +186,8 @@ class AdvisoryLocks:
             with self._discarded_on_failure() as db:
                 if has_own_limit:
                     limit_waits(db, wait)
+                else:
+                    db.execution_options(isolation_level="AUTOCOMMIT")  # Every write comes here, and saves two trips.
                 db.exec_driver_sql(f"SELECT pg_advisory_lock({_LOCK_NUMBER})", (f":{name}",))
                 if name.startswith(_SINK_LOCK_PREFIX):
                     db.exec_driver_sql("SET application_name = 'sourcekeep sink'")  # takes it out of the lease

@@ -2,7 +2,7 @@
 
 Each request fares as it would alone, in its turn:
 1. Its events are read, and policy is asked about it. A refusal is its own.
-2. Those that are left are appended, in order, and committed together.
+2. Those that are left are appended, in order, and committed together, and with any audit entries that are waiting.
 3. If that fails before the commit, nothing was written, and each is tried alone. If the commit or the journal fails,
    the events may be stored already: nobody is tried again, and nobody is acknowledged.
 """
@@ -115,17 +115,21 @@ def _commit(ledger: Ledger, group: list[_Turn]) -> bool:
 
     Return whether the appending itself failed, which may be the fault of one request, and leaves nothing written.
     """
-    appending_unfinished = False
+    appending_failed = False
+
+    def append_group(tx: Transaction) -> None:
+        nonlocal appending_failed
+        appending_failed = True
+        for tenant, turns in _by_tenant(group).items():
+            _append(tx, tenant, turns)
+        appending_failed = False
+
     try:
-        with ledger.write() as tx:
-            appending_unfinished = True
-            for tenant, turns in _by_tenant(group).items():
-                _append(tx, tenant, turns)
-            appending_unfinished = False
+        ledger.write_shared(append_group)
     except Exception as error:
         for turn in group:
             turn.outcome = error
-    return appending_unfinished
+    return appending_failed
 
 
 def _by_tenant(turns: list[_Turn]) -> dict[str, list[_Turn]]:

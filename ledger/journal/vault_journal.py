@@ -6,6 +6,7 @@ Entries are spread over documents by their kind and id. A large entry is cut int
     parts/KIND/HASH/NAME    {"part": a piece of that base64}
 """
 
+import time
 from base64 import b64decode, b64encode
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -14,7 +15,7 @@ from typing import Any
 
 from sourcekeep.ledger.base.batching import batches
 from sourcekeep.ledger.journal.journal import HEAD_KIND, Entry
-from sourcekeep.ledger.keys.vault import Document, Vault
+from sourcekeep.ledger.keys.vault import Document, Vault, Versioned
 
 _StoredEntry = list[Any]  # the version, then the value or the names of its parts
 
@@ -24,6 +25,7 @@ _LARGEST_INLINE_BYTES = 16 * 1024
 _PART_BYTES = 400 * 1024
 _DOCUMENTS_A_READ = 64
 _SEGMENTS_A_DOCUMENT = 32
+_FRESH_SECONDS = 1.0  # In longer than that, Vault might be restored, and give a version's number to other content.
 # The kinds whose earlier versions are destroyed.
 # A hold's release removes its names and its reason. A generation is large until it is pruned.
 _KINDS_WITHOUT_HISTORY = ("holds", "generations")
@@ -33,11 +35,33 @@ _GROUP_DIGITS = {"holds": 2, "deletions": 4}
 _USUAL_GROUP_DIGITS = 3
 
 
+class _JustRead:
+    """The documents that were read a moment ago. A write checks the very entries that it then replaces.
+
+    They only save a merge its reading, which Vault's check-and-set makes safe. No reader is ever given one.
+    """
+
+    def __init__(self) -> None:
+        self._by_path: dict[str, tuple[Versioned, float]] = {}
+
+    def note(self, path: str, versioned: Versioned) -> None:
+        if len(self._by_path) >= _DOCUMENTS_A_READ:
+            self._by_path.clear()
+        self._by_path[path] = versioned, time.monotonic()
+
+    def take(self, path: str) -> Versioned | None:
+        versioned, read_at = self._by_path.pop(path, (None, 0.0))
+        if time.monotonic() - read_at > _FRESH_SECONDS:
+            return None
+        return versioned
+
+
 class VaultJournal:
     """A journal's shelf in Vault. Shelf says what its methods do."""
 
     def __init__(self, vault: Vault):
         self._vault = vault
+        self._just_read = _JustRead()
 
     def exists(self) -> bool:
         return True  # one that was lost has no head, which its reader notices
@@ -71,7 +95,8 @@ class VaultJournal:
     def _merge_document(self, path: str, entries: list[Entry]) -> None:
         """Merge entries that all belong in this document, and so are all of one kind."""
         incoming = {entry.id: self._prepare(entry) for entry in entries}
-        version = self._vault.update(path, lambda document: _keep_higher_versions(document, incoming))
+        just_read = self._just_read.take(path)
+        version = self._vault.update(path, lambda document: _keep_higher_versions(document, incoming), just_read)
         kind = entries[0].kind
         if kind in _KINDS_WITHOUT_HISTORY:
             # If this is interrupted it is repeated, since the head is written later.
@@ -113,7 +138,12 @@ class VaultJournal:
 
     def _read_documents(self, kind: str, ids: list[str] | None) -> Iterator[Document]:
         for paths in batches(self._list_paths(kind, ids), _DOCUMENTS_A_READ):
-            yield from self._vault.in_parallel(self._vault.read, paths)
+            yield from self._vault.in_parallel(self._read_document, paths)
+
+    def _read_document(self, path: str) -> Document:
+        versioned = self._vault.read_versioned(path)
+        self._just_read.note(path, versioned)
+        return versioned.document
 
     def _list_paths(self, kind: str, ids: list[str] | None) -> list[str]:
         if ids is not None:

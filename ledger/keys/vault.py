@@ -6,7 +6,7 @@ Every failure of Vault, and every answer that may not be Vault's own, becomes a 
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 _TIMEOUT_SECONDS = 15
 _THREADS = 8
-_FEWEST_FOR_THREADS = 4
+_FEWEST_FOR_THREADS = 2
 _ATTEMPTS = 20
 _REPLICA_LAG_SECONDS = 0.01  # all of one retry's pauses together stay under leases.GRACE_SECONDS
 
@@ -37,7 +37,9 @@ class VaultPlace:
     transit: str = "transit"
 
 
-class _Versioned(NamedTuple):
+class Versioned(NamedTuple):
+    """A document as it was read."""
+
     document: Document
     version: int  # 0 if the document was never written
 
@@ -69,19 +71,40 @@ class Vault:
 
     def read(self, path: str) -> Document:
         """Return the latest version of a document, or an empty one if there is none."""
-        return self._read_versioned(path).document
+        return self.read_versioned(path).document
+
+    def read_versioned(self, path: str) -> Versioned:
+        """Do as `read` does, and give the number of the version too."""
+        answer = self._get(self._kv_path("data", path))
+        if not answer:
+            return Versioned({}, 0)
+        document = answer["data"]
+        version = answer["metadata"]["version"]
+        if document is not None:
+            return Versioned(document, version)
+        if answer["metadata"]["destroyed"]:
+            return Versioned({}, version)
+        # It was only deleted, so what it holds can still be had.
+        raise StorageFailure(
+            f"A document was deleted in {self.name}.",
+            f"vault kv undelete -mount={self._place.kv} -versions={version} sourcekeep/{self._ledger_id}/{path}",
+        )
 
     def names(self, folder: str) -> list[str]:
         """Return the names in a folder. Those of subfolders end with a slash."""
         listing = self._get(self._kv_path("metadata", folder), list=True)
         return list(listing.get("keys", ()))
 
-    def update(self, path: str, change: Callable[[Document], Document]) -> int:
+    def update(self, path: str, change: Callable[[Document], Document], just_read: Versioned | None = None) -> int:
         """Replace a document by `change` of it, and return the version that has the change.
 
-        Nothing that another writer changed meanwhile is overwritten: `change` is then called again.
+        Nothing that another writer changed meanwhile is overwritten: `change` is then called again. A caller that has
+        `just_read` the document saves a second reading, unless it has changed since.
         """
-        return _retry(lambda: self._check_and_set(path, change))
+        if just_read is not None:
+            with suppress(_Unsettled):
+                return self._check_and_set(path, change(dict(just_read.document)), just_read.version)
+        return _retry(lambda: self._read_and_change(path, change))
 
     def destroy_versions_before(self, path: str, version: int) -> None:
         """Destroy all of a document's versions before `version`, and read back that they are gone.
@@ -91,11 +114,15 @@ class Vault:
         """
         _retry(lambda: self._destroy_remaining_versions(path, version), pause_step=_REPLICA_LAG_SECONDS)
 
-    def _check_and_set(self, path: str, change: Callable[[Document], Document]) -> int:
-        old, version = self._read_versioned(path)
+    def _read_and_change(self, path: str, change: Callable[[Document], Document]) -> int:
+        old, version = self.read_versioned(path)
         new = change(dict(old))
         if new == old:
             return version
+        return self._check_and_set(path, new, version)
+
+    def _check_and_set(self, path: str, new: Document, version: int) -> int:
+        """Write a document if `version` is still its latest, and return the new version."""
         leases.require_held()  # if the lock is lost after this, the next holder's change fails the check-and-set
         request = {"data": new, "options": {"cas": version}}
         with self._translating_errors():
@@ -122,22 +149,6 @@ class Vault:
         with self._translating_errors():
             self._client.write_data(self._kv_path("destroy", path), data={"versions": remaining})
         raise _Unsettled(f"{self.name} did not confirm that it destroyed a key's earlier versions.", "check it")
-
-    def _read_versioned(self, path: str) -> _Versioned:
-        answer = self._get(self._kv_path("data", path))
-        if not answer:
-            return _Versioned({}, 0)
-        document = answer["data"]
-        version = answer["metadata"]["version"]
-        if document is not None:
-            return _Versioned(document, version)
-        if answer["metadata"]["destroyed"]:
-            return _Versioned({}, version)
-        # It was only deleted, so what it holds can still be had.
-        raise StorageFailure(
-            f"A document was deleted in {self.name}.",
-            f"vault kv undelete -mount={self._place.kv} -versions={version} sourcekeep/{self._ledger_id}/{path}",
-        )
 
     # The root key
 

@@ -80,6 +80,12 @@ def frontier_root(frontier: Sequence[bytes]) -> bytes:
     return root
 
 
+def frontier_nodes(frontier: Sequence[bytes], size: int) -> dict[tuple[int, int], bytes]:
+    """Return the nodes of the frontier of a tree of this size, by their level and position."""
+    levels = [level for level in reversed(range(size.bit_length())) if size >> level & 1]
+    return {(level, (size >> level) - 1): node for level, node in zip(levels, frontier, strict=False)}
+
+
 def range_hash(subtree: Subtree, start: int, end: int) -> bytes:
     """Return the root over the leaves from `start` up to `end`. They must be a subtree of the tree of size `end`."""
     width = end - start

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 from sqlmodel import col
 
 from sourcekeep.ledger.db import queries
@@ -21,6 +21,9 @@ LOWEST_STORED = 8  # a node below this level is computed from its leaves when it
 _LEAVES_A_ROW = 1024  # so that reading one leaf never loads a whole import batch
 _INSERT_LEAVES = table(Leaves).insert()
 _INSERT_NODES = table(Node).insert()
+_START = col(Leaves.start)
+_FIRST_ROW_START = select(func.max(_START)).where(bindparam("first") >= _START).scalar_subquery()
+_SELECT_LEAVES = select(table(Leaves)).where(_START >= _FIRST_ROW_START, bindparam("end") > _START).order_by(_START)
 
 # Takes an event's segment, position and commitment, and returns its leaf. A partial saves a call for every event.
 event_leaf: Callable[[int, int, bytes], bytes] = partial(LEAF.pack, b"E")
@@ -64,18 +67,18 @@ class Log:
         """Return the root that the log has now, or the one that it had at an earlier size."""
         if size is None or size == self.size:
             return merkle.frontier_root(self._frontier())
-        return merkle.range_hash(self.subtree, 0, size)
+        # A reader asks this whenever a write has just overtaken the journal. The two trees then differ in few nodes.
+        shared = merkle.frontier_nodes(self._frontier(), self.size)
+        return merkle.range_hash(lambda *place: shared.get(place) or self.subtree(*place), 0, size)
 
     def leaves(self, start: int, end: int) -> list[bytes]:
         """Return the leaves from `start` up to `end`. Raise Damaged if too few are stored."""
-        row_start = col(Leaves.start)
-        first_row_start = select(func.max(row_start)).where(row_start <= start).scalar_subquery()
-        rows = queries.rows(self.db, Leaves, row_start >= first_row_start, row_start < end, order=Leaves.start)
+        rows = self.db.execute(_SELECT_LEAVES, {"first": start, "end": end}).all()
         leaves = []
         if rows:
             blob = b"".join(row.leaves for row in rows)
             skipped = start - rows[0].start
-            leaves = split_blob(blob, LEAF.size)[skipped:]
+            leaves = split_blob(blob[skipped * LEAF.size :], LEAF.size)
         count = end - start
         if len(leaves) < count:
             raise Damaged("The log")

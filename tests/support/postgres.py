@@ -15,7 +15,8 @@ from support.outside import free_port, missing, need
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, durable=False):
+        self._options = "" if durable else "-c fsync=off -c full_page_writes=off"
         self._bin, self.port = Path(need("pg_ctl")).resolve().parent, free_port()
         self._folder = Path(tempfile.mkdtemp(prefix="sourcekeep-postgres-"))
         self.url = f"postgresql://test@127.0.0.1:{self.port}/postgres"
@@ -29,7 +30,7 @@ class Postgres:
             missing("pgvector is not installed")
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync=off -c full_page_writes=off -c autovacuum=off -c jit=off"
+        options = f"-p {self.port} -h 127.0.0.1 -k '' {self._options} -c autovacuum=off -c jit=off"
         self._run("pg_ctl", "start", "--wait", "-o", options, "--log", self._folder / "log")
 
     def stop(self):

@@ -16,6 +16,10 @@ class SourcekeepError(Exception):
         self.next_step = next_step
         self.details = dict(details or {})
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Let it be pickled, whatever arguments its class takes."""
+        return Exception.__new__, (type(self), *self.args), vars(self)
+
 
 class UsageError(SourcekeepError):
     code = "usage"

@@ -70,7 +70,13 @@ def ingest(
     )
     sources = [_source(path) for path in files]
     report = ingesting.ingest(
-        call.as_owner, sources, options, retention=retention, dry_run=dry_run, progress=call.progress
+        call.as_owner,
+        sources,
+        options,
+        retention=retention,
+        dry_run=dry_run,
+        progress=call.progress,
+        may_start_processes=True,
     )
     for line in [*history_text.skips(report.skipped), *_first_warnings(report.warnings)]:
         warn(line)

@@ -14,6 +14,7 @@ from sourcekeep.errors import BadInput, TooLarge
 from sourcekeep.ledger.importers.limits import mask_escapes, too_many_values
 
 _ORDINARY_VALUES = 20_000
+_HARMLESS_BYTES = 4096  # No body this small can use up its allowance of memory.
 _MOST_MENDED = 100_000
 _MOST_FIELDS = 64  # more than any route's body has
 # These patterns are for text that mask_escapes() has been over.
@@ -30,7 +31,8 @@ def parse(body: bytes, *, bulk: bool) -> Any:
     if not bulk and too_many_values(body, _ORDINARY_VALUES):
         message = f"A request may hold {_ORDINARY_VALUES:,} JSON values on this route."
         raise TooLarge(message, "send less in each request")
-    ValueAllowance.for_bulk(len(body)).spend(body)
+    if len(body) > _HARMLESS_BYTES:
+        ValueAllowance.for_bulk(len(body)).spend(body)
     value = _load(body)
     if isinstance(value, dict) and _may_repeat_a_name(body, value):
         refuse_repeats(_top_level_names(body))

@@ -1,29 +1,43 @@
 """The operation that imports users' files."""
 
 import codecs
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from sourcekeep.api.operations.calls import Call, asks_as_it_goes
 from sourcekeep.errors import NotFound, UsageError
+from sourcekeep.ledger.base import second_process
 from sourcekeep.ledger.base.listing import first_few
 from sourcekeep.ledger.base.spelled_dates import DateOrder
 from sourcekeep.ledger.deletion import purging
 from sourcekeep.ledger.histories.selection import clean_name
-from sourcekeep.ledger.importers.files import Reader, files_in
+from sourcekeep.ledger.importers import reading_apart
+from sourcekeep.ledger.importers.files import Reader, Source, files_in
 from sourcekeep.ledger.importers.options import Options
+from sourcekeep.ledger.importers.reading_apart import ReaderApart
 from sourcekeep.ledger.importers.table_rows import FIELDS
 from sourcekeep.ledger.ingest.ingest import Ingest
+from sourcekeep.ledger.keys import sealing_apart
+from sourcekeep.ledger.keys.sealing_apart import Sealer
 from sourcekeep.results import Ingested
 
 _ROLES = ("user", "assistant", "system", "tool")
+_LARGE_BYTES = 16 << 20  # With less, other processes take longer to start than they save.
 _REPEATS_WITHIN = 20  # a warning is dropped if it is among this many of the last
 
 # Given what is being done, it yields a function that takes the bytes read and their total, if that is known.
 Progress = Callable[[str], AbstractContextManager[Callable[[float, float | None], None]]]
+
+
+class _Opened(NamedTuple):
+    """The plain files in a source, with what reads them and what seals their events."""
+
+    reader: Reader | ReaderApart
+    files: Iterator[Source]
+    sealer: Sealer = sealing_apart.seal_here
 
 
 def _no_progress(doing: str) -> AbstractContextManager[Callable[[float, float | None], None]]:
@@ -68,8 +82,12 @@ def ingest(
     retention: str | None = None,
     dry_run: bool = False,
     progress: Progress = _no_progress,
+    may_start_processes: bool = False,
 ) -> Ingested:
-    """Record the histories in files, archives, folders and streams. Running it again adds nothing."""
+    """Record the histories in files, archives, folders and streams. Running it again adds nothing.
+
+    With `may_start_processes`, one more process reads each large file or folder, and another seals the events.
+    """
     if not sources:
         raise UsageError("No file is given.", "name a file, an archive or a folder")
     for source in sources:
@@ -87,7 +105,7 @@ def ingest(
 
     options = replace(options, warn=warn, report_encoding=encodings.__setitem__)
     for source in sources:
-        _ingest_source(job, source, options, progress)
+        _ingest_source(job, source, options, progress, may_start_processes)
     purging.catch_up(call.ledger)  # a correction in a file must reach the sinks
 
     if report.new_tenant:
@@ -96,31 +114,45 @@ def ingest(
     return Ingested(**vars(report), encodings=encodings)
 
 
-def _ingest_source(job: Ingest, source: Path | BinaryIO, options: Options, progress: Progress) -> None:
-    reader = Reader(options)
+def _ingest_source(
+    job: Ingest, source: Path | BinaryIO, options: Options, progress: Progress, may_start_processes: bool
+) -> None:
     if isinstance(source, Path):
         path = source
         size = _size_of(path)
-        files = reader.of_path(path)
     else:
         path = Path("-")
         size = 0
-        files = reader.of_stream(source, "stdin")
+    apart = may_start_processes and size >= _LARGE_BYTES and second_process.has_second_core()
 
-    seen_before = job.report.seen
-    warnings_before = len(job.report.warnings)
-    with progress(f"Reading {path.name}") as update:
+    with _opened(source, options, apart=apart) as opened, progress(f"Reading {path.name}") as update:
+        seen_before = job.report.seen
+        warnings_before = len(job.report.warnings)
 
         def show_progress() -> None:
-            update(min(reader.bytes_read, size), size or None)
+            update(min(opened.reader.bytes_read, size), size or None)
 
-        for records in files:
-            job.add(records, show_progress, ahead=size > 0)
+        for records in opened.files:
+            job.add(records, show_progress, ahead=size > 0, sealer=opened.sealer)
 
     if job.report.seen == seen_before and len(job.report.warnings) == warnings_before:
         options.warn(f"{path} holds no events.")
-    if reader.passed_over:
-        job.report.warnings.append(f"Passed over, as not histories: {first_few(reader.passed_over)}.")
+    if opened.reader.passed_over:
+        job.report.warnings.append(f"Passed over, as not histories: {first_few(opened.reader.passed_over)}.")
+
+
+@contextmanager
+def _opened(source: Path | BinaryIO, options: Options, *, apart: bool) -> Iterator[_Opened]:
+    """Open a source. With `apart`, a path is read by a second process, and its events are sealed by a third."""
+    if not isinstance(source, Path):
+        reader = Reader(options)
+        yield _Opened(reader, reader.of_stream(source, "stdin"))
+    elif apart:
+        with reading_apart.reader(options) as reader_apart, sealing_apart.sealer() as sealer:
+            yield _Opened(reader_apart, reader_apart.of_path(source), sealer)
+    else:
+        reader = Reader(options)
+        yield _Opened(reader, reader.of_path(source))
 
 
 def _size_of(path: Path) -> int:

@@ -1,4 +1,5 @@
-"""Small parts that every other folder uses: time, files, text, locks and waits. None reads a ledger's data.
+"""Small parts that every other folder uses: time, files, text, locks, waits and processes.
 
-Each module can be read alone, except locks.py: read leases.py first, which sets the limits of every wait.
+None reads a ledger's data. Each module can be read alone, except locks.py: read leases.py first, which sets the limits
+of every wait.
 """

@@ -12,12 +12,19 @@ from sourcekeep.ledger.ingest.admission import Submission
 from sourcekeep.ledger.ingest.batch import Batch, DryRunBatch
 from sourcekeep.ledger.ingest.history import Previewed, look_up_ids
 from sourcekeep.ledger.ingest.loaded_histories import LoadedHistories
+from sourcekeep.ledger.keys.sealing_apart import Sealer, seal_here
 
 _CORRECTS = attrgetter("corrects")
 
 
 def append(
-    tx: Transaction, tenant: str, submissions: Sequence[Submission], *, live: bool, previewed: Previewed | None = None
+    tx: Transaction,
+    tenant: str,
+    submissions: Sequence[Submission],
+    *,
+    live: bool,
+    previewed: Previewed | None = None,
+    sealer: Sealer = seal_here,
 ) -> list[int]:
     """Record what is new in the submissions, in order, and return how many events each has added.
 
@@ -45,7 +52,7 @@ def append(
         return recorded
 
     # 3. Store the keys, the segments and the sealed events, and commit to the events in the log.
-    writing.write(tx, batch.pending, batch.terms)
+    writing.write(tx, batch.pending, batch.terms, sealer)
 
     # 4. Note whom else the histories are about, so that those people's erasures and holds reach them.
     sharing.share(tx, histories, accepted)

@@ -5,6 +5,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from sourcekeep.ledger.base.prefetch import Prefetch
 from sourcekeep.ledger.core import tenants
@@ -20,10 +21,19 @@ from sourcekeep.ledger.ingest.content_matching import ContentMatcher
 from sourcekeep.ledger.ingest.generated_names import UnnamedChats
 from sourcekeep.ledger.ingest.history import Previewed
 from sourcekeep.ledger.ingest.tally import Tally
+from sourcekeep.ledger.keys.sealing_apart import Sealer, seal_here
 from sourcekeep.results import Skipped
 
 _BATCH_EVENTS = 10_000
 _BATCH_BYTES = 16 << 20
+
+
+class _File(NamedTuple):
+    """What all the batches of one file share."""
+
+    chats: UnnamedChats
+    matcher: ContentMatcher
+    sealer: Sealer
 
 
 class Ingest:
@@ -47,28 +57,30 @@ class Ingest:
         self.report = self._tally.report
 
     def add(
-        self, source: Iterable[Record | Skipped], progress: Callable[[], None] = lambda: None, *, ahead: bool = False
+        self,
+        source: Iterable[Record | Skipped],
+        progress: Callable[[], None] = lambda: None,
+        *,
+        ahead: bool = False,
+        sealer: Sealer = seal_here,
     ) -> None:
         """Record one file, and call `progress` after each batch. Repeats within the file are kept.
 
         With `ahead`, a thread reads the next batch while a commit waits for the disk. A read cannot be interrupted,
         so that is not for a pipe.
         """
-        chats = UnnamedChats(self._caller.tenant, self._previewed)
-        matcher = ContentMatcher()
+        file = _File(UnnamedChats(self._caller.tenant, self._previewed), ContentMatcher(), sealer)
         ended = threading.Event()
         with Prefetch(self._batches(source, ended)) as batches:
             try:
-                while self._commit_next(batches, chats, matcher, ahead=ahead):
+                while self._commit_next(batches, file, ahead=ahead):
                     progress()
             finally:
                 ended.set()
         while self._withdrawn:
             self._withdraw(self._withdrawn.pop())
 
-    def _commit_next(
-        self, batches: Prefetch[list[Record]], chats: UnnamedChats, matcher: ContentMatcher, *, ahead: bool
-    ) -> bool:
+    def _commit_next(self, batches: Prefetch[list[Record]], file: _File, *, ahead: bool) -> bool:
         """Read, authorize and commit one batch. Return False if there is none left."""
         transaction = self._ledger.read if self.report.dry_run else self._ledger.write
         with _garbage_collector_paused():
@@ -77,29 +89,31 @@ class Ingest:
                 return False
             authorize_append(self._ledger, self._caller, records, self._retention)
             with transaction() as tx:
-                recorded = self._append(tx, records, chats, matcher)
+                recorded = self._append(tx, records, file)
                 records.clear()  # Only one batch is in memory at a time.
                 if ahead:
                     batches.begin()
             self.report.events += recorded
         return True
 
-    def _append(self, tx: Transaction, records: list[Record], chats: UnnamedChats, matcher: ContentMatcher) -> int:
+    def _append(self, tx: Transaction, records: list[Record], file: _File) -> int:
         """Append a batch in the light of the file's earlier ones, and return how many events it adds."""
         tenant = self._caller.tenant
         if not tenants.exists(tx, tenant):
             self.report.new_tenant = tenant
-        deleted_earlier = chats.trace(tx, records)
+        deleted_earlier = file.chats.trace(tx, records)
         submission = Submission(
             records=records,
             tally=self._tally,
             retention=self._retention,
             # A live record without an id is always new: a person may say the same thing twice.
-            matcher=None if self._live else matcher,
+            matcher=None if self._live else file.matcher,
             deleted_earlier=deleted_earlier,
         )
-        [recorded] = appending.append(tx, tenant, [submission], live=self._live, previewed=self._previewed)
-        matcher.end_batch(tx)
+        [recorded] = appending.append(
+            tx, tenant, [submission], live=self._live, previewed=self._previewed, sealer=file.sealer
+        )
+        file.matcher.end_batch(tx)
         return recorded
 
     def _batches(self, source: Iterable[Record | Skipped], ended: threading.Event) -> Iterator[list[Record]]:

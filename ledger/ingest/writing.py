@@ -1,10 +1,11 @@
 """Store a batch whose events have their places: first keys, then segments, then sealed events and their leaves."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
+from typing import NamedTuple
 
-from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import EventRow
@@ -15,7 +16,8 @@ from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.ingest.class_terms import TermsByClass
 from sourcekeep.ledger.ingest.history import History
 from sourcekeep.ledger.keys.keystore import KeyId
-from sourcekeep.ledger.keys.sealing import SourceKey, seal_events
+from sourcekeep.ledger.keys.sealing import SourceKey
+from sourcekeep.ledger.keys.sealing_apart import PlainRun, Sealer
 from sourcekeep.ledger.log.stored_log import event_leaf
 
 _SEALED_AT_ONCE = 1024  # few enough to stay in the processor's cache until they are inserted
@@ -37,7 +39,17 @@ class Pending:
     refilled: set[History] = field(default_factory=set)  # the histories in which an event was recorded anew
 
 
-def write(tx: Transaction, pending: Pending, terms: TermsByClass) -> None:
+class _Run(NamedTuple):
+    """Events that follow each other in the log. They are in columns, which is quicker than event by event."""
+
+    seqs: Sequence[int]
+    segment_ids: Sequence[int]
+    positions: Sequence[int]
+    records: Sequence[Record]
+    event_ids: Sequence[str]
+
+
+def write(tx: Transaction, pending: Pending, terms: TermsByClass, sealer: Sealer) -> None:
     """Give the segments their deadlines, and write everything."""
     _set_deadlines(tx, pending, terms)
     if pending.new_keys:
@@ -46,11 +58,7 @@ def write(tx: Transaction, pending: Pending, terms: TermsByClass) -> None:
         _write_off_keyless(tx, pending, history)
     changed = pending.amended | pending.grown
     segments.save(tx, changed.values())
-
-    leaves: list[bytes] = []
-    for unsealed in batching.batches(pending.events, _SEALED_AT_ONCE):
-        leaves += _seal_and_insert(tx, unsealed, pending.source_keys, first_seq=tx.log.size + len(leaves))
-    tx.log.append(leaves)
+    _write_events(tx, pending, sealer)
 
 
 def _set_deadlines(tx: Transaction, pending: Pending, terms: TermsByClass) -> None:
@@ -91,16 +99,28 @@ def _write_off_keyless(tx: Transaction, pending: Pending, history: History) -> N
             pending.amended[segment.id] = segment
 
 
-def _seal_and_insert(
-    tx: Transaction, unsealed: list[Unsealed], source_keys: dict[int, SourceKey], first_seq: int
-) -> list[bytes]:
-    """Store events, and return their leaves. It works on whole columns, which is quicker than event by event."""
-    segment_ids, positions, records, event_ids = zip(*unsealed, strict=True)
-    seqs = range(first_seq, first_seq + len(unsealed))
-    keys = [source_keys[segment_id] for segment_id in segment_ids]
-    plaintexts = list(map(events.encode, records, event_ids, repeat(tx.now)))
-    identities = list(map(events.identity, seqs, segment_ids, positions))
-    sealed, commitments = seal_events(keys, plaintexts, identities)
-    rows = list(zip(seqs, segment_ids, positions, sealed, strict=True))
-    queries.insert_many(tx.db, EventRow, rows)
-    return list(map(event_leaf, segment_ids, positions, commitments))
+def _write_events(tx: Transaction, pending: Pending, sealer: Sealer) -> None:
+    """Seal, store and log the events, a run at a time. The sealer may be a run ahead."""
+    runs = _cut_into_runs(pending.events, first_seq=tx.log.size)
+    plain_runs = (_to_plain(run, pending.source_keys, tx.now) for run in runs)
+    for run, (sealed, commitments) in zip(runs, sealer(plain_runs), strict=True):
+        rows = list(zip(run.seqs, run.segment_ids, run.positions, sealed, strict=True))
+        queries.insert_many(tx.db, EventRow, rows)
+        tx.log.append(list(map(event_leaf, run.segment_ids, run.positions, commitments)))
+
+
+def _cut_into_runs(unsealed: list[Unsealed], first_seq: int) -> list[_Run]:
+    runs = []
+    for start in range(0, len(unsealed), _SEALED_AT_ONCE):
+        segment_ids, positions, records, event_ids = zip(*unsealed[start : start + _SEALED_AT_ONCE], strict=True)
+        seqs = range(first_seq + start, first_seq + start + len(records))
+        runs.append(_Run(seqs, segment_ids, positions, records, event_ids))
+    return runs
+
+
+def _to_plain(run: _Run, source_keys: dict[int, SourceKey], now: float) -> PlainRun:
+    return PlainRun(
+        source_keys=[source_keys[segment_id].value for segment_id in run.segment_ids],
+        plains=list(map(events.encode, run.records, run.event_ids, repeat(now))),
+        identities=list(map(events.identity, run.seqs, run.segment_ids, run.positions)),
+    )

@@ -30,6 +30,15 @@ def test_a_change_made_meanwhile_is_kept(ours):
     assert ours.read("a") == {"count": 1, "ours": True}
 
 
+def test_a_document_that_was_just_read_is_read_again_only_if_it_has_changed(ours):
+    ours.update("a", count_up)
+    just_read = ours.read_versioned("a")
+    with patch.object(ours, "read_versioned", wraps=ours.read_versioned) as read:
+        assert (ours.update("a", count_up, just_read), read.call_count) == (2, 0)
+        assert (ours.update("a", count_up, just_read), read.call_count) == (3, 1)
+    assert ours.read("a") == {"count": 3}
+
+
 def test_a_writer_that_is_always_overtaken_gives_up(ours):
     def overtaken(document):
         ours.update("a", count_up)

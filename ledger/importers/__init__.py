@@ -3,4 +3,5 @@
 Start at `files.py`, which opens files, folders, pipes and archives. `detection.py` chooses each file's format from
 `registry.py`, which holds the built-in formats of `formats/` and the installed plug-ins. `messages/` is what the chat
 formats share, `tables.py` reads CSV, and `native.py` reads our own format, which is also what plug-ins yield.
+`reading_apart.py` does all this in a second process.
 """

@@ -67,7 +67,7 @@ class Ingest:
         """Record one file, and call `progress` after each batch. Repeats within the file are kept.
 
         With `ahead`, a thread reads the next batch while a commit waits for the disk. A read cannot be interrupted,
-        so that is not for a pipe.
+        so that is not for a pipe. `sealer` may seal the events in another process.
         """
         file = _File(UnnamedChats(self._caller.tenant, self._previewed), ContentMatcher(), sealer)
         ended = threading.Event()

@@ -9,6 +9,7 @@ if TYPE_CHECKING:  # The command line imports this module at start-up, and these
     from sourcekeep.repair.migration.judging import Direction, Findings
     from sourcekeep.repair.migration.reports import MigrationReport
     from sourcekeep.repair.migration.summaries import MigrationView
+    from sourcekeep.results import Loss
 
 _NEXT_COMMAND_BY_STATE = {"planned": "run", "passed": "cutover"}
 
@@ -59,9 +60,13 @@ def run(report: "MigrationReport") -> str:
         lines.append(f"Backward, the old reader on the new store: {_direction(report.backward)}.")
     if report.findings:
         lines += _findings(report.findings)
+        lines += _left_out(report)
     if report.accepted_losses:
-        losses = ", ".join(f"{loss.events:,} {loss.reason}" for loss in report.accepted_losses)
+        losses = _losses(report.accepted_losses)
         lines.append(f"No repair path exists for these events, whose loss was accepted: {losses}.")
+    if report.unaccepted_losses:
+        losses = _losses(report.unaccepted_losses)
+        lines.append(f"Both sides go without these events, whose loss has not been accepted: {losses}.")
     lines += rebuild_text.reasons(report.reasons, f"Spent {cost_text.spend(report.spent)}.")
     if report.passed:
         lines.append(f"Next: sourcekeep migrate cutover {report.migration}")
@@ -72,7 +77,9 @@ def cutover(report: "MigrationReport") -> str:
     """Return what a cutover switched to, or why it was refused."""
     if not report.passed:
         return _refused("cutover", report)
-    return _switched(report, "While 'sourcekeep serve' runs, drills watch it, and a breach takes it back.")
+    return _switched(
+        report, *_left_out(report), "While 'sourcekeep serve' runs, drills watch it, and a breach takes it back."
+    )
 
 
 def rollback(report: "MigrationReport") -> str:
@@ -134,6 +141,18 @@ def _findings(findings: "Findings") -> list[str]:
     if leads:
         lines.append(f"Where missed probes seem to be lost: {'; '.join(leads)}.")
     return lines
+
+
+def _left_out(report: "MigrationReport") -> list[str]:
+    if not report.probes_left_out:
+        return []
+    return [
+        f"It was judged without {layout.count(report.probes_left_out, 'probe')} whose evidence has gone or changed."
+    ]
+
+
+def _losses(losses: "list[Loss]") -> str:
+    return ", ".join(f"{loss.events:,} {loss.reason}" for loss in losses)
 
 
 def _refused(step: str, report: "MigrationReport") -> str:

@@ -1,5 +1,7 @@
 """An adopted store's own items, as the old side of a migration. They are searched as ours are, and nothing is kept."""
 
+from functools import cache
+
 from sourcekeep.errors import Stopped
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.ledger import Transaction
@@ -27,12 +29,20 @@ def to_entries(tx: Transaction, store: Store, read: list[OutsideItem], subjects:
 
     names = {tx.ledger.keys.subject(store.row.tenant, subject): subject for subject in subjects}
     found = []
+    segments_of = cache(lambda subject: frozenset(segment.id for segment in store.segments(tx, subject or None)))
     for position, link in enumerate(adoptions.showable(tx, store, items)):
         owners = subjects
         if link.subject:
             owners = [names[link.subject]] if link.subject in names else []
-        if link.item.text.strip():
-            found += [_to_entry(link.item, owner, position) for owner in owners]
+        if not owners or not link.item.text.strip():
+            continue
+
+        # What we published may be a pipeline's, which cites less than it saw.
+        if link.kind == "id" and not link.item.marks:
+            homes = frozenset(cited.segment.id for cited in link.cited)
+        else:
+            homes = segments_of(link.subject)
+        found += [_to_entry(link.item, owner, position, homes) for owner in owners]
     return found
 
 
@@ -49,9 +59,9 @@ def embed(store: Store, adopted: list[Entry], budget: Budget) -> None:
             entry.vector = vector.astype("<f4").tobytes()
 
 
-def _to_entry(item: OutsideItem, subject: str, position: int) -> Entry:
+def _to_entry(item: OutsideItem, subject: str, position: int, homes: frozenset[int]) -> Entry:
     time = Cited(position=0, id="", seq=position, time=item.time or 0, dated=item.time is not None, speaker="")
     own = Item(copy_homes.ORIGIN, [time], item.text, given=Given(item.id, {}))
 
     # Each has a history of its own, so that a search takes no other item for its neighbour in a conversation.
-    return Entry(own, Label(subject, history=item.id), item.text, orphan=False)
+    return Entry(own, Label(subject, history=item.id), item.text, orphan=False, homes=homes)

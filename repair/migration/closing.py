@@ -39,7 +39,7 @@ def state_after_closing(row: Migration) -> str:
 
 
 def release(tx: Transaction, row: Migration, final_state: str) -> None:
-    """Drop a migration's probes and what it staged, and let its old generation be pruned like any other."""
+    """Drop a migration's probes, their outcomes and what it staged. Let its old generation be pruned like any other."""
     is_owned = col(Generation.owner).startswith(row.id, autoescape=True)
     for generation in guarded.rows(tx, Generation, is_owned):
         if generation.number is None:  # It was never active.
@@ -48,4 +48,5 @@ def release(tx: Transaction, row: Migration, final_state: str) -> None:
             generation.owner = ""
             guarded.save(tx, generation)
     row.state = final_state
+    row.work = {name: value for name, value in row.work.items() if name not in ("probe_homes", "outcomes")}
     guarded.save(tx, row)

@@ -1,6 +1,6 @@
 """Cut a store over to the new side of a migration that has passed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from sourcekeep.errors import Conflict, MissingExtra, Stopped
 from sourcekeep.ledger.base.times import parse_duration
@@ -10,7 +10,7 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.repair.adoption import adoptions
 from sourcekeep.repair.engine.attempts import one_at_a_time
 from sourcekeep.repair.engine.watch import Watch
-from sourcekeep.repair.migration import closing, preconditions, records, reports, stored, switching
+from sourcekeep.repair.migration import closing, preconditions, records, rejudging, reports, stored, switching
 from sourcekeep.repair.migration.preconditions import Refused, Spaces
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.migration.reports import MigrationReport
@@ -27,15 +27,15 @@ def cut_over(runtime: Runtime, permit: Permit, name: str, watch: Watch | None = 
     """Switch the store's generation, recipe and reader to the new side. If it is refused, the report says why.
 
     1. Release the store's previous migration, if its window has ended.
-    2. Check that the last run passed, and that no evidence has been lost since.
+    2. Check that the last run passed, that the evidence is not at fault, and that the remaining probes still pass.
     3. Check that nothing has changed since the plan was made, the embedding spaces included.
-    4. Catch the tested generation up with the events that were appended since the run.
+    4. Catch the tested generation up with the events that were appended or erased since the run.
     5. In the transaction that activates it, check all that again, keep the old generation, and switch the models.
     6. Report, and put a refusal in the audit trail.
     """
     record = records.load(runtime, permit.tenant, name)
     store = record.store
-    report = reports.after_last_run(record)
+    cutover = _Cutover(record, permit, watch or Watch(), reports.after_last_run(record))
     with (
         one_at_a_time(store, "migration"),
         one_at_a_time(store, "repair", wait=store.limits.max_seconds),
@@ -43,48 +43,83 @@ def cut_over(runtime: Runtime, permit: Permit, name: str, watch: Watch | None = 
     ):
         try:
             adoptions.refresh(store)
+
+            # 1. Release the previous migration.
             with runtime.ledger.write() as tx:
-                # 1. Release the previous migration.
                 closing.close_if_window_ended(tx, store)
 
-                # 2. Check the last run.
-                _require_ready(tx, record.reload(tx), spaces=None)
+            # 2. Check the last run.
+            with runtime.ledger.read() as tx:
+                cutover.require_passed(tx, record.reload(tx))
 
             # 3. Check the fingerprints. Measuring calls the embedders, so it waits for the checks that are free.
-            spaces = preconditions.measure_spaces(record, Budget(record.limits))
+            cutover.spaces = preconditions.measure_spaces(record, Budget(record.limits))
             with runtime.ledger.read() as tx:
-                _require_ready(tx, record.reload(tx), spaces)
+                cutover.require_as_tested(tx, record.reload(tx))
 
             # 4. Catch up, and 5. switch.
-            switch = _Switch(record, permit, spaces, watch or Watch(), report)
-            built = _catch_up_and_activate(switch)
-            report.reasons = [reports.with_advice_to_resume(reason) for reason in built.reasons]
-            report.repair_path_exists = not built.refused
-            report.spent = built.spent
+            built = _catch_up_and_activate(cutover)
+            cutover.report.reasons = [reports.with_advice_to_resume(reason) for reason in built.reasons]
+            cutover.report.repair_path_exists = not built.refused
+            cutover.report.spent = built.spent
         except Refused as refusal:
-            report.reasons = refusal.reasons
-            report.repair_path_exists = refusal.repair_path_exists
+            cutover.report.reasons = refusal.reasons
+            cutover.report.repair_path_exists = refusal.repair_path_exists
         except (Stopped, MissingExtra) as error:
-            report.reasons = [Reason(error.code, error.message, error.next_step)]
+            cutover.report.reasons = [Reason(error.code, error.message, error.next_step)]
 
         # 6. Report.
-        return reports.conclude_switch(record, permit, "migration.cutover", report)
+        return reports.conclude_switch(record, permit, "migration.cutover", cutover.report)
 
 
-@dataclass(frozen=True)
-class _Switch:
-    """What a cutover adds to the transaction that activates the new generation."""
+@dataclass
+class _Cutover:
+    """The checks of one cutover, and what it adds to the transaction that activates the new generation."""
 
     record: Record
     permit: Permit
-    spaces: Spaces
     watch: Watch
     report: MigrationReport
+    spaces: Spaces = field(default_factory=dict)  # once they are measured
+    judged_on: set[str] | None = None  # the ids of the probes from which the report's gates come
+
+    def require_passed(self, tx: Transaction, record: Record) -> None:
+        """Raise Conflict or Refused unless the last run passed, and still does on the probes that remain."""
+        state = records.state(record.row, tx.now)
+        if state not in stored.BEFORE_CUTOVER:
+            raise Conflict(f"'{record.row.name}' is {state.replace('_', ' ')}.", record.command("show"))
+        other = records.observing(tx, record.store)
+        if other:
+            message = f"{record.store.name} is under observation after '{other.row.name}'."
+            raise Conflict(message, other.command("close"))
+        if not record.runs:
+            raise Refused([Reason("not_run", "The plan has not been run.", record.command("run"))])
+
+        preconditions.require_evidence(tx, record)
+        if state != "passed":
+            why = ", ".join(stored.reason_codes(record.runs[-1])) or "it was interrupted"
+            raise Refused([Reason("not_passed", f"The last run did not pass ({why}).", record.command("show"))])
+
+        remaining = set(preconditions.require_probes(tx, record))
+        if remaining != self.judged_on:  # Judging is too slow to repeat for nothing under the writers' lock.
+            self.report = rejudging.judge_again(record, remaining)
+            self.judged_on = remaining
+        if self.report.reasons:
+            raise Refused(self.report.reasons)
+
+    def require_as_tested(self, tx: Transaction, record: Record) -> None:
+        """Raise Refused unless both sides are as planned, and the generation that was tested is still staged."""
+        preconditions.require_same_fingerprints(tx, record, self.spaces)
+        staged = record.staged(tx, "new")
+        if staged is None or staged.id != record.work["tested"]:
+            message = "The generation that was tested is no longer there."
+            raise Refused([Reason("not_run", message, record.command("run"))])
 
     def before_activation(self, tx: Transaction, *_: object) -> None:
         """Check again, keep the old generation until the window ends, and switch the models."""
         record = self.record.reload(tx)
-        _require_ready(tx, record, self.spaces)
+        self.require_passed(tx, record)
+        self.require_as_tested(tx, record)
 
         old_generation = generations.active(tx, record.store)
         if old_generation:  # An adopted store's own items are in none.
@@ -108,36 +143,8 @@ class _Switch:
         self.watch.switched(tx, reports.of_switch(tx, self.record, report))
 
 
-def _catch_up_and_activate(switch: _Switch) -> RepairReport:
-    record = switch.record
-    order = Side(record.owner("new"), switch=switch.before_activation, despite_loss=True)
-    watch = replace(switch.watch, switched=switch.after_activation)
-    return repairs.build_side(record.side("new"), switch.permit, order, watch)
-
-
-def _require_ready(tx: Transaction, record: Record, spaces: Spaces | None) -> None:
-    """Raise Conflict or Refused unless the cutover may be made. With no `spaces`, fingerprints are not compared."""
-    state = records.state(record.row, tx.now)
-    if state not in stored.BEFORE_CUTOVER:
-        raise Conflict(f"'{record.row.name}' is {state.replace('_', ' ')}.", record.command("show"))
-    other = records.observing(tx, record.store)
-    if other:
-        raise Conflict(f"{record.store.name} is under observation after '{other.row.name}'.", other.command("close"))
-    if not record.runs:
-        raise Refused([Reason("not_run", "The plan has not been run.", record.command("run"))])
-
-    preconditions.require_evidence(tx, record)
-    lost = preconditions.lost_since(tx, record, record.work["losses"], "the run")
-    if lost:
-        raise Refused(lost, repair_path_exists=False)
-
-    if state != "passed":
-        why = ", ".join(stored.reason_codes(record.runs[-1])) or "it was interrupted"
-        raise Refused([Reason("not_passed", f"The last run did not pass ({why}).", record.command("show"))])
-    if spaces is not None:
-        preconditions.require_same_fingerprints(tx, record, spaces)
-
-    staged = record.staged(tx, "new")
-    if staged is None or staged.id != record.work["tested"]:
-        message = "The generation that was tested is no longer there."
-        raise Refused([Reason("not_run", message, record.command("run"))])
+def _catch_up_and_activate(cutover: _Cutover) -> RepairReport:
+    record = cutover.record
+    order = Side(record.owner("new"), switch=cutover.before_activation, despite_loss=True)
+    watch = replace(cutover.watch, switched=cutover.after_activation)
+    return repairs.build_side(record.side("new"), cutover.permit, order, watch)

@@ -1,14 +1,18 @@
 """Decide whether a run passed, from its gates and whatever stopped it. Nothing here does I/O.
 
 - It failed if something stopped it or a gate failed.
-- Otherwise it is inconclusive if the plan has too few probes or a gate is inconclusive.
+- Otherwise it is inconclusive if too few probes count, or a gate is inconclusive.
 - Otherwise it passed.
 """
 
+from collections.abc import Sequence
+
 from sourcekeep.repair.migration import judging, summaries
 from sourcekeep.repair.migration.judging import Gate
+from sourcekeep.repair.migration.outcomes import Outcome
 from sourcekeep.repair.migration.reports import MigrationReport
 from sourcekeep.repair.migration.stored import Plan
+from sourcekeep.repair.migration.thresholds import Thresholds
 from sourcekeep.results import Reason
 
 _MORE_PROBES = "make a plan with more probes"
@@ -24,21 +28,22 @@ _MEASURES = {
 }
 
 
-def decide(report: MigrationReport, plan: Plan) -> None:
-    """Complete the report's gates and reasons, and set its status. Its reasons so far are what stopped the run."""
-    measured_gates = report.gates
-    report.gates = [judging.yes_no_gate("verdict", report.repair_path_exists), *measured_gates]
+def decide(report: MigrationReport, plan: Plan, outcomes: Sequence[Outcome]) -> None:
+    """Set the report's status from its gates, and add the reasons. Its reasons so far are what stopped the run.
+
+    `outcomes` are those from which the gates were judged.
+    """
     was_stopped = bool(report.reasons)
     failed = was_stopped or any(gate.status == "failed" for gate in report.gates)
 
     too_few_probes = None
     if not was_stopped:
-        too_few_probes = summaries.too_few_probes(plan)
+        too_few_probes = _too_few_probes(plan, outcomes)
     if too_few_probes:
-        report.reasons.append(Reason("inconclusive", too_few_probes, _MORE_PROBES))
+        report.reasons.append(too_few_probes)
 
-    if report.findings:
-        for gate in measured_gates:
+    if outcomes:
+        for gate in report.gates:
             # With too few probes, one reason stands for all the inconclusive gates.
             if gate.status == "failed" or (gate.status == "inconclusive" and not too_few_probes):
                 report.reasons.append(_explain(gate, run_failed=failed))
@@ -50,6 +55,26 @@ def decide(report: MigrationReport, plan: Plan) -> None:
         report.status = "failed"
     else:
         report.status = "inconclusive"
+
+
+def _too_few_probes(plan: Plan, outcomes: Sequence[Outcome]) -> Reason | None:
+    """Return a reason if the plan never had enough probes, or if losses have left too few."""
+    if warning := summaries.too_few_probes(plan):
+        return Reason("inconclusive", warning, _MORE_PROBES)
+
+    histories = {outcome.history for outcome in outcomes}
+    warning = judging.too_few_probes(len(outcomes), len(histories), Thresholds.model_validate(plan["thresholds"]))
+    if not warning:
+        return None
+    return Reason("probes_lost", f"{describe_left_out(plan, outcomes)} {warning}", "make a new plan, and run it")
+
+
+def describe_left_out(plan: Plan, outcomes: Sequence[Outcome]) -> str:
+    """Return a sentence that says how many of the plan's probes are not among these outcomes."""
+    planned = plan["probes"]["count"]
+    return (
+        f"{planned - len(outcomes):,} of the plan's {planned:,} probes no longer count, since their evidence has gone."
+    )
 
 
 def _explain(gate: Gate, *, run_failed: bool) -> Reason:

@@ -1,18 +1,21 @@
-"""Put a plan's probes to the reader of each side, on the store of each side."""
+"""Put a plan's probes to the reader of each side, on the store of each side.
 
-from collections.abc import Mapping, Sequence
+Only the evidence that all sides share is searched, and only the probes that rest on it are put. If something that a
+probe would show to a reader is deleted meanwhile, that probe is withdrawn and the others go on.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 from sourcekeep import results
-from sourcekeep.errors import Denied, Stopped
+from sourcekeep.errors import Denied
 from sourcekeep.ledger.base.times import iso
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.deletion import disclosures
-from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.events import Event
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.plugins import OutsideItem
@@ -20,12 +23,13 @@ from sourcekeep.repair.engine.watch import Progress
 from sourcekeep.repair.migration import adopted_side
 from sourcekeep.repair.migration.outcomes import Outcome, Reading, SideName, locate_loss
 from sourcekeep.repair.migration.probe_sources import ProbeSources, history_of
+from sourcekeep.repair.migration.shared_evidence import SharedEvidence
 from sourcekeep.repair.models import workers
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.quality import measures
 from sourcekeep.repair.quality.probe import Probe
 from sourcekeep.repair.recall import views
-from sourcekeep.repair.recall.answering import Reader
+from sourcekeep.repair.recall.answering import Answer, Reader
 from sourcekeep.repair.stores import entries, evidence
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.stores import Store
@@ -39,6 +43,7 @@ class BuiltSide(NamedTuple):
 
     store: Store  # with that side's options, which name its reader
     items: Generation | list[OutsideItem]  # the latter for an adopted store, as it was just read
+    last_event: int | None = None  # a sequence number; items that draw only on later events are left out
 
 
 @dataclass(frozen=True)
@@ -51,65 +56,92 @@ class _Recall:
     milliseconds: float
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Case:
     """One probe, with all that a reader may be shown for it and all that has been measured so far."""
 
     probe: Probe
     excerpts: list[results.Item]  # of its source events
     recalls: dict[SideName, _Recall]  # by store
+    draws_on: set[int]  # the ids of the segments from which all of that comes
     outcome: Outcome
+    withdrawn: bool = False
+
+
+_Ask = Callable[[list[results.Item]], Answer]  # has one reader answer one probe from these items
+_Round = Callable[[SideName, _Ask, _Case], None]
+
+
+class _Withdrawn(Exception):
+    """Ends the reading of a probe whose text may no longer be shown."""
 
 
 class Examination:
-    """Measures how some probes fare on one or both sides. Everything is read from the ledger when this is made."""
+    """Measures how some probes fare on one or both sides.
 
-    def __init__(self, sides: Mapping[SideName, BuiltSide], probes: Sequence[Probe], budget: Budget):
+    Everything is read when this is made, in the transaction that gave the probes. Run it once that has ended.
+    """
+
+    def __init__(
+        self, tx: Transaction, sides: Mapping[SideName, BuiltSide], probes: Mapping[str, Probe], budget: Budget
+    ):
         self._sides = sides
         self._budget = budget
         any_store = next(iter(sides.values())).store  # The sides differ only in their models.
         self._runtime = any_store.runtime
         self._tenant = any_store.row.tenant
 
-        with self._runtime.ledger.read() as tx:
-            sources = ProbeSources(tx, any_store, probes)
-            self._cases = [_new_case(probe, sources) for probe in probes]
-            self._segments: list[Segment] = []
-            for subject_segments in sources.segments_by_subject.values():
-                self._segments += subject_segments
-            self._as_read = {segment.id: (segment, segment.retained(tx.now)) for segment in self._segments}
-            self._entries: dict[SideName, list[Entry]] = {}
-            for name, side in sides.items():
-                if isinstance(side.items, list):
-                    subjects = list(sources.segments_by_subject)
-                    self._entries[name] = adopted_side.to_entries(tx, side.store, side.items, subjects)
-                else:
-                    loaded = entries.load(tx, side.items, self._segments)
-                    self._entries[name] = views.arrange(side.store, loaded.entries)
+        sources = ProbeSources(tx, any_store, list(probes.values()))
+        self._subjects = list(sources.segments_by_subject)
+        self._segments: list[Segment] = []
+        for subject_segments in sources.segments_by_subject.values():
+            self._segments += subject_segments
 
+        generations = [side.items for side in sides.values() if isinstance(side.items, Generation)]
+        has_adopted_side = len(generations) < len(sides)
+        # An adopted item that names no subject may draw on anyone's events.
+        in_scope = any_store.segments(tx) if has_adopted_side else self._segments
+        self._shared = SharedEvidence(tx, generations, in_scope)
+        self._entries = {name: self._load_entries(tx, side) for name, side in sides.items()}
+
+        self._cases = []
+        for probe_id, probe in probes.items():
+            if sources.is_within(probe, self._shared):
+                self._cases.append(_new_case(probe_id, probe, sources))
+        self.last_event = sources.last_event()
         self.subject_sizes = _sizes_in_recorded_order(sources.segments_by_subject)
 
     def run(self, progress: Progress, *, thorough: bool) -> list[Outcome]:
-        """Return the outcome of each probe.
+        """Return the outcome of each probe that was read to the end.
 
         `thorough` adds the control without memory, and finds where the answer to each missed probe was lost.
         """
+        if not self._cases:
+            return []
         workers.run_one(self._search_stores, self._budget)
         readers = self._load_readers()
 
         # Long prompts and short ones go in separate rounds, since a local model pads a batch to its longest.
-        rounds = [_answer_from_hits]
+        rounds: list[_Round] = [_answer_from_hits]
         if thorough:
             rounds.append(_explain_misses)
         total = len(readers) * len(rounds) * len(self._cases)
         done = 0
-        for (side, reader), read_case in product(readers.items(), rounds):
-            read = partial(read_case, side, reader)
+        for (side, reader), one_round in product(readers.items(), rounds):
+            read = partial(self._read_case, one_round, side, reader)
             for finished in workers.run_all(read, self._cases, reader.spec.concurrency, self._budget):
-                self._check_evidence()
                 done += len(finished)
                 progress(done, total)
-        return [case.outcome for case in self._cases]
+        return [case.outcome for case in self._cases if not case.withdrawn]
+
+    def _load_entries(self, tx: Transaction, side: BuiltSide) -> list[Entry]:
+        if isinstance(side.items, list):
+            return adopted_side.to_entries(tx, side.store, side.items, self._subjects)
+        loaded = entries.load(tx, side.items, self._segments)
+        shared = [entry for entry in loaded.entries if all(map(self._shared.has_segment, entry.homes))]
+        if side.last_event is not None:
+            shared = [entry for entry in shared if entry.item.sources[0].seq <= side.last_event]
+        return views.arrange(side.store, shared)
 
     def _search_stores(self) -> None:
         """Give each case what each store has for it."""
@@ -125,9 +157,12 @@ class Examination:
             for case, hits, citing, milliseconds in zip(
                 self._cases, all_hits, all_citing, all_milliseconds, strict=True
             ):
+                right_entries = _right_entries(case.probe, citing)
+                for entry in (*hits, *right_entries):
+                    case.draws_on |= entry.homes
                 recall = _Recall(
                     hits=[views.item_view(entry) for entry in hits],
-                    right_items=[views.item_view(entry) for entry in _right_entries(case.probe, citing)],
+                    right_items=[views.item_view(entry) for entry in right_entries],
                     retrieved=any(case.probe.answered_by(entry.text) for entry in hits),
                     milliseconds=milliseconds,
                 )
@@ -153,19 +188,19 @@ class Examination:
         by_model = workers.run_one(load, self._budget)
         return {name: by_model[spec.name] for name, spec in specs.items()}
 
-    def _check_evidence(self) -> None:
-        """Stop the job if text that was read has since been erased, has expired or has changed its class.
+    def _read_case(self, one_round: _Round, side: SideName, reader: Reader, case: _Case) -> None:
+        """Take a probe through one round. No model is shown text that has been deleted or has changed its class."""
 
-        No model may be shown it after that.
-        """
-        with self._runtime.ledger.read() as tx:
-            for segment in segments.by_id(tx, self._as_read):
-                earlier, retained = self._as_read[segment.id]
-                if not segment.still_retains(earlier, retained, tx.now):
-                    message = "Evidence was deleted, or moved to another retention class, while it was being read."
-                    error = Stopped("evidence_lost", message)
-                    self._budget.refuse(error)
-                    raise error
+        def ask(shown: list[results.Item]) -> Answer:
+            with self._runtime.ledger.read() as tx:
+                if case.withdrawn or not self._shared.is_intact(tx, case.draws_on):
+                    raise _Withdrawn
+            return reader.ask(case.probe.question, shown)
+
+        try:
+            one_round(side, ask, case)
+        except _Withdrawn:
+            case.withdrawn = True
 
 
 def check_reader(tx: Transaction, store: Store, store_segments: list[Segment]) -> None:
@@ -176,10 +211,10 @@ def check_reader(tx: Transaction, store: Store, store_segments: list[Segment]) -
         raise Denied(f"Policy does not let '{store.options.reader}' see the retention class '{min(denied)}'.")
 
 
-def _answer_from_hits(side: SideName, reader: Reader, case: _Case) -> None:
+def _answer_from_hits(side: SideName, ask: _Ask, case: _Case) -> None:
     """Have one side's reader answer the probe from the hits of each store."""
     for store, recall in case.recalls.items():
-        answer = reader.ask(case.probe.question, recall.hits)
+        answer = ask(recall.hits)
         case.outcome.readings[side, store] = Reading(
             right=case.probe.accepts(answer.text),
             milliseconds=recall.milliseconds + 1000 * answer.seconds,
@@ -187,12 +222,11 @@ def _answer_from_hits(side: SideName, reader: Reader, case: _Case) -> None:
         )
 
 
-def _explain_misses(side: SideName, reader: Reader, case: _Case) -> None:
+def _explain_misses(side: SideName, ask: _Ask, case: _Case) -> None:
     """Have the reader answer with no memory. Where it missed, have it answer from the right items and events too."""
 
     def is_right_from(shown: list[results.Item]) -> bool:
-        answer = reader.ask(case.probe.question, shown)
-        return case.probe.accepts(answer.text)
+        return case.probe.accepts(ask(shown).text)
 
     case.outcome.without_memory[side] = is_right_from([])
     for store, recall in case.recalls.items():
@@ -209,10 +243,12 @@ def _explain_misses(side: SideName, reader: Reader, case: _Case) -> None:
         case.outcome.readings[side, store] = replace(reading, loss=loss)
 
 
-def _new_case(probe: Probe, sources: ProbeSources) -> _Case:
+def _new_case(probe_id: str, probe: Probe, sources: ProbeSources) -> _Case:
+    draws_on = sources.segments_of(probe)
     probe = sources.with_sources(probe)
     excerpts = [_excerpt(event, probe.answer) for event in sources.last_events(probe, _MAX_SHOWN)]
-    return _Case(probe, excerpts, recalls={}, outcome=Outcome(probe.subject, history_of(probe)))
+    outcome = Outcome(probe_id, probe.subject, history_of(probe))
+    return _Case(probe, excerpts, recalls={}, draws_on=draws_on, outcome=outcome)
 
 
 def _excerpt(event: Event, answer: str) -> results.Item:

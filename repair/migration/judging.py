@@ -82,7 +82,7 @@ class Judge:
         self._by_history: dict[Hashable, list[Outcome]] = defaultdict(list)
         for outcome in outcomes:
             self._by_history[outcome.history].append(outcome)
-        self._conclusive = has_enough_probes(len(outcomes), len(self._by_history), thresholds)
+        self._conclusive = not too_few_probes(len(outcomes), len(self._by_history), thresholds)
 
     def score(self, reader: SideName, store: SideName) -> Estimate:
         """Return the share of probes that this reader answered rightly from this store."""
@@ -233,9 +233,15 @@ class Judge:
         return Gate(name, status, measured.value, measured.low, measured.high, at_most=bound)
 
 
-def has_enough_probes(probes: int, histories: int, thresholds: Thresholds) -> bool:
-    """Return whether this many probes, over this many histories, can pass or fail a gate."""
-    return probes >= intervals.least_probes(thresholds.max_drop) and histories >= intervals.LEAST_HISTORIES
+def too_few_probes(probes: int, histories: int, thresholds: Thresholds) -> str | None:
+    """Return a warning if this many probes, over this many histories, cannot pass or fail a gate."""
+    least_probes = intervals.least_probes(thresholds.max_drop)
+    if probes >= least_probes and histories >= intervals.LEAST_HISTORIES:
+        return None
+    return (
+        f"{probes} probes over {histories} histories are too few to settle anything: it takes at least "
+        f"{least_probes} over {intervals.LEAST_HISTORIES}."
+    )
 
 
 def yes_no_gate(name: str, passed: bool) -> Gate:

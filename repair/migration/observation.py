@@ -1,7 +1,8 @@
 """Drill a store during the window after its cutover, and reverse the cutover on a breach.
 
 A breach is a failed drill, or the new system falling clearly below the plan's floor, or clearly further below its own
-measured baseline than the plan allows, on those of the plan's probes that are left.
+measured baseline than the plan allows. Both scores are taken on those of the plan's probes that are left, so that
+losing the easy ones reverses nothing. Nor does a later event that changes an answer, since it is not searched.
 """
 
 from dataclasses import replace
@@ -10,10 +11,11 @@ from sourcekeep.errors import Conflict, MissingExtra, NotFound, Stopped
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.repair.engine.watch import Watch
-from sourcekeep.repair.migration import intervals, records, reports, rollback
+from sourcekeep.repair.migration import intervals, records, rejudging, reports, rollback
 from sourcekeep.repair.migration.examining import BuiltSide, Examination
 from sourcekeep.repair.migration.judging import Judge
 from sourcekeep.repair.migration.outcomes import Outcome
+from sourcekeep.repair.migration.plan_probes import PlanProbes
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.operations import drills
@@ -25,7 +27,7 @@ from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Reason
 
 _DRILLS_IN_A_WINDOW = 7
-_NOT_A_BREACH = {"cancelled", "interrupted", "evidence_lost", "no_evidence"}  # These say nothing of the new models.
+_NOT_A_BREACH = {"cancelled", "interrupted", "no_evidence"}  # These say nothing of the new models.
 
 
 def drill(
@@ -84,11 +86,12 @@ def _check_answers(record: Record, watch: Watch, budget: Budget) -> list[Reason]
     """Put the plan's remaining probes to the new system, and return what went wrong, if anything."""
     with record.ledger.read() as tx:
         generation = views.built_generation(tx, record.store)
-        probes = list(record.probes(tx).values())
-    if not probes:
-        return []
+        probes = PlanProbes(tx, record).remaining()
+        if "outcomes" in record.work:  # Otherwise the run was of storage format 1, and tested them all.
+            probes = {tested.probe: probes[tested.probe] for tested in rejudging.tested_outcomes(record, probes)}
+        as_tested = BuiltSide(record.store, generation, record.work.get("last_event"))
+        examination = Examination(tx, {"new": as_tested}, probes, budget)
     try:
-        examination = Examination({"new": BuiltSide(record.store, generation)}, probes, budget)
         outcomes = examination.run(watch.progress, thorough=False)
     except (Stopped, MissingExtra) as error:
         return [Reason(error.code, f"The plan's probes were not all read. {error.message}")]
@@ -103,7 +106,12 @@ def _compare_with_floor(record: Record, outcomes: list[Outcome]) -> list[Reason]
         return []
     thresholds = record.thresholds
     tested_baseline = record.runs[-1]["forward"]["baseline"]
-    floor = max(thresholds.min_baseline, tested_baseline - thresholds.max_drop)
+    tested = rejudging.tested_outcomes(record, {outcome.probe for outcome in outcomes})
+    if tested:
+        tested_baseline = Judge(tested, thresholds).score("new", "new").value
+    lowest_allowed = max(thresholds.min_baseline, tested_baseline - thresholds.max_drop)
+    floor = min(lowest_allowed, tested_baseline)  # To do as well as in the test is never a breach.
+
     score = Judge(outcomes, thresholds).score("new", "new")
     if intervals.at_least(score, floor) != "failed":
         return []

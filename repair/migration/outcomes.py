@@ -1,8 +1,10 @@
-"""How one probe fared with each reader on each store of a migration. These values hold no content."""
+"""How one probe fared with each reader on each store of a migration. What is saved holds no content and no name."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Literal
+
+from typing_extensions import TypedDict  # before Python 3.12, pydantic refuses the one in typing
 
 SideName = Literal["old", "new"]
 Cell = tuple[SideName, SideName]  # the reader's side, and the store's
@@ -25,6 +27,7 @@ class Reading:
 class Outcome:
     """Everything that was measured for one probe."""
 
+    probe: str  # its id
     subject: Hashable
     history: Hashable
     covered: dict[SideName, bool] = field(default_factory=dict)  # by store: an item holds the answer
@@ -35,6 +38,55 @@ class Outcome:
     def score(self, reader: SideName, store: SideName) -> int:
         """Return 1 if this reader answered rightly from this store, and otherwise 0."""
         return int(self.readings[reader, store].right)
+
+
+class SavedOutcome(TypedDict):
+    """As much of an outcome as the gates need, so that it can be judged again when other probes have gone."""
+
+    probe: str
+    history: int  # the same for all the probes of one history
+    right: list[bool]  # in the order of CELLS
+    right_without_memory: list[bool]  # in the order of SIDES
+    # Of the new side:
+    covered: bool
+    retrieved: bool
+    milliseconds: float
+    usd: float
+
+
+def to_saved(outcomes: Iterable[Outcome]) -> list[SavedOutcome]:
+    """Return the outcomes of a run as they are saved, with a number in place of each history's name."""
+    history_numbers: dict[Hashable, int] = {}
+    saved = []
+    for outcome in outcomes:
+        new_reading = outcome.readings["new", "new"]
+        saved_outcome = SavedOutcome(
+            probe=outcome.probe,
+            history=history_numbers.setdefault(outcome.history, len(history_numbers)),
+            right=[outcome.readings[cell].right for cell in CELLS],
+            right_without_memory=[outcome.without_memory[side] for side in SIDES],
+            covered=outcome.covered["new"],
+            retrieved=outcome.retrieved["new"],
+            milliseconds=round(new_reading.milliseconds, 1),
+            usd=new_reading.usd,
+        )
+        saved.append(saved_outcome)
+    return saved
+
+
+def from_saved(saved: SavedOutcome) -> Outcome:
+    """Return an outcome from which the gates and the directions can be judged, but not the findings."""
+    readings = {cell: Reading(right) for cell, right in zip(CELLS, saved["right"], strict=True)}
+    readings["new", "new"] = replace(readings["new", "new"], milliseconds=saved["milliseconds"], usd=saved["usd"])
+    return Outcome(
+        probe=saved["probe"],
+        subject=None,
+        history=saved["history"],
+        covered={"new": saved["covered"]},
+        retrieved={"new": saved["retrieved"]},
+        readings=readings,
+        without_memory=dict(zip(SIDES, saved["right_without_memory"], strict=True)),
+    )
 
 
 def locate_loss(*, covered: bool, retrieved: bool, right_from_item: bool, right_from_event: bool) -> Loss:

@@ -17,6 +17,7 @@ from sourcekeep.repair.adoption import store_evidence
 from sourcekeep.repair.migration import adopted_side, closing, examining, inventory, records, summaries
 from sourcekeep.repair.migration.inventory import Inventory
 from sourcekeep.repair.migration.outcomes import SideName
+from sourcekeep.repair.migration.plan_probes import PlanProbes
 from sourcekeep.repair.migration.probe_sources import ProbeSources, history_of
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.migration.stored import Plan, PlannedEvidence, PlannedProbes, SideOptions
@@ -88,18 +89,24 @@ def plan(runtime: Runtime, permit: Permit, name: str, request: PlanRequest) -> P
         if wanted_probes is None:
             wanted_probes = _default_probes(tx, store)
         sealed = stored_probes.keep(tx, store, wanted_probes, owner=row.id)
+        probes = PlanProbes(tx, record)
         declared = Plan(
             options=options,
             sides=sides,
             thresholds=request.thresholds.model_dump(),
             evidence=_describe_evidence(tx, record.store),
-            probes=_describe_probes(tx, record),
+            probes=_describe_probes(tx, record.store, probes),
         )
         if is_adopted:
             declared["old_is_adopted"] = True
-        _commit(tx, permit, record, declared)
+        _commit(tx, permit, record, declared, probes.homes())
         view = summaries.view(tx, records.revisions(tx, permit.tenant, name))
-    return Planned(**vars(view), skipped=sealed.skipped)
+
+    skipped = list(sealed.skipped)
+    if unfounded := sealed.added - view.probes["count"]:
+        reason = "no usable event holds the answer, which may have gone with the subject's other events; give sources"
+        skipped.append(Skipped("the probes", reason, events=unfounded))
+    return Planned(**vars(view), skipped=skipped)
 
 
 def _side_options(store: Store, request: PlanRequest) -> dict[SideName, SideOptions]:
@@ -208,15 +215,14 @@ def _describe_evidence(tx: Transaction, store: Store) -> PlannedEvidence:
     )
 
 
-def _describe_probes(tx: Transaction, record: Record) -> PlannedProbes:
-    by_seal = record.probes(tx)
-    sealed = list(by_seal.values())
-    sources = ProbeSources(tx, record.store, sealed)
+def _describe_probes(tx: Transaction, store: Store, probes: PlanProbes) -> PlannedProbes:
+    sealed = list(probes.remaining().values())
+    sources = ProbeSources(tx, store, sealed)
     histories = {history_of(sources.with_sources(probe)) for probe in sealed}
-    return PlannedProbes(count=len(sealed), histories=len(histories), commitment=records.commitment(by_seal))
+    return PlannedProbes(count=len(sealed), histories=len(histories), commitment=probes.commitment())
 
 
-def _commit(tx: Transaction, permit: Permit, record: Record, declared: Plan) -> None:
+def _commit(tx: Transaction, permit: Permit, record: Record, declared: Plan, probe_homes: set[int]) -> None:
     """Put the plan's hash in the log, and save the plan."""
     fingerprint = sha256(canonical(declared)).hexdigest()
     log_index, _ = tx.record(
@@ -228,4 +234,4 @@ def _commit(tx: Transaction, permit: Permit, record: Record, declared: Plan) -> 
         probes=declared["probes"],
     )
     record.row.plan = dict(declared)
-    record.save(tx, fingerprint=fingerprint, log_index=log_index)
+    record.save(tx, fingerprint=fingerprint, log_index=log_index, probe_homes=sorted(probe_homes))

@@ -3,23 +3,23 @@
 Each `require_` function raises Refused if its condition does not hold.
 """
 
-from dataclasses import replace
-
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.repair.adoption import store_evidence
-from sourcekeep.repair.migration import inventory, records
+from sourcekeep.repair.migration import inventory
 from sourcekeep.repair.migration.outcomes import SIDES, SideName
+from sourcekeep.repair.migration.plan_probes import PlanProbes
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.quality.probe import Probe
-from sourcekeep.repair.stores import evidence, generations, live_items, recipes
-from sourcekeep.repair.stores.evidence import Losses
+from sourcekeep.repair.stores import generations, recipes
 from sourcekeep.repair.verdict import gathering, verdict
-from sourcekeep.results import Reason
+from sourcekeep.results import Loss, Reason
 
 Spaces = dict[SideName, Space | None]
 _NO_PATH = "This repair path does not exist: "
+# What policy takes from a ledger all day. A migration works on what remains, and any other reason stops it.
+_ROUTINE_LOSSES = frozenset({"erased", "expired", "restricted", "never_retained"})
 
 
 class Refused(Exception):
@@ -30,28 +30,42 @@ class Refused(Exception):
         self.repair_path_exists = repair_path_exists
 
 
-def require_evidence(tx: Transaction, record: Record) -> None:
-    """Require that the verdict would find no evidence missing, with the model of either side."""
+def require_evidence(tx: Transaction, record: Record) -> list[Loss]:
+    """Require that some evidence is left, that none is at fault, and that the model of each side may see it all.
+
+    A loss that somebody has accepted is no obstacle. Return the routine ones that nobody has.
+    """
     active = generations.active(tx, record.store)
     by_code: dict[str, Reason] = {}
     for side in SIDES:
         store = record.side(side)
         survey = store_evidence.survey_store(tx, store, store.makers)
         facts = gathering.evidence_facts(tx, store, active, survey, tx.now)
-        live = live_items.count_items(tx, active, survey, tx.now)
-        for reason in verdict.evidence_reasons(replace(facts, orphans=live.orphans)):
-            by_code[reason.code] = reason
+        for reason in verdict.evidence_reasons(facts):
+            if reason.code not in _ROUTINE_LOSSES or not survey.retained:
+                by_code[reason.code] = reason
     if by_code:
         next_step = record.store.command("recoverable")
         reasons = [Reason(code, _NO_PATH + reason.message, next_step) for code, reason in by_code.items()]
         raise Refused(reasons, repair_path_exists=False)
+    return [Loss(code, count) for code, count in facts.missing.items()]
 
 
-def require_all_probes(record: Record, probes_by_seal: dict[str, Probe]) -> None:
-    """Require that these are the very probes to which the plan committed."""
-    if records.commitment(probes_by_seal) != record.plan["probes"]["commitment"]:
-        message = _NO_PATH + "some of the plan's probes have gone with their evidence."
-        raise Refused([Reason("probes_lost", message, "make a new plan")], repair_path_exists=False)
+def require_probes(tx: Transaction, record: Record) -> dict[str, Probe]:
+    """Require that no probe has gone but with its evidence, and return by their ids those that remain."""
+    probes = PlanProbes(tx, record)
+    if probes.commitment() == record.plan["probes"]["commitment"]:
+        return probes.remaining()
+
+    if "probe_homes" not in record.work:
+        message = "Some of the plan's probes have gone, and a plan of storage format 1 cannot tell which."
+        raise Refused([Reason("probes_lost", message, "make a new plan")])
+    if probes.are_missing_from(record.work["probe_homes"]):
+        message = _NO_PATH + "some of the plan's probes are damaged or missing, though their evidence is there."
+        raise Refused(
+            [Reason("corrupt", message, "run 'sourcekeep verify', and make a new plan")], repair_path_exists=False
+        )
+    return probes.remaining()
 
 
 def require_same_fingerprints(tx: Transaction, record: Record, spaces: Spaces) -> None:
@@ -71,24 +85,6 @@ def require_same_fingerprints(tx: Transaction, record: Record, spaces: Spaces) -
 def measure_spaces(record: Record, budget: Budget) -> Spaces:
     """Return the embedding space that each side gives now. This calls the embedders, so hold no transaction."""
     return {side: inventory.measure_space(record.side(side), budget) for side in SIDES}
-
-
-def current_losses(tx: Transaction, record: Record) -> Losses:
-    """Return the evidence of the store that is gone, whether or not its loss was accepted."""
-    return store_evidence.survey_store(tx, record.store, models=()).losses
-
-
-def lost_since(tx: Transaction, record: Record, before: Losses, since: str) -> list[Reason]:
-    """Return a reason for each kind of loss that is not in `before`. `since` names that moment, for the message.
-
-    Accepting such a loss does not help, because what was measured rested on the evidence.
-    """
-    new_losses = evidence.subtract_losses(current_losses(tx, record), before)
-    reasons = []
-    for code, count in evidence.count_by_reason(new_losses).items():
-        message = f"{_NO_PATH}{count:,} source events {verdict.fate(code)} since {since}."
-        reasons.append(Reason(code, message, "accept the loss with a repair, then make a new plan and run it"))
-    return reasons
 
 
 def _is_on_old_side(tx: Transaction, record: Record) -> bool:

@@ -1,7 +1,6 @@
 """Load and save a migration, and find the probes and generations that it owns."""
 
 from dataclasses import dataclass, replace
-from hashlib import sha256
 from typing import Any, Unpack
 
 from sqlmodel import col
@@ -15,8 +14,6 @@ from sourcekeep.repair.migration.outcomes import SideName
 from sourcekeep.repair.migration.stored import Plan, SignedRun, Work
 from sourcekeep.repair.migration.thresholds import Thresholds
 from sourcekeep.repair.operations import store_options
-from sourcekeep.repair.quality import stored_probes
-from sourcekeep.repair.quality.probe import Probe
 from sourcekeep.repair.stores import generations, stores
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
@@ -79,10 +76,6 @@ class Record:
         """Return the generation that was built for one side and is not active, if there is one."""
         return generations.staged(tx, self.store, self.owner(side))
 
-    def probes(self, tx: Transaction) -> dict[str, Probe]:
-        """Return those of the plan's probes that are left, by their seals."""
-        return stored_probes.by_seal(tx, self.store, self.store.segments(tx), self.row.id)
-
     def command(self, verb: str, *flags: str) -> str:
         """Return a `migrate` command for this migration, to suggest as a next step."""
         return self.store.command(f"migrate {verb}", *flags, name=self.row.name)
@@ -139,12 +132,6 @@ def state(row: Migration, now: float) -> str:
     if row.state == "observing" and now >= stored.work_of(row)["observe_until"]:
         return "complete"
     return row.state
-
-
-def commitment(probes_by_seal: dict[str, Probe]) -> str:
-    """Return a hash of the probes' seals, which changes if any probe is added or lost."""
-    seals = " ".join(sorted(probes_by_seal))
-    return sha256(seals.encode()).hexdigest()
 
 
 def _with_store(runtime: Runtime, tx: Transaction, row: Migration) -> Record:

@@ -46,6 +46,8 @@ class MigrationReport:
     reasons: list[Reason] = field(default_factory=list)
     repair_path_exists: bool = True
     accepted_losses: list[results.Loss] = field(default_factory=list)
+    unaccepted_losses: list[results.Loss] = field(default_factory=list)  # of a run, which accepts none
+    probes_left_out: int = 0  # of the plan's, because the sides no longer share their evidence
     findings: Findings | None = None
     rebuild: Spend = field(default_factory=Spend)  # of the new store, over all the runs that built it
     spent: Spend = field(default_factory=Spend)
@@ -78,6 +80,7 @@ def after_last_run(record: Record) -> MigrationReport:
         report.forward = parse_direction(last_run["forward"])
         report.backward = parse_direction(last_run["backward"])
         report.gates = [Gate(**gate) for gate in last_run["gates"]]
+        report.probes_left_out = last_run.get("probes_left_out", 0)
     return report
 
 

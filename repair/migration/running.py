@@ -1,6 +1,6 @@
 """Run a plan. The store's active generation, recipe and reader stay as they are."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 
 from sourcekeep.errors import Conflict, MissingExtra, Stopped
 from sourcekeep.ledger.access import proofs
@@ -11,7 +11,7 @@ from sourcekeep.plugins import OutsideItem
 from sourcekeep.repair.adoption import adoptions, store_evidence
 from sourcekeep.repair.engine.attempts import one_at_a_time
 from sourcekeep.repair.engine.watch import Watch
-from sourcekeep.repair.migration import deciding, judging, preconditions, records, reports, switching
+from sourcekeep.repair.migration import deciding, judging, outcomes, preconditions, records, reports, switching
 from sourcekeep.repair.migration.examining import BuiltSide, Examination
 from sourcekeep.repair.migration.judging import Judge
 from sourcekeep.repair.migration.outcomes import Outcome, SideName
@@ -24,21 +24,21 @@ from sourcekeep.repair.operations import repairs
 from sourcekeep.repair.operations.repair_requests import Side
 from sourcekeep.repair.operations.reports import RepairReport
 from sourcekeep.repair.stores import generations
-from sourcekeep.repair.stores.evidence import Losses
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.verdict import loss_acceptance
 from sourcekeep.results import Limits, Reason, Spend
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Run:
     """What the steps of one run share."""
 
     record: Record
     permit: Permit
     watch: Watch
-    losses: Losses  # the evidence that was gone before it began
     report: MigrationReport  # as far as it has been filled in
+    outcomes: list[Outcome] = field(default_factory=list)  # of the probes that count, once they are judged
+    last_event: int | None = None  # the newest that they were put to
 
     def limits_left(self) -> Limits:
         return self.record.limits.less(self.report.spent)
@@ -65,10 +65,10 @@ def run_plan(runtime: Runtime, permit: Permit, name: str, watch: Watch | None = 
     """Test a migration's latest plan, and return the report.
 
     1. Mark the plan as failed, so that a run that is killed cannot leave an earlier pass standing.
-    2. Check that the evidence and the probes are there, and that both sides are as planned.
-    3. Build the new store from source beside the active one, and bring a copy of the old one up to date.
-    4. Put every probe to both readers on both stores.
-    5. Judge the outcomes against the plan's thresholds.
+    2. Check that neither the evidence nor the probes are at fault, and that both sides are as planned.
+    3. Build the new store beside the active one, from the source that remains. Bring a copy of the old one up to date.
+    4. Put the probes to both readers on both stores, as far as the stores share their evidence.
+    5. Judge the outcomes of the probes that still remain against the plan's thresholds.
     6. Rehearse the cutover and the rollback, in a transaction that is thrown away.
     7. Check that both sides are still as planned.
     8. Check the evidence again, decide, and sign and save the report, whatever it says.
@@ -82,7 +82,9 @@ def run_plan(runtime: Runtime, permit: Permit, name: str, watch: Watch | None = 
         report = run.report
         try:
             # 2. Check the preconditions.
-            _check_evidence(run)
+            with runtime.ledger.read() as tx:
+                _check_evidence(tx, run.record, report)
+                preconditions.require_probes(tx, run.record)
             _check_sides(run)
 
             # 3. Build both stores.
@@ -91,17 +93,17 @@ def run_plan(runtime: Runtime, permit: Permit, name: str, watch: Watch | None = 
 
             # 4. Put the probes.
             measured = _examine(run, adopted_items)
-            if measured:
-                # 5. Judge the outcomes.
-                _judge(run, measured)
 
-                # 6. Rehearse.
-                can_roll_back = switching.rehearse(run.record)
-                report.gates.append(judging.yes_no_gate("rollback", can_roll_back))
+            # 5. Judge the outcomes.
+            _judge(run, measured)
 
-                # 7. Check the sides again.
-                with runtime.ledger.read() as tx:
-                    preconditions.require_same_fingerprints(tx, record.reload(tx), measured.spaces)
+            # 6. Rehearse.
+            can_roll_back = switching.rehearse(run.record)
+            report.gates.append(judging.yes_no_gate("rollback", can_roll_back))
+
+            # 7. Check the sides again.
+            with runtime.ledger.read() as tx:
+                preconditions.require_same_fingerprints(tx, record.reload(tx), measured.spaces)
         except Refused as refusal:
             report.reasons = refusal.reasons
             report.repair_path_exists = refusal.repair_path_exists
@@ -121,18 +123,15 @@ def _begin(record: Record, permit: Permit, watch: Watch) -> _Run:
             raise Conflict(f"'{record.row.name}' is {state.replace('_', ' ')}.", "make a new plan")
         record.save(tx, "failed")
         tx.record(permit, "migration.start", migration=record.row.id, plan=record.work["fingerprint"])
-        losses = preconditions.current_losses(tx, record)
-    return _Run(record, permit, watch, losses, report=reports.blank(record))
+    return _Run(record, permit, watch, report=reports.blank(record))
 
 
-def _check_evidence(run: _Run) -> None:
-    record = run.record
-    with record.ledger.read() as tx:
-        active = generations.active(tx, record.store)
-        survey = store_evidence.survey_store(tx, record.store, models=())
-        run.report.accepted_losses = loss_acceptance.accepted_losses(record.store, active, survey)
-        preconditions.require_evidence(tx, record)
-        preconditions.require_all_probes(record, record.probes(tx))
+def _check_evidence(tx: Transaction, record: Record, report: MigrationReport) -> None:
+    """Put the store's losses in the report, and raise Refused if they stop a migration."""
+    active = generations.active(tx, record.store)
+    survey = store_evidence.survey_store(tx, record.store, models=())
+    report.accepted_losses = loss_acceptance.accepted_losses(record.store, active, survey)
+    report.unaccepted_losses = preconditions.require_evidence(tx, record)
 
 
 def _check_sides(run: _Run) -> None:
@@ -179,39 +178,45 @@ def _require_built(side: SideName, built: RepairReport) -> None:
         raise Refused(reasons)
 
 
-def _examine(run: _Run, adopted_items: list[OutsideItem]) -> _Measurements | None:
-    """Return what the probes show, or None if the plan has none."""
+def _examine(run: _Run, adopted_items: list[OutsideItem]) -> _Measurements:
     record = run.record
     budget = run.new_budget()
     with record.ledger.read() as tx:
         old_generation = record.staged(tx, "old")
         new_generation = record.staged(tx, "new")
-        probes_by_seal = record.probes(tx)
-    if new_generation is None or (old_generation is None and not record.is_adopted("old")):
-        raise Stopped("cancelled", "The plan was replaced meanwhile.")
-    # The builds took time, and a pass must never rest on fewer probes than the plan committed to.
-    preconditions.require_all_probes(record, probes_by_seal)
-    if not probes_by_seal:
-        return None
-
-    try:
+        if new_generation is None or (old_generation is None and not record.is_adopted("old")):
+            raise Stopped("cancelled", "The plan was replaced meanwhile.")
+        preconditions.require_evidence(tx, record.reload(tx))  # The builds have read it all, and may have found damage.
         sides: dict[SideName, BuiltSide] = {
             "old": BuiltSide(record.side("old"), old_generation or adopted_items),
             "new": BuiltSide(record.side("new"), new_generation),
         }
-        examination = Examination(sides, list(probes_by_seal.values()), budget)
-        outcomes = examination.run(run.watch.progress, thorough=True)
+        examination = Examination(tx, sides, preconditions.require_probes(tx, record), budget)
+    run.last_event = examination.last_event
+
+    try:
+        measured = examination.run(run.watch.progress, thorough=True)
         budget.check_spend()
         spaces = preconditions.measure_spaces(record, budget)
     finally:
         budget.close()
         run.charge(budget.spent())
-    return _Measurements(outcomes, examination.subject_sizes, spaces)
+    return _Measurements(measured, examination.subject_sizes, spaces)
 
 
 def _judge(run: _Run, measured: _Measurements) -> None:
+    record = run.record
+    with record.ledger.read() as tx:
+        if record.staged(tx, "new") is None:
+            raise Stopped("cancelled", "The plan was replaced meanwhile.")
+        remaining = preconditions.require_probes(tx, record)
+    run.outcomes = [outcome for outcome in measured.outcomes if outcome.probe in remaining]
+
     report = run.report
-    judge = Judge(measured.outcomes, run.record.thresholds)
+    report.probes_left_out = record.plan["probes"]["count"] - len(run.outcomes)
+    if not run.outcomes:
+        return
+    judge = Judge(run.outcomes, record.thresholds)
     report.forward = judge.direction(reader="new", store="old")
     report.backward = judge.direction(reader="old", store="new")
     report.findings = judge.findings(report.rebuild, measured.subject_sizes)
@@ -225,17 +230,19 @@ def _reason_for_stop(error: Stopped | MissingExtra) -> Reason:
 
 
 def _conclude(run: _Run) -> None:
-    """Decide, sign and save with other writers locked out, so that no deletion can come between the three."""
+    """Decide, sign and save with other writers locked out, so that nothing can come between the three."""
     ledger = run.record.ledger
     report = run.report
     with ledger.exclusive():
         with ledger.read() as tx:
             record = run.record.reload(tx)
-            lost = preconditions.lost_since(tx, record, run.losses, "the run began")
-            if lost:
-                report.reasons = lost
+            try:
+                _check_evidence(tx, record, report)
+            except Refused as refusal:
+                report.reasons = refusal.reasons
                 report.repair_path_exists = False
-            deciding.decide(report, record.plan)
+            deciding.decide(report, record.plan, run.outcomes)
+            report.gates.insert(0, judging.yes_no_gate("verdict", report.repair_path_exists))
             report.state = _state_after(record, report)
             reports.note_what_is_active(tx, record, report)
             time = iso_second(tx.clock.own)
@@ -267,4 +274,10 @@ def _save_for_cutover(tx: Transaction, record: Record, run: _Run) -> None:
     rebuild = record.work.get("rebuild", {})
     if run.report.rebuild.seconds:  # Otherwise this run stopped before it built anything.
         rebuild = asdict(run.report.rebuild)
-    record.save(tx, run.report.state, losses=run.losses, tested=tested, rebuild=rebuild)
+
+    saved_outcomes = []
+    if run.report.state == "passed":
+        saved_outcomes = outcomes.to_saved(run.outcomes)
+    record.save(
+        tx, run.report.state, outcomes=saved_outcomes, last_event=run.last_event, tested=tested, rebuild=rebuild
+    )

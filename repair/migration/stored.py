@@ -10,8 +10,7 @@ from typing_extensions import TypedDict  # before Python 3.12, pydantic refuses 
 
 from sourcekeep.ledger.db.tables import Migration
 from sourcekeep.repair.migration.inventory import Inventory
-from sourcekeep.repair.migration.outcomes import SideName
-from sourcekeep.repair.stores.evidence import Losses
+from sourcekeep.repair.migration.outcomes import SavedOutcome, SideName
 
 BEFORE_CUTOVER = ("planned", "passed", "failed")
 
@@ -32,7 +31,7 @@ class PlannedProbes(TypedDict):
 
     count: int
     histories: int
-    commitment: str  # a hash that changes if any of them goes
+    commitment: str  # a hash of their seals
 
 
 class Plan(TypedDict):
@@ -63,6 +62,7 @@ class SignedRun(TypedDict):
     forward: dict[str, Any]  # the fields of a Direction
     backward: dict[str, Any]
     gates: list[dict[str, Any]]  # the fields of each Gate
+    probes_left_out: NotRequired[int]
 
 
 class Work(TypedDict, total=False):
@@ -71,8 +71,10 @@ class Work(TypedDict, total=False):
     # The plan:
     fingerprint: str  # its hash
     log_index: int  # of the commitment to it and its probes
+    probe_homes: list[int]  # the ids of the segments in which its probes were sealed
     # The last run:
-    losses: Losses  # the evidence that was gone before it began
+    outcomes: list[SavedOutcome]  # of the probes that it counted, until the migration ends
+    last_event: int | None  # the sequence number of the newest event that they were put to
     tested: int | None  # the id of the new side's generation
     rebuild: dict[str, Any]  # the fields of the Spend that built that generation
     # The cutover:

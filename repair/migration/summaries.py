@@ -9,7 +9,7 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Migration, StoreRow
-from sourcekeep.repair.migration import intervals, inventory, judging, records, stored
+from sourcekeep.repair.migration import inventory, judging, records, stored
 from sourcekeep.repair.migration.inventory import InventoryView
 from sourcekeep.repair.migration.stored import Plan, PlannedEvidence, PlannedProbes, ThresholdValues
 from sourcekeep.repair.migration.thresholds import Thresholds
@@ -118,14 +118,7 @@ def view(tx: Transaction, revisions: list[Migration]) -> MigrationView:
 def too_few_probes(plan: Plan) -> str | None:
     """Return a warning if the plan's probes are too few to pass or fail a gate, and otherwise None."""
     thresholds = Thresholds.model_validate(plan["thresholds"])
-    count = plan["probes"]["count"]
-    histories = plan["probes"]["histories"]
-    if judging.has_enough_probes(count, histories, thresholds):
-        return None
-    return (
-        f"{count} probes over {histories} histories are too few to settle anything: it takes at least "
-        f"{intervals.least_probes(thresholds.max_drop)} over {intervals.LEAST_HISTORIES}."
-    )
+    return judging.too_few_probes(plan["probes"]["count"], plan["probes"]["histories"], thresholds)
 
 
 def _store_name(tx: Transaction, row: Migration) -> str | None:

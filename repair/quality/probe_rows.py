@@ -90,6 +90,11 @@ def open_probes(tx: Transaction, holder: Generation, segments: Iterable[Segment]
     return probes
 
 
+def homes(tx: Transaction, holder: Generation, segments: Iterable[Segment]) -> set[int]:
+    """Return the ids of those of the segments whose shares still open."""
+    return {row.segment.id for row in _open_rows(tx, holder, segments) if row.body}
+
+
 def _open_rows(tx: Transaction, holder: Generation, segments: Iterable[Segment]) -> Iterator[OpenedMemory]:
     """Yield the holder's readable rows for these segments, in the order of the segments' ids."""
     segments_by_id = {segment.id: segment for segment in segments}

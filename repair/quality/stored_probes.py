@@ -100,6 +100,14 @@ def by_seal(tx: Transaction, store: Store, segments: list[Segment], owner: str =
     return probe_rows.open_probes(tx, holder, segments)
 
 
+def homes(tx: Transaction, store: Store, segments: list[Segment], owner: str) -> set[int]:
+    """Return the ids of those of the segments that hold a part of any of the owner's probes, and still open it."""
+    holder = _holder(tx, store, owner)
+    if holder is None:
+        return set()
+    return probe_rows.homes(tx, holder, segments)
+
+
 def subjects_probed(tx: Transaction, store: Store, segments: dict[int, Segment]) -> set[bytes]:
     """Return the keyed hashes of the subjects for whom the store has probes in these segments."""
     holder = _holder(tx, store)

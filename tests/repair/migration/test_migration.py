@@ -11,83 +11,14 @@ from sourcekeep.api.scheduler.scheduler import Scheduler
 from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.repair.migration import intervals
 from sourcekeep.repair.migration.outcomes import locate_loss
-from sourcekeep.repair.migration.records import Record
-from sourcekeep.repair.operations import repairs
 from sourcekeep.repair.quality.probe import Probe
 from support.keep import DAY, codes, event
+from support.migrations import ASKED, plan, refused, scores, starting, system
 from support.outside import wait_for
-from support.readers import FACTS, THINGS, Model
+from support.readers import FACTS, THINGS
 
 
-@pytest.fixture
-def models(keep):
-    old, new = Model("then"), Model("now")
-    keep.configure(old.settings("old") + new.settings("new"))
-    keep.ingest([event(subject, "h", thing, f"My {thing} has the code {code}.") for subject, thing, code in FACTS])
-    yield old, new
-    for server in (old, new):
-        server.shutdown()
-        server.server_close()
-
-
-def plan(keep, *options, facts=FACTS, store="notes", exit=0):
-    if store == "notes" and not keep("store", "list")["stores"]:
-        keep.build("notes", None, "--writer", "old")
-    asked = [
-        {"subject": subject, "question": f"What code has my {thing}?", "answer": code} for subject, thing, code in facts
-    ]
-    sides = (
-        "--old-reader",
-        "old",
-        "--new-reader",
-        "new",
-        "--new-writer" if store == "notes" else "--new-embedder",
-        "new",
-    )
-    return keep("migrate", "plan", "m", "--store", store, *sides, "--probes", keep.file(asked), *options, exit=exit)
-
-
-def system(keep, store="notes"):
-    shown = keep("store", "show", store)
-    return (
-        shown["writer"],
-        shown["options"].get("reader"),
-        next(g["writer"] for g in shown["generations"] if g["active"]),
-    )
-
-
-def scores(report):
-    return [
-        (report[way]["baseline"], report[way]["inherited"], report[way]["passed"]) for way in ("forward", "backward")
-    ]
-
-
-def refused(keep, exit=6):
-    report = keep("migrate", "cutover", "m", exit=exit)
-    assert not report["passed"] and system(keep) == ("old", None, "old")
-    return codes(report)
-
-
-def test_a_run_whose_probes_go_during_the_builds_does_not_pass(keep, models, monkeypatch):
-    plan(keep)
-    build_side = repairs.build_side
-
-    def lose_the_probes(*arguments):
-        monkeypatch.setattr(Record, "probes", lambda record, tx: {})
-        return build_side(*arguments)
-
-    monkeypatch.setattr(repairs, "build_side", lose_the_probes)
-    assert codes(keep("migrate", "run", "m", exit=4)) == ["probes_lost"]
-
-
-@pytest.fixture
-def cut_over(keep, models):
-    plan(keep)
-    keep("migrate", "run", "m")
-    keep("migrate", "cutover", "m")
-    return keep
-
-
+@starting("built")
 def test_both_directions_pass_and_cutover_and_rollback_follow_appends_and_erasures(keep, models):
     assert plan(keep)["differs"] == ["writer", "reader"]
     assert refused(keep) == ["not_run"]
@@ -101,7 +32,7 @@ def test_both_directions_pass_and_cutover_and_rollback_follow_appends_and_erasur
     assert scores(keep("migrate", "cutover", "m")) == scores(report)
     assert system(keep) == ("new", "new", "new") and len(models[1].seen) == 1
     assert "My boat has the code BT-4412 now." in keep.items() and keep.verdict() == ("recoverable",)
-    assert len(keep.items()) == 101 and keep("repair", "notes")["generation"] == 7
+    assert len(keep.items()) == 71 and keep("repair", "notes")["generation"] == 7
     keep("store", "rollback", "notes", exit=1)
     keep("store", "remove", "notes", exit=1)
     for number in range(4):  # enough to push out any generation that is not kept on purpose
@@ -117,35 +48,38 @@ def test_both_directions_pass_and_cutover_and_rollback_follow_appends_and_erasur
     keep("verify")
 
 
+@starting("built")
 def test_forward_fails_though_the_average_would_pass(keep, models):
     old, new = models
     old.blind_to_own = new.blind_to_others = ["locker"]
-    plan(keep)
+    plan(keep, facts=FACTS[:50])
     report = keep("migrate", "run", "m", exit=6)
     assert scores(report) == [(1, 0.8, False), (0.8, 1, True)]
     assert (report["status"], codes(report)) == ("failed", ["gate_forward"])
     found = report["findings"]
-    assert found["loss"]["new_reader_old_store"] == {"writing": 20, "retrieval": 0, "reading": 0}
+    assert found["loss"]["new_reader_old_store"] == {"writing": 10, "retrieval": 0, "reading": 0}
     assert found["transfer_continuity"] == {"inherited": 1, "rebuilt": 1.25} and report["forward"]["retained"] == 0.8
-    assert [round(step["rebuilt"], 1) for step in found["recovery"]] == [0.5, 0.7, 0.9]
+    assert [round(step["rebuilt"], 1) for step in found["recovery"]] == [0.5, 0.8, 1]
     assert refused(keep) == ["not_passed"]
 
 
+@starting("planned")
 def test_backward_alone_fails_and_the_failure_stays_on_record(keep, models):
-    models[0].blind_to_others = ["locker", "parcel"]
-    first = plan(keep)
+    models[0].blind_to_others = ["locker"]
+    first = keep("migrate", "show", "m")
     report = keep("migrate", "run", "m", exit=6)
-    assert scores(report) == [(1, 1, True), (1, 0.6, False)] and refused(keep) == ["not_passed"]
-    second = plan(keep, "--max-drop", "0.5")
+    assert scores(report) == [(1, 1, True), (1, 0.6667, False)] and refused(keep) == ["not_passed"]
+    second = plan(keep, max_drop=0.5)
     assert second["revision"] == 2 and second["fingerprint"] != first["fingerprint"] and refused(keep) == ["not_run"]
     signed = keep("migrate", "run", "m")["report"]
     assert [(run["revision"], run["passed"]) for run in keep("migrate", "show", "m")["runs"]] == [(1, False), (2, True)]
     assert signed["earlier_runs"][0]["reasons"] == ["gate_backward"] and second["log_index"] < signed["proof"]["index"]
 
 
-@pytest.mark.parametrize("facts", [FACTS[::5], FACTS[:45], []])
-def test_too_little_data_is_inconclusive(keep, models, facts):
-    assert "too few" in plan(keep, *(["--max-drop", "0.2"] * (len(facts) == 45)), facts=facts)["warning"]
+@pytest.mark.parametrize(("facts", "max_drop"), [(ASKED, 0.05), (FACTS[:30], 0.2), ([], 0.05)])
+@starting("built")
+def test_too_little_data_is_inconclusive(keep, models, facts, max_drop):
+    assert "too few" in plan(keep, facts=facts, max_drop=max_drop)["warning"]
     report = keep("migrate", "run", "m", exit=6)
     assert (report["status"], report["forward"]["status"], codes(report)) == (
         "inconclusive",
@@ -155,94 +89,51 @@ def test_too_little_data_is_inconclusive(keep, models, facts):
     assert refused(keep) == ["not_passed"]
 
 
+@starting("planned")
 def test_two_useless_readers_do_not_pass(keep, models):
     for model in models:
         model.blind_to_own = model.blind_to_others = THINGS
-    plan(keep)
     assert codes(keep("migrate", "run", "m", exit=6))[:2] == ["gate_old_baseline", "gate_new_baseline"]
 
 
+@starting("ingested")
 def test_a_reader_that_needs_no_memory_proves_nothing(keep, models):
     models[1].read = lambda material: "K0X-077"
-    keep.ingest([event(f"s{n}", "h", "x", "My kite has the code K0X-077.") for n in range(20)])
-    plan(keep, "--max-drop", "1", facts=[(f"s{n}", f"kite {at}", "K0X-077") for n in range(20) for at in range(2)])
+    keep.ingest([event(f"s{n}", "h", "x", "My kite has the code K0X-077.") for n in range(10)])
+    keep.build("notes", None, "--writer", "old")
+    plan(keep, max_drop=1, facts=[(f"s{n}", f"kite {at}", "K0X-077") for n in range(10) for at in range(3)])
     assert "gate_new_lift" in codes(keep("migrate", "run", "m", exit=6))
 
 
+@starting("ingested")
 def test_coverage_is_of_what_fits_the_size_cap(keep, models):
     keep.build("notes", None, "--writer", "old", "--max-bytes", "130")
-    plan(keep, "--min-coverage", "0.9")
+    plan(keep, "--min-coverage", "0.9", facts=FACTS[:50])
     assert codes(keep("migrate", "run", "m", exit=6)) == ["gate_coverage"]
 
 
-def test_evidence_erased_after_the_run_refuses_the_cutover_even_once_accepted(keep, models):
-    plan(keep)
-    keep("migrate", "run", "m")
-    keep("erase", "--subject", "s3", "--history", "h", "--event", "locker", "--yes")
-    assert refused(keep, exit=4) == ["erased"]
-    report = keep("migrate", "run", "m", exit=4)
-    assert "This repair path does not exist" in report["reasons"][0]["message"] and not report["repair_path_exists"]
-    keep("repair", "notes", "--accept-loss")
-    assert codes(keep("migrate", "run", "m", exit=4)) == ["probes_lost"]
-    plan(keep, facts=FACTS[20:])
-    assert keep("migrate", "run", "m")["accepted_losses"] == [{"reason": "erased", "events": 1}]
-    keep("erase", "--subject", "s0", "--yes")
-    keep("repair", "notes", "--accept-loss")
-    assert refused(keep, exit=4) == ["erased"]
-
-
-def test_an_erasure_during_the_reading_ends_the_run(keep, models, client):
-    plan(keep)
-    http, read, once = client("privacy"), models[1].read, threading.Lock()
-
-    def erase_then_read(material):
-        if once.acquire(blocking=False):
-            http.post("/v1/erasures", json={"subject": "s19"})
-        return read(material)
-
-    models[1].read = erase_then_read
-    assert codes(keep("migrate", "run", "m", exit=4)) == ["erased"]
-
-
-def test_a_change_of_class_during_the_reading_ends_the_run(keep, models, client):
-    keep.configure('[retention.private]\nsource = "365d"\nremote_models = false')
-    plan(keep)
-    http, read, once = client("privacy", "operator"), models[0].read, threading.Lock()
-
-    def move_then_read(material):
-        if once.acquire(blocking=False):
-            models[1].seen.clear()  # first, since the run may end before the move is answered
-            moved = {"subject": "s19", "retention": "private", "confirm": True}
-            http.patch("/v1/histories", json=moved).raise_for_status()
-        return read(material)
-
-    models[0].read = move_then_read
-    assert codes(keep("migrate", "run", "m", exit=6)) == ["evidence_lost"]
-    assert not any(code in str(models[1].seen) for subject, _, code in FACTS if subject == "s19")
-
-
 @pytest.mark.parametrize("options", [(), ("--at-once",)])
-def test_a_rollback_lets_go_of_its_generations_as_it_switches(cut_over, monkeypatch, options):
+@starting("cut_over")
+def test_a_rollback_lets_go_of_its_generations_as_it_switches(keep, monkeypatch, options):
     write = Ledger.write
 
     def unless_switched(ledger):
-        if cut_over.sql("SELECT state FROM migration_plans") == [("rolled_back",)]:
+        if keep.sql("SELECT state FROM migration_plans") == [("rolled_back",)]:
             raise OSError("killed")
         return write(ledger)
 
     with monkeypatch.context() as killed:
         killed.setattr(Ledger, "write", unless_switched)
-        cut_over("migrate", "rollback", "m", *options, exit=1)
-    assert system(cut_over)[0] == "old"
-    assert cut_over.sql("SELECT id FROM generations WHERE owner != ''") == []
+        keep("migrate", "rollback", "m", *options, exit=1)
+    assert system(keep)[0] == "old"
+    assert keep.sql("SELECT id FROM generations WHERE owner != ''") == []
 
 
 @pytest.mark.parametrize("change", ["reader", "limits", "record"])
+@starting("passed")
 def test_a_change_since_the_run_refuses_the_cutover(keep, models, change):
-    plan(keep)
-    keep("migrate", "run", "m")
     if change == "record":
-        keep.sql("UPDATE migration_plans SET plan = replace(plan, '0.05', '0.5')")
+        keep.sql("UPDATE migration_plans SET plan = replace(plan, '60000', '90000')")
         keep("migrate", "cutover", "m", exit=7)
         assert [each["code"] for each in keep("verify", exit=7)["findings"]] == ["migration_plans_changed"]
         return
@@ -253,16 +144,18 @@ def test_a_change_since_the_run_refuses_the_cutover(keep, models, change):
     assert refused(keep) == ["fingerprint_changed"]
 
 
+@starting("built")
 def test_a_runs_limit_binds_the_rebuild_and_the_reading_together(keep, models):
-    plan(keep, "--max-tokens", "20000")
+    plan(keep, "--max-tokens", "15000")
     before = sum(model.tokens for model in models)
     report = keep("migrate", "run", "m", exit=6)
     assert codes(report) == ["max_tokens"]
     assert (
-        0 < report["rebuild"]["tokens"] < report["spent"]["tokens"] == sum(m.tokens for m in models) - before <= 20000
+        0 < report["rebuild"]["tokens"] < report["spent"]["tokens"] == sum(m.tokens for m in models) - before <= 15000
     )
 
 
+@starting("built")
 def test_policy_decides_which_readers_see_the_store(keep, models):
     keep.configure('[retention.standard]\nsource = "365d"\nmodels = ["old"]')
     plan(keep, exit=5)
@@ -270,31 +163,34 @@ def test_policy_decides_which_readers_see_the_store(keep, models):
 
 
 @pytest.mark.parametrize("old_writer_is_down", [False, True])
-def test_a_breach_in_the_window_reverses_the_cutover(cut_over, models, service, old_writer_is_down):
-    assert cut_over("drill", "notes")["passed"]
-    cut_over.ingest([event("s0", "later", "1", "My boat has the code BT-4412.")])
+@starting("cut_over")
+def test_a_breach_in_the_window_reverses_the_cutover(keep, models, service, old_writer_is_down):
+    assert keep("drill", "notes")["passed"]
+    keep.ingest([event("s0", "later", "1", "My boat has the code BT-4412.")])
     models[1].blind_to_own = THINGS[:2]
     if old_writer_is_down:
         models[0].write = lambda material: (400, {})
-    cut_over.advance(DAY)
+    keep.advance(DAY)
     Scheduler(service, jobs := Jobs(service)).start_due()
     wait_for(lambda: not jobs.busy("default", "notes", "drill"))
-    assert cut_over("migrate", "show", "m")["reversed_for"] == ["gate_answers"] and system(cut_over) == (
+    assert keep("migrate", "show", "m")["reversed_for"] == ["gate_answers"] and system(keep) == (
         "old",
         None,
         "old",
     )
-    assert cut_over("recoverable", "notes", exit=None)["live"]["stale"] == old_writer_is_down
+    assert keep("recoverable", "notes", exit=None)["live"]["stale"] == old_writer_is_down
 
 
-def test_after_the_window_the_cutover_stands(cut_over, models):
-    cut_over.advance(7 * DAY)
+@starting("cut_over")
+def test_after_the_window_the_cutover_stands(keep, models):
+    keep.advance(7 * DAY)
     models[1].blind_to_own = THINGS
-    cut_over("drill", "notes")
-    cut_over("migrate", "rollback", "m", exit=1)
-    assert cut_over("migrate", "show", "m")["state"] == "complete" and system(cut_over) == ("new", "new", "new")
+    keep("drill", "notes")
+    keep("migrate", "rollback", "m", exit=1)
+    assert keep("migrate", "show", "m")["state"] == "complete" and system(keep) == ("new", "new", "new")
 
 
+@starting("ingested")
 def test_searches_and_appends_during_cutover_and_rollback_never_fail_or_mix_spaces(keep, models, client):
     models[1].salt = b"another space of the same dimension"
     keep.build("index", "embeddings", "--embedder", "old")
@@ -310,7 +206,7 @@ def test_searches_and_appends_during_cutover_and_rollback_never_fail_or_mix_spac
 
     def search(http):
         query = {"query": "My parcel has the code K7X-277.", "subject": "s7", "mode": "dense"}
-        while not stop.is_set() and len(seen) < 5000:
+        while not stop.wait(0.01) and len(seen) < 5000:
             reply = http.post("/v1/stores/index/search", json=query)
             seen.append((reply.json()["reader"], reply.json()["hits"][0]["score"]) if reply.is_success else reply.text)
 
@@ -337,6 +233,7 @@ def test_searches_and_appends_during_cutover_and_rollback_never_fail_or_mix_spac
     assert len(keep.items("index", "--subject", "busy")) >= before > 0
 
 
+@starting("ingested")
 def test_a_changed_embedder_of_the_same_name_refuses_the_cutover(keep, models):
     keep.build("index", "embeddings", "--embedder", "old")
     plan(keep, store="index")
@@ -345,10 +242,10 @@ def test_a_changed_embedder_of_the_same_name_refuses_the_cutover(keep, models):
     assert "the new space" in keep("migrate", "cutover", "m", exit=6)["reasons"][0]["message"]
 
 
+@starting("built")
 def test_the_report_is_signed_holds_no_content_and_its_page_loads_nothing(keep, models):
-    keep.build("notes", None, "--writer", "old")
     planned = keep("migrate", "plan", "m", "--store", "notes", "--old-reader", "old", "--new-reader", "new")
-    assert (planned["probes"]["count"], planned["probes"]["histories"]) == (100, 20)
+    assert (planned["probes"]["count"], planned["probes"]["histories"]) == (70, 14)
     keep("migrate", "run", "m", "--report", keep.folder / "r.html")
     page = (keep.folder / "r.html").read_text()
     assert page.count("<svg") > 3 and not re.search(r"<script|src=|href=|url\(|K\d+X-|locker", page)
@@ -407,6 +304,7 @@ def test_a_drop_twice_what_is_allowed_seldom_passes_though_histories_differ():
     assert passes <= 3
 
 
+@starting("built")
 def test_the_console_shows_the_plan_and_then_each_run(keep, models, console):
     plan(keep, facts=FACTS[:10])
     page = console("auditor").follow("Migrations").follow("m")
@@ -417,17 +315,18 @@ def test_the_console_shows_the_plan_and_then_each_run(keep, models, console):
     assert page.open("/migrations/m?run=2").reply.status_code == 409
 
 
-def test_a_drill_in_the_window_stays_within_the_stores_limits(cut_over, models):
+@starting("cut_over")
+def test_a_drill_in_the_window_stays_within_the_stores_limits(keep, models):
     before = models[1].tokens
-    whole = cut_over("drill", "notes")
+    whole = keep("drill", "notes")
     assert whole["spent"]["tokens"] == whole["report"]["spent"]["tokens"] == models[1].tokens - before
-    cut_over("store", "set", "notes", "--max-tokens", limit := whole["spent"]["tokens"] - 2000)
+    keep("store", "set", "notes", "--max-tokens", limit := whole["spent"]["tokens"] - 2000)
     before = models[1].tokens
-    stopped = cut_over("drill", "notes", exit=6)
+    stopped = keep("drill", "notes", exit=6)
     assert codes(stopped) == stopped["report"]["reasons"] == ["max_tokens"] and models[1].tokens - before <= limit
-    assert system(cut_over) == ("new", "new", "new")
+    assert system(keep) == ("new", "new", "new")
 
 
-def test_a_subjects_export_has_a_plans_probes(keep, models):
-    plan(keep)
-    assert len(keep("export", "--subject", "s0")["probes"]) == len(THINGS)
+@starting("planned")
+def test_a_subjects_export_has_a_plans_probes(keep):
+    assert len(keep("export", "--subject", "s0")["probes"]) == 3

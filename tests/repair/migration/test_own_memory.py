@@ -2,10 +2,10 @@
 
 import pytest
 
-from support import pipelines
+from support import migrations, pipelines
 from support.adopted import Memories
 from support.keep import codes, event
-from support.readers import FACTS, Model
+from support.migrations import ASKED, on_first_call
 
 QUOTING = """
 def rebuild(subject, batches):
@@ -13,22 +13,19 @@ def rebuild(subject, batches):
         for event in batch["events"]:
             yield {"text": event["text"], "sources": [{"history": batch["history"], "id": event["id"]}]}
 """
-SOME = FACTS[:60]
+SOME = ASKED
 
 
 @pytest.fixture
 def said(keep):
-    with Model("then") as model:
-        keep.configure(model.settings("reader"))
-        keep.ingest([event(subject, "h", thing, f"My {thing} has the code {code}.") for subject, thing, code in SOME])
-        yield keep
-        model.shutdown()
+    keep.ingest(migrations.said(SOME))
+    return keep
 
 
 def plan(keep, *options):
-    asked = [{"subject": s, "question": f"What code has my {thing}?", "answer": code} for s, thing, code in SOME]
-    readers = ("--old-reader", "reader", "--new-reader", "reader")
-    return keep("migrate", "plan", "m", "--store", "notes", *readers, "--probes", keep.file(asked), *options)
+    readers = ("--old-reader", "old", "--new-reader", "old")
+    probes = keep.file(migrations.asked(SOME))
+    return keep("migrate", "plan", "m", "--store", "notes", *readers, "--probes", probes, "--max-drop", "0.1", *options)
 
 
 def adopt(keep, server, facts, *options):
@@ -52,6 +49,28 @@ def test_a_store_goes_from_a_writer_to_a_pipeline_and_back(said):
     assert {item["origin"] for item in pipelines.items(said)} == {"pipeline"}
     said("migrate", "rollback", "m")
     assert said("store", "show", "notes")["writer"] == "extractive"
+
+
+def test_an_erasure_that_takes_a_pipelines_other_items_counts_against_neither_side(said, models, client):
+    said.ingest([event("s11", "aside", "1", "My secret is marmot.")])
+    said.build("notes")
+    pipelines.declare(said, QUOTING)
+    plan(said, "--new-pipeline", "mine")
+    privacy = client("privacy")
+    on_first_call(models[0], lambda: privacy.post("/v1/erasures", json={"subject": "s11", "history": "aside"}))
+
+    report = said("migrate", "run", "m")
+    assert report["probes_left_out"] == 3 and "K11X" not in str(models[0].seen)
+
+
+def test_an_adopted_item_is_not_shown_once_its_subject_is_erased(said, models, server, client):
+    adopt(said, server, SOME)
+    plan(said)
+    privacy = client("privacy")
+    on_first_call(models[0], lambda: privacy.post("/v1/erasures", json={"subject": "s11"}))
+
+    assert said("migrate", "run", "m")["probes_left_out"] == 3 and "K11X" not in str(models[0].seen)
+    said("migrate", "cutover", "m")
 
 
 def test_an_adopted_store_is_the_old_side_and_a_rollback_returns_to_it(said, server):

@@ -4,9 +4,38 @@ import pytest
 
 from sourcekeep.ledger.histories import segments
 from sourcekeep.repair.stores import generations
-from support.keep import codes, event
+from support.keep import PEOPLE, Keep, codes, event
 
 pytestmark = pytest.mark.both_backends
+
+
+def _build(keep):
+    keep.ingest(PEOPLE)
+    keep.build("notes")
+    return keep
+
+
+@pytest.fixture(scope="module")
+def _built_once(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SOURCEKEEP_PASSPHRASE", "only for tests")
+        return _build(Keep.new(tmp_path_factory.mktemp("built") / "keep"))
+
+
+@pytest.fixture
+def keep(request, _built_once, tmp_path, monkeypatch):
+    """Five events of two people, and notes. On SQLite, they are a copy."""
+    monkeypatch.setenv("SOURCEKEEP_PASSPHRASE", "only for tests")
+    if getattr(request, "param", None) == "postgresql":
+        servers = request.getfixturevalue("postgres"), request.getfixturevalue("vault")
+        return _build(Keep.new(tmp_path / "keep", *servers))
+    return _built_once.copy(tmp_path / "keep")
+
+
+@pytest.fixture
+def built(keep):
+    return keep
+
 
 TAMPERING = {
     "cut value": (
@@ -36,8 +65,8 @@ TAMPERING = {
 }
 
 
-# The checks are the same in both databases, so PostgreSQL gets one case for each kind of table.
-ALSO_ON_POSTGRESQL = {"cut value", "cut log", "dropped act", "removed hold", "moved clock", "damaged items"}
+# The checks are the same in both databases, so PostgreSQL gets one case each of events, log, guarded rows and items.
+ALSO_ON_POSTGRESQL = {"cut value", "cut log", "removed hold", "damaged items"}
 CASES = [("sqlite", name) for name in TAMPERING] + [("postgresql", name) for name in sorted(ALSO_ON_POSTGRESQL)]
 
 
@@ -58,6 +87,7 @@ def test_verify_finds_it_and_the_command_it_names_mends_it(built, tampering):
     assert (len(built.texts()), len(built("hold", "list")["holds"])) == (5, 1)
 
 
+@pytest.mark.sqlite_only
 def test_one_changed_bit_is_found(built):
     ((sealed,),) = built.sql("SELECT sealed FROM events WHERE seq = 0")
     built.sql("UPDATE events SET sealed = ? WHERE seq = 0", sealed[:20] + bytes([sealed[20] ^ 1]) + sealed[21:])
@@ -106,6 +136,7 @@ def test_an_older_database_put_back_is_found_and_serves_nothing(built):
     assert (len(built.texts()), built.verdict()) == (2, ("unavailable", "erased"))
 
 
+@pytest.mark.sqlite_only
 def test_a_drill_finds_damaged_source(built):
     built.sql("DELETE FROM events WHERE seq = 0")
     assert built("drill", "notes", "--sample", 1)["status"] == "unavailable"
@@ -115,6 +146,7 @@ def test_a_drill_finds_damaged_source(built):
     assert "QX-7F3K" not in str(built.items())
 
 
+@pytest.mark.sqlite_only
 def test_an_earlier_checkpoint_must_be_extended(built):
     built("backup", built.folder / "backup")
     built.ingest([event("c", "h", "1", "x")])

@@ -226,13 +226,11 @@ def test_losing_the_easy_probes_reverses_nothing(keep, models):
 
 @starting("cut_over")
 def test_later_events_that_change_the_answers_reverse_nothing(keep, models):
-    keep.advance(60)
-    changed = [
-        event(f"s{n}", "h", "new", f"What code has my locker? My locker has the code K{n}X-999.") for n in range(12)
-    ]
-    keep.ingest(changed)
+    keep.ingest([event(f"s{n}", "h", "new", f"My locker has the code K{n}X-999.") for n in range(12)])
     keep("repair", "notes")
-    assert "K0X-999" in keep("search", "notes", "What code has my locker?", "--subject", "s0")["hits"][0]["text"]
+    read = models[1].read
+    models[1].read = lambda material: "It has changed." if "-999" in material else read(material)
+    assert "My locker has the code K0X-999 now." in keep.items()
     assert keep("drill", "notes")["passed"] and system(keep) == NEW
 
 

@@ -50,6 +50,8 @@ def keep(request, tmp_path, monkeypatch):
     monkeypatch.setenv("SOURCEKEEP_PASSPHRASE", "only for tests")
     if getattr(request, "param", None) == "postgresql":
         return Keep.new(tmp_path / "keep", request.getfixturevalue("postgres"), request.getfixturevalue("vault"))
+    if getattr(request, "param", None) == "postgresql without vault":
+        return Keep.new(tmp_path / "keep", request.getfixturevalue("postgres"))
     return Keep.new(tmp_path / "keep")
 
 

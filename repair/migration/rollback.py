@@ -51,7 +51,7 @@ class _Switch:
     watch: Watch
     report: MigrationReport
 
-    def before_activation(self, tx: Transaction, *_: object) -> None:
+    def before_activation(self, tx: Transaction) -> None:
         """Reject the new generation, and switch the models back."""
         record = self.record.reload(tx)
         generations.reject_active(tx, record.store)

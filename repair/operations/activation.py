@@ -119,7 +119,7 @@ def _homes_of_orphans(tx: Transaction, repair: Repair, surveyed: Evidence) -> di
 
 def _activate(tx: Transaction, repair: Repair, staged: Generation, prepared: Prepared, suspects: set[int]) -> None:
     if repair.side and repair.side.switch:
-        repair.side.switch(tx, staged, prepared.surveyed)
+        repair.side.switch(tx)
         repair.reread_store(tx)
     store = repair.store
     active = generations.active(tx, store)

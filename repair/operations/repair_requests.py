@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db.tables import Generation
-from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.results import Limits
 
 
@@ -37,5 +35,5 @@ class Side:
     base: int | None = None  # the id of a generation whose items may be used again
     limits: Limits | None = None
     # This runs just before the activation, in its transaction, and may raise. Without it, the generation stays staged.
-    switch: Callable[[Transaction, Generation, Evidence], None] | None = None
+    switch: Callable[[Transaction], None] | None = None
     despite_loss: bool = False  # build from what remains, and accept only the kinds of loss that the store declares

@@ -73,7 +73,9 @@ class Keep:
 
     def scale_out(self, postgres, vault):
         self.postgres, self.url, self.database = postgres, postgres.new_database(), "postgresql"
-        self.configure(f'[database]\nurl = "{self.url}"\n[vault]\nurl = "{vault.url}"')
+        self.configure(f'[database]\nurl = "{self.url}"')
+        if vault:
+            self.configure(f'[vault]\nurl = "{vault.url}"')
 
     @classmethod
     def new(cls, folder, postgres=None, vault=None):

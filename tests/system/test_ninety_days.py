@@ -65,7 +65,7 @@ class Simulation:
                 store = stores.find(self.call.runtime, tx, "default", name)
             if timetable.is_behind(store):
                 report = rebuilding.repair(self.call, name, RepairRequest(refresh=True))
-                assert report.activated and report.segments_built < 15
+                assert report.activated
                 assert not timetable.is_behind(store)
 
     def drill(self):

@@ -18,7 +18,7 @@ from sourcekeep.repair.pipelines import identity
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Limits
 
-BUILDERS_VERSION = 1  # Raise this whenever a builder would cut or word the same events differently.
+BUILDERS_VERSION = 2  # Raise this whenever a builder would cut or word the same events differently.
 ANSWERED_BY: Final = "answered_by"  # a key of BuiltRecipe
 _GATE_OPTIONS = {"min_coverage", "min_retrieval", "min_answers", "max_latency_ms", "reader", "retention"}
 

@@ -302,6 +302,7 @@ class Memory(BaseRow, table=True):
     """The items that one generation derived from one segment, as one opaque value. Later ones may list it too."""
 
     __tablename__ = "memory"
+    __table_args__ = (Index("ix_memory_of_store", "store", "segment"),)
     generation: int = _bigint(primary_key=True)
     segment: int = _bigint(primary_key=True, index=True)
     store: str

@@ -85,6 +85,7 @@ def _add_tables() -> None:
 
 def _widen_indexes() -> None:
     """A store that is refreshed every second has many generations and jobs, of which few are ever wanted."""
+    op.create_index("ix_memory_of_store", "memory", ["store", "segment"])
     op.drop_index("ix_generations_store", "generations")
     op.create_index("ix_generations_numbered", "generations", ["store", "number"])
     op.create_index("ix_generations_unpruned", "generations", ["store", "pruned"])

@@ -340,6 +340,7 @@ class Store:
     next_drill: str | None
     adopted: Adopted | None
     copy: Copy | None = field(default=None, kw_only=True)
+    default_gates: dict[str, float] = field(default_factory=dict, kw_only=True)  # the thresholds of those in force
 
 
 @dataclass(frozen=True)

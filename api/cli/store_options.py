@@ -25,6 +25,7 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
     "accept": (str, "Losses by policy that repairs accept without asking, such as expired,erased."),
     "rolling": (bool, "The store forgets what policy deletes, so expiry and erasure leave it recoverable."),
     "reader": (str, "The model that answers probes in drills."),
+    "default_gates": (bool, "Fail a rebuild that has clearly lost most of what it should hold. On for a new store."),
     "min_coverage": (float, "Gate: the share of probes whose answer is in the store."),
     "min_retrieval": (float, "Gate: the share whose answer is in the top 10 hits."),
     "min_answers": (float, "Gate: the share that the reader answers."),

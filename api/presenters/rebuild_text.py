@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _SUBJECTS_SHOWN = 5
 _SPENDING_GATES = ("tokens", "usd", "seconds")  # The line on spending already shows these.
+_PROBE_KINDS = {"values": "Generated probes for values", "words": "Generated probes for words", "own": "Your probes"}
 
 
 def repair(report: "RepairReport") -> str:
@@ -120,7 +121,18 @@ def _gates(gates: "list[Gate]") -> list[str]:
         measures.append(measure)
     if not measures:
         return []
-    return [f"Gates: {', '.join(measures)}."]
+    return [f"Gates: {', '.join(measures)}.", *_by_kind_of_probe(gates)]
+
+
+def _by_kind_of_probe(gates: "list[Gate]") -> list[str]:
+    lines = []
+    for kind, title in _PROBE_KINDS.items():
+        shares = []
+        for gate in gates:
+            shares += [f"{gate.name} {each.value:.0%} of {each.of:,}" for each in gate.probes if each.kind == kind]
+        if shares:
+            lines.append(f"{title}: {', '.join(shares)}.")
+    return lines
 
 
 def _worst_subjects(fidelity: Fidelity) -> list[str]:

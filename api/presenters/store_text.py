@@ -26,6 +26,7 @@ def description(store: Store) -> str:
     options = [f"{name} {value}" for name, value in store.options.items() if name not in _UNLISTED_OPTIONS]
     if options:
         lines.append(f"Options: {', '.join(options)}.")
+    lines += [f"Default gate: {name} {threshold:g}." for name, threshold in store.default_gates.items()]
     lines += [_generation(generation) for generation in store.generations if generation.has_items]
     if store.last_drill:
         outcome = "passed" if store.last_drill.passed else "failed"

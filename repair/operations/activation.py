@@ -80,7 +80,8 @@ def conclude(tx: Transaction, repair: Repair, staging: Staging, prepared: Prepar
     if repair.activates:
         _activate(tx, repair, staged, prepared, suspects)
 
-    report.from_scratch = paid_for_all and repair.scope is None and bool(surveyed.retained)
+    rebuilt_all = paid_for_all and repair.scope is None and bool(surveyed.retained)
+    report.from_scratch = rebuilt_all and not repair.would_fail_drill
     size_built = surveyed.size(attempt.build.effort.keys() & surveyed.segments.keys())
     forecast = attempt.build.counts.forecast
     report.estimate = estimates.estimate(tx, repair.store, staged.fingerprint, forecast, size_built)

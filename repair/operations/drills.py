@@ -77,6 +77,7 @@ def _rehearse(attempt: Attempt, permit: Permit, histories: int | None) -> DrillR
         with ledger.read() as tx:
             links = adoptions.items_to_give_back(tx, store, adopted_items)
     plan = drill_plans.plan(surveyed, histories, links, whole_subjects=bool(store.options.pipeline))
+    attempt.build.is_whole = plan.sample is None
     sample = Sample(surveyed, plan.wanted, first=probed)
     comparison = Comparison(plan.to_give_back)
     outputs: list[Output] = [sample]
@@ -98,7 +99,7 @@ def _rehearse(attempt: Attempt, permit: Permit, histories: int | None) -> DrillR
             loading.check_space(store, space, budget)
 
             # 5. Check the gates.
-            measured += grading.grade(attempt.build, sample, always_probe=True).gates
+            measured += grading.grade(attempt.build, sample, is_drill=True).gates
             if adopted_items:
                 measured.append(comparison.gate(store.min_fidelity))
                 comparisons.keep(store, plan.to_give_back, comparison.missed())

@@ -69,5 +69,5 @@ def _expiries(surveyed: Evidence) -> list[Expiry]:
 
 
 def _past_drill(run: Run) -> PastDrill:
-    gates = [Gate(**gate) for gate in run.report["gates"]]
+    gates = [Gate.from_stored(gate) for gate in run.report["gates"]]
     return PastDrill(runs.summary(run), gates)

@@ -101,7 +101,7 @@ def create(
     if options.get("pipeline"):
         default_model = {}
     given = {option: value for option, value in options.items() if value is not None}
-    store = store_options.apply_options(runtime, tx, row, default_model | given)
+    store = store_options.apply_options(runtime, tx, row, {**default_model, "default_gates": True, **given})
     action = "store.adopt" if adopted else "store.add"
     accepted_losses.record(tx, row.id, accepted_losses.BASELINE, baseline, homes)
     tx.record(permit, action, store=row.id, kind=kind, rolling=bool(store.options.rolling))

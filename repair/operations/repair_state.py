@@ -37,6 +37,7 @@ class Repair:
         self.side = side
         self.report = RepairReport(store.name, store.model_name, store.limits, generation=None, dry_run=request.dry_run)
         self.concluded = False  # whether its success is on record
+        self.would_fail_drill = False  # If so, it proves nothing.
         self.scope: Scope = None
         self.stranded: list[MemoryHeader] = []  # rows that a refresh keeps, as of the last survey
         self._goes_on_despite_loss = request.refresh

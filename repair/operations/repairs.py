@@ -123,10 +123,11 @@ def _rebuild(repair: Repair, agreed: Losses) -> None:
     staging.check_space(attempt.budget)
 
     # 6. Check the gates.
-    grade = grading.grade(attempt.build, sample, always_probe=False)
+    grade = grading.grade(attempt.build, sample, is_drill=False)
     attempt.check_limits()
     report.gates = grade.gates
     report.did_not_fit = grade.did_not_fit
+    repair.would_fail_drill = grade.would_fail_drill and not repair.side  # A migration has gates of its own.
     attempt.fail(gates.failures(grade.gates))
     if attempt.reasons:
         staging.discard()  # so that the next repair does not build on it

@@ -63,7 +63,7 @@ class SignedDrill(TypedDict):
     reasons: list[str]  # their codes alone
     spent: Mapping[str, float | None]
     limits: Mapping[str, float | None]
-    gates: list[Mapping[str, str | float | None]]
+    gates: list[Mapping[str, str | float | list[Mapping[str, str | float]] | None]]
     live: Mapping[str, int | None]
     coverage: Mapping[str, float | None] | None
     sampled: bool

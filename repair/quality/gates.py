@@ -1,12 +1,33 @@
 """Gates: the checks that a build must pass before it is activated, or before a drill counts as passed. No I/O."""
 
+import math
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self, get_args
 
+from sourcekeep.repair.quality.probe import ProbeKind
 from sourcekeep.results import Limits, Reason, Spend
 
 _FACTS_TO_JUDGE_A_WRITER = 10  # In a repair of a few new events, a fair writer may miss them all.
 _LATENCY_QUANTILE = 0.95
+_STANDARD_ERRORS = 3.09  # A share that is really at its threshold falls this far below it once in a thousand samples.
+
+
+class Mark(NamedTuple):
+    """How a build did on one probe."""
+
+    kind: ProbeKind
+    right: bool
+
+
+@dataclass(frozen=True)
+class ProbeFigure:
+    """What a gate measured on the probes of one kind."""
+
+    kind: ProbeKind
+    value: float
+    of: int
 
 
 @dataclass(frozen=True)
@@ -18,6 +39,14 @@ class Gate:
     threshold: float | None  # None where none is declared
     passed: bool
     of: int | None = None  # how many probes, facts or events it was measured on
+    probes: Sequence[ProbeFigure] = ()  # the kinds of probe that it rests on
+    default: bool = False  # whether its threshold is a default one, which fails only on clear evidence
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
+        """Read a gate from the record of a run."""
+        figures = [ProbeFigure(**figure) for figure in stored.get("probes", ())]
+        return replace(cls(**stored), probes=figures)
 
 
 @dataclass(frozen=True)
@@ -70,6 +99,26 @@ def at_least(name: str, hits: int, total: int, threshold: float | None) -> Gate:
     return Gate(name, value=round(rate, 4), threshold=threshold, passed=passed, of=total)
 
 
+def probe_gate(name: str, marks: list[Mark], threshold: float | None) -> Gate:
+    """Check the share of some probes that a build got right, and give the share for each kind of probe."""
+    figures = []
+    for kind in get_args(ProbeKind):
+        right = [mark.right for mark in marks if mark.kind == kind]
+        if right:
+            figures.append(ProbeFigure(kind, value=round(sum(right) / len(right), 4), of=len(right)))
+    gate = at_least(name, sum(mark.right for mark in marks), len(marks), threshold)
+    return replace(gate, probes=figures)
+
+
+def by_default(gate: Gate, threshold: float, *, hits: int, total: int) -> Gate:
+    """Give a gate a default threshold. It fails only if `hits` of `total` also fall short by more than chance."""
+    shortfall = threshold * total - hits
+    standard_error = math.sqrt(total * threshold * (1 - threshold))
+    is_clear = shortfall > _STANDARD_ERRORS * standard_error
+    is_short = gate.value is not None and gate.value < threshold
+    return replace(gate, threshold=threshold, passed=not (is_short and is_clear), default=True)
+
+
 def latency_gate(milliseconds: list[float], limit: float | None) -> Gate:
     """Check the 95th percentile of the time that it took to rank for one probe."""
     if not milliseconds:
@@ -120,6 +169,22 @@ def _failure(gate: Gate) -> Reason:
         )
         advice = "ingest the histories that they came from, or: sourcekeep store set STORE --writer MODEL"
         return Reason(code, message, advice)
+    if gate.name == "yield":
+        return _yield_failure(gate)
+    if gate.default:
+        message = f"The store holds the answers to {gate.value:.0%} of the probes, and needs {gate.threshold:.0%}."
+        advice = "if it has a --max-bytes, raise that; or accept less with: sourcekeep store set STORE --min-coverage 0"
+        return Reason(code, message, advice)
     if gate.value is None:
         return Reason(code, f"The {gate.name} gate had nothing to measure.", "sourcekeep store probes STORE FILE")
     return Reason(code, f"The {gate.name} gate failed: {gate.value:g}, against {gate.threshold:g}.")
+
+
+def _yield_failure(gate: Gate) -> Reason:
+    advice = "check the store's writer, pipeline or schema"
+    if gate.default:
+        advice += "; or accept it with: sourcekeep store set STORE --no-default-gates"
+    message = "The rebuild yielded nothing, from source in which the rules or an earlier build found something."
+    if gate.value:
+        message = f"The rebuild yielded {gate.value:.0%} of the facts that the same recipe found in that source before."
+    return Reason("gate_yield", message, advice)

@@ -1,6 +1,6 @@
 """Grade a build on a sample of its subjects, reading it as a reader would."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from sourcekeep.ledger.core.ledger import Transaction
@@ -10,9 +10,9 @@ from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.engine.building import Build
 from sourcekeep.repair.models import workers
 from sourcekeep.repair.models.specs import EXTRACTIVE
-from sourcekeep.repair.quality import gates, generated_probes, index_checks, measures, stored_probes
+from sourcekeep.repair.quality import gates, generated_probes, index_checks, measures, stored_probes, yields
 from sourcekeep.repair.quality.gates import Gate
-from sourcekeep.repair.quality.probe import Probe
+from sourcekeep.repair.quality.probe import Probe, kind_of
 from sourcekeep.repair.quality.samples import Sample
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.recall.views import LeftOut
@@ -20,7 +20,9 @@ from sourcekeep.repair.stores import entries, evidence
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.stores import Store
 
-_GENERATED_PROBES = 32
+_VALUE_PROBES = 64
+_WORD_PROBES = 128
+_GENERATED_FOR_A_READER = 32  # Each takes a call to a model.
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Grade:
 
     gates: list[Gate] = field(default_factory=list)
     did_not_fit: LeftOut = field(default_factory=LeftOut)  # under the size cap, among the sampled subjects
+    would_fail_drill: bool = False  # for its size cap, which by default stops no repair
 
 
 @dataclass(frozen=True)
@@ -42,21 +45,22 @@ class _Material:
     reader_is_denied: bool
 
 
-def grade(build: Build, sample: Sample, *, always_probe: bool) -> Grade:
+def grade(build: Build, sample: Sample, *, is_drill: bool) -> Grade:
     """Run the store's gates on a build, within its budget.
 
-    Without `always_probe`, probes are asked only if the store declares a gate on them.
+    A repair searches for probes only if the store declares a gate on them.
     """
     store = build.store
-    writer_gates = []
+    first_gates = []
     if store.kind != "embeddings" and (store.options.pipeline or store.model_name != EXTRACTIVE):
-        writer_gates.append(gates.writer_gate(build.counts.tally, build.counts.new_tally, is_whole=build.is_whole))
-    if not all(gate.passed for gate in writer_gates):
-        return Grade(writer_gates)
+        first_gates.append(gates.writer_gate(build.counts.tally, build.counts.new_tally, is_whole=build.is_whole))
+    if all(gate.passed for gate in first_gates):
+        first_gates += workers.run_one(lambda: yields.yield_gates(build, sample), build.budget)
+    if not all(gate.passed for gate in first_gates):
+        return Grade(first_gates)
 
-    probing = always_probe or declares_probe_gate(store)
-    as_read = workers.run_one(lambda: _grade_as_read(build, sample, probing), build.budget)
-    return Grade(writer_gates + as_read.gates, as_read.did_not_fit)
+    as_read = workers.run_one(lambda: _grade_as_read(build, sample, is_drill), build.budget)
+    return replace(as_read, gates=first_gates + as_read.gates)
 
 
 def declares_probe_gate(store: Store) -> bool:
@@ -65,22 +69,42 @@ def declares_probe_gate(store: Store) -> bool:
     return any([options.min_coverage, options.min_retrieval, options.min_answers, options.max_latency_ms])
 
 
-def _grade_as_read(build: Build, sample: Sample, probing: bool) -> Grade:
+def _grade_as_read(build: Build, sample: Sample, is_drill: bool) -> Grade:
     store = build.store
+    searching = is_drill or declares_probe_gate(store)
+    probing = searching or "coverage" in store.default_gates
     if store.kind == "kg" and not probing:
         return Grade()  # A graph has neither a size cap nor an index to check.
-    material = _read(build, sample, probing)
+    material = _read(build, sample, probing=probing, searching=searching)
     fitting, did_not_fit = views.capped(store, material.arranged)
 
-    measured = []
+    result = Grade(did_not_fit=did_not_fit)
     if store.kind == "embeddings":
-        measured += index_checks.index_gates(store, material.arranged, material.new_sources, sample.rng, build.budget)
-    if probing:
-        measured += _probe_gates(build, sample, material, fitting)
-    return Grade(measured, did_not_fit)
+        result.gates += index_checks.index_gates(
+            store, material.arranged, material.new_sources, sample.rng, build.budget
+        )
+    if not probing:
+        return result
+
+    probes = [*material.users_probes, *_generate_probes(material, sample)]
+    if not probes and (build.counts.reused_parts or not build.is_whole):
+        return result  # A repair that adds only small talk has nothing to ask about, which is no failure.
+
+    # The size cap is applied on reading, so to stop a repair for it would help nobody. Only a drill fails for it,
+    # and only if the user chose it: any subject may outgrow the default one.
+    coverage = _coverage_gate(store, probes, fitting, evidence_among=material.arranged)
+    if store.options.max_bytes:
+        under_cap = _coverage_gate(store, probes, fitting, evidence_among=fitting)
+        result.would_fail_drill = not under_cap.passed
+        if is_drill:
+            coverage = under_cap
+    result.gates.append(coverage)
+    if searching:
+        result.gates += _search_gates(build, sample, material, probes)
+    return result
 
 
-def _read(build: Build, sample: Sample, probing: bool) -> _Material:
+def _read(build: Build, sample: Sample, *, probing: bool, searching: bool) -> _Material:
     store = build.store
     with store.runtime.ledger.read() as tx:
         retained = sample.still_retained(tx)
@@ -94,7 +118,7 @@ def _read(build: Build, sample: Sample, probing: bool) -> _Material:
             new_sources = list(events.open_segments(tx, to_open))
 
         users_probes = []
-        if probing:
+        if searching:
             # The answer to a probe of any other subject may lie in a history that was not built.
             users_probes = stored_probes.of_store(tx, store, sample.of_whole_subjects(retained))
 
@@ -113,22 +137,48 @@ def _arrange(tx: Transaction, store: Store, sample: Sample, retained: list[Segme
     return views.arrange(store, list(entries.from_parts(tx, labelled, {})))
 
 
-def _probe_gates(build: Build, sample: Sample, material: _Material, fitting: list[Entry]) -> list[Gate]:
-    store = build.store
-    probes = material.users_probes + generated_probes.generate(material.new_sources, _GENERATED_PROBES, sample.rng)
-    if not probes and (build.counts.reused_parts or not build.is_whole):
-        return []  # A repair that adds only small talk has nothing to ask about, which is no failure.
+def _generate_probes(material: _Material, sample: Sample) -> list[Probe]:
+    for_values = generated_probes.generate(material.new_sources, _VALUE_PROBES, sample.rng, "values")
+    for_words = generated_probes.generate(material.new_sources, _WORD_PROBES, sample.rng, "words")
+    return [*for_values, *for_words]
 
+
+def _coverage_gate(store: Store, probes: list[Probe], fitting: list[Entry], *, evidence_among: list[Entry]) -> Gate:
+    """Measure the coverage of the entries that fit the size cap.
+
+    The default gate fails only if values are lacking in `evidence_among`. Other probes are no clear evidence: a writer
+    may choose other words, and no event may spell out the answer to a user's question.
+    """
+    marks = measures.mark(probes, measures.citing(probes, fitting))
+    gate = gates.probe_gate("coverage", marks, store.options.min_coverage)
+    threshold = store.default_gates.get("coverage")
+    if not threshold:
+        return gate
+
+    for_values = [probe for probe in probes if kind_of(probe) == "values"]
+    held = measures.mark(for_values, measures.citing(for_values, evidence_among))
+    return gates.by_default(gate, threshold, hits=sum(mark.right for mark in held), total=len(held))
+
+
+def _search_gates(build: Build, sample: Sample, material: _Material, probes: list[Probe]) -> list[Gate]:
+    """Search for the probes, and have the store's reader answer some. The user's own must come first."""
+    store = build.store
     ranking = measures.rank(store, probes, material.arranged, build.budget)
-    measured = measures.search_gates(store, probes, ranking, fitting)
+    measured = measures.search_gates(store, probes, ranking)
     if store.reader:
-        right_or_wrong = []
+        marks = []
         if not material.reader_is_denied:
             may_show = partial(_may_still_show, store, sample, material.segments)
-            right_or_wrong = measures.ask_reader(store, store.reader, probes, ranking, build.budget, may_show)
-        right = right_or_wrong.count(True)
-        measured.append(gates.at_least("answers", right, len(right_or_wrong), store.options.min_answers))
+            marks = measures.ask_reader(store, store.reader, _for_a_reader(probes), ranking, build.budget, may_show)
+        measured.append(gates.probe_gate("answers", marks, store.options.min_answers))
     return measured
+
+
+def _for_a_reader(probes: list[Probe]) -> list[Probe]:
+    """Return the first probes: the user's own, and some for values. Many words could fill any other blank."""
+    own = [probe for probe in probes if kind_of(probe) == "own"]
+    for_values = [probe for probe in probes if kind_of(probe) == "values"]
+    return own + for_values[:_GENERATED_FOR_A_READER]
 
 
 def _may_still_show(store: Store, sample: Sample, as_read: list[Segment], subject: str) -> bool:

@@ -10,8 +10,8 @@ from sourcekeep.repair.models import catalogue, workers
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.specs import ModelSpec
 from sourcekeep.repair.quality import gates
-from sourcekeep.repair.quality.gates import Gate
-from sourcekeep.repair.quality.probe import BLANK, Probe
+from sourcekeep.repair.quality.gates import Gate, Mark
+from sourcekeep.repair.quality.probe import Probe, kind_of
 from sourcekeep.repair.recall import search, views
 from sourcekeep.repair.recall.answering import Reader
 from sourcekeep.repair.stores import entries
@@ -31,7 +31,7 @@ class Ranking(NamedTuple):
 def rank(store: Store, probes: list[Probe], arranged: list[Entry], budget: Budget) -> Ranking:
     """Search for each probe's question among the entries of its subject, in the store's default mode."""
     rankers = {group[0].label.subject: search.make_ranker(store, group) for group in entries.by_subject(arranged)}
-    questions = [probe.question.replace(BLANK, " ") for probe in probes]
+    questions = [probe.search_text() for probe in probes]
     mode = search.default_mode(store)
     vectors = None
     if mode != "keyword":
@@ -51,14 +51,11 @@ def rank(store: Store, probes: list[Probe], arranged: list[Entry], budget: Budge
     return ranking
 
 
-def search_gates(store: Store, probes: list[Probe], ranking: Ranking, fitting: list[Entry]) -> list[Gate]:
-    """Return the gates of coverage, retrieval and latency. `fitting` are the entries that fit the size cap."""
+def search_gates(store: Store, probes: list[Probe], ranking: Ranking) -> list[Gate]:
+    """Return the gates of retrieval and latency."""
     options = store.options
-    covered = _count_answered(probes, citing(probes, fitting))
-    retrieved = _count_answered(probes, ranking.hits)
     return [
-        gates.at_least("coverage", covered, len(probes), options.min_coverage),
-        gates.at_least("retrieval", retrieved, len(probes), options.min_retrieval),
+        gates.probe_gate("retrieval", mark(probes, ranking.hits), options.min_retrieval),
         gates.latency_gate(ranking.milliseconds, options.max_latency_ms),
     ]
 
@@ -93,8 +90,8 @@ def ask_reader(
     ranking: Ranking,
     budget: Budget,
     may_show: Callable[[str], bool],
-) -> list[bool]:
-    """Have a reader answer each probe from its hits, and return whether each answer was right, in any order.
+) -> list[Mark]:
+    """Have a reader answer each probe from its hits, and return the marks, in any order.
 
     Just before each call, `may_show` is asked whether the subject's text may still be shown. If not, it is skipped.
     """
@@ -103,24 +100,23 @@ def ask_reader(
             disclosures.note_disclosure(tx, store.row.tenant, spec.name)
     reader = Reader(spec, budget)
 
-    def answers_rightly(index: int) -> bool | None:
+    def ask(index: int) -> Mark | None:
         probe = probes[index]
         if not may_show(probe.subject):
             return None
         shown = list(map(views.item_view, ranking.hits[index]))
         answer = reader.ask(probe.question, shown)
-        return probe.accepts(answer.text)
+        return Mark(kind_of(probe), right=probe.accepts(answer.text))
 
-    right_or_wrong = []
-    for finished in workers.run_all(answers_rightly, range(len(probes)), spec.concurrency, budget):
-        right_or_wrong += [right for _, right in finished if right is not None]
-    return right_or_wrong
+    marks = []
+    for finished in workers.run_all(ask, range(len(probes)), spec.concurrency, budget):
+        marks += [given for _, given in finished if given is not None]
+    return marks
 
 
-def _count_answered(probes: list[Probe], entries_by_probe: list[list[Entry]]) -> int:
-    """Return how many probes have an entry that holds their answer."""
-    answered = 0
+def mark(probes: list[Probe], entries_by_probe: list[list[Entry]]) -> list[Mark]:
+    """Mark each probe as right if one of its entries holds its answer."""
+    marks = []
     for probe, candidates in zip(probes, entries_by_probe, strict=True):
-        if any(probe.answered_by(entry.text) for entry in candidates):
-            answered += 1
-    return answered
+        marks.append(Mark(kind_of(probe), right=any(probe.answered_by(entry.text) for entry in candidates)))
+    return marks

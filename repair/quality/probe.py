@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from sourcekeep.ledger.importers.fields import name_of
 from sourcekeep.repair.text import scoring
@@ -11,6 +11,9 @@ BLANK = "____"  # stands for the answer in a question that was made from a sente
 
 # A history's name and an event's id. A user may leave the history empty where the id alone names one event.
 EventName = tuple[str, str]
+
+# A probe is generated, and asks for one of the source's values or for an ordinary word, or it is a user's own.
+ProbeKind = Literal["values", "words", "own"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,10 @@ class Probe:
             raise ValueError("each source needs an id")
         return cls(record["subject"], record["question"], record["answer"], sources)
 
+    def search_text(self) -> str:
+        """Return what a retriever is given."""
+        return self.question.replace(BLANK, " ")
+
     def answered_by(self, text: str) -> bool:
         """Return whether an item's or an event's text holds the answer, in any spelling."""
         return scoring.contains_answer(text, self.answer)
@@ -43,6 +50,25 @@ class Probe:
     def accepts(self, reply: str) -> bool:
         """Return whether a reader's reply gives the answer."""
         return scoring.gives_answer(reply, self.question, self.answer)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GeneratedProbe(Probe):
+    """A probe that was made from a sentence of the source."""
+
+    kind: ProbeKind
+    cue: str
+
+    def search_text(self) -> str:
+        """Return the cue, since the question is the source's own sentence."""
+        return self.cue
+
+
+def kind_of(probe: Probe) -> ProbeKind:
+    """Return how a probe was made."""
+    if isinstance(probe, GeneratedProbe):
+        return probe.kind
+    return "own"
 
 
 def _event_name(source: object) -> EventName:

@@ -101,6 +101,8 @@ def conditions(store: Store) -> str:
     scope = store.row.subject.hex()
     serving = [(model.spec.url, model.spec.concurrency) for model in store.models()]
     parts: list[object] = [_as_floats(store.limits), gates, size_cap, probes_version, reader_identity, scope, serving]
+    if store.default_gates:
+        parts.append([store.default_gates, options.max_bytes])
     if store.row.adopted:
         parts.append(store.min_fidelity)
     if pipeline := store.pipeline:

@@ -25,6 +25,7 @@ from sourcekeep.results import Limits
 
 DEFAULT_MAX_BYTES = 128 << 10
 DEFAULT_MIN_FIDELITY = 0.7
+_DEFAULT_THRESHOLD = 0.5  # of a default gate
 _EVERY_SUBJECT = b""  # in the row of a store whose scope is not one subject
 _NAMES_SUGGESTED = 20
 _LONGEST_AUDITED_NAME = 64
@@ -124,6 +125,17 @@ class Store:
         if self.options.min_fidelity is None:
             return DEFAULT_MIN_FIDELITY
         return self.options.min_fidelity
+
+    @property
+    def default_gates(self) -> dict[str, float]:
+        """The thresholds of the default gates in force, by name. Only its user knows what a pipeline should keep."""
+        if not self.options.default_gates or self.options.pipeline:
+            return {}
+        if self.kind == "kg":
+            return {"yield": _DEFAULT_THRESHOLD}
+        if self.options.min_coverage is None:
+            return {"coverage": _DEFAULT_THRESHOLD}
+        return {}
 
     @property
     def limits(self) -> Limits:

@@ -77,7 +77,6 @@ def _rehearse(attempt: Attempt, permit: Permit, histories: int | None) -> DrillR
         with ledger.read() as tx:
             links = adoptions.items_to_give_back(tx, store, adopted_items)
     plan = drill_plans.plan(surveyed, histories, links, whole_subjects=bool(store.options.pipeline))
-    attempt.build.is_whole = plan.sample is None
     sample = Sample(surveyed, plan.wanted, first=probed)
     comparison = Comparison(plan.to_give_back)
     outputs: list[Output] = [sample]

@@ -23,7 +23,9 @@ class Sample:
         self._segments = {
             segment.id: segment for segment in surveyed.segments.values() if segment.subject in self._subjects
         }
-        self._needed = evidence.events_to_build(surveyed).keys() & self._segments.keys()  # to have its subjects in full
+        buildable = evidence.events_to_build(surveyed).keys()
+        self._needed = buildable & self._segments.keys()  # to have its subjects in full
+        self.all_is_wanted = buildable <= wanted.keys()  # False in a drill of only some histories
 
     def takes(self, segment_id: int) -> bool:
         """Return whether the segment belongs to one of the sampled subjects."""

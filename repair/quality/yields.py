@@ -47,7 +47,7 @@ def yield_gates(build: Build, sample: Sample) -> list[Gate]:
 
     before = sum(earlier.values())
     if is_empty:
-        failure = _failure_if_missed(build, before, sources)
+        failure = _failure_if_missed(build, sample, before, sources)
         if failure:
             return [failure]
     if not threshold:
@@ -66,7 +66,7 @@ def _earlier_items(tx: Transaction, store: Store, sample: Sample, built: list[Se
     return {row.segment: row.items for row in rows if not row.covers & ~sample.results[row.segment].covers}
 
 
-def _failure_if_missed(build: Build, before: int, sources: list[OpenedSegment]) -> Gate | None:
+def _failure_if_missed(build: Build, sample: Sample, before: int, sources: list[OpenedSegment]) -> Gate | None:
     """Return a failed gate if a build that yielded nothing should have yielded something."""
     store = build.store
     failure = Gate("yield", value=0, threshold=1, passed=False)
@@ -80,7 +80,7 @@ def _failure_if_missed(build: Build, before: int, sources: list[OpenedSegment]) 
 
     # This graph's own rules were a part of the build, and have found nothing.
     threshold = store.default_gates.get("yield")
-    if threshold and build.is_whole and findings >= _FINDINGS_FOR_A_GRAPH:
+    if threshold and build.is_whole and sample.all_is_wanted and findings >= _FINDINGS_FOR_A_GRAPH:
         return Gate("yield", value=0, threshold=threshold, passed=False, default=True)
     return None
 

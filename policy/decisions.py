@@ -69,6 +69,7 @@ class RetentionClass:
     clock: str = "recorded"  # or "event": the time from which the periods count
     models: tuple[str, ...] | None = None  # the only ones that may see it; None for any
     remote_models: bool = True
+    mask_secrets: bool = False  # whether credentials are masked before its events are recorded
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ class Appended:
     warnings: list[str] = field(default_factory=list)
     dry_run: bool = False
     new_tenant: str | None = None  # its name, if these events started it
+    masked: int = 0  # credentials that the retention class had masked in the new events
 
     @property
     def seen(self) -> int:

@@ -24,6 +24,7 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
     "refresh_every": (str, "Repair this often, if anything has changed."),
     "accept": (str, "Losses by policy that repairs accept without asking, such as expired,erased."),
     "rolling": (bool, "The store forgets what policy deletes, so expiry and erasure leave it recoverable."),
+    "keep_secrets": (bool, "Leave keys, tokens and card numbers unmasked, for models, sinks and readers."),
     "reader": (str, "The model that answers probes in drills."),
     "min_coverage": (float, "Gate: the share of probes whose answer is in the store."),
     "min_retrieval": (float, "Gate: the share whose answer is in the top 10 hits."),

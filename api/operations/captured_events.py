@@ -89,6 +89,7 @@ def _groups_to_write(intake: Intake, events: list[_Event], retention: str | None
 def _count(intake: Intake, appended: Appended) -> None:
     intake.report.events += appended.events
     intake.report.duplicates += appended.duplicates
+    intake.report.masked += appended.masked
     intake.report.skipped += appended.not_kept
     for skip in appended.skipped:
         if not skip.by_policy:

@@ -28,6 +28,7 @@ class BatchReport:
     erasure_requests: int = 0
     waiting: list[NotTaken] = field(default_factory=list)  # worth sending again later
     refused: list[NotTaken] = field(default_factory=list)
+    masked: int = 0  # credentials, in the new events of classes that mask them
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ def ingest(report: Appended) -> str:
             "unreadable": report.unreadable,
         }
     )
+    if report.masked:
+        recorded += f", with {count(report.masked, 'credential')} masked"
     return "; ".join([recorded, *unrecorded]) + "."
 
 

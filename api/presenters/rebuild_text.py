@@ -36,6 +36,7 @@ def drill(report: "DrillReport", fidelity: Fidelity | None = None) -> str:
     if report.estimate:
         lines.append(f"The whole store would take at most about {spend(report.estimate)}.")
     lines += _gates(report.gates)
+    lines += _masked(report.masked)
     if fidelity:
         lines += _worst_subjects(fidelity)
     lines += verdict_text.live_faults(report.live)
@@ -90,6 +91,7 @@ def _finished_repair(report: "RepairReport") -> str:
     if report.estimate and report.estimate.tokens:
         lines.append(f"The estimate was {spend(report.estimate)}.")
     lines += _coverage(report.coverage)
+    lines += _masked(report.masked)
     lines += item_text.left_out(report.did_not_fit)
     lines += verdict_text.accepted_losses(report.accepted_losses)
     if report.orphans:
@@ -107,6 +109,12 @@ def _coverage(coverage: "Coverage | None") -> list[str]:
     if coverage.rejected:
         line += f" Rejected as not in the source: {coverage.rejected:,}."
     return [line]
+
+
+def _masked(credentials: int) -> list[str]:
+    if not credentials:
+        return []
+    return [f"Masked {count(credentials, 'credential')}."]
 
 
 def _gates(gates: "list[Gate]") -> list[str]:

@@ -77,6 +77,7 @@ class Retention(_Table):
     clock: Literal["recorded", "event"] = "recorded"
     models: tuple[str, ...] | None = None
     remote_models: bool = True
+    mask_secrets: bool = False
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:
@@ -96,6 +97,7 @@ class Retention(_Table):
             clock=self.clock,
             models=self.models,
             remote_models=self.remote_models,
+            mask_secrets=self.mask_secrets,
         )
 
 

@@ -7,7 +7,7 @@ import, they are added at once. That gives the same result in much less time.
 import math
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sourcekeep.ledger.histories.event_records import Record
@@ -41,6 +41,7 @@ class Admitted(NamedTuple):
 
     accepted: list[Record]  # the new ones and the duplicates
     recorded: int  # how many of them are new
+    to_mask: list[Record]  # those new ones whose class masks credentials
 
 
 @dataclass(slots=True)
@@ -51,6 +52,7 @@ class _Part:
     indexes: list[int]  # of its records in the submission
     retention: str
     unmatched: Unmatched | None = None
+    new: list[Record] = field(default_factory=list)  # those that have been added
 
     @property
     def is_interleaved(self) -> bool:
@@ -77,6 +79,7 @@ def admit(batch: Batch, submission: Submission, histories: list[History]) -> Adm
             if added:
                 added_at_once.add(history)
                 accepted += added
+                part.new = added
                 continue
 
         judgement = _add_one(batch, submission, part, record, tag)
@@ -84,14 +87,20 @@ def admit(batch: Batch, submission: Submission, histories: list[History]) -> Adm
             submission.tally.count_skip(judgement, (record.subject, record.history))
             continue
         accepted.append(record)
-        if judgement != NEW:
+        if judgement == NEW:
+            part.new.append(record)
+        else:
             duplicates += 1
 
     if any(parts[history].is_interleaved for history in added_at_once):
         batch.restore_order(records)
     submission.tally.count_histories(parts)
     submission.tally.report.duplicates += duplicates
-    return Admitted(accepted, recorded=len(accepted) - duplicates)
+    to_mask = []
+    for part in parts.values():
+        if part.new and batch.masks(part.retention):
+            to_mask += part.new
+    return Admitted(accepted, recorded=len(accepted) - duplicates, to_mask=to_mask)
 
 
 def _split_by_history(submission: Submission, histories: list[History]) -> dict[History, _Part]:

@@ -7,7 +7,7 @@ from operator import attrgetter
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.deletion import sink_rows
 from sourcekeep.ledger.histories.event_records import Record
-from sourcekeep.ledger.ingest import admission, branches, sharing, writing
+from sourcekeep.ledger.ingest import admission, branches, masking, sharing, writing
 from sourcekeep.ledger.ingest.admission import Submission
 from sourcekeep.ledger.ingest.batch import Batch, DryRunBatch
 from sourcekeep.ledger.ingest.history import Previewed, look_up_ids
@@ -37,21 +37,27 @@ def append(
     if len(submissions) > 1:  # A history that many write to would otherwise be scanned for each of them.
         look_up_ids(records, histories.for_records(records))
 
-    # 2. Judge each record, and give the new ones their places in segments.
+    # 2. Judge each record, and give the new ones their places in segments. Mask them, if their class says so.
     dry_run = previewed is not None
     batch_type = DryRunBatch if dry_run else Batch
     batch = batch_type(tx, tenant, histories.by_name.values())
     accepted: list[Record] = []
     recorded = []
+    masked_copies: dict[int, Record] = {}
     for submission in submissions:
         histories.apply_erasures(submission.records, submission.received)
         admitted = admission.admit(batch, submission, histories.for_records(submission.records))
         accepted += admitted.accepted
         recorded.append(admitted.recorded)
+
+        masked = masking.mask_records(admitted.to_mask)
+        masked_copies |= masked.by_identity
+        submission.tally.report.masked += masked.credentials
     if dry_run:
         return recorded
 
     # 3. Store the keys, the segments and the sealed events, and commit to the events in the log.
+    masking.substitute(batch.pending, masked_copies)
     writing.write(tx, batch.pending, batch.terms, sealer)
 
     # 4. Note whom else the histories are about, so that those people's erasures and holds reach them.

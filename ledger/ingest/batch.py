@@ -37,6 +37,10 @@ class Batch:
             for key_id, key in stored.items():
                 self.pending.source_keys[key_id.segment] = SourceKey(key)
 
+    def masks(self, retention: str) -> bool:
+        """Return whether credentials are masked in the events of this class."""
+        return self._tx.ledger.config.retention(retention).mask_secrets
+
     def refusal(self, record: Record, retention: str) -> str | None:
         """Return the reason, if policy lets the event be counted but not stored."""
         terms = self.terms[retention].terms

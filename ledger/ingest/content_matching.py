@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from sourcekeep.ledger.base.compact_table import CompactTable
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.ingest import masking
 from sourcekeep.ledger.ingest.history import History
 
 # For one history: the ledger's version and the size of its log after the last batch, and `Unmatched.refused`.
@@ -22,10 +23,16 @@ class Unmatched:
 
     contents: Counter[int] = field(default_factory=Counter)  # by the hash of their content
     refused: int = 0  # how many of the file's records policy would not let be stored
+    any_masked: bool = False  # whether any of the stored events was masked
 
     def match(self, record: Record) -> bool:
         """Use up one event that has the record's content, and return whether there was one."""
-        content = hash(record.content)
+        return self._use_up(hash(record.content)) or self._use_up_masked(record)
+
+    def _use_up_masked(self, record: Record) -> bool:
+        return self.any_masked and self._use_up(hash(masking.masked_content(record)))
+
+    def _use_up(self, content: int) -> bool:
         left = self.contents.pop(content, 0)
         if left > 1:
             self.contents[content] = left - 1
@@ -41,7 +48,7 @@ class ContentMatcher:
     def __init__(self) -> None:
         # All three are by the history's key.
         self._progress = CompactTable()
-        self._left_over: dict[bytes, Counter[int]] = {}
+        self._left_over: dict[bytes, Unmatched] = {}
         self._in_batch: dict[bytes, Unmatched] = {}
 
     def unmatched_in(self, history: History) -> Unmatched:
@@ -49,7 +56,7 @@ class ContentMatcher:
         progress = self._progress.get(history.key, _PROGRESS.size)
         if progress:
             seen_version, seen_log_size, refused = _PROGRESS.unpack(progress)
-            unmatched = Unmatched(self._left_over.pop(history.key, Counter()), refused)
+            unmatched = self._left_over.pop(history.key, None) or Unmatched(refused=refused)
         else:
             seen_version = -1
             seen_log_size = 0
@@ -57,7 +64,9 @@ class ContentMatcher:
 
         # Add the events that this import has neither written nor seen.
         stored = history.retained_events(changed_after=seen_version)
-        unmatched.contents.update(hash(event.content) for event in stored if event.seq >= seen_log_size)
+        contents = [event.content for event in stored if event.seq >= seen_log_size]
+        unmatched.contents.update(map(hash, contents))
+        unmatched.any_masked |= any(map(masking.was_masked, contents))
         self._in_batch[history.key] = unmatched
         return unmatched
 
@@ -66,5 +75,5 @@ class ContentMatcher:
         for key, unmatched in self._in_batch.items():
             self._progress.put(key, _PROGRESS.pack(tx.version, tx.log.size, unmatched.refused))
             if unmatched.contents:
-                self._left_over[key] = unmatched.contents
+                self._left_over[key] = unmatched
         self._in_batch = {}

@@ -18,7 +18,7 @@ from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.histories import recalled
 from sourcekeep.ledger.histories.event_records import Record
-from sourcekeep.ledger.ingest import appending
+from sourcekeep.ledger.ingest import appending, masking
 from sourcekeep.ledger.ingest.admission import Submission
 from sourcekeep.ledger.ingest.authorizing import authorize_append
 from sourcekeep.ledger.ingest.tally import Tally
@@ -55,6 +55,7 @@ class _Turn:
 
 def append_all(ledger: Ledger, requests: Sequence[Append]) -> list[Appended | Exception]:
     """Return each request's report, or the error that stopped it. By then the events of every report are durable."""
+    masking.prepare(ledger)
     turns = [_Turn(request) for request in requests]
     _authorize_all(ledger, turns)  # 1
     allowed = [turn for turn in turns if turn.records]

@@ -14,7 +14,7 @@ from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.deletion import withdrawals
 from sourcekeep.ledger.histories import recalled
 from sourcekeep.ledger.histories.event_records import Record, Withdrawn
-from sourcekeep.ledger.ingest import appending, generated_names
+from sourcekeep.ledger.ingest import appending, generated_names, masking
 from sourcekeep.ledger.ingest.admission import Submission
 from sourcekeep.ledger.ingest.authorizing import authorize_append
 from sourcekeep.ledger.ingest.content_matching import ContentMatcher
@@ -47,6 +47,7 @@ class Ingest:
     ):
         if retention is not None:
             ledger.config.retention(retention)  # Raises if there is no such class.
+        masking.prepare(ledger)
         self._ledger = ledger
         self._caller = caller
         self._retention = retention

@@ -14,6 +14,7 @@ from typing import Final, Literal
 from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.histories.tombstones import NEVER
+from sourcekeep.ledger.ingest import masking
 from sourcekeep.ledger.ingest.content_matching import Unmatched
 from sourcekeep.ledger.ingest.history import History, NewEvents
 from sourcekeep.results import Skipped
@@ -85,7 +86,9 @@ def _compare_with_stored(history: History, record: Record, segment: Segment, pos
     stored = history.stored_event(segment, position)
     if stored is None:
         return Skipped(record.where, f"the stored event '{record.id}' does not open; run: sourcekeep verify")
-    return _judge_repeat(record, stored.content == record.content)
+    content = stored.content
+    is_same = content == record.content or (masking.was_masked(content) and content == masking.masked_content(record))
+    return _judge_repeat(record, is_same)
 
 
 def _judge_repeat(record: Record, same_content: bool) -> Judgement:

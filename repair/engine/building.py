@@ -18,6 +18,7 @@ from sourcekeep.repair.engine.watch import Progress, ignore_progress
 from sourcekeep.repair.engine.work import Built, Counts, Output, Task, Wanted
 from sourcekeep.repair.models import workers
 from sourcekeep.repair.models.budget import Budget
+from sourcekeep.repair.stores import masking
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Spend
 
@@ -112,7 +113,7 @@ class Build:
         return _Outcome(made.parts, effort=made.tokens or time.monotonic() - started)
 
     def _begin_segment(self, built: Built) -> None:
-        self.counts.reused_parts += len(built.parts)
+        self.counts.reused_parts += len(built.parts.keys() - {masking.MASKED})
         self._unfinished.add(built)
         if built.complete:
             self._finish_segment(built)

@@ -1,6 +1,6 @@
 """Read the source of wanted segments, divide it into a builder's units, and set aside those that were built before."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.ledger import Transaction
@@ -15,7 +15,7 @@ from sourcekeep.repair.engine.reuse import EarlierWork
 from sourcekeep.repair.engine.work import Built, Divided, Made, Task, Wanted
 from sourcekeep.repair.models import workers
 from sourcekeep.repair.models.budget import Budget
-from sourcekeep.repair.stores import evidence
+from sourcekeep.repair.stores import evidence, masking
 from sourcekeep.repair.stores.stores import Store
 
 SEGMENTS_AT_ONCE = 32
@@ -74,17 +74,24 @@ class Divider:
     def _divide_source(self, source: OpenedSegment, event_mask: int, earlier: EarlierWork | None) -> Divided:
         covers = event_mask & ~source.unreadable
         covered_events = [event for event in source.events if covers >> event.position & 1]
-        units = {unit.key: unit for unit in self._units(covered_events)}
-        built = _start(source.segment, covers, list(units), earlier)
+        shown, units = self._mask_and_cut(covered_events)
+        built = _start(source.segment, covers, [*units, *shown.parts], earlier)
+        built.parts |= shown.parts
         remaining = [unit for key, unit in units.items() if key not in built.parts]
         return Divided([built], [Task([built], unit, self._builder.forecast(unit)) for unit in remaining])
 
-    def _units(self, covered_events: list[Event]) -> Iterable[Unit]:
+    def _mask_and_cut(self, covered_events: list[Event]) -> tuple[masking.Masked, dict[str, Unit]]:
+        """Return the events as the builder is shown them, and their units by key."""
+
+        def work() -> tuple[masking.Masked, dict[str, Unit]]:
+            shown = masking.for_build(self._store, covered_events)
+            return shown, {unit.key: unit for unit in self._builder.units(shown.events)}
+
         characters = sum(len(event.text) for event in covered_events)
         if characters <= _SLOW_TO_DIVIDE:
-            return self._builder.units(covered_events)
+            return work()
         # Cutting up an event of many megabytes takes seconds, which the time limit must be able to interrupt.
-        return workers.run_one(lambda: self._builder.units(covered_events), self._budget)
+        return workers.run_one(work, self._budget)
 
 
 def still_usable(tx: Transaction, store: Store, batch: Wanted) -> list[Segment]:

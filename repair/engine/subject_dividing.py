@@ -7,7 +7,6 @@ from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories import events, segments
-from sourcekeep.ledger.histories.events import OpenedSegment
 from sourcekeep.ledger.histories.manifests import Manifest
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.builders.items import Part
@@ -16,6 +15,7 @@ from sourcekeep.repair.engine import damage, dividing, planning, reuse
 from sourcekeep.repair.engine.work import Built, Divided, Made, Pool, Task, Wanted
 from sourcekeep.repair.pipelines import batches
 from sourcekeep.repair.pipelines.replaying import Replayer, SubjectSource
+from sourcekeep.repair.stores import masking
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.text.values import find_values
 
@@ -93,7 +93,7 @@ class SubjectDivider:
             results = []
             for segment in shown:
                 work = earlier[segment.id]
-                results.append(Built(segment, batch[segment.id], work.parts, [_PART], reused_row=work.row))
+                results.append(Built(segment, batch[segment.id], work.parts, work.unit_keys, reused_row=work.row))
             return Divided(_pooled(results, left_out), tasks=[])
         return None
 
@@ -106,12 +106,17 @@ class SubjectDivider:
         for source in events.open_segments(tx, to_open):
             self.damage.note(source)
             covers = batch[source.segment.id] & ~source.unreadable
-            results.append(Built(source.segment, covers, parts={}, unit_keys=[_PART]))
+            covered = [event for event in source.events if covers >> event.position & 1]
+            masked = masking.for_build(self._store, covered)
+            results.append(Built(source.segment, covers, masked.parts, unit_keys=[_PART, *masked.parts]))
             if source.label:
                 subject = source.label.subject
-                sources.append(_shown(source, source.label.history, covers))
+                sources.append(batches.Shown(source.segment.id, source.label.history, masked.events))
 
-        material = SubjectSource(subject, batches.arrange(sources, subject))
+        arranged = batches.arrange(sources, subject)
+        if not self._store.options.keep_secrets:
+            arranged = [batch.with_options_masked() for batch in arranged]
+        material = SubjectSource(subject, arranged)
         task = Task(_pooled(results, left_out), Unit(_PART, material), self._replayer.forecast(material))
         return Divided(results, [task])
 
@@ -130,11 +135,6 @@ def _by_subject(among: Iterable[Segment]) -> Iterable[list[Segment]]:
     for segment in among:
         groups[segment.subject].append(segment)
     return groups.values()
-
-
-def _shown(source: OpenedSegment, history: str, covers: int) -> batches.Shown:
-    covered = [event for event in source.events if covers >> event.position & 1]
-    return batches.Shown(source.segment.id, history, covered)
 
 
 def _pooled(results: list[Built], left_out: list[Segment]) -> list[Built]:

@@ -1,5 +1,6 @@
 """An adopted store's own items, as the old side of a migration. They are searched as ours are, and nothing is kept."""
 
+from dataclasses import replace
 from functools import cache
 
 from sourcekeep.errors import Stopped
@@ -11,6 +12,7 @@ from sourcekeep.repair.adoption import adoptions, copy_homes
 from sourcekeep.repair.builders.items import Cited, Given, Item
 from sourcekeep.repair.models import calls, catalogue
 from sourcekeep.repair.models.budget import Budget
+from sourcekeep.repair.stores import masking
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.stores import Store
 
@@ -42,7 +44,8 @@ def to_entries(tx: Transaction, store: Store, read: list[OutsideItem], subjects:
             homes = frozenset(cited.segment.id for cited in link.cited)
         else:
             homes = segments_of(link.subject)
-        found += [_to_entry(link.item, owner, position, homes) for owner in owners]
+        item = replace(link.item, text=masking.as_shown(store, link.item.text))
+        found += [_to_entry(item, owner, position, homes) for owner in owners]
     return found
 
 

@@ -11,7 +11,6 @@ from sourcekeep.ledger.base.canonical_json import canonical
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Migration
-from sourcekeep.ledger.histories import events
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.repair.adoption import store_evidence
 from sourcekeep.repair.migration import adopted_side, closing, examining, inventory, records, summaries
@@ -29,7 +28,7 @@ from sourcekeep.repair.operations import registry, store_options
 from sourcekeep.repair.quality import generated_probes, stored_probes
 from sourcekeep.repair.quality.probe import Probe
 from sourcekeep.repair.recall import views
-from sourcekeep.repair.stores import evidence, recipes, stores
+from sourcekeep.repair.stores import evidence, masking, recipes, stores
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.verdict import recoverability
@@ -199,7 +198,7 @@ def _generate_probes(tx: Transaction, store: Store) -> list[Probe]:
     per_segment = math.ceil(_PROBES_TO_GENERATE / segment_count)
 
     generated: list[Probe] = []
-    for opened in events.open_segments(tx, usable):
+    for opened in masking.open_source(tx, store, usable):
         generated += generated_probes.generate([opened], per_segment, rng)
         if len(generated) >= _PROBES_TO_GENERATE:
             break

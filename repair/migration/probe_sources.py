@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.histories import events
 from sourcekeep.ledger.histories.events import Event
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.migration.shared_evidence import SharedEvidence
 from sourcekeep.repair.quality.probe import Probe
 from sourcekeep.repair.recall import views
+from sourcekeep.repair.stores import masking
 from sourcekeep.repair.stores.stores import Store
 
 
@@ -31,7 +31,7 @@ class ProbeSources:
         for subject in dict.fromkeys(probe.subject for probe in probes):
             subject_segments = views.subject_segments(tx, store, subject)
             self.segments_by_subject[subject] = subject_segments
-            self._events_by_subject[subject] = _retained_events(tx, subject_segments)
+            self._events_by_subject[subject] = _retained_events(tx, store, subject_segments)
 
     def with_sources(self, probe: Probe) -> Probe:
         """Return the probe with its sources. One that names none is given the events that hold its answer."""
@@ -91,7 +91,7 @@ def history_of(probe: Probe) -> tuple[str, str]:
     return probe.subject, history
 
 
-def _retained_events(tx: Transaction, segments: list[Segment]) -> _EventsBySource:
+def _retained_events(tx: Transaction, store: Store, segments: list[Segment]) -> _EventsBySource:
     wanted = []
     for segment in segments:
         retained = segment.retained(tx.now)
@@ -99,7 +99,7 @@ def _retained_events(tx: Transaction, segments: list[Segment]) -> _EventsBySourc
             wanted.append((segment, retained))
 
     by_source = {}
-    for opened in events.open_segments(tx, wanted):
+    for opened in masking.open_source(tx, store, wanted):
         if opened.label:
             for event in opened.events:
                 by_source[opened.label.history, event.id] = _Placed(opened.segment.id, event)

@@ -21,7 +21,7 @@ from sourcekeep.repair.quality.comparing import ComparingOutput
 from sourcekeep.repair.quality.fidelity import Comparison
 from sourcekeep.repair.quality.gates import Gate
 from sourcekeep.repair.quality.samples import Sample
-from sourcekeep.repair.stores import stores
+from sourcekeep.repair.stores import masking, stores
 from sourcekeep.repair.stores.runtime import Runtime
 
 
@@ -76,6 +76,7 @@ def _rehearse(attempt: Attempt, permit: Permit, histories: int | None) -> DrillR
     if adopted_items:
         with ledger.read() as tx:
             links = adoptions.items_to_give_back(tx, store, adopted_items)
+        links = [link for link in links if masking.allows(store, link.item.text)]  # No rebuild gives a secret back.
     plan = drill_plans.plan(surveyed, histories, links, whole_subjects=bool(store.options.pipeline))
     sample = Sample(surveyed, plan.wanted, first=probed)
     comparison = Comparison(plan.to_give_back)
@@ -141,4 +142,5 @@ def _rehearse(attempt: Attempt, permit: Permit, histories: int | None) -> DrillR
         estimate=cost.estimate,
         evidence=verdict.evidence,
         status=verdict.status,
+        masked=attempt.build.counts.tally[masking.MASKED],
     )

@@ -20,7 +20,7 @@ from sourcekeep.repair.operations.repair_requests import RepairRequest, Side
 from sourcekeep.repair.operations.repair_scopes import Scope
 from sourcekeep.repair.operations.reports import RepairReport
 from sourcekeep.repair.quality import gates
-from sourcekeep.repair.stores import evidence, generations, live_items, runs, stores
+from sourcekeep.repair.stores import evidence, generations, live_items, masking, runs, stores
 from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.verdict import loss_acceptance
@@ -140,6 +140,7 @@ class Repair:
         report.reasons = attempt.reasons
         report.spent = attempt.budget.spent()
         report.segments_built = len(attempt.build.effort)
+        report.masked = attempt.build.counts.tally[masking.MASKED]
         report.coverage = gates.coverage(attempt.build.counts.tally)
         return report
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, TypedDict
+from typing import Annotated, NotRequired, TypedDict
 
 from sourcekeep.repair.quality.gates import Coverage, Gate
 from sourcekeep.repair.recall.views import LeftOut
@@ -35,6 +35,7 @@ class RepairReport:
     gates: list[Gate] = field(default_factory=list)
     accepted_losses: list[Loss] = field(default_factory=list)
     space: str | None = None  # the fingerprint of an index's embedding space
+    masked: int = 0  # credentials in the source of the segments that it looked at
 
     @property
     def exit_status(self) -> int:
@@ -71,6 +72,7 @@ class SignedDrill(TypedDict):
     estimate: Mapping[str, float | None] | None
     evidence: Mapping[str, int]
     status: Status
+    masked: NotRequired[int]  # An earlier release's reports lack it.
     tenant: str
     principal: str
     purpose: str
@@ -98,6 +100,7 @@ class DrillReport:
     estimate: Spend | None  # for a sample: the upper estimate for the whole store
     evidence: Evidence
     status: Status  # the verdict afterwards: passing accepts no loss
+    masked: int = 0  # credentials in the source that it rebuilt
     report: Annotated[SignedDrill, AsSigned()] | None = None  # all of the above, signed
 
     @property

@@ -6,11 +6,12 @@ events of which capture recorded nothing. adapters/replay_options.py says what t
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from sourcekeep.adapters import mem0_store, replay_options
 from sourcekeep.adapters.replay_options import Remembered, Scope
+from sourcekeep.ledger.base import credentials
 from sourcekeep.ledger.base.times import iso
 from sourcekeep.ledger.histories.events import Event
 
@@ -31,6 +32,10 @@ class Batch:
     history: str
     events: list[Event]
     options: dict[str, Any] = field(default_factory=dict)  # JSON: what capture recorded of the call that added them
+
+    def with_options_masked(self) -> "Batch":
+        """Return the batch without any credential in its options, which may hold a prompt, metadata or a value."""
+        return replace(self, options=credentials.mask_json(self.options, found=[]))
 
     def as_json(self) -> dict[str, Any]:
         """Return the batch as the pipeline gets it."""

@@ -55,7 +55,7 @@ class ExportRecords:
         built = []
         for entry in group:
             imported = entry.item.imported
-            if imported is None:
+            if imported is None or entry.masked:  # As it came, it holds a credential.
                 built.append(entry)
             elif entry.text or imported.format == self._format:  # One with no text means nothing in another format.
                 record = replace(detection.record_of(imported), subject=entry.label.subject)

@@ -16,7 +16,7 @@ from sourcekeep.repair.quality.probe import Probe
 from sourcekeep.repair.quality.samples import Sample
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.recall.views import LeftOut
-from sourcekeep.repair.stores import entries, evidence
+from sourcekeep.repair.stores import entries, evidence, masking
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.stores import Store
 
@@ -91,7 +91,7 @@ def _read(build: Build, sample: Sample, probing: bool) -> _Material:
             # Only what this build read goes to a model again.
             newly_built = [segment for segment in retained if segment.id in build.effort]
             to_open = [(segment, sample.results[segment.id].covers) for segment in newly_built]
-            new_sources = list(events.open_segments(tx, to_open))
+            new_sources = list(masking.open_source(tx, store, to_open))
 
         users_probes = []
         if probing:

@@ -58,7 +58,7 @@ def recollect(destination: Destination) -> Recollection:
         sink = destination.listed_row(tx)
         store_segments = store.segments(tx)
         last = _last_publication(tx, sink) if sink else None
-        active_entries = entries.load(tx, views.built_generation(tx, store), store_segments).entries
+        active_entries = entries.load(tx, views.built_generation(tx, store), store_segments, as_stored=True).entries
         replay = _replay(tx, store, store_segments, last) if last else None
 
     today = views.arrange(store, active_entries)
@@ -110,7 +110,7 @@ def _replay(tx: Transaction, store: Store, store_segments: list[Segment], last: 
     generation = _published_generation(tx, store, last.sink)
     if generation is None:
         return None
-    loaded = entries.load(tx, generation, store_segments)
+    loaded = entries.load(tx, generation, store_segments, as_stored=True)  # That release masked nothing.
     if loaded.damaged:
         return None
 

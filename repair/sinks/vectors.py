@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from sourcekeep.errors import Denied
-from sourcekeep.ledger.base import batching
+from sourcekeep.ledger.base import batching, credentials
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation, SinkRow
@@ -39,7 +40,8 @@ def sample_others(target: Target, items: list[OutsideItem]) -> list[Sample]:
     """Return the shortest few of those items that others wrote to the sink, with their vectors."""
     others = [item for item in items if item.text and not item.marks]
     others.sort(key=lambda item: len(item.text))
-    texts_by_id = {item.id: item.text for item in others[:_SAMPLES]}
+    harmless = (item for item in others if not credentials.find(item.text))  # They will go to the embedder.
+    texts_by_id = {item.id: item.text for item in islice(harmless, _SAMPLES)}
     if not texts_by_id:
         return []
     return [Sample(texts_by_id[item_id], vector) for item_id, vector in target.vectors(texts_by_id).items()]

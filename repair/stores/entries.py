@@ -1,7 +1,7 @@
 """Open a generation's items, with the names, text and vectors that a reader needs."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from sourcekeep.ledger.histories.memory import MemoryHeader
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.builders import items
 from sourcekeep.repair.builders.items import Cited, Item, Part, Parts
+from sourcekeep.repair.stores import masking
 from sourcekeep.results import Source
 
 _RECENT_SOURCES = 8  # A merge looks no further back for duplicates, or a much-repeated item would take quadratic time.
@@ -35,6 +36,7 @@ class Entry:
     valid_from: float | None = None
     valid_to: float | None = None
     homes: frozenset[int] = frozenset()  # the segments that it came from
+    masked: bool = False  # whether a credential was masked as it was read
 
     def __post_init__(self) -> None:
         imported = self.item.imported
@@ -64,10 +66,18 @@ class Loaded(NamedTuple):
     damaged: int  # items that did not open
 
 
-def load(tx: Transaction, generation: Generation, in_scope: list[Segment], sees_held: bool = False) -> Loaded:
+def load(
+    tx: Transaction,
+    generation: Generation,
+    in_scope: list[Segment],
+    sees_held: bool = False,
+    *,
+    as_stored: bool = False,
+) -> Loaded:
     """Open the generation's items in these segments, which must be whole histories of one tenant.
 
-    With `sees_held`, the result includes what is restricted, and what only a legal hold keeps.
+    With `sees_held`, the result includes what is restricted, and what only a legal hold keeps. Credentials are
+    masked, however the items were made, unless the store keeps secrets or the items are wanted `as_stored`.
     """
     homes = {segment.id: segment for segment in in_scope}
     holds = None
@@ -89,20 +99,22 @@ def load(tx: Transaction, generation: Generation, in_scope: list[Segment], sees_
             built.append((opened.segment, opened.label, items.decode(opened.body)))
 
     hidden = visibility.out_of_view(in_scope)
-    return Loaded(list(from_parts(tx, built, hidden)), damaged)
+    mask_all = not as_stored and not masking.keeps_secrets(tx, generation)
+    return Loaded(list(from_parts(tx, built, hidden, mask_all=mask_all)), damaged)
 
 
 def from_parts(
-    tx: Transaction, built: Iterable[tuple[Segment, Label, Parts]], hidden: dict[int, int]
+    tx: Transaction, built: Iterable[tuple[Segment, Label, Parts]], hidden: dict[int, int], *, mask_all: bool = False
 ) -> Iterator[Entry]:
     """Yield an entry for each item that was built from each segment.
 
     `hidden` gives, by segment, the events that no view shows, such as corrected ones. An item that cites one is left
-    out at once, without waiting for a repair.
+    out at once, without waiting for a repair. `mask_all` masks even what was not built from masked source.
     """
     built = list(built)
     indexed = [segment for segment, _, parts in built if _has_vectors(parts)]
     event_texts = _read_event_texts(tx, indexed)
+    screens = masking.screens(tx, built, mask_all=mask_all)
     for segment, label, parts in built:
         texts = event_texts.get(segment.id, {})
         hidden_events = hidden.get(segment.id, 0)
@@ -116,7 +128,10 @@ def from_parts(
             if item.given:
                 sources = [source for source in sources if source.id]
                 sources += [Source(label.subject, *other) for other in item.given.other_sources]
-            yield Entry(item=item, label=label, text=text, orphan=orphan, vector=vector, sources=sources, homes=homes)
+            entry = Entry(item=item, label=label, text=text, orphan=orphan, vector=vector, sources=sources, homes=homes)
+            if segment.id in screens:
+                entry = _screened(entry, screens[segment.id])
+            yield entry
 
 
 def by_subject(entries: Iterable[Entry]) -> list[list[Entry]]:
@@ -125,6 +140,13 @@ def by_subject(entries: Iterable[Entry]) -> list[list[Entry]]:
     for entry in sorted(entries, key=lambda entry: (entry.latest.time, entry.latest.seq)):
         groups.setdefault(entry.label.subject, []).append(entry)
     return list(groups.values())
+
+
+def _screened(entry: Entry, screen: masking.Screen) -> Entry:
+    item, text = screen.apply(entry.item, entry.text)
+    if item == entry.item and text == entry.text:
+        return entry
+    return replace(entry, item=item, text=text, masked=True)
 
 
 def _is_visible(row: MemoryHeader, segment: Segment, holds: Holds | None, now: float) -> bool:

@@ -50,6 +50,7 @@ class StoreOptions(BaseModel):
     refresh_every: Interval | None = None
     accept: list[Loss] | None = None
     rolling: bool | None = None  # whether it forgets what policy deletes
+    keep_secrets: bool | None = None  # whether credentials are left unmasked
     min_coverage: Proportion | None = None
     min_retrieval: Proportion | None = None
     min_answers: Proportion | None = None

@@ -40,6 +40,7 @@ class Recipe(TypedDict):
     model: dict[str, Any]  # those of the model's settings that decide its output
     prompt: NotRequired[str]  # its fingerprint, if a model writes the store
     schema: NotRequired[SchemaIdentity]
+    keep_secrets: NotRequired[bool]
     pipeline: NotRequired[identity.Identity]  # With one, `name` is its name, and `model` has its models by name.
 
 
@@ -55,6 +56,13 @@ class BuiltRecipe(Recipe):
 
 def recipe(store: Store) -> Recipe:
     """Return the recipe by which the store would be built today."""
+    described = _describe_maker(store)
+    if store.options.keep_secrets:
+        described["keep_secrets"] = True
+    return described
+
+
+def _describe_maker(store: Store) -> Recipe:
     if pipeline := store.pipeline:
         models = {spec.name: spec.identity() for spec in store.makers}
         code = identity.identify(pipeline)

@@ -100,12 +100,13 @@ def _pattern(verbose: str) -> re.Pattern[str]:
 
 
 RULES = (
-    # A key of the commonest kinds. The scanner knows their exact lengths, and misses one that was cut short or is new.
+    # One of our own tokens, or a key of the commonest kinds. The scanner knows those by their exact lengths, and so
+    # misses one that was cut short or is new.
     Rule(
-        (b"sk ", b"k_live_", b"k_test_", b"whsec_", b"gh", b"github_pat_", b"xox", b"xapp ", b"aiza", b"ya00 ", b"hf_"),
+        (b"sk ", b"k_live", b"k_test", b"whsec", b"gh", b"github", b"xox", b"xapp", b"aiza", b"ya00", b"hf_", b"tk_"),
         _pattern(r"""(?<![A-Za-z0-9])(?P<secret>
             (?: sk- | [sr]k_(?:live|test)_ | whsec_ | gh[pousr]_ | github_pat_
-              | xox[a-z]- | xapp- | AIza | ya29\. | hf_ )
+              | xox[a-z]- | xapp- | AIza | ya29\. | hf_ | tk_ )
             [\w-]{16,}+
         )"""),
         _looks_generated,

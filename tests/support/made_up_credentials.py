@@ -41,6 +41,7 @@ KEYS = {
     "google": "AI" + "za" + noise(35),
     "hugging face": "hf" + "_" + noise(34),
     "jwt": ".".join(["ey" + "J" + noise(33), "ey" + "J" + noise(60), noise(43)]),
+    "sourcekeep": "tk" + "_" + noise(12) + "_" + noise(64, _HEX),
     "gitlab": "gl" + "pat-" + noise(20),
     "groq": "gs" + "k_" + noise(52),
     "databricks": "da" + "pi" + noise(32, _HEX),

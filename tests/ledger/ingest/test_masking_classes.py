@@ -1,11 +1,13 @@
 """A retention class that masks credentials before they are recorded."""
 
 import json
+from contextlib import ExitStack
 
 import pytest
 
 from support.keep import event
 from support.made_up_credentials import CARD, GITHUB, OPENAI, PEM, PEM_LINES, noise
+from support.serving import Served
 
 pytestmark = pytest.mark.sqlite_only
 
@@ -80,4 +82,13 @@ def test_a_deeply_nested_record_is_masked_like_any_other(keep):
     line = json.dumps(SAID[0])[:-1] + f', "metadata": {nested}}}\n'
     keep("ingest", keep.file(json.dumps(SAID[1]).encode() + b"\n" + line.encode()), *MASKING, exit=None)
     assert keep.texts()[0] == MASKED[1]
+    assert leaks(keep) == []
+
+
+def test_what_was_captured_is_masked(keep):
+    with ExitStack() as stack:
+        capture = Served(keep, stack).capture(retention="masking")
+        capture.record(f"Push as {GITHUB}.", subject="ann")
+        assert capture.flush()
+    assert keep.texts() == ["Push as [masked]."]
     assert leaks(keep) == []

@@ -2,6 +2,7 @@
 
 from support import pipelines
 from support.keep import event
+from support.made_up_credentials import GITHUB, noise
 
 SHOWING = """
 def rebuild(subject, batches):
@@ -50,3 +51,9 @@ def test_events_without_options_take_their_scope_from_the_name_of_their_history(
         "5": {"scope": {"agent_id": "shop"}},
         "6": {},
     }
+
+
+def test_credentials_are_masked_in_the_options_too(keep):
+    options = added("a", metadata={"api_key": noise(32)}, prompt=f"Push as {GITHUB}.")
+    masked = added("a", metadata={"api_key": "[masked]"}, prompt="Push as [masked].")
+    assert shown(keep, [event("ann", "mem0", "1", "Noted.", replay=options)]) == {"1": masked}

@@ -37,10 +37,10 @@ def said(keep, server):
 
 
 def published(keep, store):
-    folder = keep.folder / "published"
-    keep.configure(f'[sinks.files]\nkind = "markdown"\npath = "{folder}"\nclasses = ["standard", "remembered"]')
+    file = keep.folder / "MEMORY.md"
+    keep.configure(f'[sinks.files]\nkind = "markdown"\npath = "{file}"\nclasses = ["standard", "remembered"]')
     keep("store", "publish", store, "--sink", "files")
-    return "".join(path.read_text() for path in folder.rglob("*.md"))
+    return file.read_text()
 
 
 @pytest.mark.parametrize(
@@ -87,15 +87,15 @@ def test_an_orphan_that_is_carried_into_a_new_generation_is_masked(keep):
     keep.ingest([event("ann", "later", "1", "My reservation is ZZ9PLU.")])
     keep("store", "set", "notes", "--no-keep-secrets")
 
-    assert keep("repair", "notes", "--accept-loss", "--yes")["orphans"]
+    assert keep("repair", "notes", "--accept-loss")["orphans"]
     assert leaks(keep.items()) == []
 
 
 def test_imported_items_are_masked_when_they_are_read_and_exported(said):
     said.build("kept", "notes", "--keep-secrets")
     there, back = said.folder / "there.vmig.jsonl", said.folder / "back.vmig.jsonl"
-    said("store", "export", "kept", "--format", "vex", "--out", there)
-    said("store", "import", "imported", there)
+    key = said("store", "export", "kept", "--format", "vex", "--out", there)["public_key"]
+    said("store", "import", "imported", there, "--key", key)
     said("store", "export", "imported", "--format", "vex", "--out", back)
 
     assert OPENAI in there.read_text()
@@ -112,9 +112,11 @@ def test_a_pipeline_is_given_masked_events(said):
 
 
 def test_a_migration_shows_its_readers_no_credential(said, server):
-    said.build("notes", "notes", "--reader", "remote")
-    plan = said("migrate", "plan", "notes", "--writer", "remote")
-    said("migrate", "run", plan["id"], exit=None)
+    said.build("notes", "notes", "--keep-secrets")
+    said("store", "set", "notes", "--no-keep-secrets")
+    readers = "--old-reader", "remote", "--new-reader", "remote"
+    said("migrate", "plan", "m", "--store", "notes", *readers, "--new-writer", "remote")
+    said("migrate", "run", "m", exit=None)
     assert any("Question:" in text for text in server.seen)
     assert leaks(server.posts) == []
 

@@ -9,7 +9,6 @@ One subject may well have nothing to remember. A build of only a part of the sto
 """
 
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.histories import events
 from sourcekeep.ledger.histories.events import Event, OpenedSegment
 from sourcekeep.ledger.histories.manifests import Manifest
 from sourcekeep.ledger.histories.segment_state import Segment
@@ -20,7 +19,7 @@ from sourcekeep.repair.engine.building import Build
 from sourcekeep.repair.quality import gates
 from sourcekeep.repair.quality.gates import Gate
 from sourcekeep.repair.quality.samples import Sample
-from sourcekeep.repair.stores import generations, recipes
+from sourcekeep.repair.stores import generations, masking, recipes
 from sourcekeep.repair.stores.stores import Store
 
 _FINDINGS_IN_A_PART = 10  # what a build of a part of the store must have missed
@@ -43,7 +42,7 @@ def yield_gates(build: Build, sample: Sample) -> list[Gate]:
         sources = []
         if is_empty:
             to_open = [(segment, sample.results[segment.id].covers) for segment in newly_built]
-            sources = list(events.open_segments(tx, to_open))
+            sources = list(masking.open_source(tx, store, to_open))
 
     before = sum(earlier.values())
     if is_empty:

@@ -51,6 +51,7 @@ class StoreOptions(BaseModel):
     accept: list[Loss] | None = None
     rolling: bool | None = None  # whether it forgets what policy deletes
     default_gates: bool | None = None  # whether it has those of its kind, as a new store does
+    keep_secrets: bool | None = None  # whether credentials are left unmasked
     min_coverage: Proportion | None = None
     min_retrieval: Proportion | None = None
     min_answers: Proportion | None = None

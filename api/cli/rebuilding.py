@@ -42,7 +42,7 @@ def repair(
         dry_run=dry_run,
         accept_loss=accept_loss,
         drop_orphans=drop_orphans,
-        subject=rebuilding.hash_subject(call.as_owner, subject),
+        subject=call.as_owner.hash_subject(subject),
     )
     with call.progress(f"Repairing {name}") as report_progress:
         report = rebuilding.repair(call.as_owner, name, request, Watch(report_progress))

@@ -12,7 +12,7 @@ from sourcekeep.api.http.authentication import Authenticated
 from sourcekeep.api.http.fields import Body, Confirmation, Id, Name, StoreName
 from sourcekeep.api.http.guard import router
 from sourcekeep.api.jobs import job_operations
-from sourcekeep.api.operations import rebuilding, verdicts
+from sourcekeep.api.operations import verdicts
 from sourcekeep.repair.verdict.by_subject import Wanted
 from sourcekeep.results import Status, SubjectVerdicts, Verdict
 
@@ -45,7 +45,7 @@ class JobList:
 def start_repair(call: Authenticated, name: StoreName, response: Response, body: Repair | None = None) -> results.Job:
     """Start a job that builds a new generation from source, and switches to it."""
     body = body or Repair()
-    options = body.model_dump() | {"subject": rebuilding.hash_subject(call, body.subject)}
+    options = body.model_dump() | {"subject": call.hash_subject(body.subject)}
     return accepted.start_job(call, response, "repair", name, **options)
 
 

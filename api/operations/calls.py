@@ -65,6 +65,10 @@ class Call:
             return gate.authorize_each_class(self.ledger, self.caller, action, about)
         return gate.authorize(self.ledger, self.caller, action, about)
 
+    def hash_subject(self, subject: str | None) -> str | None:
+        """Return a subject as a keyed hash, for a request that may be stored with a job. None stays None."""
+        return self.ledger.hash_subject(self.caller, clean_name(subject, "subject"))
+
     def may_use_store(self, action: str, store: str | None) -> bool:
         """Tell whether a list may show this store to the caller. A no is not recorded."""
         policy = gate.policy_in_force(self.ledger, authenticated=False)

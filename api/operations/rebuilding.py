@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-from sourcekeep.api.operations.calls import Call, Permitted, operation
+from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.ledger.core import gate
-from sourcekeep.ledger.histories.selection import clean_name
 from sourcekeep.policy.decisions import Topic
 from sourcekeep.repair.engine import sharing
 from sourcekeep.repair.engine.watch import Watch
@@ -13,11 +12,6 @@ from sourcekeep.repair.operations import repairs, rollbacks
 from sourcekeep.repair.operations.repair_requests import RepairRequest
 from sourcekeep.repair.operations.reports import DrillReport, RepairReport
 from sourcekeep.repair.operations.rollbacks import Rollback, RolledBack
-
-
-def hash_subject(call: Call, subject: str | None) -> str | None:
-    """Return a subject as a RepairRequest names them, since a request may be stored with a job."""
-    return call.ledger.hash_subject(call.caller, clean_name(subject, "subject"))
 
 
 @operation("repair")

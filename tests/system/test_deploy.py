@@ -67,7 +67,7 @@ def test_the_unit_verifies(tmp_path):
 def test_the_alert_rules_fire_and_use_only_metrics_that_exist(built, client):
     tool("promtool", "check", "rules", DEPLOY / "alerts.yaml")
     tool("promtool", "test", "rules", ROOT / "tests" / "alerts_test.yaml")
-    served = re.findall(r"^(sourcekeep_\w+)\{", client("auditor").get("/metrics").text, re.MULTILINE)
+    served = re.findall(r"^# TYPE (sourcekeep_\w+)", client("auditor").get("/metrics").text, re.MULTILINE)
     assert set() < set(re.findall(r"sourcekeep_\w+", (DEPLOY / "alerts.yaml").read_text())) <= set(served)
 
 

@@ -103,7 +103,7 @@ RULES = (
     # One of our own tokens, or a key of the commonest kinds. The scanner knows those by their exact lengths, and so
     # misses one that was cut short or is new.
     Rule(
-        (b"sk ", b"k_live", b"k_test", b"whsec", b"gh", b"github", b"xox", b"xapp", b"aiza", b"ya00", b"hf_", b"tk_"),
+        tuple(b"sk ,k_live,k_test,whsec,ghp_,gho_,ghu_,ghs_,ghr_,github_,xox,xapp,aiza,ya00,hf_,tk_".split(b",")),
         _pattern(r"""(?<![A-Za-z0-9])(?P<secret>
             (?: sk- | [sr]k_(?:live|test)_ | whsec_ | gh[pousr]_ | github_pat_
               | xox[a-z]- | xapp- | AIza | ya29\. | hf_ | tk_ )

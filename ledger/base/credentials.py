@@ -20,12 +20,14 @@ MARK = "[masked]"
 _TOKEN_CHARACTERS = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_+/=-"
 _AS_TOKENS = bytes(ord("x") if byte in _TOKEN_CHARACTERS else ord(" ") for byte in range(256))
 _LONG_TOKEN = b"x" * 16
-_UNBROKEN_AND_NO_WORD = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z0-9]{12})(?![A-Z]?[a-z]++(?![A-Z0-9]))")
+_UNBROKEN = re.compile(rb"[A-Za-z0-9]{12,}")
 
-# JSON's escapes, as in a tool call, or in JSON within JSON; and the spaces with which numbers are typeset.
-_ESCAPE = re.compile(r'\\{1,8}(?:[nrt"/]|u[0-9a-fA-F]{4})|[\xa0\u2009\u202f]')
+_ESCAPE = re.compile(r'\\\\{0,7}(?:[nrt"/]|u[0-9a-fA-F]{4})')  # as in a tool call, or in JSON within JSON
+_TYPESET_SPACE = re.compile("[\xa0\u2009\u202f]")
 # The scanner expects a key to end as it would in code, and not at a sentence's punctuation or in another script.
-_PROSE = re.compile(r"[^\t\n -~]|[,()<>*|\]}]|[.!?](?![A-Za-z0-9_-])")
+_PUNCTUATION = b",()<>*|]}!?\0\r"  # A question mark also stands for each character that is not ASCII.
+_WITHOUT_PUNCTUATION = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION))
+_FULL_STOP = re.compile(rb"\.(?![A-Za-z0-9_-])")
 _BEFORE_JSON_VALUE = re.compile(r'[^\\]": ?$')
 _FRAGMENT = re.compile(r"[A-Za-z0-9+/=_-]{12,}")
 
@@ -46,8 +48,10 @@ class Span(NamedTuple):
 def find(text: str) -> list[Span]:
     """Return the places of the text's credentials, in order. They do not overlap."""
     plain = text
-    if "\\" in text or not text.isascii():
-        plain = _ESCAPE.sub(_unescape_in_place, text)
+    if "\\" in text:
+        plain = _ESCAPE.sub(_unescape_in_place, text.replace('\\"', '""'))  # The commonest is done at once.
+    if not text.isascii():
+        plain = _TYPESET_SPACE.sub(" ", plain)
     encoded = plain.encode("ascii", "replace")
     has_long_token = _LONG_TOKEN in encoded.translate(_AS_TOKENS)
     sketch = credential_rules.sketch(encoded)
@@ -58,8 +62,8 @@ def find(text: str) -> list[Span]:
     for rule in credential_rules.RULES:
         if (has_long_token or not rule.needs_long_token) and any(map(sketch.__contains__, rule.hints)):
             spans += [Span(*match.span("secret")) for match in rule.pattern.finditer(plain) if rule.confirms(match)]
-    if has_long_token and _UNBROKEN_AND_NO_WORD.search(plain):
-        spans += _scan(plain)
+    if has_long_token and not all(map(_is_word, _UNBROKEN.findall(encoded))):
+        spans += _scan(encoded)
     return _merge(spans)
 
 
@@ -144,8 +148,13 @@ def _scanner() -> "Scanner":
     return Scanner(base64=False)
 
 
-def _scan(plain: str) -> Iterator[Span]:
-    as_code = _PROSE.sub(" ", plain)  # It is now ASCII, so the scanner's offsets, which count bytes, fit the text.
+def _is_word(run: bytes) -> bool:
+    return run.isalpha() and run[1:].islower()
+
+
+def _scan(encoded: bytes) -> Iterator[Span]:
+    """Yield what the scanner finds. `encoded` has one byte for each character, so its offsets fit the text."""
+    as_code = _FULL_STOP.sub(b" ", encoded.translate(_WITHOUT_PUNCTUATION))
     for offset in range(0, len(as_code), _WINDOW):
         for finding in load_scanner().scan(as_code[offset : offset + _WINDOW + _OVERLAP]):
             if finding.visible and MARK[:-1] not in finding.secret:  # An invisible one is a name or host beside a key.

@@ -33,10 +33,10 @@ def mask_records(records: list[Record]) -> MaskedRecords:
     copies = {}
     count = 0
     for record in records:
-        spans = credentials.find(record.text)
-        if not spans and not credentials.find(record.original.decode(errors="replace")):
+        if not _holds_credential(record):
             continue
 
+        spans = credentials.find(record.text)
         in_original: list[str] = []
         original = credentials.mask_json(orjson.loads(record.original), in_original)
         text = credentials.replace_spans(record.text, spans)
@@ -71,6 +71,10 @@ def was_masked(stored: Content) -> bool:
 def masked_content(record: Record) -> Content:
     """Return the content with which a class that masks would store the record."""
     return replace(record, text=credentials.mask(record.text)).content
+
+
+def _holds_credential(record: Record) -> bool:
+    return bool(credentials.find(record.text) or credentials.find(record.original.decode(errors="replace")))
 
 
 def _mask_strings(value: object, known: list[str]) -> object:

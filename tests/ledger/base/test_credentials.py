@@ -34,9 +34,10 @@ def test_a_credential_is_masked_wherever_it_stands_and_nothing_else_is(kind):
         ("See https://ann:{}@example.com/x, or mail bo@example.com", noise(14)),
         ("It was cut off: {} and so on", PEM[:400]),
         ("On one line: {}", PEM.replace("\n", " ")),
+        ("Typeset: {}", in_groups(CARD, "\u202f")),
         ("Expires 2027 {} 12/27", in_groups(CARD)),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_credential_is_told_by_what_stands_around_it(setting, secret):
     masked = setting.replace("{}", MARK)

@@ -112,8 +112,7 @@ def test_a_pipeline_is_given_masked_events(said):
 
 
 def test_a_migration_shows_its_readers_no_credential(said, server):
-    said.build("notes", "notes", "--keep-secrets")
-    said("store", "set", "notes", "--no-keep-secrets")
+    said.build("notes")
     readers = "--old-reader", "remote", "--new-reader", "remote"
     said("migrate", "plan", "m", "--store", "notes", *readers, "--new-writer", "remote")
     said("migrate", "run", "m", exit=None)

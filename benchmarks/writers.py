@@ -1,7 +1,7 @@
 """Notes and graphs by a real writer, beside one prompt for each whole history with the same model and limits.
 
     python benchmarks/writers.py notes TAU_BENCH.json --histories 3
-    python benchmarks/writers.py kg SGD_DIALOGUES.json --histories 10 [--show]
+    python benchmarks/writers.py kg SGD_DIALOGUES.json --histories 64 --writer extractive [--show]
 
 Notes: coverage is the share of the prose's distinct codes, amounts, dates and numbers that the notes hold,
 found by a plain pattern that the product does not use. Graphs: a fact is right if the dialogue's authors
@@ -87,7 +87,9 @@ def schema_of(dialogues: list[dict[str, Any]], others: list[dict[str, Any]]) -> 
     return {"predicates": predicates, "examples": [{"text": text, "facts": facts} for text, facts in examples.items()]}
 
 
-def measure_graphs(dialogues: list[dict[str, Any]], others: list[dict[str, Any]], model: str, show: bool) -> None:
+def measure_graphs(
+    dialogues: list[dict[str, Any]], others: list[dict[str, Any]], model: str, show: bool, baseline: bool
+) -> None:
     schema = schema_of(dialogues, others)
     gold = {
         (at, name, value.lower())
@@ -110,14 +112,14 @@ def measure_graphs(dialogues: list[dict[str, Any]], others: list[dict[str, Any]]
         items = recall.list_items(call, "kg", None).items
         print(*(item.text for item in items if show), sep="\n", flush=True)
         texts = ["\n".join(turn["utterance"] for turn in dialogue["turns"]) for dialogue in dialogues]
-        replies = single_prompts(call, model, kg.prompt(Schema(**schema)), texts)
+        replies = single_prompts(call, model, kg.prompt(Schema(**schema)), texts) if baseline else []
     pair = re.compile(r'"predicate": "([^"]*)", "object": "([^"]*)"')
     found = {
         "sourcekeep": {(int(i.sources[0].subject), i.fact.predicate, i.fact.object.lower()) for i in items if i.fact},
-        "baseline, cut-off text included": {
-            (at, p, o.lower()) for at, r in enumerate(replies) for p, o in pair.findall(r.text)
-        },
     }
+    if baseline:
+        offered = {(at, p, o.lower()) for at, r in enumerate(replies) for p, o in pair.findall(r.text)}
+        found["baseline, cut-off text included"] = offered
     for name, facts in found.items():
         right = len(facts & gold)
         precision, recalled = right / max(1, len(facts)), right / len(gold)
@@ -131,14 +133,18 @@ def main() -> None:
     parser.add_argument("--histories", type=int, default=3)
     parser.add_argument("--writer", default="smollm2-360m")
     parser.add_argument("--show", action="store_true", help="print the items")
+    parser.add_argument("--skip", type=int, default=0, help="score the histories after this many")
+    parser.add_argument("--no-baseline", action="store_true", help="graphs: leave out the single prompt")
     arguments = parser.parse_args()
     everything = json.loads(arguments.file.read_text())
     random.Random(0).shuffle(everything)
+    everything = everything[arguments.skip :] + everything[: arguments.skip]
     chosen, others = everything[: arguments.histories], everything[arguments.histories :]
     if arguments.kind == "notes":
         measure_notes(chosen, arguments.writer, arguments.show)
     else:
-        measure_graphs(chosen, others, arguments.writer, arguments.show)
+        baseline = arguments.writer != "extractive" and not arguments.no_baseline
+        measure_graphs(chosen, others, arguments.writer, arguments.show, baseline)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from sourcekeep import results
 from sourcekeep.api.operations.calls import Call, Permitted, operation
+from sourcekeep.repair.builders.kg_profiles import finds_facts_by_words
 from sourcekeep.repair.builders.kg_schema import Schema
 from sourcekeep.repair.connectors.locations import Location
 from sourcekeep.repair.operations import descriptions, registry
@@ -58,15 +59,15 @@ def list_stores(call: Permitted) -> list[results.Store]:
 
 
 def _authorize_schema(call: Call, store: str, options: GivenOptions) -> None:
-    """Let only a caller who may read the events supply a schema with patterns or cues.
+    """Let only a caller who may read the events supply a schema that finds facts in prose by its own wording.
 
-    Each of those tests a guess at the events, since a repair tells how many facts it found.
+    Each pattern, cue or telling name tests a guess at the events, since a repair tells how many facts it found.
     """
     if options.get("schema") is None:
         return
     try:
-        predicates = Schema.model_validate(options["schema"]).predicates.values()
+        schema = Schema.model_validate(options["schema"])
     except ValueError:
         return  # The store's options are refused next, with the cause.
-    if any(predicate.patterns or predicate.cues for predicate in predicates):
+    if finds_facts_by_words(schema):
         call.authorize("events.read", each_class=True, store=store)

@@ -1,6 +1,7 @@
-"""Extract the facts that need no model: from structured tool results, and with the schema's patterns."""
+"""Extract the facts that need no model: from structured tool results, and from prose by the schema's wording."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import regex
@@ -8,14 +9,18 @@ import regex
 from sourcekeep.errors import Stopped
 from sourcekeep.ledger.histories.events import Event
 from sourcekeep.repair.builders.items import Cited, Item
-from sourcekeep.repair.builders.kg_schema import MAX_OBJECT_LENGTH, Schema
-from sourcekeep.repair.builders.passages import Passage, cut_into_passages
-from sourcekeep.repair.builders.speakers import implied_subject
+from sourcekeep.repair.builders.kg_conversation import ENDING, Claim, Utterance, utterances_of
+from sourcekeep.repair.builders.kg_profiles import profiles_of
+from sourcekeep.repair.builders.kg_reading import Reader
+from sourcekeep.repair.builders.kg_schema import MAX_OBJECT_LENGTH, USER, Schema
+from sourcekeep.repair.builders.kg_stance import Person, Stance, affirmative, holder_of
+from sourcekeep.repair.builders.passages import cut_into_passages
 from sourcekeep.repair.builders.tool_calls import ToolJson, call_arguments, parse_json
 from sourcekeep.repair.text.words import STOP_WORDS
 
 _IDENTIFIER_KEY = regex.compile(r"(?:^|_)(?:id|number|sku|ref|reference)$")
 _WORD_BREAK_IN_KEY = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|[ -]")
+_THE_SPEAKER = ("i", "we")
 _MAX_DEPTH = 12
 _PATTERN_TIMEOUT_SECONDS = 1.0
 
@@ -28,11 +33,21 @@ class _Field(NamedTuple):
     value: str
 
 
+class _Match(NamedTuple):
+    """What a pattern found in a sentence."""
+
+    subject: str | None  # if the pattern names one
+    value: str
+    start: int  # of the value
+    is_ending: bool
+
+
 class Rules:
     """The patterns and field names of one schema, ready to be applied to events."""
 
     def __init__(self, schema: Schema):
         self._schema = schema
+        self.profiles = profiles_of(schema)
         self._predicate_by_key: dict[str, str] = {}
         self._patterns: list[tuple[str, regex.Pattern[str]]] = []
         for name, predicate in schema.predicates.items():
@@ -46,8 +61,10 @@ class Rules:
     def facts(self, events: list[Event]) -> list[Item]:
         """Return the facts in one segment's events: first those in its prose, then those in its tool results."""
         items: list[Item] = []
-        for passage in cut_into_passages(events):
-            items += self._facts_in_passage(passage)
+        reader = Reader(self.profiles)
+        for utterance in utterances_of(cut_into_passages(events)):
+            items += self._facts_by_pattern(utterance)
+            items += [reading.item for reading in reader.read(utterance) if reading.item]
         previous = None
         for event in events:
             if event.role == "tool":
@@ -55,18 +72,46 @@ class Rules:
             previous = event
         return items
 
-    def _facts_in_passage(self, passage: Passage) -> Iterator[Item]:
-        line = passage.line
+    def _facts_by_pattern(self, utterance: Utterance) -> Iterator[Item]:
+        line = affirmative(utterance.line)
         taken: set[str] = set()
         for predicate, pattern in self._patterns:
-            for named_subject, value in _find_matches(predicate, pattern, line):
+            for match in _find_matches(predicate, pattern, line):
                 is_catch_all = predicate == self._schema.other_fields
-                if is_catch_all and any(earlier in value for earlier in taken):
+                if is_catch_all and any(earlier in match.value for earlier in taken):
                     continue
-                taken.add(value)
-                subject = named_subject or implied_subject(passage)
-                if subject:
-                    yield Item("extracted", [Cited.of(passage.event)], fact=(subject, predicate, value))
+                taken.add(match.value)
+                item = self._judge(utterance, predicate, match)
+                if item:
+                    yield item
+
+    def _judge(self, utterance: Utterance, predicate: str, match: _Match) -> Item | None:
+        """Return what a pattern found as a fact or an ending, if the sentence as it was said bears that out."""
+        value = match.value
+        start = utterance.line.find(value, match.start)
+        is_denied_within = start < 0  # as in "my PIN is not 4471", where the object is "PIN is 4471"
+        subject = self._subject(utterance, predicate, match, start)
+        if is_denied_within or not subject:
+            return None
+        profile = self.profiles[predicate]
+        stands_if = profile.stands_if | {Stance.WANTED}  # A pattern has its own verb, which may be "will".
+        is_code = profile.predicate.type == "code"
+        claim = Claim(subject, predicate, value, start, start + len(value), stands_if, is_code)
+        item = utterance.bears_out(claim, "extracted")
+        if item and match.is_ending:
+            return replace(item, topic=ENDING)
+        return item
+
+    def _subject(self, utterance: Utterance, predicate: str, match: _Match, start: int) -> str | None:
+        if match.subject:
+            return utterance.speaker if match.subject.casefold() in _THE_SPEAKER else match.subject
+        rule = self._schema.predicates[predicate]
+        if not rule.personal:
+            return USER  # The view puts it to the thing that was last spoken of.
+        holder = holder_of(utterance.line, start)
+        # "You sent order 4471 late" is about the user's order, but "You live in Oslo" is about the listener.
+        is_about_listener = holder and holder.person is Person.SECOND and rule.type != "code"
+        return utterance.subject_for(holder if is_about_listener else None)
 
     def _facts_in_result(self, event: Event, previous: Event | None) -> Iterator[Item]:
         """Yield the facts in a tool's result, each once. `previous` may hold the call that it answers.
@@ -110,17 +155,18 @@ class Rules:
         return path
 
 
-def _find_matches(predicate: str, pattern: "regex.Pattern[str]", line: str) -> Iterator[tuple[str | None, str]]:
-    """Yield the subject, if the pattern names one, and the object of each match."""
+def _find_matches(predicate: str, pattern: "regex.Pattern[str]", line: str) -> Iterator[_Match]:
+    """Yield each match that has an object, unless its subject is a word that names nobody."""
     try:
         for match in pattern.finditer(line, timeout=_PATTERN_TIMEOUT_SECONDS):
             groups = match.groupdict()
             subject = groups.get("subject")
-            if subject and subject.casefold() in STOP_WORDS:
+            if subject and subject.casefold() in STOP_WORDS and subject.casefold() not in _THE_SPEAKER:
                 continue
-            value = groups.get("object", match[1])
+            group = "object" if "object" in groups else 1
+            value = match[group]
             if value and value.strip():
-                yield subject, value.strip()
+                yield _Match(subject, value.strip(), match.start(group), groups.get("ended") is not None)
     except TimeoutError:
         message = f"A pattern of '{predicate}' takes too long."
         raise Stopped("slow_pattern", message, "simplify it in the schema") from None

@@ -1,15 +1,19 @@
-"""One subject's graph as a reader gets it: aliases joined, repeats merged, and each value placed in time."""
+"""One subject's graph as a reader gets it: aliases joined, repeats merged, each value placed in time, and
+endings applied.
+"""
 
 from collections import defaultdict
 from typing import NamedTuple
 
 from sourcekeep.ledger.base.times import iso
+from sourcekeep.repair.builders.kg_conversation import ENDING
 from sourcekeep.repair.builders.kg_schema import USER, Predicate, Schema
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.text.values import find_values
-from sourcekeep.repair.text.words import words
+from sourcekeep.repair.text.words import stems, words
 
 _UNKNOWN_PREDICATE = Predicate(many=True)  # for a fact that an older schema allowed
+_PRESENT_TENSE = {"sent": "send", "paid": "pay", "wrote": "write", "written": "write", "made": "make", "bought": "buy"}
 
 
 class _Attribute(NamedTuple):
@@ -30,6 +34,7 @@ class Graph:
         stated = [entry for entry in entries if entry.item.fact]
         for entry in stated:
             self._learn_names(entry)
+        self._name_unnamed_things(stated)
 
         # What came superseded or contradicted in a file stays so: the events that showed it are not here.
         kept = {entry for entry in stated if entry.status != "current"}
@@ -71,11 +76,32 @@ class Graph:
             subject = entry.label.subject
         entry.fact = (subject, predicate, value)
 
-        if is_users_own_name or self._rule(predicate).alias:
+        if (is_users_own_name or self._rule(predicate).alias) and not _is_ending(entry):
             entity = self._entity(subject)
             alias = self._entity(value)
             if alias != entity:
                 self._aliases[alias] = entity
+
+    def _name_unnamed_things(self, stated: list[Entry]) -> None:
+        """Put a fact such as "the deadline has moved" to the thing whose deadline was given before.
+
+        That is the last such thing in the same history or, failing that, the only one that there is.
+        """
+        last_in_history: dict[tuple[str, str], str] = {}
+        things: dict[str, dict[str, str]] = defaultdict(dict)  # by predicate, and then by entity
+        for entry in stated:
+            assert entry.item.fact
+            subject, predicate, value = entry.item.fact
+            if self._rule(predicate).personal or entry.item.qualifier:
+                continue
+            if subject != USER:
+                last_in_history[predicate, entry.label.history] = subject
+                things[predicate][self._entity(subject)] = subject
+            elif thing := last_in_history.get((predicate, entry.label.history)):
+                entry.fact = (thing, predicate, value)
+            elif len(things[predicate]) == 1:
+                [thing] = things[predicate].values()
+                entry.fact = (thing, predicate, value)
 
     def _timelines(self, entries: list[Entry]) -> dict[_Attribute, list[Entry]]:
         timelines = defaultdict(list)
@@ -89,13 +115,17 @@ class Graph:
         """Return the entries of one attribute with repeats merged, and set when each was valid.
 
         Where there is one value at a time, a newer one supersedes an older one, and values that cannot be put in order
-        contradict each other.
+        contradict each other. An ending closes the value that it names, and is not returned.
         """
         one_at_a_time = _has_one_value_at_a_time(timeline, rule)
         placed = []
         standing: dict[str, Entry] = {}  # by the key of the value
         for entry in timeline:
             value_key = self._value_key(entry, rule)
+            if _is_ending(entry):
+                for key in _ended_by(entry, value_key, standing, rule):
+                    _close(standing.pop(key), entry)
+                continue
             if one_at_a_time:
                 _supersede_other_values(standing, entry, value_key)
             if value_key in standing:
@@ -150,9 +180,30 @@ def _supersede_other_values(standing: dict[str, Entry], newer: Entry, value_key:
     """Take out of `standing` each value that differs from the newer entry's, and that is known to come before it."""
     for other_key, other in list(standing.items()):
         if other_key != value_key and _comes_before(other, newer):
-            other.status = "superseded"
-            other.valid_to = newer.latest.time
-            del standing[other_key]
+            _close(standing.pop(other_key), newer)
+
+
+def _is_ending(entry: Entry) -> bool:
+    return entry.item.topic == ENDING
+
+
+def _ended_by(ending: Entry, value_key: str, standing: dict[str, Entry], rule: Predicate) -> list[str]:
+    """Return the key of the value that an ending names, or none.
+
+    It may name free text more briefly, as "sent the report" does "send the report by Friday", if only one value fits.
+    """
+    if value_key in standing:
+        return [value_key]
+    named = {_PRESENT_TENSE.get(word, word) for word in stems(_fact(ending)[2])}
+    if rule.type not in ("text", "name") or not named:
+        return []
+    fitting = [key for key, entry in standing.items() if named <= set(stems(_fact(entry)[2]))]
+    return fitting if len(fitting) == 1 else []
+
+
+def _close(older: Entry, newer: Entry) -> None:
+    older.status = "superseded"
+    older.valid_to = newer.latest.time
 
 
 def _comes_before(older: Entry, newer: Entry) -> bool:

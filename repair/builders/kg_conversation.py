@@ -24,7 +24,10 @@ _ACCEPTS = regex.compile(
     r"(?:sounds?|works?|suits|right|correct|fine|good|great|perfect))\b"
 )
 _OBJECTS = regex.compile(r"(?i)\b(?:but|no|not|instead|actually|change|rather|wrong|bad|else|other|another)\b|n['’]t\b")
-_ASKS_TO_CONFIRM = regex.compile(r"(?i)\b(?:please|you|to|let['’]?s|me) (?:confirm|verify)\b|\b(?:correct|right)\?")
+_OPENS_READING_BACK = regex.compile(
+    r"(?i)(?:\b(?:please|(?:can|could) you|let['’]?s|let me)|^\W*(?:just |so )?to) (?:confirm|verify)\b"
+)
+_CLOSES_READING_BACK = regex.compile(r"(?i)\b(?:correct|right)\?")
 _ASKS_FOR = regex.compile(r"(?i)\b(?:please|tell me|let me know|I need your)\b")
 _ONLY_INTRODUCES = regex.compile(
     r"(?i)^\W*(?:(?:sure|yes|yeah|ok|okay|oh|well|um|of course|it|that|is|s|would|be|in|at|on|for|by|to)\b\W*)*$"
@@ -53,7 +56,7 @@ class Utterance:
     line: str
     question: Passage | None  # what the turn before asked
     reply: Passage | None  # the first sentence of the next turn, if someone else speaks it
-    awaits_confirmation: bool  # Its turn reads details back for the listener to confirm.
+    awaits_confirmation: bool  # It reads details back for the listener to confirm.
 
     def bears_out(self, claim: Claim, origin: str, *context: Passage) -> Item | None:
         """Return the claim as a fact or as an ending, or None if the conversation does not make it the case.
@@ -139,15 +142,26 @@ def utterances_of(passages: list[Passage]) -> list[Utterance]:
         if number + 1 < len(turns) and _are_in_dialogue(turn, turns[number + 1]):
             reply = turns[number + 1][0]
 
-        event = turn[0].event
-        awaits_confirmation = event.role == "assistant" and bool(_ASKS_TO_CONFIRM.search(event.text))
+        read_back = _read_back(turn)
         last_question = _last_question(turn) if reply else None
-        for passage in turn:
+        for at, passage in enumerate(turn):
+            awaits_confirmation = at in read_back
             # A "yes" answers the last of several questions.
             is_passed_over = passage is not last_question and passage.text.endswith("?") and not awaits_confirmation
             own_reply = None if is_passed_over else reply
             utterances.append(Utterance(passage, passage.line, question, own_reply, awaits_confirmation))
     return utterances
+
+
+def _read_back(turn: list[Passage]) -> range:
+    """Return the places in an assistant's turn of the sentences that it asks the listener to confirm."""
+    if turn[0].event.role == "assistant":
+        for at, passage in enumerate(turn):
+            if _OPENS_READING_BACK.search(passage.text):
+                return range(at, len(turn))
+            if _CLOSES_READING_BACK.search(passage.text):
+                return range(max(0, at - 1), at + 1)
+    return range(0)
 
 
 def _are_in_dialogue(first: list[Passage], second: list[Passage]) -> bool:

@@ -33,7 +33,7 @@ _SPOKEN = regex.compile(
     rf"(?<![\w$€£:/.-])(?:(?P<date>(?i:{_DATE}))|(?P<time>(?i:{_TIME}))|(?P<address>{_ADDRESS})"
     r"|(?P<amount>(?i:\d[\d,.]* bucks)))(?![\w-])"
 )
-_NAME = regex.compile(rf"(?<![\w'’]){_WORD}(?: (?:(?:of|the|de|la|del|van|von|by|&) ){{0,2}}(?!I\b){_WORD})*")
+_NAME = regex.compile(rf"(?<![\w'’]){_WORD}(?: (?:(?:of|the|de|la|del|van|von|&) ){{0,2}}(?!I\b){_WORD})*")
 # What something is called need not have capitals.
 _CALLED = regex.compile(
     r"(?i)(?<=\b(?:called|named|titled|labell?ed|(?:call|name) it|(?:the|with) name(?: of)?) [\"“']?)"

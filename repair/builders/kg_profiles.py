@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import regex
 
@@ -41,6 +42,8 @@ _ALSO_SAID = {
     "employer": "work",
 }
 _SYNONYMS = {stem(word): set(map(stem, others.split())) for word, others in _ALSO_SAID.items()}
+_ASK_FOR_NOTHING = {"number", "id", "to", "in", "at", "by", "over", "will", "like"}
+_TAKE_PARTICLES = frozenset(stems("check pick drop sign log take follow start kick cut pay move clock"))
 _PARTICLES = ("in", "out", "up", "off")
 _CAMEL_CASE = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})")
 _PHRASAL_VERB = regex.compile(rf" (?=(?:{'|'.join(_PARTICLES)}) \w)")  # the first space of "check in date"
@@ -67,6 +70,12 @@ class Profile:
     names_subject: bool = False  # Its examples are about things that they name, and not about the user.
     is_open: bool = False  # Its values can be any words.
     is_detail: bool = False  # It can be a detail of a request, as a city can and an employer cannot.
+
+    @cached_property
+    def cues(self) -> set[str]:
+        """The words by which a question can ask for it."""
+        declared = {stem(cue) for cue in self.predicate.cues} | self.own_words
+        return (declared or self.kind_words) - _ASK_FOR_NOTHING
 
     @property
     def is_place(self) -> bool:
@@ -121,7 +130,7 @@ def terms(text: str) -> list[str]:
     """Return the stem of each word. "Checking in" also gives "checkin", as `check_in_date` does."""
     result: list[str] = []
     for word in words(text):
-        if word in _PARTICLES and result:
+        if word in _PARTICLES and result and result[-1] in _TAKE_PARTICLES:
             result.insert(-1, result[-1] + word)
         result.append(stem(word))
     return result

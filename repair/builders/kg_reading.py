@@ -6,22 +6,31 @@ that it answers or, for a predicate such as `delivery_date`, what the conversati
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
+
+import regex
 
 from sourcekeep.repair.builders.analysis import FILLER_WORDS
 from sourcekeep.repair.builders.items import Item
 from sourcekeep.repair.builders.kg_conversation import Claim, Utterance
 from sourcekeep.repair.builders.kg_mentions import Mention, find_mentions
 from sourcekeep.repair.builders.kg_profiles import Profile, terms, with_synonyms, words_around
+from sourcekeep.repair.builders.kg_schema import USER
 from sourcekeep.repair.builders.kg_stance import Holder, Person, holder_of
 from sourcekeep.repair.builders.passages import Passage
-from sourcekeep.repair.text.words import stem, stems
+from sourcekeep.repair.text.values import find_values
+from sourcekeep.repair.text.words import stems
 
 _REACH = 4  # words on each side of a value that count as near it
 _LONGEST_ANSWER = 80  # characters
 _ONLY_BEFORE_PLACES = {"in", "near", "around"}
 _BEFORE_PLACES = _ONLY_BEFORE_PLACES | {"to", "from", "at", "for", "of", "about"}
+_BEFORE_PEOPLE = {"by", "with"}
 _BEFORE_NAMES = set(stems("called named titled labelled labeled"))
+_WORD = regex.compile(r"\w[\w-]*")
+_NAMES_ANOTHER = regex.compile(r"\b(?:does|is) \p{Lu}")
+_OF_SOMETHING_ELSE = regex.compile(r"(?i)(?<!what|who|where|when)['’]s |\b(?:of (?:the|your|my)|his|her|their)\b")
 # What each sign is worth. One that is near the value or in the question outweighs what the conversation is about.
 _SAME_VALUE = 4.0
 _NAMED_NEARBY = 4.0
@@ -48,6 +57,12 @@ class _Context:
     after: list[str]
     question: set[str]
     is_answer: bool  # The sentence says nothing else.
+
+    @cached_property
+    def key(self) -> str:
+        """The value in a form that "$200" shares with "200 dollars"."""
+        values = find_values(self.value) if self.mention.kind == "amount" else []
+        return values[0].key if values else self.value.casefold()
 
     @property
     def previous(self) -> str:
@@ -76,7 +91,7 @@ class Reader:
         self._profiles = list(profiles.values())
         self._inferred = [profile for profile in self._profiles if profile.is_inferred]
         self._topic: set[str] = set()
-        self._earlier: dict[str, Profile] = {}  # by the value in lower case
+        self._earlier: dict[str, Profile] = {}  # by the key of the value
         self._last_named: tuple[str, Passage] | None = None  # whom "he" or "she" would mean
 
     def read(self, utterance: Utterance) -> Iterator[Reading]:
@@ -92,7 +107,7 @@ class Reader:
             profile = self._best(context) or self._asked_for(context, utterance)
             if profile is None:
                 continue
-            self._earlier[context.value.casefold()] = profile
+            self._earlier[context.key] = profile
             yield Reading(mention, profile.name, self._fact(utterance, context, profile, mentions))
             if mention.kind == "name" and not profile.is_place:
                 self._last_named = (context.value, utterance.passage)
@@ -106,16 +121,20 @@ class Reader:
         """Return the predicate with cues or patterns that the question names, if the sentence only answers that."""
         if not context.is_answer or utterance.question is None:
             return None
-        asked_about = holder_of(utterance.question.line, len(utterance.question.line))
-        if asked_about and asked_about.person in (Person.PRONOUN, Person.OTHER):
-            return None
+        question = utterance.question.line
+        asked_about = holder_of(question, len(question))
+        is_personal = asked_about is not None and asked_about.person in (Person.FIRST, Person.SECOND)
         scored = []
         for profile in self._profiles:
-            if profile.is_inferred or not profile.predicate.personal or not profile.takes(context.mention.kind):
+            named = len(profile.cues & context.question)
+            if profile.is_inferred or not named or not profile.takes(context.mention.kind):
                 continue
-            cues = {stem(cue) for cue in profile.predicate.cues if cue not in FILLER_WORDS}
-            signs = (cues | profile.own_words or profile.kind_words) - {"number", "id"}
-            if named := len(signs & context.question):
+            if profile.predicate.personal:
+                is_of_the_user = is_personal or context.mention.kind != "name"
+                fits = is_of_the_user and not _OF_SOMETHING_ELSE.search(question)
+            else:
+                fits = bool(profile.predicate.patterns)
+            if fits:
                 scored.append((named + (context.mention.kind in profile.kinds) / 2, profile))
         return _sole_best(scored)
 
@@ -130,11 +149,11 @@ class Reader:
         if context.is_answer and own_words & context.question:
             return True
         if not profile.kind_words:
-            return _is_said_outright(profile, context)
+            return _is_said_outright(profile, context) or self._follows_example(profile, context)
         if kind not in profile.kinds or kind in ("number", "code"):
             return context.has_nearby(own_words or profile.kind_words) or context.has_nearby(profile.neighbours)
 
-        is_known = self._earlier.get(context.value.casefold()) is profile
+        is_known = self._earlier.get(context.key) is profile
         if kind == "name" and not is_known and not _stands_as_name(profile, context):
             return False
         if not own_words or context.nearness(own_words) or own_words & context.question:
@@ -142,12 +161,22 @@ class Reader:
         # A wrong value would supersede the right one, so the topic is enough only where there can be many.
         return profile.predicate.many and not self._topic.isdisjoint(own_words | profile.setting.keys())
 
+    def _follows_example(self, profile: Profile, context: _Context) -> bool:
+        """Return whether a value of a predicate such as `artist` or `balance` stands where one is to be expected."""
+        if context.mention.kind not in profile.kinds or profile.leading_words:
+            return False
+        if context.mention.kind != "name":
+            return profile.own_words <= context.question
+        is_placed_alike = context.previous in profile.before - _BEFORE_PLACES - {"a", "an", "the", "is"}
+        is_on_topic = not self._topic.isdisjoint(profile.own_words | profile.setting.keys())
+        return profile.predicate.many and is_placed_alike and is_on_topic
+
     def _score(self, profile: Profile, context: _Context) -> float:
         """Add up the signs that the value is this predicate's: in its sentence, in the question and before."""
-        value = context.value.casefold()
         kind = context.mention.kind
         score = _AS_IN_EXAMPLE * (kind in profile.kinds)
-        if kind != "number" and (self._earlier.get(value) is profile or (kind == "name" and value in profile.values)):
+        is_known = self._earlier.get(context.key) is profile or (kind == "name" and context.key in profile.values)
+        if kind != "number" and is_known:
             score += _SAME_VALUE
 
         for word in profile.own_words:
@@ -161,6 +190,7 @@ class Reader:
         score += _AS_IN_EXAMPLE * bool(context.question & profile.kind_words)
 
         score += _AS_IN_EXAMPLE * (context.previous in profile.before)
+        score += _NAMED_NEARBY * (context.previous in profile.before & _BEFORE_PEOPLE)
         score += _AS_IN_EXAMPLE * context.nearness(profile.neighbours)
         if context.following in profile.after:
             is_unit = kind == "number" and context.following in profile.neighbours
@@ -174,17 +204,24 @@ class Reader:
 
     def _fact(self, utterance: Utterance, context: _Context, profile: Profile, mentions: list[Mention]) -> Item | None:
         mention = context.mention
-        cited = [utterance.question] if utterance.question and context.is_answer else []
         holder = holder_of(utterance.line, mention.start)
         if holder and holder.name and set(stems(holder.name)) <= profile.own_words | profile.kind_words:
             holder = None  # "Rent is $900" names nobody.
+        is_of_a_thing = not profile.predicate.personal or (profile.names_subject and profile.is_inferred)
 
+        cited = []
         subject = utterance.subject_for(holder)
-        if profile.names_subject and not (holder and holder.person is Person.FIRST and profile.predicate.personal):
-            subject = _named_subject(utterance.line, mention, mentions, holder)
+        if utterance.question and context.is_answer:
+            cited.append(utterance.question)
+            if is_of_a_thing:
+                subject = _thing_asked_about(utterance.question.line, profile)
+            elif _asks_about_another(utterance.question.line):
+                return None
         elif holder and holder.person is Person.PRONOUN and self._last_named:
             subject, passage = self._last_named
             cited.append(passage)
+        elif is_of_a_thing and not (holder and holder.person is Person.FIRST and profile.predicate.personal):
+            subject = _named_subject(utterance.line, mention, mentions, holder)
         if not subject or subject == context.value:
             return None
 
@@ -203,6 +240,8 @@ def _is_said_outright(profile: Profile, context: _Context) -> bool:
         return context.has_nearby(profile.own_words) or context.following in profile.after & profile.neighbours
     if context.mention.kind != "name":
         return context.has_nearby(signs)
+    if context.following in profile.after & profile.neighbours:
+        return True
     if profile.leading_words:
         return context.previous in profile.leading_words and not signs.isdisjoint(context.before[:_REACH])
     if context.previous in profile.before | signs | {"is", "now"} and context.has_nearby(signs):
@@ -221,9 +260,12 @@ def _stands_as_name(profile: Profile, context: _Context) -> bool:
         return context.previous in _BEFORE_PLACES or asks_where or context.has_nearby(profile.kind_words)
     if context.previous in _ONLY_BEFORE_PLACES | {"a", "an"}:
         return False
+    if context.previous == "by" and "by" not in profile.before:
+        return False  # It is who made the thing.
     # A single word may have its capital by accident, so it must be put forward as a name.
     introducing = _BEFORE_NAMES | profile.own_words | profile.before
-    return " " in context.value or not introducing.isdisjoint(context.before[:2])
+    is_described = context.following == "is" and context.has_nearby(profile.own_words)
+    return " " in context.value or is_described or not introducing.isdisjoint(context.before[:2])
 
 
 def _context(utterance: Utterance, mention: Mention, mentions: list[Mention]) -> _Context:
@@ -241,6 +283,21 @@ def _context(utterance: Utterance, mention: Mention, mentions: list[Mention]) ->
         question=set(terms(utterance.question.line)) if utterance.question else set(),
         is_answer=utterance.is_only(mention.start, mention.end),
     )
+
+
+def _asks_about_another(question: str) -> bool:
+    """Return whether a question is like "Where does your sister live?", and so not about whoever answers it."""
+    holder = holder_of(question, len(question))
+    if holder and holder.person in (Person.PRONOUN, Person.OTHER):
+        return True
+    return _NAMES_ANOTHER.search(question) is not None
+
+
+def _thing_asked_about(question: str, profile: Profile) -> str:
+    """Return "tax return" for "When is the tax return due?", or USER if the question names nothing."""
+    own = profile.cues | profile.kind_words
+    telling = [word for word in _WORD.findall(question) if set(stems(word, FILLER_WORDS)) - own]
+    return " ".join(telling) or USER
 
 
 def _named_subject(line: str, mention: Mention, mentions: list[Mention], holder: Holder | None) -> str | None:

@@ -52,6 +52,7 @@ _POLITE_IF = (
 )
 _IF = rf"\b(?:if(?! {_POLITE_IF})|unless|whether|in case(?! \S*\d)|provided that|as long as)\b"
 _CONDITION = regex.compile(rf"(?i){_IF}")
+_NOT_YET = regex.compile(r"(?i)\W*(?:when|once|after|as soon as) (?:I|we|you)\b(?!.*(?:\bwill|['’]ll)\b)")
 _FUTURE = regex.compile(r"(?i)\bwill\b|['’]ll\b")
 _SUPPOSING = regex.compile(
     rf"(?i){_IF}|\b(?:suppos(?:e|ing)|imagin\w+|pretend\w*|assum(?:e|ing)|hypothetical\w*|wish(?! to)|dream\w*"
@@ -76,7 +77,9 @@ _DENYING = regex.compile(
     rf"(?i){_NOT}|\b(?:nobody|no one|unable|false that|untrue|denie[sd])\b|\b(?:have|has|is|are) no\b"
     r"|(?<!(?:have|has|['’]ve) )\b(?:lived|worked)\b"
 )
-_DENYING_AFTER = regex.compile(r"(?i) (?:is|was|are)(?: not|n['’]t| wrong| incorrect)\b")
+_DENYING_AFTER = regex.compile(
+    r"(?i) (?:(?:is|was|are|does|did|has|will)(?: not|n['’]t| never| wrong| incorrect)|never|won['’]t)\b"
+)
 _PRESENT_DENIAL = regex.compile(
     r"(?i)(?: (?:do|does)(?: not|n['’]?t)|(?<=\b(?:am|is|are)|['’](?:m|re|s))(?: not|n['’]t))\b"
 )
@@ -86,6 +89,11 @@ _ENDING = regex.compile(
     rf"(?i)(?<!\b(?:am|is|are|get|got|['’]m) (?=used))\b(?:{_ENDING_WORDS}|former|ex(?=-)|my (?:old|previous))\b"
     r"|\b(?:left|quit|resigned from|out of|away from|(?:moved|changed|switched|pushed)\b.* from) $"
 )
+# These follow a value that is the subject of its clause, as in "Mina no longer owns it".
+_ENDING_AFTER = regex.compile(
+    r"(?i)(?: is| are)? (?:no longer|used to)\b| \w+(?: not|n['’]t) .* any ?(?:more|longer)\b"
+)
+_HEDGE_AFTER = regex.compile(r"(?i) (?:might|may be|could|wants to|hopes to)\b")
 _ANY_MORE = regex.compile(r"(?i) any ?(?:more|longer)\b")
 _TURNED_ROUND = regex.compile(rf"(?i) (?:{_ENDING_WORDS})\b|{_PRESENT_DENIAL.pattern}|{_ANY_MORE.pattern}")
 _WANTING = regex.compile(
@@ -129,14 +137,16 @@ def stance_of(line: str, start: int, end: int, *, by_user: bool) -> Stance:
 
     if _SUPPOSING.search(part_before) or (_FUTURE.search(before) and _CONDITION.search(line[start:end] + part_after)):
         return Stance.SUPPOSED
+    if _NOT_YET.match(before) and _FUTURE.search(line):
+        return Stance.SUPPOSED
     if _REPORTING.search(part_before) or _REPORTING_AFTER.search(part_after):
         return Stance.REPORTED
     question = _kind_of_question(line, start, end, by_user)
     if question:
         return question
-    if _HEDGE.search(before):
+    if _HEDGE.search(before) or _HEDGE_AFTER.match(after):
         return Stance.SUPPOSED
-    if _ENDING.search(before) or after.startswith(" is no longer"):
+    if _ENDING.search(before) or _ENDING_AFTER.match(after):
         return Stance.ENDED
     if _DENYING.search(before) or _DENYING_AFTER.match(after):
         return Stance.ENDED if _denies_outright(before, after) else Stance.DENIED

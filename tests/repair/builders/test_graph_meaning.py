@@ -54,6 +54,7 @@ NOT_THE_CASE = [
     "I might work at Acme.",
     "I want to work at Acme.",
     "I will live in Lisbon if they hire me.",
+    "Once I work at Acme, I'll be rich.",
     "Do I work at Acme?",
     "do i live in Lisbon",
     "I live in Lisbon?",
@@ -157,6 +158,10 @@ def test_a_code_that_is_taken_as_given_stands(text, stands):
         (["Please give me your user ID.", "Sure, it's ravi_2046."], [("user", "user_id", "ravi_2046")]),
         (["Where do you live?", "In Lisbon."], [("user", "lives_in", "Lisbon")]),
         (["What is your phone number?", "415-555-0134"], [("user", "phone", "415-555-0134")]),
+        (["Where do you work?", "Acme"], [("user", "works_at", "Acme")]),
+        (["When is the tax return due?", "March 10."], [("tax return", "deadline", "March 10")]),
+        (["Who owns Atlas?", "Mina."], [("Atlas", "owner", "Mina")]),
+        (["What is the name of your hotel?", "Casa Verde"], []),
         (["Where does your sister live?", "Lisbon."], []),
         (["Where would you live if you could?", "Lisbon."], []),
         (["Where would you like to live?", "Lisbon."], []),
@@ -220,6 +225,12 @@ def test_deadlines_owners_decisions_and_tasks_survive_whoever_states_them(text, 
     assert by_rules(text) == by_rules("", text) == [fact]
 
 
+@pytest.mark.parametrize("text", ["Mina no longer owns Atlas.", "Mina doesn't own Atlas.", "Mina might own Atlas."])
+def test_a_denial_may_follow_the_value(text):
+    assert by_rules(text) == []
+    assert not by_model(("Atlas", "owner", "Mina"), text)
+
+
 def test_a_task_belongs_to_whoever_takes_it_on():
     assert by_rules("I need to renew my passport.", "I'll send the form tomorrow. I'll be glad to help.") == [
         ("user", "task", "renew my passport"),
@@ -252,6 +263,8 @@ def test_a_users_schema_needs_no_patterns():
 def test_a_value_of_the_right_kind_is_not_enough():
     texts = ["I ate at Luigi's in Rome on May 4. It cost $30.", "", "Ingrid works at Acme. Atlas has a budget of $900."]
     assert by_rules(*texts, rules=Rules(WORK)) == [("Ingrid", "works_at", "Acme"), ("Atlas", "budget", "$900")]
+    for question in ("Where does your sister live?", "Where does Ingrid live?"):
+        assert by_rules("", question, "Lisbon.", rules=Rules(WORK)) == []
     assert not by_model(("user", "birth_date", "Rome"), *texts, schema=WORK)
 
 

@@ -1,7 +1,7 @@
 """Build a knowledge graph. Rules read what is structured. A writer, if there is one, reads the prose under the schema.
 
-The schema is in kg_schema.py, the rules are in kg_rules.py, and kg_grounding.py checks what the writer offers.
-kg_conversation.py decides for both whether a sentence makes a fact the case.
+The schema is in kg_schema.py. The rules are in kg_rules.py and, for predicates with no patterns, in kg_reading.py.
+kg_grounding.py checks what the writer offers. kg_conversation.py decides for all of them what is the case.
 """
 
 import json

@@ -18,10 +18,12 @@ from sourcekeep.repair.stores.options import Kind
 
 
 @contextmanager
-def ledger_of(records: Iterable[Any]) -> Iterator[Call]:
+def ledger_of(records: Iterable[Any], settings: str = "") -> Iterator[Call]:
     with tempfile.TemporaryDirectory() as folder:
         place = Place(Path(folder, "home"), Path(folder, "keys"))
         initialise(place)
+        if settings:
+            place.settings_path.write_text(settings)
         with closing(Service(place)) as service:
             lines = io.BytesIO("\n".join(map(json.dumps, records)).encode())
             Ingest(service.ledger, call_as_owner(service).caller).add(read_file(lines, "benchmark", None))

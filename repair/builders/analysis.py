@@ -1,17 +1,22 @@
 """Take a passage or a note apart: which values it has, what each is about, and how much it matters."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 
 import regex
 
 from sourcekeep.repair.builders.passages import Passage
+from sourcekeep.repair.text.relative_dates import RelativeDate, find_relative_dates
+from sourcekeep.repair.text.scopes import Scope, find_scopes
+from sourcekeep.repair.text.terms import terms
 from sourcekeep.repair.text.values import COURTESIES, Contents, Value
 from sourcekeep.repair.text.words import STOP_WORDS, is_long, stems, words
 
 # Words which say that a value replaces an earlier one.
 CHANGE = regex.compile(
-    r"(?i)\b(?:now|new|changed?|updated?|moved|switched|instead|actually|correction|no longer|replaced)\b"
+    r"(?i)\b(?:now|new|changed?|updated?|moved|switched|instead|actually|correction|no longer|replaced"
+    r"|postponed|rescheduled|extended|pushed|delayed|slipped|raised|lowered|increased|reduced|reassigned)\b"
 )
 FILLER_WORDS = STOP_WORDS | COURTESIES
 # Words with which a note may frame what was said.
@@ -39,6 +44,22 @@ _CLAUSE_END = regex.compile(r"[;]|, | (?:and|but|while|whereas) ")
 _POINTS_BACK = regex.compile(
     r"(?i)^\W*(?:(?:sure|yes|yeah|ok|okay|oh|well)\W+)*(?:it|that|this|they|he|she|the new one)\b"
 )
+_YES = regex.compile(
+    r"(?i)\W*(?:(?:oh|well|great|perfect)\W+)?(?:yes|yeah|yep|yup|sure|ok|okay|alright|absolutely|definitely|of course"
+    r"|please do|go ahead|go for it|do it|let['’]s do|deal|agreed|correct|confirmed|I confirm|I['’]ll take"
+    r"|(?:that |it )?(?:sounds|works|would be|['’]d be|['’]s|is) ?(?:good|great|fine|perfect|right|correct|for me)"
+    r"|that works|perfect)\b"
+)
+_NO = regex.compile(
+    r"(?i)\W*(?:(?:oh|well)\W+)?(?:no(?! problem| worries)|nope|nah|never|not (?:now|yet|really|at all))\b"
+)
+_OFFER = regex.compile(
+    r"(?i)\b(?:(?:shall|should|can|may) (?:I|we)|(?:I|we) (?:can|could)|would you like|want (?:me|us|to)|how about)\b"
+)
+_OWN_SUBJECT = regex.compile(r"(?i)\b(?:my|our)\b")
+# A question with no other words, such as "Is there anything else?", says nothing of its answer.
+_ROUTINE_STEMS = frozenset(stems("anything else assist today day going things question questions need"))
+_MAX_STEMS_IN_FRAGMENT = 2
 _WEIGHT_BY_KIND = {"name": 2.0, "day": 1.5, "stated": 1.5, "quote": 2.0, "number": 2.5}
 _FIRM_WEIGHT = 3.0  # of every other kind, and of long numbers and secrets
 MAX_ANCHORS = 5
@@ -106,15 +127,15 @@ class Text:
         """Whether the text is surely more than small talk."""
         return self.weight == _FIRM_WEIGHT
 
-    @property
-    def topic(self) -> str:
-        """What the last value is about. It is the same for "my code is 1" and "my new code is now 2"."""
-        if not self.values:
-            return ""
-        last_start = max(value.start for value in self.values)
-        introduction = CHANGE.sub(" ", self.text[:last_start])
-        topic_stems = set(stems(introduction, FILLER_WORDS)) - {"user", "custom"}  # "custom" stems from "customer".
-        return " ".join(sorted(topic_stems))
+    @cached_property
+    def terms(self) -> frozenset[str]:
+        """The terms of its meaningful words, by which a note is compared with a passage."""
+        return frozenset(terms(self.text))
+
+    @cached_property
+    def scopes(self) -> list[Scope]:
+        """What it denies, supposes, or says of a third person."""
+        return find_scopes(self.text)
 
     def _weight_of(self, value: Value) -> float:
         if value.kind == "number" and len(value.key) > 2:
@@ -133,8 +154,34 @@ class Source(Text):
 
     @cached_property
     def needs_lead(self) -> bool:
-        """Whether it takes the passage before to know what this one is about, as with "It's 4471"."""
-        if not self.values or not self.passage.lead:
+        """Whether it takes the passage before to know what this one is about, as with "It's 4471" or "Yes please"."""
+        return self.passage.lead is not None and (self._is_bare_value or self.is_short_answer)
+
+    @cached_property
+    def is_short_answer(self) -> bool:
+        """Whether it answers another speaker with a yes, a no, or a few words that do not say what they are about."""
+        event = self.passage.event
+        lead = self.passage.lead
+        if lead is None or (lead.event.role, lead.event.name) == (event.role, event.name):
+            return False
+        asked = set(stems(lead.line, FILLER_WORDS))
+        if self.text.endswith("?") or asked <= _ROUTINE_STEMS or event.role not in ("user", "assistant"):
+            return False
+        own_stems = self.stems_outside(self.contents.values)
+        if _YES.match(self.text) or _NO.match(self.text):
+            return len(own_stems) <= 2 * _MAX_STEMS_IN_FRAGMENT and not (self.values and asked & own_stems)
+        is_fragment = len(own_stems) <= _MAX_STEMS_IN_FRAGMENT and not _OWN_SUBJECT.search(self.text)
+        return is_fragment and bool(self.stems) and not (self.values and asked & own_stems)
+
+    @property
+    def accepts_offer(self) -> bool:
+        """Whether it says yes to something that another speaker offered."""
+        lead = self.passage.lead
+        return bool(lead and self.is_short_answer and _YES.match(self.text) and _OFFER.search(lead.line))
+
+    @cached_property
+    def _is_bare_value(self) -> bool:
+        if not self.values:
             return False
         has_only_values = not self.stems_outside(self.values)
         return has_only_values or _POINTS_BACK.match(self.text) is not None
@@ -162,9 +209,42 @@ class Source(Text):
         return self.stems.union(context)
 
     @cached_property
+    def lead_terms(self) -> frozenset[str]:
+        """The terms of the passage before, if there is one."""
+        lead = self.passage.lead
+        return frozenset(terms(lead.line) if lead else ())
+
+    @cached_property
+    def answer_terms(self) -> frozenset[str]:
+        """Its terms, with those of its lead if it needs one."""
+        return self.terms | self.lead_terms if self.needs_lead else self.terms
+
+    @cached_property
+    def scopes(self) -> list[Scope]:
+        """What it denies, supposes, or says of a third person. A "no" denies what was asked."""
+        scopes = find_scopes(self.text)
+        lead = self.passage.lead
+        if lead and lead.event is not self.passage.event and _NO.match(self.text):
+            scopes.append(Scope("denied", tuple(self.lead_terms)))
+        return scopes
+
+    @cached_property
+    def relative_dates(self) -> list[RelativeDate]:
+        """The dates that it and a lead that it needs give by phrases such as "tomorrow", in UTC.
+
+        An event that gave no time has none, since it may have been recorded long after it was said.
+        """
+        found = []
+        for passage in self.with_lead():
+            if passage.event.claimed_time is not None:
+                today = datetime.fromtimestamp(passage.event.claimed_time, UTC).date()
+                found += find_relative_dates(passage.line, today)
+        return found
+
+    @cached_property
     def facts(self) -> list[Fact]:
-        """A fact for each distinct value. A passage that needs its lead takes its anchors from the lead's end."""
-        lead = self.needed_lead
+        """A fact for each distinct value. A bare value takes its anchors from the end of its lead."""
+        lead = self.passage.lead if self._is_bare_value else None
         lead_anchors = stems(lead.line, FILLER_WORDS)[-2:] if lead else []
         value_by_key = {value.key: value for value in self.values}
         facts = []

@@ -7,13 +7,14 @@ from base64 import b64decode, b64encode
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import orjson
 
 from sourcekeep.ledger.histories.events import Event
 
 IMPORTED = "imported"  # the key of the one part that holds a segment's imported items
+Category = Literal["deadline", "owner", "decision", "task"]
 
 
 class Cited(NamedTuple):
@@ -66,6 +67,7 @@ class Item:
     topic: str = ""  # notes of one topic give values for the same thing
     imported: Imported | None = None
     given: Given | None = None
+    category: Category | None = None  # of a note that we built, if it has one
 
 
 @dataclass
@@ -111,6 +113,8 @@ def _to_row(item: Item) -> tuple[object, ...]:
         return row + item.imported
     if item.given:
         return (*row, item.given._asdict())
+    if item.category:
+        return (*row, item.category)
     return row
 
 
@@ -123,8 +127,11 @@ def _from_row(row: list[Any]) -> Item:
         fact = tuple(fact)
     imported = None
     given = None
+    category = None
     if len(more) == len(Imported._fields):
         imported = Imported(*more)
-    elif more:
+    elif more and isinstance(more[0], dict):
         given = Given(**more[0])
-    return Item(origin, sources, text, stretch, fact, qualifier, weight, topic, imported, given)
+    elif more:
+        category = more[0]
+    return Item(origin, sources, text, stretch, fact, qualifier, weight, topic, imported, given, category)

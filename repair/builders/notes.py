@@ -11,12 +11,14 @@ import regex
 from sourcekeep.ledger.histories.events import Event
 from sourcekeep.repair.builders.analysis import Source, Text
 from sourcekeep.repair.builders.asking import Asker, Prompt, few_shot_messages, parallel_units
+from sourcekeep.repair.builders.attribution import REPORTS_SPEECH
 from sourcekeep.repair.builders.grounding import keeps_fact, supporting_sources
-from sourcekeep.repair.builders.items import Cited, Item, Part
+from sourcekeep.repair.builders.items import Category, Cited, Item, Part
 from sourcekeep.repair.builders.kg_schema import USER
 from sourcekeep.repair.builders.passages import Passage, cut_into_passages
 from sourcekeep.repair.builders.protocol import Forecast, Unit, whole_events_key
 from sourcekeep.repair.builders.speakers import implied_subject
+from sourcekeep.repair.builders.topics import category_of, topic_of
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.prompt_files import prompt_file
 from sourcekeep.repair.models.protocols import Writer
@@ -31,6 +33,9 @@ _THINKING = regex.compile(r"(?s)^\s*<think>.*?</think>")
 _WORD_CHARACTER = regex.compile(r"\w")
 _ROLE_WEIGHTS = {"user": 0.2, "assistant": 0.1}
 _QUESTION_PENALTY = 0.6
+_CATEGORY_WEIGHT = 2.5  # the least that a deadline, an owner, a decision or a task weighs
+_ANSWER_WEIGHT = 1.5  # the least that a short answer weighs, with its question
+_FIRST_PERSON = regex.compile(r"\b(?:I|[Mm]y)\b")
 _REDUNDANT_WEIGHT = 0.5  # the most that a note weighs if a quote says it better
 
 
@@ -42,7 +47,7 @@ class _Note(NamedTuple):
 
 
 class ExtractiveNotes:
-    """Builds notes without a model. It quotes the sentences that have a value, and the user's other statements."""
+    """Builds notes without a model. It quotes what must be kept, and the user's other statements."""
 
     width = 1
 
@@ -58,8 +63,8 @@ class ExtractiveNotes:
             facts = len({value.key for value in source.values})  # As many as `source.facts`, which is slower.
             part.tally["facts"] += facts
             part.tally["facts_quoted"] += facts
-            if facts or (passage.event.role == "user" and _states_something(source)):
-                part.items += _quote(source, join_lead=False)
+            if facts or (passage.event.role == "user" and _states_something(source)) or _must_be_noted(source):
+                part.items.append(_quote(source))
         return part
 
     def forecast(self, unit: Unit) -> Forecast:
@@ -89,21 +94,21 @@ class ModelNotes:
         for asker in (self._first_asker, self._second_asker):
             if not uncovered:
                 break
-            for shown, lines in asker.ask(uncovered, note_lines, part.tally):
+            for _, lines in asker.ask(uncovered, note_lines, part.tally):
                 for line in lines:
                     text = Text(line)
-                    supporting = supporting_sources(text, shown)
+                    supporting = supporting_sources(text, sources)
                     if supporting:
                         notes.setdefault(line.casefold(), _Note(text, supporting))
                     else:
                         part.tally["rejected"] += 1
-            uncovered = [source for source in sources if _count_missed(source, notes.values())]
+            uncovered = [source for source in sources if _is_missed(source, notes.values())]
 
         for note in notes.values():
             if _is_useful(note, quoted=uncovered):
                 part.items.append(_note_item(note, quoted=uncovered))
         for source in uncovered:
-            part.items += _quote(source, join_lead=True)
+            part.items.append(_quote(source))
 
         facts = sum(len(source.facts) for source in sources)
         missed = sum(_count_missed(source, notes.values()) for source in uncovered)
@@ -154,6 +159,18 @@ def _render(passage: Passage) -> str:
     return f"{event.role}: {passage.line}"
 
 
+def _must_be_noted(source: Source) -> bool:
+    """Return whether a passage matters even if it has no value: it has a category, or is a short answer."""
+    return source.is_short_answer or (len(source.stems) > 1 and category_of(source.text) is not None)
+
+
+def _is_missed(source: Source, notes: Collection[_Note]) -> bool:
+    """Return whether the notes lack a fact of the passage, or leave out a passage that must be noted."""
+    if _count_missed(source, notes):
+        return True
+    return _must_be_noted(source) and not any(source in note.sources for note in notes)
+
+
 def _count_missed(source: Source, notes: Collection[_Note]) -> int:
     """Count the facts of a passage that no note keeps."""
     missed = 0
@@ -173,12 +190,20 @@ def _is_redundant(note: _Note, quoted: list[Source]) -> bool:
 
 
 def _is_useful(note: _Note, quoted: list[Source]) -> bool:
-    """Return False for a loose retelling of a quoted sentence, a dangling fragment or a pleasantry."""
+    """Return False for a piece of a quoted sentence, a dangling fragment or a pleasantry."""
     if _sources_of_kept_facts(note):
         return True
-    if _is_redundant(note, quoted) or _DANGLING_PRONOUN.match(note.text.text):
+    adds_no_word = note.text.terms <= set().union(*(source.answer_terms for source in note.sources))
+    if adds_no_word and _is_redundant(note, quoted):
         return False
-    return len(note.text.stems) > 1 and any(map(_states_something, note.sources))
+    if any(map(_must_be_noted, note.sources)):
+        return True
+    if _DANGLING_PRONOUN.match(note.text.text):
+        return False
+    if len(note.text.stems) < 2:
+        return False
+    asked = any(source.text.endswith("?") and source.passage.event.role == "user" for source in note.sources)
+    return any(map(_states_something, note.sources)) or bool(asked and REPORTS_SPEECH.search(note.text.text))
 
 
 def _states_something(source: Source) -> bool:
@@ -195,36 +220,58 @@ def _note_item(note: _Note, quoted: list[Source]) -> Item:
     """Return the note as an item. It weighs at least as much as any passage whose fact it keeps."""
     text = note.text
     cited = _cite(note.sources)
-    if _is_redundant(note, quoted):
-        return Item("model", cited, text.text, weight=min(_REDUNDANT_WEIGHT, text.weight))
+    dated = _with_dates(text.text, note.sources)
     first_source = note.sources[0]
-    weight = _weight(text, first_source)
+    # A writer's "will" and "needs to" are no surer than the speaker's own words, so the passages decide.
+    category = next(filter(None, map(_category, note.sources)), None)
+    topic = _topic(text, first_source, category)
+    if _is_redundant(note, quoted):
+        return Item("model", cited, dated, weight=min(_REDUNDANT_WEIGHT, text.weight), topic=topic)
+    weight = _weight(text, first_source, category)
     for source in _sources_of_kept_facts(note):
-        weight = max(weight, _weight(source, source))
-    return Item("model", cited, text.text, weight=weight, topic=_topic(text, first_source))
+        weight = max(weight, _weight(source, source, category))
+    return Item("model", cited, dated, weight=weight, topic=topic, category=category)
 
 
-def _quote(source: Source, *, join_lead: bool) -> list[Item]:
-    """Return the passage, word for word, as a note.
-
-    A bare answer comes with its question: in the same note if `join_lead` is set or one event has both, and
-    otherwise in a note before it.
-    """
+def _quote(source: Source) -> Item:
+    """Return the passage, word for word, as a note. An answer that needs its question comes after it."""
     passage = source.passage
     lead = source.needed_lead
-    cited = _cite([source])
-    weight = _weight(source, source)
-    if lead is None:
-        return [Item("quoted", cited, passage.text, weight=weight, topic=_topic(source, source))]
-    if lead.event is passage.event:
-        both = passage.event.text[lead.start : passage.end]
-        return [Item("quoted", cited, both, weight=weight)]
-    if join_lead:
-        return [Item("quoted", cited, f"{lead.text} {passage.text}", weight=weight)]
-    return [
-        Item("quoted", [Cited.of(lead.event)], lead.text, weight=weight),
-        Item("quoted", [Cited.of(passage.event)], passage.text, weight=weight),
-    ]
+    text: Text = source
+    quote = passage.text
+    if lead:
+        quote = f"{lead.text} {passage.text}"
+        if lead.event is passage.event:
+            quote = passage.event.text[lead.start : passage.end]
+        text = Text(f"{lead.line} {passage.line}")
+    category = _category(source)
+    weight = _weight(source, source, category)
+    if source.accepts_offer:
+        weight = max(weight, _weight(text, source, category))
+    topic = _topic(text, source, category)
+    return Item("quoted", _cite([source]), _with_dates(quote, [source]), weight=weight, topic=topic, category=category)
+
+
+def _with_dates(note: str, sources: Sequence[Source]) -> str:
+    """Return the note, followed by the date for each relative date that it has from its passages."""
+    dates = {}
+    for source in sources:
+        for phrase, date in source.relative_dates:
+            if phrase.lower() in note.lower():
+                dates[phrase.lower()] = f"{phrase}: {date}"
+    if not dates:
+        return note
+    return f"{note} ({'; '.join(dates.values())})"
+
+
+def _category(source: Source) -> Category | None:
+    """Return the category of a passage. A bare value has that of its question, and an accepted offer is a decision."""
+    if source.accepts_offer:
+        return "decision"
+    lead = source.needed_lead
+    if lead and source.values:
+        return category_of(f"{lead.line} {source.text}")
+    return category_of(source.text)
 
 
 def _cite(sources: Sequence[Source]) -> list[Cited]:
@@ -236,23 +283,29 @@ def _cite(sources: Sequence[Source]) -> list[Cited]:
     return sorted(cited)
 
 
-def _weight(text: Text, source: Source) -> float:
+def _weight(text: Text, source: Source, category: Category | None) -> float:
     """Return the claim to room under the size cap of a text that was drawn from `source`."""
     weight = text.weight
+    if category:
+        weight = max(weight, _CATEGORY_WEIGHT)
+    elif source.is_short_answer:
+        weight = max(weight, _ANSWER_WEIGHT)
     if text.text.endswith("?"):
         weight = max(0.0, weight - _QUESTION_PENALTY)
     return weight + _ROLE_WEIGHTS.get(source.passage.event.role, 0.0)
 
 
-def _topic(text: Text, source: Source) -> str:
+def _topic(text: Text, source: Source, category: Category | None) -> str:
     """Return the topic of a text that was drawn from `source`.
 
-    What another speaker says of themselves gets their name, so that it does not supersede the subject's notes.
+    What another speaker says of themselves gets their name, so that it does not supersede the subject's notes. An
+    owner, and a date or a choice that is not the speaker's own, is the same whoever states it.
     """
-    topic = text.topic
+    topic = topic_of(text, category)
     if not topic or not source.passage.event.name:
         return topic
+    is_shared = ":" in topic and (category == "owner" or not _FIRST_PERSON.search(source.text))
     person = implied_subject(source.passage)
-    if person in (USER, None):
+    if is_shared or person in (USER, None):
         return topic
-    return f"{person}: {topic}"
+    return f"{topic} @{'_'.join(str(person).split())}"

@@ -23,6 +23,19 @@ _SENTENCE_END = regex.compile(
     r"(?<=[.!?][\"”')]?)(?<!\b(?:Mr|Mrs|Ms|Dr|Prof|St|Mt|No|Nr|Apt|vs|approx|e\.g|i\.e|\p{Lu}|Jan|Feb|Aug|Sept?|Oct|Nov|Dec)\.)"
     r"[ \t]+|(?<=[。！？])"
 )
+_REQUEST_OR_OFFER = regex.compile(
+    r"(?i)\b(?:please|(?:I|we) (?:can|could) (?!not\b|see\b|tell\b|imagine\b|relate\b|understand\b)"
+    r"|if you(?:['’]d| would)? (?:like|want|wish)|let me know (?:if you['’]d|wh|your))"
+)
+# A question such as "Shall I go ahead?" means nothing without the sentence before it.
+_ASKS_FOR_CONSENT = regex.compile(
+    r"(?i)\b(?:that|it|this|them|one|so|proceed|go ahead|confirm|ok|okay|correct|right|good|interested|agree)\b"
+    r"[\w ]{0,20}[?？]$"
+)
+_OPENING_WORDS = regex.compile(
+    r"(?i)(?:(?:hi|hello|hey|sure|yes|yeah|ok|okay|oh|of course|thanks|thank you|sorry|one moment|let me (?:see|check))"
+    r"\W*)+"
+)
 _LETTER = regex.compile(r"\p{L}")
 
 
@@ -35,6 +48,7 @@ class Passage:
     end: int
     lead: "Passage | None" = None  # the question or sentence before it, which may say what it is about
     in_group: bool = False  # Several people speak as users in its segment, so not all of them are the subject.
+    speakers: frozenset[str] = frozenset()  # the names of the users and assistants who speak in its segment
 
     @property
     def text(self) -> str:
@@ -67,6 +81,7 @@ def cut_into_passages(events: list[Event]) -> list[Passage]:
     """
     user_names = {event.name.casefold() for event in events if event.role == "user" and event.name}
     in_group = len(user_names) > 1
+    speakers = frozenset(event.name for event in events if event.name and event.role in ("user", "assistant"))
     result: list[Passage] = []
     for event in events:
         lead = _closing_question(result)
@@ -75,9 +90,11 @@ def cut_into_passages(events: list[Event]) -> list[Passage]:
             if lead:
                 # A lead's own lead is not needed, and a long chain of them would be slow to compare.
                 lead = Passage(lead.event, lead.start, lead.end)
-            passage = Passage(event, start, end, lead, in_group)
+            passage = Passage(event, start, end, lead, in_group, speakers)
             result.append(passage)
-            lead = passage
+            # In "Sure. It's 4471.", the second sentence still answers the question.
+            if not (lead and _OPENING_WORDS.fullmatch(prose, start, end)):
+                lead = passage
     return result
 
 
@@ -102,13 +119,17 @@ def _result_is_prose(text: str) -> bool:
 
 
 def _closing_question(earlier: list[Passage]) -> Passage | None:
-    """Return the question or request on which the previous event ended, if its last three passages have one."""
+    """Return the question, request or offer on which the previous event ended, if its last three passages have one."""
     closing = [passage for passage in earlier[-3:] if passage.event is earlier[-1].event]
     for passage in reversed(closing):
         if passage.text.endswith(_QUESTION_MARKS):
+            before = passage.lead
+            if before and before.event is passage.event and _ASKS_FOR_CONSENT.search(passage.text):
+                return replace(passage, start=before.start)
             return passage
-    if any("please" in passage.text.lower() for passage in closing):
-        return closing[-1]
+    for passage in reversed(closing):
+        if _REQUEST_OR_OFFER.search(passage.text):
+            return replace(passage, end=closing[-1].end)
     return None
 
 

@@ -1,12 +1,19 @@
 """One subject's notes as a reader gets them: repeats merged, older values superseded, and fitted to the size cap."""
 
-from sourcekeep.repair.builders.analysis import CHANGE
+import re
+from dataclasses import replace
+from itertools import islice
+
+from sourcekeep.repair.builders.analysis import CHANGE, Text
+from sourcekeep.repair.builders.topics import moves_a_date
 from sourcekeep.repair.stores.entries import Entry
 
 # A note's weight is its claim to room under the size cap.
 _FACT_WEIGHT = 1  # Any note that weighs more states a fact.
 _SUPERSEDED_WEIGHT = 0.75  # above small talk, below any fact
 _NOT_NEWEST_PENALTY = 0.05  # for a note that a later one on its topic has perhaps superseded
+_RECENT_TOPICS = 200  # A change looks no further back for what it may mean, or merging would take quadratic time.
+_ADDS = re.compile(r"(?i)\b(?:also|too|as well|another)\b")
 
 
 def merge(entries: list[Entry]) -> list[Entry]:
@@ -65,18 +72,67 @@ def _merge_repeats(entries: list[Entry]) -> list[Entry]:
 
 
 def _supersede_changed_values(notes: list[Entry]) -> None:
-    """Let a note that speaks of a change supersede those on its topic. Any other second value may be a second thing."""
-    standing_by_topic: dict[str, list[Entry]] = {}
+    """Let a note supersede those on its topic if it speaks of a change, or gives another deadline or owner.
+
+    Any other second value may be a second thing.
+    """
+    standing: dict[str, list[Entry]] = {}  # by topic
     for note in notes:
         topic = note.item.topic
         if not topic:
             continue
-        if CHANGE.search(note.text):
-            for older in standing_by_topic.pop(topic, ()):
-                if older.latest.seq != note.latest.seq:
-                    older.status = "superseded"
-                    older.valid_to = note.latest.time
-        standing_by_topic.setdefault(topic, []).append(note)
+        changed_topic = _changed_topic(note, standing)
+        if changed_topic in standing:
+            earlier = standing.pop(changed_topic)
+            topic = max(topic, changed_topic, key=len)  # "The deadline" goes on standing for "the report's deadline".
+            standing.setdefault(topic, []).extend(older for older in earlier if not _supersede(older, note))
+        standing.setdefault(topic, []).append(note)
+
+
+def _changed_topic(note: Entry, standing: dict[str, list[Entry]]) -> str:
+    """Return the topic whose value the note replaces, or an empty string if it replaces none."""
+    topic = note.item.topic
+    label, *about = topic.split()
+    is_labelled = label.endswith(":")
+    if is_labelled and _ADDS.search(note.text):
+        return ""
+    if not (CHANGE.search(note.text) or (is_labelled and moves_a_date(note.text))):
+        has_one_value = is_labelled and about and note.item.category in ("deadline", "owner")
+        return topic if has_one_value else ""
+    if not is_labelled or (about and topic in standing):
+        return topic
+    if not (note.item.category or moves_a_date(note.text)):
+        return ""
+
+    # A change often names its thing more briefly. It counts if only one recent thing can be meant.
+    candidates = []
+    for other in islice(reversed(standing), _RECENT_TOPICS):
+        other_label, *other_about = other.split()
+        if other_label != label:
+            continue
+        older = standing[other][-1]
+        if about and other_about:
+            fits = set(about) <= set(other_about)
+        else:
+            fits = older.item.category is not None and older.label.history == note.label.history
+        if fits:
+            candidates.append(other)
+    return candidates[0] if len(candidates) == 1 else ""
+
+
+def _supersede(older: Entry, note: Entry) -> bool:
+    """Mark the older note as superseded and return True, unless the new one is of its event or only repeats it."""
+    if older.latest.seq == note.latest.seq:
+        return False
+    new_values = Text(note.text).values
+    if new_values and not CHANGE.search(note.text) and all(map(Text(older.text).has, new_values)):
+        return False
+    older.status = "superseded"
+    older.valid_to = note.latest.time
+    if older.item.category and not note.item.category:  # "It was moved to Monday" is still a deadline.
+        weight = max(note.item.weight, older.item.weight)
+        note.item = replace(note.item, category=older.item.category, weight=weight)
+    return True
 
 
 def _current_weight(note: Entry, newest_by_topic: dict[str, Entry]) -> float:

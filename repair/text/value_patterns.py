@@ -39,12 +39,44 @@ NUMBER_WORDS = {
     "dozen": "12",
 }
 _SPELLED = "|".join(word for word in NUMBER_WORDS if word != "one")  # "one" is seldom a number.
-_MONTH = (
+MONTH = (
     r"(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
     r"|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\b\.?"
 )
-_CURRENCY = r"(?i:usd|eur|gbp|chf|jpy|cad|aud|inr|dollars?|euros?|pounds?|yen)\b"
-_NUMBER = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:[.,]\d+)?"
+CURRENCY_CODES = {
+    **dict.fromkeys(["$", "us$", "dollar", "dollars"], "usd"),
+    **dict.fromkeys(["€", "euro", "euros"], "eur"),
+    **dict.fromkeys(["£", "pound", "pounds"], "gbp"),
+    **dict.fromkeys(["¥", "円", "yen"], "jpy"),
+    **dict.fromkeys(["₹", "rs", "rupee", "rupees"], "inr"),
+    **dict.fromkeys(["元", "yuan", "rmb"], "cny"),
+    **dict.fromkeys(["₽", "руб", "rubles", "roubles"], "rub"),
+    **dict.fromkeys(["₩", "원"], "krw"),
+    **dict.fromkeys(["r$", "reais"], "brl"),
+    **dict.fromkeys(["c$", "ca$"], "cad"),
+    **dict.fromkeys(["a$", "au$"], "aud"),
+    **dict.fromkeys(["kroner", "kronor"], "kr"),
+    "francs": "chf",
+    "zł": "pln",
+    "kč": "czk",
+}
+POWERS_OF_TEN = {"k": 3, "thousand": 3, "lakh": 5, "m": 6, "million": 6, "mio": 6, "crore": 7, "bn": 9, "billion": 9}
+_CURRENCY = (
+    r"(?:(?i:usd|eur|gbp|chf|jpy|cad|aud|inr|dollars?|euros?|pounds?|yen|yuan|rupees?|ro?ubles|reais|francs"
+    r"|kron[eo]r|kr|zł|kč|руб)|Rs|CNY|RMB|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|NZD|SGD|HKD|ZAR|KRW|RUB|TRY|AED)(?!\p{L})"
+)
+_NUMBER = (
+    r"(?:(?:\d{1,3}(?:,\d{3})+|\d{1,2}(?:,\d\d)+,\d{3})(?!\d)(?:\.\d+)?"  # 1,234.50 and 1,23,456
+    r"|\d{1,3}(?:\.\d{3})+,\d+|\d{1,3}\.\d{3}\.\d{3}(?!\.?\d)"  # 1.234,50 and 1.234.567, but no IP address
+    r"|\d{1,3}(?:['’\u00a0\u202f\u2009]\d{3})+(?!\d)(?:[.,]\d+)?"  # 1'234.50, or with a space that does not break
+    r"|\d+(?:[.,]\d+)?)"
+)
+# Beside a currency, plain spaces group digits too. Elsewhere they part numbers, as in a phone number.
+_SUM = (
+    rf"(?P<sum>[1-9]\d{{0,2}}(?:(?: \d{{3}}){{1,5}}|(?:\.\d{{3}}){{2,5}})(?!\d)(?:[.,]\d+)?|{_NUMBER})(?:[.,][-–](?!\d))?"
+    r"(?:(?P<power>(?i:k|m|bn))\b| (?P<power>(?i:thousand|[mb]illion|mio|lakh|crore))s?\b(?:\.(?= ?€))?)?"
+)
+_GAP = r"[ \u00a0\u202f]?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?\b"
 _CAPITALISED = r"\p{Lu}\p{Ll}[\p{L}\p{M}]*+(?:[-'’]\p{Lu}\p{L}+)*|\p{Lu}['’]\p{Lu}\p{Ll}+"
 _END = rf"(?![-_/.:]?{LETTER})"  # Digits that run on into more letters are part of a code.
@@ -54,13 +86,13 @@ _PATTERN_BY_KIND = {
     "url": r"(?:https?://|www\.)[^\s<>\"]*[^\s<>\".,;:!?)]",
     "date": (
         rf"(?P<year>\d{{4}})-(?P<month>\d\d)-(?P<day>\d\d)(?![-\d])"
-        rf"|(?:(?P<month>{_MONTH}) (?:the )?(?P<day>{_DAY})(?![:.,]\d)|(?P<day>{_DAY}) (?:of )?(?P<month>{_MONTH}))"
+        rf"|(?:(?P<month>{MONTH}) (?:the )?(?P<day>{_DAY})(?![:.,]\d)|(?P<day>{_DAY}) (?:of )?(?P<month>{MONTH}))"
         r"(?:,? (?P<year>\d{4})\b)?"
     ),
     "time": r"(?P<hour>\d{1,2})(?::(?P<minute>\d\d)(?::\d\d)?(?: ?(?P<half>[AaPp])\.?[Mm]\b)?"
     r"| ?(?P<half>[AaPp])\.?[Mm]\b)" + _END,
-    "amount": rf"(?P<unit>\p{{Sc}}|{_CURRENCY}) ?(?P<sum>{_NUMBER})(?:[kKmM]\b)?"
-    rf"|(?P<sum>{_NUMBER}) ?(?P<unit>\p{{Sc}}|%|{_CURRENCY})",
+    "amount": rf"(?P<unit>(?:US|CA?|AU?|R)\$|\p{{Sc}}|{_CURRENCY})(?:(?<=Rs|kr)\.)?{_GAP}{_SUM}"
+    rf"|(?P<sum>{_NUMBER}){_GAP}(?P<unit>%)|{_SUM}{_GAP}(?P<unit>\p{{Sc}}|[円元원]|{_CURRENCY})",
     "phone": r"(?:\+\d{1,3}[ .-]?)?(?:\(\d{1,4}\)[ .-]?)?\d{1,5}(?:[ -]\d{2,5}){2,5}" + _END,
     "number": rf"{_NUMBER}(?:st|nd|rd|th)?{_END}|(?i:{_SPELLED})\b(?!-\d)",
     "code": (
@@ -75,8 +107,8 @@ _PATTERN_BY_KIND = {
     "quote": r"(?<=[\"“‘]|(?<!\w)')\w[^\"“”‘’'\n]{1,40}(?=[\"”’]|'(?!\w))",
 }
 # Most words are plain and in lower case. Passing over them halves the time, and changes no match.
-_MAY_START = rf"(?=\S)(?:(?![a-z]++ )|(?<=[\"“‘'])|(?={_MONTH}|{_CURRENCY}|(?i:{_SPELLED})))"
+_MAY_START = rf"(?=\S)(?:(?![a-z]++ )|(?<=[\"“‘'])|(?={MONTH}|{_CURRENCY}|(?i:{_SPELLED})))"
 _ANY_KIND = "|".join(f"(?P<is_{kind}>{pattern})" for kind, pattern in _PATTERN_BY_KIND.items())
 # A match's last group is named `is_` and its kind.
 VALUE = regex.compile(rf"(?V1)(?<!{LETTER}){_MAY_START}(?:{_ANY_KIND})")
-MONTH_OR_WEEKDAY = regex.compile(rf"{_MONTH}|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day")
+MONTH_OR_WEEKDAY = regex.compile(rf"{MONTH}|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day")

@@ -1,31 +1,23 @@
 """Find the checkable values in a text, and tell whether another text has them however it spells them."""
 
+from decimal import Decimal
 from functools import cached_property
 from typing import NamedTuple
 
 import regex
 
-from sourcekeep.repair.text.value_patterns import MONTH_OR_WEEKDAY, NUMBER_WORDS, VALUE
+from sourcekeep.repair.text.value_patterns import CURRENCY_CODES, MONTH_OR_WEEKDAY, NUMBER_WORDS, POWERS_OF_TEN, VALUE
 from sourcekeep.repair.text.words import STOP_WORDS, is_long, words
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_CURRENCY_CODES = {
-    "$": "usd",
-    "dollar": "usd",
-    "€": "eur",
-    "euro": "eur",
-    "£": "gbp",
-    "pound": "gbp",
-    "¥": "jpy",
-    "yen": "jpy",
-}
 _ORDINAL_LETTERS = "stndrh"  # the letters of "st", "nd", "rd" and "th"
 _WORD_KINDS = ("name", "day", "quote")  # Values of these kinds are ordinary words. All others are indivisible.
 _SENTENCE_START = regex.compile(r"(?:^|[.!?:\n])[\s*_#>\"“(\[-]*$")
 _SENTENCE_START_REACH = 12  # characters
 _BEFORE_LABEL = regex.compile(r"(?<=(?:^|\n|- )\**)")
 _AFTER_LABEL = regex.compile(r"(?: ID)?\**:")
-_THOUSANDS_SEPARATOR = regex.compile(r",(?=\d{3}(?!\d))")
+_DECIMALS = regex.compile(r"[.,](\d+)$")
+_POINT_IS_DECIMAL = ("usd", "gbp", "cad", "aud", "inr", "%")  # "$3.499" is a price of fuel, but "3.499 €" is thousands.
 COURTESIES = frozenset(
     """hi hello hey dear thanks thank please sorry sure ok okay yes yeah yep oh ah well great good fine cheers
     bye goodbye lol haha hmm btw fyi wow anyway actually really right alright certainly unfortunately however
@@ -135,7 +127,7 @@ def _key(kind: str, match: "regex.Match[str]", spelling: str) -> str:
     if kind == "time":
         return _time_key(match)
     if kind == "amount":
-        return _amount_key(match, spelling)
+        return _amount_key(match)
     if kind == "number":
         return NUMBER_WORDS.get(spelling.lower()) or _number_key(spelling.rstrip(_ORDINAL_LETTERS))
     if kind == "phone":
@@ -164,21 +156,33 @@ def _time_key(match: "regex.Match[str]") -> str:
     return f"{hour}:{minute}"
 
 
-def _amount_key(match: "regex.Match[str]", spelling: str) -> str:
-    number = _number_key(match["sum"])
-    if spelling[-1] in "kKmM":  # thousands or millions, as in "$5k"
-        number += spelling[-1].lower()
-    unit = match["unit"].lower().removesuffix("s")
-    return f"{number} {_CURRENCY_CODES.get(unit, unit)}"
+def _amount_key(match: "regex.Match[str]") -> str:
+    unit = match["unit"].lower()
+    currency = CURRENCY_CODES.get(unit, unit)
+    if not match["power"]:
+        number = _number_key(match["sum"], point_groups=currency not in _POINT_IS_DECIMAL)
+        return f"{number} {currency}"
+    scaled = Decimal(_number_key(match["sum"])).scaleb(POWERS_OF_TEN[match["power"].lower()])
+    return f"{scaled.normalize():f} {currency}"
 
 
-def _number_key(digits: str) -> str:
-    """Return "1200.5" for "1,200.50" and for "1200,5"."""
-    if "," in digits:
-        digits = _THOUSANDS_SEPARATOR.sub("", digits).replace(",", ".")
-    if "." in digits:
-        digits = digits.rstrip("0").rstrip(".")
-    return digits
+def _number_key(digits: str, *, point_groups: bool = False) -> str:
+    """Return "1200.5" for "1,200.50", "1.200,50", "1 200,5" and the like.
+
+    A lone comma before three digits groups thousands. With `point_groups`, so does a lone point.
+    """
+    if digits.isdigit():
+        return digits
+    whole, fraction = digits, ""
+    last = _DECIMALS.search(digits)
+    if last:
+        mark, before = digits[last.start()], digits[: last.start()]
+        could_group = len(last[1]) == 3 and before.isdigit() and len(before) <= 3 and before != "0"
+        groups = mark in before or (could_group and (mark == "," or point_groups))
+        if not groups:
+            whole, fraction = before, last[1].rstrip("0")
+    whole = "".join(filter(str.isdigit, whole))
+    return f"{whole}.{fraction}".removesuffix(".")
 
 
 def _implied_keys(value: Value) -> list[str]:

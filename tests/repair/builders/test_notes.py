@@ -100,10 +100,49 @@ def test_invented_and_misplaced_values_never_get_in(keep, server, invented):
 
 @pytest.mark.parametrize(
     ("said", "noted"),
-    [("2024-05-20", "May 20th"), ("$1,200.00", "1200 dollars"), ("3 pm", "15:00"), ("two bags", "2 bags")],
+    [
+        ("2024-05-20", "May 20th"),
+        ("$1,200.00", "1200 dollars"),
+        ("3 pm", "15:00"),
+        ("two bags", "2 bags"),
+        ("1.234,50 €", "€1,234.50"),
+        ("$1.2 million", "$1,200,000"),
+    ],
 )
 def test_another_spelling_is_the_same_value(said, noted):
     assert [Contents(said).has(value) for value in find_values(noted)] == [True]
+
+
+@pytest.mark.parametrize(
+    ("written", "key"),
+    [
+        ("1.234,50 €", "1234.5 eur"),
+        ("€ 1.234,50", "1234.5 eur"),
+        ("1 234,50 €", "1234.5 eur"),
+        ("1\u202f234,50\u00a0€", "1234.5 eur"),
+        ("1.234 EUR", "1234 eur"),
+        ("1.234.567,89 €", "1234567.89 eur"),
+        ("0,125 €", "0.125 eur"),
+        ("12,- €", "12 eur"),
+        ("2,5 Mio. €", "2500000 eur"),
+        ("CHF 1'234.50", "1234.5 chf"),
+        ("₹1,23,456.78", "123456.78 inr"),
+        ("Rs. 2 lakh", "200000 inr"),
+        ("R$ 1.234", "1234 brl"),
+        ("12 500 kr", "12500 kr"),
+        ("99,90 zł", "99.9 pln"),
+        ("1,500円", "1500 jpy"),
+        ("$3.499", "3.499 usd"),
+        ("$5k", "5000 usd"),
+        ("US$1,200", "1200 usd"),
+        ("3 million dollars", "3000000 usd"),
+        ("2,5 %", "2.5 %"),
+        ("1.234,50", "1234.5"),
+        ("192.168.100.200", "192 168 100 200"),
+    ],
+)
+def test_amounts_are_read_as_people_write_them(written, key):
+    assert [value.key for value in find_values(f"It came to {written}, they said.")] == [key]
 
 
 def test_a_bare_answer_is_quoted_with_its_question(keep, server):

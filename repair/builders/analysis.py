@@ -16,7 +16,8 @@ from sourcekeep.repair.text.words import STOP_WORDS, is_long, stems, words
 # Words which say that a value replaces an earlier one.
 CHANGE = regex.compile(
     r"(?i)\b(?:now|new|changed?|updated?|moved|switched|instead|actually|correction|no longer|replaced"
-    r"|postponed|rescheduled|extended|pushed|delayed|slipped|raised|lowered|increased|reduced|reassigned)\b"
+    r"|postponed|rescheduled|extended|pushed|delayed|slipped|raised|lowered|increased|reduced|reassigned"
+    r"|went up|went down|make that)\b"
 )
 FILLER_WORDS = STOP_WORDS | COURTESIES
 # Words with which a note may frame what was said.
@@ -53,6 +54,7 @@ _YES = regex.compile(
 _NO = regex.compile(
     r"(?i)\W*(?:(?:oh|well)\W+)?(?:no(?! problem| worries)|nope|nah|never|not (?:now|yet|really|at all))\b"
 )
+_PLAIN_YES_OR_NO = regex.compile(r"(?i)(?:yes|no)(?:[,.!]|$)")
 _OFFER = regex.compile(
     r"(?i)\b(?:(?:shall|should|can|may) (?:I|we)|(?:I|we) (?:can|could)|would you like|want (?:me|us|to)|how about)\b"
 )
@@ -164,19 +166,28 @@ class Source(Text):
         lead = self.passage.lead
         if lead is None or (lead.event.role, lead.event.name) == (event.role, event.name):
             return False
-        asked = set(stems(lead.line, FILLER_WORDS))
-        if self.text.endswith("?") or asked <= _ROUTINE_STEMS or event.role not in ("user", "assistant"):
+        if self.text.endswith(("?", ":")) or event.role not in ("user", "assistant"):
             return False
+        asked = set(stems(lead.line, FILLER_WORDS))
         own_stems = self.stems_outside(self.contents.values)
+        if asked <= _ROUTINE_STEMS or (self.values and asked & own_stems):
+            return False
+
+        # An agent's "Sure!" and "Great choice!" only open its reply.
+        if event.role == "assistant" and not _PLAIN_YES_OR_NO.match(self.text):
+            return False
         if _YES.match(self.text) or _NO.match(self.text):
-            return len(own_stems) <= 2 * _MAX_STEMS_IN_FRAGMENT and not (self.values and asked & own_stems)
+            return len(own_stems) <= 2 * _MAX_STEMS_IN_FRAGMENT
         is_fragment = len(own_stems) <= _MAX_STEMS_IN_FRAGMENT and not _OWN_SUBJECT.search(self.text)
-        return is_fragment and bool(self.stems) and not (self.values and asked & own_stems)
+        is_exclamation = self.text.endswith("!") and not self.values and len(self.text.split()) > 1
+        return is_fragment and bool(self.stems) and not is_exclamation
 
     @property
     def accepts_offer(self) -> bool:
-        """Whether it says yes to something that another speaker offered."""
+        """Whether a user says yes to something that another speaker offered."""
         lead = self.passage.lead
+        if self.passage.event.role != "user":
+            return False
         return bool(lead and self.is_short_answer and _YES.match(self.text) and _OFFER.search(lead.line))
 
     @cached_property

@@ -58,13 +58,15 @@ class ExtractiveNotes:
     def build(self, unit: Unit) -> Part:
         """Return the quotes from a unit's events."""
         part = Part()
+        to_quote = []
         for passage in cut_into_passages(unit.material):
             source = Source(passage)
             facts = len({value.key for value in source.values})  # As many as `source.facts`, which is slower.
             part.tally["facts"] += facts
             part.tally["facts_quoted"] += facts
             if facts or (passage.event.role == "user" and _states_something(source)) or _must_be_noted(source):
-                part.items.append(_quote(source))
+                to_quote.append(source)
+        part.items = _quotes(to_quote)
         return part
 
     def forecast(self, unit: Unit) -> Forecast:
@@ -107,8 +109,7 @@ class ModelNotes:
         for note in notes.values():
             if _is_useful(note, quoted=uncovered):
                 part.items.append(_note_item(note, quoted=uncovered))
-        for source in uncovered:
-            part.items.append(_quote(source))
+        part.items += _quotes(uncovered)
 
         facts = sum(len(source.facts) for source in sources)
         missed = sum(_count_missed(source, notes.values()) for source in uncovered)
@@ -233,6 +234,16 @@ def _note_item(note: _Note, quoted: list[Source]) -> Item:
     return Item("model", cited, dated, weight=weight, topic=topic, category=category)
 
 
+def _quotes(sources: list[Source]) -> list[Item]:
+    """Return a quote of each passage, but for a question that is quoted with its answer."""
+    answered = set()
+    for source in sources:
+        lead = source.needed_lead
+        if lead and lead.event is not source.passage.event:
+            answered.add((lead.event.position, lead.end))
+    return [_quote(source) for source in sources if (source.passage.event.position, source.passage.end) not in answered]
+
+
 def _quote(source: Source) -> Item:
     """Return the passage, word for word, as a note. An answer that needs its question comes after it."""
     passage = source.passage
@@ -246,7 +257,7 @@ def _quote(source: Source) -> Item:
         text = Text(f"{lead.line} {passage.line}")
     category = _category(source)
     weight = _weight(source, source, category)
-    if source.accepts_offer:
+    if lead and lead.event is not passage.event:  # The question's values are kept here alone.
         weight = max(weight, _weight(text, source, category))
     topic = _topic(text, source, category)
     return Item("quoted", _cite([source]), _with_dates(quote, [source]), weight=weight, topic=topic, category=category)

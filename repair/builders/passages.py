@@ -26,6 +26,7 @@ _SENTENCE_END = regex.compile(
 _REQUEST_OR_OFFER = regex.compile(
     r"(?i)\b(?:please|(?:I|we) (?:can|could) (?!not\b|see\b|tell\b|imagine\b|relate\b|understand\b)"
     r"|if you(?:['’]d| would)? (?:like|want|wish)|let me know (?:if you['’]d|wh|your))"
+    r"|^(?:(?:can|could|would) you|(?:shall|may) I|what(?:['’]s| is| are) your)\b"
 )
 # A question such as "Shall I go ahead?" means nothing without the sentence before it.
 _ASKS_FOR_CONSENT = regex.compile(

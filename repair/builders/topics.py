@@ -8,7 +8,7 @@ from sourcekeep.repair.builders.analysis import CHANGE, FILLER_WORDS, Text
 from sourcekeep.repair.builders.items import Category
 from sourcekeep.repair.text.scopes import find_scopes
 from sourcekeep.repair.text.value_patterns import MONTH
-from sourcekeep.repair.text.words import stems
+from sourcekeep.repair.text.words import stems, words
 
 _WHEN = (
     rf"(?:(?:next|this|the) )?(?:(?:mon|tues|wednes|thurs|fri|satur|sun)day|tomorrow|tonight|today|noon|eod|eow"
@@ -24,12 +24,13 @@ _HOLDS = (
 _HELD_BY = r"owned by|(?:re)?assigned to|handed (?:over )?to|owner(?:ship)?(?: of| for| is|:)|assignee|dri\b"
 # A note has the category of the first of these that it matches, in lower case.
 _CUES: list[tuple[Category, str]] = [
-    ("deadline", rf"deadlines?|due(?! to| diligence)|no later than|cut-?off (?:date|is)|(?:has|have) until {_WHEN}"),
+    ("deadline", rf"deadline|due(?! to| diligence)|no later than|cut-?off (?:date|is)|(?:has|have) until {_WHEN}"),
     ("owner", f"{_HOLDS}|{_HELD_BY}"),
     (
         "decision",
         (
-            r"decided|decision(?::| is| was)|agreed(?::| to| on| that| we)|settled on|opted|chose|chosen|approved"
+            r"decided|decision(?::| is| was)|agreed(?::| to| on| that| we)|settled on|opted|chose"
+            r"|(?:have|has|['’]ve|was) (?:chosen|approved)|(?:i|we) approved?"
             r"|(?:['’](?:ll|re|m|s)|will|are|is|am) go(?:ing)? with|let['’]s (?:use|stick|switch|keep)"
         ),
     ),
@@ -39,24 +40,31 @@ _CUES: list[tuple[Category, str]] = [
             r"to-?do|action items?|next steps?(?::| is| are)|(?:open )?task(?::| is)|open (?:task|item)s?|remind me to"
             r"|(?:don['’]t|do not) forget to|(?<!you )(?:still )?(?:needs?|has|have) to(?! say| admit)"
             r"|(?:is|are|still|remains) (?:pending|outstanding)|(?:still|remains) open|(?:i|we) (?:must|promised?)"
-            r"|(?:(?:i|we)['’]ll|(?<!you )(?<!it )(?<!this )(?<!that )(?<!which )(?<!they )will|['’](?:m|re) going to)"
+            r"|(?:(?:i|we)['’]ll|(?:i|we|^(?!(?:you|it|this|that|they|these|there)\b)(?:\w+ )?\w+) will"
+            r"|['’](?:m|re) going to)"
             r" (?!be\b|not\b|never|always|need|help|assist|have|try|do my|love|enjoy)\w+"
         ),
     ),
     ("deadline", rf"by {_WHEN}"),
 ]
 _CUE_PATTERNS = [(category, re.compile(rf"(?:\b|(?=['’]))(?:{cue})(?:\b|(?<=:))")) for category, cue in _CUES]
-_ANY_CUE = re.compile("|".join(f"(?:{cue})" for _, cue in _CUES).join([r"\b(?:", ")"]))
+# Every cue has one of these words. Most sentences have none, which is much quicker to tell.
+_CUE_WORDS = frozenset(
+    """deadline due later cut cutoff until by own owns owner ownership responsible charge over leading handling lead
+    leads assignee assigned reassigned handed dri decided decision agreed settled opted chose chosen approve approved
+    go going let todo do action step steps task tasks open remind forget need needs has have pending outstanding must
+    promise promised ll will""".split()  # noqa: SIM905
+)
 _DATE = re.compile(rf"(?i)\b{_WHEN}")
 _RESCHEDULED = re.compile(
     r"(?i)\b(?:moved?|push(?:ed)?|postponed?|rescheduled?|extend(?:ed)?|delayed|slipped|shifted|changed?|brought)\b"
-    rf".*\b(?:to|until|for) {_WHEN}"
+    rf".*\b(?:to|until|for) {_WHEN}|\bmake that {_WHEN}"
 )
 _NAME = r"\p{Lu}[\p{L}-]+(?: \p{Lu}[\p{L}-]+)?"
 _OWNER = regex.compile(
     rf"{_NAME}(?=(?: (?:now|is|has|will|also))* (?:{_HOLDS}))|(?<=(?:\b(?:by|to|from|is|now|not|instead of)|:) ){_NAME}"
 )
-_CLAUSE_END = re.compile(r"(?i);|, (?!\d{4})| (?:because|since|so|but|as|due to) | [-–—] ")
+_CLAUSE_END = regex.compile(r"(?i);|, (?!\d{4})| (?:because|since|so|but|as|due to) | \p{Pd} ")
 _BEFORE_OLD_VALUE = ("from ", "not ", "instead of ")
 # Words that say which category a note has, or that its value changed, and not what it is about.
 _CUE_STEMS = frozenset(
@@ -72,7 +80,7 @@ _CUE_STEMS = frozenset(
 def category_of(text: str) -> Category | None:
     """Return whether a statement gives a deadline, an owner, a decision or an open task. A question gives none."""
     lowered = text.lower()
-    if lowered.endswith("?") or not _ANY_CUE.search(lowered):
+    if lowered.endswith(("?", ":")) or _CUE_WORDS.isdisjoint(words(lowered)):
         return None
     return next((category for category, pattern in _CUE_PATTERNS if pattern.search(lowered)), None)
 
@@ -88,7 +96,7 @@ def topic_of(text: Text, category: Category | None) -> str:
     if category == "owner":
         return _labelled_topic("who:", line, _OWNER.sub(" ", line))
     has_date = any(value.kind in ("date", "day") for value in text.values)
-    if (category or has_date or CHANGE.search(line)) and _DATE.search(line):
+    if (category or has_date or ("to " in line and moves_a_date(line))) and _DATE.search(line):
         dated_clause = next((clause for clause in _CLAUSE_END.split(line) if _DATE.search(clause)), line)
         about = dated_clause if _subject_stems(_DATE.sub(" ", dated_clause)) else line
         return _labelled_topic("when:", dated_clause, _DATE.sub(" ", about))
@@ -127,4 +135,6 @@ def _words_before_value(text: Text) -> str:
     last_start = max(value.start for value in new_values)
     introduction = CHANGE.sub(" ", text.text[:last_start])
     topic_stems = set(stems(introduction, FILLER_WORDS)) - {"user", "custom"}  # "custom" stems from "customer".
-    return " ".join(sorted(topic_stems & text.stems_outside(old_values)))
+    for value in old_values:
+        topic_stems.difference_update(stems(text.text[value.start : value.end]))
+    return " ".join(sorted(topic_stems))

@@ -13,6 +13,7 @@ _FACT_WEIGHT = 1  # Any note that weighs more states a fact.
 _SUPERSEDED_WEIGHT = 0.75  # above small talk, below any fact
 _NOT_NEWEST_PENALTY = 0.05  # for a note that a later one on its topic has perhaps superseded
 _RECENT_TOPICS = 200  # A change looks no further back for what it may mean, or merging would take quadratic time.
+_CHOICE_FOR = re.compile(r"\b(?:use|with|chose|chosen|on) .+ for ")
 _ADDS = re.compile(r"(?i)\b(?:also|too|as well|another)\b")
 
 
@@ -97,8 +98,10 @@ def _changed_topic(note: Entry, standing: dict[str, list[Entry]]) -> str:
     if is_labelled and _ADDS.search(note.text):
         return ""
     if not (CHANGE.search(note.text) or (is_labelled and moves_a_date(note.text))):
-        has_one_value = is_labelled and about and note.item.category in ("deadline", "owner")
-        return topic if has_one_value else ""
+        if not is_labelled or topic not in standing or not _has_one_value(note):
+            return ""
+        # "The deadline" with no more said is the same one only within a history.
+        return topic if about or standing[topic][-1].label.history == note.label.history else ""
     if not is_labelled or (about and topic in standing):
         return topic
     if not (note.item.category or moves_a_date(note.text)):
@@ -118,6 +121,13 @@ def _changed_topic(note: Entry, standing: dict[str, list[Entry]]) -> str:
         if fits:
             candidates.append(other)
     return candidates[0] if len(candidates) == 1 else ""
+
+
+def _has_one_value(note: Entry) -> bool:
+    """Return whether the note gives what a thing has only one of: a deadline, an owner, or a choice made for it."""
+    if note.item.category == "decision":
+        return _CHOICE_FOR.search(note.text) is not None
+    return note.item.category in ("deadline", "owner")
 
 
 def _supersede(older: Entry, note: Entry) -> bool:

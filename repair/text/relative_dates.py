@@ -28,7 +28,9 @@ _STEP = "this past|this coming|last|this|next"
 _DISTANCE = rf"\d{{1,3}}|{'|'.join(_COUNTS)}"
 _UNIT = "day|week|month|year"
 # Most sentences have none of these words, which are much quicker to look for than the phrases.
-_HINT = re.compile("day|week|month|year|night|morrow|this|last|next")
+_HINT = re.compile(
+    "day|week|month|year|night|morrow|this (?:morn|after|even)|(?:this|last|next) (?:mon|tue|wed|thu|fri)"
+)
 _PHRASE = re.compile(
     r"(?i)\b(?:"
     rf"(?P<near>{'|'.join(_DAYS_AWAY)})"

@@ -8,21 +8,23 @@ from sourcekeep.repair.text.terms import terms
 
 _REACH = 4  # terms
 _CLAUSE_END = regex.compile(
-    r"(?i)[,.:](?!\w)|[;!?()–—]| - | (?:and|but|because|so|since|while|though|although|yet|which|when|until) "
+    r"(?i)[,.:](?!\w)|[;!?()\u2013—]| - | (?:and|but|because|so|since|while|though|although|yet|which|when|until) "
 )
 # These deny nothing that a note would repeat.
 _IDIOM = (
     r"(?:can(?:['’]?t|not)|could(?:n['’]t| not)) (?:wait|believe|agree more|help but)|not (?:only|just)"
     r"|no (?:worries|problem|doubt|matter|wonder|later than)|why not|nothing (?:like|beats|better|but)|or not"
-    r"|(?:do not|don['’]t) (?:forget|worry|hesitate)|no\.? ?\d|(?:never|won['’]t) (?:forget|quit)|time no \w+"
+    r"|(?:do not|don['’]t) (?:forget|worry|hesitate)"
+    r"|no\.? ?\d|(?:never|won['’]t) (?:forget|quit)|time no \w+"
 )
 _DENIAL = regex.compile(
     rf"(?i)\b(?:{_IDIOM})(*SKIP)(*FAIL)"
-    r"|\b(?:not|no(?= \w)|never|cannot|\w+n['’]t|(?:do|does|did|is|was|ca|wo|have|has)nt|neither|nor|nobody|nothing|none"
-    r"|without|unable|hate[sd]?|dislike[sd]?|refuse[sd]|decline[sd]|denie[sd]|stopped(?= \w+ing)|quit)\b"
+    r"|\b(?:not|no(?= \w)|never|cannot|\w+n['’]t|(?:do|does|did|is|was|ca|wo|have|has)nt|neither|nor"
+    r"|nobody|nothing|none|without|unable|hate[sd]?|dislike[sd]?|refuse[sd]|decline[sd]|denie[sd]|stopped(?= \w+ing)|quit)\b"
 )
 _SUPPOSITION = regex.compile(
-    r"(?i)\b(?:(?<!\b(?:even|as|know|see) )if|unless|suppose|imagine|I wish)\b|^(?:is|are|was|were|do|does|did|has|have)\b(?=.*\?$)"
+    r"(?i)\b(?:(?<!\b(?:even|as|know|see) )if|unless|suppose|imagine|I wish)\b"
+    r"|^(?:is|are|was|were|do|does|did|has|have)\b(?=.*\?$)"
 )
 _RELATION = (
     r"wife|husband|partner|(?:girl|boy)?friend|mother|mom|mum|father|dad|sister|brother|son|daughter|aunt|uncle|cousin"

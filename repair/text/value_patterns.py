@@ -50,7 +50,7 @@ CURRENCY_CODES = {
     **dict.fromkeys(["¥", "円", "yen"], "jpy"),
     **dict.fromkeys(["₹", "rs", "rupee", "rupees"], "inr"),
     **dict.fromkeys(["元", "yuan", "rmb"], "cny"),
-    **dict.fromkeys(["₽", "руб", "rubles", "roubles"], "rub"),
+    **dict.fromkeys(["₽", "rubles", "roubles"], "rub"),
     **dict.fromkeys(["₩", "원"], "krw"),
     **dict.fromkeys(["r$", "reais"], "brl"),
     **dict.fromkeys(["c$", "ca$"], "cad"),
@@ -61,9 +61,10 @@ CURRENCY_CODES = {
     "kč": "czk",
 }
 POWERS_OF_TEN = {"k": 3, "thousand": 3, "lakh": 5, "m": 6, "million": 6, "mio": 6, "crore": 7, "bn": 9, "billion": 9}
+_CODES = "usd|eur|gbp|chf|jpy|cad|aud|inr"
 _CURRENCY = (
-    r"(?:(?i:usd|eur|gbp|chf|jpy|cad|aud|inr|dollars?|euros?|pounds?|yen|yuan|rupees?|ro?ubles|reais|francs"
-    r"|kron[eo]r|kr|zł|kč|руб)|Rs|CNY|RMB|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|NZD|SGD|HKD|ZAR|KRW|RUB|TRY|AED)(?!\p{L})"
+    rf"(?:(?i:{_CODES}|dollars?|euros?|pounds?|yen|yuan|rupees?|ro?ubles|reais|francs"
+    r"|kron[eo]r|kr|zł|kč)|Rs|CNY|RMB|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|NZD|SGD|HKD|ZAR|KRW|RUB|TRY|AED)(?!\p{L})"
 )
 _NUMBER = (
     r"(?:(?:\d{1,3}(?:,\d{3})+|\d{1,2}(?:,\d\d)+,\d{3})(?!\d)(?:\.\d+)?"  # 1,234.50 and 1,23,456
@@ -73,7 +74,8 @@ _NUMBER = (
 )
 # Beside a currency, plain spaces group digits too. Elsewhere they part numbers, as in a phone number.
 _SUM = (
-    rf"(?P<sum>[1-9]\d{{0,2}}(?:(?: \d{{3}}){{1,5}}|(?:\.\d{{3}}){{2,5}})(?!\d)(?:[.,]\d+)?|{_NUMBER})(?:[.,][-–](?!\d))?"
+    rf"(?P<sum>[1-9]\d{{0,2}}(?:(?: \d{{3}}){{1,5}}|(?:\.\d{{3}}){{2,5}})(?!\d)(?:[.,]\d+)?|{_NUMBER})"
+    r"(?:[.,]\p{Pd}(?!\d))?"
     r"(?:(?P<power>(?i:k|m|bn))\b| (?P<power>(?i:thousand|[mb]illion|mio|lakh|crore))s?\b(?:\.(?= ?€))?)?"
 )
 _GAP = r"[ \u00a0\u202f]?"
@@ -92,7 +94,7 @@ _PATTERN_BY_KIND = {
     "time": r"(?P<hour>\d{1,2})(?::(?P<minute>\d\d)(?::\d\d)?(?: ?(?P<half>[AaPp])\.?[Mm]\b)?"
     r"| ?(?P<half>[AaPp])\.?[Mm]\b)" + _END,
     "amount": rf"(?P<unit>(?:US|CA?|AU?|R)\$|\p{{Sc}}|{_CURRENCY})(?:(?<=Rs|kr)\.)?{_GAP}{_SUM}"
-    rf"|(?P<sum>{_NUMBER}){_GAP}(?P<unit>%)|{_SUM}{_GAP}(?P<unit>\p{{Sc}}|[円元원]|{_CURRENCY})",
+    rf"|(?=\d)(?:(?P<sum>{_NUMBER}){_GAP}(?P<unit>%)|{_SUM}{_GAP}(?P<unit>\p{{Sc}}(?!\d)|[円元원]|{_CURRENCY}))",
     "phone": r"(?:\+\d{1,3}[ .-]?)?(?:\(\d{1,4}\)[ .-]?)?\d{1,5}(?:[ -]\d{2,5}){2,5}" + _END,
     "number": rf"{_NUMBER}(?:st|nd|rd|th)?{_END}|(?i:{_SPELLED})\b(?!-\d)",
     "code": (
@@ -106,8 +108,8 @@ _PATTERN_BY_KIND = {
     "name": rf"(?:{_CAPITALISED})(?: (?:(?:de|van|von|der|la|da|bin|al) )*(?:{_CAPITALISED}))*",
     "quote": r"(?<=[\"“‘]|(?<!\w)')\w[^\"“”‘’'\n]{1,40}(?=[\"”’]|'(?!\w))",
 }
-# Most words are plain and in lower case. Passing over them halves the time, and changes no match.
-_MAY_START = rf"(?=\S)(?:(?![a-z]++ )|(?<=[\"“‘'])|(?={MONTH}|{_CURRENCY}|(?i:{_SPELLED})))"
+# Most words are plain and in lower case. Passing over them halves the time.
+_MAY_START = rf"(?=\S)(?:(?![a-z]++ )|(?<=[\"“‘'])|(?={MONTH}|(?:{_CODES}|kr) |(?i:{_SPELLED})))"
 _ANY_KIND = "|".join(f"(?P<is_{kind}>{pattern})" for kind, pattern in _PATTERN_BY_KIND.items())
 # A match's last group is named `is_` and its kind.
 VALUE = regex.compile(rf"(?V1)(?<!{LETTER}){_MAY_START}(?:{_ANY_KIND})")

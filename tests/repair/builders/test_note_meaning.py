@@ -77,6 +77,8 @@ def test_a_paraphrase_stands_and_a_false_note_does_not(dialogue, true, false):
         ("What is your booking code?", "ZX81QP"),
         ("What is your booking code?", "I think it's ZX81QP."),
         ("Which city do you fly from?", "Lisbon"),
+        ("Could you give me your booking code", "ZX81QP"),
+        ("Shall I book the 9:40 flight for $120?", "Go ahead."),
         ("Window or aisle?", "aisle please"),
         ("Shall I add travel insurance?", "Yes please"),
         ("Shall I add travel insurance?", "No thanks."),
@@ -85,7 +87,7 @@ def test_a_paraphrase_stands_and_a_false_note_does_not(dialogue, true, false):
     ],
 )
 def test_an_answer_is_one_note_with_what_it_answers(asked, answer):
-    note = quoted(f"assistant: {asked} | user: {answer}")[-1]
+    (note,) = quoted(f"assistant: {asked} | user: {answer}")
     assert note.text == f"{asked} {answer}"
     assert [cited.id for cited in note.item.sources] == ["0", "1"]
 
@@ -158,6 +160,9 @@ def test_what_the_assistant_states_survives_with_its_category(said, category):
         "Ana: Priya owns the migration. | Bo: Tom is taking over the migration from Priya.",
         "user: Priya is responsible for billing. | user: Billing is now assigned to Tom.",
         "user: We decided to use Postgres. | user: We decided to go with SQLite instead.",
+        "user: Decision: use Postgres for the ledger. | assistant: Decision: use SQLite for the ledger.",
+        "user: The deadline is 3 May. | user: The deadline is 9 May.",
+        "user: The report is due 3 May. | user: Sorry, make that 9 May.",
         "user: My door code is 1111. | user: My door code changed from 1111 to 2222.",
         "assistant: What is your door code? | user: 1111 | user: My door code is now 2222.",
     ],

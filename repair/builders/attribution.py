@@ -7,6 +7,7 @@ import regex
 
 from sourcekeep.repair.builders.analysis import Source, Text
 from sourcekeep.repair.builders.passages import Passage
+from sourcekeep.repair.text.terms import terms
 from sourcekeep.repair.text.words import words
 
 _ROLES = {"user": "user", "customer": "user", "assistant": "assistant", "agent": "assistant"}
@@ -18,6 +19,9 @@ _TO_LISTENER = regex.compile(
     r"|\b(?:congrat\w+|good luck|(?:glad|sorry|great|happy) to hear)\b"
 )
 _ABOUT_ONESELF = regex.compile(r"(?i)\b(?:my|I(?: am|['’]m| live| work| prefer| like| love))\b")
+_BELONGING = regex.compile(
+    r"(?:the )?\w+(?:['’]s? | (?:on|for|about|in) (?=his|her|their|\w+ing))(.*?)(?:[,;.]| and | but |$)"
+)
 REPORTS_SPEECH = regex.compile(
     r"(?i)\b(?:sa(?:ys|id)|t(?:ells|old)|th(?:inks|ought)|(?:ask|suggest|recommend|advis|encourag|offer|believ|express"
     r"|mention|confirm|want|request|prais|agree|acknowledg|inform|explain|appreciat|admir|inquir|curious|interested)\w*)\b"
@@ -29,6 +33,13 @@ class Subject(NamedTuple):
 
     who: str  # a speaker's name, or else a role
     addresses_other: bool  # whether the note tells what they said to someone, or of someone else who is there
+    terms_of_other: frozenset[str]  # for what the note says is another speaker's, as in "admires Ana's mural"
+
+    def is_spoken_of(self, source: Source) -> bool:
+        """Return whether the passage is about this speaker: their own that has no "you", or another's that has."""
+        event = source.passage.event
+        is_own = self.who in (event.name, event.role)
+        return is_own != bool(_SECOND_PERSON.search(source.text) or _TO_LISTENER.search(source.text))
 
     def can_rest_on(self, source: Source) -> bool:
         """Return whether the passage can be about this speaker, or be what the note says that they said."""
@@ -58,8 +69,10 @@ def subject_of(note: Text, shown: Sequence[Source]) -> Subject | None:
         return None
     # Of two speakers with one first name, the one whose whole name is there is meant.
     _, who = min(mentions, key=lambda mention: (mention[0], mention[1] not in note.text, mention[1]))
-    mentions_other = any(other != who for _, other in mentions)
-    return Subject(who, mentions_other or REPORTS_SPEECH.search(note.text) is not None)
+    others = [start for start, other in mentions if other != who]
+    belonging = _BELONGING.match(note.text, others[0]) if others else None
+    addresses_other = bool(others or REPORTS_SPEECH.search(note.text))
+    return Subject(who, addresses_other, frozenset(terms(belonging[1]) if belonging else ()))
 
 
 def participant_words(passage: Passage) -> set[str]:

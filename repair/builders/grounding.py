@@ -35,7 +35,8 @@ _RETELLING = frozenset(
         suggest recommend encourage advise agree explain show indicate highlight view see hope intend aim seek try
         interested involved engage participate attend experience include use recently currently previously especially
         particularly specifically regularly often important importance significant various something thing one
-        someone others around towards along due like well able"""
+        someone others around towards along due like well able grateful gratitude appreciation congratulate
+        remind assure urge praise admire concern discuss greatly"""
     )
 )
 _HEDGE = regex.compile(
@@ -63,9 +64,8 @@ def supporting_sources(note: Text, shown: Sequence[Source]) -> list[Source]:
 
     # 1. The speaker.
     own = [source for source in shown if subject is None or subject.can_rest_on(source)]
-    own_score, turn = _best_turn(note_terms, own)
-    other_score, _ = _best_turn(note_terms, [source for source in shown if source not in own])
-    if other_score > own_score * _ECHO:
+    _, turn = _best_turn(note_terms, own)
+    if subject and _fits_another_better(subject, note_terms, own, shown):
         return []
 
     # 2. The values.
@@ -98,6 +98,23 @@ def supporting_sources(note: Text, shown: Sequence[Source]) -> list[Source]:
 def _terms_of(sources: Iterable[Source]) -> set[str]:
     """Return the terms of the passages and of their leads."""
     return set().union(*(source.terms | source.lead_terms for source in sources))
+
+
+def _fits_another_better(
+    subject: Subject, note_terms: frozenset[str], own: list[Source], shown: Sequence[Source]
+) -> bool:
+    """Return whether the passages bear the note out clearly better with its speakers changed round."""
+    others = [source for source in shown if source not in own]
+    own_terms = note_terms - subject.terms_of_other
+    as_written = _best_turn(own_terms, own)[0]
+    changed_round = _best_turn(own_terms, others)[0]
+    if subject.terms_of_other:
+        # In "Bo admires Ana's mural", the mural is what Ana calls "my" and Bo calls "your".
+        about_subject = [source for source in shown if subject.is_spoken_of(source)]
+        about_other = [source for source in shown if source not in about_subject]
+        as_written += _best_turn(subject.terms_of_other, about_other)[0]
+        changed_round += _best_turn(subject.terms_of_other, about_subject)[0]
+    return changed_round > as_written * _ECHO
 
 
 def _best_turn(note_terms: frozenset[str], sources: Sequence[Source]) -> tuple[float, list[Source]]:

@@ -27,7 +27,7 @@ from sourcekeep.repair.models.protocols import Writer
 _LINE_PREFIX = regex.compile(
     r"(?i)^\s*(?:(?:[-*•]|\d{1,2}[.)])\s+)?(?:(?:note|fact|user|assistant|tool|system)\s*:\s*)*"
 )
-_DANGLING_PRONOUN = regex.compile(r"(?i)(?:it|this|that) ")
+_DANGLING_PRONOUN = regex.compile(r"(?i)(?:it|(?:this|that)(?= (?:is|was|will|would|has|\w+s)\b)) ")
 _SERVICE_PHRASE = regex.compile(r"(?i)\b(?:please|let me|I|feel free)\b")
 _THINKING = regex.compile(r"(?s)^\s*<think>.*?</think>")
 _WORD_CHARACTER = regex.compile(r"\w")
@@ -203,8 +203,11 @@ def _is_useful(note: _Note, quoted: list[Source]) -> bool:
         return False
     if len(note.text.stems) < 2:
         return False
-    asked = any(source.text.endswith("?") and source.passage.event.role == "user" for source in note.sources)
-    return any(map(_states_something, note.sources)) or bool(asked and REPORTS_SPEECH.search(note.text.text))
+    if any(map(_states_something, note.sources)):
+        return True
+    # A user's question bears out a note that says it was asked, or one on what they said of themselves in it.
+    questions = [source.text for source in note.sources if source.passage.event.role == "user" and "?" in source.text]
+    return any(REPORTS_SPEECH.search(note.text.text) or _FIRST_PERSON.search(question) for question in questions)
 
 
 def _states_something(source: Source) -> bool:

@@ -65,6 +65,7 @@ _OWNER = regex.compile(
     rf"{_NAME}(?=(?: (?:now|is|has|will|also))* (?:{_HOLDS}))|(?<=(?:\b(?:by|to|from|is|now|not|instead of)|:) ){_NAME}"
 )
 _CLAUSE_END = regex.compile(r"(?i);|, (?!\d{4})| (?:because|since|so|but|as|due to) | \p{Pd} ")
+CHOICE_FOR = re.compile(r"\b(?:use|with|chose|chosen|on) .*? for ")  # as in "use Redis for the cache"
 _BEFORE_OLD_VALUE = ("from ", "not ", "instead of ")
 # Words that say which category a note has, or that its value changed, and not what it is about.
 _CUE_STEMS = frozenset(
@@ -105,7 +106,7 @@ def topic_of(text: Text, category: Category | None) -> str:
         for value in reversed(text.contents.values):
             if not line.endswith(("for ", "for the "), 0, value.start):
                 about = about[: value.start] + about[value.end :]
-        return _labelled_topic("what:", line, about)
+        return _labelled_topic("what:", line, CHOICE_FOR.sub(" ", about))
     return _words_before_value(text)
 
 

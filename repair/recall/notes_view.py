@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 from sourcekeep.repair.builders.analysis import CHANGE, Text
-from sourcekeep.repair.builders.topics import moves_a_date
+from sourcekeep.repair.builders.topics import CHOICE_FOR, moves_a_date
 from sourcekeep.repair.stores.entries import Entry
 
 # A note's weight is its claim to room under the size cap.
@@ -13,7 +13,6 @@ _FACT_WEIGHT = 1  # Any note that weighs more states a fact.
 _SUPERSEDED_WEIGHT = 0.75  # above small talk, below any fact
 _NOT_NEWEST_PENALTY = 0.05  # for a note that a later one on its topic has perhaps superseded
 _RECENT_TOPICS = 200  # A change looks no further back for what it may mean, or merging would take quadratic time.
-_CHOICE_FOR = re.compile(r"\b(?:use|with|chose|chosen|on) .+ for ")
 _ADDS = re.compile(r"(?i)\b(?:also|too|as well|another)\b")
 
 
@@ -126,7 +125,7 @@ def _changed_topic(note: Entry, standing: dict[str, list[Entry]]) -> str:
 def _has_one_value(note: Entry) -> bool:
     """Return whether the note gives what a thing has only one of: a deadline, an owner, or a choice made for it."""
     if note.item.category == "decision":
-        return _CHOICE_FOR.search(note.text) is not None
+        return CHOICE_FOR.search(note.text) is not None
     return note.item.category in ("deadline", "owner")
 
 

@@ -20,10 +20,11 @@ _IDIOM = (
 _DENIAL = regex.compile(
     rf"(?i)\b(?:{_IDIOM})(*SKIP)(*FAIL)"
     r"|\b(?:not|no(?= \w)|never|cannot|\w+n['’]t|(?:do|does|did|is|was|ca|wo|have|has)nt|neither|nor"
-    r"|nobody|nothing|none|without|unable|hate[sd]?|dislike[sd]?|refuse[sd]|decline[sd]|denie[sd]|stopped(?= \w+ing)|quit)\b"
+    r"|nobody|nothing|none|without|unable|hate[sd]?|dislike[sd]?|refuse[sd]|decline[sd]|denie[sd]"
+    r"|stopped(?= \w+ing)|quit)\b"
 )
 _SUPPOSITION = regex.compile(
-    r"(?i)\b(?:(?<!\b(?:even|as|know|see) )if|unless|suppose|imagine|I wish)\b"
+    r"(?i)\b(?:(?<!\b(?:even|as|know|see) )if|unless|^suppose|^imagine|I wish)\b"
     r"|^(?:is|are|was|were|do|does|did|has|have)\b(?=.*\?$)"
 )
 _RELATION = (
@@ -36,6 +37,13 @@ _THIRD_PERSON = regex.compile(
     rf"(?:\b[Mm]y (?:\p{{Ll}}+ )?(?P<who>(?:{_RELATION})(?: \p{{Lu}}\p{{Ll}}+)?)"
     rf"|(?:^|(?<=[,;:] |\b(?:and|but|while) ))(?P<who>\p{{Lu}}\p{{Ll}}+(?<!ing|ly)(?: \p{{Lu}}\p{{Ll}}+)?))"
     rf"(?:['’]s\b| (?={VERB}))"
+)
+# "Got tickets" and "Try roasted beets" look like a name and its verb.
+_COMMON_OPENERS = frozenset(
+    terms(
+        """get try take make love keep need want check see find buy add use play watch start finish hope feel look sound
+        little small big new many several sometimes always still life time work"""
+    )
 )
 
 
@@ -51,12 +59,14 @@ def find_scopes(text: str) -> list[Scope]:
     """Return the scopes in a sentence. A denial with nothing after it, as in "it is not", covers what came before."""
     scopes = []
     for match in _DENIAL.finditer(text):
-        denied = _following_terms(text, match.end()) or tuple(terms(text[: match.start()])[-_REACH:])
+        clause_before = _CLAUSE_END.split(text[: match.start()])[-1]
+        denied = _following_terms(text, match.end()) or tuple(terms(clause_before)[-_REACH:])
         scopes.append(Scope("denied", denied))
     for match in _SUPPOSITION.finditer(text):
         scopes.append(Scope("supposed", _following_terms(text, match.end())))
     for match in _THIRD_PERSON.finditer(text):
-        if who := frozenset(terms(match["who"])):
+        who = frozenset(terms(match["who"]))
+        if not who <= _COMMON_OPENERS:
             scopes.append(Scope("third person", _following_terms(text, match.end()), who))
     return scopes
 

@@ -49,6 +49,7 @@ def test_it_opens_verifies_and_says_what_it_said(frozen):
     for store in STORES:
         assert frozen("recoverable", store, exit=None)["evidence"] == {"required": 6, "retained": 6}
         assert frozen.verdict(store, "--generation", 1)[:2] == ("unavailable", "erased")
+        assert frozen("store", "show", store)["default_gates"] == {}
 
 
 @pytest.mark.models

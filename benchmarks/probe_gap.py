@@ -2,8 +2,8 @@
 
     python benchmarks/probe_gap.py LOCOMO.json [--conversations 3:5]
 
-The real questions are given to each store as its own probes, so one drill scores both kinds by the same rule: an item
-must spell out the answer. Only those questions of categories 1 to 4 count whose gold turns do so themselves.
+The real questions are those of categories 1 to 4 that have a gold turn. They are given to each store as its own probes,
+with those turns as their sources, so one drill scores both kinds.
 """
 
 import argparse
@@ -36,9 +36,8 @@ def real_probes(sample: dict[str, Any]) -> Iterator[Probe]:
             continue
         gold = [turns[name] for name in dict.fromkeys(entry["evidence"]) if name in turns]
         sources = tuple((turn["history"], turn["id"]) for turn in gold)
-        probe = Probe(sample["sample_id"], entry["question"], str(entry["answer"]), sources)
-        if any(probe.answered_by(turn["text"]) for turn in gold):
-            yield probe
+        if sources:
+            yield Probe(sample["sample_id"], entry["question"], str(entry["answer"]), sources)
 
 
 def compare(gate: Gate) -> str:

@@ -115,8 +115,15 @@ def ask_reader(
 
 
 def mark(probes: list[Probe], entries_by_probe: list[list[Entry]]) -> list[Mark]:
-    """Mark each probe as right if one of its entries holds its answer."""
+    """Mark each probe as right if one of its entries holds its answer, or what that is inferred from."""
     marks = []
     for probe, candidates in zip(probes, entries_by_probe, strict=True):
-        marks.append(Mark(kind_of(probe), right=any(probe.answered_by(entry.text) for entry in candidates)))
+        marks.append(Mark(kind_of(probe), right=any(_serves(entry, probe) for entry in candidates)))
     return marks
+
+
+def _serves(entry: Entry, probe: Probe) -> bool:
+    if probe.answered_by(entry.text):
+        return True
+    cites_a_source = any((source.history, source.id) in probe.sources for source in entry.sources)
+    return cites_a_source and probe.leads_to_answer(entry.text, entry.latest.speaker)

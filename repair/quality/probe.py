@@ -1,11 +1,13 @@
 """A probe is a question about one subject, with a known answer."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from sourcekeep.ledger.importers.fields import name_of
+from sourcekeep.repair.builders.analysis import FILLER_WORDS
 from sourcekeep.repair.text import scoring
+from sourcekeep.repair.text.words import stems
 
 BLANK = "____"  # stands for the answer in a question that was made from a sentence
 
@@ -24,6 +26,7 @@ class Probe:
     question: str
     answer: str
     sources: tuple[EventName, ...] = ()
+    inferred: bool = field(default=False, compare=False)  # whether its sources imply the answer without spelling it out
 
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> Self:
@@ -46,6 +49,14 @@ class Probe:
     def answered_by(self, text: str) -> bool:
         """Return whether an item's or an event's text holds the answer, in any spelling."""
         return scoring.contains_answer(text, self.answer)
+
+    def leads_to_answer(self, text: str, speaker: str) -> bool:
+        """Return whether an item that cites one of the sources has what an inferred answer would be drawn from.
+
+        No item can be expected to spell such an answer out. So it is enough that it speaks of what the probe does.
+        """
+        asked_about = set(stems(f"{self.question} {self.answer}", FILLER_WORDS)) - set(stems(speaker))
+        return self.inferred and not asked_about.isdisjoint(stems(text, FILLER_WORDS))
 
     def accepts(self, reply: str) -> bool:
         """Return whether a reader's reply gives the answer."""

@@ -11,6 +11,7 @@ from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.quality.probe import Probe
 from sourcekeep.repair.quality.probe_rows import Home
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.repair.text.values import find_values
 
 
 class NoHome(Exception):
@@ -50,7 +51,7 @@ class Placer:
         if probe.sources:
             cited = _named_by(probe, candidates)
             full_names = tuple((candidate.history, candidate.event.id) for candidate in cited)
-            return Placed(replace(probe, sources=full_names), _homes(cited))
+            return Placed(replace(probe, sources=full_names, inferred=_is_inferred(probe, cited)), _homes(cited))
         cited = _holding_answer(probe, candidates)
         if cited:
             return Placed(probe, _homes(cited))
@@ -104,6 +105,13 @@ def _holding_answer(probe: Probe, candidates: list[_Candidate]) -> list[_Candida
     answer = probe.answer.casefold()
     literally = [candidate for candidate in candidates if answer in candidate.event.text.casefold()]
     return literally or [candidate for candidate in candidates if probe.answered_by(candidate.event.text)]
+
+
+def _is_inferred(probe: Probe, cited: list[_Candidate]) -> bool:
+    """Return whether none of the cited events spells the answer out. A code or the like cannot be inferred."""
+    if any(value.kind in ("code", "email", "phone") for value in find_values(probe.answer)):
+        return False
+    return not any(probe.answered_by(candidate.event.text) for candidate in cited)
 
 
 def _homes(cited: list[_Candidate]) -> list[Home]:

@@ -42,7 +42,7 @@ class NewRows:
     def add(self, probe: Probe, homes: list[Home]) -> None:
         """Seal a probe, so that it opens only while all of these segments keep their memory."""
         shares = [new_key() for _ in homes]
-        plain = orjson.dumps([probe.subject, probe.question, probe.answer, probe.sources])
+        plain = orjson.dumps([probe.subject, probe.question, probe.answer, probe.sources, probe.inferred])
         sealed = seal(_key_of(shares), plain, _CONTEXT)
         for home, share in zip(homes, shares, strict=True):
             gathered = self._homes.setdefault(home.segment.id, Home(home.segment))
@@ -86,8 +86,8 @@ def open_probes(tx: Transaction, holder: Generation, segments: Iterable[Segment]
     for sealed, shares in shares_by_probe.items():
         with suppress(Damaged):  # A share has gone with its evidence.
             plain = unseal(_key_of(shares), bytes.fromhex(sealed), _CONTEXT)
-            subject, question, answer, sources = orjson.loads(plain)
-            probes[sealed] = Probe(subject, question, answer, tuple(map(tuple, sources)))
+            subject, question, answer, sources, *inferred = orjson.loads(plain)  # Format 1 lacks the last.
+            probes[sealed] = Probe(subject, question, answer, tuple(map(tuple, sources)), inferred=any(inferred))
     return probes
 
 

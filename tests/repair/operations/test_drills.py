@@ -64,6 +64,18 @@ def test_users_probes_count_and_go_with_their_evidence(built):
     built("verify")
 
 
+def test_an_answer_that_its_source_only_implies_counts_where_that_source_is_found(built):
+    def coverage(question, answer):
+        asked = {"subject": "bobby-s", "question": question, "answer": answer, "sources": ["2"]}
+        built("store", "probes", "notes", built.file([asked]), "--replace")
+        figures = gate(built("drill", "notes"), "coverage")["probes"]
+        return next(figure["value"] for figure in figures if figure["kind"] == "own")
+
+    assert coverage("In which country do I live?", "Burkina Faso") == 1
+    assert coverage("Which pet?", "a ferret") == 0
+    assert coverage("What is the code of the house that I live in?", "HX-20417") == 0
+
+
 def test_a_sample_passes_only_if_the_whole_would_fit(keep, server):
     keep.configure(server.settings())
     keep.ingest([event("a", str(n), "1", f"My order is QX-{n}00.") for n in range(40)])

@@ -8,6 +8,7 @@ import regex
 
 from sourcekeep.repair.builders.passages import Passage
 from sourcekeep.repair.text.relative_dates import RelativeDate, find_relative_dates
+from sourcekeep.repair.text.replies import accepts, says_no, says_yes
 from sourcekeep.repair.text.scopes import Scope, find_scopes
 from sourcekeep.repair.text.terms import terms
 from sourcekeep.repair.text.values import COURTESIES, Contents, Value
@@ -44,15 +45,6 @@ _OPENER = regex.compile(r"^(?P<value>\p{Lu}\p{Ll}{2,}) (?:is|was|has|will|and|\p
 _CLAUSE_END = regex.compile(r"[;]|, | (?:and|but|while|whereas) ")
 _POINTS_BACK = regex.compile(
     r"(?i)^\W*(?:(?:sure|yes|yeah|ok|okay|oh|well)\W+)*(?:it|that|this|they|he|she|the new one)\b"
-)
-_YES = regex.compile(
-    r"(?i)\W*(?:(?:oh|well|great|perfect)\W+)?(?:yes|yeah|yep|yup|sure|ok|okay|alright|absolutely|definitely|of course"
-    r"|please do|go ahead|go for it|do it|let['’]s do|deal|agreed|correct|confirmed|I confirm|I['’]ll take"
-    r"|(?:that |it )?(?:sounds|works|would be|['’]d be|['’]s|is) ?(?:good|great|fine|perfect|right|correct|for me)"
-    r"|that works|perfect)\b"
-)
-_NO = regex.compile(
-    r"(?i)\W*(?:(?:oh|well)\W+)?(?:no(?! problem| worries)|nope|nah|never|not (?:now|yet|really|at all))\b"
 )
 _PLAIN_YES_OR_NO = regex.compile(r"(?i)(?:yes|no)(?:[,.!]|$)")
 _OFFER = regex.compile(
@@ -176,7 +168,7 @@ class Source(Text):
         # An agent's "Sure!" and "Great choice!" only open its reply.
         if event.role == "assistant" and not _PLAIN_YES_OR_NO.match(self.text):
             return False
-        if _YES.match(self.text) or _NO.match(self.text):
+        if says_yes(self.text) or says_no(self.text):
             return len(own_stems) <= 2 * _MAX_STEMS_IN_FRAGMENT
         is_fragment = len(own_stems) <= _MAX_STEMS_IN_FRAGMENT and not _OWN_SUBJECT.search(self.text)
         is_exclamation = self.text.endswith("!") and not self.values and len(self.text.split()) > 1
@@ -188,7 +180,14 @@ class Source(Text):
         lead = self.passage.lead
         if self.passage.event.role != "user":
             return False
-        return bool(lead and self.is_short_answer and _YES.match(self.text) and _OFFER.search(lead.line))
+        return bool(lead and self.is_short_answer and accepts(self.text) and _OFFER.search(lead.line))
+
+    @property
+    def declines(self) -> bool:
+        """Whether it answers with a no, or with a yes that has a reservation and no value of its own."""
+        if not self.is_short_answer or self.contents.values:
+            return False
+        return says_no(self.text) or (says_yes(self.text) and not accepts(self.text))
 
     @cached_property
     def _is_bare_value(self) -> bool:
@@ -235,7 +234,7 @@ class Source(Text):
         """What it denies, supposes, or says of a third person. A "no" denies what was asked."""
         scopes = find_scopes(self.text)
         lead = self.passage.lead
-        if lead and lead.event is not self.passage.event and _NO.match(self.text):
+        if lead and lead.event is not self.passage.event and says_no(self.text):
             scopes.append(Scope("denied", tuple(self.lead_terms)))
         return scopes
 

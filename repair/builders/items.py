@@ -15,6 +15,9 @@ from sourcekeep.ledger.histories.events import Event
 
 IMPORTED = "imported"  # the key of the one part that holds a segment's imported items
 Category = Literal["deadline", "owner", "decision", "task"]
+ENDING = "ending"  # the topic of an item which says that something has stopped being true
+REVISION = "revision"  # the topic of a fact that counts only if it replaces an earlier value
+REPLACES = "replaces "  # opens the topic of a fact that supersedes those on the topic that follows
 
 
 class Cited(NamedTuple):
@@ -53,6 +56,15 @@ class Given(NamedTuple):
     outside: Mapping[str, Any] | None = None  # of a copied item: the other fields of the OutsideItem that was read
 
 
+class Stated(NamedTuple):
+    """A fact that a note states, as the graph's rules read it. It tells which later notes supersede the note."""
+
+    subject: str
+    predicate: str
+    object: str
+    topic: str
+
+
 @dataclass(frozen=True, slots=True)
 class Item:
     """A note, fact or vector, with the events that it came from."""
@@ -68,6 +80,7 @@ class Item:
     imported: Imported | None = None
     given: Given | None = None
     category: Category | None = None  # of a note that we built, if it has one
+    stated: tuple[Stated, ...] = ()  # of a note that we built
 
 
 @dataclass
@@ -113,8 +126,8 @@ def _to_row(item: Item) -> tuple[object, ...]:
         return row + item.imported
     if item.given:
         return (*row, item.given._asdict())
-    if item.category:
-        return (*row, item.category)
+    if item.category or item.stated:
+        return (*row, item.category, list(map(tuple, item.stated)))
     return row
 
 
@@ -128,10 +141,12 @@ def _from_row(row: list[Any]) -> Item:
     imported = None
     given = None
     category = None
+    stated: tuple[Stated, ...] = ()
     if len(more) == len(Imported._fields):
         imported = Imported(*more)
     elif more and isinstance(more[0], dict):
         given = Given(**more[0])
     elif more:
         category = more[0]
-    return Item(origin, sources, text, stretch, fact, qualifier, weight, topic, imported, given, category)
+        stated = tuple(map(Stated._make, more[1]))
+    return Item(origin, sources, text, stretch, fact, qualifier, weight, topic, imported, given, category, stated)

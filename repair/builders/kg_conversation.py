@@ -9,21 +9,14 @@ from typing import NamedTuple
 
 import regex
 
-from sourcekeep.repair.builders.items import Cited, Item
+from sourcekeep.repair.builders.items import ENDING, Cited, Item
 from sourcekeep.repair.builders.kg_schema import USER
 from sourcekeep.repair.builders.kg_stance import Holder, Person, Stance, is_question, stance_of, stance_of_answer
 from sourcekeep.repair.builders.passages import Passage
 from sourcekeep.repair.builders.speakers import implied_subject
+from sourcekeep.repair.text.replies import accepts, says_no
 
-# The `topic` of an item which says that its fact has stopped being true. Views apply it, and never show it.
-ENDING = "ending"
-_ACCEPTS = regex.compile(
-    r"(?i)^\W*(?:(?:oh|ah|well|thanks|thank you)\W+)?(?:yes|yeah|yea|yep|yup|sure|ok|okay|correct|right|exactly|perfect"
-    r"|great|fine|good|agreed|confirmed|absolutely|please do|go ahead|do it|I do\W*$|I am\W*$"
-    r"|(?:(?:that|this|it)(?:['’]s| is| will| would)?(?: be| all)? )?"
-    r"(?:sounds?|works?|suits|right|correct|fine|good|great|perfect))\b"
-)
-_OBJECTS = regex.compile(r"(?i)\b(?:but|no|not|instead|actually|change|rather|wrong|bad|else|other|another)\b|n['’]t\b")
+_ASKS_IF_STILL = regex.compile(r"(?i)\bstill\b")
 _OPENS_READING_BACK = regex.compile(
     r"(?i)(?:\b(?:please|(?:can|could) you|let['’]?s|let me)|^\W*(?:just |so )?to) (?:confirm|verify)\b"
 )
@@ -69,7 +62,11 @@ class Utterance:
         if stance in (Stance.DENIED, Stance.SUPPOSED, Stance.REPORTED):
             return None
         if is_put_to_listener:
-            if not self.reply or not self.is_accepted:
+            if not self.reply:
+                return None
+            if says_no(self.reply.line) and _ASKS_IF_STILL.search(self.line, endpos=claim.start):
+                stance = Stance.ENDED
+            elif not self.is_accepted:
                 return None
             cited.append(self.reply)
         if stance in (Stance.WANTED, Stance.REQUESTED) and stance not in claim.stands_if:
@@ -88,7 +85,7 @@ class Utterance:
         """Whether the reply agrees, and without reservation."""
         if self.reply is None:
             return False
-        return bool(_ACCEPTS.match(self.reply.line)) and not _OBJECTS.search(self.reply.line)
+        return accepts(self.reply.line)
 
     @property
     def speaker(self) -> str:

@@ -5,15 +5,15 @@ from typing import NamedTuple
 import regex
 
 from sourcekeep.repair.builders.analysis import FILLER_WORDS
+from sourcekeep.repair.text.value_patterns import WEEKDAY
 from sourcekeep.repair.text.values import find_values
 
 _MONTH = r"(?:january|february|march|april|(?-i:May)|june|july|august|september|october|november|december)"
-_WEEKDAY = r"(?:mon|tues|wednes|thurs|fri|satur|sun)day"
 _ORDINAL = r"\d{1,2}(?:st|nd|rd|th)"
 _DATE = (
     rf"(?:{_MONTH} (?:{_ORDINAL}|\d{{1,2}}(?![:\d]))|{_ORDINAL} (?:of )?{_MONTH})(?:,? \d{{4}})?"
     rf"|{_ORDINAL} of (?:this|next) month|the {_ORDINAL}(?= ?[.,?!]|$| (?:at|and|for|to|in|please|if)\b)"
-    rf"|(?:(?:next|this|last) )?{_WEEKDAY}(?: (?:this|next) week)?|day after tomorrow|(?:later )?today|tomorrow"
+    rf"|(?:(?:next|this|last) )?{WEEKDAY}(?: (?:this|next) week)?|day after tomorrow|(?:later )?today|tomorrow"
 )
 _HOUR = r"(?:\d{1,2}(?::\d\d)?|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve)"
 _PART_OF_DAY = r"(?:morning|afternoon|evening|night)"

@@ -8,19 +8,21 @@ import regex
 
 from sourcekeep.errors import Stopped
 from sourcekeep.ledger.histories.events import Event
-from sourcekeep.repair.builders.items import Cited, Item
-from sourcekeep.repair.builders.kg_conversation import ENDING, Claim, Utterance, utterances_of
+from sourcekeep.repair.builders.items import ENDING, REVISION, Cited, Item
+from sourcekeep.repair.builders.kg_conversation import Claim, Utterance, utterances_of
 from sourcekeep.repair.builders.kg_profiles import profiles_of
 from sourcekeep.repair.builders.kg_reading import Reader
 from sourcekeep.repair.builders.kg_schema import MAX_OBJECT_LENGTH, USER, Schema
 from sourcekeep.repair.builders.kg_stance import Person, Stance, affirmative, holder_of
 from sourcekeep.repair.builders.passages import cut_into_passages
 from sourcekeep.repair.builders.tool_calls import ToolJson, call_arguments, parse_json
+from sourcekeep.repair.builders.topics import category_of, topic_of_fact
 from sourcekeep.repair.text.words import STOP_WORDS
 
 _IDENTIFIER_KEY = regex.compile(r"(?:^|_)(?:id|number|sku|ref|reference)$")
 _WORD_BREAK_IN_KEY = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|[ -]")
 _THE_SPEAKER = ("i", "we")
+_TOPIC_BY_GROUP = {"ended": ENDING, "revised": REVISION}
 _MAX_DEPTH = 12
 _PATTERN_TIMEOUT_SECONDS = 1.0
 
@@ -39,7 +41,7 @@ class _Match(NamedTuple):
     subject: str | None  # if the pattern names one
     value: str
     start: int  # of the value
-    is_ending: bool
+    topic: str  # ENDING, REVISION or none
 
 
 class Rules:
@@ -63,14 +65,18 @@ class Rules:
         items: list[Item] = []
         reader = Reader(self.profiles)
         for utterance in utterances_of(cut_into_passages(events)):
-            items += self._facts_by_pattern(utterance)
-            items += [reading.item for reading in reader.read(utterance) if reading.item]
+            items += self.facts_in(utterance, reader)
         previous = None
         for event in events:
             if event.role == "tool":
                 items += self._facts_in_result(event, previous)
             previous = event
         return items
+
+    def facts_in(self, utterance: Utterance, reader: Reader) -> list[Item]:
+        """Return the facts in one sentence. `reader` has read those before it."""
+        items = list(self._facts_by_pattern(utterance))
+        return items + [reading.item for reading in reader.read(utterance) if reading.item]
 
     def _facts_by_pattern(self, utterance: Utterance) -> Iterator[Item]:
         line = affirmative(utterance.line)
@@ -96,11 +102,26 @@ class Rules:
         profile = self.profiles[predicate]
         stands_if = profile.stands_if | {Stance.WANTED}  # A pattern has its own verb, which may be "will".
         is_code = profile.predicate.type == "code"
-        claim = Claim(subject, predicate, value, start, start + len(value), stands_if, is_code)
-        item = utterance.bears_out(claim, "extracted")
-        if item and match.is_ending:
-            return replace(item, topic=ENDING)
-        return item
+        end = start + len(value)
+        if value == "I":
+            value = utterance.speaker
+        item = utterance.bears_out(Claim(subject, predicate, value, start, end, stands_if, is_code), "extracted")
+        if item is None or item.topic:
+            return item
+        return replace(item, topic=match.topic or self._topic(utterance, predicate, value))
+
+    def _topic(self, utterance: Utterance, predicate: str, value: str) -> str:
+        """Return the topic of a fact whose object is free text that says what it is about, as a decision does."""
+        rule = self._schema.predicates[predicate]
+        if not rule.many or rule.type != "text":
+            return ""
+        if predicate == self._schema.other_fields:
+            return topic_of_fact(value, None)
+        clause_start = max(0, utterance.line.rfind(" and ", 0, utterance.line.find(value)))
+        clause = utterance.line[clause_start : utterance.line.find(value) + len(value)]
+        if category_of(clause) == "decision":
+            return topic_of_fact(clause, "decision")
+        return ""
 
     def _subject(self, utterance: Utterance, predicate: str, match: _Match, start: int) -> str | None:
         if match.subject:
@@ -166,7 +187,8 @@ def _find_matches(predicate: str, pattern: "regex.Pattern[str]", line: str) -> I
             group = "object" if "object" in groups else 1
             value = match[group]
             if value and value.strip():
-                yield _Match(subject, value.strip(), match.start(group), groups.get("ended") is not None)
+                topic = next((topic for name, topic in _TOPIC_BY_GROUP.items() if groups.get(name) is not None), "")
+                yield _Match(subject, value.strip(), match.start(group), topic)
     except TimeoutError:
         message = f"A pattern of '{predicate}' takes too long."
         raise Stopped("slow_pattern", message, "simplify it in the schema") from None

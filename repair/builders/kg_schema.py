@@ -24,6 +24,8 @@ STORED = "stored"
 _MAX_PATTERN_LENGTH = 2000
 # An escape, a character class, a counted repeat or any one character.
 _PATTERN_PART = regex.compile(r"\\.|\[\^?\]?(?:\\.|[^\]])*+\]|\{(?P<least>[0-9]+)(?:,[0-9]*)?\}|.", regex.DOTALL)
+_PART_REFERENCE = regex.compile(r"<<(\w+)>>")
+_MAX_PATTERN_CHARACTERS = 20_000  # Parts that use parts can double in length at each step.
 
 
 class Predicate(BaseModel):
@@ -75,6 +77,29 @@ class Schema(BaseModel):
     predicates: dict[str, Predicate] = Field(min_length=1, max_length=500)
     other_fields: str | None = None  # the predicate for a record's fields that no other claims
     examples: list[Example] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _write_out_parts(cls, schema: Any) -> Any:
+        """Replace each `<<name>>` in a pattern with that entry of the table `parts`, which is not kept."""
+        if not isinstance(schema, dict) or "parts" not in schema:
+            return schema
+        schema = dict(schema)
+        declared = schema.pop("parts")
+        if not isinstance(declared, dict):
+            raise ValueError("parts must be a table of regular expressions")
+        parts: dict[str, str] = {}
+        for name, part in declared.items():
+            parts[name] = _with_parts(part, parts)
+
+        predicates = cls._expand_short_forms(schema.get("predicates"))
+        if isinstance(predicates, dict):
+            for name, entry in predicates.items():
+                if isinstance(entry, dict) and isinstance(entry.get("patterns"), list):
+                    patterns = [_with_parts(pattern, parts) for pattern in entry["patterns"]]
+                    predicates[name] = {**entry, "patterns": patterns}
+            schema["predicates"] = predicates
+        return schema
 
     @field_validator("predicates", mode="before")
     @classmethod
@@ -145,6 +170,20 @@ def _index_by_name(entries: list[Any]) -> dict[str, Any]:
             raise ValueError("each predicate needs a name")
         by_name[name] = fields
     return by_name
+
+
+def _with_parts(pattern: object, parts: dict[str, str]) -> str:
+    """Return the pattern with the parts that it names written out."""
+    if not isinstance(pattern, str):
+        raise ValueError("a pattern or a part must be text")
+    length = len(pattern)
+    for name in _PART_REFERENCE.findall(pattern):
+        if name not in parts:
+            raise ValueError(f"<<{name}>> is used before the table of parts gives it")
+        length += len(parts[name])
+    if length > _MAX_PATTERN_CHARACTERS:
+        raise ValueError(f"a pattern may have {_MAX_PATTERN_CHARACTERS:,} characters, with its parts written out")
+    return _PART_REFERENCE.sub(lambda reference: parts[reference[1]], pattern)
 
 
 def _unrolled_length(pattern: str) -> int:

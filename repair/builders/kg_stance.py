@@ -6,6 +6,7 @@ from typing import NamedTuple
 import regex
 
 from sourcekeep.repair.builders.analysis import FILLER_WORDS
+from sourcekeep.repair.text.scopes import RELATION
 
 
 class Stance(Enum):
@@ -115,10 +116,7 @@ _TAG = regex.compile(r"(?i)^\W*(?:right|correct|yes|no|ok(?:ay)?|is (?:that|this
 
 _NAME = r"\p{Lu}[\p{L}-]+(?: \p{Lu}[\p{L}-]*\.?){0,3}"
 _VERB = r"(?:['’]s\b| (?:(?:also|now|still|just|no longer) )?(?:is|was|has|will|may|can|\p{Ll}+(?:s|ed)|doesn)\b)"
-_RELATIVE = (
-    r"(?:wife|husband|partner|spouse|son|daughter|mother|father|mom|mum|dad|parents?|sister|brother|cousin|aunt|uncle"
-    r"|(?:boy|girl)?friend|colleague|coworker|boss|manager|neighbou?r|roommate|landlord|doctor|client|kids?|dog|cat)"
-)
+_RELATIVE = rf"(?:{RELATION}|doctor|client|dog|cat)"
 _HOLDER = regex.compile(
     rf"\b(?:(?P<other>(?i:my|our|your) (?:\p{{Ll}}+ )?{_RELATIVE}\b)(?:,? (?P<name>{_NAME}),?)?(?={_VERB}| live| work)"
     r"|(?P<first>I|[Ww]e|[Mm]y|[Oo]ur)\b|(?<!\b(?i:can|could|would|will|thank) (?=you\b))(?P<second>[Yy]our?)\b"
@@ -164,6 +162,11 @@ def stance_of_answer(question: str) -> Stance:
     if _WANTING.search(question) or "would" in question:
         return Stance.WANTED
     return Stance.STATED
+
+
+def may_end_something(line: str) -> bool:
+    """Return whether the sentence has words that deny or end something."""
+    return _TURNED_ROUND.search(line) is not None
 
 
 def affirmative(line: str) -> str:

@@ -13,8 +13,9 @@ from sourcekeep.repair.builders.analysis import Source, Text
 from sourcekeep.repair.builders.asking import Asker, Prompt, few_shot_messages, parallel_units
 from sourcekeep.repair.builders.attribution import REPORTS_SPEECH
 from sourcekeep.repair.builders.grounding import keeps_fact, supporting_sources
-from sourcekeep.repair.builders.items import Category, Cited, Item, Part
+from sourcekeep.repair.builders.items import ENDING, Category, Cited, Item, Part, Stated
 from sourcekeep.repair.builders.kg_schema import USER
+from sourcekeep.repair.builders.note_facts import NoteFacts
 from sourcekeep.repair.builders.passages import Passage, cut_into_passages
 from sourcekeep.repair.builders.protocol import Forecast, Unit, whole_events_key
 from sourcekeep.repair.builders.speakers import implied_subject
@@ -59,14 +60,17 @@ class ExtractiveNotes:
         """Return the quotes from a unit's events."""
         part = Part()
         to_quote = []
-        for passage in cut_into_passages(unit.material):
+        passages = cut_into_passages(unit.material)
+        note_facts = NoteFacts(passages)
+        for passage in passages:
             source = Source(passage)
             facts = len({value.key for value in source.values})  # As many as `source.facts`, which is slower.
             part.tally["facts"] += facts
             part.tally["facts_quoted"] += facts
-            if facts or (passage.event.role == "user" and _states_something(source)) or _must_be_noted(source):
+            is_users_statement = passage.event.role == "user" and _states_something(source)
+            if facts or is_users_statement or _must_be_noted(source) or _ends_something(source, note_facts):
                 to_quote.append(source)
-        part.items = _quotes(to_quote)
+        part.items = _quotes(to_quote, note_facts)
         return part
 
     def forecast(self, unit: Unit) -> Forecast:
@@ -106,10 +110,17 @@ class ModelNotes:
                         part.tally["rejected"] += 1
             uncovered = [source for source in sources if _is_missed(source, notes.values())]
 
+        note_facts = NoteFacts(unit.material)
+        noted = {source for note in notes.values() for source in note.sources}
+        uncovered = [
+            source
+            for source in sources
+            if source in uncovered or (source not in noted and _ends_something(source, note_facts))
+        ]
         for note in notes.values():
             if _is_useful(note, quoted=uncovered):
-                part.items.append(_note_item(note, quoted=uncovered))
-        part.items += _quotes(uncovered)
+                part.items.append(_note_item(note, note_facts, quoted=uncovered))
+        part.items += _quotes(uncovered, note_facts)
 
         facts = sum(len(source.facts) for source in sources)
         missed = sum(_count_missed(source, notes.values()) for source in uncovered)
@@ -163,6 +174,11 @@ def _render(passage: Passage) -> str:
 def _must_be_noted(source: Source) -> bool:
     """Return whether a passage matters even if it has no value: it has a category, or is a short answer."""
     return source.is_short_answer or (len(source.stems) > 1 and category_of(source.text) is not None)
+
+
+def _ends_something(source: Source, note_facts: NoteFacts) -> bool:
+    """Return whether the passage may close an earlier note, as "I have booked the venue" does."""
+    return any(stated.topic == ENDING for stated in note_facts.of([source]))
 
 
 def _is_missed(source: Source, notes: Collection[_Note]) -> bool:
@@ -220,7 +236,7 @@ def _states_something(source: Source) -> bool:
     return len(source.stems) >= 4 and not _SERVICE_PHRASE.search(source.text)
 
 
-def _note_item(note: _Note, quoted: list[Source]) -> Item:
+def _note_item(note: _Note, note_facts: NoteFacts, quoted: list[Source]) -> Item:
     """Return the note as an item. It weighs at least as much as any passage whose fact it keeps."""
     text = note.text
     cited = _cite(note.sources)
@@ -229,25 +245,36 @@ def _note_item(note: _Note, quoted: list[Source]) -> Item:
     # A writer's "will" and "needs to" are no surer than the speaker's own words, so the passages decide.
     category = next(filter(None, map(_category, note.sources)), None)
     topic = _topic(text, first_source, category)
+    stated = tuple(fact for fact in note_facts.of(note.sources) if _has_object(text, fact))
     if _is_redundant(note, quoted):
-        return Item("model", cited, dated, weight=min(_REDUNDANT_WEIGHT, text.weight), topic=topic)
+        return Item("model", cited, dated, weight=min(_REDUNDANT_WEIGHT, text.weight), topic=topic, stated=stated)
     weight = _weight(text, first_source, category)
     for source in _sources_of_kept_facts(note):
         weight = max(weight, _weight(source, source, category))
-    return Item("model", cited, dated, weight=weight, topic=topic, category=category)
+    return Item("model", cited, dated, weight=weight, topic=topic, category=category, stated=stated)
 
 
-def _quotes(sources: list[Source]) -> list[Item]:
+def _has_object(note: Text, fact: Stated) -> bool:
+    return note.terms.issuperset(Text(fact.object).terms)
+
+
+def _quotes(sources: list[Source], note_facts: NoteFacts) -> list[Item]:
     """Return a quote of each passage, but for a question that is quoted with its answer."""
     answered = set()
     for source in sources:
         lead = source.needed_lead
-        if lead and lead.event is not source.passage.event:
-            answered.add((lead.event.position, lead.end))
-    return [_quote(source) for source in sources if (source.passage.event.position, source.passage.end) not in answered]
+        if lead and lead.event is not source.passage.event:  # A lead may be two sentences.
+            answered.update((lead.event.position, offset) for offset in (lead.start, lead.end))
+
+    quotes = []
+    for source in sources:
+        passage = source.passage
+        if answered.isdisjoint((passage.event.position, offset) for offset in (passage.start, passage.end)):
+            quotes.append(_quote(source, note_facts.of([source])))
+    return quotes
 
 
-def _quote(source: Source) -> Item:
+def _quote(source: Source, stated: tuple[Stated, ...]) -> Item:
     """Return the passage, word for word, as a note. An answer that needs its question comes after it."""
     passage = source.passage
     lead = source.needed_lead
@@ -263,7 +290,8 @@ def _quote(source: Source) -> Item:
     if lead and lead.event is not passage.event:  # The question's values are kept here alone.
         weight = max(weight, _weight(text, source, category))
     topic = _topic(text, source, category)
-    return Item("quoted", _cite([source]), _with_dates(quote, [source]), weight=weight, topic=topic, category=category)
+    dated = _with_dates(quote, [source])
+    return Item("quoted", _cite([source]), dated, weight=weight, topic=topic, category=category, stated=stated)
 
 
 def _with_dates(note: str, sources: Sequence[Source]) -> str:
@@ -315,8 +343,10 @@ def _topic(text: Text, source: Source, category: Category | None) -> str:
     What another speaker says of themselves gets their name, so that it does not supersede the subject's notes. An
     owner, and a date or a choice that is not the speaker's own, is the same whoever states it.
     """
-    topic = topic_of(text, category)
-    if not topic or not source.passage.event.name:
+    if source.declines:
+        return ""
+    topic = topic_of(text, category, own_words=source if source.needs_lead else None)
+    if topic in ("", ENDING) or not source.passage.event.name:
         return topic
     is_shared = ":" in topic and (category == "owner" or not _FIRST_PERSON.search(source.text))
     person = implied_subject(source.passage)

@@ -34,8 +34,8 @@ _ASKS_FOR_CONSENT = regex.compile(
     r"[\w ]{0,20}[?？]$"
 )
 _OPENING_WORDS = regex.compile(
-    r"(?i)(?:(?:hi|hello|hey|sure|yes|yeah|ok|okay|oh|of course|thanks|thank you|sorry|one moment|let me (?:see|check))"
-    r"\W*)+"
+    r"(?i)(?:(?:hi|hello|hey|sure|yes|yeah|ok|okay|oh|of course|thanks|thank you|sorry"
+    r"|(?:one|just a) (?:moment|minute|sec(?:ond)?)|(?:hang|hold) on|let me (?:see|check|look))\W*)+"
 )
 _LETTER = regex.compile(r"\p{L}")
 

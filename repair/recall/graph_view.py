@@ -2,17 +2,20 @@
 endings applied.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from typing import NamedTuple
 
 from sourcekeep.ledger.base.times import iso
-from sourcekeep.repair.builders.kg_conversation import ENDING
+from sourcekeep.repair.builders.items import ENDING, REPLACES, REVISION
 from sourcekeep.repair.builders.kg_schema import USER, Predicate, Schema
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.text.values import find_values
 from sourcekeep.repair.text.words import stems, words
 
 _UNKNOWN_PREDICATE = Predicate(many=True)  # for a fact that an older schema allowed
+_TASK = "task"
+_RECENT_TASKS = 200  # An ending looks no further back among the tasks of others.
+_POSSESSIVES = frozenset(["my", "his", "her", "their"])
 _PRESENT_TENSE = {"sent": "send", "paid": "pay", "wrote": "write", "written": "write", "made": "make", "bought": "buy"}
 
 
@@ -30,11 +33,13 @@ class Graph:
     def __init__(self, entries: list[Entry], schema: Schema):
         self._schema = schema
         self._aliases: dict[str, str] = {}  # from the key of an alias, towards that of the entity's first name
+        self._first_mentions: dict[Entry, Entry] = {}  # of each entry that only repeats a fact
 
         stated = [entry for entry in entries if entry.item.fact]
         for entry in stated:
             self._learn_names(entry)
         self._name_unnamed_things(stated)
+        _credit_finished_tasks(stated)
 
         # What came superseded or contradicted in a file stays so: the events that showed it are not here.
         kept = {entry for entry in stated if entry.status != "current"}
@@ -45,6 +50,10 @@ class Graph:
         self.facts = [entry for entry in stated if entry in kept]
         for entry in self.facts:
             entry.text = _render(entry)
+
+    def first_mention(self, entry: Entry) -> Entry:
+        """Return the entry into which this one was merged, or else itself."""
+        return self._first_mentions.get(entry, entry)
 
     def distances_from(self, name: str, max_hops: int) -> dict[Entry, int]:
         """Return the facts within some hops of an entity, nearest first, each with its distance.
@@ -74,6 +83,8 @@ class Graph:
         is_users_own_name = subject == USER and predicate == "name"
         if subject == USER:
             subject = entry.label.subject
+        if value == USER and not entry.item.qualifier and self._rule(predicate).type == "name":
+            value = entry.label.subject
         entry.fact = (subject, predicate, value)
 
         if (is_users_own_name or self._rule(predicate).alias) and not _is_ending(entry):
@@ -91,8 +102,9 @@ class Graph:
         things: dict[str, dict[str, str]] = defaultdict(dict)  # by predicate, and then by entity
         for entry in stated:
             assert entry.item.fact
-            subject, predicate, value = entry.item.fact
-            if self._rule(predicate).personal or entry.item.qualifier:
+            subject, predicate, _ = entry.item.fact
+            _, _, value = _fact(entry)
+            if self._rule(predicate).personal or entry.item.qualifier or entry.item.topic == REVISION:
                 continue
             if subject != USER:
                 last_in_history[predicate, entry.label.history] = subject
@@ -126,10 +138,13 @@ class Graph:
                 for key in _ended_by(entry, value_key, standing, rule):
                     _close(standing.pop(key), entry)
                 continue
-            if one_at_a_time:
-                _supersede_other_values(standing, entry, value_key)
+            if entry.item.topic == REVISION and not standing:
+                continue
+            if one_at_a_time or entry.item.topic.startswith(REPLACES):
+                _supersede_other_values(standing, entry, value_key, only_on_topic=not one_at_a_time)
             if value_key in standing:
                 standing[value_key].absorb(entry)
+                self._first_mentions[entry] = standing[value_key]
             else:
                 entry.valid_from = entry.latest.time
                 standing[value_key] = entry
@@ -176,9 +191,11 @@ def _has_one_value_at_a_time(timeline: list[Entry], rule: Predicate) -> bool:
     return len(stating_events) == len(timeline)
 
 
-def _supersede_other_values(standing: dict[str, Entry], newer: Entry, value_key: str) -> None:
+def _supersede_other_values(standing: dict[str, Entry], newer: Entry, value_key: str, *, only_on_topic: bool) -> None:
     """Take out of `standing` each value that differs from the newer entry's, and that is known to come before it."""
     for other_key, other in list(standing.items()):
+        if only_on_topic and other.item.topic.removeprefix(REPLACES) != newer.item.topic.removeprefix(REPLACES):
+            continue
         if other_key != value_key and _comes_before(other, newer):
             _close(standing.pop(other_key), newer)
 
@@ -194,11 +211,32 @@ def _ended_by(ending: Entry, value_key: str, standing: dict[str, Entry], rule: P
     """
     if value_key in standing:
         return [value_key]
-    named = {_PRESENT_TENSE.get(word, word) for word in stems(_fact(ending)[2])}
-    if rule.type not in ("text", "name") or not named:
+    if rule.type not in ("text", "name"):
         return []
-    fitting = [key for key, entry in standing.items() if named <= set(stems(_fact(entry)[2]))]
+    fitting = [key for key, entry in standing.items() if _names_briefly(ending, entry)]
     return fitting if len(fitting) == 1 else []
+
+
+def _names_briefly(ending: Entry, entry: Entry) -> bool:
+    """Return whether every meaningful word of the ending's object is in the entry's."""
+    named = {_PRESENT_TENSE.get(word, word) for word in stems(_fact(ending)[2])}
+    return bool(named) and named <= set(stems(_fact(entry)[2]))
+
+
+def _credit_finished_tasks(stated: list[Entry]) -> None:
+    """Put "the notes are done" to whoever had that task, if it can be only one person's and is nobody's own affair."""
+    tasks: deque[Entry] = deque(maxlen=_RECENT_TASKS)
+    for entry in stated:
+        _, predicate, value = _fact(entry)
+        if predicate != _TASK:
+            continue
+        if not _is_ending(entry):
+            if _POSSESSIVES.isdisjoint(words(value)):
+                tasks.append(entry)
+        elif _POSSESSIVES.isdisjoint(words(value)):
+            holders = {_fact(task)[0] for task in tasks if _names_briefly(entry, task)}
+            if len(holders) == 1:
+                entry.fact = (holders.pop(), predicate, value)
 
 
 def _close(older: Entry, newer: Entry) -> None:

@@ -1,25 +1,34 @@
 """One subject's notes as a reader gets them: repeats merged, older values superseded, and fitted to the size cap."""
 
 import re
+from collections import defaultdict
 from dataclasses import replace
 from itertools import islice
 
 from sourcekeep.repair.builders.analysis import CHANGE, Text
-from sourcekeep.repair.builders.topics import CHOICE_FOR, moves_a_date
+from sourcekeep.repair.builders.items import ENDING, Item
+from sourcekeep.repair.builders.kg_schema import default_schema
+from sourcekeep.repair.builders.kg_stance import affirmative
+from sourcekeep.repair.builders.topics import adds_one_more, moves_a_date, names_a_choice
+from sourcekeep.repair.recall.graph_view import Graph
 from sourcekeep.repair.stores.entries import Entry
+from sourcekeep.repair.text.words import stems
 
 # A note's weight is its claim to room under the size cap.
 _FACT_WEIGHT = 1  # Any note that weighs more states a fact.
 _SUPERSEDED_WEIGHT = 0.75  # above small talk, below any fact
 _NOT_NEWEST_PENALTY = 0.05  # for a note that a later one on its topic has perhaps superseded
 _RECENT_TOPICS = 200  # A change looks no further back for what it may mean, or merging would take quadratic time.
-_ADDS = re.compile(r"(?i)\b(?:also|too|as well|another)\b")
+_JOINS_STATEMENTS = re.compile(r";| (?:and|but) ")
+_MAKE_NO_DIFFERENCE = frozenset(["a", "an", "the", "still", "now"])
 
 
 def merge(entries: list[Entry]) -> list[Entry]:
     """Return one subject's distinct notes, each with its status. `entries` must be oldest first."""
     notes = _merge_repeats(entries)
     _supersede_changed_values(notes)
+    _supersede_ended_statements(notes)
+    _supersede_closed_facts(notes)
     return notes
 
 
@@ -71,6 +80,41 @@ def _merge_repeats(entries: list[Entry]) -> list[Entry]:
     return list(notes.values())
 
 
+def _supersede_closed_facts(notes: list[Entry]) -> None:
+    """Supersede each note of which a graph would have closed every fact, unless the note says more than those."""
+    facts_by_note: dict[Entry, list[Entry]] = defaultdict(list)
+    for note in notes:
+        for subject, predicate, value, topic in note.item.stated:
+            item = Item("extracted", note.item.sources, fact=(subject, predicate, value), topic=topic)
+            facts_by_note[note].append(Entry(item, note.label, "", note.orphan))
+    if not facts_by_note:
+        return
+    graph = Graph([fact for facts in facts_by_note.values() for fact in facts], default_schema())
+
+    for note, facts in facts_by_note.items():
+        ends = [graph.first_mention(fact).valid_to for fact in facts]
+        says_more = len(_JOINS_STATEMENTS.split(note.text)) > len(facts)
+        if note.status == "current" and None not in ends and not says_more:
+            note.status = "superseded"
+            note.valid_to = max(filter(None, ends), default=None)
+
+
+def _supersede_ended_statements(notes: list[Entry]) -> None:
+    """Let "I no longer take metformin" supersede "I take metformin" of the same speaker, and nothing else."""
+    speakers = {note.latest.speaker for note in notes if note.item.topic == ENDING}
+    standing: dict[tuple[str, ...], list[Entry]] = defaultdict(list)  # by speaker and wording
+    for note in notes:
+        speaker = note.latest.speaker
+        if speaker not in speakers:
+            continue
+        if note.item.topic != ENDING:
+            standing[speaker, *stems(note.text, _MAKE_NO_DIFFERENCE)].append(note)
+            continue
+        for older in standing.pop((speaker, *stems(affirmative(note.text), _MAKE_NO_DIFFERENCE)), []):
+            older.status = "superseded"
+            older.valid_to = older.valid_to or note.latest.time
+
+
 def _supersede_changed_values(notes: list[Entry]) -> None:
     """Let a note supersede those on its topic if it speaks of a change, or gives another deadline or owner.
 
@@ -79,7 +123,7 @@ def _supersede_changed_values(notes: list[Entry]) -> None:
     standing: dict[str, list[Entry]] = {}  # by topic
     for note in notes:
         topic = note.item.topic
-        if not topic:
+        if topic in ("", ENDING):
             continue
         changed_topic = _changed_topic(note, standing)
         if changed_topic in standing:
@@ -94,7 +138,7 @@ def _changed_topic(note: Entry, standing: dict[str, list[Entry]]) -> str:
     topic = note.item.topic
     label, *about = topic.split()
     is_labelled = label.endswith(":")
-    if is_labelled and _ADDS.search(note.text):
+    if adds_one_more(note.text):
         return ""
     if not (CHANGE.search(note.text) or (is_labelled and moves_a_date(note.text))):
         if not is_labelled or topic not in standing or not _has_one_value(note):
@@ -125,7 +169,7 @@ def _changed_topic(note: Entry, standing: dict[str, list[Entry]]) -> str:
 def _has_one_value(note: Entry) -> bool:
     """Return whether the note gives what a thing has only one of: a deadline, an owner, or a choice made for it."""
     if note.item.category == "decision":
-        return CHOICE_FOR.search(note.text) is not None
+        return names_a_choice(note.text)
     return note.item.category in ("deadline", "owner")
 
 
@@ -149,6 +193,6 @@ def _current_weight(note: Entry, newest_by_topic: dict[str, Entry]) -> float:
     topic = note.item.topic
     if note.status == "superseded":
         return min(weight, _SUPERSEDED_WEIGHT)
-    if topic and newest_by_topic[topic] is not note:
+    if topic not in ("", ENDING) and newest_by_topic[topic] is not note:
         return weight - _NOT_NEWEST_PENALTY
     return weight

@@ -27,14 +27,15 @@ _SUPPOSITION = regex.compile(
     r"(?i)\b(?:(?<!\b(?:even|as|know|see) )if|unless|^suppose|^imagine|I wish)\b"
     r"|^(?:is|are|was|were|do|does|did|has|have)\b(?=.*\?$)"
 )
-_RELATION = (
+RELATION = (
     r"wife|husband|partner|(?:girl|boy)?friend|mother|mom|mum|father|dad|sister|brother|son|daughter|aunt|uncle|cousin"
     r"|niece|nephew|grand(?:ma|pa|mother|father)|boss|manager|colleague|coworker|neighbou?r|landlord|roommate"
+    r"|spouse|parents?|kids?"
 )
 _PAST_FORMS = "paid|bought|sold|sent|took|made|went|got|gave|wrote|ran|won|lost|left|met|found|said|told|chose|built"
 VERB = rf"(?:(?:now|also|just|still|recently) )?(?:is|was|has|had|will|can|\p{{Ll}}{{2,}}(?:s|ed)|{_PAST_FORMS})\b"
 _THIRD_PERSON = regex.compile(
-    rf"(?:\b[Mm]y (?:\p{{Ll}}+ )?(?P<who>(?:{_RELATION})(?: \p{{Lu}}\p{{Ll}}+)?)"
+    rf"(?:\b[Mm]y (?:\p{{Ll}}+ )?(?P<who>(?:{RELATION})(?: \p{{Lu}}\p{{Ll}}+)?)"
     rf"|(?:^|(?<=[,;:] |\b(?:and|but|while) ))(?P<who>\p{{Lu}}\p{{Ll}}+(?<!ing|ly)(?: \p{{Lu}}\p{{Ll}}+)?))"
     rf"(?:['’]s\b| (?={VERB}))"
 )

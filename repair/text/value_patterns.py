@@ -43,6 +43,7 @@ MONTH = (
     r"(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
     r"|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\b\.?"
 )
+WEEKDAY = r"(?i:mon|tues|wednes|thurs|fri|satur|sun)day"
 CURRENCY_CODES = {
     **dict.fromkeys(["$", "us$", "dollar", "dollars"], "usd"),
     **dict.fromkeys(["€", "euro", "euros"], "eur"),

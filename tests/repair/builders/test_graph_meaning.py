@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from sourcekeep.repair.builders.kg_conversation import ENDING, utterances_of
+from sourcekeep.repair.builders.items import ENDING
+from sourcekeep.repair.builders.kg_conversation import utterances_of
 from sourcekeep.repair.builders.kg_grounding import Prose, Triple, ground_triple
 from sourcekeep.repair.builders.kg_profiles import finds_facts_by_words, profiles_of
 from sourcekeep.repair.builders.kg_rules import Rules

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import regex
 
-from sourcekeep.repair.builders.passages import Passage
+from sourcekeep.repair.builders.passages import Passage, only_opens
 from sourcekeep.repair.text.relative_dates import RelativeDate, find_relative_dates
 from sourcekeep.repair.text.replies import accepts, says_no, says_yes
 from sourcekeep.repair.text.scopes import Scope, find_scopes
@@ -159,6 +159,8 @@ class Source(Text):
         if lead is None or (lead.event.role, lead.event.name) == (event.role, event.name):
             return False
         if self.text.endswith(("?", ":")) or event.role not in ("user", "assistant"):
+            return False
+        if only_opens(self.text) and not says_yes(self.text):
             return False
         asked = set(stems(lead.line, FILLER_WORDS))
         own_stems = self.stems_outside(self.contents.values)

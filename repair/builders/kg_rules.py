@@ -13,7 +13,7 @@ from sourcekeep.repair.builders.kg_conversation import Claim, Utterance, utteran
 from sourcekeep.repair.builders.kg_profiles import profiles_of
 from sourcekeep.repair.builders.kg_reading import Reader
 from sourcekeep.repair.builders.kg_schema import MAX_OBJECT_LENGTH, USER, Schema
-from sourcekeep.repair.builders.kg_stance import Person, Stance, affirmative, holder_of
+from sourcekeep.repair.builders.kg_stance import Person, Stance, affirmative, holder_of, stance_of
 from sourcekeep.repair.builders.passages import cut_into_passages
 from sourcekeep.repair.builders.tool_calls import ToolJson, call_arguments, parse_json
 from sourcekeep.repair.builders.topics import category_of, topic_of_fact
@@ -41,6 +41,7 @@ class _Match(NamedTuple):
     subject: str | None  # if the pattern names one
     value: str
     start: int  # of the value
+    opening: int  # where the whole match starts
     topic: str  # ENDING, REVISION or none
 
 
@@ -100,6 +101,9 @@ class Rules:
         if is_denied_within or not subject:
             return None
         profile = self.profiles[predicate]
+        opening_stance = stance_of(utterance.line, match.opening, match.opening, by_user=True)
+        if opening_stance is Stance.WANTED and not profile.predicate.personal:
+            return None  # "I want to move the deadline to May 9" has not moved it.
         stands_if = profile.stands_if | {Stance.WANTED}  # A pattern has its own verb, which may be "will".
         is_code = profile.predicate.type == "code"
         end = start + len(value)
@@ -124,8 +128,13 @@ class Rules:
         return ""
 
     def _subject(self, utterance: Utterance, predicate: str, match: _Match, start: int) -> str | None:
+        if match.subject and match.subject.casefold() in _THE_SPEAKER:
+            return utterance.speaker
         if match.subject:
-            return utterance.speaker if match.subject.casefold() in _THE_SPEAKER else match.subject
+            is_speakers_own = f"my {match.subject}".casefold() in utterance.line.casefold()
+            if is_speakers_own and utterance.passage.in_group:  # Each of them may have a thesis.
+                return f"{utterance.speaker}'s {match.subject}"
+            return match.subject
         rule = self._schema.predicates[predicate]
         if not rule.personal:
             return USER  # The view puts it to the thing that was last spoken of.
@@ -188,7 +197,7 @@ def _find_matches(predicate: str, pattern: "regex.Pattern[str]", line: str) -> I
             value = match[group]
             if value and value.strip():
                 topic = next((topic for name, topic in _TOPIC_BY_GROUP.items() if groups.get(name) is not None), "")
-                yield _Match(subject, value.strip(), match.start(group), topic)
+                yield _Match(subject, value.strip(), match.start(group), match.start(), topic)
     except TimeoutError:
         message = f"A pattern of '{predicate}' takes too long."
         raise Stopped("slow_pattern", message, "simplify it in the schema") from None

@@ -10,12 +10,12 @@ from sourcekeep.repair.builders.items import Stated
 from sourcekeep.repair.builders.kg_conversation import Utterance, utterances_of
 from sourcekeep.repair.builders.kg_reading import Reader
 from sourcekeep.repair.builders.kg_rules import Rules
-from sourcekeep.repair.builders.kg_schema import Schema, default_schema
+from sourcekeep.repair.builders.kg_schema import USER, Schema, default_schema
 from sourcekeep.repair.builders.passages import Passage
 from sourcekeep.repair.builders.topics import category_of
 
 # The predicates that can end or have one value, with words of which a sentence must have one to be worth reading.
-# Topics (topics.py) already serve dates, decisions and codes.
+# Topics (topics.py) serve the other dates, decisions and codes.
 _HINT_BY_PREDICATE = {
     "lives_in": r"liv(?:es?|ing)|moved|relocated|based|left",
     "address": r"address|lives?|moved",
@@ -24,6 +24,7 @@ _HINT_BY_PREDICATE = {
     "email": r"e-?mail|reach",
     "phone": r"phone|mobile|cell",
     "allergic_to": r"allergic",
+    "deadline": r"deadline|due",
     "owner": r"own(?:s|ed|er)?|responsible|charge|over|(?:re)?assigned",
     "task": r"ll|will|(?:needs?|has|have) to|must|to-?do|item|task|step|remind"
     r"|done|finished|completed|sent|paid|wrote|bought|(?:ed|written) (?:the|my|your|our)",
@@ -72,7 +73,10 @@ def _read(utterance: Utterance, *, is_answer: bool) -> list[Stated]:
         if hint.search(text):
             rules = _rules_for(predicate)
             items = rules.facts_in(utterance, Reader(rules.profiles))
-            stated += [Stated(*item.fact, item.topic) for item in items if item.fact]
+            facts = [Stated(*item.fact, item.topic) for item in items if item.fact]
+            # "The deadline has moved" names no thing. Topics decide that case, and with more caution.
+            is_personal = rules.profiles[predicate].predicate.personal
+            stated += [fact for fact in facts if is_personal or fact.subject != USER]
     return stated
 
 

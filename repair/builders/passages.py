@@ -94,9 +94,14 @@ def cut_into_passages(events: list[Event]) -> list[Passage]:
             passage = Passage(event, start, end, lead, in_group, speakers)
             result.append(passage)
             # In "Sure. It's 4471.", the second sentence still answers the question.
-            if not (lead and _OPENING_WORDS.fullmatch(prose, start, end)):
+            if not (lead and only_opens(passage.text)):
                 lead = passage
     return result
+
+
+def only_opens(sentence: str) -> bool:
+    """Return whether the sentence only opens a reply, as "Hello!" and "Hang on." do."""
+    return _OPENING_WORDS.fullmatch(sentence) is not None
 
 
 def _prose_length(event: Event) -> int:

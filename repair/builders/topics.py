@@ -73,8 +73,9 @@ _OWNER = regex.compile(
 )
 _CLAUSE_END = regex.compile(r"(?i);|, (?!\d{4})| (?:because|since|so|but|as|due to) | \p{Pd} ")
 _CHOICE_FOR = re.compile(r"\b(?:use|with|chose|chosen|on) .*? for ")  # as in "use Redis for the cache"
+_NAMED_CHOICE = regex.compile(r"(?<=\b(?:use|go(?:ing)? with) )\p{Lu}\w+")
 _NAMED_CHOICE_FOR = regex.compile(r"\b(?:use|with|chose|chosen|on) \p{Lu}.*? for ")
-_ADDS = re.compile(r"(?i)\b(?:also|too|as well|another)\b")
+_ADDS = re.compile(r"(?i)\b(?:also|too|as well|another|a new (?:meeting|appointment|call|booking|order|task))\b")
 # One can have any number of these at once, so "now" tells of one more.
 _ACCUMULATES = re.compile(
     r"(?i)\b(?:allergic to|intolerant to|diagnosed with|(?:I|we) (?:now )?(?:speak|take|own an?))\b"
@@ -124,8 +125,10 @@ def topic_of(text: Text, category: Category | None, own_words: Text | None = Non
 def topic_of_fact(statement: str, category: Category | None) -> str:
     """Return the topic of a fact whose predicate has many values, after REPLACES if it supersedes the others on it."""
     topic = _thing_given_a_value(Text(statement), category)
-    if topic.endswith(":") or topic.startswith("when:") or not topic:
+    if topic.startswith("when:") or not topic:
         return ""
+    if topic.endswith(":"):  # It does not say what the choice is for.
+        return REPLACES + topic if _IN_PLACE_OF.search(statement) else topic
     if (CHANGE.search(statement) or names_a_choice(statement)) and not adds_one_more(statement):
         return REPLACES + topic
     return topic
@@ -163,7 +166,7 @@ def _thing_given_a_value(text: Text, category: Category | None) -> str:
         for value in reversed(text.contents.values):
             if not line.endswith(("for ", "for the "), 0, value.start):
                 about = about[: value.start] + about[value.end :]
-        return _labelled_topic("what:", _CHOICE_FOR.sub(" ", about))
+        return _labelled_topic("what:", _NAMED_CHOICE.sub(" ", _CHOICE_FOR.sub(" ", about)))
     return _words_before_value(text)
 
 

@@ -140,8 +140,10 @@ class Graph:
                 continue
             if entry.item.topic == REVISION and not standing:
                 continue
-            if one_at_a_time or entry.item.topic.startswith(REPLACES):
-                _supersede_other_values(standing, entry, value_key, only_on_topic=not one_at_a_time)
+            if one_at_a_time:
+                _supersede_other_values(standing, list(standing), entry, value_key)
+            elif entry.item.topic.startswith(REPLACES):
+                _supersede_other_values(standing, _on_topic_of(entry, standing), entry, value_key)
             if value_key in standing:
                 standing[value_key].absorb(entry)
                 self._first_mentions[entry] = standing[value_key]
@@ -191,13 +193,21 @@ def _has_one_value_at_a_time(timeline: list[Entry], rule: Predicate) -> bool:
     return len(stating_events) == len(timeline)
 
 
-def _supersede_other_values(standing: dict[str, Entry], newer: Entry, value_key: str, *, only_on_topic: bool) -> None:
-    """Take out of `standing` each value that differs from the newer entry's, and that is known to come before it."""
-    for other_key, other in list(standing.items()):
-        if only_on_topic and other.item.topic.removeprefix(REPLACES) != newer.item.topic.removeprefix(REPLACES):
-            continue
-        if other_key != value_key and _comes_before(other, newer):
+def _supersede_other_values(standing: dict[str, Entry], rivals: list[str], newer: Entry, value_key: str) -> None:
+    """Take out of `standing` each rival value that differs from the newer entry's, and is known to come before it."""
+    for other_key in rivals:
+        if other_key != value_key and _comes_before(standing[other_key], newer):
             _close(standing.pop(other_key), newer)
+
+
+def _on_topic_of(newer: Entry, standing: dict[str, Entry]) -> list[str]:
+    """Return the keys of the values on the entry's topic. A vague topic must fit just one of its history."""
+    topic = newer.item.topic.removeprefix(REPLACES)
+    keys = [key for key, entry in standing.items() if entry.item.topic.removeprefix(REPLACES) == topic]
+    if not topic.endswith(":"):
+        return keys
+    keys = [key for key in keys if standing[key].label == newer.label]
+    return keys if len(keys) == 1 else []
 
 
 def _is_ending(entry: Entry) -> bool:
@@ -218,9 +228,11 @@ def _ended_by(ending: Entry, value_key: str, standing: dict[str, Entry], rule: P
 
 
 def _names_briefly(ending: Entry, entry: Entry) -> bool:
-    """Return whether every meaningful word of the ending's object is in the entry's."""
+    """Return whether every meaningful word of the ending's object is in the entry's, and no half of that is left."""
     named = {_PRESENT_TENSE.get(word, word) for word in stems(_fact(ending)[2])}
-    return bool(named) and named <= set(stems(_fact(entry)[2]))
+    value = _fact(entry)[2]
+    leaves_a_half = any(named.isdisjoint(stems(half)) for half in value.split(" and "))
+    return not leaves_a_half and named <= set(stems(value))
 
 
 def _credit_finished_tasks(stated: list[Entry]) -> None:

@@ -19,7 +19,7 @@ _FACT_WEIGHT = 1  # Any note that weighs more states a fact.
 _SUPERSEDED_WEIGHT = 0.75  # above small talk, below any fact
 _NOT_NEWEST_PENALTY = 0.05  # for a note that a later one on its topic has perhaps superseded
 _RECENT_TOPICS = 200  # A change looks no further back for what it may mean, or merging would take quadratic time.
-_JOINS_STATEMENTS = re.compile(r";| (?:and|but) ")
+_JOINS_STATEMENTS = re.compile(r";| (?:and|but) |, (?=I |my |we |which |where )")
 _MAKE_NO_DIFFERENCE = frozenset(["a", "an", "the", "still", "now"])
 
 
@@ -100,19 +100,20 @@ def _supersede_closed_facts(notes: list[Entry]) -> None:
 
 
 def _supersede_ended_statements(notes: list[Entry]) -> None:
-    """Let "I no longer take metformin" supersede "I take metformin" of the same speaker, and nothing else."""
+    """Let "I no longer take metformin" supersede the same speaker's "I take metformin", and the other way round."""
     speakers = {note.latest.speaker for note in notes if note.item.topic == ENDING}
-    standing: dict[tuple[str, ...], list[Entry]] = defaultdict(list)  # by speaker and wording
+    latest: dict[tuple[str, ...], Entry] = {}  # by speaker and wording
     for note in notes:
-        speaker = note.latest.speaker
-        if speaker not in speakers:
+        if note.latest.speaker not in speakers or "?" in note.text:
             continue
-        if note.item.topic != ENDING:
-            standing[speaker, *stems(note.text, _MAKE_NO_DIFFERENCE)].append(note)
-            continue
-        for older in standing.pop((speaker, *stems(affirmative(note.text), _MAKE_NO_DIFFERENCE)), []):
+        is_ending = note.item.topic == ENDING
+        wording = affirmative(note.text) if is_ending else note.text
+        key = (note.latest.speaker, *stems(wording, _MAKE_NO_DIFFERENCE))
+        older = latest.get(key)
+        if older and older.status == "current" and is_ending != (older.item.topic == ENDING):
             older.status = "superseded"
-            older.valid_to = older.valid_to or note.latest.time
+            older.valid_to = note.latest.time
+        latest[key] = note
 
 
 def _supersede_changed_values(notes: list[Entry]) -> None:

@@ -260,7 +260,7 @@ def _has_object(note: Text, fact: Stated) -> bool:
 
 def _quotes(sources: list[Source], note_facts: NoteFacts) -> list[Item]:
     """Return a quote of each passage, but for a question that is quoted with its answer."""
-    answered = set()
+    answered: set[tuple[int, int]] = set()
     for source in sources:
         lead = source.needed_lead
         if lead and lead.event is not source.passage.event:  # A lead may be two sentences.

@@ -33,7 +33,9 @@ def given_back(call: Call, name: str, subject: str, notes: list[str]) -> float:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "MEMORY.md")
         path.write_text("".join(f"- {note}\n" for note in notes))
-        stores.adopt_store(call, name, locate(str(path), "markdown", None, None), None, {"subject": subject})
+        stores.adopt_store(
+            call, name, locate(str(path), "markdown", None, None), None, {"subject": subject, "embedder": "none"}
+        )
         (gate,) = (gate for gate in rebuilding.drill(call, name).gates if gate.name == "fidelity")
     return (gate.value or 0) * len(notes)
 

@@ -49,7 +49,7 @@ def measure_notes(runs: list[dict[str, Any]], model: str, show: bool) -> None:
     spoken = [[m for m in run["traj"] if m["role"] in ("user", "assistant") and m.get("content")] for run in runs]
     sources = ["\n".join(f"{m['role']}: {m['content']}" for m in messages) for messages in spoken]
     with ledger_of({"subject": str(at), "messages": run["traj"]} for at, run in enumerate(runs)) as call:
-        print(build(call, "notes", writer=model), flush=True)
+        print(build(call, "notes", writer=model, embedder="none"), flush=True)
         pages = [recall.list_items(call, "notes", str(at)).items for at in range(len(runs))]
         print(*(f"[{item.origin}] {item.text}" for page in pages for item in page if show), sep="\n", flush=True)
         kept = {
@@ -106,7 +106,7 @@ def measure_graphs(dialogues: list[dict[str, Any]], others: list[dict[str, Any]]
         for turn in dialogue["turns"]
     )
     with ledger_of(records) as call:
-        print(build(call, "kg", writer=model, schema=schema), flush=True)
+        print(build(call, "kg", writer=model, schema=schema, embedder="none"), flush=True)
         items = recall.list_items(call, "kg", None).items
         print(*(item.text for item in items if show), sep="\n", flush=True)
         texts = ["\n".join(turn["utterance"] for turn in dialogue["turns"]) for dialogue in dialogues]

@@ -143,6 +143,7 @@ class Context:
     sources: list[Source]
     generation: int | None = None
     reader: str | None = None  # the model to give it to; a cutover switches it together with the store
+    warning: str | None = None  # why vectors that the store should have were not used
 
 
 # Rebuilding

@@ -17,7 +17,7 @@ from sourcekeep.ledger.base.times import Clock
 from sourcekeep.repair.verdict import running_totals
 from support import compiled
 from support.console import Console
-from support.keep import PEOPLE, SOURCEKEEP, Keep
+from support.keep import KEYWORD_SEARCH, PEOPLE, SOURCEKEEP, Keep
 from support.models import ScriptedServer
 from support.outside import Opa, wait_for
 from support.postgres import Postgres
@@ -155,6 +155,7 @@ def real(tmp_path, monkeypatch):
     keep = Keep(tmp_path / "real")
     keep.clock = Clock()
     keep("init")
+    keep.configure(KEYWORD_SEARCH)
     environment = {
         **os.environ,
         "SOURCEKEEP_HOME": str(keep.home),

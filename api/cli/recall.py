@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from sourcekeep.api.cli import inputs
+from sourcekeep.api.cli import inputs, terminal
 from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.options import StoreName, Subject
 from sourcekeep.api.cli.registry import app, command
@@ -13,7 +13,7 @@ from sourcekeep.api.presenters import item_text
 from sourcekeep.errors import UsageError
 
 Mode = Annotated[
-    Literal["hybrid", "dense", "keyword"] | None, typer.Option(help="Default: hybrid for embeddings, else keyword.")
+    Literal["hybrid", "dense", "keyword"] | None, typer.Option(help="Default: hybrid, or keyword with no embedder.")
 ]
 Rerank = Annotated[str | None, typer.Option(metavar="MODEL", help="A reranker, such as ms-marco-minilm.")]
 
@@ -36,10 +36,12 @@ def search(
     options = SearchOptions(k=k, mode=mode, reranker=rerank)
     if query is not None and queries is None:
         [hits] = recall.search(call.as_owner, name, [Query(query, subject)], options)
+        _warn([hits.warning])
         call.reply(hits, item_text.hits)
     elif queries is not None and query is None:
         batch = inputs.read_queries(queries, default_subject=subject)
         results = recall.search(call.as_owner, name, batch, options)
+        _warn([hits.warning for hits in results])
         call.reply({"results": results}, item_text.hits_by_query(batch, results))
     else:
         raise UsageError("Give a query or --queries, and not both.", "sourcekeep search --help")
@@ -61,4 +63,10 @@ def context(
 
     options = SearchOptions(mode=mode, reranker=rerank)
     recalled = recall.context(call.as_owner, name, query, subject, options, max_tokens)
+    _warn([recalled.warning])
     call.reply(recalled, recalled.context)
+
+
+def _warn(warnings: list[str | None]) -> None:
+    for warning in dict.fromkeys(filter(None, warnings)):
+        terminal.warn(f"WARNING: {warning}")

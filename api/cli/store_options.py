@@ -9,7 +9,7 @@ from sourcekeep.api.cli.registry import optional
 # Each one's type and help.
 _OPTIONS: dict[str, tuple[Any, str]] = {
     "writer": (str, "The model that writes notes or facts. Default: extractive."),
-    "embedder": (str, "The model that embeds. Default: minilm."),
+    "embedder": (str, "The model that embeds. Default: minilm. Notes and graphs may have 'none'."),
     "pipeline": (str, "Your own code in the writer's place: the name of a [pipelines] table in the settings."),
     "schema": (Path, "A graph's schema, in TOML or JSON. See: store schema."),
     "subject": (str, "Scope: only this subject. Default: the whole tenant."),

@@ -39,6 +39,7 @@ def drill(report: "DrillReport", fidelity: Fidelity | None = None) -> str:
     if fidelity:
         lines += _worst_subjects(fidelity)
     lines += verdict_text.live_faults(report.live)
+    lines += _warnings(report.warnings)
     if report.passed and report.status != "recoverable":
         lines.append(f"The verdict is still {report.status}: sourcekeep recoverable {report.store}")
     lines += reasons(report.reasons)
@@ -68,6 +69,7 @@ def _estimated_repair(report: "RepairReport", estimate: Spend) -> str:
     excesses = estimate.exceeds(report.limits)
     if excesses:
         lines.append(f"That is {'; '.join(excesses)}.")
+    lines += _warnings(report.warnings)
     lines += reasons(report.reasons)
     return block(headline, *lines)
 
@@ -94,7 +96,12 @@ def _finished_repair(report: "RepairReport") -> str:
     lines += verdict_text.accepted_losses(report.accepted_losses)
     if report.orphans:
         lines.append(f"{count(report.orphans, 'item')} outlived their source, and were carried forward as orphans.")
+    lines += _warnings(report.warnings)
     return block(f"{report.store}: generation {report.generation} by {report.writer} is active", *lines)
+
+
+def _warnings(warnings: list[str]) -> list[str]:
+    return [f"WARNING: {warning}" for warning in warnings]
 
 
 def _coverage(coverage: "Coverage | None") -> list[str]:

@@ -24,6 +24,8 @@ def description(store: Store) -> str:
     lines += verdict_text.copy(store.copy)
     lines.append(f"Limits: {cost_text.limits(store.limits)}.")
     options = [f"{name} {value}" for name, value in store.options.items() if name not in _UNLISTED_OPTIONS]
+    if store.kind != "embeddings" and "embedder" in store.options:
+        options.append(f"embedder {store.options['embedder']}")
     if options:
         lines.append(f"Options: {', '.join(options)}.")
     lines += [_generation(generation) for generation in store.generations if generation.has_items]

@@ -104,6 +104,7 @@ class Defaults(_Table):
 
     writer: str = EXTRACTIVE
     embedder: str = "minilm"
+    hybrid_search: bool = True  # whether new notes and graphs get the embedder too
     max_tokens: int = Field(default=Limits.max_tokens, ge=0)
     max_usd: float | None = Field(default=None, ge=0)
     max_seconds: float = Field(default=Limits.max_seconds, gt=0)

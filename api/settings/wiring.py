@@ -113,6 +113,7 @@ class Service:
             limits=Limits(max_tokens=defaults.max_tokens, max_usd=defaults.max_usd, max_seconds=defaults.max_seconds),
             writer=defaults.writer,
             embedder=defaults.embedder,
+            hybrid_search=defaults.hybrid_search,
             sinks={name: spec.within(home) for name, spec in settings.sinks.items()},
             adoptable={name: location.within(home) for name, location in settings.adoptable.items()},
             pipelines={name: spec.within(home, name) for name, spec in settings.pipelines.items()},

@@ -29,7 +29,7 @@ class _Store:
         self._numbers = count(1)
         file = workload.write_events(bench.folder / "events.jsonl", 4 * subjects, a_history=2, histories_a_subject=2)
         self._run("ingest", file)
-        self._run("store", "add", "notes", "--kind", "notes", "--rolling")
+        self._run("store", "add", "notes", "--kind", "notes", "--embedder", "none", "--rolling")
         self._run("repair", "notes")
         token = json.loads(self._run("token", "create", *_ROLES))["token"]
         server = stack.enter_context(http_load.serving(self._place))

@@ -15,7 +15,7 @@ class _Ledger:
         self._place = stack.enter_context(bench.ledger())
         file = workload.write_events(bench.folder / "events.jsonl", events)
         self.built = {"ingest": self._run("ingest", file)}
-        self._run("store", "add", "notes", "--kind", "notes")
+        self._run("store", "add", "notes", "--kind", "notes", "--embedder", "none")
         self.built |= {"repair": self._run("repair", "notes"), "verify": self._run("verify")}
 
     def _run(self, *command: object) -> Ran:

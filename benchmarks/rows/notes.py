@@ -30,7 +30,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
 
     def ours() -> float:
         with ledger_of(events) as call, patch.object(writer, "complete", wraps=writer.complete) as watched:
-            stores.add_store(call, "notes", "notes", {"writer": _WRITER.name})
+            stores.add_store(call, "notes", "notes", {"writer": _WRITER.name, "embedder": "none"})
             taken = seconds(lambda: rebuilding.repair(call, "notes", RepairRequest()))
         requests[:] = [call.args[0] for call in watched.call_args_list]
         return len(requests) / taken

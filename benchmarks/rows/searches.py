@@ -41,7 +41,19 @@ def _serving_notes(bench: Bench, program: Sequence[object]) -> Iterator[Server]:
     file = workload.write_events(bench.folder / "events.jsonl", _SUBJECTS * _EVENTS_A_SUBJECT, **layout)
     with bench.ledger(http_load.NO_RATE_LIMIT) as place:
         run(SOURCEKEEP, "ingest", file, env=place)
-        run(SOURCEKEEP, "store", "add", "notes", "--kind", "notes", "--writer", "extractive", env=place)
+        run(
+            SOURCEKEEP,
+            "store",
+            "add",
+            "notes",
+            "--kind",
+            "notes",
+            "--embedder",
+            "none",
+            "--writer",
+            "extractive",
+            env=place,
+        )
         run(SOURCEKEEP, "repair", "notes", env=place)
         with http_load.serving(place, program) as server:
             yield server

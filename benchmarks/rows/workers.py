@@ -41,7 +41,19 @@ def _in_one_process(bench: Bench, settings: str, said: list[dict[str, Any]]) -> 
     (file := bench.folder / "events.jsonl").write_text("\n".join(map(json.dumps, said)))
     with bench.ledger(settings) as place:
         run(SOURCEKEEP, "ingest", file, env=place)
-        run(SOURCEKEEP, "store", "add", "notes", "--kind", "notes", "--writer", "remote", env=place)
+        run(
+            SOURCEKEEP,
+            "store",
+            "add",
+            "notes",
+            "--kind",
+            "notes",
+            "--writer",
+            "remote",
+            "--embedder",
+            "none",
+            env=place,
+        )
 
         def rate() -> float:
             ran = run(SOURCEKEEP, "repair", "notes", "--full", "--json", env=place)
@@ -56,7 +68,9 @@ def _on_workers(bench: Bench, settings: str, said: list[dict[str, Any]]) -> Iter
     with clusters.running(replicas=1, workers=2, settings=settings) as cluster:
         [http], second = cluster.connect("agent", "operator"), cluster.workers[1]
         http.post("/v1/events", json={"events": said}).raise_for_status()
-        http.post("/v1/stores", json={"name": "notes", "kind": "notes", "writer": "remote"}).raise_for_status()
+        http.post(
+            "/v1/stores", json={"name": "notes", "kind": "notes", "writer": "remote", "embedder": "none"}
+        ).raise_for_status()
         second.stop()
 
         def two() -> float:

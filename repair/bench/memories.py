@@ -160,7 +160,8 @@ class Memories:
         use = _USE_BY_FORMAT[memory_format]
         spec = self._design.model(side, use)
         permit = gate.authorize(self._runtime.ledger, _CALLER, "stores.manage")
-        registry.add(self._runtime, permit, name, _KIND_BY_FORMAT[memory_format], {use: spec.name})
+        runtime = replace(self._runtime, hybrid_search=False)  # Rewritten notes have no vectors, so none may have.
+        registry.add(runtime, permit, name, _KIND_BY_FORMAT[memory_format], {use: spec.name})
 
     def _build_store(self, name: str) -> None:
         def repair(limits: Limits) -> RepairReport:

@@ -29,9 +29,7 @@ class IndexBuilder:
         self._embedder = embedder
         self._dimensions = dimensions
         self._budget = budget
-        self.width = embedder.spec.concurrency
-        if not embedder.spec.remote:
-            self.width = min(self.width, os.cpu_count() or 1)
+        self.width = parallel_calls(embedder)
         # Every history may open with the same long system prompt, so it is embedded once and forecast once.
         self._system_vectors: dict[str, Vectors] = {}
         self._system_texts_forecast: set[str] = set()
@@ -74,23 +72,13 @@ class IndexBuilder:
         if not texts:
             return Forecast()
 
-        tokens = self._embedder.input_tokens(list(texts))
-        if self._embedder.spec.remote:
-            tokens = tokens * 2 // 7  # The bound for a server counts bytes, and a token has about 3.5 of them.
+        tokens = expected_tokens(self._embedder, texts)
         return Forecast(input=tokens, calls=math.ceil(len(texts) / self._embedder.batch_size))
 
     def _embed(self, texts: set[str]) -> dict[str, "Vectors"]:
         """Return the vector of each text, from the cache or from the embedder."""
         vectors = {text: self._system_vectors[text] for text in texts if text in self._system_vectors}
-        # Texts of like length share a batch, so that little of it is padding.
-        uncached = sorted(texts - vectors.keys(), key=lambda text: (len(text), text))
-        for batch in batches(uncached, self._embedder.batch_size):
-            embedded = calls.embed(self._embedder, batch, self._budget)
-            if embedded.shape[1] != self._dimensions:
-                message = "The embedder changed its dimension during the build."
-                raise Stopped("space_changed", message, "run the repair again")
-            vectors.update(zip(batch, embedded, strict=True))
-        return vectors
+        return vectors | embed_each(self._embedder, texts - vectors.keys(), self._dimensions, self._budget)
 
     def _text_to_embed(self, piece: Piece) -> str:
         event, start, end = piece
@@ -98,3 +86,31 @@ class IndexBuilder:
         if event.name:
             prefix += f"{event.name}: "
         return prefix + event.text[start:end]
+
+
+def parallel_calls(embedder: Embedder) -> int:
+    """Return how many calls the embedder should be given at once."""
+    if embedder.spec.remote:
+        return embedder.spec.concurrency
+    return min(embedder.spec.concurrency, os.cpu_count() or 1)
+
+
+def expected_tokens(embedder: Embedder, texts: set[str]) -> int:
+    """Estimate the tokens that embedding the texts will take."""
+    tokens = embedder.input_tokens(list(texts))
+    if embedder.spec.remote:
+        return tokens * 2 // 7  # The bound for a server counts bytes, and a token has about 3.5 of them.
+    return tokens
+
+
+def embed_each(embedder: Embedder, texts: set[str], dimensions: int, budget: Budget) -> dict[str, "Vectors"]:
+    """Return the vector of each text. Raise Stopped if they do not have these dimensions."""
+    vectors: dict[str, Vectors] = {}
+    # Texts of like length share a batch, so that little of it is padding.
+    for batch in batches(sorted(texts, key=lambda text: (len(text), text)), embedder.batch_size):
+        embedded = calls.embed(embedder, batch, budget)
+        if embedded.shape[1] != dimensions:
+            message = "The embedder changed its dimension during the build."
+            raise Stopped("space_changed", message, "run the repair again")
+        vectors.update(zip(batch, embedded, strict=True))
+    return vectors

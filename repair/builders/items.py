@@ -75,6 +75,7 @@ class Part:
     items: list[Item] = field(default_factory=list)
     tally: Counter[str] = field(default_factory=Counter)
     vectors: bytes = b""  # little-endian float32, a row for each item
+    space: str = ""  # of the vectors of notes and facts, as a fingerprint
 
     def extend(self, other: "Part") -> None:
         """Add the items and counts of another part, but not its vectors."""
@@ -87,20 +88,22 @@ Parts = dict[str, Part]  # by the key of the unit
 
 def encode(parts: Parts) -> bytes:
     """Serialise a segment's parts as JSON. The result holds readable text, so the caller must seal it."""
-    encoded = {}
+    encoded: dict[str, tuple[object, ...]] = {}
     for key, part in parts.items():
         rows = list(map(_to_row, part.items))
         vectors = b64encode(part.vectors).decode()
         encoded[key] = (rows, dict(part.tally), vectors)
+        if part.space:
+            encoded[key] += (part.space,)
     return orjson.dumps(encoded)
 
 
 def decode(body: bytes) -> Parts:
     """Return the parts that `encode` serialised."""
     parts = {}
-    for key, (rows, tally, vectors) in orjson.loads(body).items():
+    for key, (rows, tally, vectors, *space) in orjson.loads(body).items():
         items = list(map(_from_row, rows))
-        parts[key] = Part(items, Counter(tally), b64decode(vectors))
+        parts[key] = Part(items, Counter(tally), b64decode(vectors), *space)
     return parts
 
 

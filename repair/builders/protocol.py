@@ -29,15 +29,21 @@ class Forecast:
     input: int = 0  # tokens
     output: int = 0  # tokens
     calls: int = 0
+    embedded: int = 0  # tokens of notes or facts, which their embedder reads
 
     @property
     def tokens(self) -> int:
-        """The input and output tokens together."""
-        return self.input + self.output
+        """All the tokens together."""
+        return self.input + self.output + self.embedded
 
     def plus(self, other: "Forecast") -> "Forecast":
         """Return the forecast for both pieces of work."""
-        return Forecast(self.input + other.input, self.output + other.output, self.calls + other.calls)
+        return Forecast(
+            self.input + other.input,
+            self.output + other.output,
+            self.calls + other.calls,
+            self.embedded + other.embedded,
+        )
 
 
 def unit_key(kind: str, stretches: Iterable[tuple[int, int, int]]) -> str:

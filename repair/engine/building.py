@@ -18,6 +18,7 @@ from sourcekeep.repair.engine.watch import Progress, ignore_progress
 from sourcekeep.repair.engine.work import Built, Counts, Output, Task, Wanted
 from sourcekeep.repair.models import workers
 from sourcekeep.repair.models.budget import Budget
+from sourcekeep.repair.stores.item_spaces import ItemSpace
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Spend
 
@@ -40,6 +41,7 @@ class Build:
         self.spent = Spend()  # on building alone, without loading the model or checking the gates
         # For each segment with a new part, by its id: the tokens that those took or, with no model, the seconds.
         self.effort: dict[int, float] = defaultdict(float)
+        self.item_space: ItemSpace | None = None  # of the vectors that it gives notes or facts
         self._progress = progress
         self._lead_model = store.lead_model
         self._unfinished: set[Built] = set()
@@ -62,6 +64,7 @@ class Build:
         if wanted:
             self._note_disclosure()
         divider = loading.divider_for(self.store, builder, reusable, self.budget)
+        self.item_space = loading.item_space(builder, reusable)
         if batches is None:
             batches = divider.in_batches(wanted)
         tasks = self._tasks(divider, batches)
@@ -112,7 +115,7 @@ class Build:
         return _Outcome(made.parts, effort=made.tokens or time.monotonic() - started)
 
     def _begin_segment(self, built: Built) -> None:
-        self.counts.reused_parts += len(built.parts)
+        self.counts.reused_parts += len(built.parts) + built.parts_to_embed
         self._unfinished.add(built)
         if built.complete:
             self._finish_segment(built)

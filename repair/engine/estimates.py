@@ -39,11 +39,17 @@ def _scale(store: Store, run: Run, forecast: Forecast, size: int) -> Spend:
 def _guess(store: Store, forecast: Forecast, size: int) -> Spend:
     is_remote = any(spec.remote for spec in store.makers)
     rates = _REMOTE_TOKENS_A_SECOND if is_remote else _LOCAL_TOKENS_A_SECOND
-    seconds = forecast.tokens / rates[store.use] + size / _BYTES_A_SECOND
+    seconds = (forecast.input + forecast.output) / rates[store.use] + size / _BYTES_A_SECOND
+    embedding_usd = 0.0
+    if embedder := store.embedder:
+        rates = _REMOTE_TOKENS_A_SECOND if embedder.remote else _LOCAL_TOKENS_A_SECOND
+        seconds += forecast.embedded / rates["embedder"]
+        embedding_usd = embedder.usd(forecast.embedded, 0)
+
     usd = None
     if not store.unpriced():
         costs = [spec.usd(forecast.input, forecast.output) for spec in store.makers]
-        usd = round_usd(max(costs, default=0.0))
+        usd = round_usd(max(costs, default=0.0) + embedding_usd)
     return Spend(
         tokens=forecast.tokens,
         usd=usd,

@@ -102,6 +102,8 @@ def _build_offered(attempt: Attempt, offer: Offer, go_on: Callable[[], bool]) ->
         base = None
         if offer.base:
             base = _require_alike(tx, attempt, offer.base, space=None)  # The leader has compared its space.
+    if not loading.embeds_alike(builder, staged):
+        raise Stopped("recipe_changed", "This worker's embedder does not give the repair's space.")
     staging = Staging(store, staged, base)
     Shares(offer.job, staging, surveyed, attempt.budget).build(builder, go_on)
     staging.check_space(attempt.budget)

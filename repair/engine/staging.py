@@ -1,6 +1,6 @@
 """Stage a generation beside the active one, and write a build's results to it."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, TypeGuard
 
 from sourcekeep.errors import Stopped
@@ -18,7 +18,7 @@ from sourcekeep.repair.engine.work import Built, Pool, Wanted
 from sourcekeep.repair.models.answerers import ModelChanged
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
-from sourcekeep.repair.stores import generations, stores
+from sourcekeep.repair.stores import generations, item_spaces, stores
 from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.recipes import ANSWERED_BY
 from sourcekeep.repair.stores.stores import Store
@@ -39,14 +39,32 @@ class Staging:
         self.reusable = Reusable(generation, base).best_first()
         # By segment id, the rows that this repair wrote, or found sound and up to date. Only these are activated.
         self.vouched_for: dict[int, MemoryHeader] = {}
+        self._embeds_items = False
 
     @property
     def space(self) -> Space | None:
-        """The embedding space of the generation, if it holds vectors."""
+        """The embedding space in which the generation is given its vectors, if it is."""
+        if self._embeds_items and (item_space := item_spaces.of(self.generation)):
+            return item_space.space
         described = self.generation.recipe["space"]
         if not described:
             return None
         return Space(**described)
+
+    def take_embedder(self, maker: loading.Maker, earlier: list[Generation], *, complete: bool) -> None:
+        """Record the space in which the maker embeds notes or facts. `complete` is False if it passes over some."""
+        item_space = loading.item_space(maker, earlier)
+        self._embeds_items = bool(item_space and item_space.complete)
+        if item_space and not complete:
+            item_space = replace(item_space, complete=False)
+        if item_space == item_spaces.of(self.generation):
+            return
+        with self.store.runtime.ledger.write() as tx:
+            staged = self.require_staged(tx)
+            item_spaces.assign(staged, item_space)
+            guarded.save(tx, staged)
+        self.generation = staged
+        self.reusable = Reusable(staged, self.base).best_first()
 
     def keep(self, results: list[Built]) -> None:
         """Write the results in a transaction of their own, unless the generation has them already."""

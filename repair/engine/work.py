@@ -21,6 +21,7 @@ class Built:
     parts: Parts
     unit_keys: list[str]  # of all its units, built or not, in order
     reused_row: MemoryHeader | None = None  # the complete row that it started from, if there was one
+    parts_to_embed: int = 0  # earlier parts that are used again, but return to `parts` only with new vectors
     withdrawn: bool = False  # whether its source was erased, expired or changed class after it was read
     answered_by: str | None = None  # the model that made the parts that were not reused
     pool: "Pool | None" = None  # if a pipeline builds it, together with the subject's other segments

@@ -138,6 +138,9 @@ class Examination:
         if isinstance(side.items, list):
             return adopted_side.to_entries(tx, side.store, side.items, self._subjects)
         loaded = entries.load(tx, side.items, self._segments)
+        if any(isinstance(other.items, list) for other in self._sides.values()):
+            for entry in loaded.entries:  # Adopted notes have no vectors of ours, and both sides are searched alike.
+                entry.item_space = None
         shared = [entry for entry in loaded.entries if all(map(self._shared.has_segment, entry.homes))]
         if side.last_event is not None:
             shared = [entry for entry in shared if entry.item.sources[0].seq <= side.last_event]

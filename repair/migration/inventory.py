@@ -134,6 +134,9 @@ def describe(store: Store, space: Space | None, *, as_adopted: bool = False) -> 
     else:
         inventory["writer"] = _describe_model(store.spec)
 
+    if store.item_embedder:
+        inventory["embedder"] = _describe_model(store.item_embedder)
+
     if as_adopted:
         inventory["writer"] = ModelPart(name="adopted", model=store.row.adopted, revision=None, fingerprint="adopted")
         inventory["writer_prompt"] = None

@@ -114,7 +114,9 @@ def _side_options(store: Store, request: PlanRequest) -> dict[SideName, SideOpti
     new_models = {"writer": request.new_writer, "embedder": request.new_embedder}
     for use, model in new_models.items():
         if model and use != store.use:
-            raise UsageError(f"A store of kind {store.kind} has no {use}.", f"pass --new-{store.use}, or leave it out")
+            raise UsageError(
+                f"A store of kind {store.kind} has no {use} to migrate.", f"pass --new-{store.use}, or leave it out"
+            )
     if request.new_writer and request.new_pipeline:
         raise UsageError("A pipeline takes the writer's place, so give only one of them.")
 

@@ -139,6 +139,7 @@ BUILT_IN = {
         ModelSpec(name=EXTRACTIVE, backend="extractive", model=EXTRACTIVE, concurrency=1),
         _smollm2("135M", "12fd25f77366fa6b3b4b768ec3050bf629380bac"),
         _smollm2("360M", "a10cc1512eabd3dde888204e902eca88bddb4951"),
+        _smollm2("1.7B", "31b70e2e869a7173562077fd711b654946d38674"),
         _minilm("minilm", "onnx/model.onnx"),
         _minilm("minilm-int8", "onnx/model_quantized.onnx"),
         ModelSpec(
@@ -148,6 +149,14 @@ BUILT_IN = {
             use="embedder",
             query_prefix="query: ",
             passage_prefix="passage: ",
+        ),
+        ModelSpec(
+            name="multilingual-minilm",
+            backend="transformers",
+            model="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+            use="embedder",
+            revision="e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+            context_tokens=128,
         ),
         ModelSpec(
             name="ms-marco-minilm", backend="transformers", model="cross-encoder/ms-marco-MiniLM-L6-v2", use="reranker"

@@ -6,7 +6,7 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation, Run
 from sourcekeep.repair.adoption import adoptions, copies
-from sourcekeep.repair.stores import generations, runs, stores
+from sourcekeep.repair.stores import generations, item_spaces, runs, stores
 from sourcekeep.repair.stores.recipes import ANSWERED_BY
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
@@ -52,6 +52,9 @@ def describe(tx: Transaction, store: Store) -> results.Store:
 
 def _describe_generation(store: Store, generation: Generation) -> results.Generation:
     recipe = generation.recipe
+    space = recipe["space"] and recipe["space"]["fingerprint"]
+    if item_space := item_spaces.of(generation):
+        space = item_space.space.fingerprint
     return results.Generation(
         number=generation.number or 0,
         active=generation.id == store.row.active,
@@ -59,7 +62,7 @@ def _describe_generation(store: Store, generation: Generation) -> results.Genera
         writer=recipe["name"],
         recipe=generation.fingerprint,
         schema=recipe.get("schema"),
-        space=recipe["space"] and recipe["space"]["fingerprint"],
+        space=space,
         has_items=not generation.pruned,
         accepted_losses=generation.losses,
         rejected=generation.rejected,

@@ -117,7 +117,7 @@ def sign(attempt: Attempt, permit: Permit, report: DrillReport) -> SignedDrill:
     with ledger.read() as tx:
         time = iso_second(tx.clock.own)
     statement = asdict(report)
-    del statement["report"]
+    del statement["report"], statement["warnings"]
     statement.update(
         store=attempt.store.row.public_name,
         reasons=[reason.code for reason in report.reasons],

@@ -84,6 +84,7 @@ def _rehearse(attempt: Attempt, permit: Permit, histories: int | None) -> DrillR
         outputs.append(ComparingOutput(ledger, comparison))
 
     space = None
+    warnings = []
     measured: list[Gate] = []
     with attempt.running():
         # 3. Check the other source.
@@ -96,6 +97,7 @@ def _rehearse(attempt: Attempt, permit: Permit, histories: int | None) -> DrillR
             builder, space = loading.load_builder(store, budget)
             attempt.build.run(builder, plan.wanted, outputs)
             loading.check_space(store, space, budget)
+            warnings = loading.warnings(builder)
 
             # 5. Check the gates.
             measured += grading.grade(attempt.build, sample, always_probe=True).gates
@@ -141,4 +143,5 @@ def _rehearse(attempt: Attempt, permit: Permit, histories: int | None) -> DrillR
         estimate=cost.estimate,
         evidence=verdict.evidence,
         status=verdict.status,
+        warnings=warnings,
     )

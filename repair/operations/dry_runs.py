@@ -27,6 +27,11 @@ def preview(repair: Repair) -> RepairReport:
 
     with attempt.running():
         builder = loading.load_builder(repair.store, Budget(Limits()), measure_space=False).builder
+        if loading.must_embed_again(builder, reusable.base):
+            repair.embeds_again = True
+            with repair.ledger.read() as tx:
+                repair.choose_scope(tx, space=None)
+                surveyed = repair.survey(tx)
         divider = loading.divider_for(attempt.store, builder, reusable.best_first(), attempt.budget)
 
         forecast = Forecast()
@@ -41,5 +46,6 @@ def preview(repair: Repair) -> RepairReport:
         with repair.ledger.read() as tx:
             report.estimate = estimates.estimate(tx, repair.store, attempt.fingerprint, forecast, size)
         report.segments_built = len(to_build)
+        report.warnings = loading.warnings(builder)
     report.reasons = attempt.reasons
     return report

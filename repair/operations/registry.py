@@ -95,13 +95,11 @@ def create(
         created=tx.now,
     )
 
-    default_model = {"writer": runtime.writer}
-    if kind == "embeddings":
-        default_model = {"embedder": runtime.embedder}
+    default_models = dict.fromkeys(["writer", "embedder"])  # None stands for the default.
     if options.get("pipeline"):
-        default_model = {}
+        default_models = {}
     given = {option: value for option, value in options.items() if value is not None}
-    store = store_options.apply_options(runtime, tx, row, default_model | given)
+    store = store_options.apply_options(runtime, tx, row, default_models | given)
     action = "store.adopt" if adopted else "store.add"
     accepted_losses.record(tx, row.id, accepted_losses.BASELINE, baseline, homes)
     tx.record(permit, action, store=row.id, kind=kind, rolling=bool(store.options.rolling))

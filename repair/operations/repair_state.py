@@ -38,6 +38,7 @@ class Repair:
         self.report = RepairReport(store.name, store.model_name, store.limits, generation=None, dry_run=request.dry_run)
         self.concluded = False  # whether its success is on record
         self.scope: Scope = None
+        self.embeds_again = False  # whether notes or facts that have not changed need vectors
         self.stranded: list[MemoryHeader] = []  # rows that a refresh keeps, as of the last survey
         self._goes_on_despite_loss = request.refresh
 
@@ -79,6 +80,8 @@ class Repair:
         active = generations.active(tx, self.store)
         base = self._if_reusable(tx, active, space)
         self.scope = repair_scopes.choose(tx, self.store, self.request, base)
+        if self.embeds_again and not self.request.subject:
+            self.scope = None
         self.attempt.build.is_whole = self.scope is None
 
         if self.request.refresh and active and base is None:  # No stranded row can be kept beside another recipe's.

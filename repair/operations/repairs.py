@@ -100,12 +100,14 @@ def _rebuild(repair: Repair, agreed: Losses) -> None:
     with ledger.write() as tx:
         reusable = repair.find_reusable(tx, space)
         staging = stage(tx, attempt, reusable, space, owner=repair.owner, job=repair.job)
-    if space and reusable.base is None:  # The embedder may have left the space that step 2 took for granted.
+    repair.embeds_again = loading.must_embed_again(builder, reusable.base)
+    if repair.embeds_again or (space and reusable.base is None):  # Step 2 took the earlier vectors for granted.
         surveyed = _survey_or_refuse(repair, agreed, space)
         if surveyed is None:
             return
     if repair.request.full:  # For one subject it has a base, and takes only its recipe from that.
         staging = Staging(repair.store, staging.generation)
+    staging.take_embedder(builder, reusable.best_first(), complete=not (repair.embeds_again and repair.scope))
     if staging.space:
         report.space = staging.space.fingerprint
 
@@ -121,6 +123,7 @@ def _rebuild(repair: Repair, agreed: Losses) -> None:
     del surveyed  # It is most of a large repair's memory, and step 7 surveys again.
     attempt.build.run(builder, wanted, outputs=[staging, sample], reusable=staging.reusable)
     staging.check_space(attempt.budget)
+    report.warnings = loading.warnings(builder)
 
     # 6. Check the gates.
     grade = grading.grade(attempt.build, sample, always_probe=False)

@@ -34,7 +34,8 @@ class RepairReport:
     did_not_fit: LeftOut = field(default_factory=LeftOut)
     gates: list[Gate] = field(default_factory=list)
     accepted_losses: list[Loss] = field(default_factory=list)
-    space: str | None = None  # the fingerprint of an index's embedding space
+    space: str | None = None  # the fingerprint of its vectors' embedding space
+    warnings: list[str] = field(default_factory=list)  # why some notes or facts got no vectors
 
     @property
     def exit_status(self) -> int:
@@ -99,6 +100,7 @@ class DrillReport:
     evidence: Evidence
     status: Status  # the verdict afterwards: passing accepts no loss
     report: Annotated[SignedDrill, AsSigned()] | None = None  # all of the above, signed
+    warnings: list[str] = field(default_factory=list)  # why some notes or facts got no vectors
 
     @property
     def exit_status(self) -> int:

@@ -20,10 +20,10 @@ from sourcekeep.repair.stores.stores import Store
 # As a user gave them, and not yet checked: fields of StoreOptions, and `subject`. None stands for the default.
 GivenOptions = Mapping[str, Any]
 
+_NO_EMBEDDER = "none"
 _KINDS_THAT_TAKE = {
     "writer": ("notes", "kg"),
     "pipeline": ("notes", "kg"),
-    "embedder": ("embeddings",),
     "schema": ("kg",),
     "max_bytes": ("notes",),
 }
@@ -74,6 +74,12 @@ def _check_applicable(row: StoreRow, changes: GivenOptions) -> None:
     if changes.get("writer") and changes.get("pipeline"):
         raise UsageError("A pipeline takes the writer's place, so give only one of them.")
 
+    has_pipeline = changes.get("pipeline", row.options.get("pipeline")) and not changes.get("writer")
+    if has_pipeline and changes.get("embedder") not in (None, _NO_EMBEDDER):
+        raise UsageError("A pipeline's items are searched by keyword, so its store takes no --embedder.")
+    if row.kind == "embeddings" and changes.get("embedder") == _NO_EMBEDDER:
+        raise UsageError("An index cannot do without an embedder.")
+
 
 def _with_implied(runtime: Runtime, row: StoreRow, given: GivenOptions) -> dict[str, Any]:
     """Add what the changes imply: one schedule or recipe replaces another, and an unset model is the default one."""
@@ -88,12 +94,20 @@ def _with_implied(runtime: Runtime, row: StoreRow, given: GivenOptions) -> dict[
     if "pipeline" in changes and not changes["pipeline"] and row.kind in _KINDS_THAT_TAKE["writer"]:
         changes.setdefault("writer", row.options.get("writer"))
 
-    default_models = {"writer": runtime.writer, "embedder": runtime.embedder}
-    for option, default in default_models.items():
-        is_unset = option in changes and changes[option] is None
-        if is_unset and row.kind in _KINDS_THAT_TAKE[option]:
-            changes[option] = default
+    if "writer" in changes and changes["writer"] is None and row.kind in _KINDS_THAT_TAKE["writer"]:
+        changes["writer"] = runtime.writer
+    if "embedder" in changes:
+        changes["embedder"] = _choose_embedder(runtime, row.kind, changes["embedder"])
     return changes
+
+
+def _choose_embedder(runtime: Runtime, kind: str, given: str | None) -> str | None:
+    """Return the embedder that is meant, or None if notes or a graph are to have no vectors."""
+    if kind == "embeddings":
+        return runtime.embedder if given is None else given
+    if given is None:
+        return runtime.embedder if runtime.hybrid_search else None
+    return None if given == _NO_EMBEDDER else given
 
 
 def _changed_options(row: StoreRow, changes: GivenOptions) -> StoreOptions:

@@ -107,12 +107,12 @@ class ExportRecords:
                 status=entry.status,
                 valid_to=entry.valid_to,
                 space=self._space_of(entry),
-                vector=entry.vector,
+                vector=b"" if entry.item_space else entry.vector,  # Those of notes and facts are only for search.
             )
             yield self._with_status(record, entry)
 
     def _space_of(self, entry: Entry) -> VectorSpace | None:
-        if not entry.vector:
+        if not entry.vector or entry.item_space:
             return None
         space = self._entries.generation.recipe["space"]
         return VectorSpace(space["model"], space["dimensions"], space["fingerprint"])

@@ -84,7 +84,7 @@ def _read(build: Build, sample: Sample, probing: bool) -> _Material:
     store = build.store
     with store.runtime.ledger.read() as tx:
         retained = sample.still_retained(tx)
-        arranged = _arrange(tx, store, sample, retained)
+        arranged = _arrange(tx, build, sample, retained)
 
         new_sources = []
         if probing or store.kind == "embeddings":
@@ -103,14 +103,14 @@ def _read(build: Build, sample: Sample, probing: bool) -> _Material:
     return _Material(retained, arranged, new_sources, users_probes, reader_is_denied=bool(denied_classes))
 
 
-def _arrange(tx: Transaction, store: Store, sample: Sample, retained: list[Segment]) -> list[Entry]:
+def _arrange(tx: Transaction, build: Build, sample: Sample, retained: list[Segment]) -> list[Entry]:
     labels = events.labels(tx, retained)
     labelled = []
     for segment in retained:
         if segment.id in labels:
             parts = sample.results[segment.id].parts_in_order()
             labelled.append((segment, labels[segment.id], parts))
-    return views.arrange(store, list(entries.from_parts(tx, labelled, {})))
+    return views.arrange(build.store, list(entries.from_parts(tx, labelled, {}, build.item_space)))
 
 
 def _probe_gates(build: Build, sample: Sample, material: _Material, fitting: list[Entry]) -> list[Gate]:

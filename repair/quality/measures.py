@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from sourcekeep.ledger.deletion import disclosures
-from sourcekeep.repair.models import catalogue, workers
+from sourcekeep.repair.models import workers
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.specs import ModelSpec
 from sourcekeep.repair.quality import gates
@@ -32,10 +32,8 @@ def rank(store: Store, probes: list[Probe], arranged: list[Entry], budget: Budge
     """Search for each probe's question among the entries of its subject, in the store's default mode."""
     rankers = {group[0].label.subject: search.make_ranker(store, group) for group in entries.by_subject(arranged)}
     questions = [probe.question.replace(BLANK, " ") for probe in probes]
-    mode = search.default_mode(store)
-    vectors = None
-    if mode != "keyword":
-        vectors = search.embed_queries(catalogue.embedder(store.spec), questions, budget)
+    queries = [search.Query(question, probe.subject) for question, probe in zip(questions, probes, strict=True)]
+    vectors = search.embed_probes(store, queries, rankers, budget)
 
     ranking = Ranking(hits=[], milliseconds=[])
     for index, probe in enumerate(probes):
@@ -44,8 +42,7 @@ def rank(store: Store, probes: list[Probe], arranged: list[Entry], budget: Budge
         ranker = rankers.get(probe.subject)
         hits = []
         if ranker:
-            vector = vectors[index] if vectors else None
-            hits = [entry for entry, _ in search.best_matches(ranker, questions[index], vector, mode, TOP)]
+            hits = [entry for entry, _ in search.best_matches(ranker, questions[index], vectors[index], "hybrid", TOP)]
         ranking.hits.append(hits)
         ranking.milliseconds.append(1000 * (time.perf_counter() - started))
     return ranking

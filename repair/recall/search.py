@@ -1,13 +1,14 @@
 """Search a store's active generation, and turn the hits into context for a prompt."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import orjson
 
-from sourcekeep.errors import Denied, TooLarge, UsageError
+from sourcekeep.errors import Conflict, Denied, MissingExtra, NotFound, TooLarge, UsageError
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
@@ -15,13 +16,15 @@ from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.models import calls, catalogue, spaces
 from sourcekeep.repair.models.budget import Budget
-from sourcekeep.repair.models.protocols import Embedder, Reranker
-from sourcekeep.repair.models.spaces import Space
+from sourcekeep.repair.models.protocols import Embedder, ModelFailure, Reranker
+from sourcekeep.repair.models.spaces import Space, SpaceMismatch
+from sourcekeep.repair.models.specs import ModelSpec
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.recall.context import frame
 from sourcekeep.repair.recall.ranking import Mode, Ranker
-from sourcekeep.repair.stores import entries, evidence, recipes, stores
+from sourcekeep.repair.stores import entries, evidence, item_spaces, recipes, stores
 from sourcekeep.repair.stores.entries import Entry
+from sourcekeep.repair.stores.item_spaces import ItemSpace
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Context, Hit, Limits
@@ -34,6 +37,7 @@ _MAX_CONTEXT_HITS = 1000
 _TOKENS_PER_SHORT_HIT = 20
 _SPARE_HITS = 10
 _QUERY_LIMITS = Limits(max_tokens=10**12, max_seconds=600)
+_EMBEDDER_UNAVAILABLE = (ModelFailure, MissingExtra, NotFound, SpaceMismatch)
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class SearchOptions:
     """How to search, and how many hits to return for each query."""
 
     k: int = 10
-    mode: Mode | None = None  # by default, hybrid for an index and keyword for notes and graphs
+    mode: Mode | None = None  # by default, hybrid if the store has an embedder
     reranker: str | None = None
     max_bytes: int | None = None  # of all the hits as JSON; a search that would give more is refused
 
@@ -61,6 +65,7 @@ class Hits:
     hits: list[Hit]
     generation: int | None
     reader: str | None  # the model that should answer from them; a cutover switches it with the generation
+    warning: str | None = None  # why vectors that the store should have were not used
 
 
 class Match(NamedTuple):
@@ -68,6 +73,11 @@ class Match(NamedTuple):
 
     entry: Entry
     score: float
+
+
+class _QueryVectors(NamedTuple):
+    vectors: Sequence["Vectors | None"]  # None for a query that goes by keyword
+    warning: str | None = None
 
 
 class ReplySize:
@@ -110,10 +120,11 @@ def search(
         in_scope = views.subject_segments(tx, store, subject)
         mode = _choose_mode(store, options.mode)
         reranker = _load_reranker(tx, runtime, options.reranker, in_scope)
-        vectors = _query_vectors(store, generation, texts, mode)
 
         loaded = entries.load(tx, generation, in_scope, permit.sees_held)
         ranker = make_ranker(store, views.arrange(store, loaded.entries))
+        to_embed = list(map(ranker.topic, texts)) if mode == "hybrid" else texts
+        vectors, warning = _query_vectors(store, generation, loaded.entries, to_embed, mode)
         item_view = cache(views.item_view)  # so that the hits of many queries share their sources
 
         results = []
@@ -123,7 +134,7 @@ def search(
                 hit = Hit(**vars(item_view(entry)), score=round(score, 4))
                 size.add(hit)
                 hits.append(hit)
-            results.append(Hits(hits, generation.number, store.options.reader))
+            results.append(Hits(hits, generation.number, store.options.reader, warning))
         return results
 
     return stores.read_items(runtime, permit, name, subject, read, queries=len(texts))
@@ -138,27 +149,29 @@ def recall(
     options = replace(options, k=min(could_fit, most_hits))
     (result,) = search(runtime, permit, name, query.subject, [query.text], options, ReplySize(max_bytes=None))
     context = frame(result.hits, max_tokens)
-    return replace(context, generation=result.generation, reader=result.reader)
+    return replace(context, generation=result.generation, reader=result.reader, warning=result.warning)
 
 
 def default_mode(store: Store) -> Mode:
-    """Return the best way to search a store of this kind."""
-    if store.kind == "embeddings":
+    """Return the best way to search the store."""
+    if store.kind == "embeddings" or store.embeds_items:
         return "hybrid"
     return "keyword"
 
 
 def make_ranker(store: Store, arranged: list[Entry]) -> Ranker:
     """Return a ranker for entries of a store that `views.arrange` has put in order."""
-    return Ranker(arranged, turns=store.kind == "embeddings")
+    return Ranker(arranged, turns=store.kind != "kg")
 
 
 def best_matches(
     ranker: Ranker, text: str, vector: "Vectors | None", mode: Mode, count: int, reranker: Reranker | None = None
 ) -> list[Match]:
-    """Return up to `count` of the ranker's entries for a query, best first."""
+    """Return up to `count` of the ranker's entries for a query, best first. With no vector, go by keyword."""
     if not ranker.entries:
         return []
+    if vector is None:
+        mode = "keyword"
     candidates = count
     if reranker:
         candidates = max(count, _RERANKED)
@@ -184,22 +197,100 @@ def embed_queries(embedder: Embedder, texts: Sequence[str], budget: Budget) -> l
     return vectors
 
 
+def embed_probes(
+    store: Store, queries: list[Query], rankers: Mapping[str, Ranker], budget: Budget
+) -> list["Vectors | None"]:
+    """Return a vector for each probe's question, or None where a search would go by keyword.
+
+    `rankers` are by subject. A question is drawn from its subject's source, so it goes to no embedder of notes or
+    facts from which policy hides any of that.
+    """
+    topics = {query: query.text for query in queries}
+    for query in queries:
+        if query.subject in rankers:
+            topics[query] = rankers[query.subject].topic(query.text)
+    if store.kind == "embeddings":
+        return [*embed_queries(catalogue.embedder(store.spec), [topics[query] for query in queries], budget)]
+
+    vectors: dict[Query, Vectors] = {}
+    item_space = _item_space(entry for ranker in rankers.values() for entry in ranker.entries)
+    if item_space and store.embeds_items:
+        with suppress(*_EMBEDDER_UNAVAILABLE):
+            spec = store.runtime.model(item_space.embedder, "embedder")
+            shown = _subjects_shown_to(store, spec, {query.subject for query in queries})
+            allowed = [query for query in queries if query.subject in shown]
+            texts = [topics[query] for query in allowed]
+            embedded = _embed_in_space(store, spec.name, item_space.space, texts, budget)
+            vectors = dict(zip(allowed, embedded, strict=True))
+    return [vectors.get(query) for query in queries]
+
+
+def _subjects_shown_to(store: Store, spec: ModelSpec, subjects: set[str | None]) -> set[str | None]:
+    """Return those of the subjects whose every retention class policy lets the model see."""
+    with store.runtime.ledger.read() as tx:
+        classes_by_subject = {
+            subject: {segment.retention for segment in views.subject_segments(tx, store, subject)}
+            for subject in subjects
+        }
+        denied = evidence.denied_classes(tx, set().union(*classes_by_subject.values()), [spec])
+    return {subject for subject, classes in classes_by_subject.items() if not classes & denied}
+
+
 def _choose_mode(store: Store, requested: Mode | None) -> Mode:
-    mode = requested or default_mode(store)
-    if mode != "keyword" and store.kind != "embeddings":
+    default = default_mode(store)
+    if default == "keyword" and requested not in (None, "keyword"):
         raise UsageError(f"{store.name} holds no vectors, so it is searched by keyword.", "leave out --mode")
-    return mode
+    return requested or default
 
 
-def _query_vectors(store: Store, generation: Generation, texts: list[str], mode: Mode) -> Sequence["Vectors | None"]:
-    """Embed the queries with the generation's own embedder, once its probes show that it gives the same space still."""
+def _query_vectors(
+    store: Store, generation: Generation, loaded: list[Entry], texts: list[str], mode: Mode
+) -> _QueryVectors:
+    """Embed the queries. If that cannot be done, a hybrid search of notes or facts goes by keyword, and says so."""
+    no_vectors = [None] * len(texts)
     if mode == "keyword":
-        return [None] * len(texts)
-    recipe = recipes.built_recipe(generation)
-    embedder = catalogue.embedder(store.runtime.model(recipe["name"], "embedder"))
+        return _QueryVectors(no_vectors)
     budget = Budget(_QUERY_LIMITS)
-    index_space = Space(**recipe["space"])
-    index_space.require(spaces.measure(embedder, budget), store.name)
+    if store.kind == "embeddings":
+        recipe = recipes.built_recipe(generation)
+        return _QueryVectors(_embed_in_space(store, recipe["name"], Space(**recipe["space"]), texts, budget))
+
+    warning = _warn_of_missing_vectors(store, generation, loaded)
+    item_space = _item_space(loaded)
+    if item_space is None:
+        if mode == "dense" and loaded:
+            raise Conflict(f"These items of {store.name} have no vectors.", "leave out --mode")
+        return _QueryVectors(no_vectors, warning)
+    try:
+        return _QueryVectors(_embed_in_space(store, item_space.embedder, item_space.space, texts, budget), warning)
+    except _EMBEDDER_UNAVAILABLE as error:
+        if mode == "dense":
+            raise
+        return _QueryVectors(no_vectors, f"{error.message} {store.name} was searched by keyword alone.")
+
+
+def _warn_of_missing_vectors(store: Store, generation: Generation, loaded: list[Entry]) -> str | None:
+    """Return a warning if a repair would give vectors to some of the entries."""
+    item_space = item_spaces.of(generation)
+    if item_space and item_space.complete:
+        return None
+    if all(entry.vector or entry.orphan or entry.item.imported or entry.item.given for entry in loaded):
+        return None
+    advice = store.command("repair")
+    return f"Items of {store.name} have no vectors yet, and were searched by keyword alone. Next: {advice}"
+
+
+def _item_space(among: Iterable[Entry]) -> ItemSpace | None:
+    """Return the one space of those notes or facts that have vectors, or None if none has."""
+    return next((entry.item_space for entry in among if entry.item_space), None)
+
+
+def _embed_in_space(
+    store: Store, embedder_name: str, space: Space, texts: list[str], budget: Budget
+) -> list["Vectors"]:
+    """Embed queries with a generation's own embedder, once its probes show that it gives the same space still."""
+    embedder = catalogue.embedder(store.runtime.model(embedder_name, "embedder"))
+    space.require(spaces.measure(embedder, budget), store.name)
     return embed_queries(embedder, texts, budget)
 
 

@@ -15,6 +15,8 @@ from sourcekeep.ledger.histories.memory import MemoryHeader
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.builders import items
 from sourcekeep.repair.builders.items import Cited, Item, Part, Parts
+from sourcekeep.repair.stores import item_spaces
+from sourcekeep.repair.stores.item_spaces import ItemSpace
 from sourcekeep.results import Source
 
 _RECENT_SOURCES = 8  # A merge looks no further back for duplicates, or a much-repeated item would take quadratic time.
@@ -29,6 +31,7 @@ class Entry:
     text: str
     orphan: bool
     vector: bytes = b""
+    item_space: ItemSpace | None = None  # of the vector, if it is that of a note or a fact
     sources: list[Source] = field(default_factory=list)
     fact: tuple[str, str, str] | None = None  # the item's fact, with the subject's own name in place of "user"
     status: str = "current"  # or superseded, or contradicted
@@ -89,26 +92,29 @@ def load(tx: Transaction, generation: Generation, in_scope: list[Segment], sees_
             built.append((opened.segment, opened.label, items.decode(opened.body)))
 
     hidden = visibility.out_of_view(in_scope)
-    return Loaded(list(from_parts(tx, built, hidden)), damaged)
+    return Loaded(list(from_parts(tx, built, hidden, item_spaces.of(generation))), damaged)
 
 
 def from_parts(
-    tx: Transaction, built: Iterable[tuple[Segment, Label, Parts]], hidden: dict[int, int]
+    tx: Transaction,
+    built: Iterable[tuple[Segment, Label, Parts]],
+    hidden: dict[int, int],
+    item_space: ItemSpace | None = None,
 ) -> Iterator[Entry]:
     """Yield an entry for each item that was built from each segment.
 
     `hidden` gives, by segment, the events that no view shows, such as corrected ones. An item that cites one is left
-    out at once, without waiting for a repair.
+    out at once, without waiting for a repair. A note or a fact has its vector only if that lies in `item_space`.
     """
     built = list(built)
-    indexed = [segment for segment, _, parts in built if _has_vectors(parts)]
+    indexed = [segment for segment, _, parts in built if _points_to_events(parts)]
     event_texts = _read_event_texts(tx, indexed)
     for segment, label, parts in built:
         texts = event_texts.get(segment.id, {})
         hidden_events = hidden.get(segment.id, 0)
         orphan = tx.now >= segment.source_deadline
         homes = frozenset([segment.id])
-        for item, vector in _with_vectors(parts.values()):
+        for item, vector in _with_vectors(parts.values(), item_space):
             text = _text(item, texts)
             if text is None or _cites_any(item, hidden_events):
                 continue
@@ -116,7 +122,16 @@ def from_parts(
             if item.given:
                 sources = [source for source in sources if source.id]
                 sources += [Source(label.subject, *other) for other in item.given.other_sources]
-            yield Entry(item=item, label=label, text=text, orphan=orphan, vector=vector, sources=sources, homes=homes)
+            yield Entry(
+                item=item,
+                label=label,
+                text=text,
+                orphan=orphan,
+                vector=vector,
+                item_space=item_space if vector else None,
+                sources=sources,
+                homes=homes,
+            )
 
 
 def by_subject(entries: Iterable[Entry]) -> list[list[Entry]]:
@@ -138,8 +153,9 @@ def _is_visible(row: MemoryHeader, segment: Segment, holds: Holds | None, now: f
     return now < segment.memory_deadline
 
 
-def _has_vectors(parts: Parts) -> bool:
-    return any(part.vectors for part in parts.values())
+def _points_to_events(parts: Parts) -> bool:
+    """Return whether the parts are those of an index, whose items have no text of their own."""
+    return any(part.vectors and not part.space for part in parts.values())
 
 
 def _read_event_texts(tx: Transaction, indexed: list[Segment]) -> dict[int, dict[int, str]]:
@@ -150,10 +166,13 @@ def _read_event_texts(tx: Transaction, indexed: list[Segment]) -> dict[int, dict
     return texts
 
 
-def _with_vectors(parts: Iterable[Part]) -> Iterator[tuple[Item, bytes]]:
-    """Yield each item with its vector, which is empty for a note or a fact."""
+def _with_vectors(parts: Iterable[Part], item_space: ItemSpace | None) -> Iterator[tuple[Item, bytes]]:
+    """Yield each item with its vector. That is empty if it has none or, like an orphan's, one of an earlier space."""
+    wanted = item_space.space.fingerprint if item_space else ""
     for part in parts:
-        width = len(part.vectors) // max(1, len(part.items))
+        width = 0
+        if part.space == wanted:
+            width = len(part.vectors) // max(1, len(part.items))
         for position, item in enumerate(part.items):
             start = position * width
             yield item, part.vectors[start : start + width]

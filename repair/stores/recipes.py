@@ -103,6 +103,8 @@ def conditions(store: Store) -> str:
     parts: list[object] = [_as_floats(store.limits), gates, size_cap, probes_version, reader_identity, scope, serving]
     if store.row.adopted:
         parts.append(store.min_fidelity)
+    if embedder := store.item_embedder:
+        parts.append([embedder.identity(), embedder.usd_per_million_input])
     if pipeline := store.pipeline:
         # A run does not say which of its models took which tokens, so its cost holds only at the same prices.
         prices = [(spec.usd_per_million_input, spec.usd_per_million_output) for spec in store.makers]

@@ -128,6 +128,7 @@ def scale_spend(store: Store, run: Run, size: int) -> Spend:
 
     input_tokens = total.tokens - total.output_tokens
     usd = round(store.spec.usd(input_tokens, total.output_tokens), 9)
-    if store.reader:  # Some of the tokens were the reader's, which may be dearer.
+    pays_to_embed_items = store.item_embedder and store.item_embedder.usd_per_million_input
+    if store.reader or pays_to_embed_items:  # Some of the tokens were another model's, which may be dearer.
         usd = max(usd, total.usd or 0.0)
     return replace(total, usd=usd)

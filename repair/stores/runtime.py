@@ -21,6 +21,7 @@ class Runtime:
     limits: Limits = field(default_factory=Limits)
     writer: str = EXTRACTIVE
     embedder: str = "minilm"
+    hybrid_search: bool = True  # whether notes and graphs get that embedder too
     sinks: Mapping[str, SinkSpec] = field(default_factory=dict)
     adoptable: Mapping[str, Location] = field(default_factory=dict)
     pipelines: Mapping[str, PipelineSpec] = field(default_factory=dict)

@@ -81,6 +81,27 @@ class Store:
         return self.runtime.model(self.model_name, self.use)
 
     @property
+    def embeds_items(self) -> bool:
+        """Whether its notes or facts are to have vectors. A pipeline's get none, nor do any that may take no tokens."""
+        if self.kind == "embeddings" or self.options.pipeline:
+            return False
+        return bool(self.options.embedder and self.limits.max_tokens)
+
+    @property
+    def item_embedder(self) -> ModelSpec | None:
+        """The settings of the model that embeds notes or facts, if one does. Raises if it has left the settings."""
+        if not self.embeds_items:
+            return None
+        return self.runtime.model(str(self.options.embedder), "embedder")
+
+    @property
+    def embedder(self) -> ModelSpec | None:
+        """The settings of the model that makes the store's vectors, whatever its kind, if it has any."""
+        if self.kind == "embeddings":
+            return self.spec
+        return self.item_embedder
+
+    @property
     def makers(self) -> list[ModelSpec]:
         """The models that a build shows the source to. Raises if one has left the settings."""
         if pipeline := self.pipeline:
@@ -139,6 +160,8 @@ class Store:
         else:
             models = [ModelInUse(self.spec, self.use)]
 
+        if embedder := self.item_embedder:
+            models.append(ModelInUse(embedder, "embedder"))
         if reader := self.reader:
             models.append(ModelInUse(reader, "writer"))
         return models

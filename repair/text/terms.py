@@ -57,9 +57,8 @@ _BASE_FORMS = {form: forms[0] for forms in map(str.split, _IRREGULAR_FORMS.split
 def search_terms(text: str) -> list[str]:
     """Return the terms of a text or a query, with their repeats. The commonest English words give none."""
     if text.isascii():
-        runs = words(text)
-    else:
-        runs = _RUN.findall(_normalise(text), concurrent=is_long(text))
+        return [term for word in words(text) for term in _terms_of_word(word)]
+    runs = _RUN.findall(_normalise(text), concurrent=is_long(text))
     return [term for run in runs for term in _terms_of_run(run)]
 
 
@@ -99,7 +98,7 @@ def _terms_of_word(word: str) -> tuple[str, ...]:
 
 def _terms_of_run(run: str) -> tuple[str, ...]:
     """Return the terms of a stretch of letters. Where a script has no spaces, any two neighbours may be a word."""
-    if run.isascii() or not _IS_UNSPACED.match(run):
+    if not _IS_UNSPACED.match(run):
         return _terms_of_word(run)
     ideographs = _HAN.findall(run) if len(run) > 1 else []  # Each has a meaning of its own.
     return (*_pairs(run), *ideographs)

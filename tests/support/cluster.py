@@ -15,6 +15,7 @@ from pathlib import Path
 import httpx2 as httpx
 import pytest
 
+from support.keep import KEYWORD_SEARCH
 from support.outside import Opa, free_port, need, wait_for
 from support.postgres import Postgres
 from support.temporal import Temporal
@@ -81,7 +82,7 @@ class Cluster:
         self.opa = self._owned(Opa(), Opa.stop)
         self.temporal = self._owned(Temporal(self.folder), Temporal.stop)
         places = {"vault": self.vault.url, "opa": self.opa.url, "temporal": self.temporal.address}
-        self._settings = _SETTINGS.format(database=self.postgres.url, **places) + settings
+        self._settings = _SETTINGS.format(database=self.postgres.url, **places) + f"{KEYWORD_SEARCH}\n{settings}"
         self("init")
 
     def __call__(self, *arguments):

@@ -32,6 +32,8 @@ minimum = "5d"
 source = "10d"
 clock = "event"
 """
+# Most tests count the tokens of a writer alone, and have no time to load an embedder.
+KEYWORD_SEARCH = "[defaults]\nhybrid_search = false"
 
 
 class TestClock(Clock):
@@ -85,6 +87,7 @@ class Keep:
             keep.scale_out(postgres, vault)
         keep("init")
         keep.configure(CLASSES)
+        keep.configure(KEYWORD_SEARCH)
         return keep
 
     @property

@@ -15,7 +15,7 @@ from sourcekeep.api.jobs.jobs import Jobs
 from sourcekeep.api.server.server import create_app
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.ledger.base.times import Clock
-from support.keep import Keep
+from support.keep import KEYWORD_SEARCH, Keep
 from support.outside import wait_for
 
 
@@ -88,5 +88,6 @@ def served(tmp_path, monkeypatch):
     keep = Keep(tmp_path / "served")
     keep.clock = Clock()
     keep("init")
+    keep.configure(KEYWORD_SEARCH)
     with ExitStack() as stack:
         yield Served(keep, stack)

@@ -189,7 +189,7 @@ def _check_models(call: Call) -> Iterator[_Warning]:
     for store in tenant_stores:
         store.check_price()
         recipes.recipe(store)  # This raises if a pipeline's code cannot be found.
-        for spec in filter(None, [*store.makers, store.reader]):
+        for spec in filter(None, [*store.makers, store.item_embedder, store.reader]):
             if not spec.remote and not _is_backend_installed(spec):
                 raise MissingExtra(f"The model '{spec.name}' of {store.name}", spec.backend)
             if spec.api_key_env and spec.api_key_env not in os.environ:

@@ -31,6 +31,7 @@ from sourcekeep.api.operations import (
 )
 from sourcekeep.api.operations.calls import Call
 from sourcekeep.client import conventions
+from sourcekeep.client.conventions import log
 from sourcekeep.client.json_values import to_json
 from sourcekeep.errors import UsageError
 from sourcekeep.ledger.base.spelled_dates import DateOrder
@@ -229,6 +230,8 @@ class LocalLedger:
     ) -> list[results.Hit]:
         """Return the `k` items that match a query best, best first."""
         [answer] = recall.search(self._call, store, [Query(query, subject)], SearchOptions(k=k, mode=mode))
+        if answer.warning:
+            log.warning(answer.warning)
         return answer.hits
 
     @guarded

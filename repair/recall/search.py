@@ -207,7 +207,7 @@ def embed_probes(
     """
     topics = {query: query.text for query in queries}
     for query in queries:
-        if query.subject in rankers:
+        if query.subject is not None and query.subject in rankers:
             topics[query] = rankers[query.subject].topic(query.text)
     if store.kind == "embeddings":
         return [*embed_queries(catalogue.embedder(store.spec), [topics[query] for query in queries], budget)]

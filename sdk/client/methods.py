@@ -7,6 +7,7 @@ from typing import Any, cast
 from sourcekeep import results
 from sourcekeep.client import conventions
 from sourcekeep.client.connection import Request
+from sourcekeep.client.conventions import log
 from sourcekeep.client.replies import to_result
 from sourcekeep.client.steps import Result, Steps, method
 from sourcekeep.errors import UsageError
@@ -107,6 +108,8 @@ class Methods:
         """Return the `k` items that match a query best, best first."""
         fields = {"query": query, "subject": subject, "k": k, "mode": mode}
         reply = yield Request("POST", f"{_store_path(store)}/search", fields)
+        if reply.get("warning"):
+            log.warning(reply["warning"])
         return to_result(list[results.Hit], reply.get("hits"))
 
     @method

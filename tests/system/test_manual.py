@@ -16,7 +16,7 @@ import typer
 from sourcekeep.api.cli.main import app
 from sourcekeep.api.settings import settings
 from support import histories
-from support.keep import event
+from support.keep import KEYWORD_SEARCH, event
 from support.outside import ROOT, free_port, need
 from support.readers import FACTS, Model
 
@@ -86,6 +86,7 @@ def prepare(page, keep, folder, stack):
 def test_the_commands_run(page, real, tmp_path):
     if "curl " in script(page):
         need("curl")
+    real.edit_settings(KEYWORD_SEARCH, "")
     (folder := tmp_path / "user").mkdir()
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("SOURCEKEEP_", "XDG_"))}
     with ExitStack() as stack:

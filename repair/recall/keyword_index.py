@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sourcekeep.repair.text.terms import search_terms
+from sourcekeep.repair.text.search_terms import search_terms
 
 Array = NDArray[Any]
 

@@ -17,7 +17,7 @@ import regex
 from sourcekeep.repair.recall import time_cues
 from sourcekeep.repair.recall.keyword_index import Array, KeywordIndex
 from sourcekeep.repair.stores.entries import Entry
-from sourcekeep.repair.text.terms import fold, search_terms
+from sourcekeep.repair.text.search_terms import fold, search_terms
 from sourcekeep.repair.text.words import words
 
 VERSION = 2  # Raise this whenever the same entries would be ranked differently.

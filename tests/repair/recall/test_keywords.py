@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 
 from sourcekeep.repair.recall import time_cues
-from sourcekeep.repair.text.terms import search_terms
+from sourcekeep.repair.text.search_terms import search_terms
 from support.keep import event
 
 FINDS = {

@@ -146,3 +146,17 @@ def test_a_drill_asks_its_probes_as_a_search_would(embedded, embedding_server):
     embedded("store", "probes", "notes", embedded.file([probe]))
     embedded("drill", "notes")
     assert probe["question"] in embedding_server.seen
+
+
+def test_a_large_store_gives_vectors_to_subjects_who_have_not_changed(keep, server, as_if_large):
+    keep.configure(server.settings())
+    keep.ingest(PEOPLE)
+    keep.build("notes")
+    keep("store", "set", "notes", "--embedder", "remote")
+    keep.ingest([event("alice-s", "later", "1", "My order is CC-555.")])
+    assert keep("repair", "notes", "--dry-run")["segments_built"] == 4
+    keep("repair", "notes")
+    assert len(found(keep, "notes", "order", "--mode", "dense")) == len(PEOPLE) + 1
+
+    keep.ingest([event("alice-s", "last", "1", "My order is DD-666.")])
+    assert keep("repair", "notes")["segments_built"] == 1

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import orjson
 
-from sourcekeep.errors import Conflict, Denied, MissingExtra, NotFound, TooLarge, UsageError
+from sourcekeep.errors import Denied, MissingExtra, NotFound, TooLarge, UsageError
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
@@ -259,7 +259,7 @@ def _query_vectors(
     item_space = _item_space(loaded)
     if item_space is None:
         if mode == "dense" and loaded:
-            raise Conflict(f"These items of {store.name} have no vectors.", "leave out --mode")
+            raise UsageError(f"These items of {store.name} have no vectors.", "leave out --mode")
         return _QueryVectors(no_vectors, warning)
     try:
         return _QueryVectors(_embed_in_space(store, item_space.embedder, item_space.space, texts, budget), warning)

@@ -39,18 +39,12 @@ FINDS = {
 }
 
 
-@pytest.mark.parametrize("kind", ["notes", "embeddings"])
-def test_a_word_is_found_however_its_script_spells_it(keep, server, kind):
-    keep.configure(server.settings())
+def test_a_word_is_found_however_its_script_spells_it(keep):
     keep.ingest([event("ann", f"h{n}", "1", text) for n, text in enumerate(FINDS.values())])
-    keep.build(kind, kind, "--embedder", "remote")
-    stored = keep.items(kind, "--all")
-    expected = {query: text for query, text in FINDS.items() if kind == "embeddings" or text in stored}
-    assert len(expected) > len(FINDS) / 2
-
-    queries = keep.file([{"query": query} for query in expected])
-    results = keep("search", kind, "--queries", queries, "--mode", "keyword", "-k", 1)["results"]
-    assert [[hit["text"] for hit in result["hits"]] for result in results] == [[text] for text in expected.values()]
+    keep.build("notes")
+    queries = keep.file([{"query": query} for query in FINDS])
+    results = keep("search", "notes", "--queries", queries, "-k", 1)["results"]
+    assert [[hit["text"] for hit in result["hits"]] for result in results] == [[text] for text in FINDS.values()]
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ class Signals(NamedTuple, Generic[Value]):
 
 
 WEIGHTS = Signals(
-    keywords=0.5,
+    keywords=0.2,
     meaning=1.0,
     keywords_nearby=0.5,
     question_before=0.3,

@@ -39,6 +39,7 @@ class Repair:
         self.concluded = False  # whether its success is on record
         self.would_fail_drill = False  # If so, it proves nothing.
         self.scope: Scope = None
+        self.embeds_again = False  # whether notes or facts that have not changed need vectors
         self.stranded: list[MemoryHeader] = []  # rows that a refresh keeps, as of the last survey
         self._goes_on_despite_loss = request.refresh
 
@@ -80,6 +81,8 @@ class Repair:
         active = generations.active(tx, self.store)
         base = self._if_reusable(tx, active, space)
         self.scope = repair_scopes.choose(tx, self.store, self.request, base)
+        if self.embeds_again and not self.request.subject:
+            self.scope = None
         self.attempt.build.is_whole = self.scope is None
 
         if self.request.refresh and active and base is None:  # No stranded row can be kept beside another recipe's.

@@ -113,6 +113,8 @@ def conditions(store: Store) -> str:
         parts.append([store.default_gates, options.max_bytes])
     if store.row.adopted:
         parts.append(store.min_fidelity)
+    if embedder := store.item_embedder:
+        parts.append([embedder.identity(), embedder.usd_per_million_input])
     if pipeline := store.pipeline:
         # A run does not say which of its models took which tokens, so its cost holds only at the same prices.
         prices = [(spec.usd_per_million_input, spec.usd_per_million_output) for spec in store.makers]

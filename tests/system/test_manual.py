@@ -15,6 +15,7 @@ import typer
 
 from sourcekeep.api.cli.main import app
 from sourcekeep.api.settings import settings
+from sourcekeep.repair.builders.kg_schema import Schema, read_schema_file
 from support import histories
 from support.keep import KEYWORD_SEARCH, event
 from support.outside import ROOT, free_port, need
@@ -123,7 +124,12 @@ def test_the_python_examples_run(served, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_settings_flags_and_links_exist(page, tmp_path):
     for block in blocks(page, "toml"):
-        if not block.startswith("[project]"):  # That is a plug-in's pyproject.toml, which the plug-ins' tests install.
+        if block.startswith("[predicates]"):
+            (tmp_path / "schema.toml").write_text(block)
+            Schema.model_validate(read_schema_file(tmp_path / "schema.toml"))
+        elif not block.startswith(
+            "[project]"
+        ):  # That is a plug-in's pyproject.toml, which the plug-ins' tests install.
             (tmp_path / settings.FILE_NAME).write_text(block)
             settings.load(tmp_path)
     prose = re.sub(r"(?ms)^```.*?^```$", "", page.read_text())

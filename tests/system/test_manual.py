@@ -136,7 +136,7 @@ def test_the_settings_flags_and_links_exist(page, tmp_path):
     flags = flags_of(typer.main.get_command(app))
     own = [code for code in re.findall(r"`([^`]+)`", prose) if not re.match("npm|python|codex|make", code)]
     assert set(re.findall(r"(?<![\w-])--[a-z][\w-]*", " ".join(own))) <= flags | {"--help"}
-    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):
+    for target, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", prose):
         linked = page.parent / target if target else page
         assert linked.exists(), target
         assert not anchor or re.search(f"(?im)^#+ {anchor.replace('-', ' ')}$", linked.read_text()), anchor

@@ -151,7 +151,7 @@ class Build:
         for output in outputs:
             output.keep(results)
 
-        partly_done = sum(len(built.parts) / len(built.unit_keys) for built in self._unfinished)
+        partly_done = sum(built.share_done for built in self._unfinished)
         self._progress(self._finished_in_run + partly_done, total)
 
     def _mark_withdrawn(self) -> None:

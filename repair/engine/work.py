@@ -8,6 +8,7 @@ from sourcekeep.ledger.histories.memory import MemoryHeader
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.builders.items import Part, Parts
 from sourcekeep.repair.builders.protocol import Forecast, Unit
+from sourcekeep.repair.stores.masking import MASKED
 
 Wanted = dict[int, int]  # by segment id, the mask of the events from which items should be derived
 
@@ -30,6 +31,12 @@ class Built:
     def complete(self) -> bool:
         """Whether every unit has been built."""
         return len(self.parts) >= len(self.unit_keys)
+
+    @property
+    def share_done(self) -> float:
+        """How much of its work has been done. The part that counts what was masked takes none."""
+        to_do = set(self.unit_keys) - {MASKED}
+        return len(to_do & self.parts.keys()) / max(1, len(to_do))
 
     def parts_in_order(self) -> Parts:
         """Return the parts in the order of their units, whichever finished first."""

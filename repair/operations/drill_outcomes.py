@@ -8,6 +8,7 @@ from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
+from sourcekeep.ledger.histories import kept_totals
 from sourcekeep.repair.adoption import adoptions
 from sourcekeep.repair.engine import reuse
 from sourcekeep.repair.engine.attempts import Attempt
@@ -17,7 +18,7 @@ from sourcekeep.repair.operations.reports import DrillReport, SignedDrill
 from sourcekeep.repair.quality import gates
 from sourcekeep.repair.quality.gates import Gate
 from sourcekeep.repair.stores import generations, runs, stores
-from sourcekeep.repair.stores.evidence import Evidence
+from sourcekeep.repair.stores.evidence import Evidence, count_by_reason
 from sourcekeep.repair.stores.live_items import count_items
 from sourcekeep.repair.stores.proving import SPENDING_CODES
 from sourcekeep.repair.stores.recipes import ANSWERED_BY
@@ -92,6 +93,14 @@ def record(tx: Transaction, attempt: Attempt, cost: Cost, measured: list[Gate], 
     run.report["live"] = asdict(live)
     run.report["gates"] = [asdict(gate) for gate in gates_by_name.values()]
     runs.record(tx, attempt.store, run)
+
+
+def forget_totals(tx: Transaction, store: Store, surveyed: Evidence, live: Live) -> None:
+    """Have the running totals counted afresh, since a drill looks at everything and may find what they do not know."""
+    kept_totals.forget(tx, stores.reload_row(tx, store).id, items_doubted=bool(live.corrupt or live.missing))
+    if "key_missing" in count_by_reason(surveyed.losses):  # The tenant's other stores need the same keys.
+        for other in stores.list_stores(store.runtime, tx, store.row.tenant):
+            kept_totals.forget(tx, other.row.id)
 
 
 def nothing_to_build(tx: Transaction, store: Store, surveyed: Evidence) -> Reason:

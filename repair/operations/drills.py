@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from sourcekeep.ledger.core.callers import Permit
-from sourcekeep.ledger.histories import damage_records, kept_totals
+from sourcekeep.ledger.histories import damage_records
 from sourcekeep.ledger.verify import row_checks
 from sourcekeep.repair.adoption import adoptions, store_evidence
 from sourcekeep.repair.engine import damage, loading
@@ -125,8 +125,7 @@ def _rehearse(attempt: Attempt, permit: Permit, histories: int | None) -> DrillR
     with ledger.write() as tx:
         if has_outcome:
             drill_outcomes.record(tx, attempt, cost, measured, live)
-        # It has looked at everything, and may have found what the running totals do not know.
-        kept_totals.forget(tx, stores.reload_row(tx, store).id, items_doubted=bool(live.corrupt or live.missing))
+        drill_outcomes.forget_totals(tx, store, surveyed, live)
     verdict = drill_outcomes.verdict_now(attempt)
 
     return DrillReport(

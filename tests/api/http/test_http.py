@@ -29,6 +29,7 @@ ROUTES = {
     "POST /v1/stores/{name}/repairs": (OPERATOR, {"dry_run": True}),
     "POST /v1/stores/{name}/drills": (OPERATOR, {}),
     "GET /v1/stores/{name}/recoverability": ("operator auditor", {}),
+    "GET /v1/stores/{name}/recoverability/subjects": ("operator auditor", {}),
     "POST /v1/adoptions": (OPERATOR, {"name": "theirs", "place": "old"}),
     "GET /v1/stores/{name}/links": (READERS, A),
     "POST /v1/stores/{name}/publications": (OPERATOR, {"sink": "facts"}),

@@ -2,6 +2,7 @@ import gc
 import os
 import subprocess
 from contextlib import closing, contextmanager
+from pathlib import Path
 from unittest.mock import patch
 
 import httpx2 as httpx
@@ -30,13 +31,17 @@ settings.register_profile(
 settings.load_profile("seeded")
 if "PYTEST_XDIST_WORKER" in os.environ:  # torch's threads spin, which is very slow on cores that others use
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Some tests have a home of their own, in which the rules that find credentials would be compiled again.
+os.environ.setdefault("KF_RULE_CACHE_DIR", str(Path.home() / ".cache/sourcekeep-tests"))
 gc.set_threshold(50_000)  # as the program does
 
 
 def pytest_generate_tests(metafunc):
     marker = metafunc.definition.get_closest_marker
-    if marker("both_backends") and not marker("sqlite_only") and "keep" in metafunc.fixturenames:
-        metafunc.parametrize("keep", ["sqlite", "postgresql"], indirect=True)
+    both = marker("both_backends")
+    if both and not marker("sqlite_only") and "keep" in metafunc.fixturenames:
+        scaled_out = "postgresql" if both.kwargs.get("vault", True) else "postgresql without vault"
+        metafunc.parametrize("keep", ["sqlite", scaled_out], indirect=True)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -128,7 +128,7 @@ class Simulation:
         return verdict
 
 
-@pytest.mark.parametrize("keep", ["sqlite", "postgresql without vault"], indirect=True)
+@pytest.mark.both_backends(vault=False)
 def test_ninety_days(keep, service, as_if_large, request):
     old, new = Model("then"), Model("now")
     for model in (old, new):

@@ -5,7 +5,7 @@ import pytest
 from sourcekeep.repair.stores import runs, stores
 from support.keep import DAY, PEOPLE, event
 
-pytestmark = pytest.mark.both_backends
+pytestmark = pytest.mark.both_backends(vault=False)
 
 NEXT_WRITE = "changed = (SELECT version + 1 FROM state)"
 LATER = [event("carol-s", "h", "1", "My order is CC-1001.")]
@@ -119,6 +119,7 @@ def test_a_loss_cannot_be_hidden_with_its_segment(built, edits):
     assert built.verdict() == ("unavailable", "restricted")
 
 
+@pytest.mark.both_backends
 def test_a_release_that_is_dressed_as_the_next_write_frees_nothing(built):
     built("hold", "add", "--subject", "alice-s", "--reason", "case")
     built.sql(f"UPDATE holds SET released = 1, {NEXT_WRITE}")

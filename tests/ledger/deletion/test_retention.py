@@ -3,7 +3,7 @@ import pytest
 from support.keep import DAY, PEOPLE, event
 
 
-@pytest.mark.both_backends
+@pytest.mark.both_backends(vault=False)
 def test_deadlines_hold_to_the_second_before_and_after_the_sweep(keep, server, client):
     keep.configure(server.settings())
     keep.ingest(PEOPLE[:3], "--retention", "short")
@@ -76,7 +76,7 @@ def test_orphans_are_marked_carried_and_dropped_only_on_request(keep):
     assert (keep.verdict(), len(keep.items())) == (("recoverable",), 2)
 
 
-@pytest.mark.both_backends
+@pytest.mark.both_backends(vault=False)
 def test_vectors_go_with_their_source_and_erasure_takes_orphans(keep, server):
     keep.configure(server.settings())
     keep.ingest(PEOPLE, "--retention", "remembered")
@@ -112,7 +112,7 @@ def test_a_hold_blocks_expiry_of_what_is_recorded_later(keep):
     assert (len(keep.texts()), len(keep.texts("--purpose", "legal"))) == (0, 2)
 
 
-@pytest.mark.both_backends
+@pytest.mark.both_backends(vault=False)
 def test_only_a_confirmed_command_moves_a_deadline(built):
     built.advance(11 * DAY)
     built("drill", "notes")
@@ -135,7 +135,7 @@ def test_a_deadline_that_has_passed_never_moves(keep):
     assert keep.texts() == []
 
 
-@pytest.mark.both_backends
+@pytest.mark.both_backends(vault=False)
 def test_a_jump_of_the_clock_shreds_nothing(built):
     built.clock.error = 400 * DAY
     assert built.texts() == []

@@ -5,7 +5,7 @@ import pytest
 from support.keep import DAY, PEOPLE, event
 from support.outside import shared
 
-pytestmark = pytest.mark.both_backends
+pytestmark = pytest.mark.both_backends(vault=False)
 
 CHAT = [
     {"role": "system", "content": "Be brief."},

@@ -52,7 +52,7 @@ def erase(keep, *options, exit=0):
     return keep("erase", "--subject", "alice-s", *options, "--yes", exit=exit)
 
 
-@pytest.mark.both_backends
+@pytest.mark.both_backends(vault=False)
 def test_a_lost_store_comes_back_with_the_same_ids_and_payloads_in_another_space(keep, server, theirs):
     before = theirs.payloads()
     theirs.destroy()

@@ -18,7 +18,7 @@ def facts(keep, *options):
     return [(*item["fact"].values(), item["status"]) for item in keep("store", "items", "kg", *options)["items"]]
 
 
-@pytest.mark.both_backends
+@pytest.mark.both_backends(vault=False)
 def test_newer_values_supersede_and_erasing_one_recomputes_the_view(keep):
     keep.ingest(
         [

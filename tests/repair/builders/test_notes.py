@@ -183,7 +183,7 @@ def test_superseded_values_go_before_facts(keep):
     assert keep.items() == texts[1:]
 
 
-@pytest.mark.both_backends
+@pytest.mark.both_backends(vault=False)
 def test_a_correction_overrides_at_once_and_erasing_it_undoes_that(built):
     built.advance(2 * 86400)
     built.ingest([event("alice-s", "ticket-one", "3", "My order is QX-8000.", corrects="1")])
@@ -196,7 +196,7 @@ def test_a_correction_overrides_at_once_and_erasing_it_undoes_that(built):
 
 
 @pytest.mark.parametrize("accept", [True, False])
-@pytest.mark.both_backends
+@pytest.mark.both_backends(vault=False)
 def test_an_erasure_during_a_repair_wins_and_an_append_is_not_lost(keep, server, client, accept):
     keep.configure(server.settings())
     keep.ingest(PEOPLE)

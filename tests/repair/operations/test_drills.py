@@ -18,7 +18,7 @@ def gate(reply, name):
     return next(each for each in reply["gates"] if each["name"] == name)
 
 
-@pytest.mark.both_backends
+@pytest.mark.both_backends(vault=False)
 def test_a_drill_uses_no_cache_changes_nothing_and_signs_a_report_without_content(keep, server):
     keep.configure(server.settings())
     keep.ingest(PEOPLE)
@@ -44,7 +44,7 @@ def test_declared_gates_bind_drills_and_repairs(built, server):
     assert codes(built("drill", "notes", exit=6)) == ["gate_latency_ms"]
 
 
-@pytest.mark.both_backends
+@pytest.mark.both_backends(vault=False)
 def test_users_probes_count_and_go_with_their_evidence(built):
     built("store", "set", "notes", "--min-coverage", 0.95)
     generated = gate(built("drill", "notes"), "coverage")["of"]
@@ -87,7 +87,7 @@ def test_a_sample_passes_only_if_the_whole_would_fit(keep, server):
     assert codes(keep("drill", "notes", "--sample", 4, exit=6)) == ["gate_tokens"]
 
 
-@pytest.mark.both_backends
+@pytest.mark.both_backends(vault=False)
 def test_refreshes_accept_the_named_losses_and_skip_when_idle(built, refresh):
     built("store", "set", "notes", "--refresh-every", "1h", "--accept", "erased")
     assert refresh() == 1
@@ -95,7 +95,7 @@ def test_refreshes_accept_the_named_losses_and_skip_when_idle(built, refresh):
     assert (refresh(), built.verdict()) == (2, ("recoverable",))
 
 
-@pytest.mark.both_backends
+@pytest.mark.both_backends(vault=False)
 def test_signed_webhooks_and_metrics_warn_once_and_are_retried(keep, server, service, client, monkeypatch):
     monkeypatch.setenv("SECRET", "whsec_" + b64encode(b"key").decode())
     keep.configure(server.settings() + f'[[webhooks]]\nurl = "{server.url}/hook"\nsecret_env = "SECRET"')

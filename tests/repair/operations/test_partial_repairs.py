@@ -14,7 +14,7 @@ def say(keep, subject, text):
     keep.ingest([event(subject, "later", text, text)])
 
 
-@pytest.mark.both_backends
+@pytest.mark.both_backends(vault=False)
 def test_a_repair_for_one_event_writes_one_row_and_prunes_what_nothing_lists(keep, as_if_large):
     keep.ingest(MANY)
     keep.build("notes")

@@ -28,7 +28,7 @@ def test_queries_keep_their_order_and_their_subjects(indexed):
         ]
 
 
-@pytest.mark.both_backends
+@pytest.mark.both_backends(vault=False)
 def test_the_answer_to_a_matching_question_is_found(indexed):
     turns = ["Nice weather.", "Quite so.", "Indeed.", "Which dog breed did you adopt?", "A whippet."]
     indexed.ingest([event("c", "h", n, text) for n, text in enumerate(turns)])
@@ -62,7 +62,7 @@ def test_an_index_that_retrieves_nothing_is_not_activated(indexed, server):
     assert (codes(reply), reply["generation"]) == (["gate_self_retrieval"], 1)
 
 
-@pytest.mark.both_backends
+@pytest.mark.both_backends(vault=False)
 def test_rollback_restores_the_embedder_and_revives_nothing(indexed):
     indexed("store", "set", "index", "--embedder", "second")
     indexed("repair", "index")

@@ -10,7 +10,7 @@ from sourcekeep.repair.verdict.verdict import Facts, Proof, decide
 from sourcekeep.results import Limits, Spend
 from support.keep import DAY, PEOPLE, codes, event
 
-pytestmark = pytest.mark.both_backends
+pytestmark = pytest.mark.both_backends(vault=False)
 
 small = st.integers(0, 2)
 

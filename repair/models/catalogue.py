@@ -14,7 +14,7 @@ from sourcekeep.repair.models.protocols import Embedder, ModelFailure, Reranker,
 from sourcekeep.repair.models.specs import ModelSpec, Use
 
 Model = TypeVar("Model")
-_CacheKey = tuple[str, Use]  # the whole spec as JSON, and what the model is used for
+_CacheKey = tuple[str, Use]  # all that the spec sets, as JSON, and what the model is used for
 _LONGEST_CAUSE = 200
 
 _loaded: dict[_CacheKey, Any] = {}
@@ -84,7 +84,7 @@ def _load_reranker(spec: ModelSpec) -> Reranker:
 
 
 def _load_once(spec: ModelSpec, use: Use, load: Callable[[ModelSpec], Model]) -> Model:
-    key = (spec.model_dump_json(), use)
+    key = (spec.model_dump_json(exclude_unset=True), use)
     with _loading[key]:
         if key not in _loaded:
             _loaded[key] = _load_or_explain(spec, load)

@@ -3,13 +3,14 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, normalizers
 
-from sourcekeep.repair.models import hub
+from sourcekeep.repair.models import embedding_methods, hub
 from sourcekeep.repair.models.embedding import normalised, windows
 from sourcekeep.repair.models.protocols import SecondsLeft, Span, Usage
 from sourcekeep.repair.models.specs import ModelSpec
@@ -18,9 +19,20 @@ if TYPE_CHECKING:
     from sourcekeep.repair.models.protocols import Vectors
 
 _TokenMatrix = NDArray[np.int64]  # one row for each text, one column for each token
-_DEFAULT_CONTEXT_TOKENS = 512
 _RESERVED_TOKENS = 24  # for special tokens, a prefix and the speaker's name
+_RESERVED_BESIDE_PREFIX = 8  # where a long prefix takes more than that
 _RERANKER_BATCH_SIZE = 16
+
+
+def _load_tokenizer(path: Path, *, lowers_case: bool) -> Any:
+    """Return a tokenizer that neither pads nor cuts, though its file may ask for both."""
+    tokenizer = Tokenizer.from_file(str(path))
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    if lowers_case:
+        steps = [normalizers.Lowercase(), tokenizer.normalizer]
+        tokenizer.normalizer = normalizers.Sequence([step for step in steps if step is not None])
+    return tokenizer
 
 
 class _LocalEmbedder(ABC):
@@ -29,20 +41,23 @@ class _LocalEmbedder(ABC):
     batch_size = 8  # small batches of like length waste the least on padding
 
     def __init__(self, spec: ModelSpec):
-        self.spec = spec
-        self._context_tokens = spec.context_tokens or _DEFAULT_CONTEXT_TOKENS
-        path = str(hub.model_file(spec, "tokenizer.json"))
+        method = embedding_methods.choose(spec)
+        # Callers take the prefixes from here.
+        prefixes = {"query_prefix": method.query_prefix, "passage_prefix": method.passage_prefix}
+        self.spec = spec.model_copy(update=prefixes)
+        self._pooling = method.pooling
 
-        # A tokenizer's file may ask for padding, and for a cut at 128 tokens, so both are set here.
-        self._uncut_tokenizer = Tokenizer.from_file(path)
-        self._uncut_tokenizer.no_padding()
-        self._uncut_tokenizer.no_truncation()
-        self._tokenizer = Tokenizer.from_file(path)
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(self._context_tokens)
+        path = hub.model_file(spec, "tokenizer.json")
+        self._uncut_tokenizer = _load_tokenizer(path, lowers_case=method.lowers_case)
+        self._tokenizer = _load_tokenizer(path, lowers_case=method.lowers_case)
+        self._tokenizer.enable_truncation(method.context_tokens)
+
+        encoded_prefixes = self._uncut_tokenizer.encode_batch(list(prefixes.values()), add_special_tokens=False)
+        reserved = max(_RESERVED_TOKENS, max(map(len, encoded_prefixes)) + _RESERVED_BESIDE_PREFIX)
+        self._piece_tokens = max(method.context_tokens - reserved, method.context_tokens // 4)
 
     def pieces(self, text: str) -> list[Span]:
-        width = self._context_tokens - _RESERVED_TOKENS
+        width = self._piece_tokens
         if len(text.encode()) <= width:  # no byte makes more than one token
             return [(0, len(text))]
         [encoding] = self._uncut_tokenizer.encode_batch([text], add_special_tokens=False)  # a batch frees the GIL
@@ -65,17 +80,10 @@ class _LocalEmbedder(ABC):
             ids[row, :length] = encoding.ids
             mask[row, :length] = 1
 
-        states = self._run_model(ids, mask)
-        vectors = normalised(self._pool(states, mask))
-        return vectors, Usage(input=int(mask.sum()), output=0)
-
-    def _pool(self, states: Any, mask: _TokenMatrix) -> Any:
-        """Return one vector for each text, from the model's vector for each token."""
-        if states.ndim != 3:  # the model has pooled them itself
-            return states
-        if self.spec.pooling == "cls":
-            return states[:, 0]
-        return np.einsum("btd,bt->bd", states, mask.astype(np.float32))  # once normalised, a sum equals a mean
+        output = self._run_model(ids, mask)
+        if output.ndim == 3:  # Otherwise the model has pooled its tokens itself.
+            output = self._pooling.apply(output, mask)
+        return normalised(output), Usage(input=int(mask.sum()), output=0)
 
     @abstractmethod
     def _run_model(self, ids: _TokenMatrix, mask: _TokenMatrix) -> Any:

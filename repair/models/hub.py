@@ -29,12 +29,24 @@ def model_folder(spec: ModelSpec) -> Path:
     transformers takes a file that is absent for one that the model does not have, so half a download can load and
     then write nonsense. The hub's client checks the cache against the model's list of files, also with no network.
     """
-    if Path(spec.model).is_dir():
-        return Path(spec.model)
-    folder = _download(spec, _WEIGHTS)
+    folder = some_files(spec, [*_SETTINGS, _WEIGHTS])
     if any(folder.glob(_WEIGHTS)):
         return folder
-    return _download(spec, _OLDER_WEIGHTS)
+    return some_files(spec, [*_SETTINGS, _OLDER_WEIGHTS])
+
+
+def some_files(spec: ModelSpec, patterns: list[str]) -> Path:
+    """Return a folder that holds at least those of a model's files that match, downloading what the cache lacks."""
+    if Path(spec.model).is_dir():
+        return Path(spec.model)
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    with disable_progress_bars():
+        folder = snapshot_download(
+            spec.model, revision=spec.revision, allow_patterns=patterns, ignore_patterns=_OTHER_BUILDS
+        )
+    return Path(folder)
 
 
 def resolved_name(spec: ModelSpec, folder: Path) -> str:
@@ -65,20 +77,6 @@ def _hash_files(folder: Path) -> str:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()[:40]  # as long as a commit's id
-
-
-def _download(spec: ModelSpec, weights_pattern: str) -> Path:
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
-
-    with disable_progress_bars():
-        folder = snapshot_download(
-            spec.model,
-            revision=spec.revision,
-            allow_patterns=[*_SETTINGS, weights_pattern],
-            ignore_patterns=_OTHER_BUILDS,
-        )
-    return Path(folder)
 
 
 @contextmanager

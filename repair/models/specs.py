@@ -43,6 +43,7 @@ class ModelSpec(BaseModel):
     usd_per_million_input: float | None = Field(default=None, ge=0)
     usd_per_million_output: float | None = Field(default=None, ge=0)
     file: str = "onnx/model.onnx"
+    # Where these three are not set, a local model's own files decide: see embedding_methods.py.
     pooling: Literal["mean", "cls"] = "mean"
     query_prefix: str = ""
     passage_prefix: str = ""
@@ -129,6 +130,9 @@ def _minilm(name: str, file: str) -> ModelSpec:
         revision="751bff37182d3f1213fa05d7196b954e230abad9",
         file=file,
         context_tokens=256,
+        pooling="mean",
+        query_prefix="",
+        passage_prefix="",
     )
 
 

@@ -29,6 +29,14 @@ def without_credentials(address: str) -> str:
     return address.replace(f"{user_and_password}@", "", 1)
 
 
+def implied_port(url: str) -> int | None:
+    """Return the port that a URL's scheme stands for, or None if the URL names a port or has no known scheme."""
+    parts = urlsplit(url)
+    if parts.port:
+        return None
+    return _DEFAULT_PORTS.get(parts.scheme)
+
+
 def is_same_path(first: Path, second: Path) -> bool:
     """Tell whether two paths name one file or folder, which need not exist."""
     first = first.expanduser()

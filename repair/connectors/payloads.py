@@ -13,6 +13,7 @@ from sourcekeep.plugins import OutsideItem
 Payload = dict[str, Any]  # JSON, which another program may have written
 MARKS_FIELD = "sourcekeep"
 TEXT_FIELD = "data"
+LEMMAS_FIELD = "text_lemmatized"  # the text in which mem0 looks for keywords
 USER_FIELD = "user_id"  # A name in it, at the top of a payload, is the subject whatever the other fields say.
 # What `read_name` takes off both ends of a name. A query for a name must allow for it.
 WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
@@ -26,7 +27,7 @@ _TEXT_FIELDS = ("data", "text", "content", "page_content", "document", "memory")
 def to_publish(item: OutsideItem) -> Payload:
     """Return the payload under which an item is published: our defaults, then its metadata, then what must be ours."""
     text = item.text.replace("\0", "")  # PostgreSQL's jsonb refuses NUL
-    payload: Payload = {"hash": hash_of(text), "text_lemmatized": text, "created_at": write_time(item.time or 0)}
+    payload: Payload = {"hash": hash_of(text), LEMMAS_FIELD: text, "created_at": write_time(item.time or 0)}
     if not _is_without_user(item):
         payload["user_id"] = item.subject
     if item.history:

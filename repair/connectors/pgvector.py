@@ -14,6 +14,7 @@ import psycopg
 from psycopg import sql
 from psycopg.types.json import Jsonb
 
+from sourcekeep.ledger.base.batching import batches
 from sourcekeep.plugins import Concern, Mode, OutsideItem, Place, PlaceError, Row, Target
 from sourcekeep.repair.connectors import checks, mem0_leftovers, payloads, postgres
 
@@ -22,6 +23,14 @@ _LIST_COLUMNS = """SELECT attname, typname, atttypmod FROM pg_attribute JOIN pg_
 # Leaves out only a row whose `user_id` is the name of someone else, and in which none of the prefixes begins a text.
 _OF_CONCERN = """WHERE jsonb_typeof({payload} -> {user}) IS DISTINCT FROM 'string'
     OR btrim({payload} ->> {user}, {whitespace}) = ANY({names}::text[]) OR {payload}::text ~ {prefixes}"""
+# The rows come as JSON, and take the types of the table's own columns. A table may have no key for ON CONFLICT to use.
+_UPDATE = """UPDATE {0} kept SET vector = sent.vector, payload = sent.payload
+    FROM jsonb_populate_recordset(NULL::{0}, %s) sent WHERE kept.id = sent.id"""
+_INSERT = """INSERT INTO {0} (id, vector, payload)
+    SELECT id, vector, payload FROM jsonb_populate_recordset(NULL::{0}, %s) sent
+    WHERE NOT EXISTS (SELECT FROM {0} kept WHERE kept.id = sent.id)"""
+_ROWS_PER_WRITE = 500
+_MOST_HNSW_DIMENSIONS = 2000
 _SINK_COLUMNS = {"id", "vector", "payload"}
 _VECTOR_TYPES = ("vector", "halfvec", "sparsevec")
 _ANY_DIMENSIONS = -1  # the type modifier of a vector column that was declared without a size
@@ -115,9 +124,9 @@ class Table:
     def switch(self, rows: Sequence[Row], dimensions: int) -> None:
         """Replace the published rows in one transaction.
 
-        The table is changed in place, and not swapped, so that a write that the agent makes meanwhile is not lost.
+        The table is changed in place, and not swapped. So it keeps its indexes, constraints, owner and grants, and a
+        write that the agent makes meanwhile is not lost.
         """
-        vector_type = f"vector({dimensions:d})"
         current_ids = [row.item.id for row in rows]
         with self._locked_transaction():
             self._create_if_missing("uuid", dimensions)
@@ -125,9 +134,7 @@ class Table:
                 "DELETE FROM {} WHERE payload ? %s AND id::text NOT IN (SELECT unnest(%s::text[]))",
                 [payloads.MARKS_FIELD, current_ids],
             )
-            # The column can change its size only now that the old vectors are gone.
-            if self.columns()["vector"].modifier not in (_ANY_DIMENSIONS, dimensions):
-                self._execute(f"ALTER TABLE {{}} ALTER vector TYPE {vector_type}")
+            self._resize(dimensions)
             self._upsert([row for row in rows if row.vector is not None], payloads.to_publish)
 
     def put(self, rows: Sequence[Row], dimensions: int) -> None:
@@ -145,10 +152,28 @@ class Table:
             self._upsert(rows, payloads.to_put)
 
     def _create_if_missing(self, id_type: str, dimensions: int) -> None:
+        """Create the table with the indexes that mem0 gives its own. mem0 adds none to a table that it finds."""
         if self.columns():
             return
         self._db.execute("CREATE EXTENSION IF NOT EXISTS vector")
         self._execute(f"CREATE TABLE {{}} (id {id_type} PRIMARY KEY, vector vector({dimensions:d}), payload jsonb)")
+        self._execute(f"CREATE INDEX ON {{}} USING gin (to_tsvector('simple', payload ->> '{payloads.LEMMAS_FIELD}'))")
+        if dimensions <= _MOST_HNSW_DIMENSIONS:
+            self._execute("CREATE INDEX ON {} USING hnsw (vector vector_cosine_ops)")
+
+    def _resize(self, dimensions: int) -> None:
+        """Make the column take vectors of this size, in place of the published ones. Its indexes are rebuilt."""
+        column = self.columns()["vector"]
+        if column.modifier in (_ANY_DIMENSIONS, dimensions):
+            return
+        # A pipeline's row keeps its id in a new space, so it may be there still.
+        self._execute("DELETE FROM {} WHERE payload ? %s", [payloads.MARKS_FIELD])
+        alter = sql.SQL("ALTER TABLE {} ALTER vector TYPE {}({})")
+        try:
+            self._db.execute(alter.format(self._name, sql.Identifier(column.type_name), dimensions))
+        except (psycopg.DataError, psycopg.NotSupportedError, psycopg.errors.ProgramLimitExceeded) as error:
+            problem = f"cannot be changed to hold vectors of {dimensions} dimensions ({error.diag.message_primary})"
+            raise PlaceError(problem, "name a new table") from None
 
     def _select_without_vectors(self) -> list[tuple[payloads.Payload]]:
         """Return each row as one JSON object of all its columns but the vectors."""
@@ -163,16 +188,12 @@ class Table:
             return self._db.execute(query).fetchall()
 
     def _upsert(self, rows: Sequence[Row], payload_of: Callable[[OutsideItem], payloads.Payload]) -> None:
-        """Delete and insert, since a table that someone else made may have no key for ON CONFLICT to use."""
-        values_by_id = {}
-        for row in rows:
-            assert row.vector is not None
-            vector = json.dumps([float(number) for number in row.vector])
-            payload = postgres.without_nul(payload_of(row.item))
-            values_by_id[row.item.id] = (row.item.id, vector, Jsonb(payload))
-        self._execute("DELETE FROM {} WHERE id = ANY(%s)", [list(values_by_id)])
-        insert = sql.SQL("INSERT INTO {} (id, vector, payload) VALUES (%s, %s, %s)")
-        self._db.cursor().executemany(insert.format(self._name), values_by_id.values())
+        """Write the rows. One that is there is updated, so its other columns and the rows that refer to it stay."""
+        rows_by_id = {row.item.id: row for row in rows}
+        for batch in batches(rows_by_id.values(), _ROWS_PER_WRITE):
+            records = Jsonb([_to_record(row, payload_of(row.item)) for row in batch])
+            self._execute(_UPDATE, [records])
+            self._execute(_INSERT, [records])
 
     @contextmanager
     def _locked_transaction(self) -> Iterator[None]:
@@ -185,3 +206,10 @@ class Table:
     def _execute(self, statement: str, values: Sequence[object] | None = None) -> psycopg.Cursor[Any]:
         """Run a statement in which `{}` stands for the table's name."""
         return self._db.execute(sql.SQL(statement).format(self._name), values)
+
+
+def _to_record(row: Row, payload: payloads.Payload) -> payloads.Payload:
+    """Return a row's columns as JSON. The vector is a text, which every one of pgvector's dense types can read."""
+    assert row.vector is not None
+    vector = json.dumps([float(number) for number in row.vector])
+    return {"id": row.item.id, "vector": vector, "payload": postgres.without_nul(payload)}

@@ -9,15 +9,18 @@ from pathlib import Path
 from typing import Any, Self
 
 from qdrant_client import QdrantClient, models
-from qdrant_client.http.exceptions import UnexpectedResponse
+from qdrant_client.http.exceptions import ApiException, UnexpectedResponse
 
 from sourcekeep.ledger.base.batching import batches
 from sourcekeep.plugins import Concern, Mode, OutsideItem, Place, PlaceError, Row, Target
-from sourcekeep.repair.connectors import checks, mem0_leftovers, payloads
+from sourcekeep.repair.connectors import addresses, bm25, checks, mem0_leftovers, payloads
 
+_OWN_PORT = 6333
 _TIMEOUT_SECONDS = 30
 _POINTS_PER_READ = 2000
 _POINTS_PER_WRITE = 256
+_DENSE = ""  # the name of the unnamed vector
+_SPARSE = "bm25"
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,19}")
 
 
@@ -45,7 +48,27 @@ def uses_filters(place: Place) -> bool:
 def _open_client(place: Place, mode: Mode) -> QdrantClient:
     if place.path is not None:
         return _open_folder(place.path, mode)
-    return QdrantClient(url=place.address, api_key=place.api_key, timeout=_TIMEOUT_SECONDS, check_compatibility=False)
+    implied_port = addresses.implied_port(place.address)
+    if implied_port is None:
+        return _connect(place, _OWN_PORT)
+
+    # A URL with no port means its scheme's, as behind a proxy. But to mem0, and to release 0.1.0, it means Qdrant's.
+    for port in (implied_port, _OWN_PORT):
+        client = _connect(place, port)
+        try:
+            client.get_collections()
+        except (ApiException, ValueError):  # The second is for a web page in place of JSON.
+            client.close()
+        else:
+            return client
+    problem = f"did not answer as Qdrant on port {implied_port} or {_OWN_PORT}"
+    raise PlaceError(problem, "check that it is running, its key, and the port in its URL")
+
+
+def _connect(place: Place, default_port: int) -> QdrantClient:
+    return QdrantClient(
+        url=place.address, port=default_port, api_key=place.api_key, timeout=_TIMEOUT_SECONDS, check_compatibility=False
+    )
 
 
 def _open_folder(path: Path, mode: Mode) -> QdrantClient:
@@ -100,7 +123,7 @@ class Points:
         for point in points:
             vector: Any = point.vector
             if isinstance(vector, dict):  # the point has named vectors too
-                vector = vector.get("")
+                vector = vector.get(_DENSE)
             if vector:
                 vectors[str(point.id)] = vector
         return vectors
@@ -118,6 +141,7 @@ class Points:
         """
         self._ensure_collection(dimensions)
         self._upsert([row for row in rows if row.vector is not None], payloads.to_publish)
+        self._add_missing_sparse_vectors([row.item.id for row in rows if row.vector is None])
 
         published_ids = {item.id for item in self.held() if item.marks}
         current_ids = {row.item.id for row in rows}
@@ -143,9 +167,29 @@ class Points:
                 return
 
     def _upsert(self, rows: Sequence[Row], payload_of: Callable[[OutsideItem], payloads.Payload]) -> None:
+        with_sparse = self._takes_sparse_vectors()
         for batch in batches(rows, _POINTS_PER_WRITE):
-            points = [_to_point(row, payload_of(row.item)) for row in batch]
+            points = [_to_point(row, payload_of(row.item), with_sparse=with_sparse) for row in batch]
             self._client.upsert(self.collection, points, wait=True)
+
+    def _add_missing_sparse_vectors(self, ids: Collection[str]) -> None:
+        """Give a sparse vector to those of these points that lack one, as all do that release 0.1.0 published."""
+        if not self._takes_sparse_vectors():
+            return
+        for batch in batches(ids, _POINTS_PER_READ):
+            points = self._client.retrieve(self.collection, _point_ids(batch), with_vectors=[_SPARSE])
+            additions = [
+                models.PointVectors(id=point.id, vector={_SPARSE: _sparse_vector(point.payload or {})})
+                for point in points
+                if not point.vector
+            ]
+            if additions:
+                self._client.update_vectors(self.collection, additions, wait=True)
+
+    def _takes_sparse_vectors(self) -> bool:
+        """Tell whether the collection has a place for them. One that an older mem0 made has none."""
+        sparse = self._client.get_collection(self.collection).config.params.sparse_vectors
+        return _SPARSE in (sparse or {})
 
     def _ensure_collection(self, dimensions: int) -> None:
         """Create the collection if it is missing, and refuse one that cannot hold our vectors."""
@@ -153,7 +197,7 @@ class Points:
             self._client.create_collection(
                 self.collection,
                 models.VectorParams(size=dimensions, distance=models.Distance.COSINE),
-                sparse_vectors_config={"bm25": models.SparseVectorParams(modifier=models.Modifier.IDF)},
+                sparse_vectors_config={_SPARSE: models.SparseVectorParams(modifier=models.Modifier.IDF)},
             )
         dense = self._client.get_collection(self.collection).config.params.vectors
         if not isinstance(dense, models.VectorParams) or dense.size != dimensions:
@@ -183,9 +227,19 @@ def _is_empty(key: str) -> models.IsEmptyCondition:
     return models.IsEmptyCondition(is_empty=models.PayloadField(key=key))
 
 
-def _to_point(row: Row, payload: payloads.Payload) -> models.PointStruct:
+def _to_point(row: Row, payload: payloads.Payload, *, with_sparse: bool) -> models.PointStruct:
     assert row.vector is not None
-    return models.PointStruct(id=_point_id(row.item.id), vector=list(row.vector), payload=payload)
+    vectors: dict[str, Any] = {_DENSE: list(row.vector)}
+    if with_sparse:
+        vectors[_SPARSE] = _sparse_vector(payload)
+    return models.PointStruct(id=_point_id(row.item.id), vector=vectors, payload=payload)
+
+
+def _sparse_vector(payload: payloads.Payload) -> models.SparseVector:
+    """Return the vector of a payload's words. Like mem0, it prefers the lemmas, which a restored memory has."""
+    text = payload.get(payloads.LEMMAS_FIELD) or payload.get(payloads.TEXT_FIELD, "")
+    weights = bm25.weights_of(str(text))
+    return models.SparseVector(indices=list(weights), values=list(weights.values()))
 
 
 def _is_point_id(item_id: str) -> bool:

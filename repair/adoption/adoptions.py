@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
+from sourcekeep.adapters import mem0_expiration
 from sourcekeep.errors import Conflict, MissingExtra
 from sourcekeep.ledger.base.locks import Busy
 from sourcekeep.ledger.base.times import iso_second
@@ -141,11 +142,14 @@ def summary(tx: Transaction, store: Store) -> Adopted | None:
 
 
 def items_to_give_back(tx: Transaction, store: Store, items: list[OutsideItem]) -> list[Link]:
-    """Return the items that a rebuild should give back: all but those whose source was deleted, or accepted as lost."""
+    """Return the items that a rebuild should give back: all but those whose source was deleted, or accepted as lost.
+
+    One that has expired in mem0 is left out too.
+    """
     accepted = store_evidence.accepted_unsourced(tx, store)
     expected = []
     for link in linking.link_items(tx, store, items):
-        if link.kind == "deleted":
+        if link.kind == "deleted" or mem0_expiration.is_expired(link.item.metadata, tx.now):
             continue
         if link.kind == "none":
             tag = adoption_records.item_tag(tx, store, link.item.id)
@@ -258,16 +262,20 @@ def _save_unread(store: Store, old: AdoptionRecord, fault: str) -> None:
 
 
 def _relinked(tx: Transaction, store: Store, old: AdoptionRecord, items: list[OutsideItem]) -> AdoptionRecord:
-    """Return the record as it is after a reading that found these items."""
+    """Return the record as it is after a reading that found these items.
+
+    An item that has expired in mem0 is no longer part of the agent's memory, so it is neither counted nor a loss.
+    """
     unsourced = dict(old.unsourced)
     counts: Counter[LinkKind] = Counter()
     for link in linking.link_items(tx, store, items):
-        counts[link.kind] += 1
         tag = adoption_records.item_tag(tx, store, link.item.id)
+        unsourced.pop(tag, None)
+        if mem0_expiration.is_expired(link.item.metadata, tx.now):
+            continue
+        counts[link.kind] += 1
         if link.kind == "none":
             unsourced[tag] = link.subject.hex()
-        else:
-            unsourced.pop(tag, None)
 
     new_summary = Adopted(
         format=old.summary.format,

@@ -1,12 +1,16 @@
 """The copy of an adopted store: its items as they were last read, sealed in a generation that is never active."""
 
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
 
+from sourcekeep.adapters import replay_options
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.deletion.erased_sources import ErasedSources
 from sourcekeep.ledger.histories import events, memory, segments, visibility
+from sourcekeep.ledger.histories.events import Event
 from sourcekeep.ledger.histories.gaps import UNKNOWN_SUBJECT
 from sourcekeep.ledger.histories.manifests import Manifest
 from sourcekeep.ledger.histories.memory import MemoryHeader
@@ -15,6 +19,7 @@ from sourcekeep.plugins import OutsideItem
 from sourcekeep.repair.adoption import adoption_records, copy_homes
 from sourcekeep.repair.adoption.adoption_records import AdoptionRecord
 from sourcekeep.repair.builders import items
+from sourcekeep.repair.connectors import payloads
 from sourcekeep.repair.stores import entries, generations
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.stores import Store
@@ -37,7 +42,10 @@ class Contents(NamedTuple):
 
 
 def load(tx: Transaction, store: Store, subject: bytes | None = None) -> Contents:
-    """Return the copy's items, or one subject's. Those that their user has since deleted or changed are left out."""
+    """Return the copy's items, or one subject's. Those that their user has since deleted or changed are left out.
+
+    An item whose metadata alone was changed since, in a captured agent, has the new metadata.
+    """
     generation = generations.copy(tx, store)
     if generation is None:
         return Contents([], damaged=0)
@@ -61,7 +69,7 @@ def load(tx: Transaction, store: Store, subject: bytes | None = None) -> Content
         [home_id] = entry.homes
         each = Copied(copy_homes.to_outside(entry), entry, homes[home_id])
         if standing.includes(each):
-            copied.append(each)
+            copied.append(each._replace(item=standing.as_last_stated(each)))
     return Contents(copied, damaged)
 
 
@@ -111,6 +119,19 @@ def _readable_rows(tx: Transaction, generation: Generation, homes: dict[int, Seg
     return [row for row in sorted(rows, key=lambda row: row.segment) if row.readable(homes[row.segment], tx.now)]
 
 
+class _Corrections:
+    """What one subject's corrections say."""
+
+    def __init__(self, corrections: Iterable[Event]):
+        self.texts: set[str] = set()
+        self.metadata_by_memory: dict[str, Mapping[str, Any]] = {}  # by its id in mem0, as it was last stated
+        for event in sorted(corrections, key=lambda event: event.seq):
+            self.texts.add(event.text)
+            options: Mapping[str, Any] = replay_options.in_record(event.original) or {}
+            if "memory" in options:
+                self.metadata_by_memory[options["memory"]] = options["metadata"]
+
+
 class _Standing:
     """Tells which copied items still stand. A deletion or an edit in the agent takes their events out of view."""
 
@@ -118,7 +139,7 @@ class _Standing:
         self._tx = tx
         self._erased = ErasedSources(tx, store.row.tenant, with_deferred=True)
         self._hidden: dict[bytes, dict[int, int]] = {}  # by subject
-        self._corrections: dict[bytes, set[str]] = {}  # by subject
+        self._corrections: dict[bytes, _Corrections] = {}  # by subject
 
     def includes(self, copied: Copied) -> bool:
         item = copied.item
@@ -129,7 +150,19 @@ class _Standing:
             return False
 
         # When one memory is changed, capture states again each other one that came from the same event.
-        return not self._cites_hidden(item, subject) or item.text in self._texts_of_corrections(subject)
+        return not self._cites_hidden(item, subject) or item.text in self._corrections_of(subject).texts
+
+    def as_last_stated(self, copied: Copied) -> OutsideItem:
+        """Return the item with the metadata of a later `update`, which may have given it an expiration date."""
+        item = copied.item
+        subject = copied.home.subject
+        if subject == UNKNOWN_SUBJECT:
+            return item
+        metadata = self._corrections_of(subject).metadata_by_memory.get(item.id, {})
+        updated = payloads.read_time(metadata.get("updated_at"))
+        if updated is None or updated <= (item.updated or item.time or 0):
+            return item
+        return replace(item, metadata={**item.metadata, **metadata}, updated=updated)
 
     def _cites_hidden(self, item: OutsideItem, subject: bytes) -> bool:
         citations = self._erased.citations(subject)
@@ -148,7 +181,7 @@ class _Standing:
             self._hidden[subject] = visibility.out_of_view(self._erased.citations(subject).segments)
         return self._hidden[subject]
 
-    def _texts_of_corrections(self, subject: bytes) -> set[str]:
+    def _corrections_of(self, subject: bytes) -> _Corrections:
         if subject not in self._corrections:
             hidden = self._hidden_events(subject)
             to_open = [
@@ -157,5 +190,7 @@ class _Standing:
                 if segment.corrections
             ]
             opened = events.open_segments(self._tx, to_open)
-            self._corrections[subject] = {event.text for each in opened for event in each.events if event.corrects}
+            self._corrections[subject] = _Corrections(
+                event for each in opened for event in each.events if event.corrects
+            )
         return self._corrections[subject]

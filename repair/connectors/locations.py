@@ -14,6 +14,7 @@ from sourcekeep.ledger.core.sinks import Sink, Unanswered
 from sourcekeep.plugins import PLUGIN_ERRORS, Connector, Mode, PlaceError, Readable, Target
 from sourcekeep.repair.connectors import addresses, registry
 
+_MEM0_KINDS = ("qdrant", "pgvector", "chroma")
 _TYPE_NAMES = {str: "a text", int: "a whole number", float: "a number", bool: "true or false", Path: "a path"}
 _WRITTEN_AS: dict[type, tuple[type, ...]] = {Path: (str, type(Path())), float: (float, int)}
 
@@ -200,6 +201,11 @@ class SinkSpec(Location):
     def holds_vectors(self) -> bool:
         """Whether the rows that are sent to this sink need vectors. Where they are optional, an embedder says so."""
         return super().holds_vectors or bool(self.embedder)
+
+    @property
+    def hides_expired(self) -> bool:
+        """Whether this sink is written for mem0, which hides an item after its `expiration_date`."""
+        return self.kind in _MEM0_KINDS and self.settings.get("layout") != "langchain"
 
     def target(self, name: str, mode: Mode) -> AbstractContextManager[Target]:
         """Open the sink to publish to it or to purge it. `name` is its name in the settings."""

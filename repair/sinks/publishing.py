@@ -26,6 +26,7 @@ from sourcekeep.repair.sinks.rows import is_published, to_row
 from sourcekeep.repair.sinks.vectors import Sample, SinkVectors, sample_others
 from sourcekeep.repair.stores import entries, evidence, live_items, stores
 from sourcekeep.repair.stores.entries import Entry
+from sourcekeep.repair.stores.expirations import Expirations
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.results import Spend
 
@@ -57,6 +58,7 @@ class _Snapshot:
     generation: Generation
     entries: list[Entry]  # those to be published
     segments: dict[int, Segment]  # by id
+    expirations: Expirations
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,10 @@ def publish(
             snapshot = read_content(runtime.ledger, permit, None, read, store=store.row.id, sink=sink)
             vectors = _vectors_for(destination, snapshot, budget)
             space = vectors.space if vectors else None
-            rows = [to_row(store, entry, snapshot.segments, space) for entry in snapshot.entries]
+            rows = [
+                to_row(store, entry, snapshot.segments, space, snapshot.expirations.last_day(entry))
+                for entry in snapshot.entries
+            ]
 
             # 2. Read the sink.
             contents = _read_sink(destination)
@@ -132,13 +137,18 @@ def _read_store(destination: Destination, tx: Transaction) -> _Snapshot:
     loaded = entries.load(tx, generation, list(segments.values()))
     if loaded.damaged:
         raise Conflict(f"{loaded.damaged:,} items of {store.name} do not open.", store.command("repair"))
-    arranged = views.arrange(store, loaded.entries)  # The size cap is left out: it is for a prompt, not a search.
+    expirations = Expirations(tx, loaded.entries, segments.values())
+    to_send = loaded.entries
+    if not destination.spec.hides_expired:
+        to_send = expirations.unexpired(to_send)
+    arranged = views.arrange(store, to_send)  # The size cap is left out: it is for a prompt, not a search.
     destination.check_classes(tx, _classes_of(arranged, segments))
     return _Snapshot(
         epoch=tx.epoch(store.row.tenant),
         generation=generation,
         entries=[entry for entry in arranged if is_published(entry)],
         segments=segments,
+        expirations=expirations,
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
+from sourcekeep.adapters import mem0_expiration
 from sourcekeep.errors import Conflict, UsageError
 from sourcekeep.ledger.access.audited_reads import read_content
 from sourcekeep.ledger.core import guarded
@@ -136,8 +137,11 @@ def _read_copy(destination: Destination, subject: bytes | None, tx: Transaction)
         read_count = record.copied_counts.get(subject.hex(), 0)
 
     contents = copies.load(tx, store, subject)
-    destination.check_classes(tx, {copied.home.retention for copied in contents.items})
-    return _Snapshot(generation, contents.items, contents.damaged, read_count, copies.taken_at(record, generation))
+    items = contents.items
+    if not destination.spec.hides_expired:
+        items = [copied for copied in items if not mem0_expiration.is_expired(copied.item.metadata, tx.now)]
+    destination.check_classes(tx, {copied.home.retention for copied in items})
+    return _Snapshot(generation, items, contents.damaged, read_count, copies.taken_at(record, generation))
 
 
 def _not_overtaken(items: list[Copied], held: list[OutsideItem]) -> list[Copied]:

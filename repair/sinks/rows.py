@@ -2,8 +2,9 @@
 
 import uuid
 from collections.abc import Mapping
-from dataclasses import replace
+from datetime import date
 
+from sourcekeep.adapters import mem0_expiration
 from sourcekeep.ledger.base.canonical_json import canonical
 from sourcekeep.ledger.deletion import sink_marks
 from sourcekeep.ledger.histories.segment_state import Segment, mask_of
@@ -20,10 +21,13 @@ def is_published(entry: Entry) -> bool:
     return not entry.fact or entry.status != "superseded"
 
 
-def to_row(store: Store, entry: Entry, segments: Mapping[int, Segment], space: Space | None) -> Row:
+def to_row(
+    store: Store, entry: Entry, segments: Mapping[int, Segment], space: Space | None, last_day: date | None
+) -> Row:
     """Return the row for an entry, with no vector yet. `segments` must have the entry's homes, by id.
 
-    The row's id follows from its content, so that publishing again sends only what is new.
+    The row's id follows from its content, so that publishing again sends only what is new. `last_day` is the date
+    after which mem0 is to hide it, if there is one.
     """
     sources = list(dict.fromkeys(entry.sources))
     source_ids = tuple(source.id for source in sources)
@@ -33,15 +37,19 @@ def to_row(store: Store, entry: Entry, segments: Mapping[int, Segment], space: S
     space_fingerprint = space.fingerprint if space else ""
     content = (space_fingerprint, entry.text, str(entry.item.stretch), *marks, *source_ids)
     given = entry.item.given
-    if given:
-        content += (given.id or "", canonical(given.metadata).decode())
+    given_id = given.id if given else None
+    metadata = dict(given.metadata) if given else {}
+    if last_day:
+        metadata[mem0_expiration.FIELD] = last_day.isoformat()
+    if given or metadata:
+        content += (given_id or "", canonical(metadata).decode())
     digest = store.runtime.ledger.keys.hash("published", *content)
 
     only_history = None
     if len(set(source_histories)) == 1:
         only_history = source_histories[0]
     item = OutsideItem(
-        id=str(uuid.UUID(bytes=digest, version=4)),
+        id=_as_uuid(given_id) or str(uuid.UUID(bytes=digest, version=4)),
         text=entry.text,
         subject=entry.label.subject,
         history=only_history,
@@ -49,9 +57,8 @@ def to_row(store: Store, entry: Entry, segments: Mapping[int, Segment], space: S
         time=entry.latest.time,
         marks=marks,
         source_histories=source_histories,
+        metadata=metadata,
     )
-    if given:
-        item = replace(item, id=_as_uuid(given.id) or item.id, metadata=given.metadata)
     return Row(item, entry.fact, key=note_key(store, entry))
 
 

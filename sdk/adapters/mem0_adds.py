@@ -6,22 +6,25 @@ or a field of metadata that quotes a message is recorded with that message alone
 
 import uuid
 from collections.abc import Mapping
-from datetime import datetime
 from typing import Any
 
+from sourcekeep.adapters import mem0_expiration
 from sourcekeep.adapters.mem0_store import own_metadata
-from sourcekeep.adapters.replay_options import Added, Scope, as_plain_json
+from sourcekeep.adapters.replay_options import Added, Scope
 
 _SHORTEST_QUOTE = 16  # characters; a shorter message, such as "yes", is found inside other text by chance
+
+
+def has_bad_expiration(options: Mapping[str, Any]) -> bool:
+    """Return whether mem0 will refuse an `add` for its date. A replay would make it a memory that never expires."""
+    return options.get(mem0_expiration.FIELD) is not None and mem0_expiration.last_day(options) is None
 
 
 def describe(scope: Scope, options: Mapping[str, Any]) -> Added:
     """Return what a replay needs of an `add` with these keyword arguments, under a new id."""
     metadata = own_metadata(options.get("metadata") or {})
-    if expiration := options.get("expiration_date"):  # mem0 keeps it in the metadata.
-        if isinstance(expiration, datetime):
-            expiration = expiration.date()
-        metadata["expiration_date"] = as_plain_json(expiration)
+    if last_day := mem0_expiration.last_day(options):  # mem0 keeps it in the metadata.
+        metadata[mem0_expiration.FIELD] = last_day.isoformat()
 
     added = Added(add=uuid.uuid4().hex, scope=scope, metadata=metadata, infer=bool(options.get("infer", True)))
     if prompt := options.get("prompt"):

@@ -44,7 +44,7 @@ class MemoryChanges:
         scope = mem0_store.scope_of(options)
         add_key = b""
         event_ids: list[str] = []
-        if scope:  # Otherwise mem0 is about to say what is wrong.
+        if scope and not mem0_adds.has_bad_expiration(options):  # Otherwise mem0 is about to say what is wrong.
             with self._recorder.errors_as_losses():
                 add_key = digest(scope, added)
                 self._scopes_added_to.setdefault(place_of(scope), scope)

@@ -84,6 +84,13 @@ def in_record(original: bytes) -> ReplayOptions | None:
         return None
 
 
+def metadata_in_record(original: bytes) -> dict[str, Any]:
+    """Return the metadata of the `add` or the memory that an event was captured from. Any other event has none."""
+    options: Mapping[str, Any] = in_record(original) or {}
+    metadata: dict[str, Any] = options.get("metadata", {})
+    return metadata
+
+
 @cache
 def _record_reader() -> "TypeAdapter[_Record]":
     from pydantic import TypeAdapter  # An agent only writes options, and need not wait for this import.

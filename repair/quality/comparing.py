@@ -6,7 +6,7 @@ from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.histories import events
 from sourcekeep.repair.engine.work import Built
 from sourcekeep.repair.quality.fidelity import Comparison
-from sourcekeep.repair.stores import entries
+from sourcekeep.repair.stores import entries, expirations
 
 
 @dataclass(frozen=True)
@@ -27,4 +27,5 @@ class ComparingOutput:
                 label = labels.get(built.segment.id)
                 if label:
                     rebuilt = entries.from_parts(tx, [(built.segment, label, built.parts_in_order())], {})
-                    self.comparison.add(built.segment.subject, rebuilt)
+                    unexpired = expirations.unexpired(tx, list(rebuilt), [built.segment])
+                    self.comparison.add(built.segment.subject, unexpired)

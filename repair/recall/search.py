@@ -22,7 +22,7 @@ from sourcekeep.repair.models.specs import ModelSpec
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.recall.context import frame
 from sourcekeep.repair.recall.ranking import Mode, Ranker
-from sourcekeep.repair.stores import entries, evidence, item_spaces, recipes, stores
+from sourcekeep.repair.stores import entries, evidence, expirations, item_spaces, recipes, stores
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.item_spaces import ItemSpace
 from sourcekeep.repair.stores.runtime import Runtime
@@ -122,7 +122,8 @@ def search(
         reranker = _load_reranker(tx, runtime, options.reranker, in_scope)
 
         loaded = entries.load(tx, generation, in_scope, permit.sees_held)
-        ranker = make_ranker(store, views.arrange(store, loaded.entries))
+        unexpired = expirations.unexpired(tx, loaded.entries, in_scope)
+        ranker = make_ranker(store, views.arrange(store, unexpired))
         to_embed = list(map(ranker.topic, texts)) if mode == "hybrid" else texts
         vectors, warning = _query_vectors(store, generation, loaded.entries, to_embed, mode)
         item_view = cache(views.item_view)  # so that the hits of many queries share their sources

@@ -19,6 +19,7 @@ ENTRY_POINTS = (
     "role_has_action",
     "token_roles",
     "owner_roles",
+    "oidc_roles",
     "terms",
     "deadlines",
     "deletion",

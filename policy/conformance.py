@@ -20,6 +20,7 @@ from sourcekeep.policy.decisions import (
     Policy,
     Principal,
     RetentionClass,
+    RoleMapping,
     Topic,
     owner,
 )
@@ -101,6 +102,10 @@ def _broken_access_promises(policy: Policy) -> Iterator[str]:
         yield "a caller with no role must be denied"
     if not policy.token_roles():
         yield "the roles that a token can carry must be listed"
+
+    as_owner = RoleMapping(claim=("sub",), value="p", tenant="a", roles=("owner",))
+    if "owner" in policy.oidc_roles({"sub": "p"}, [as_owner]).get("a", []):
+        yield "nobody who signs in may get the role owner"
 
 
 def _broken_retention_promises(policy: Policy) -> Iterator[str]:

@@ -655,6 +655,32 @@ class Released:
     incomplete: list[str] = field(default_factory=list)  # why any of them is incomplete
 
 
+# Tokens
+
+
+@dataclass(frozen=True)
+class TokenView:
+    """What may be shown of a token, which is all but its secret, or of a person who has signed in."""
+
+    id: str
+    tenant: str
+    roles: list[str]
+    tied_to_subject: bool
+    all_tenants: bool
+    created: str
+    expires: str | None
+    revoked: str | None
+    label: str | None  # A person's label is their name.
+    person: bool
+
+
+@dataclass(frozen=True)
+class NewToken(TokenView):
+    """A token that has just been created. This is the only time that its secret can be shown."""
+
+    token: str = field(repr=False)
+
+
 # Capture
 
 

@@ -104,7 +104,9 @@ def proof(
 def audit(
     call: Invocation,
     action: Annotated[str | None, typer.Option(help="Such as events.read, search, denied or erase.")] = None,
-    principal: Annotated[str | None, typer.Option(help="A token's id, owner or scheduler.")] = None,
+    principal: Annotated[
+        str | None, typer.Option(help="A token's id or label, a person's id or name, owner or scheduler.")
+    ] = None,
     subject: Subject = None,
     since: Annotated[str | None, typer.Option(help="A time, or a duration ago.")] = None,
     until: Annotated[str | None, typer.Option(help="A time, or a duration ago.")] = None,

@@ -14,13 +14,14 @@ from typing import Literal, NamedTuple
 from sourcekeep.api.health import conditions, readiness
 from sourcekeep.api.health.conditions import StoreCondition
 from sourcekeep.api.jobs.temporal import Temporal
+from sourcekeep.api.oidc.loading import ProviderLoader
 from sourcekeep.api.operations import policies, sinks
 from sourcekeep.api.operations.calls import Call, Permitted, operation
 from sourcekeep.api.settings.wiring import Place
 from sourcekeep.errors import MissingExtra, PolicyUnavailable, SourcekeepError
 from sourcekeep.ledger.admin import key_backups, key_rotation
 from sourcekeep.ledger.base.times import iso_second
-from sourcekeep.ledger.core import missing_keys
+from sourcekeep.ledger.core import gate, missing_keys
 from sourcekeep.ledger.core.sinks import Unanswered
 from sourcekeep.ledger.core.timekeeping import ALLOWED_STEP_SECONDS, ClockDoubted
 from sourcekeep.ledger.deletion import applied_policy, key_backup_file, key_copies, retention
@@ -82,6 +83,8 @@ def diagnose(call: Permitted) -> Diagnosis:
     }
     if call.service.settings.temporal:
         areas["temporal"] = _check_temporal
+    if call.service.settings.oidc:
+        areas["sign-in"] = _check_sign_in
 
     checks: list[Check] = []
     for area, check_area in areas.items():
@@ -248,3 +251,14 @@ def _check_temporal(call: Call) -> Iterator[_Warning]:
     temporal = Temporal(settings, call.ledger.id)
     if not asyncio.run(temporal.has_workers()):
         yield _Warning("No worker has asked Temporal for a job lately, so jobs stay queued.", "sourcekeep worker")
+
+
+def _check_sign_in(call: Call) -> Iterator[_Warning]:
+    provider = ProviderLoader(call.service).current()
+    if provider is None:
+        return
+    known_roles = gate.policy_in_force(call.ledger).token_roles()
+    mapped_roles = {role for mapping in provider.mappings for role in mapping.roles}
+    for role in sorted(mapped_roles.difference(known_roles)):
+        yield _Warning(f"[[oidc.roles]] names '{role}', which nobody can be given.", f"use {', '.join(known_roles)}")
+    asyncio.run(provider.probe())

@@ -26,6 +26,7 @@ from sourcekeep.api.operations import (
     receipts,
     sinks,
     stores,
+    tokens,
     verdicts,
 )
 from sourcekeep.api.operations.calls import Call
@@ -402,6 +403,25 @@ class LocalLedger:
     def release_hold(self, id: str) -> results.Released:
         """Release a hold, and finish the deferred erasures that only it blocked."""
         return holds.release_hold(self._call, id)
+
+    # Tokens
+
+    @guarded
+    def create_token(
+        self, roles: list[str], *, label: str | None = None, subject: Name | None = None, expires: str = "90d"
+    ) -> results.NewToken:
+        """Make a token. Its secret is in the result's `token`, and cannot be had again."""
+        return tokens.create_token(self._call, roles, tied_to=subject, expires=expires, label=label)
+
+    @guarded
+    def tokens(self) -> list[results.TokenView]:
+        """Return the tenant's tokens and the people who have signed in to it, oldest first."""
+        return tokens.list_tokens(self._call)
+
+    @guarded
+    def revoke_token(self, id: str) -> results.TokenView:
+        """Revoke a token for good, or all that a person has been issued so far."""
+        return tokens.revoke_token(self._call, id)
 
 
 def _source(file: str | Path | IOBase) -> Path | BinaryIO:

@@ -7,8 +7,8 @@ from sourcekeep.api.presenters.layout import block, table
 if TYPE_CHECKING:
     from sourcekeep.api.health.doctor import Diagnosis
     from sourcekeep.ledger.access.audit import AuditEntry, AuditPage
-    from sourcekeep.ledger.access.tokens import TokenView
     from sourcekeep.ledger.verify.findings import Verification
+    from sourcekeep.results import TokenView
 
 _COUNTED_WHEN_VERIFIED = ("events", "items", "acts", "receipts")
 _MAX_DETAILS_LENGTH = 100
@@ -43,7 +43,7 @@ def audit_table(page: "AuditPage") -> str:
 
 def token_table(tokens: "list[TokenView]") -> str:
     """Tabulate the tokens, without their secrets."""
-    header = ["TOKEN", "ROLES", "SUBJECT", "EXPIRES", "REVOKED"]
+    header = ["TOKEN", "ROLES", "SUBJECT", "EXPIRES", "REVOKED", "LABEL"]
     empty = "There are no tokens. Make one with: sourcekeep token create --role agent"
     return table(header, map(_token_row, tokens), empty)
 
@@ -67,9 +67,12 @@ def _audit_row(entry: "AuditEntry") -> list[object]:
         if value and isinstance(value, str | int):
             details.append(f"{name}={value}")
     summary = " ".join(details)[:_MAX_DETAILS_LENGTH]
-    return [entry.index, entry.time, entry.principal, entry.purpose, entry.action, summary]
+    principal = entry.principal
+    if entry.label:
+        principal += f" ({entry.label})"
+    return [entry.index, entry.time, principal, entry.purpose, entry.action, summary]
 
 
 def _token_row(token: "TokenView") -> list[object]:
     subjects = "one" if token.tied_to_subject else "any"
-    return [token.id, ",".join(token.roles), subjects, token.expires or "never", token.revoked]
+    return [token.id, ",".join(token.roles), subjects, token.expires or "never", token.revoked, token.label]

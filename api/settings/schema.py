@@ -19,6 +19,7 @@ from pydantic import (
     model_validator,
 )
 
+from sourcekeep.api.settings.sign_in_tables import OidcTable, ServerTable
 from sourcekeep.errors import BadSetting
 from sourcekeep.ledger.base.times import parse_duration
 from sourcekeep.ledger.keys.vault import VaultPlace
@@ -231,11 +232,19 @@ class Settings(_Table):
     webhooks: list[Webhook] = []
     temporal: TemporalTable | None = None
     log: LogTable = LogTable()
+    server: ServerTable = ServerTable()
+    oidc: OidcTable | None = None
 
     def classes(self) -> dict[str, RetentionClass]:
         """Return the retention classes by name: the built-in ones, and the user's."""
         own = {name: table.as_class(name) for name, table in self.retention.items()}
         return _BUILT_IN_CLASSES | own
+
+    @model_validator(mode="after")
+    def _check_redirect_address(self) -> Self:
+        if self.oidc and self.oidc.client_id and not self.server.public_url:
+            raise ValueError("oidc.client_id needs server.public_url, to which the provider sends people back")
+        return self
 
     @field_validator("models", mode="before")
     @classmethod

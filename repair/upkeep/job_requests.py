@@ -8,12 +8,11 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from sourcekeep.errors import Conflict, Unauthenticated
+from sourcekeep.ledger.access import tokens
 from sourcekeep.ledger.base.canonical_json import canonical
-from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.json_columns import JobRequest
-from sourcekeep.ledger.db.tables import Token
 from sourcekeep.policy.decisions import Principal
 from sourcekeep.repair.upkeep.job_rows import StoredJob
 
@@ -59,7 +58,8 @@ class StoredOrder:
             raise Conflict("The job dates from before a restore, or was changed outside Sourcekeep.", "start it again")
         order = job.request["order"]
         caller = _parse_caller(order["caller"])
-        _require_valid_token(tx, caller.principal)
+        if tokens.has_lapsed(tx, caller.principal.id, since=job.created):
+            raise Unauthenticated("The token that started the job has expired or was revoked.", "start it again")
         return cls(**order | {"caller": caller})
 
 
@@ -73,11 +73,3 @@ def _parse_caller(stored: dict[str, Any]) -> Caller:
     principal = Principal(**stored["principal"] | {"roles": roles})
     fields: dict[str, Any] = {**stored, "principal": principal}
     return Caller(**fields)
-
-
-def _require_valid_token(tx: Transaction, principal: Principal) -> None:
-    token = guarded.first(tx, Token, Token.id == principal.id)
-    if token is None:
-        return  # The owner and the scheduler have none.
-    if token.revoked or token.expires <= tx.now:
-        raise Unauthenticated("The token that started the job has expired or was revoked.", "start it again")

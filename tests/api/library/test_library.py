@@ -41,6 +41,13 @@ def test_it_has_every_method_of_the_client_with_the_same_arguments():
         assert parameters(getattr(Client, name)).items() <= parameters(getattr(local_ledger.LocalLedger, name)).items()
 
 
+def test_tokens_are_managed_alike_on_both_fronts(ledger, served):
+    for front in (ledger, served.client("admin")):
+        made = front.create_token(["agent"], label=" support-bot ")
+        assert front.tokens()[-1].label == made.label == "support-bot" and made.token not in repr(made)
+        assert front.revoke_token(made.id).revoked
+
+
 def test_the_three_main_jobs_give_the_same_results_on_both_fronts(front, served):
     assert front.append(iter(PEOPLE), retention="standard") == results.Appended(3, 5, 0, [])
     assert sorted(each.events for each in front.histories(subject="alice-s")) == [1, 2]

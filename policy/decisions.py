@@ -1,11 +1,13 @@
 """Typed questions to the policy. An answer that is undefined or of the wrong shape denies."""
 
+import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 from sourcekeep.errors import PolicyUnavailable
+from sourcekeep.names import SLUG
 from sourcekeep.policy.engines import Engine
 
 FOREVER = 253402300799  # the last second of the year 9999, which stands for "no deadline"
@@ -26,7 +28,7 @@ Answer = TypeVar("Answer")
 
 @dataclass(frozen=True)
 class Principal:
-    """Who is asking: a token, or the owner."""
+    """Who is asking: a token, a person whom the identity provider vouches for, or the owner."""
 
     id: str
     tenant: str
@@ -79,6 +81,16 @@ class SinkTerms:
     name: str
     tenant: str
     classes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class RoleMapping:
+    """What the settings say that people get if one of their claims has a value."""
+
+    claim: tuple[str, ...]  # the path to it
+    value: str
+    tenant: str
+    roles: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -148,6 +160,20 @@ class Policy:
     def token_roles(self) -> list[str]:
         """Return the roles that a token can carry."""
         return _names("token_roles", self._engine.evaluate("token_roles", {}))
+
+    def oidc_roles(self, claims: Mapping[str, Any], mappings: Sequence[RoleMapping]) -> dict[str, list[str]]:
+        """Return the roles of a person with these claims, by tenant. It is empty if they have none anywhere."""
+        request = {"claims": claims, "mappings": [asdict(mapping) for mapping in mappings]}
+        grants = self._engine.evaluate("oidc_roles", request)
+        if not isinstance(grants, list):
+            raise _unusable("oidc_roles")
+        roles_by_tenant: dict[str, set[str]] = {}
+        for grant in grants:
+            _require_fields("oidc_roles", grant, tenant=str, role=str)
+            if not re.fullmatch(SLUG, grant["tenant"]):
+                raise _unusable("oidc_roles")
+            roles_by_tenant.setdefault(grant["tenant"], set()).add(grant["role"])
+        return {tenant: sorted(roles) for tenant, roles in roles_by_tenant.items()}
 
     def terms(self, retention: RetentionClass, now: float) -> Terms:
         """Return the terms on which events of a class are taken in now."""

@@ -13,12 +13,13 @@ from sourcekeep.api.presenters import oversight_text
 token_group = group(app, "token", "Bearer tokens for the HTTP API.")
 
 
-@command(token_group, "create", "token create --role agent --tenant acme")
+@command(token_group, "create", "token create --role agent --label support-bot --tenant acme")
 def create_token(
     call: Invocation,
     role: Annotated[
         list[str], typer.Option(help="agent, operator, privacy, auditor, admin or your own. Repeat it for several.")
     ],
+    label: Annotated[str | None, typer.Option(help="Who or what it is for. Lists and the audit trail show it.")] = None,
     subject: Subject = None,
     expires: Annotated[str, typer.Option(metavar="DURATION", help="How long it lasts.")] = "90d",
     all_tenants: Annotated[
@@ -28,7 +29,9 @@ def create_token(
     """Make a token. With --subject, it works for that subject alone."""
     from sourcekeep.api.operations import tokens
 
-    created = tokens.create_token(call.as_owner, role, tied_to=subject, expires=expires, all_tenants=all_tenants)
+    created = tokens.create_token(
+        call.as_owner, role, tied_to=subject, expires=expires, all_tenants=all_tenants, label=label
+    )
     call.reply(created, created.token)
     if not call.as_json:
         end = created.expires or "it is revoked"
@@ -37,7 +40,7 @@ def create_token(
 
 @command(token_group, "list", "token list")
 def list_tokens(call: Invocation) -> None:
-    """List the tenant's tokens."""
+    """List the tenant's tokens, and the people who have signed in to it."""
     from sourcekeep.api.operations import tokens
 
     listed = tokens.list_tokens(call.as_owner)
@@ -46,8 +49,14 @@ def list_tokens(call: Invocation) -> None:
 
 @command(token_group, "revoke", "token revoke tk_4kq7m2x9wtab")
 def revoke_token(call: Invocation, token_id: Id) -> None:
-    """Revoke a token, at once and for good."""
+    """Revoke a token, at once and for good.
+
+    Given a person's id, this ends their sessions and all that the identity provider has issued to them so far.
+    """
     from sourcekeep.api.operations import tokens
 
     revoked = tokens.revoke_token(call.as_owner, token_id)
-    call.reply(revoked, f"Revoked {token_id}.")
+    text = f"Revoked {token_id}."
+    if revoked.person:
+        text += " They can sign in again in a minute, unless the identity provider or policy keeps them out."
+    call.reply(revoked, text)

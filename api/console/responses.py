@@ -1,15 +1,23 @@
 """The three answers that a page can give: HTML, a redirect or a download."""
 
 import orjson
-from fastapi import Response
+from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from sourcekeep.api.presenters import pages
 
 
-def render(template: str, status: int = 200, **values: object) -> Response:
-    """Answer with a template of api/templates/console, which is named without its suffix."""
-    html = pages.render(f"console/{template}.html", values)
+def root_of(request: Request) -> str:
+    """Return the prefix under which a proxy shows the console, such as "/sourcekeep". Without one it is empty."""
+    return str(request.scope.get("root_path", ""))
+
+
+def render(template: str, status: int = 200, *, root: str, **values: object) -> Response:
+    """Answer with a template of api/templates/console, which is named without its suffix.
+
+    It must put `root` before each of the console's paths, except in `ui.form`, which does so itself.
+    """
+    html = pages.render(f"console/{template}.html", {"root": root, **values})
     return HTMLResponse(html, status)
 
 

@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
-from sourcekeep.api.console.responses import redirect, render
+from sourcekeep.api.console.responses import redirect, render, root_of
 from sourcekeep.api.operations import failures
 from sourcekeep.errors import SourcekeepError, Unauthenticated, UsageError
 
@@ -62,6 +62,6 @@ class _PageRoute(APIRoute):
 def _failure_page(request: Request, error: SourcekeepError) -> Response:
     visit = getattr(request.state, "visit", None)
     try:
-        return render("failure", error.http_status, visit=visit, error=error)
+        return render("failure", error.http_status, root=root_of(request), visit=visit, error=error)
     except SourcekeepError:  # The menu asks the policy, which may be what failed.
-        return render("failure", error.http_status, visit=None, error=error)
+        return render("failure", error.http_status, root=root_of(request), visit=None, error=error)

@@ -1,37 +1,47 @@
 """A browser's session, kept in a sealed cookie, and the sealed references that keep names out of its URLs.
 
-The cookie holds the token, which is checked on every request, so a revocation ends the session. A browser's history and
-a proxy's log keep URLs after an erasure; a reference in one opens only with the cookie of the session that made it.
+Every request checks the session against the ledger, so all replicas agree on when it is over. It ends:
+
+- after 8 hours, or when the token that it was begun with expires, be that ours or the identity provider's;
+- when its principal signs out or is revoked (see ledger/access/standing.py);
+- for a person, when the policy, the [oidc] settings or the ledger's keys change, since their roles rest on those.
+
+A browser's history and a proxy's log keep URLs after an erasure; a reference in one opens only with the cookie of the
+session that made it.
 """
 
 import hmac
 import secrets
-from base64 import urlsafe_b64decode, urlsafe_b64encode
 from dataclasses import dataclass, field
-from ipaddress import ip_address
-from typing import Any
+from typing import Any, NamedTuple
 
-import orjson
 from fastapi import Request, Response
 
-from sourcekeep.errors import NotFound
-from sourcekeep.ledger.access import tokens
+from sourcekeep.api.console import cookies
+from sourcekeep.api.settings.wiring import Service
+from sourcekeep.errors import NotFound, Unauthenticated
+from sourcekeep.ledger.access import standing, tokens
+from sourcekeep.ledger.access.tokens import Bearer
 from sourcekeep.ledger.core.ledger import Ledger
-from sourcekeep.ledger.keys.key_sets import FIRST, revision_of
-from sourcekeep.ledger.keys.sealing import Damaged, context
+from sourcekeep.ledger.keys.sealing import context, derive_key
+from sourcekeep.policy.decisions import Principal
 
 _LIFETIME_SECONDS = 8 * 3600
+_COOKIE = cookies.SealedCookie("session", same_site="strict")
 
 
 @dataclass(frozen=True)
 class Session:
     """What the cookie holds."""
 
-    token: str = field(repr=False)
+    principal: str  # its id
+    tenant: str
+    roles: list[str]
     purpose: str
     expires: float
-    key_revision: int = FIRST  # of the key set that was in force when it began, and that seals all of it
-    sign_outs: int = 0  # how often its token had been signed out when it began
+    stamp: str  # the principal's, when the session began
+    proof: str = field(repr=False)  # our token or, for a person, what terms_for_people() gave
+    key_revision: int  # of the key set that seals its references
     csrf: str = field(default_factory=secrets.token_urlsafe, repr=False)
 
     def has_csrf_token(self, posted: str) -> bool:
@@ -40,11 +50,11 @@ class Session:
 
     def reference(self, ledger: Ledger, kind: str, **values: object) -> str:
         """Seal values into URL-safe text, which opens only as this kind and in this session."""
-        return _seal_json(ledger, self, values, self._reference_context(kind))
+        return cookies.seal(ledger, self.key_revision, values, self._reference_context(kind))
 
     def follow(self, ledger: Ledger, kind: str, reference: str) -> dict[str, Any]:
         """Return the values of a reference. Raise NotFound if it is of another kind or another session."""
-        values = _unseal_json(ledger, reference, self._reference_context(kind))
+        values = cookies.unseal(ledger, reference, self._reference_context(kind))
         if values is None:
             raise NotFound("That link is from another sign-in.", "look the subject up again")
         return values
@@ -53,82 +63,80 @@ class Session:
         return context("reference", kind, self.csrf)
 
 
-def begin(ledger: Ledger, request: Request, response: Response, token: str, purpose: str) -> None:
-    """Set the cookie of a new session on the response. The caller must have authenticated the token."""
+class SignedIn(NamedTuple):
+    """A session that still counts, and whose it is."""
+
+    session: Session
+    bearer: Bearer
+    label: str | None
+
+
+def begin(ledger: Ledger, request: Request, response: Response, bearer: Bearer, proof: str, purpose: str) -> None:
+    """Set the cookie of a new session on the response. The caller must have authenticated the bearer."""
+    principal = bearer.principal
     with ledger.read() as tx:
-        key_revision = tx.state.key_revision
+        known = standing.find(tx, principal.id)
+    if known is None:
+        raise Unauthenticated("That sign-in has just expired or was revoked.")
     session = Session(
-        token=token,
+        principal=principal.id,
+        tenant=principal.tenant,
+        roles=list(principal.roles),
         purpose=purpose,
-        expires=ledger.config.clock.now() + _LIFETIME_SECONDS,
-        key_revision=key_revision,
-        sign_outs=tokens.sign_outs(ledger, token),
+        expires=min(bearer.expires, ledger.config.clock.now() + _LIFETIME_SECONDS),
+        stamp=known.stamp,
+        proof=proof,
+        key_revision=tx.state.key_revision,
     )
-    cookie = _seal_json(ledger, session, session, context("session"))
-    response.set_cookie(_cookie_name(ledger), cookie, secure=_needs_https(request), httponly=True, samesite="strict")
+    _COOKIE.set(ledger, request, response, session)
 
 
-def current(ledger: Ledger, request: Request) -> Session | None:
-    """Return the request's session, or None if it has none, or it has expired or was signed out."""
-    cookie = request.cookies.get(_cookie_name(ledger), "")
-    values = _unseal_json(ledger, cookie, context("session"))
-    if not values:
+def current(service: Service, request: Request) -> SignedIn | None:
+    """Return the request's session, or None if it has none that still counts."""
+    ledger = service.ledger
+    values = _COOKIE.get(ledger, request)
+    if values is None:
         return None
     session = Session(**values)
     if ledger.config.clock.now() >= session.expires:
         return None
-    if session.sign_outs != tokens.sign_outs(ledger, session.token):
+
+    with ledger.read() as tx:
+        known = standing.find(tx, session.principal)
+    if known is None or not hmac.compare_digest(known.stamp, session.stamp):
         return None
-    return session
+    bearer = _proven_bearer(service, session, tx.version)
+    if bearer is None:
+        return None
+    return SignedIn(session, bearer, known.label)
 
 
 def end(ledger: Ledger, request: Request, response: Response, session: Session) -> None:
-    """End every session of this one's token, since the cookie may have been copied."""
-    tokens.sign_out(ledger, session.token)
-    response.delete_cookie(_cookie_name(ledger), secure=_needs_https(request), httponly=True, samesite="strict")
+    """End every session of this one's token or person, since the cookie may have been copied."""
+    standing.sign_out(ledger, session.principal)
+    _COOKIE.delete(ledger, request, response)
 
 
-def is_loopback(host: str | None) -> bool:
-    """Tell whether a host is this machine, the only place where a session may go without HTTPS."""
-    if host == "localhost":
-        return True
-    try:
-        return ip_address(host or "").is_loopback
-    except ValueError:
-        return False
+def terms_for_people(service: Service) -> str:
+    """Return a secret that changes with all that a person's roles rest on. Ask for it before they are given theirs.
+
+    It derives from the keys in force, so that nobody can make up a person's cookie with those from before a rotation.
+    """
+    oidc = service.settings.oidc
+    settings = oidc.model_dump_json() if oidc else ""
+    with service.ledger.read() as tx:
+        policy = service.ledger.policy(tx)
+        return derive_key(tx.key_set.records, "terms for people", policy.hash, settings).hex()
 
 
-def _needs_https(request: Request) -> bool:
-    # A proxy may have changed the host and the scheme, but not the origin that the browser gives.
-    origin = request.headers.get("origin", "")
-    if request.url.scheme == "https" or origin.startswith("https:"):
-        return True
-    return not is_loopback(request.url.hostname)
-
-
-def _cookie_name(ledger: Ledger) -> str:
-    return f"sourcekeep_{ledger.id}"  # Browsers share a host's cookies among its ports.
-
-
-def _seal_json(ledger: Ledger, session: Session, values: object, identity: bytes) -> str:
-    sealed = ledger.key_sets.get(session.key_revision).seal("console", orjson.dumps(values), identity)
-    return urlsafe_b64encode(sealed).decode().rstrip("=")
-
-
-def _unseal_json(ledger: Ledger, text: str, identity: bytes) -> dict[str, Any] | None:
-    if not text:
-        return None
-    try:
-        sealed = urlsafe_b64decode(text + "==")
-        if not _has_key_set(ledger, revision_of(sealed)):  # A made-up cookie must not cost a search of the key store.
+def _proven_bearer(service: Service, session: Session, version: int) -> Bearer | None:
+    if tokens.is_person(session.principal):
+        if not hmac.compare_digest(session.proof, terms_for_people(service)):
             return None
-        values: dict[str, Any] = orjson.loads(ledger.key_sets.unseal("console", sealed, identity))
-    except (Damaged, ValueError):
-        return None
-    return values
+        person = Principal(session.principal, session.tenant, tuple(session.roles))
+        return Bearer(person, version, session.expires)
 
-
-def _has_key_set(ledger: Ledger, revision: int) -> bool:
-    with ledger.unchecked() as tx:
-        key_sets = ledger.key_sets.through(tx.state.key_revision)
-    return any(key_set.revision == revision for key_set in key_sets)
+    [outcome] = tokens.authenticate_all(service.ledger, [session.proof])
+    if isinstance(outcome, Bearer):
+        return outcome
+    return None

@@ -10,9 +10,9 @@ from fastapi.concurrency import run_in_threadpool
 
 from sourcekeep.api.console import sessions
 from sourcekeep.api.console.forms import read_form
-from sourcekeep.api.console.responses import render
+from sourcekeep.api.console.responses import render, root_of
 from sourcekeep.api.console.sessions import Session
-from sourcekeep.api.http.authentication import HttpCall, authenticate
+from sourcekeep.api.http.authentication import HttpCall, count_request
 from sourcekeep.api.operations.permissions import Permissions
 from sourcekeep.errors import Denied, Unauthenticated, UsageError
 from sourcekeep.ledger.core.callers import Caller
@@ -43,6 +43,8 @@ class Visit(HttpCall):
     """A call from the console. A page passes it to operations, and every template is given it as `visit`."""
 
     session: Session
+    label: str | None  # the person's name, or the token's label
+    root: str  # the prefix of the console's paths
     form: Mapping[str, str]  # empty unless the request is a POST
 
     def may(self, action: str, subject: str | None = None, *, store: str | None = None) -> bool:
@@ -93,7 +95,7 @@ class Visit(HttpCall):
     def page(self, template: str, status: int = 200, **values: object) -> Response:
         """Answer with a template, which is also given `visit` and `now`."""
         now = self.ledger.config.clock.now()
-        return render(template, status, visit=self, now=now, **values)
+        return render(template, status, root=self.root, visit=self, now=now, **values)
 
     @cached_property
     def _permissions(self) -> Permissions:
@@ -101,12 +103,14 @@ class Visit(HttpCall):
 
 
 async def _admit(request: Request) -> Visit:
-    """Check the session's cookie, its token and, for a form, its origin and its CSRF token."""
+    """Check the session and, for a form, its origin and its CSRF token."""
     service = request.app.state.service
-    session = await run_in_threadpool(sessions.current, service.ledger, request)
-    if session is None:
+    service.follow_settings()
+    signed_in = await run_in_threadpool(sessions.current, service, request)
+    if signed_in is None:
         raise Unauthenticated("Sign in first.")
-    principal, version = await authenticate(request, session.token)
+    session, bearer, label = signed_in
+    count_request(request, bearer)
 
     form = {}
     if request.method == "POST":
@@ -116,10 +120,12 @@ async def _admit(request: Request) -> Visit:
 
     visit = Visit(
         service=service,
-        caller=Caller(principal, principal.tenant, session.purpose),
+        caller=Caller(bearer.principal, bearer.principal.tenant, session.purpose),
         jobs=request.app.state.jobs,
-        received=version,
+        received=bearer.version,
         session=session,
+        label=label,
+        root=root_of(request),
         form=form,
     )
     request.state.visit = visit  # so that the page of a failure can show the menu

@@ -19,7 +19,7 @@ from sourcekeep.ledger.core import gate
 from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.names import SLUG
-from sourcekeep.policy.decisions import Topic
+from sourcekeep.policy.decisions import Principal, Topic
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 _ANY_SUBJECT = "0" * 32  # stands for the keyed hash of a subject whom the body may name
@@ -66,7 +66,7 @@ BY_ROUTE = {
 class _RoleCheck(NamedTuple):
     """All that the check of a role depends on, apart from the policy."""
 
-    principal: str
+    principal: Principal  # with its roles, since a person's can change
     tenant: str
     purpose: str
     action: str
@@ -122,13 +122,13 @@ def _role_check(request: Request, action: str) -> _RoleCheck:
     # FastAPI has not validated them yet, and a denial would put them in the audit trail.
     if not (re.fullmatch(SLUG, tenant) and re.fullmatch(SLUG, purpose)):
         raise UsageError("A tenant or a purpose has up to 64 letters, digits, dots, dashes and underscores.")
-    return _RoleCheck(principal=principal.id, tenant=tenant, purpose=purpose, action=action)
+    return _RoleCheck(principal=principal, tenant=tenant, purpose=purpose, action=action)
 
 
 async def _make_check(request: Request, check: _RoleCheck) -> None:
     """Ask the policy, and remember the answer only if it allows."""
     state = request.app.state
-    caller = Caller(request.state.bearer.principal, check.tenant, check.purpose)
+    caller = Caller(check.principal, check.tenant, check.purpose)
     state.passed_roles.discard(check)
     await run_in_threadpool(_require_role, state.service.ledger, caller, check.action)
     state.passed_roles.add(check)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Depends, Query, Request
+from fastapi.concurrency import run_in_threadpool
 
 from sourcekeep.api.http.batching import Batcher
 from sourcekeep.api.http.fields import Slug
@@ -11,14 +12,17 @@ from sourcekeep.api.http.rates import RateLimiter
 from sourcekeep.api.jobs.jobs import Jobs
 from sourcekeep.api.operations.calls import Call
 from sourcekeep.api.settings.wiring import Service
-from sourcekeep.ledger.access import tokens
+from sourcekeep.ledger.access import people, tokens
 from sourcekeep.ledger.access.tokens import Bearer
 from sourcekeep.ledger.core.callers import Caller
 
 DEFAULT_PURPOSE = "operations"
 _Purpose = Annotated[Slug, Query(description="Checked by policy, and recorded.")]
 _Tenant = Annotated[
-    Slug | None, Query(description="Default: the token's own. Only an admin of all tenants may name another.")
+    Slug | None,
+    Query(
+        description="Default: the token's own. It is for an admin of all tenants, or a person with roles in several."
+    ),
 ]
 _token_checks: Batcher[str, Bearer] = Batcher(tokens.authenticate_all, max_delay=0.01)
 
@@ -39,18 +43,35 @@ def bearer_token(request: Request) -> str:
     return token.strip()
 
 
-async def authenticate(request: Request, token: str) -> Bearer:
-    """Return whose token this is, and count the request against its rate. Raise Unauthenticated or RateLimited.
+async def authenticate(request: Request, token: str, tenant: str | None = None) -> Bearer:
+    """Return whose token this is, ours or the identity provider's, and count the request against their rate.
 
-    The bearer is also left in `request.state`, for the later steps and the log.
+    `tenant` chooses among those in which a person has roles.
+    """
+    service: Service = request.app.state.service
+    service.follow_settings()
+    provider = None
+    if token.count(".") == 2:  # A JSON Web Token has three parts, and ours have no dot.
+        provider = request.app.state.provider.current()
+
+    if provider:
+        identity = await provider.identify(token)
+        bearer = await run_in_threadpool(people.admit, service.ledger, identity, provider.mappings, tenant)
+    else:
+        bearer = await _token_checks.submit(service.ledger, token)
+    count_request(request, bearer)
+    return bearer
+
+
+def count_request(request: Request, bearer: Bearer) -> None:
+    """Count a request against its bearer's rate, or raise RateLimited.
+
+    The bearer is left in `request.state`, for the later steps and the log.
     """
     service: Service = request.app.state.service
     rate_limiter: RateLimiter = request.app.state.rate_limiter
-    bearer = await _token_checks.submit(service.ledger, token)
     request.state.bearer = bearer
-    service.follow_settings()
     rate_limiter.admit(bearer.principal.id, service.settings.limits.requests_per_second)
-    return bearer
 
 
 async def _http_call(request: Request, purpose: _Purpose = DEFAULT_PURPOSE, tenant: _Tenant = None) -> HttpCall:

@@ -62,7 +62,8 @@ class _Guard:
 
     async def _take_steps(self, request: Request) -> Response:
         # 1. The token and its rate.
-        await authentication.authenticate(request, authentication.bearer_token(request))
+        token = authentication.bearer_token(request)
+        await authentication.authenticate(request, token, request.query_params.get("tenant"))
 
         # 2. The parameters.
         in_headers = private_parameters.from_headers(request, self._accepted)

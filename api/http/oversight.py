@@ -7,6 +7,7 @@ from fastapi import Query, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import Field
 
+from sourcekeep import results
 from sourcekeep.api.health import doctor, metrics
 from sourcekeep.api.http.authentication import Authenticated
 from sourcekeep.api.http.fields import Body, Count, Id, Name, Page, Slug
@@ -14,9 +15,8 @@ from sourcekeep.api.http.guard import router
 from sourcekeep.api.operations import oversight, policies, tokens
 from sourcekeep.api.operations.calls import Names
 from sourcekeep.ledger.access import audit, proofs
-from sourcekeep.ledger.access import tokens as access_tokens
-from sourcekeep.ledger.access.tokens import TokenView
 from sourcekeep.ledger.verify.findings import Verification
+from sourcekeep.results import TokenView
 
 routes = router("oversight")
 unversioned_routes = router("oversight", prefix="")  # Prometheus expects /metrics.
@@ -35,6 +35,7 @@ class NewToken(Body):
     tenant: Slug | None = None
     subject: Name | None = None
     expires: Name = "90d"
+    label: Name | None = Field(default=None, description="Who or what it is for. Lists and the audit trail show it.")
 
 
 @dataclass(frozen=True)
@@ -131,20 +132,20 @@ def prometheus_metrics(call: Authenticated) -> Response:
 
 
 @routes.post("/tokens", status_code=201)
-def create_token(call: Authenticated, body: NewToken) -> access_tokens.NewToken:
+def create_token(call: Authenticated, body: NewToken) -> results.NewToken:
     """Make a token. Its secret is shown in this reply, and never again."""
     caller = replace(call.caller, tenant=body.tenant or call.caller.tenant)
     in_tenant = replace(call, caller=caller)
-    return tokens.create_token(in_tenant, body.roles, tied_to=body.subject, expires=body.expires)
+    return tokens.create_token(in_tenant, body.roles, tied_to=body.subject, expires=body.expires, label=body.label)
 
 
 @routes.get("/tokens")
 def list_tokens(call: Authenticated) -> TokenList:
-    """List the tenant's tokens, oldest first and without their secrets."""
+    """List the tenant's tokens and the people who have signed in to it, oldest first and without secrets."""
     return TokenList(tokens.list_tokens(call))
 
 
 @routes.delete("/tokens/{id}")
 def revoke_token(call: Authenticated, id: Id) -> TokenView:
-    """Revoke a token, at once and for good."""
+    """Revoke a token, at once and for good; or all that the identity provider has issued to a person so far."""
     return tokens.revoke_token(call, id)

@@ -1,4 +1,4 @@
-"""Limit how many requests each token makes.
+"""Limit how many requests each token or person makes.
 
 The `limits` package (5.8) was measured for this, and does not fit. It counts in windows and has no token bucket, so a
 token that had spent a burst of 1,000 was still refused everything a second later, where the manual promises 500. It

@@ -26,10 +26,12 @@ from sourcekeep.api.http import (
     stores,
 )
 from sourcekeep.api.http.admission import PassedRoles
+from sourcekeep.api.http.public_address import PublicAddress
 from sourcekeep.api.http.rates import RateLimiter
 from sourcekeep.api.http.request_ids import RequestIds
 from sourcekeep.api.jobs.jobs import Jobs
 from sourcekeep.api.observability import logs
+from sourcekeep.api.oidc.loading import ProviderLoader
 from sourcekeep.api.scheduler.scheduler import Scheduler
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import SourcekeepError
@@ -53,8 +55,10 @@ def create_app(service: Service, jobs: Jobs) -> FastAPI:
     app.state.jobs = jobs
     app.state.rate_limiter = RateLimiter()
     app.state.passed_roles = PassedRoles()
+    app.state.provider = ProviderLoader(service)
     problems.install(app)
     openapi.install(app)
+    app.add_middleware(PublicAddress, service=service)
     app.add_middleware(RequestIds)
 
     # Routes are tried in order. Liveness comes first, since passing all the others takes longer than it does.
@@ -85,6 +89,7 @@ def serve(service: Service, host: str, port: int, announce: Callable[[str], None
     """
     with service.ledger.read():  # A server whose keys or journal are wrong must not start.
         pass
+    ProviderLoader(service).current()  # Nor must one that lacks the extra or the secret for single sign-on.
     with logs.logging_to_stderr(service.settings.log), _listen(host, port) as listener, ExitStack() as shutdown:
         jobs = Jobs(service)
         shutdown.callback(jobs.stop)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 from sqlalchemy import select
 from sqlmodel import col
 
+from sourcekeep.ledger.access import labels
 from sourcekeep.ledger.base.times import iso_second, parse_time
 from sourcekeep.ledger.core import sealed_acts
 from sourcekeep.ledger.core.callers import Permit
@@ -24,7 +26,7 @@ class AuditFilter:
     """Which acts to list. An act must match every field that is given."""
 
     action: str | None = None
-    principal: str | None = None
+    principal: str | None = None  # an id or a label
     subject: str | None = None  # a name in plain text
     since: float | None = None
     until: float | None = None
@@ -40,6 +42,7 @@ class AuditEntry:
     principal: str
     purpose: str
     details: dict[str, Any]  # They differ from action to action. A subject appears as a keyed hash.
+    label: str | None  # the principal's, as it is now: a person's name, or a token's label
 
 
 @dataclass(frozen=True)
@@ -77,8 +80,10 @@ def trail(
 
     entries: list[AuditEntry] = []
     with ledger.read() as tx, queries.stream(tx.db, query) as acts:
+        label_of = cache(partial(labels.find, tx))
         for act in acts:
-            entry = _entry(act.seq, sealed_acts.read_act_body(ledger, act))
+            body = sealed_acts.read_act_body(ledger, act)
+            entry = _entry(act.seq, body, label_of(body["principal"]))
             if not _matches(entry, wanted, subject_hash):  # The rest of an act is sealed, so no query can filter on it.
                 continue
             if len(entries) == limit:
@@ -111,13 +116,14 @@ def subjects_of(segments: Iterable[Segment]) -> list[str]:
     return sorted(subject.hex() for subject in subjects)
 
 
-def _entry(index: int, body: dict[str, Any]) -> AuditEntry:
+def _entry(index: int, body: dict[str, Any], label: str | None) -> AuditEntry:
     details = {name: value for name, value in body.items() if name not in _COMMON_FIELDS}
     return AuditEntry(
         index=index,
         time=body["time"],
         action=body["action"],
         principal=body["principal"],
+        label=label,
         purpose=body["purpose"],
         details=details,
     )
@@ -125,7 +131,7 @@ def _entry(index: int, body: dict[str, Any]) -> AuditEntry:
 
 def _matches(entry: AuditEntry, wanted: AuditFilter, subject_hash: str | None) -> bool:
     return (
-        wanted.principal in (None, entry.principal)
+        wanted.principal in (None, entry.principal, entry.label)
         and (subject_hash is None or _concerns(entry, subject_hash))
         and (wanted.since is None or parse_time(entry.time) >= int(wanted.since))
         and (wanted.until is None or parse_time(entry.time) <= wanted.until)

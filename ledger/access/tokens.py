@@ -2,6 +2,8 @@
 
 A token is its id, a secret and its tenant's public capture key, joined by underscores. Only a keyed digest of the
 secret and of all that the token grants is stored, so no edit of its row can widen what it grants.
+
+The people of people.py have rows in the same table, and are listed and revoked here.
 """
 
 import hmac
@@ -9,13 +11,13 @@ import math
 import re
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, select
 from sqlmodel import col
 
 from sourcekeep.errors import NotFound, SourcekeepError, Unauthenticated, UsageError
+from sourcekeep.ledger.access import labels
 from sourcekeep.ledger.base.outages import Effect
 from sourcekeep.ledger.base.times import iso_deadline, iso_second, parse_duration
 from sourcekeep.ledger.core import gate, guarded
@@ -24,7 +26,10 @@ from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Token, table
 from sourcekeep.ledger.keys.sealing import Damaged, new_id
 from sourcekeep.policy.decisions import FOREVER, Principal
+from sourcekeep.results import NewToken, TokenView
 
+PERSON_PREFIX = "pr_"  # of a person's id
+CLOCK_LEEWAY_SECONDS = 60  # by which the identity provider's clock may be ahead of ours
 _SECRET_BYTES = 32
 _TOKEN_PATTERN = re.compile(r"(?P<id>tk_\w{12})_(?P<secret>[0-9a-f]{64})(?:_[0-9a-f]{64})?", re.ASCII)
 _SELECT_BY_ID = select(table(Token)).where(col(Token.id) == bindparam("id"))
@@ -35,27 +40,7 @@ class Bearer(NamedTuple):
 
     principal: Principal
     version: int  # of the ledger that vouched for it
-
-
-@dataclass(frozen=True)
-class TokenView:
-    """What may be shown of a token: all but its secret."""
-
-    id: str
-    tenant: str
-    roles: list[str]
-    tied_to_subject: bool
-    all_tenants: bool
-    created: str
-    expires: str | None
-    revoked: str | None
-
-
-@dataclass(frozen=True)
-class NewToken(TokenView):
-    """A token that has just been created. This is the only time that its secret can be shown."""
-
-    token: str
+    expires: float
 
 
 # Managing tokens
@@ -69,6 +54,7 @@ def create(
     expires: str,
     *,
     all_tenants: bool = False,
+    label: str | None = None,
 ) -> NewToken:
     """Create a token in the permit's tenant, perhaps tied to one subject. `expires` is a duration such as "90d".
 
@@ -76,6 +62,7 @@ def create(
     `all_tenants`, so only the owner can grant it.
     """
     _check_roles(ledger, roles, all_tenants=all_tenants)
+    label = _clean_label(label)
     try:
         lifetime = parse_duration(expires)
     except ValueError as error:
@@ -98,40 +85,60 @@ def create(
             all_tenants=all_tenants,
         )
         token.digest = _digest(ledger, token, secret)
+        token.label = labels.seal(tx, token.id, label)
         guarded.save(tx, token)
-        tx.record(permit, "token.create", token=token.id, roles=token.roles, all_tenants=all_tenants)
+        tx.record(permit, "token.create", token=token.id, label=label, roles=token.roles, all_tenants=all_tenants)
         capture_key = tx.pinned_keys()[0].capture(permit.tenant).public_key()
+        view = _view(tx, token)
 
     full_token = f"{token.id}_{secret}_{capture_key.public_bytes_raw().hex()}"
-    return NewToken(**vars(_view(token)), token=full_token)
+    return NewToken(**vars(view), token=full_token)
 
 
 def list_tokens(ledger: Ledger, permit: Permit) -> list[TokenView]:
-    """Return the tenant's tokens, oldest first. Expired and revoked ones are included."""
+    """Return the tenant's tokens and people, oldest first. Expired and revoked ones are included."""
     with ledger.read() as tx:
         tokens = guarded.rows(tx, Token, Token.tenant == permit.tenant, order=Token.created)
-    return [_view(token) for token in tokens]
+        return [_view(tx, token) for token in tokens]
 
 
 def revoke(ledger: Ledger, permit: Permit, token_id: str) -> TokenView:
-    """Revoke a token for good. If it belongs to another tenant, the policy is asked again for that tenant."""
+    """Revoke a token for good, or all that the provider has issued to a person so far.
+
+    If it belongs to another tenant, the policy is asked again for that tenant.
+    """
     with ledger.read() as tx:
-        token = guarded.first(tx, Token, Token.id == token_id)
-    if token is None:
-        raise NotFound("There is no token with that id.", "sourcekeep token list")
-    if token.tenant != permit.tenant:
-        caller = Caller(permit.principal, token.tenant, permit.purpose)
+        tenant = _get(tx, token_id).tenant
+    if tenant != permit.tenant:
+        caller = Caller(permit.principal, tenant, permit.purpose)
         permit = gate.authorize(ledger, caller, "tokens.manage")
-    if token.revoked:
-        return _view(token)
 
     with ledger.write() as tx:
+        token = _get(tx, token_id)
+        if token.revoked and not is_person(token.id):  # A person may have been issued more since.
+            return _view(tx, token)
         token.revoked = tx.now
         token.digest = b""  # so that it stays dead even if the revocation is undone by hand
         guarded.save(tx, token)
         tx.record(permit, "token.revoke", token=token.id)
         tx.effect = Effect(f"The revocation of {token.id}", "sourcekeep token list")
-    return _view(token)
+        return _view(tx, token)
+
+
+def _get(tx: Transaction, token_id: str) -> Token:
+    token = guarded.first(tx, Token, Token.id == token_id)
+    if token is None:
+        raise NotFound("There is no token with that id.", "sourcekeep token list")
+    return token
+
+
+def _clean_label(label: str | None) -> str | None:
+    if label is None:
+        return None
+    label = label.strip()
+    if not (0 < len(label) <= labels.MAX_LENGTH and label.isprintable()):
+        raise UsageError(f"A label is one line of 1 to {labels.MAX_LENGTH} characters.")
+    return label
 
 
 def _check_roles(ledger: Ledger, roles: Sequence[str], *, all_tenants: bool) -> None:
@@ -143,9 +150,9 @@ def _check_roles(ledger: Ledger, roles: Sequence[str], *, all_tenants: bool) -> 
         raise UsageError(f"A token needs one or more of the roles {', '.join(known_roles)}.", "pass --role")
 
 
-def _view(token: Token) -> TokenView:
+def _view(tx: Transaction, token: Token) -> TokenView:
     revoked = None
-    if token.revoked:
+    if is_revoked(token):
         revoked = iso_second(token.revoked)
     return TokenView(
         id=token.id,
@@ -156,6 +163,8 @@ def _view(token: Token) -> TokenView:
         created=iso_second(token.created),
         expires=iso_deadline(token.expires),
         revoked=revoked,
+        label=labels.unseal(tx, token.id, token.label),
+        person=is_person(token.id),
     )
 
 
@@ -185,7 +194,7 @@ def _authenticate(tx: Transaction, token_id: str, secret: str) -> Bearer | Damag
             return None
         genuine = hmac.compare_digest(token.digest, _digest(tx.ledger, token, secret))
         if genuine and tx.now < token.expires:
-            return Bearer(_principal(token), tx.version)
+            return Bearer(_principal(token), tx.version, token.expires)
         return None
     except guarded.UNDECODABLE:  # One such row must fail no other token.
         return Damaged("A token's row")
@@ -211,30 +220,30 @@ def _refusal() -> Unauthenticated:
     return Unauthenticated(message, "sourcekeep token create --role ROLE")
 
 
-# Signing out of the console
+# Whether a row still counts
 
 
-def sign_outs(ledger: Ledger, presented: str) -> int:
-    """Return how often this token has been signed out of the console."""
-    with ledger.read() as tx:
-        token = _find_presented(tx, presented)
+def is_person(principal_id: str) -> bool:
+    """Tell whether an id is a person's."""
+    return principal_id.startswith(PERSON_PREFIX)
+
+
+def revocation_covers(token: Token, issued: float) -> bool:
+    """Tell whether the row was revoked after this time, which is by the identity provider's clock."""
+    return bool(token.revoked) and issued <= token.revoked + CLOCK_LEEWAY_SECONDS
+
+
+def is_revoked(token: Token) -> bool:
+    """Tell whether a row is revoked. A token stays so, and a person until they sign in afresh."""
+    return revocation_covers(token, token.issued)
+
+
+def has_lapsed(tx: Transaction, principal_id: str, since: float) -> bool:
+    """Tell whether what a principal asked for at that time may no longer be done for them.
+
+    The provider's tokens often last only minutes, so what a person asked for lapses only when they are revoked.
+    """
+    token = guarded.first(tx, Token, Token.id == principal_id)
     if token is None:
-        return 0
-    return token.sign_outs
-
-
-def sign_out(ledger: Ledger, presented: str) -> None:
-    """End all of this token's console sessions. The caller must have authenticated it."""
-    with ledger.write() as tx:
-        token = _find_presented(tx, presented)
-        if token is not None:
-            token.sign_outs += 1
-            guarded.save(tx, token)
-
-
-def _find_presented(tx: Transaction, presented: str) -> Token | None:
-    """Return the row that a presented token names. Its secret is not checked."""
-    match = _TOKEN_PATTERN.fullmatch(presented)
-    if match is None:
-        return None
-    return guarded.first(tx, Token, Token.id == match["id"])
+        return False  # The owner and the scheduler have none.
+    return is_revoked(token) or since <= token.revoked or token.expires <= tx.now

@@ -265,7 +265,10 @@ class SinkRow(Guarded, table=True):
 
 
 class Token(Guarded, table=True):
-    """One access token, with its roles. Only a digest of its secret is kept."""
+    """One access token, with its roles. Only a digest of its secret is kept.
+
+    A person who signs in through the identity provider has such a row too. See access/people.py.
+    """
 
     __tablename__ = "tokens"
     id: str = Field(primary_key=True)
@@ -278,6 +281,8 @@ class Token(Guarded, table=True):
     revoked: float = _time()
     all_tenants: bool = False  # whether it may manage the tokens of other tenants
     sign_outs: int = 0  # each ends the console sessions that were begun before it
+    label: bytes = b""  # sealed; empty if it has none
+    issued: float = _time(default=0.0)  # of a person: when the provider issued the token that last changed this row
 
 
 class AppliedPolicy(Guarded, table=True):

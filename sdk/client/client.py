@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from os import PathLike
 from typing import Self
 
 from sourcekeep.client.connection import AsyncChannel, Channel, Connection, Request
@@ -12,13 +13,21 @@ from sourcekeep.client.steps import Result, Steps
 class Client(Methods):
     """Calls a Sourcekeep server. It is safe to share between threads.
 
-    `url` and `token` default to SOURCEKEEP_URL and SOURCEKEEP_TOKEN.
+    `url`, `token` and `ca_file` default to SOURCEKEEP_URL, SOURCEKEEP_TOKEN and SOURCEKEEP_CA_FILE. `tenant` is for a
+    caller who may act in several.
     """
 
     def __init__(
-        self, url: str | None = None, token: str | None = None, *, purpose: str | None = None, timeout: float = 60
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        purpose: str | None = None,
+        timeout: float = 60,
+        tenant: str | None = None,
+        ca_file: str | PathLike[str] | None = None,
     ):
-        self._channel = Channel(Connection.resolve(url, token, purpose), timeout)
+        self._channel = Channel(Connection.resolve(url, token, purpose, tenant, ca_file), timeout)
 
     def close(self) -> None:
         """Close the connections to the server."""
@@ -47,9 +56,16 @@ class AsyncClient(Methods):
     """Has the methods of Client, as coroutines."""
 
     def __init__(
-        self, url: str | None = None, token: str | None = None, *, purpose: str | None = None, timeout: float = 60
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        purpose: str | None = None,
+        timeout: float = 60,
+        tenant: str | None = None,
+        ca_file: str | PathLike[str] | None = None,
     ):
-        self._channel = AsyncChannel(Connection.resolve(url, token, purpose), timeout)
+        self._channel = AsyncChannel(Connection.resolve(url, token, purpose, tenant, ca_file), timeout)
 
     async def aclose(self) -> None:
         """Close the connections to the server."""

@@ -297,6 +297,26 @@ class Methods:
         """Release a hold, and finish the deferred erasures that only it blocked."""
         return _ask(results.Released, "DELETE", f"holds/{_path_part(id)}")
 
+    # Tokens
+
+    @method
+    def create_token(
+        self, roles: list[str], *, label: str | None = None, subject: str | None = None, expires: str = "90d"
+    ) -> Steps[results.NewToken]:
+        """Make a token. Its secret is in the result's `token`, and cannot be had again."""
+        return _ask(results.NewToken, "POST", "tokens", roles=roles, label=label, subject=subject, expires=expires)
+
+    @method
+    def tokens(self) -> Steps[list[results.TokenView]]:
+        """Return the tenant's tokens and the people who have signed in to it, oldest first."""
+        reply = yield Request("GET", "tokens")
+        return to_result(list[results.TokenView], reply.get("tokens"))
+
+    @method
+    def revoke_token(self, id: str) -> Steps[results.TokenView]:
+        """Revoke a token for good, or all that a person has been issued so far."""
+        return _ask(results.TokenView, "DELETE", f"tokens/{_path_part(id)}")
+
 
 def _ask(kind: type[Result], http_method: str, path: str, /, **fields: Any) -> Steps[Result]:
     reply = yield Request(http_method, path, fields)

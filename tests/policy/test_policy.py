@@ -1,5 +1,6 @@
 import copy
 import shutil
+from operator import itemgetter
 
 import pytest
 from hypothesis import given, settings
@@ -34,7 +35,18 @@ principal = record(
     }
 )
 target = record({"holds": st.lists(name, max_size=2), "minimum": seconds, "deadline": seconds})
+claim = name | st.lists(name, max_size=3)
+mapping = record(
+    {
+        "claim": st.sampled_from([["groups"], ["email"], ["realm", "roles"], ["groups", "a"]]),
+        "value": name,
+        "tenant": name,
+        "roles": st.lists(st.sampled_from([*TOKEN_ROLES, "owner"]), max_size=2),
+    }
+)
+claims = record({"groups": claim, "email": name, "email_verified": st.booleans(), "realm": record({"roles": claim})})
 INPUTS = {
+    "oidc_roles": record({"claims": claims, "mappings": st.lists(mapping, min_size=1, max_size=3)}),
     "access": record(
         {
             "principal": principal,
@@ -72,7 +84,7 @@ def places(value):
 def test_both_engines_agree_on_every_input_even_malformed(opa, rule):
     embedded, remote = EmbeddedEngine(assemble({})), ServerEngine(assemble({}), opa.url)
 
-    @settings(max_examples=400)
+    @settings(max_examples=150 if rule == "oidc_roles" else 400)
     @given(INPUTS[rule], st.lists(st.tuples(st.integers(0, 99), junk), max_size=2))
     def agree(document, damage):
         document = copy.deepcopy(document)
@@ -82,7 +94,10 @@ def test_both_engines_agree_on_every_input_even_malformed(opa, rule):
             container[key] = copy.deepcopy(value)
             if value == "missing":
                 del container[key]
-        assert embedded.evaluate(rule, document) == remote.evaluate(rule, document)
+        answers = [engine.evaluate(rule, document) for engine in (embedded, remote)]
+        if rule == "oidc_roles":  # Its order means nothing.
+            answers = [sorted(answer, key=itemgetter("tenant", "role")) for answer in answers]
+        assert answers[0] == answers[1]
 
     agree()
 

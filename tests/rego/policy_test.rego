@@ -64,3 +64,22 @@ test_a_sink_holds_only_the_listed_classes_of_its_own_tenant if {
 	not sourcekeep.sink_use with input as publishing("t", "other")
 	not sourcekeep.sink_use with input as publishing("u", "listed")
 }
+
+roles_of(claims, claim) := roles if {
+	mapping := {"claim": claim, "value": "v", "tenant": "t", "roles": ["auditor", "owner", "unknown"]}
+	roles := sourcekeep.oidc_roles with input as {"claims": claims, "mappings": [mapping]}
+}
+
+auditor := [{"tenant": "t", "role": "auditor"}]
+
+test_a_claim_gives_only_roles_that_a_token_can_have if {
+	roles_of({"groups": ["u", "v"]}, ["groups"]) == auditor
+	roles_of({"realm": {"role": "v"}}, ["realm", "role"]) == auditor
+	roles_of({"groups": "vv", "other": "v"}, ["groups"]) == []
+	roles_of({"groups": {"a": "v"}}, ["groups"]) == []
+}
+
+test_an_email_address_counts_only_if_it_is_verified if {
+	roles_of({"email": "v", "email_verified": true}, ["email"]) == auditor
+	roles_of({"email": "v"}, ["email"]) == []
+}

@@ -12,9 +12,9 @@ from sourcekeep.api.console.routing import HEADERS
 from sourcekeep.api.console.spreadsheets import as_csv
 from support.console import Console
 from support.keep import DAY, PEOPLE, TOKEN_ROLES, event
-from support.outside import wait_for
+from support.outside import ROOT, wait_for
 
-OPEN = {"GET /sign-in", "POST /sign-in", "GET /static/{name}"}
+OPEN = {"GET /sign-in", "POST /sign-in", "GET /sign-in/callback", "GET /static/{name}"}
 ANYONE = set(TOKEN_ROLES)
 # Who is not refused. Those that only make a link are open to anyone; the page that it leads to is not.
 PAGES = {
@@ -84,7 +84,7 @@ def test_every_page_needs_a_session_and_every_form_its_token_and_origin(built, c
 @pytest.mark.parametrize("role", TOKEN_ROLES)
 def test_each_role_reaches_only_its_part(built, console, service, role):
     user = console(role)
-    session = sessions.current(service.ledger, SimpleNamespace(cookies=user.http.cookies))
+    session = sessions.current(service, SimpleNamespace(cookies=user.http.cookies)).session
     reference, target = (session.reference(service.ledger, kind, subject="alice-s") for kind in ("subject", "target"))
     for page, allowed in PAGES.items():
         reply = ask(user.http, page, reference, csrf=session.csrf, target=target, confirmation=target, **FIELDS)
@@ -336,3 +336,11 @@ def test_signing_out_ends_a_copy_of_the_cookie_but_not_the_token(keep, client):
     browser.press("Sign out")
     assert thief.http.get("/").url.path == "/sign-in"
     assert Console(client.app, token).http.get("/").url.path == "/"
+
+
+def test_no_template_has_an_address_that_lacks_the_prefix():
+    templates = "".join(file.read_text() for file in (ROOT / "api/templates/console").iterdir())
+    addresses = re.findall(r'\b(?:href|src|action|data-follow)="([^"]*)', templates)
+    assert len(addresses) > 30
+    others = {address for address in addresses if not address.startswith(("{{ root }}", "#", "?"))}
+    assert others == {"{{ url }}"}  # onward.html is given a whole address

@@ -42,6 +42,8 @@ def _add_columns() -> None:
     _add("sinks", "partly_purged", sa.Boolean(), "false")
     _add("tokens", "all_tenants", sa.Boolean(), "false")
     _add("tokens", "sign_outs", sa.Integer(), "0")
+    _add("tokens", "label", sa.LargeBinary(), _no_bytes())
+    _add("tokens", "issued", sa.Double(), "0")
     _add("erasure_requests", "deleted", sa.Double(), "0")
     _add("erasure_requests", "family", sa.LargeBinary(), _no_bytes())
     _add("erasure_requests", "folded", sa.LargeBinary(), _no_bytes())

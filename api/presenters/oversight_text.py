@@ -75,4 +75,5 @@ def _audit_row(entry: "AuditEntry") -> list[object]:
 
 def _token_row(token: "TokenView") -> list[object]:
     subjects = "one" if token.tied_to_subject else "any"
-    return [token.id, ",".join(token.roles), subjects, token.expires or "never", token.revoked, token.label]
+    expires = "by provider" if token.person else token.expires or "never"
+    return [token.id, ",".join(token.roles), subjects, expires, token.revoked, token.label]

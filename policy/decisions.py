@@ -163,7 +163,11 @@ class Policy:
 
     def oidc_roles(self, claims: Mapping[str, Any], mappings: Sequence[RoleMapping]) -> dict[str, list[str]]:
         """Return the roles of a person with these claims, by tenant. It is empty if they have none anywhere."""
-        request = {"claims": claims, "mappings": [asdict(mapping) for mapping in mappings]}
+        request = {
+            "claims": claims,
+            "mappings": [asdict(mapping) for mapping in mappings],
+            "token_roles": self.token_roles(),
+        }
         grants = self._engine.evaluate("oidc_roles", request)
         if not isinstance(grants, list):
             raise _unusable("oidc_roles")

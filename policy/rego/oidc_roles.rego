@@ -1,7 +1,8 @@
 # Which roles a person has, given what the company's identity provider says of them.
 #
-# input: claims (of a token whose signature, issuer, audience and expiry have been checked), and
-# mappings [{claim, value, tenant, roles}], which are the [[oidc.roles]] of the settings. A `claim` is a path.
+# input: claims (of a token whose signature, issuer, audience and expiry have been checked);
+# mappings [{claim, value, tenant, roles}], which are the [[oidc.roles]] of the settings, where a `claim` is a path; and
+# token_roles, the answer of that rule. It is passed in, so that this file compiles whichever others a user replaces.
 #
 # To grant in a way of your own, add to `oidc_grants` in a file of your own:
 #
@@ -52,7 +53,8 @@ oidc_valid_grants contains grant if {
 	some grant in oidc_grants
 	is_name(grant.tenant)
 	is_name(grant.role)
-	grant.role in token_roles
+	is_names(input.token_roles)
+	grant.role in input.token_roles
 }
 
 oidc_roles := [grant | some grant in oidc_valid_grants]

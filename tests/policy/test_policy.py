@@ -46,7 +46,13 @@ mapping = record(
 )
 claims = record({"groups": claim, "email": name, "email_verified": st.booleans(), "realm": record({"roles": claim})})
 INPUTS = {
-    "oidc_roles": record({"claims": claims, "mappings": st.lists(mapping, min_size=1, max_size=3)}),
+    "oidc_roles": record(
+        {
+            "claims": claims,
+            "mappings": st.lists(mapping, min_size=1, max_size=3),
+            "token_roles": st.builds(list, st.just(TOKEN_ROLES)),
+        }
+    ),
     "access": record(
         {
             "principal": principal,

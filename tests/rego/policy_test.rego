@@ -67,7 +67,8 @@ test_a_sink_holds_only_the_listed_classes_of_its_own_tenant if {
 
 roles_of(claims, claim) := roles if {
 	mapping := {"claim": claim, "value": "v", "tenant": "t", "roles": ["auditor", "owner", "unknown"]}
-	roles := sourcekeep.oidc_roles with input as {"claims": claims, "mappings": [mapping]}
+	request := {"claims": claims, "mappings": [mapping], "token_roles": sourcekeep.token_roles}
+	roles := sourcekeep.oidc_roles with input as request
 }
 
 auditor := [{"tenant": "t", "role": "auditor"}]

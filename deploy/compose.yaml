@@ -78,6 +78,7 @@ services:
   vault:
     image: hashicorp/vault:2.0.1
     command: [server]
+    cap_add: [IPC_LOCK] # The image's program does not start without it, even with disable_mlock.
     environment:
       VAULT_ADDR: http://127.0.0.1:8200
       SKIP_SETCAP: "true"

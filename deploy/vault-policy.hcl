@@ -2,6 +2,11 @@
 path "secret/data/sourcekeep/*"     { capabilities = ["create", "read", "update"] }
 path "secret/metadata/sourcekeep/*" { capabilities = ["read", "list"] }
 path "secret/destroy/sourcekeep/*"  { capabilities = ["update"] }
+path "secret/config"                { capabilities = ["read"] }
+
+# Vault's policy named default has these two as well.
+path "auth/token/lookup-self" { capabilities = ["read"] }
+path "auth/token/renew-self"  { capabilities = ["update"] }
 
 path "transit/keys/sourcekeep-*" {
   capabilities      = ["create", "read", "update"]

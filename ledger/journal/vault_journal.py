@@ -10,6 +10,7 @@ import time
 from base64 import b64decode, b64encode
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -96,7 +97,8 @@ class VaultJournal:
         """Merge entries that all belong in this document, and so are all of one kind."""
         incoming = {entry.id: self._prepare(entry) for entry in entries}
         just_read = self._just_read.take(path)
-        version = self._vault.update(path, lambda document: _keep_higher_versions(document, incoming), just_read)
+        keep_higher_versions = partial(_keep_higher_versions, incoming=incoming)
+        version = self._vault.update(path, keep_higher_versions, just_read, busy=True)
         kind = entries[0].kind
         if kind in _KINDS_WITHOUT_HISTORY:
             # If this is interrupted it is repeated, since the head is written later.

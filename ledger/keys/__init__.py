@@ -11,5 +11,7 @@ memory key seals what is derived from them.
     rewrapped by  KeyFile.finish_rotation     VaultKeys.finish_rotation, which also destroys the old root key
     destroyed by  KeyFile.destroy             VaultKeys.destroy
 
+vault.py is the client of Vault. vault_token.py renews its token, and vault_timers.py keeps Vault from deleting keys.
+
 Nothing here decides when a key goes. Only deletion/key_destruction.py calls `destroy`.
 """

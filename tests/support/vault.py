@@ -5,18 +5,23 @@ import os
 import shutil
 import subprocess
 import tempfile
+import uuid
 from pathlib import Path
 
 import hvac
 
 from support.outside import ROOT, free_port, listening, need, wait_for
+from support.private_ca import PrivateCa
 
 
 class Vault:
     def __init__(self):
         self._program, self.port, self._folder = need("vault"), free_port(), Path(tempfile.mkdtemp(prefix="vault-"))
         self.url, self._unseal_key = f"http://127.0.0.1:{self.port}", None
-        listener = {"tcp": {"address": f"127.0.0.1:{self.port}", "tls_disable": True}}
+        self.ca, tls_address = PrivateCa(self._folder), f"127.0.0.1:{free_port()}"
+        self.tls_url = f"https://{tls_address}"
+        tls = {"address": tls_address, "tls_cert_file": str(self.ca.cert_file), "tls_key_file": str(self.ca.key_file)}
+        listener = [{"tcp": tls}, {"tcp": {"address": f"127.0.0.1:{self.port}", "tls_disable": True}}]
         storage = {"file": {"path": str(self._folder / "data")}}
         (self._folder / "vault.json").write_text(
             json.dumps({"listener": listener, "storage": storage, "disable_mlock": True, "disable_clustering": True})
@@ -31,7 +36,18 @@ class Vault:
         self.admin.sys.enable_secrets_engine("transit")
         self.admin.sys.create_or_update_policy("sourcekeep", (ROOT / "deploy" / "vault-policy.hcl").read_text())
         self.token = self.admin.auth.token.create(policies=["sourcekeep"])["auth"]["client_token"]
-        wait_for(self._mounted)
+        wait_for(lambda: self._mounted("secret"))
+
+    def new_mount(self, **settings):
+        """Enable another KV mount with these settings, on which the token may do the same, and return its name."""
+        name = f"kv{uuid.uuid4().hex[:8]}"
+        self.admin.sys.enable_secrets_engine("kv", name, options={"version": "2"})
+        wait_for(lambda: self._mounted(name))
+        self.admin.write_data(f"{name}/config", data=settings)
+        policy = self.admin.sys.read_policy("sourcekeep")["rules"]
+        rules = [line.replace('"secret/', f'"{name}/') for line in policy.splitlines() if '"secret/' in line]
+        self.admin.sys.create_or_update_policy("sourcekeep", "\n".join([policy, *rules]))
+        return name
 
     def start(self):
         command = [self._program, "server", f"-config={self._folder / 'vault.json'}"]
@@ -52,8 +68,8 @@ class Vault:
         self.stop()
         shutil.rmtree(self._folder)
 
-    def _mounted(self):
+    def _mounted(self, name):
         try:
-            return self.admin.read("secret/config")
+            return self.admin.read(f"{name}/config")
         except hvac.exceptions.InvalidRequest:
             return False

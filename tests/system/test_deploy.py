@@ -38,6 +38,7 @@ def test_the_compose_file_is_whole_and_has_no_default_secret():
     assert {port["host_ip"] for each in services.values() for port in each.get("ports", [])} == {"127.0.0.1"}
     mounts = [mount for each in services.values() for mount in each.get("volumes", []) if mount["type"] == "bind"]
     assert mounts and all((ROOT / mount["source"]).is_file() for mount in mounts)
+    assert services["vault"]["cap_add"] == ["IPC_LOCK"]
     named = settings.load(DEPLOY)
     urls = [named.database.url, named.vault.url, named.policy.opa_url, named.models["production"].url]
     assert {urlsplit(url).hostname for url in [*urls, f"//{named.temporal.address}"]} <= services.keys()

@@ -108,10 +108,14 @@ def _transaction(engine: Engine, *, one_snapshot: bool = False) -> Iterator[Conn
     usual_seconds = files.BUSY_SECONDS if sqlite.is_sqlite(engine) else None
     wait = leases.plan_wait(usual_seconds)
     try:
-        with engine.connect() as db:
-            if one_snapshot and not sqlite.is_sqlite(db):
-                db.execution_options(isolation_level="REPEATABLE READ")  # This travels with BEGIN.
-            with db.begin(), _limiting_waits(db, wait):
+        with engine.connect() as db, db.begin():
+            if not sqlite.is_sqlite(db):
+                postgres.begin(db, wait, one_snapshot=one_snapshot)
+                yield db
+            elif wait.shortened_by:
+                with sqlite.limiting_waits(db, wait):
+                    yield db
+            else:  # every connection begins with the usual limit
                 yield db
     except DBAPIError as error:
         cause = error.orig or error
@@ -119,18 +123,6 @@ def _transaction(engine: Engine, *, one_snapshot: bool = False) -> Iterator[Conn
         if files.means_locked(cause) or postgres.means_locked(cause):
             raise wait.ran_out(failure) from error
         raise failure from error
-
-
-@contextmanager
-def _limiting_waits(db: Connection, wait: leases.Wait) -> Iterator[None]:
-    if wait.shortened_by is None:  # every connection begins with the usual limit
-        yield
-    elif sqlite.is_sqlite(db):
-        with sqlite.limiting_waits(db, wait):
-            yield
-    else:
-        postgres.limit_waits(db, wait)
-        yield
 
 
 def _explain(engine: Engine, error: BaseException) -> SourcekeepError:

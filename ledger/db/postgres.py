@@ -1,5 +1,8 @@
 """What is particular to PostgreSQL: connecting, transactions, bulk loading, errors and locks.
 
+A pooler such as PgBouncer may give each transaction another session. So nothing here outlasts a transaction: every
+setting is local to one, and a lock is held by keeping one open.
+
 The driver is an extra, so it is imported only by the functions that need it.
 """
 
@@ -17,21 +20,35 @@ from sourcekeep.errors import BadSetting, MissingExtra, SourcekeepError, Storage
 from sourcekeep.ledger.base import leases
 from sourcekeep.ledger.base.locks import WRITERS, Busy
 
-# The number of the advisory lock with a given name. Ledgers in different schemas share no lock.
-_LOCK_NUMBER = "hashtextextended(current_schema() || %s, 0)"
+LEASE_NAME = "^sourcekeep lease [0-9a-f]+"  # how an application_name begins. A pooler may add to it.
 _WRITE_TURN = "/write"  # every other lock's name begins with a colon
 # A sink cannot refuse the write of a holder that wakes up late, which could put erased text back after its receipt.
 # So these locks stay with a frozen holder, and an erasure's receipt stays incomplete until that one goes on or ends.
 _SINK_LOCK_PREFIX = "sink."
+# The number of the advisory lock with a given name. Ledgers in different schemas share no lock.
+_LOCK_NUMBER = "hashtextextended(current_schema() || {}, 0)"
 _WRITER_IS_SILENT = f"""
     SELECT count(*) > 0 FROM pg_locks AS held
     JOIN pg_stat_activity AS holder ON holder.pid = held.pid AND holder.datname = current_database()
-    LEFT JOIN pg_stat_activity AS heartbeat ON heartbeat.application_name = holder.application_name || ' heartbeat'
+    LEFT JOIN pg_stat_activity AS heartbeat
+    ON starts_with(heartbeat.application_name, substring(holder.application_name, '{LEASE_NAME}') || ' heartbeat')
     WHERE held.locktype = 'advisory' AND held.granted
-    AND (held.classid::bigint << 32 | held.objid::bigint) IN ({_LOCK_NUMBER}, {_LOCK_NUMBER})
-    AND coalesce(heartbeat.state_change, holder.backend_start) < now() - make_interval(secs => %s)"""
+    AND (held.classid::bigint << 32 | held.objid::bigint) IN ({_LOCK_NUMBER.format("%s")}, {_LOCK_NUMBER.format("%s")})
+    AND coalesce(heartbeat.state_change, holder.xact_start) < now() - make_interval(secs => %s)"""
+# The lease ends a transaction whose process is frozen, so the server's own limits need not.
+# The keepalives free the locks of a machine that vanished, in about half a minute.
+_SETTINGS = {
+    "synchronous_commit": "on",
+    "statement_timeout": "0",
+    "idle_in_transaction_session_timeout": "0",
+    "tcp_keepalives_idle": "10",
+    "tcp_keepalives_interval": "5",
+    "tcp_keepalives_count": "4",
+}
+_FIRST_WITH_TRANSACTION_TIMEOUT = (17,)
 
 # PostgreSQL's error codes.
+_POOLER_REFUSED = "08P01"  # PgBouncer gives all of its own errors the code of a protocol violation
 _DISK_FULL = "53100"
 _LOCK_NOT_AVAILABLE = "55P03"
 _DAMAGE = ("XX001", "XX002", "58P01", "42P01", "42703")  # corrupt data or index; a missing file, table or column
@@ -52,6 +69,7 @@ def open_engine(url: str) -> Engine:
         poolclass=QueuePool,
         max_overflow=-1,
         pool_pre_ping=True,
+        isolation_level="AUTOCOMMIT",  # begin() sends BEGIN itself, in one trip with the settings
         hide_parameters=True,
     )
     event.listen(engine, "engine_disposed", lambda _: lease.end())
@@ -89,14 +107,41 @@ def _is_well_formed(url: str) -> bool:
     return not at_sign_in_name
 
 
+def begin(db: Connection, wait: leases.Wait, *, one_snapshot: bool = False) -> None:
+    """Begin a transaction, in which each wait for a lock lasts at most as long as `wait`."""
+    settings = _SETTINGS | {"lock_timeout": str(wait.milliseconds)}
+    if (db.dialect.server_version_info or ()) >= _FIRST_WITH_TRANSACTION_TIMEOUT:
+        settings["transaction_timeout"] = "0"
+    isolation = "REPEATABLE READ" if one_snapshot else "READ COMMITTED"
+    statements = [f"BEGIN ISOLATION LEVEL {isolation}"]
+    statements += [f"SET LOCAL {name} = {value}" for name, value in settings.items()]
+    _send(db, "; ".join(statements))
+
+
 def await_turn(db: Connection) -> None:
     """Wait until no other transaction is writing. As in SQLite, writers take turns, so that the log has no gap."""
-    db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_LOCK_NUMBER})", (_WRITE_TURN,))
+    _lock_until_the_end(db, _WRITE_TURN)
 
 
-def limit_waits(db: Connection, wait: leases.Wait) -> None:
-    """Limit each wait for a lock, until the transaction ends."""
-    db.exec_driver_sql(f"SET LOCAL lock_timeout = {wait.milliseconds}")
+def _lock_until_the_end(db: Connection, name: str) -> None:
+    """Wait for an advisory lock, which the transaction then holds until it ends."""
+    from psycopg import sql
+
+    number = _LOCK_NUMBER.format(sql.quote(name))
+    _send(db, f"SELECT pg_advisory_xact_lock({number})")
+
+
+def _send(db: Connection, statements: str) -> None:
+    """Run statements as plain text. A prepared one would keep its snapshot, and so hold up VACUUM, until the next."""
+    import psycopg
+
+    session: Any = db.connection.driver_connection
+    try:
+        session.execute(statements, prepare=False)
+    except psycopg.Error as error:
+        if session.closed:
+            db.invalidate()
+        raise DBAPIError(None, None, error) from error
 
 
 def insert_many(db: Connection, table: Table, rows: Iterable[Sequence[Any]]) -> None:
@@ -131,12 +176,25 @@ def explain(error: BaseException) -> SourcekeepError:
         return leases.WaitedTooLong()
     if code == _DISK_FULL:
         return StorageFailure("PostgreSQL's disk is full.", "make room on it, then try again")
-    if code:
-        cause = type(error).__name__  # the server's own message may quote a row
-    else:
-        first_line = str(error).partition("\n")[0]
-        cause = first_line.rpartition(": ")[2].strip()
+    if code and code != _POOLER_REFUSED:
+        return _failed(type(error).__name__)  # the server's own message may quote a row
+    cause = _stated_cause(error)
+    if cause == "query_wait_timeout":
+        return StorageFailure("The pooler before PostgreSQL had no free connection.", "raise its pool_size")
+    return _failed(cause)
+
+
+def _failed(cause: str) -> StorageFailure:
     return StorageFailure(f"PostgreSQL failed: {cause}.", "check that it is running, and [database] in sourcekeep.toml")
+
+
+def _stated_cause(error: BaseException) -> str:
+    """Return what the server, a pooler or the system said of a failed connection, without the address before it."""
+    first_line = str(error).partition("\n")[0]
+    said_by_server = re.search(r"(?:FATAL|ERROR): +(.*)", first_line)
+    if said_by_server:
+        return said_by_server[1].strip()
+    return first_line.rpartition(": ")[2].strip()
 
 
 def _error_code(error: BaseException) -> str | None:
@@ -147,7 +205,8 @@ def _error_code(error: BaseException) -> str | None:
 class AdvisoryLocks:
     """Named locks that all processes on one database share.
 
-    Each is held by a connection of its own, so a pooler in front of the server must keep sessions whole.
+    Each is held by an open transaction of its own, which reads nothing. No pooler can part a lock from its holder
+    without ending that transaction, which the holder notices before it next writes.
     """
 
     def __init__(self, engine: Engine):
@@ -167,7 +226,7 @@ class AdvisoryLocks:
         finally:
             lock.forget_session()
             with suppress(DBAPIError), db:  # a connection that broke has let go already
-                db.exec_driver_sql("SELECT pg_advisory_unlock_all(); RESET application_name")
+                db.commit()
 
     def writer_is_silent(self) -> bool:
         """Return whether a process whose heartbeat is overdue holds the writers' lock or the turn to write."""
@@ -181,18 +240,13 @@ class AdvisoryLocks:
     def _acquire(self, name: str, seconds: float | None) -> Connection:
         """Return a connection that holds the lock."""
         wait = leases.plan_wait(seconds)
-        has_own_limit = seconds is not None or wait.shortened_by
         try:
             with self._discarded_on_failure() as db:
-                if has_own_limit:
-                    limit_waits(db, wait)
-                else:
-                    db.execution_options(isolation_level="AUTOCOMMIT")  # Every write comes here, and saves two trips.
-                db.exec_driver_sql(f"SELECT pg_advisory_lock({_LOCK_NUMBER})", (f":{name}",))
+                db.begin()
+                begin(db, wait)
+                _lock_until_the_end(db, f":{name}")
                 if name.startswith(_SINK_LOCK_PREFIX):
-                    db.exec_driver_sql("SET application_name = 'sourcekeep sink'")  # takes it out of the lease
-                db.commit()
-                db.execution_options(isolation_level="AUTOCOMMIT")
+                    _send(db, "SET LOCAL application_name = 'sourcekeep sink'")  # takes it out of the lease
         except DBAPIError as error:
             cause = error.orig or error
             if not means_locked(cause):
@@ -215,7 +269,7 @@ class AdvisoryLocks:
 
 
 class _HeldLock:
-    """Tells any thread whether a session still has its advisory lock, which it keeps for as long as it is open."""
+    """Tells any thread whether a session still has its advisory lock, which it keeps as long as its transaction."""
 
     def __init__(self, session: Any):
         self._session = session
@@ -228,10 +282,10 @@ class _HeldLock:
             if self._session is None:
                 return False
             try:
-                self._session.execute("SELECT 1")
+                self._session.execute("SELECT 1", prepare=False)
             except psycopg.Error:
                 return False
-            return True
+            return bool(self._session.info.transaction_status == psycopg.pq.TransactionStatus.INTRANS)
 
     def forget_session(self) -> None:
         """Stop using the session. Call this before it goes back to the pool, where it becomes someone else's."""

@@ -1,8 +1,9 @@
 """The lease under which one process keeps its PostgreSQL sessions, and with them its locks and transactions.
 
 1. Every session bears the name of its lease, as its application_name.
-2. A heartbeat runs on one more session, which PostgreSQL itself ends once it has been idle for a whole lease.
-3. Each heartbeat ends the sessions whose own heartbeat is gone. So a frozen process loses all that it held.
+2. A heartbeat runs in an open transaction on one more session, which PostgreSQL itself ends once it has been idle for
+   a whole lease. Each beat commits and begins again in one step, so a pooler never takes the session away.
+3. Each heartbeat ends the transactions whose own heartbeat is gone. So a frozen process loses all that it held.
 4. A heartbeat that gets no answer shows that the server is frozen, and every wait for it is given up.
 
 A statement or a transaction may therefore take long, provided that both sides are alive.
@@ -17,24 +18,21 @@ import psycopg
 
 from sourcekeep.ledger.base import leases
 from sourcekeep.ledger.db import postgres_waits
+from sourcekeep.ledger.db.postgres import LEASE_NAME
 from sourcekeep.ledger.db.postgres_waits import NoAnswer
 
 SILENCE_SECONDS = 10.0  # a server that leaves a heartbeat unanswered for this long counts as frozen
 _LONGEST_STATEMENT_SECONDS = 1800.0
-# The keepalives free the locks of a machine that vanished, in about half a minute.
-_SESSION_SETTINGS = """SET synchronous_commit = on; SET statement_timeout = 0; SET idle_session_timeout = 0;
-    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4"""
 # A process has a whole lease in which to begin its heartbeat. A role can end only the sessions of roles that it has.
-_END_LAPSED_SESSIONS = """
-    WITH sessions AS (
-        SELECT pid, application_name AS name, backend_start FROM pg_stat_activity
-        WHERE datname = current_database() AND pg_has_role(usesysid, 'USAGE')
-    ), lapsed AS (
-        SELECT name FROM sessions
-        WHERE name ~ '^sourcekeep lease [0-9a-f]+$' AND name || ' heartbeat' NOT IN (SELECT name FROM sessions)
-        GROUP BY name HAVING min(backend_start) < now() - make_interval(secs => %s)
+# A session with no transaction holds nothing, and may be a pooler's, with the name of its last client.
+_END_LAPSED_SESSIONS = f"""
+    WITH sessions AS MATERIALIZED (
+        SELECT pid, application_name AS name, substring(application_name, '{LEASE_NAME}') AS lease, xact_start
+        FROM pg_stat_activity WHERE datname = current_database() AND pg_has_role(usesysid, 'USAGE') AND state != 'idle'
     )
-    SELECT pg_terminate_backend(pid) FROM sessions JOIN lapsed USING (name)"""
+    SELECT pg_terminate_backend(pid) FROM sessions AS holder
+    WHERE lease IS NOT NULL AND xact_start < now() - make_interval(secs => {{seconds}})
+    AND NOT EXISTS (SELECT FROM sessions WHERE starts_with(name, holder.lease || ' heartbeat'))"""
 
 
 class Lease:
@@ -53,10 +51,9 @@ class Lease:
         self._start_heartbeat()
         if self._server_is_frozen():
             raise NoAnswer
-        db = postgres_waits.connect(self._url, self._should_give_up, application_name=self._name)
-        milliseconds = int(1000 * leases.LONGEST_WAIT_SECONDS)
-        db.execute(f"{_SESSION_SETTINGS}; SET lock_timeout = {milliseconds}")
-        db.commit()
+        db = postgres_waits.connect(self._url, self._should_give_up, application_name=self._name, autocommit=True)
+        if _is_pooled(db):
+            db.prepare_threshold = None  # The next transaction's session would lack the statement, or have another's.
         return db
 
     def end(self) -> None:
@@ -91,7 +88,7 @@ class Lease:
             try:
                 if db is None or db.closed:
                     db = self._connect_heartbeat()
-                db.execute(_END_LAPSED_SESSIONS, [leases.LEASE_SECONDS])
+                _beat(db)
             except NoAnswer:
                 continue
             except psycopg.Error:
@@ -107,7 +104,20 @@ class Lease:
 
     def _connect_heartbeat(self) -> psycopg.Connection[Any]:
         name = f"{self._name} heartbeat"
-        db = postgres_waits.connect(self._url, self._should_give_up, application_name=name, autocommit=True)
-        milliseconds = int(1000 * leases.LEASE_SECONDS)
-        db.execute(f"SET idle_session_timeout = {milliseconds}")
-        return db
+        return postgres_waits.connect(self._url, self._should_give_up, application_name=name, autocommit=True)
+
+
+def _beat(db: psycopg.Connection[Any]) -> None:
+    """Renew the lease of a heartbeat's session, and end the sessions whose lease has lapsed."""
+    is_first = db.info.transaction_status == psycopg.pq.TransactionStatus.IDLE
+    statements = [
+        "BEGIN ISOLATION LEVEL READ COMMITTED" if is_first else "COMMIT AND CHAIN",
+        f"SET LOCAL idle_in_transaction_session_timeout = {int(1000 * leases.LEASE_SECONDS)}",
+        _END_LAPSED_SESSIONS.format(seconds=leases.LEASE_SECONDS),
+    ]
+    db.execute("; ".join(statements), prepare=False)
+
+
+def _is_pooled(db: psycopg.Connection[Any]) -> bool:
+    """Return whether a pooler answers in the server's place. It greets each client with a process id of its own."""
+    return db.execute("SELECT pg_backend_pid()").fetchone() != (db.info.backend_pid,)

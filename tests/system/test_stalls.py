@@ -103,7 +103,7 @@ def writes_check(http):
     return http.get("/readyz").json()["checks"]["writes"]
 
 
-@on_postgresql
+@pytest.mark.parametrize("keep", ["postgresql", "pgbouncer"], indirect=True)
 def test_a_frozen_writer_loses_its_lock_and_can_write_nothing_when_it_wakes(keep, service, client):
     http = client("agent")
     with holder_of_the_writers_lock(keep) as holder:

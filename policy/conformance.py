@@ -23,10 +23,11 @@ from sourcekeep.policy.decisions import (
     Topic,
     owner,
 )
-from sourcekeep.policy.engines import Engine
+from sourcekeep.policy.engines import EmbeddedEngine, Engine
 
 _NOW = 1_800_000_000
 _OPA_CHECK_SECONDS = 60
+_OPA_FOUND_ERRORS = 1  # its exit status
 _WRONG_IN_REGOPY = {
     "min": "use lesser(a, b)",
     "max": "use greater(a, b)",
@@ -45,7 +46,7 @@ def problems(custom: Mapping[str, str], start_engine: Callable[[Bundle], Engine]
         return compiler_errors
     try:
         engine = start_engine(assemble(custom))
-        bad_calls = list(_bad_calls(custom, engine.bundle))
+        bad_calls = list(_bad_calls(custom, engine))
         if bad_calls:
             return bad_calls
         for rule in ENTRY_POINTS:
@@ -66,26 +67,24 @@ def _compiler_errors(files: Mapping[str, str]) -> list[str]:
             Path(folder, name).write_text(text, "utf-8")
         command = [opa, "check", *files]
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=_OPA_CHECK_SECONDS)
-    if result.returncode == 0:
+    if result.returncode != _OPA_FOUND_ERRORS:  # It may have failed to start, as under a limit on memory.
         return []
     return [(result.stderr + result.stdout).strip()]
 
 
-def _bad_calls(custom: Mapping[str, str], bundle: Bundle) -> Iterator[str]:
+def _bad_calls(custom: Mapping[str, str], engine: Engine) -> Iterator[str]:
     """Name each call of a function that regopy lacks, or gets wrong.
 
     In regopy a call of an unknown function is merely undefined, so a `deny` rule that made it would never deny.
+    An OPA server refuses such a policy by itself.
     """
-    from regopy import Interpreter
-
-    rego = Interpreter()
-    defined = _KEYWORDS.union(_FUNCTION_DEFINITION.findall(bundle.text))
+    defined = _KEYWORDS.union(_FUNCTION_DEFINITION.findall(engine.bundle.text))
     for name, text in custom.items():
         code = _STRING_OR_COMMENT.sub("", text)
         for function in sorted(set(_FUNCTION_CALL.findall(code))):
             if function in _WRONG_IN_REGOPY:
                 yield f"{name} calls {function}, which the embedded engine gets wrong: {_WRONG_IN_REGOPY[function]}"
-            elif function not in defined and not rego.is_builtin(function):
+            elif function not in defined and isinstance(engine, EmbeddedEngine) and not engine.has_built_in(function):
                 yield f"{name} calls {function}, which is not defined"
 
 

@@ -5,10 +5,11 @@ import re
 import threading
 from collections.abc import Mapping
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, Protocol
-from urllib.parse import urlsplit
 
 from sourcekeep.errors import MissingExtra, PolicyUnavailable
+from sourcekeep.policy.address_space import require_room_for_regopy
 from sourcekeep.policy.bundle import ENTRY_POINTS, Bundle
 
 # regopy gives wrong answers when it is used from two threads at once.
@@ -41,6 +42,7 @@ class EmbeddedEngine:
     remote = False
 
     def __init__(self, bundle: Bundle):
+        require_room_for_regopy()
         from regopy import Interpreter, LogLevel, RegoError
 
         self.bundle = bundle
@@ -68,6 +70,11 @@ class EmbeddedEngine:
             return self._ask(rule, term)
         return self._ask_cached(rule, term)
 
+    def has_built_in(self, function: str) -> bool:
+        """Tell whether regopy has a built-in function of this name."""
+        with _REGOPY:
+            return bool(self._rego.is_builtin(function))
+
     def _ask(self, rule: str, term: str) -> Any:
         from regopy import RegoError
 
@@ -88,18 +95,24 @@ class ServerEngine:
 
     remote = True
 
-    def __init__(self, bundle: Bundle, url: str, token: str | None = None):
+    def __init__(self, bundle: Bundle, url: str, token: str | None = None, ca_file: Path | None = None):
         try:
             from opa_client.opa import OpaClient
         except ImportError:
             raise MissingExtra("An OPA server", "opa") from None
+        if ca_file and not ca_file.is_file():
+            raise PolicyUnavailable(
+                f"The file {ca_file} does not exist, so the OPA server cannot be asked, which denies.",
+                "correct policy.opa_ca_file in sourcekeep.toml",
+            )
         self.bundle = bundle
         self._url = url
-        parts = urlsplit(url)
-        secure = parts.scheme == "https"
-        default_port = 443 if secure else 80
-        port = parts.port or default_port
-        self._client = OpaClient(parts.hostname, port, ssl=secure, token=token, retries=1, timeout=5)
+        self._client = OpaClient(token=token, retries=1, timeout=5)
+        # The client itself takes only a host and a port, and neither a path nor an authority.
+        server = url.rstrip("/").removesuffix("/v1")
+        self._client.root_url = f"{server}/v1"
+        if ca_file:
+            self._client._session.verify = str(ca_file)
         # Otherwise even loopback calls go through HTTP_PROXY.
         self._client._session.trust_env = False
 
@@ -112,7 +125,22 @@ class ServerEngine:
                 answer = self._client.query_rule(document, package, rule)
             return answer.get("result")
         except Exception as error:  # the client lets requests' exceptions through beside its own
+            cause, fix = _cause_and_fix(error)
             raise PolicyUnavailable(
-                f"The OPA server at {self._url} gave no decision ({type(error).__name__}), which denies.",
-                "start OPA, or correct policy.opa_url in sourcekeep.toml; then: sourcekeep policy check",
+                f"The OPA server at {self._url} gave no decision ({cause}), which denies.",
+                f"{fix}; then: sourcekeep policy check",
             ) from error
+
+
+def _cause_and_fix(error: Exception) -> tuple[str, str]:
+    """Say why an OPA server gave no decision, and what to do about it."""
+    from opa_client.errors import RegoParseError
+    from requests.exceptions import HTTPError, SSLError
+
+    if isinstance(error, SSLError):
+        return "no trusted TLS connection", "name the authority that signed its certificate as policy.opa_ca_file"
+    if isinstance(error, HTTPError) and error.response is not None:
+        return f"HTTP {error.response.status_code}", "check policy.opa_url and policy.opa_token_env in sourcekeep.toml"
+    if isinstance(error, RegoParseError) and error.errors:
+        return "; ".join(str(found.get("message")) for found in error.errors), "correct your Rego"
+    return type(error).__name__, "start OPA, or correct policy.opa_url in sourcekeep.toml"

@@ -48,13 +48,17 @@ def listening(port):
 
 
 class Opa:
-    def __init__(self):
-        self.port = free_port()
+    def __init__(self, ca=None):
+        self.port, self._options = free_port(), []
         self.url = f"http://127.0.0.1:{self.port}"
+        if ca:
+            self._options = ["--tls-cert-file", ca.cert_file, "--tls-private-key-file", ca.key_file]
+            self.url = f"https://127.0.0.1:{self.port}"
         self.start()
 
     def start(self):
         command = [need("opa"), "run", "--server", "--addr", f"127.0.0.1:{self.port}", "--skip-version-check"]
+        command += self._options
         self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         wait_for(lambda: listening(self.port))
 

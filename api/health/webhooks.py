@@ -27,7 +27,7 @@ from sourcekeep.repair.upkeep import alert_rows
 from sourcekeep.repair.upkeep.alert_rows import Acknowledged
 
 log = logging.getLogger("sourcekeep")
-_BASE64_PREFIX = "whsec_"
+_SECRET_PREFIX = "whsec_"
 _TIMEOUT_SECONDS = 10
 _ALL_IS_WELL: dict[str, Any] = {}
 
@@ -55,20 +55,20 @@ def notify(service: Service, tenant: str, conditions: Conditions) -> None:
 
 
 def signing_key(webhook: Webhook) -> bytes:
-    """Return the key in a webhook's variable, or raise BadSetting. It is base64 after `whsec_`, and otherwise text."""
-    # standardwebhooks would take any text for base64, and skip the characters that are not.
-    secret = os.environ.get(webhook.secret_env, "")
+    """Return the key in a webhook's variable, or raise BadSetting. It is base64, with or without `whsec_` before it."""
+    variable = webhook.secret_env
+    encoded = os.environ.get(variable, "").strip().removeprefix(_SECRET_PREFIX).rstrip("=")
+    if not encoded:
+        raise BadSetting(f"A webhook's secret is missing: the variable {variable} does not hold one.", "set it")
+    padding = "=" * (-len(encoded) % 4)
     try:
-        if secret.startswith(_BASE64_PREFIX):
-            key = b64decode(secret.removeprefix(_BASE64_PREFIX), validate=True)
-        else:
-            key = secret.encode()
+        # The standard's libraries differ on text that is not base64: some refuse it, and some skip parts of it.
+        return b64decode(encoded + padding, validate=True)
     except ValueError:
-        key = b""
-    if not key:
-        message = f"A webhook's secret is missing: the variable {webhook.secret_env} does not hold one."
-        raise BadSetting(message, "set it")
-    return key
+        raise BadSetting(
+            f"The webhook's secret in {variable} is not base64, so a Standard Webhooks library could not verify it.",
+            f'to keep that text as the key: {variable}=whsec_$(printf %s "${variable}" | base64 -w0)',
+        ) from None
 
 
 def current_alerts(conditions: Conditions) -> Iterator[Alert]:

@@ -16,7 +16,7 @@ from sourcekeep.errors import BadSetting, MissingExtra, Unreachable
 from sourcekeep.repair.upkeep.job_rows import StoredJob
 
 if TYPE_CHECKING:
-    from temporalio.client import Client
+    from temporalio.client import Client, TLSConfig
 
 WORKFLOW = "sourcekeep.job"
 _TIMEOUT_SECONDS = 3
@@ -30,6 +30,12 @@ class Temporal:
             raise MissingExtra("Temporal", "temporal")
         if settings.api_key_env and not os.environ.get(settings.api_key_env):
             raise BadSetting(f"temporal.api_key_env names {settings.api_key_env}, which is not set.", "set it")
+        if settings.api_key_env and not settings.uses_tls:
+            raise BadSetting(
+                "temporal.tls is false, so the API key would be sent in clear. It was not sent.",
+                "remove tls = false from [temporal]; or remove api_key_env, if the server needs no key",
+            )
+        self._tls = _tls(settings)
         self.queue = settings.task_queue or f"sourcekeep-{ledger_id}"
         self._settings = settings
         self._client: Client | None = None
@@ -83,14 +89,27 @@ class Temporal:
         api_key = None
         if settings.api_key_env:
             api_key = os.environ[settings.api_key_env]
-        return await Client.connect(settings.address, namespace=settings.namespace, tls=settings.tls, api_key=api_key)
+        return await Client.connect(settings.address, namespace=settings.namespace, tls=self._tls, api_key=api_key)
 
     def _unreachable(self, cause: str) -> Unreachable:
         settings = self._settings
+        fix = "start Temporal, or correct [temporal] in sourcekeep.toml"
+        if settings.uses_tls:
+            fix += "; it must speak TLS, under a public authority or that of temporal.ca_file"
         return Unreachable(
             f"The namespace '{settings.namespace}' of Temporal at {settings.address} cannot be used ({cause}).",
-            "start Temporal, or correct [temporal] in sourcekeep.toml",
+            fix,
         )
+
+
+def _tls(settings: TemporalTable) -> "TLSConfig | bool":
+    if settings.ca_file is None:
+        return settings.uses_tls
+    from temporalio.client import TLSConfig
+
+    if not settings.ca_file.is_file():
+        raise BadSetting(f"The file {settings.ca_file} does not exist.", "correct temporal.ca_file in sourcekeep.toml")
+    return TLSConfig(server_root_ca_cert=settings.ca_file.read_bytes())
 
 
 class TemporalRunner:

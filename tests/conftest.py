@@ -21,6 +21,7 @@ from support.console import Console
 from support.keep import KEYWORD_SEARCH, PEOPLE, SOURCEKEEP, Keep
 from support.models import ScriptedServer
 from support.outside import Opa, wait_for
+from support.pgbouncer import PgBouncer
 from support.postgres import Postgres
 from support.serving import served  # noqa: F401
 from support.vault import Vault
@@ -57,6 +58,8 @@ def keep(request, tmp_path, monkeypatch):
         return Keep.new(tmp_path / "keep", request.getfixturevalue("postgres"), request.getfixturevalue("vault"))
     if getattr(request, "param", None) == "postgresql without vault":
         return Keep.new(tmp_path / "keep", request.getfixturevalue("postgres"))
+    if getattr(request, "param", None) == "pgbouncer":
+        return Keep.new(tmp_path / "keep", request.getfixturevalue("pgbouncer"), request.getfixturevalue("vault"))
     return Keep.new(tmp_path / "keep")
 
 
@@ -107,6 +110,13 @@ def opa():
 @pytest.fixture(scope="session")
 def postgres():
     running = Postgres()
+    yield running
+    running.remove()
+
+
+@pytest.fixture
+def pgbouncer(postgres):
+    running = PgBouncer(postgres)
     yield running
     running.remove()
 

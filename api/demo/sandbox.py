@@ -54,12 +54,14 @@ class Sandbox:
 
 @contextmanager
 def open_sandbox(writer: str, settings_text: str = "", clock: Clock | None = None) -> Iterator[Sandbox]:
-    """Yield a new ledger in a temporary folder, and delete it afterwards. It takes only the user's models."""
+    """Yield a new ledger in a temporary folder, and delete it afterwards. It takes the user's models and engine."""
+    users_settings = settings.load(settings.home_folder())
     with tempfile.TemporaryDirectory(prefix="sourcekeep-demo-") as folder:
-        place = Place(home=Path(folder, "home"), keys=Path(folder, "keys"), clock=clock or Clock())
+        place = Place(
+            home=Path(folder, "home"), keys=Path(folder, "keys"), clock=clock or Clock(), policy=users_settings.policy
+        )
         created = initialise(place)
         Path(created.settings).write_text(settings_text)
         with closing(Service(place)) as service:
-            users_settings = settings.load(settings.home_folder())
             service.settings = service.settings.model_copy(update={"models": users_settings.models})
             yield Sandbox(call_as_owner(service), writer)

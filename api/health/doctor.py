@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from sourcekeep.api.health import conditions, readiness
+from sourcekeep.api.health import conditions, readiness, vault_health
 from sourcekeep.api.health.conditions import StoreCondition
 from sourcekeep.api.jobs.temporal import Temporal
 from sourcekeep.api.operations import policies, sinks
@@ -80,6 +80,8 @@ def diagnose(call: Permitted) -> Diagnosis:
         "sinks": _check_sinks,
         "plugins": _check_plugins,
     }
+    if call.service.settings.vault:
+        areas["vault"] = _check_vault
     if call.service.settings.temporal:
         areas["temporal"] = _check_temporal
 
@@ -239,6 +241,14 @@ def _check_sinks(call: Call) -> Iterator[_Warning]:
 def _check_plugins(call: Call) -> Iterator[_Warning]:
     for failure in (*importers.failed_plugins(), *connectors.failed_plugins()):
         yield _Warning(str(failure), f"mend or uninstall {failure.package}")
+
+
+def _check_vault(call: Call) -> Iterator[_Warning]:
+    place = call.ledger.config.vault
+    if place is None:
+        return
+    for message, fix in vault_health.check(place, call.ledger.id):
+        yield _Warning(message, fix)
 
 
 def _check_temporal(call: Call) -> Iterator[_Warning]:

@@ -33,8 +33,7 @@ _STOP_WAIT_SECONDS = 5
 
 def work(service: Service, temporal: Temporal, jobs: int, announce: Callable[[str], None]) -> None:
     """Run up to `jobs` jobs at once, until SIGINT or SIGTERM. `announce` is given the task queue once work can come."""
-    with service.ledger.read():  # A worker whose keys or journal are wrong must not start.
-        pass
+    service.require_fit_to_run()
     with logs.logging_to_stderr(service.settings.log):
         worker = _Worker(service)
         asyncio.run(worker.serve(temporal, jobs, announce))

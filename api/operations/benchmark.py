@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from sourcekeep.api.settings import settings
-from sourcekeep.api.settings.schema import Defaults
+from sourcekeep.api.settings.schema import Defaults, PolicyTable
 from sourcekeep.api.settings.wiring import Place, Service, initialise
 from sourcekeep.errors import UsageError
 from sourcekeep.ledger.base import files
@@ -49,7 +49,7 @@ def run(folder: Path, options: BenchOptions, progress: Progress) -> BenchReport:
     models = BUILT_IN | user_settings.models
     design = Design(_with_defaults(options, user_settings.defaults), models)
     with workfolder.open_work(folder, design.conditions()) as work:
-        place = _prepare_ledger(folder)
+        place = _prepare_ledger(folder, user_settings.policy)
         with closing(Service(place)) as service:
             runtime = Runtime(service.ledger, models)
             return Bench(runtime, design, work).run(progress)
@@ -89,9 +89,9 @@ def _limits(options: BenchOptions, defaults: Defaults) -> Limits:
     return replace(usual, **given.stored())
 
 
-def _prepare_ledger(folder: Path) -> Place:
+def _prepare_ledger(folder: Path, policy: PolicyTable) -> Place:
     """Create the benchmark's ledger, in which nothing expires, unless an earlier run has."""
-    place = Place(folder.absolute() / "ledger", folder.absolute() / "keys")
+    place = Place(folder.absolute() / "ledger", folder.absolute() / "keys", policy=policy)
     files.private_folder(place.home)
     files.write_private(place.home / settings.FILE_NAME, _OWN_SETTINGS)
     initialise(place)

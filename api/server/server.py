@@ -83,8 +83,7 @@ def serve(service: Service, host: str, port: int, announce: Callable[[str], None
 
     On SIGINT or SIGTERM it accepts no more connections, answers the requests that it has, and stops its jobs.
     """
-    with service.ledger.read():  # A server whose keys or journal are wrong must not start.
-        pass
+    service.require_fit_to_run()
     with logs.logging_to_stderr(service.settings.log), _listen(host, port) as listener, ExitStack() as shutdown:
         jobs = Jobs(service)
         shutdown.callback(jobs.stop)

@@ -15,6 +15,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -57,11 +58,22 @@ def _check_address(value: str) -> str:
     return value
 
 
+def _from_home(path: Path, info: ValidationInfo) -> Path:
+    home: Path = info.context or Path()
+    return home / path.expanduser()
+
+
+def _require_https(url: str | None, ca_file: Path | None) -> None:
+    if ca_file and not str(url).startswith("https://"):
+        raise ValueError("an authority is named, so the URL must begin with https://")
+
+
 Duration = Annotated[int, BeforeValidator(_parse_duration)]
 Interval = Annotated[Duration, Field(ge=1, le=3650 * _DAY)]
 Slug = Annotated[str, Field(pattern=SLUG)]
 Url = Annotated[str, AfterValidator(_check_url)]
 Address = Annotated[str, AfterValidator(_check_address)]
+CaFile = Annotated[Path, AfterValidator(_from_home)]  # in PEM: the authority that signed a server's certificate
 
 
 class _Table(BaseModel):
@@ -117,7 +129,13 @@ class PolicyTable(_Table):
 
     opa_url: Url | None = None
     opa_token_env: str | None = None
+    opa_ca_file: CaFile | None = None
     folder: Path | None = None
+
+    @model_validator(mode="after")
+    def _check_tls(self) -> Self:
+        _require_https(self.opa_url, self.opa_ca_file)
+        return self
 
 
 class DatabaseTable(_Table):
@@ -143,6 +161,13 @@ class VaultTable(_Table):
     token_env: str = VaultPlace.token_env
     kv: str = VaultPlace.kv
     transit: str = VaultPlace.transit
+    namespace: str | None = Field(default=None, pattern=r"^[!-~]*$")  # default: VAULT_NAMESPACE
+    ca_file: CaFile | None = None
+
+    @model_validator(mode="after")
+    def _check_tls(self) -> Self:
+        _require_https(self.url, self.ca_file)
+        return self
 
 
 class JournalTable(_Table):
@@ -199,8 +224,22 @@ class TemporalTable(_Table):
     address: Address
     namespace: str = Field(default="default", min_length=1)
     task_queue: Slug | None = None  # default: one named for the ledger
-    tls: bool = False
+    tls: bool | None = None
     api_key_env: str | None = None
+    ca_file: CaFile | None = None
+
+    @property
+    def uses_tls(self) -> bool:
+        """Whether TLS is spoken. By default it is if there is an API key or an authority."""
+        if self.tls is None:
+            return bool(self.api_key_env or self.ca_file)
+        return self.tls
+
+    @model_validator(mode="after")
+    def _check_tls(self) -> Self:
+        if self.ca_file and not self.uses_tls:
+            raise ValueError("an authority is named, so tls cannot be false")
+        return self
 
 
 class LogTable(_Table):

@@ -25,7 +25,7 @@ def load(home: Path) -> Settings:
         return Settings()
     try:
         tables = tomllib.loads(path.read_text("utf-8-sig"))
-        return Settings(**tables)
+        return Settings.model_validate(tables, context=home)
     except ValidationError as error:
         raise BadSetting(f"{path} has a bad setting. {describe(error)}.", _ADVICE) from None
     except ValueError as error:

@@ -22,6 +22,7 @@ from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.core.sinks import Reach
 from sourcekeep.ledger.deletion import purging, shredding
 from sourcekeep.ledger.keys.vault import VaultPlace
+from sourcekeep.policy.address_space import require_room_for_regopy
 from sourcekeep.policy.bundle import Bundle
 from sourcekeep.policy.engines import EmbeddedEngine, Engine, ServerEngine
 from sourcekeep.repair.models.specs import BUILT_IN
@@ -38,6 +39,7 @@ class Place:
     home: Path
     keys: Path
     clock: Clock = Clock()  # noqa: RUF009
+    policy: PolicyTable | None = None  # A scratch ledger takes its engine from the user's table, and not its own.
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -67,7 +69,7 @@ class Place:
             home=self.home,
             keys=self.keys,
             classes=settings.classes(),
-            start_engine=_policy_engine(settings.policy),
+            start_engine=_policy_engine(self.policy or settings.policy),
             journal_mirror=mirror and self.path(mirror),
             clock_tolerance=settings.sweep.clock_tolerance,
             max_event_bytes=settings.limits.max_event_bytes,
@@ -123,6 +125,13 @@ class Service:
         from sourcekeep.repair.adoption import adoptions  # only now, to keep start-up fast
 
         adoptions.read_awaited(self.runtime, tenant, store_id, reach)
+
+    def require_fit_to_run(self) -> None:
+        """Raise what must keep a server or a worker from starting: wrong keys or journal, or no room for its engine."""
+        with self.ledger.read():
+            pass
+        if not self.settings.policy.opa_url:
+            require_room_for_regopy()
 
     def follow_settings(self) -> None:
         """Take up changed classes, models and limits, as a server must. A file that is not valid changes nothing."""
@@ -185,7 +194,7 @@ def _policy_engine(policy: PolicyTable) -> Callable[[Bundle], Engine]:
     token = None
     if policy.opa_token_env:
         token = os.environ.get(policy.opa_token_env)
-    return partial(ServerEngine, url=policy.opa_url, token=token)
+    return partial(ServerEngine, url=policy.opa_url, token=token, ca_file=policy.opa_ca_file)
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

@@ -19,8 +19,8 @@ from sqlalchemy.exc import DBAPIError
 from sourcekeep.errors import BadSetting, MissingExtra, SourcekeepError, StorageFailure
 from sourcekeep.ledger.base import leases
 from sourcekeep.ledger.base.locks import WRITERS, Busy
+from sourcekeep.ledger.db.postgres_names import HEARTBEAT_SUFFIX, LEASE_PATTERN, OUTSIDE_ANY_LEASE
 
-LEASE_NAME = "^sourcekeep lease [0-9a-f]+"  # how an application_name begins. A pooler may add to it.
 _WRITE_TURN = "/write"  # every other lock's name begins with a colon
 # A sink cannot refuse the write of a holder that wakes up late, which could put erased text back after its receipt.
 # So these locks stay with a frozen holder, and an erasure's receipt stays incomplete until that one goes on or ends.
@@ -31,7 +31,9 @@ _WRITER_IS_SILENT = f"""
     SELECT count(*) > 0 FROM pg_locks AS held
     JOIN pg_stat_activity AS holder ON holder.pid = held.pid AND holder.datname = current_database()
     LEFT JOIN pg_stat_activity AS heartbeat
-    ON starts_with(heartbeat.application_name, substring(holder.application_name, '{LEASE_NAME}') || ' heartbeat')
+    ON starts_with(
+        heartbeat.application_name, substring(holder.application_name, '{LEASE_PATTERN}') || '{HEARTBEAT_SUFFIX}'
+    )
     WHERE held.locktype = 'advisory' AND held.granted
     AND (held.classid::bigint << 32 | held.objid::bigint) IN ({_LOCK_NUMBER.format("%s")}, {_LOCK_NUMBER.format("%s")})
     AND coalesce(heartbeat.state_change, holder.xact_start) < now() - make_interval(secs => %s)"""
@@ -246,7 +248,7 @@ class AdvisoryLocks:
                 begin(db, wait)
                 _lock_until_the_end(db, f":{name}")
                 if name.startswith(_SINK_LOCK_PREFIX):
-                    _send(db, "SET LOCAL application_name = 'sourcekeep sink'")  # takes it out of the lease
+                    _send(db, f"SET LOCAL application_name = '{OUTSIDE_ANY_LEASE}'")
         except DBAPIError as error:
             cause = error.orig or error
             if not means_locked(cause):

@@ -9,7 +9,6 @@
 A statement or a transaction may therefore take long, provided that both sides are alive.
 """
 
-import secrets
 import threading
 import time
 from typing import Any
@@ -18,7 +17,7 @@ import psycopg
 
 from sourcekeep.ledger.base import leases
 from sourcekeep.ledger.db import postgres_waits
-from sourcekeep.ledger.db.postgres import LEASE_NAME
+from sourcekeep.ledger.db.postgres_names import HEARTBEAT_SUFFIX, LEASE_PATTERN, new_lease_name
 from sourcekeep.ledger.db.postgres_waits import NoAnswer
 
 SILENCE_SECONDS = 10.0  # a server that leaves a heartbeat unanswered for this long counts as frozen
@@ -27,12 +26,12 @@ _LONGEST_STATEMENT_SECONDS = 1800.0
 # A session with no transaction holds nothing, and may be a pooler's, with the name of its last client.
 _END_LAPSED_SESSIONS = f"""
     WITH sessions AS MATERIALIZED (
-        SELECT pid, application_name AS name, substring(application_name, '{LEASE_NAME}') AS lease, xact_start
+        SELECT pid, application_name AS name, substring(application_name, '{LEASE_PATTERN}') AS lease, xact_start
         FROM pg_stat_activity WHERE datname = current_database() AND pg_has_role(usesysid, 'USAGE') AND state != 'idle'
     )
     SELECT pg_terminate_backend(pid) FROM sessions AS holder
     WHERE lease IS NOT NULL AND xact_start < now() - make_interval(secs => {{seconds}})
-    AND NOT EXISTS (SELECT FROM sessions WHERE starts_with(name, holder.lease || ' heartbeat'))"""
+    AND NOT EXISTS (SELECT FROM sessions WHERE starts_with(name, holder.lease || '{HEARTBEAT_SUFFIX}'))"""
 
 
 class Lease:
@@ -40,7 +39,7 @@ class Lease:
 
     def __init__(self, url: str):
         self._url = url
-        self._name = f"sourcekeep lease {secrets.token_hex(8)}"
+        self._name = new_lease_name()
         self._starting = threading.Lock()
         self._ended = threading.Event()
         self._ended.set()  # no heartbeat runs until the first session is opened
@@ -103,7 +102,7 @@ class Lease:
         return 0
 
     def _connect_heartbeat(self) -> psycopg.Connection[Any]:
-        name = f"{self._name} heartbeat"
+        name = self._name + HEARTBEAT_SUFFIX
         return postgres_waits.connect(self._url, self._should_give_up, application_name=name, autocommit=True)
 
 

@@ -87,9 +87,8 @@ def serve(service: Service, host: str, port: int, announce: Callable[[str], None
 
     On SIGINT or SIGTERM it accepts no more connections, answers the requests that it has, and stops its jobs.
     """
-    with service.ledger.read():  # A server whose keys or journal are wrong must not start.
-        pass
-    ProviderLoader(service).current()  # Nor must one that lacks the extra or the secret for single sign-on.
+    service.require_fit_to_run()
+    ProviderLoader(service).current()  # A server that lacks the extra or the secret for single sign-on must not start.
     with logs.logging_to_stderr(service.settings.log), _listen(host, port) as listener, ExitStack() as shutdown:
         jobs = Jobs(service)
         shutdown.callback(jobs.stop)

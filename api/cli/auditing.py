@@ -1,7 +1,6 @@
 """Commands for auditors: verify, checkpoint, proof and audit."""
 
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,6 +12,7 @@ from sourcekeep.api.cli.registry import app, command
 from sourcekeep.api.presenters import oversight_text
 from sourcekeep.api.presenters.layout import count
 from sourcekeep.errors import IntegrityFailure, SourcekeepError, UsageError
+from sourcekeep.ledger.base import storage
 
 if TYPE_CHECKING:
     from sourcekeep.ledger.verify.findings import Verification
@@ -22,14 +22,16 @@ if TYPE_CHECKING:
 def verify(
     call: Invocation,
     checkpoint: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="An earlier checkpoint that the log must extend.")
+        str | None, typer.Option(metavar="FILE", help="An earlier checkpoint that the log must extend; may be in S3.")
     ] = None,
     receipt: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Check a receipt or a drill's report instead.")
+        str | None, typer.Option(metavar="FILE", help="Check a receipt or a drill's report instead; may be in S3.")
     ] = None,
     key: Annotated[str | None, typer.Option(metavar="VERIFIER_KEY", help="With it, a receipt needs no ledger.")] = None,
 ) -> None:
     """Check every sealed value, commitment and checkpoint. Exits 7 on any finding."""
+    if "" in (checkpoint, receipt):  # An empty shell variable must not leave out a check.
+        raise UsageError("A file's name is empty.", "sourcekeep verify --help")
     if (key and not receipt) or (receipt and checkpoint):
         raise UsageError("--key goes with --receipt, and --checkpoint with neither.", "sourcekeep verify --help")
     report = _verify_receipt(call, receipt, key) if receipt else _verify_ledger(call, checkpoint)
@@ -38,15 +40,15 @@ def verify(
         call.exit_status = IntegrityFailure.exit_status
 
 
-def _verify_receipt(call: Invocation, receipt: Path, key: str | None) -> "Verification":
+def _verify_receipt(call: Invocation, receipt: str, key: str | None) -> "Verification":
     from sourcekeep.api.operations import signatures
 
-    text = inputs.read_text(receipt)
+    text = inputs.read_text(storage.parse(receipt))
     if not key:
         return signatures.verify_statement(text, "\n".join(signatures.verifier_keys(call.service)))
     looks_like_key = key.count("+") > 1
-    if not looks_like_key and Path(key).is_file():
-        key = inputs.read_text(Path(key))
+    if not looks_like_key and storage.is_file(key_file := storage.parse(key)):
+        key = inputs.read_text(key_file)
     report = signatures.verify_statement(text, key)
     if not report.ok:
         with suppress(SourcekeepError):  # If the key's own ledger is here, it knows the keys that came before.
@@ -56,13 +58,13 @@ def _verify_receipt(call: Invocation, receipt: Path, key: str | None) -> "Verifi
     return report
 
 
-def _verify_ledger(call: Invocation, checkpoint: Path | None) -> "Verification":
+def _verify_ledger(call: Invocation, checkpoint: str | None) -> "Verification":
     from sourcekeep.api.operations import oversight
     from sourcekeep.ledger.verify.verify import failure
 
     note = None
     if checkpoint:
-        note = inputs.read_text(checkpoint)
+        note = inputs.read_text(storage.parse(checkpoint))
     try:
         return oversight.verify_ledger(call.as_owner, note)
     except IntegrityFailure as error:  # The database does not even open.
@@ -108,18 +110,18 @@ def audit(
     subject: Subject = None,
     since: Annotated[str | None, typer.Option(help="A time, or a duration ago.")] = None,
     until: Annotated[str | None, typer.Option(help="A time, or a duration ago.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Export it as JSON Lines.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="Export it as JSON Lines, here or to s3://.")] = None,
 ) -> None:
     """Print or export the audit trail."""
     from sourcekeep.api.operations import oversight
 
-    out = out and outputs.writable(out)
+    file = None if out is None else outputs.writable_here_or_in_s3(out)
     page = oversight.audit_trail(
         call.as_owner, action=action, principal=principal, subject=subject, since=since, until=until
     )
-    if out is None:
+    if file is None:
         call.reply(page, oversight_text.audit_table)
         return
-    outputs.write_json(out, page.entries, lines=True)
+    outputs.write_json(file, page.entries, lines=True)
     entries = len(page.entries)
-    call.reply({"file": str(out), "entries": entries}, f"Wrote {count(entries, 'entry')} to {out}.")
+    call.reply({"file": str(file), "entries": entries}, f"Wrote {count(entries, 'entry')} to {file}.")

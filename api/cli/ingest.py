@@ -3,7 +3,6 @@
 import sys
 from collections import defaultdict
 from collections.abc import Collection
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, BinaryIO, Literal
 
 import typer
@@ -14,12 +13,13 @@ from sourcekeep.api.cli.registry import app, command
 from sourcekeep.api.cli.terminal import warn
 from sourcekeep.api.presenters import history_text
 from sourcekeep.errors import UsageError
-from sourcekeep.ledger.base import listing
+from sourcekeep.ledger.base import listing, storage
+from sourcekeep.ledger.base.storage import PathOrUrl
 
 if TYPE_CHECKING:
     from sourcekeep.results import Ingested
 
-_STANDARD_INPUT = Path("-")
+_STANDARD_INPUT = "-"
 _MOST_WARNINGS = 20
 
 
@@ -27,7 +27,8 @@ _MOST_WARNINGS = 20
 def ingest(
     call: Invocation,
     files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="Files, archives or folders; - for standard input.")
+        list[str],
+        typer.Argument(metavar="FILE...", help="Files, archives, folders or s3:// URLs; - for standard input."),
     ],
     subject: Subject = None,
     subject_field: Annotated[
@@ -68,7 +69,7 @@ def ingest(
         columns=_columns(column or []),
         roles=_roles(role or []),
     )
-    sources = [_source(path) for path in files]
+    sources = [_source(name) for name in files]
     report = ingesting.ingest(
         call.as_owner,
         sources,
@@ -83,9 +84,9 @@ def ingest(
     call.reply(report, _text(report), 1 if report.unreadable else 0)
 
 
-def _source(path: Path) -> Path | BinaryIO:
-    if path != _STANDARD_INPUT:
-        return path
+def _source(name: str) -> PathOrUrl | BinaryIO:
+    if name != _STANDARD_INPUT:
+        return storage.parse(name)
     if not sys.stdin or sys.stdin.isatty():
         raise UsageError("Nothing is piped to standard input.", "pipe a file in, or name it")
     return sys.stdin.buffer

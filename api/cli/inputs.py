@@ -5,11 +5,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sourcekeep.errors import BadInput, NotFound
+from sourcekeep.ledger.base import storage
+from sourcekeep.ledger.base.storage import PathOrUrl
 from sourcekeep.results import Skipped
 
 if TYPE_CHECKING:
     from sourcekeep.repair.quality.probe import Probe
     from sourcekeep.repair.recall.search import Query
+
+
+def read_bytes(file: PathOrUrl) -> bytes:
+    """Read all of a file, or of an object in S3."""
+    if isinstance(file, Path):
+        return existing(file).read_bytes()
+    storage.require_object_name(file)
+    return file.read_bytes()
 
 
 def existing(path: Path) -> Path:
@@ -21,11 +31,11 @@ def existing(path: Path) -> Path:
     return path
 
 
-def read_text(path: Path) -> str:
+def read_text(path: PathOrUrl) -> str:
     """Read a key, a receipt or a checkpoint, all of which are Unicode."""
     from sourcekeep.ledger.base.decoding import unicode_text
 
-    content = existing(path).read_bytes()
+    content = read_bytes(path)
     try:
         return unicode_text(content)
     except UnicodeDecodeError as error:

@@ -1,6 +1,5 @@
-"""Commands: keys rotate, backup, restore and accept-loss."""
+"""Commands: keys rotate, wrap, backup, restore and accept-loss."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +9,7 @@ from sourcekeep.api.cli import inputs, terminal
 from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.options import (
     DryRun,
-    File,
+    FileOrUrl,
     WithoutJournal,
     Yes,
 )
@@ -21,10 +20,12 @@ from sourcekeep.api.presenters import (
 from sourcekeep.errors import (
     UsageError,
 )
+from sourcekeep.ledger.base import storage
+from sourcekeep.ledger.keys.wrapping import Wrapping
 
 PassphraseFile = Annotated[Path | None, typer.Option(help="Default: SOURCEKEEP_PASSPHRASE, or a prompt.")]
 
-keys_group = group(app, "keys", "Rotate, back up and restore the keys.")
+keys_group = group(app, "keys", "Rotate, wrap, back up and restore the keys.")
 
 
 @command(keys_group, "rotate", "keys rotate")
@@ -41,30 +42,54 @@ def rotate_keys(
     call.reply(report, admin_text.keys_rotated)
 
 
+@command(keys_group, "wrap", "keys wrap kms:alias/sourcekeep")
+def wrap_root_key(
+    call: Invocation,
+    how: Annotated[str, typer.Argument(metavar="HOW", help="The word passphrase, kms:KEY, or none for a plain file.")],
+) -> None:
+    """Wrap the root key by a passphrase or by AWS KMS, or change that. If interrupted, run it again.
+
+    The passphrase comes from SOURCEKEEP_ROOT_PASSPHRASE or a prompt, and one that replaces it from
+    SOURCEKEEP_NEW_ROOT_PASSPHRASE.
+    """
+    from sourcekeep.api.operations import backups
+
+    wrapping = Wrapping.parse(how)
+    report = backups.wrap_root_key(call.as_owner, wrapping)
+    call.reply(report, admin_text.root_key_wrapped)
+
+
 @command(keys_group, "backup", "keys backup keys.backup")
-def back_up_keys(call: Invocation, file: File, passphrase_file: PassphraseFile = None) -> None:
+def back_up_keys(call: Invocation, file: FileOrUrl, passphrase_file: PassphraseFile = None) -> None:
     """Write the keys and the journal under a passphrase, replacing an earlier backup in that file."""
     from sourcekeep.api.operations import backups
 
     owner = call.as_owner  # Nobody should type a passphrase for a ledger that does not open.
     passphrase = _read_passphrase(passphrase_file, is_new=True)
-    report = backups.back_up_keys(owner, file, passphrase)
+    report = backups.back_up_keys(owner, storage.parse(file), passphrase)
     call.reply(report, admin_text.keys_backed_up)
 
 
 @command(keys_group, "restore", "keys restore keys.backup")
 def restore_keys(
     call: Invocation,
-    file: File,
+    file: FileOrUrl,
     passphrase_file: PassphraseFile = None,
     without_journal: WithoutJournal = False,
+    wrap: Annotated[
+        str | None,
+        typer.Option(metavar="HOW", help="For a lost root key: passphrase, kms:KEY or none. Default: as it was."),
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", hidden=True)] = False,  # It only adds, so it never asks.
 ) -> None:
     """Merge a key backup in, and replay every later erasure. No key is removed otherwise."""
     from sourcekeep.api.operations import backups
 
+    wrapping = None if wrap is None else Wrapping.parse(wrap)
     passphrase = _read_passphrase(passphrase_file, is_new=False)
-    report = backups.restore_keys(call.place, call.caller, file, passphrase, without_journal=without_journal)
+    report = backups.restore_keys(
+        call.place, call.caller, storage.parse(file), passphrase, without_journal=without_journal, wrapping=wrapping
+    )
     call.reply(report, admin_text.keys_restored)
 
 
@@ -94,5 +119,4 @@ def _read_passphrase(file: Path | None, *, is_new: bool) -> bytes:
         return from_environment
     if not terminal.is_interactive():
         raise UsageError("A passphrase is needed.", "set SOURCEKEEP_PASSPHRASE, or pass --passphrase-file")
-    typed = typer.prompt("Passphrase", hide_input=True, confirmation_prompt=is_new, err=True)
-    return os.fsencode(typed)
+    return terminal.ask_passphrase("Passphrase of the key backup", is_new=is_new)

@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 
 from sourcekeep.errors import UsageError
+from sourcekeep.ledger.base import storage
+from sourcekeep.ledger.base.storage import PathOrUrl
 
 _LEDGER_FILE_PREFIXES = ("ledger.", "sourcekeep.toml")
 _KEY_FILES = ("root.key", "keys.db", "journal.db")
@@ -27,17 +29,24 @@ def writable(path: Path) -> Path:
     return path
 
 
-def write_json(path: Path, data: object, *, lines: bool = False) -> None:
+def writable_here_or_in_s3(name: str) -> PathOrUrl:
+    """Do as `writable` does, for a name that may be an s3:// URL."""
+    file = storage.parse(name)
+    if isinstance(file, Path):
+        return writable(file)
+    storage.require_object_name(file)
+    return file
+
+
+def write_json(path: PathOrUrl, data: object, *, lines: bool = False) -> None:
     """Write indented JSON to a file that only its owner can read. With `lines`, write a list as JSON Lines."""
     import orjson
-
-    from sourcekeep.ledger.base.files import write_private
 
     if lines and isinstance(data, list):
         content = b"".join(orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE) for value in data)
     else:
         content = orjson.dumps(data, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
-    write_private(path, content)
+    storage.write_private(path, content)
 
 
 def _belongs_to_ledger(resolved: Path) -> bool:

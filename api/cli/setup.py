@@ -8,14 +8,24 @@ from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.registry import app, command
 from sourcekeep.api.presenters import admin_text, oversight_text
 from sourcekeep.errors import PolicyUnavailable
+from sourcekeep.ledger.keys.wrapping import Wrapping
 
 
 @command(app, "init", "init")
-def init(call: Invocation) -> None:
+def init(
+    call: Invocation,
+    wrap: Annotated[
+        str,
+        typer.Option(
+            metavar="HOW",
+            help="Wrap the root key: passphrase (from SOURCEKEEP_ROOT_PASSPHRASE or a prompt) or kms:KEY.",
+        ),
+    ] = "none",
+) -> None:
     """Make a ledger and its keys, unless there is one."""
     from sourcekeep.api.settings.wiring import initialise
 
-    report = initialise(call.place)
+    report = initialise(call.place, Wrapping.parse(wrap))
     call.reply(report, admin_text.initialised)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from sourcekeep.api.health import backup_health
 from sourcekeep.api.operations import verdicts
 from sourcekeep.api.operations.calls import Call, Permitted, operation
 from sourcekeep.errors import IntegrityFailure, KeyMissing
@@ -43,6 +44,8 @@ class Conditions:
     open_requests: list[str]  # the ids of erasure requests, oldest first
     oldest_request_seconds: float
     clock_jump_seconds: float  # how far a doubted system clock is ahead of the ledger's time, or else 0
+    failed_backups: list[str]  # `data` and `keys`, if the last scheduled backup of that failed
+    last_backup_time: float | None  # of the data
 
 
 @operation("verdict.read", reports_faults=True)
@@ -59,6 +62,8 @@ def observe(call: Permitted) -> Conditions:
     oldest_request_seconds = 0.0
     if requests:
         oldest_request_seconds = now - requests[0].created
+    data_backups, key_backups = backup_health.observe(call.service)
+
     return Conditions(
         stores=[_store_condition(call, store, now) for store in visible],
         sweep_overdue_seconds=_sweep_overdue_seconds(call),
@@ -66,6 +71,8 @@ def observe(call: Permitted) -> Conditions:
         open_requests=[request.id for request in requests],
         oldest_request_seconds=oldest_request_seconds,
         clock_jump_seconds=clock_jump,
+        failed_backups=[backups.kind for backups in (data_backups, key_backups) if backups.failure],
+        last_backup_time=data_backups.last.made if data_backups.last else None,
     )
 
 

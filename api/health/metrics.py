@@ -58,6 +58,14 @@ _TENANT_METRICS: list[_Metric[Conditions]] = [
         "How long the oldest of them has waited.",
         lambda tenant: tenant.oldest_request_seconds,
     ),
+    _Metric(
+        "backup_failed",
+        "1 if the last scheduled backup of the data or of the keys failed.",
+        lambda tenant: bool(tenant.failed_backups),
+    ),
+    _Metric(
+        "last_backup_timestamp_seconds", "When the data was last backed up.", lambda tenant: tenant.last_backup_time
+    ),
 ]
 _STORE_METRICS: list[_Metric[StoreCondition]] = [
     _Metric("evidence_required", "Source events that a rebuild needs.", lambda store: store.verdict.evidence.required),

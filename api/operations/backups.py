@@ -3,31 +3,47 @@
 A restore or a move runs where the ledger may not open. Each asks the policy that it finds in the backup or the files.
 """
 
-from pathlib import Path
-
 from sourcekeep.api.operations.calls import Permitted, asks_as_it_goes, operation
 from sourcekeep.api.settings.wiring import Place
-from sourcekeep.ledger.admin import backups, key_backups, key_restoring, key_rotation, moving, restoring
+from sourcekeep.ledger.admin import (
+    backup_series,
+    backups,
+    key_backups,
+    key_restoring,
+    key_rotation,
+    moving,
+    restoring,
+    root_wrapping,
+)
 from sourcekeep.ledger.admin.backups import BackupReport
 from sourcekeep.ledger.admin.key_backups import KeyBackupReport
 from sourcekeep.ledger.admin.key_restoring import KeyRestoreReport, LostKeys
 from sourcekeep.ledger.admin.key_rotation import Rotation
 from sourcekeep.ledger.admin.moving import Moved
 from sourcekeep.ledger.admin.restoring import RestoreReport
+from sourcekeep.ledger.admin.root_wrapping import Rewrapped
+from sourcekeep.ledger.base.storage import PathOrUrl
 from sourcekeep.ledger.core.callers import Caller
+from sourcekeep.ledger.keys.wrapping import Wrapping
 
 
 @operation("backup")
-def back_up(call: Permitted, file: Path) -> BackupReport:
+def back_up(call: Permitted, file: PathOrUrl) -> BackupReport:
     """Copy the ledger and its settings to a file, while it is in use. The copy holds no keys."""
     return backups.back_up(call.ledger, call.permit, file)
+
+
+@operation("backup")
+def add_backup(call: Permitted, folder: PathOrUrl, keep: int) -> BackupReport:
+    """Add a backup to the series in a folder, and delete all but the newest `keep`."""
+    return backup_series.add_backup(call.ledger, call.permit, folder, keep)
 
 
 @asks_as_it_goes("restore")
 def restore(
     place: Place,
     caller: Caller,
-    file: Path,
+    file: PathOrUrl,
     *,
     without_journal: bool = False,
     dry_run: bool = False,
@@ -52,17 +68,31 @@ def rotate_keys(call: Permitted, *, pinned: bool = False) -> Rotation:
 
 
 @operation("keys.manage")
-def back_up_keys(call: Permitted, file: Path, passphrase: bytes) -> KeyBackupReport:
+def wrap_root_key(call: Permitted, wrapping: Wrapping) -> Rewrapped:
+    """Put every key under a new root key, which is wrapped by a passphrase, by AWS KMS, or by nothing."""
+    return root_wrapping.change(call.ledger, call.permit, wrapping)
+
+
+@operation("keys.manage")
+def back_up_keys(call: Permitted, file: PathOrUrl, passphrase: bytes) -> KeyBackupReport:
     """Write the keys and the journal to a file, under a passphrase."""
     return key_backups.back_up(call.ledger, call.permit, file, passphrase)
 
 
 @asks_as_it_goes("keys.manage")
 def restore_keys(
-    place: Place, caller: Caller, file: Path, passphrase: bytes, *, without_journal: bool = False
+    place: Place,
+    caller: Caller,
+    file: PathOrUrl,
+    passphrase: bytes,
+    *,
+    without_journal: bool = False,
+    wrapping: Wrapping | None = None,
 ) -> KeyRestoreReport:
     """Merge a key backup in, and replay every later erasure."""
-    return key_restoring.restore(place.config(), caller, file, passphrase, without_journal=without_journal)
+    return key_restoring.restore(
+        place.config(), caller, file, passphrase, without_journal=without_journal, wrapping=wrapping
+    )
 
 
 @operation("keys.manage")

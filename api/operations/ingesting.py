@@ -11,10 +11,13 @@ from sourcekeep.api.operations.calls import Call, asks_as_it_goes
 from sourcekeep.errors import NotFound, UsageError
 from sourcekeep.ledger.base import second_process
 from sourcekeep.ledger.base.listing import first_few
+from sourcekeep.ledger.base.s3 import S3Url
 from sourcekeep.ledger.base.spelled_dates import DateOrder
+from sourcekeep.ledger.base.storage import PathOrUrl
 from sourcekeep.ledger.deletion import purging
 from sourcekeep.ledger.histories.selection import clean_name
 from sourcekeep.ledger.importers import reading_apart
+from sourcekeep.ledger.importers.buckets import Objects
 from sourcekeep.ledger.importers.files import Reader, Source, files_in
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.ledger.importers.reading_apart import ReaderApart
@@ -76,7 +79,7 @@ def checked_options(
 @asks_as_it_goes("events.append")
 def ingest(
     call: Call,
-    sources: Sequence[Path | BinaryIO],
+    sources: Sequence[PathOrUrl | BinaryIO],
     options: Options,
     *,
     retention: str | None = None,
@@ -84,15 +87,13 @@ def ingest(
     progress: Progress = _no_progress,
     may_start_processes: bool = False,
 ) -> Ingested:
-    """Record the histories in files, archives, folders and streams. Running it again adds nothing.
+    """Record the histories in files, archives, folders, streams and S3. Running it again adds nothing.
 
     With `may_start_processes`, one more process reads each large file or folder, and another seals the events.
     """
     if not sources:
         raise UsageError("No file is given.", "name a file, an archive or a folder")
-    for source in sources:
-        if isinstance(source, Path) and not source.exists():
-            raise NotFound(f"There is no file {source}.")
+    found = [_find(source) for source in sources]
 
     job = Ingest(call.ledger, call.caller, retention, dry_run=dry_run)
     report = job.report
@@ -104,7 +105,7 @@ def ingest(
             report.warnings.append(line)
 
     options = replace(options, warn=warn, report_encoding=encodings.__setitem__)
-    for source in sources:
+    for source in found:
         _ingest_source(job, source, options, progress, may_start_processes)
     purging.catch_up(call.ledger)  # a correction in a file must reach the sinks
 
@@ -114,12 +115,25 @@ def ingest(
     return Ingested(**vars(report), encodings=encodings)
 
 
+def _find(source: PathOrUrl | BinaryIO) -> Path | Objects | BinaryIO:
+    """Raise NotFound unless a source is there, so that a mistake in the last name comes before any import."""
+    if isinstance(source, S3Url):
+        return Objects.find(source)
+    if isinstance(source, Path) and not source.exists():
+        raise NotFound(f"There is no file {source}.")
+    return source
+
+
 def _ingest_source(
-    job: Ingest, source: Path | BinaryIO, options: Options, progress: Progress, may_start_processes: bool
+    job: Ingest, source: Path | Objects | BinaryIO, options: Options, progress: Progress, may_start_processes: bool
 ) -> None:
+    path: PathOrUrl
     if isinstance(source, Path):
         path = source
         size = _size_of(path)
+    elif isinstance(source, Objects):
+        path = source.url
+        size = sum(source.sizes.values())
     else:
         path = Path("-")
         size = 0
@@ -142,9 +156,12 @@ def _ingest_source(
 
 
 @contextmanager
-def _opened(source: Path | BinaryIO, options: Options, *, apart: bool) -> Iterator[_Opened]:
+def _opened(source: Path | Objects | BinaryIO, options: Options, *, apart: bool) -> Iterator[_Opened]:
     """Open a source. With `apart`, a path is read by a second process, and its events are sealed by a third."""
-    if not isinstance(source, Path):
+    if isinstance(source, Objects):
+        reader = Reader(options)
+        yield _Opened(reader, source.sources(reader))
+    elif not isinstance(source, Path):
         reader = Reader(options)
         yield _Opened(reader, reader.of_stream(source, "stdin"))
     elif apart:

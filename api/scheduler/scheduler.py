@@ -11,14 +11,18 @@ from dataclasses import dataclass
 
 from sourcekeep.api.health import conditions, webhooks
 from sourcekeep.api.jobs.jobs import Jobs
-from sourcekeep.api.operations import backups, erasures, stores
+from sourcekeep.api.operations import erasures, stores
+from sourcekeep.api.scheduler import scheduled_backups
 from sourcekeep.api.scheduler.due_jobs import JobStarter, call_as_scheduler
 from sourcekeep.api.scheduler.failure_log import FailureLog
 from sourcekeep.api.settings.settings import PASSPHRASE_VARIABLE
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import BadSetting
+from sourcekeep.ledger.admin import backup_series
 from sourcekeep.ledger.deletion import purging, shredding
 from sourcekeep.ledger.histories import segments
+from sourcekeep.ledger.keys.key_file import KeyFile
+from sourcekeep.ledger.keys.wrapping import PLAIN
 from sourcekeep.repair.stores.stores import list_stores
 from sourcekeep.repair.upkeep import ticks, timetable
 
@@ -35,7 +39,7 @@ class Scheduler:
     """Runs each task on a thread of its own, so that a slow one delays no other."""
 
     def __init__(self, service: Service, jobs: Jobs):
-        _require_secrets(service)
+        _check_settings(service)
         self._service = service
         self._jobs = jobs
         self._failure_log = FailureLog()
@@ -53,6 +57,7 @@ class Scheduler:
             _Task("sweep", self.sweep, every=settings.sweep.every, one_replica=True),
             _Task("read_adopted", self.read_adopted, every=settings.adoption.read_every, one_replica=True),
             _Task("alert", self.alert, every=settings.alerts.every, one_replica=True),
+            _Task("back_up", self.back_up, every=scheduled_backups.seconds_between_looks(self._service)),
         ]
         if settings.keys.backup_file:
             tasks.append(_Task("back_up_keys", self.back_up_keys, every=settings.keys.backup_every, one_replica=True))
@@ -109,12 +114,13 @@ class Scheduler:
                 current = conditions.observe(call_as_scheduler(self._service, tenant))
                 webhooks.notify(self._service, tenant, current)
 
+    def back_up(self) -> None:
+        """Back up the ledger, if that is due."""
+        scheduled_backups.back_up_data(self._service)
+
     def back_up_keys(self) -> None:
-        """Write the key backup that the settings name, if they still name one."""
-        config = self._service.ledger.config
-        if config.key_backup:
-            call = call_as_scheduler(self._service, "default")
-            backups.back_up_keys(call, config.key_backup, config.passphrase)
+        """Write the key backup that the settings name."""
+        scheduled_backups.back_up_keys(self._service)
 
     def _repeat(self, task: _Task) -> None:
         """Run a task until the scheduler stops. No jump of the system clock bears on the pauses."""
@@ -135,10 +141,16 @@ class Scheduler:
             self.sweep()
 
 
-def _require_secrets(service: Service) -> None:
-    """Raise BadSetting now for a secret that a task would miss later, when nobody is watching."""
+def _check_settings(service: Service) -> None:
+    """Raise now for a secret or a setting that would fail a task later, when nobody is watching."""
     settings = service.settings
     for webhook in settings.webhooks:
         webhooks.signing_key(webhook)
     if settings.keys.backup_file and not service.ledger.config.passphrase:
         raise BadSetting(f"keys.backup_file is set, but {PASSPHRASE_VARIABLE} is not.", "set it, for the server")
+    if settings.backup:
+        folder = service.place.path_or_url(settings.backup.folder)
+        backup_series.require_apart_from_keys(service.ledger.config, folder)
+    keystore = service.ledger.keystore
+    if isinstance(keystore, KeyFile) and keystore.root_file.wrapping() != PLAIN:
+        keystore.root_file.read()

@@ -1,5 +1,6 @@
 """Copy a ledger's database, as of one moment, between SQLite files and PostgreSQL."""
 
+import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterator
@@ -9,7 +10,9 @@ from typing import Literal
 
 from sqlalchemy import Engine
 
+from sourcekeep.errors import NotFound
 from sourcekeep.ledger.base import files
+from sourcekeep.ledger.base.storage import PathOrUrl
 from sourcekeep.ledger.core.config import Config
 from sourcekeep.ledger.db import database, queries, sqlite
 
@@ -49,12 +52,33 @@ def to_postgresql(source: Path, url: str) -> None:
 
 
 @contextmanager
-def scratch_file(home: Path) -> Iterator[Path]:
+def scratch_file(home: Path, job: str = "draft") -> Iterator[Path]:
     """Yield an empty, private file in the home, and remove it afterwards with all that SQLite put beside it."""
-    with tempfile.TemporaryDirectory(dir=home, prefix=".draft.") as folder:
+    with tempfile.TemporaryDirectory(dir=home, prefix=f".{job}.") as folder:
         path = Path(folder, "ledger.db")
         files.create_private(path)
         yield path
+
+
+def remove_scratch_files(home: Path, job: str) -> None:
+    """Remove every scratch file of a job. The caller must be the only one who is doing that job."""
+    for folder in home.glob(f".{job}.*"):
+        shutil.rmtree(folder)
+
+
+@contextmanager
+def on_this_machine(home: Path, backup: PathOrUrl) -> Iterator[Path]:
+    """Yield a path at which SQLite can open a backup. One in S3 is downloaded to a scratch file, still sealed."""
+    if isinstance(backup, Path):
+        yield backup
+        return
+    if not backup.exists():
+        raise NotFound(f"There is no object {backup}.", "give one that 'sourcekeep backup' wrote")
+    files.private_folder(home)
+    with scratch_file(home) as scratch:
+        with backup.open() as download, scratch.open("wb") as copy:
+            shutil.copyfileobj(download, copy)
+        yield scratch
 
 
 @contextmanager

@@ -1,20 +1,18 @@
 """Back up the keys and the journal, under a passphrase."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
-import orjson
 from sqlalchemy import func, select
 from sqlmodel import col
 
 from sourcekeep.errors import UsageError
 from sourcekeep.ledger.admin import backups
+from sourcekeep.ledger.base.storage import PathOrUrl
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import SegmentRow
 from sourcekeep.ledger.deletion import key_backup_file, key_copies
-
-_SHORTEST_PASSPHRASE = 8
+from sourcekeep.ledger.keys.sealing import SHORTEST_PASSPHRASE
 
 
 @dataclass(frozen=True)
@@ -25,21 +23,17 @@ class KeyBackupReport:
     keys: int
 
 
-def back_up(ledger: Ledger, permit: Permit, path: Path, passphrase: bytes) -> KeyBackupReport:
+def back_up(ledger: Ledger, permit: Permit, path: PathOrUrl, passphrase: bytes) -> KeyBackupReport:
     """Write a backup of the keys. If it is the one that the settings name, receipts stop waiting for it."""
-    if len(passphrase) < _SHORTEST_PASSPHRASE:
-        raise UsageError(f"The passphrase must have at least {_SHORTEST_PASSPHRASE} characters.")
-    first_field = orjson.dumps({"ledger": ledger.id}).removesuffix(b"}")
-    backups.check_target(
-        ledger.config, path, key_backup_file.MAGIC + first_field, key_backup_file.MAGIC_1 + first_field
-    )
+    if len(passphrase) < SHORTEST_PASSPHRASE:
+        raise UsageError(f"The passphrase must have at least {SHORTEST_PASSPHRASE} characters.")
+    backups.check_target(ledger.config, path, *key_backup_file.beginnings(ledger.id))
 
     with ledger.write() as tx:
         tx.record(permit, "keys.backup")
     written = key_backup_file.write(ledger, path, passphrase)
 
-    configured = ledger.config.key_backup
-    if configured and path.resolve() == configured.resolve():
+    if key_backup_file.is_managed(ledger, path):
         key_copies.record_purged(ledger, key_copies.BACKUP, written.version)
     return KeyBackupReport(file=str(path), keys=written.keys)
 

@@ -2,13 +2,13 @@
 
 from contextlib import closing
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from sourcekeep.errors import Conflict, OutOfStep
-from sourcekeep.ledger.admin import ledger_ids, upgrading
+from sourcekeep.ledger.admin import ledger_ids, root_wrapping, upgrading
 from sourcekeep.ledger.admin.journal_gaps import PARTIAL_JOURNAL_MARK, no_journal
 from sourcekeep.ledger.admin.key_rotation import ROTATION_LOCK
 from sourcekeep.ledger.base import files
+from sourcekeep.ledger.base.storage import PathOrUrl
 from sourcekeep.ledger.core import gate, missing_keys
 from sourcekeep.ledger.core.callers import Caller, Permit
 from sourcekeep.ledger.core.config import Config
@@ -17,6 +17,7 @@ from sourcekeep.ledger.deletion import key_backup_file, shredding
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.keys.key_file import KeyFile
 from sourcekeep.ledger.keys.keyring import FORMAT, FORMAT_MARK, Keyring
+from sourcekeep.ledger.keys.wrapping import Wrapping
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class KeyRestoreReport:
     without_journal: bool
     next_step: str | None
     set_aside: list[str]  # damaged copies of the keys; no receipt is complete until they are deleted
+    root_key: str  # how it is held now, in words
     events_without_keys: int = 0  # since the backup is older than the ledger
 
 
@@ -39,11 +41,23 @@ class LostKeys:
 
 
 def restore(
-    config: Config, caller: Caller, path: Path, passphrase: bytes, *, without_journal: bool = False
+    config: Config,
+    caller: Caller,
+    path: PathOrUrl,
+    passphrase: bytes,
+    *,
+    without_journal: bool = False,
+    wrapping: Wrapping | None = None,
 ) -> KeyRestoreReport:
-    """Merge a backup of the keys in. No key or journal entry is removed, other than by replaying deletions."""
+    """Merge a backup of the keys in. No key or journal entry is removed, other than by replaying deletions.
+
+    Unless a wrapped root key is in place, it is held as it was at the backup, or else as `wrapping` says.
+    """
     # 1. Open the backup, and see whether its ledger is here.
     backup = key_backup_file.read(path, passphrase)
+    if wrapping:
+        root_wrapping.require_key_file(config, wrapping)
+        backup = replace(backup, wrapping=wrapping)
     ledger_id = ledger_ids.in_use(config)
     if ledger_id is None:  # There is no policy to ask. The restore of the database does the remaining steps.
         report = _merge(config, backup, accept_gaps=True)
@@ -105,7 +119,10 @@ def _merge(config: Config, backup: key_backup_file.Contents, *, accept_gaps: boo
     if not config.vault:
         files.private_folder(config.keys)
     keystore = config.keystore(backup.ledger)
-    added = keystore.merge(backup.roots, backup.keys)
+    if isinstance(keystore, KeyFile):
+        added = keystore.merge(backup.roots, backup.keys, backup.wrapping)
+    else:
+        added = keystore.merge(backup.roots, backup.keys)
     mirror_survives = any(shelf is not own_shelf for shelf in surviving)
     if not surviving:
         keystore.set_mark(PARTIAL_JOURNAL_MARK, 1)
@@ -123,7 +140,13 @@ def _merge(config: Config, backup: key_backup_file.Contents, *, accept_gaps: boo
     set_aside = []
     if isinstance(keystore, KeyFile):
         set_aside = [str(copy) for copy in keystore.set_aside()]
-    return KeyRestoreReport(keys=added, without_journal=not surviving, next_step=None, set_aside=set_aside)
+    return KeyRestoreReport(
+        keys=added,
+        without_journal=not surviving,
+        next_step=None,
+        set_aside=set_aside,
+        root_key=root_wrapping.describe(keystore),
+    )
 
 
 def _count_events_without_keys(tx: Transaction) -> int:

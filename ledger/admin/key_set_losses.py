@@ -6,10 +6,9 @@ the restore needs `--without-journal`. What can still be opened in the journal i
 
 from dataclasses import replace
 
-from sourcekeep.errors import KeyMissing
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.journal.journal import HEAD_KIND, Entry, Head, Journal
-from sourcekeep.ledger.keys.key_sets import KeySetMissing, revision_of
+from sourcekeep.ledger.keys.key_sets import KeySetGivenUp, KeySetMissing, revision_of
 
 
 def find_lost(draft: Ledger) -> int | None:
@@ -21,7 +20,7 @@ def find_lost(draft: Ledger) -> int | None:
             used.append(tx.state.key_revision)
     try:
         draft.key_sets.get(max(used))
-    except KeyMissing:
+    except (KeySetMissing, KeySetGivenUp):
         return max(used)
     return None
 

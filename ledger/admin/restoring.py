@@ -18,8 +18,9 @@ from sourcekeep.errors import BadInput, Conflict, IntegrityFailure, NotFound
 from sourcekeep.ledger.admin import copies, installing, key_set_losses, ledger_ids, replaying, saved_settings
 from sourcekeep.ledger.admin.journal_gaps import PARTIAL_JOURNAL_MARK, no_journal
 from sourcekeep.ledger.admin.saved_settings import RestoredSettings, SavedSettings
-from sourcekeep.ledger.base import files
+from sourcekeep.ledger.base import files, storage
 from sourcekeep.ledger.base.locks import WRITERS
+from sourcekeep.ledger.base.storage import PathOrUrl
 from sourcekeep.ledger.core import gate, missing_keys
 from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.core.config import IN_POSTGRESQL, Config
@@ -60,27 +61,25 @@ class _SurvivingJournal(NamedTuple):
 def restore(
     config: Config,
     caller: Caller,
-    path: Path,
+    backup: PathOrUrl,
     *,
     without_journal: bool = False,
     dry_run: bool = False,
     confirmation: str | None = None,
 ) -> RestoreReport:
-    """Put the backup at `path` in place, with every later erasure, hold and revocation.
+    """Put the backup in place, with every later erasure, hold and revocation.
 
     The policy that is asked is the one in force after the replay. `confirmation` comes from a dry run's report.
     """
     refuse_unmoved(config)
-    in_place = _is_own_database(config, path)
-    _require_backup_of_this_ledger(config, path, in_place)
-    files.private_folder(config.home)
+    in_place = _is_own_database(config, backup)
 
-    with copies.scratch_file(config.home) as scratch, _open_draft(config, path, scratch, in_place) as draft:
-        _check_backup(draft, path)  # 1
+    with _open_draft(config, backup, in_place) as (draft, scratch):
+        _check_backup(draft, backup)  # 1
         lost_key_set = key_set_losses.find_lost(draft)
         if lost_key_set is not None:
             key_set_losses.give_up(draft, lost_key_set, accept_gaps=without_journal)
-        saved = saved_settings.take_from_backup(draft, path)
+        saved = saved_settings.take_from_backup(draft, backup)
         ledger_survives = ledger_ids.in_use(config) is not None
         settings = saved_settings.plan(config.home, saved, ledger_survives=ledger_survives)
 
@@ -103,38 +102,44 @@ def restore(
     return report
 
 
-def _is_own_database(config: Config, path: Path) -> bool:
+def _is_own_database(config: Config, backup: PathOrUrl) -> bool:
     if config.database_url:
-        return path == IN_POSTGRESQL
-    return path.resolve() == config.database.resolve()
+        return backup == IN_POSTGRESQL
+    return storage.resolve(backup) == config.database.resolve()
 
 
-def _require_backup_of_this_ledger(config: Config, path: Path, in_place: bool) -> None:
+def _require_backup_of_this_ledger(config: Config, backup: PathOrUrl, path: Path, in_place: bool) -> None:
+    """Check the backup, which can be opened at `path`."""
     if in_place and config.database_url:
         if not ledger_ids.in_use(config):
-            raise NotFound(f"There is no file {path}.", _GIVE_A_BACKUP)
+            raise NotFound(f"There is no file {backup}.", _GIVE_A_BACKUP)
         return
+
     if not path.is_file():
-        raise NotFound(f"There is no file {path}.", _GIVE_A_BACKUP)
+        raise NotFound(f"There is no file {backup}.", _GIVE_A_BACKUP)
     backup_id = ledger_ids.in_file(path)
     if backup_id is None:
-        raise BadInput(f"{path} is not a readable backup of a ledger.", _GIVE_A_BACKUP)
+        raise BadInput(f"{backup} is not a readable backup of a ledger.", _GIVE_A_BACKUP)
     if ledger_ids.in_use(config) not in (None, backup_id):
-        raise Conflict(f"{path} is a backup of another ledger.", "restore it into an empty home or database")
+        raise Conflict(f"{backup} is a backup of another ledger.", "restore it into an empty home or database")
 
 
 @contextmanager
-def _open_draft(config: Config, backup: Path, scratch: Path, in_place: bool) -> Iterator[Ledger]:
-    """Copy the backup to `scratch` and open that, with the ledger's writers kept out."""
-    with _postgresql_writers_kept_out(config):
-        if in_place:
-            copies.from_ledger(config, scratch, "WAL")
-        else:
-            copies.between_files(backup, scratch, "WAL")
-        with closing(Ledger(config, scratch)) as draft, draft.exclusive():
-            if in_place and not config.database_url:
-                copies.between_files(backup, scratch, "WAL")  # Copy it again, now that nobody can be writing to it.
-            yield draft
+def _open_draft(config: Config, backup: PathOrUrl, in_place: bool) -> Iterator[tuple[Ledger, Path]]:
+    """Copy the backup to a scratch file, and yield that, open and by its path. The ledger's writers are kept out."""
+    with copies.on_this_machine(config.home, backup) as path:
+        _require_backup_of_this_ledger(config, backup, path, in_place)
+        files.private_folder(config.home)
+
+        with copies.scratch_file(config.home) as scratch, _postgresql_writers_kept_out(config):
+            if in_place:
+                copies.from_ledger(config, scratch, "WAL")
+            else:
+                copies.between_files(path, scratch, "WAL")
+            with closing(Ledger(config, scratch)) as draft, draft.exclusive():
+                if in_place and not config.database_url:
+                    copies.between_files(path, scratch, "WAL")  # Copy it again, now that nobody can be writing to it.
+                yield draft, scratch
 
 
 @contextmanager
@@ -147,12 +152,12 @@ def _postgresql_writers_kept_out(config: Config) -> Iterator[None]:
         yield
 
 
-def _check_backup(draft: Ledger, path: Path) -> None:
+def _check_backup(draft: Ledger, backup: PathOrUrl) -> None:
     with draft.unchecked() as tx:
         database_is_sound = database.is_sound(tx.db)
         log_is_sound = log_checks.tree_is_sound(tx)
     if not database_is_sound or not log_is_sound:
-        raise IntegrityFailure(f"{path} is damaged, so nothing was restored.", "restore another backup")
+        raise IntegrityFailure(f"{backup} is damaged, so nothing was restored.", "restore another backup")
 
 
 def _surviving_journal(

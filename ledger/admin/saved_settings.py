@@ -16,6 +16,7 @@ from sqlalchemy import inspect
 from sourcekeep.errors import IntegrityFailure
 from sourcekeep.ledger.admin.toml_writing import to_toml
 from sourcekeep.ledger.base import files
+from sourcekeep.ledger.base.storage import PathOrUrl
 from sourcekeep.ledger.core.config import SETTINGS_FILE
 from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.keys.key_sets import KeySetGivenUp
@@ -24,8 +25,8 @@ from sourcekeep.ledger.keys.sealing import Damaged, context
 _SET_ASIDE_NAME = "sourcekeep.from-backup.toml"
 _TABLE = "saved_settings"  # Only a backup has it.
 _CONTEXT = context("saved settings")
-# These say where a ledger lives. A rehearsed restore that took them over would write into the running ledger.
-_PLACEMENT = ("database", "vault", "journal", "temporal")
+# These say where a ledger and its backups live. A rehearsed restore that took them over would write into those.
+_PLACEMENT = ("database", "vault", "journal", "temporal", "backup")
 _SECRET_NAME = re.compile(r"(^|_)(token|key|secret|password)$")
 # Each pattern finds a secret in an address, and is followed by what is left of it.
 _SECRETS_IN_ADDRESS = (
@@ -83,7 +84,7 @@ def add_to_backup(ledger: Ledger, backup: Path) -> None:
         db.execute(f"INSERT INTO {_TABLE} VALUES (?)", [sealed])
 
 
-def take_from_backup(draft: Ledger, backup: Path) -> SavedSettings | None:
+def take_from_backup(draft: Ledger, backup: PathOrUrl) -> SavedSettings | None:
     """Remove the settings from `draft`, a scratch copy of the backup, and return them. Older backups have none."""
     with draft.unchecked(write=True) as tx:
         if not inspect(tx.db).has_table(_TABLE):

@@ -11,17 +11,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import orjson
-from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 from sqlalchemy import func, select
 
 from sourcekeep.errors import BadInput, NotFound
-from sourcekeep.ledger.base import files
+from sourcekeep.ledger.base import storage
+from sourcekeep.ledger.base.s3 import S3Url
+from sourcekeep.ledger.base.storage import PathOrUrl
+from sourcekeep.ledger.core import backup_records
 from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.db.tables import SegmentRow
 from sourcekeep.ledger.deletion import shredding
 from sourcekeep.ledger.journal.journal import Entry
 from sourcekeep.ledger.keys.keystore import KeyId, WrappedKey
-from sourcekeep.ledger.keys.sealing import KEY_BYTES, Damaged, seal, unseal
+from sourcekeep.ledger.keys.sealing import SALT_BYTES, Damaged, key_from_passphrase, seal, unseal
+from sourcekeep.ledger.keys.wrapping import PLAIN, Wrapping
 
 MAGIC = b"sourcekeep key backup 2\n"
 MAGIC_1 = b"sourcekeep key backup 1\n"  # the same layout, but the passphrase was read in another way
@@ -29,7 +32,8 @@ MAGIC_1 = b"sourcekeep key backup 1\n"  # the same layout, but the passphrase wa
 TIME_MARK = "backed_up"
 NEWEST_SEGMENT_MARK = "backed_up_segment"
 KEY_REVISION_MARK = "backed_up_key_set"
-_SALT_BYTES = 16
+BEGUN_MARK = "backup_begun"  # 1 once keys have been taken out for a backup, whether or not it was finished
+LOCK = "key_backup"  # Backups take turns under it, so that no older one lands last. It is taken before the ledger's.
 _WHAT_TO_GIVE = "give a file that 'sourcekeep keys backup' wrote"
 
 
@@ -41,6 +45,7 @@ class Contents:
     roots: list[bytes]
     keys: list[WrappedKey]
     journal: list[Entry]
+    wrapping: Wrapping  # how the root key was held, and so how a restore holds it
 
 
 @dataclass(frozen=True)
@@ -51,32 +56,46 @@ class Written:
     version: int  # it holds no key of a deletion up to this version of the ledger
 
 
-def write(ledger: Ledger, path: Path, passphrase: bytes) -> Written:
-    """Back up the ledger's keys and journal, replacing the file at `path` in one step."""
-    salt = os.urandom(_SALT_BYTES)
+def write(ledger: Ledger, file: PathOrUrl, passphrase: bytes) -> Written:
+    """Back up the ledger's keys and journal, replacing the file in one step."""
+    salt = os.urandom(SALT_BYTES)
     header = MAGIC + orjson.dumps({"ledger": ledger.id, "salt": salt.hex()}) + b"\n"
-    file_key = _derive_key(passphrase, salt)  # which is slow, and so is done outside the lock
+    file_key = key_from_passphrase(passphrase, salt)
 
-    with ledger.exclusive():  # so that the backup holds no key of a deletion that was committed before it
-        shredding.finish_deletions(ledger)
-        ledger.update_journals()
-        with ledger.read() as tx:
-            newest_segment = tx.db.execute(select(func.max(SegmentRow.id))).scalar() or 0
-        roots, keys = ledger.keystore.dump()
-        journal = list(ledger.journals[0].shelf.entries())
-        body = _encode(Contents(ledger=ledger.id, roots=roots, keys=keys, journal=journal))
+    with ledger.locks.hold(LOCK):
+        # The backup holds no key of a deletion that was committed before this block. A later one knows to rewrite it.
+        with ledger.exclusive():
+            shredding.finish_deletions(ledger)
+            ledger.update_journals()
+            with ledger.read() as tx:
+                newest_segment = tx.db.execute(select(func.max(SegmentRow.id))).scalar() or 0
+            newest_key_set = max(ledger.key_sets.stored_revisions())
+            contents = _gather(ledger)
+            ledger.keystore.set_mark(BEGUN_MARK, 1)
 
-        _remove_leftovers(path)
-        files.write_private(path, header + seal(file_key, body, header))
+        _store(ledger, file, header + seal(file_key, _encode(contents), header))
         ledger.keystore.set_mark(TIME_MARK, int(tx.clock.own))
         ledger.keystore.set_mark(NEWEST_SEGMENT_MARK, newest_segment)
-        ledger.keystore.set_mark(KEY_REVISION_MARK, max(ledger.key_sets.stored_revisions()))
-    return Written(keys=len(keys), version=tx.version)
+        ledger.keystore.set_mark(KEY_REVISION_MARK, newest_key_set)
+        backup_records.record_backup(ledger, "keys", file, tx.clock.own)
+    return Written(keys=len(contents.keys), version=tx.version)
 
 
-def read(path: Path, passphrase: bytes) -> Contents:
+def beginnings(ledger_id: str) -> tuple[bytes, ...]:
+    """Return the ways in which a key backup of this ledger may begin."""
+    first_field = orjson.dumps({"ledger": ledger_id}).removesuffix(b"}")
+    return MAGIC + first_field, MAGIC_1 + first_field
+
+
+def is_managed(ledger: Ledger, file: PathOrUrl) -> bool:
+    """Return whether this is the key backup that the settings name, which Sourcekeep keeps up to date."""
+    managed = ledger.config.key_backup
+    return managed is not None and storage.resolve(file) == storage.resolve(managed)
+
+
+def read(path: PathOrUrl, passphrase: bytes) -> Contents:
     """Open a key backup. Raise BadInput if it is none, if it is damaged, or if the passphrase is wrong."""
-    if not path.is_file():
+    if not storage.is_file(path):
         raise NotFound(f"There is no file {path}.", _WHAT_TO_GIVE)
     data = path.read_bytes()
     if data.startswith(MAGIC):
@@ -91,6 +110,22 @@ def read(path: Path, passphrase: bytes) -> Contents:
         if contents:
             return contents
     raise BadInput(f"The passphrase is wrong, or {path} is damaged. Nothing was changed.")
+
+
+def _gather(ledger: Ledger) -> Contents:
+    roots, keys = ledger.keystore.dump()
+    journal = list(ledger.journals[0].shelf.entries())
+    wrapping = ledger.root_wrapping() or PLAIN
+    return Contents(ledger=ledger.id, roots=roots, keys=keys, journal=journal, wrapping=wrapping)
+
+
+def _store(ledger: Ledger, file: PathOrUrl, data: bytes) -> None:
+    """Write the backup, and remove the older keys that would otherwise stay under its name."""
+    if isinstance(file, Path):
+        _remove_leftovers(file)
+    storage.write_private(file, data)
+    if isinstance(file, S3Url) and is_managed(ledger, file):
+        file.delete_earlier_versions(*beginnings(ledger.id))
 
 
 def _remove_leftovers(path: Path) -> None:
@@ -112,7 +147,7 @@ def _try_to_open(data: bytes, passphrase: bytes) -> Contents | None:
     try:
         magic, header_line, sealed = data.split(b"\n", 2)
         header = orjson.loads(header_line)
-        file_key = _derive_key(passphrase, bytes.fromhex(header["salt"]))
+        file_key = key_from_passphrase(passphrase, bytes.fromhex(header["salt"]))
         body = unseal(file_key, sealed, magic + b"\n" + header_line + b"\n")
     except (Damaged, KeyError, TypeError, ValueError):
         return None
@@ -124,6 +159,7 @@ def _encode(contents: Contents) -> bytes:
         "roots": contents.roots,
         "keys": [[*key.id, key.root, key.wrapped] for key in contents.keys],
         "journal": [list(entry) for entry in contents.journal],
+        "wrapping": str(contents.wrapping),
     }
     return orjson.dumps(fields, default=bytes.hex)
 
@@ -136,8 +172,5 @@ def _decode(ledger_id: str, body: bytes) -> Contents:
         for segment, kind, revision, root, wrapped in fields["keys"]
     ]
     journal = [Entry(kind, name, version, bytes.fromhex(value)) for kind, name, version, value in fields["journal"]]
-    return Contents(ledger=ledger_id, roots=roots, keys=keys, journal=journal)
-
-
-def _derive_key(passphrase: bytes, salt: bytes) -> bytes:
-    return Scrypt(salt, KEY_BYTES, n=2**17, r=8, p=1).derive(passphrase)
+    wrapping = Wrapping.parse(fields.get("wrapping", str(PLAIN)))
+    return Contents(ledger=ledger_id, roots=roots, keys=keys, journal=journal, wrapping=wrapping)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from sqlmodel import col
 
-from sourcekeep.errors import BadInput
+from sourcekeep.errors import BadInput, MissingExtra, NotFound
+from sourcekeep.ledger.base.s3 import S3Failure, S3Url
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Deletion
@@ -77,9 +78,12 @@ def advice(ledger: Ledger, copy: str) -> str:
     if copy == SET_ASIDE:
         files = ", ".join(map(str, set_aside(ledger)))
         return f"The damaged copy of the keys in {files} may still open it. Delete that, then run: sourcekeep sweep"
+    what_to_check = "its folder"
+    if isinstance(ledger.config.key_backup, S3Url):
+        what_to_check = "that the bucket lets it be replaced and its earlier versions be deleted"
     return (
         f"The key backup {ledger.config.key_backup} may still open it, and could not be rewritten. "
-        "Check its folder, and with its passphrase in SOURCEKEEP_PASSPHRASE run: sourcekeep sweep"
+        f"Check {what_to_check}, and with its passphrase in SOURCEKEEP_PASSPHRASE run: sourcekeep sweep"
     )
 
 
@@ -88,7 +92,10 @@ def _backup_exists(ledger: Ledger) -> bool:
     path = ledger.config.key_backup
     if path is None:
         return False
-    return path.exists() or ledger.keystore.mark(key_backup_file.TIME_MARK) > 0
+    if isinstance(path, S3Url):  # The caller keeps writers out, and must not wait for the network.
+        return True
+    marks = (key_backup_file.TIME_MARK, key_backup_file.BEGUN_MARK)
+    return path.exists() or any(ledger.keystore.mark(name) for name in marks)
 
 
 def rewrite_backup(ledger: Ledger) -> key_backup_file.Written | None:
@@ -104,5 +111,5 @@ def rewrite_backup(ledger: Ledger) -> key_backup_file.Written | None:
         if path.exists() and key_backup_file.read(path, passphrase).ledger != ledger.id:
             return None
         return key_backup_file.write(ledger, path, passphrase)
-    except (BadInput, OSError):
+    except (BadInput, NotFound, MissingExtra, S3Failure, OSError):
         return None

@@ -11,5 +11,8 @@ memory key seals what is derived from them.
     rewrapped by  KeyFile.finish_rotation     VaultKeys.finish_rotation, which also destroys the old root key
     destroyed by  KeyFile.destroy             VaultKeys.destroy
 
+The key file's root key lies in a file of its own (root_key_file.py). There it may in turn be wrapped (wrapping.py), by
+a passphrase (root_passphrases.py) or by AWS KMS (kms.py).
+
 Nothing here decides when a key goes. Only deletion/key_destruction.py calls `destroy`.
 """

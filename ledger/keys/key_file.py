@@ -27,7 +27,9 @@ from sourcekeep.ledger.keys.keystore import (
     wrap,
 )
 from sourcekeep.ledger.keys.root_key_file import RootKeyFile
+from sourcekeep.ledger.keys.root_passphrases import RootPassphrases
 from sourcekeep.ledger.keys.sealing import new_key
+from sourcekeep.ledger.keys.wrapping import PLAIN, RootLocked, Wrapping
 
 _DESTROYED = bytes(ROOT_ID_BYTES)  # what a destroyed key's row has in place of its root key's id
 _ROTATION_BATCH = 2000
@@ -52,20 +54,20 @@ _SET_MARK = "REPLACE INTO marks VALUES (?, ?)"
 class KeyFile:
     """A key store in one folder. KeyStore says what its methods do."""
 
-    def __init__(self, folder: Path):
+    def __init__(self, folder: Path, passphrases: RootPassphrases | None = None):
         self.folder = folder
         self.place = str(folder)
         self._database = folder / "keys.db"
-        self._root_file = RootKeyFile(folder / "root.key")
+        self.root_file = RootKeyFile(folder / "root.key", passphrases or RootPassphrases())
 
     # The life of a key
 
-    def create(self) -> None:
-        self.merge(roots=[new_key()], rows=[])
+    def create(self, wrapping: Wrapping = PLAIN) -> None:
+        self.merge(roots=[new_key()], rows=[], wrapping=wrapping)
 
     def put(self, keys: Mapping[KeyId, bytes]) -> None:
         with self._transaction(write=True) as db:
-            roots = self._root_file.read()
+            roots = self.root_file.read()
             newest_id = _newest_id(roots)
             rows = [(*key_id, newest_id, wrap(key_id, key, roots[newest_id])) for key_id, key in keys.items()]
             db.executemany(_INSERT_KEY, rows)
@@ -73,7 +75,7 @@ class KeyFile:
     def get(self, key_ids: Iterable[KeyId]) -> dict[KeyId, bytes]:
         with self._transaction(write=False) as db:
             rows = _select_keys(db, key_ids)
-            roots = self._root_file.read()  # inside the transaction, so that a rotation cannot come between
+            roots = self.root_file.read()  # inside the transaction, so that a rotation cannot come between
         return unwrap_all(rows, roots)
 
     def ids(self, segments: Iterable[int]) -> dict[KeyId, bool]:
@@ -103,19 +105,20 @@ class KeyFile:
     # Rotating the root key
 
     def rotating(self) -> bool:
-        return len(self._root_file.read()) > 1
+        return len(self.root_file.read()) > 1
 
-    def start_rotation(self) -> None:
+    def start_rotation(self, wrapping: Wrapping | None = None) -> None:
+        """With `wrapping`, the same write changes how they are held, so the new root key is never held as before."""
         with self._transaction(write=True):
-            older_roots = self._root_file.read().values()
-            self._root_file.write([new_key(), *older_roots])
+            older_roots = self.root_file.read().values()
+            self.root_file.write([new_key(), *older_roots], wrapping)
 
     def finish_rotation(self) -> int:
         rewrapped = 0
         last_rowid = 0
         while True:
             with self._transaction(write=True) as db:
-                roots = self._root_file.read()
+                roots = self.root_file.read()
                 parameters = (last_rowid, _newest_id(roots), _DESTROYED, _ROTATION_BATCH)
                 rows = db.execute(_SELECT_TO_REWRAP, parameters).fetchall()
                 if not rows:
@@ -127,24 +130,29 @@ class KeyFile:
     def _destroy_unused_roots(self, db: sqlite3.Connection, roots: Mapping[bytes, bytes]) -> None:
         """Keep only the newest root key, and any older one that is still named by a key that did not open."""
         needed_ids = _root_ids_in_use(db) | {_newest_id(roots)}
-        self._root_file.write(root for root_id, root in roots.items() if root_id in needed_ids)
+        self.root_file.write(root for root_id, root in roots.items() if root_id in needed_ids)
 
     # Backing up and restoring
 
     def dump(self) -> KeyDump:
         with self._transaction(write=False) as db:
             rows = db.execute("SELECT * FROM keys WHERE root != ?", (_DESTROYED,))
-            roots = self._root_file.read()
+            roots = self.root_file.read()
             return KeyDump(roots=list(roots.values()), keys=[_wrapped_key(row) for row in rows])
 
-    def merge(self, roots: list[bytes], rows: Iterable[WrappedKey]) -> int:
+    def merge(self, roots: list[bytes], rows: Iterable[WrappedKey], wrapping: Wrapping = PLAIN) -> int:
+        """`wrapping` is how the root keys are held afterwards, unless the folder has one that is wrapped already."""
+        if self.root_file.wrapping() == PLAIN:
+            self.root_file.try_out(wrapping)
+        else:
+            self.root_file.read()  # If it is locked, nothing is changed.
         files.private_folder(self.folder)
         self._set_aside_unusable_files()
         files.create_private(self._database)
         with self._transaction(write=True) as db:
             for statement in _SCHEMA:
                 db.execute(statement)
-            all_roots = self._add_roots(roots)
+            all_roots = self._add_roots(roots, wrapping)
             added = 0
             for row in rows:
                 if _merge_key(db, row, all_roots):
@@ -152,13 +160,19 @@ class KeyFile:
             db.execute(_SET_MARK, (SHREDDED_MARK, 0))
         return added
 
-    def _add_roots(self, roots: list[bytes]) -> dict[bytes, bytes]:
+    def _add_roots(self, roots: list[bytes], wrapping: Wrapping) -> dict[bytes, bytes]:
         """Add root keys behind the present ones, so that the newest stays the newest. Return them all by id."""
-        present_roots: list[bytes] = []
-        if self.exists():
-            present_roots = list(self._root_file.read().values())
-        self._root_file.write([*present_roots, *roots])
-        return self._root_file.read()
+        if not self.exists():
+            self.root_file.write(roots, wrapping)
+            return self.root_file.read()
+
+        present_roots = self.root_file.read().values()
+        if self.root_file.wrapping() == PLAIN and wrapping != PLAIN:
+            # The folder is from before the root key was wrapped. What lay in plain there must not be the newest.
+            self.root_file.write([*roots, *present_roots], wrapping)
+        else:
+            self.root_file.write([*present_roots, *roots])
+        return self.root_file.read()
 
     def _set_aside_unusable_files(self) -> None:
         """Move a damaged database, or a damaged or foreign root key, out of the way of a merge."""
@@ -170,19 +184,21 @@ class KeyFile:
             _set_aside(self._database)
 
         try:
-            roots = self._root_file.read()
+            roots = self.root_file.read()
+        except RootLocked:
+            raise
         except KeyMissing:
-            _set_aside(self._root_file.path)
+            _set_aside(self.root_file.path)
             return
         # A root key that wraps nothing in the store is not this ledger's, and must not become its root.
         if ids_in_use and ids_in_use.isdisjoint(roots):
-            _set_aside(self._root_file.path)
+            _set_aside(self.root_file.path)
 
     # The folder
 
     def exists(self) -> bool:
         """Return whether the folder has a root key."""
-        return self._root_file.path.exists()
+        return self.root_file.path.exists()
 
     def set_aside(self) -> list[Path]:
         """Return the damaged files that a merge moved out of its way.
@@ -193,7 +209,7 @@ class KeyFile:
 
     def remove(self) -> None:
         """Delete the whole folder. The root key goes first, since nothing else opens without it."""
-        self._root_file.path.unlink(missing_ok=True)
+        self.root_file.path.unlink(missing_ok=True)
         for path in self.folder.iterdir():
             path.unlink()
         self.folder.rmdir()

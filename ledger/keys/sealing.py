@@ -7,11 +7,14 @@ from hashlib import blake2b
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
 from sourcekeep.errors import IntegrityFailure
 
 KEY_BYTES = 32
 NONCE_BYTES = 12
+SALT_BYTES = 16  # of a passphrase
+SHORTEST_PASSPHRASE = 8
 _COMMITMENT_BYTES = 32
 _SURVIVOR_BYTES = NONCE_BYTES + 2 * KEY_BYTES  # an event's nonce, then its key
 _ID_ALPHABET = "23456789abcdefghijkmnpqrstuvwxyz"
@@ -57,6 +60,11 @@ def keyed_hash(key: bytes, data: bytes, size: int = 16) -> bytes:
 def derive_key(key: bytes, *job: str) -> bytes:
     """Return the key for one job. It reveals neither the key that it derives from, nor that of any other job."""
     return keyed_hash(key, context(*job), KEY_BYTES)
+
+
+def key_from_passphrase(passphrase: bytes, salt: bytes) -> bytes:
+    """Return a passphrase's key. It takes 128 MiB of memory and a good part of a second, and so does each guess."""
+    return Scrypt(salt, KEY_BYTES, n=2**17, r=8, p=1).derive(passphrase)
 
 
 def seal(key: bytes, plain: bytes, identity: bytes) -> bytes:

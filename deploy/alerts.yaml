@@ -67,6 +67,12 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "A sink may still hold deleted data. Next: sourcekeep sink list"
+      - alert: SourcekeepBackupFailed
+        expr: max(sourcekeep_backup_failed) == 1
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: "Scheduled backups are failing. Next: sourcekeep doctor"
       - alert: SourcekeepErasureRequestWaiting
         expr: max by (tenant) (sourcekeep_erasure_request_oldest_seconds) > 7 * 86400
         labels: { severity: warning }

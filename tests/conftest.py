@@ -17,6 +17,7 @@ from sourcekeep.api.settings.wiring import Service
 from sourcekeep.ledger.base.times import Clock
 from sourcekeep.repair.verdict import running_totals
 from support import compiled
+from support.aws import _moto, aws, bucket, quick_passphrases  # noqa: F401
 from support.console import Console
 from support.keep import KEYWORD_SEARCH, PEOPLE, SOURCEKEEP, Keep
 from support.models import ScriptedServer

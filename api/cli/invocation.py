@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from sourcekeep.api.cli import terminal
@@ -36,12 +37,17 @@ class Invocation:
         self.exit_status = 0
         self._service: Service | None = None
 
-    @property
+    @cached_property
     def place(self) -> "Place":
         """The folders of the ledger and its keys, as the environment names them."""
         from sourcekeep.api.settings.wiring import Place
 
-        return Place.from_environment()
+        place = Place.from_environment()
+        if terminal.is_interactive():
+            passphrases = place.root_passphrases
+            passphrases.ask_current = partial(terminal.ask_passphrase, "Passphrase of the root key", is_new=False)
+            passphrases.ask_new = partial(terminal.ask_passphrase, "New passphrase of the root key", is_new=True)
+        return place
 
     @property
     def service(self) -> "Service":
@@ -50,6 +56,7 @@ class Invocation:
 
         if self._service is None:
             self._service = Service(self.place)
+            self.place.root_passphrases.ask_current = None  # Opening has asked. A server must not do so later.
         return self._service
 
     @property

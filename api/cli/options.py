@@ -19,7 +19,7 @@ _SUBJECT_HELP = "The person whose data it is."
 
 StoreName = Annotated[str, typer.Argument(metavar="STORE", help="The store's name.")]
 Id = Annotated[str, typer.Argument(metavar="ID")]
-File = Annotated[Path, typer.Argument(metavar="FILE")]
+FileOrUrl = Annotated[str, typer.Argument(metavar="FILE", help="A path, or s3://BUCKET/KEY.")]
 
 Subject = Annotated[str | None, typer.Option("--subject", callback=_trimmed_name, help=_SUBJECT_HELP)]
 RequiredSubject = Annotated[str, typer.Option("--subject", callback=_trimmed_name, help=_SUBJECT_HELP)]

@@ -1,5 +1,6 @@
 """Write to the terminal, and ask its user. Results go to standard output, and all else to standard error."""
 
+import os
 import re
 import sys
 import time
@@ -49,6 +50,12 @@ def confirm(preview: str) -> None:
         raise UsageError("Nothing was changed: this needs confirming.", "add --yes")
     if not typer.confirm("Go ahead?", err=True):
         raise typer.Abort
+
+
+def ask_passphrase(prompt: str, *, is_new: bool) -> bytes:
+    """Ask for a passphrase without showing it. A new one is asked for twice."""
+    typed = typer.prompt(prompt, hide_input=True, confirmation_prompt=is_new, err=True)
+    return os.fsencode(typed)
 
 
 @contextmanager

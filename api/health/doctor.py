@@ -1,4 +1,4 @@
-"""Check the keys, database, clock, policy, models, schedules, sinks and plug-ins, and name each fix.
+"""Check the keys, database, backups, clock, policy, models, schedules, sinks and plug-ins, and name each fix.
 
 Each area has one function. It yields warnings, and raises for an error.
 """
@@ -11,14 +11,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from sourcekeep.api.health import conditions, readiness
+from sourcekeep.api.health import backup_health, conditions, readiness
 from sourcekeep.api.health.conditions import StoreCondition
 from sourcekeep.api.jobs.temporal import Temporal
 from sourcekeep.api.operations import policies, sinks
 from sourcekeep.api.operations.calls import Call, Permitted, operation
 from sourcekeep.api.settings.wiring import Place
 from sourcekeep.errors import MissingExtra, PolicyUnavailable, SourcekeepError
-from sourcekeep.ledger.admin import key_backups, key_rotation
+from sourcekeep.ledger.admin import key_backups, key_rotation, root_wrapping
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import missing_keys
 from sourcekeep.ledger.core.sinks import Unanswered
@@ -61,7 +61,7 @@ class Diagnosis:
 class _Warning(NamedTuple):
     message: str
     fix: str | None = None
-    status: Literal["ok", "warning"] = "warning"  # "ok" for a remark that calls for nothing
+    status: Literal["ok", "warning", "error"] = "warning"  # "ok" for a remark that calls for nothing
 
 
 _AreaCheck = Callable[[Call], Iterable[_Warning]]
@@ -73,6 +73,7 @@ def diagnose(call: Permitted) -> Diagnosis:
     areas: dict[str, _AreaCheck] = {
         "keys": _check_keys,
         "database": _check_database,
+        "backups": _check_backups,
         "clock": _check_clock,
         "policy": _check_policy,
         "models": _check_models,
@@ -114,8 +115,13 @@ def _check_keys(call: Call) -> Iterator[_Warning]:
     ledger = call.ledger
     keystore = ledger.keystore
     ledger.check_keys()
+    yield _Warning(f"The root key is {root_wrapping.describe(keystore)}.", status="ok")
     if isinstance(keystore, KeyFile):
         yield from _check_key_folder(keystore.folder, call.service.place)
+        for path in keystore.root_file.leftovers():
+            yield _Warning(
+                f"A command that was killed left a copy of the root key in {path}.", "sourcekeep keys rotate"
+            )
     for path in key_copies.set_aside(ledger):
         yield _Warning(
             f"No erasure is complete while the damaged copy {path} exists.", "delete it, once `verify` passes"
@@ -151,6 +157,21 @@ def _check_database(call: Call) -> list[_Warning]:
         version_sums.require_whole(tx, call.tenant)
     call.ledger.update_journals()
     return []  # Whatever is wrong with it is an error.
+
+
+def _check_backups(call: Call) -> Iterator[_Warning]:
+    for backups in backup_health.observe(call.service):
+        last = f"No backup of the {backups.kind} is on record."
+        if backups.last:
+            last = f"The last backup of the {backups.kind} is {backups.last.file}, of {iso_second(backups.last.made)}."
+
+        if backups.failure:
+            message = f"The scheduled backup of the {backups.kind} failed. {backups.failure} {last}"
+            yield _Warning(message, "mend that; 'sourcekeep serve' tries again", status="error")
+        elif backups.overdue or (backups.scheduled and not backups.last):
+            yield _Warning(f"{last} One is due.", "keep 'sourcekeep serve' running")
+        else:
+            yield _Warning(last, status="ok")
 
 
 def _check_clock(call: Call) -> Iterator[_Warning]:

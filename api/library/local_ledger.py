@@ -33,7 +33,9 @@ from sourcekeep.client import conventions
 from sourcekeep.client.conventions import log
 from sourcekeep.client.json_values import to_json
 from sourcekeep.errors import UsageError
+from sourcekeep.ledger.base import storage
 from sourcekeep.ledger.base.spelled_dates import DateOrder
+from sourcekeep.ledger.base.storage import PathOrUrl
 from sourcekeep.ledger.importers.fields import MAX_NAME_LENGTH
 from sourcekeep.repair.recall.ranking import Mode
 from sourcekeep.repair.recall.search import Query, SearchOptions
@@ -404,11 +406,12 @@ class LocalLedger:
         return holds.release_hold(self._call, id)
 
 
-def _source(file: str | Path | IOBase) -> Path | BinaryIO:
+def _source(file: str | Path | IOBase) -> PathOrUrl | BinaryIO:
     if file == "":  # As a path, it would stand for the whole current folder.
         raise UsageError("A file's name is empty.")
     if isinstance(file, str | Path):
-        return Path(file).expanduser()
+        named = storage.parse(str(file))
+        return named.expanduser() if isinstance(named, Path) else named
     if isinstance(file, TextIOBase):
         raise UsageError("ingest reads bytes, and this stream gives text.", "open the file with the mode 'rb'")
     return cast(BinaryIO, file)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from sourcekeep.ledger.admin.key_rotation import Rotation
     from sourcekeep.ledger.admin.moving import Moved
     from sourcekeep.ledger.admin.restoring import RestoreReport
+    from sourcekeep.ledger.admin.root_wrapping import Rewrapped
     from sourcekeep.ledger.admin.saved_settings import RestoredSettings
 
 
@@ -23,6 +24,7 @@ def initialised(report: "Initialised") -> str:
     return block(
         headline,
         f"Keys: {report.keys} (without them nothing can be read: sourcekeep keys backup FILE)",
+        f"Root key: {report.root_key}",
         f"Settings: {report.settings}",
         "Next: sourcekeep ingest FILE --subject NAME",
     )
@@ -80,6 +82,19 @@ def keys_rotated(report: "Rotation") -> str:
     return block(f"Wrapped {count(report.rewrapped, 'key')} under a new root key.", *lines)
 
 
+def root_key_wrapped(report: "Rewrapped") -> str:
+    """Say how the root key is held now, what running processes need, and whether a backup has the new key."""
+    lines = [f"The root key is new too, and wraps {count(report.rewrapped, 'key')}. The old one is destroyed."]
+    if report.wrapping == "passphrase":
+        lines.append("Servers and workers need the passphrase in SOURCEKEEP_ROOT_PASSPHRASE.")
+        lines.append("To change it, run this again with another in SOURCEKEEP_NEW_ROOT_PASSPHRASE.")
+    if report.key_backup:
+        lines.append(f"The key backup {report.key_backup} has the new root key.")
+    else:
+        lines.append("Next: sourcekeep keys backup FILE")
+    return block(f"The root key is now {report.root_key}.", *lines)
+
+
 def keys_backed_up(report: "KeyBackupReport") -> str:
     """Say where the keys were written, and why older backups must go."""
     return block(
@@ -90,7 +105,7 @@ def keys_backed_up(report: "KeyBackupReport") -> str:
 
 def keys_restored(report: "KeyRestoreReport") -> str:
     """Say how many keys came back, which did not, and what is left to do."""
-    lines = []
+    lines = [f"The root key is {report.root_key}."]
     if report.events_without_keys:
         lines.append(
             f"LOST: the keys of {count(report.events_without_keys, 'event')}, which the backup lacks. "

@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from sourcekeep.errors import BadSetting
+from sourcekeep.ledger.base import storage
 from sourcekeep.ledger.base.times import parse_duration
 from sourcekeep.ledger.keys.vault import VaultPlace
 from sourcekeep.names import SLUG
@@ -59,6 +60,7 @@ def _check_address(value: str) -> str:
 
 Duration = Annotated[int, BeforeValidator(_parse_duration)]
 Interval = Annotated[Duration, Field(ge=1, le=3650 * _DAY)]
+PathOrUrlText = Annotated[str, Field(min_length=1), AfterValidator(storage.check_setting)]
 Slug = Annotated[str, Field(pattern=SLUG)]
 Url = Annotated[str, AfterValidator(_check_url)]
 Address = Annotated[str, AfterValidator(_check_address)]
@@ -167,8 +169,16 @@ class AdoptionTable(_Table):
 class KeysTable(_Table):
     """[keys]: the backup of the keys that Sourcekeep keeps up to date."""
 
-    backup_file: Path | None = None
+    backup_file: PathOrUrlText | None = None
     backup_every: Interval = 3600
+
+
+class BackupTable(_Table):
+    """[backup]: where and how often a server backs up the ledger, and how many of those backups it keeps."""
+
+    folder: PathOrUrlText
+    every: Interval = _DAY
+    keep: int = Field(default=7, ge=1)
 
 
 class LimitsTable(_Table):
@@ -226,6 +236,7 @@ class Settings(_Table):
     sweep: SweepTable = SweepTable()
     adoption: AdoptionTable = AdoptionTable()
     keys: KeysTable = KeysTable()
+    backup: BackupTable | None = None
     limits: LimitsTable = LimitsTable()
     alerts: AlertsTable = AlertsTable()
     webhooks: list[Webhook] = []

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -13,15 +13,18 @@ from sourcekeep.api.settings import settings as settings_file
 from sourcekeep.api.settings.schema import PolicyTable, Settings
 from sourcekeep.errors import BadSetting, IntegrityFailure, KeyMissing, OutOfStep, SourcekeepError, StorageFailure
 from sourcekeep.ledger.access import proofs
-from sourcekeep.ledger.admin import upgrading
+from sourcekeep.ledger.admin import root_wrapping, upgrading
 from sourcekeep.ledger.admin.creation import create_ledger
-from sourcekeep.ledger.base import files
+from sourcekeep.ledger.base import files, storage
+from sourcekeep.ledger.base.storage import PathOrUrl
 from sourcekeep.ledger.base.times import Clock
 from sourcekeep.ledger.core.config import Config
 from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.core.sinks import Reach
 from sourcekeep.ledger.deletion import purging, shredding
+from sourcekeep.ledger.keys.root_passphrases import RootPassphrases
 from sourcekeep.ledger.keys.vault import VaultPlace
+from sourcekeep.ledger.keys.wrapping import PLAIN, Wrapping
 from sourcekeep.policy.bundle import Bundle
 from sourcekeep.policy.engines import EmbeddedEngine, Engine, ServerEngine
 from sourcekeep.repair.models.specs import BUILT_IN
@@ -38,6 +41,7 @@ class Place:
     home: Path
     keys: Path
     clock: Clock = Clock()  # noqa: RUF009
+    root_passphrases: RootPassphrases = field(default_factory=RootPassphrases.from_environment, compare=False)
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -52,6 +56,11 @@ class Place:
     def path(self, configured: Path) -> Path:
         """Resolve a path from the settings. A relative one starts at the home."""
         return self.home / configured.expanduser()
+
+    def path_or_url(self, configured: str) -> PathOrUrl:
+        """Resolve a name from the settings that may also be an s3:// URL."""
+        named = storage.parse(configured)
+        return self.path(named) if isinstance(named, Path) else named
 
     def config(self, settings: Settings | None = None) -> Config:
         """Return what opens the ledger here, under these settings or else those of the file."""
@@ -75,8 +84,9 @@ class Place:
             sinks=sinks,
             database_url=settings.database.address(),
             vault=vault,
-            key_backup=key_backup and self.path(key_backup),
+            key_backup=self.path_or_url(key_backup) if key_backup else None,
             passphrase=settings_file.passphrase(),
+            root_passphrases=self.root_passphrases,
         )
 
 
@@ -154,26 +164,29 @@ class Initialised:
     ledger: str  # its id
     home: str
     keys: str
+    root_key: str  # how it is held, in words
     settings: str
     verifier_key: str
 
 
-def initialise(place: Place) -> Initialised:
+def initialise(place: Place, wrapping: Wrapping = PLAIN) -> Initialised:
     """Make a ledger, its keys and its settings file. Whichever of them exists is left as it is."""
     if place.home.resolve() == place.keys.resolve():
         message = "SOURCEKEEP_HOME and SOURCEKEEP_KEYS are one folder, so backups would hold the keys."
         raise BadSetting(message, "give each its own")
-    created = create_ledger(place.config())
+    created = create_ledger(place.config(), wrapping)
     if not place.settings_path.exists():
         files.write_private(place.settings_path, settings_file.template())
 
     with closing(Service(place)) as service:
         ledger = service.ledger
+        root_wrapping.require_held_by(ledger, wrapping)
         return Initialised(
             created=created,
             ledger=ledger.id,
             home=str(place.home),
             keys=ledger.keystore.place,
+            root_key=root_wrapping.describe(ledger.keystore),
             settings=str(place.settings_path),
             verifier_key=str(proofs.verifiers(ledger)[0]),
         )

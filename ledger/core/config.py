@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sourcekeep.errors import NotFound
+from sourcekeep.ledger.base.storage import PathOrUrl
 from sourcekeep.ledger.base.times import Clock
 from sourcekeep.ledger.core.sinks import Sink
 from sourcekeep.ledger.journal.journal import Shelf
@@ -12,6 +13,7 @@ from sourcekeep.ledger.journal.journal_file import JournalFile
 from sourcekeep.ledger.journal.vault_journal import VaultJournal
 from sourcekeep.ledger.keys.key_file import KeyFile
 from sourcekeep.ledger.keys.keystore import KeyStore
+from sourcekeep.ledger.keys.root_passphrases import RootPassphrases
 from sourcekeep.ledger.keys.vault import Vault, VaultPlace
 from sourcekeep.ledger.keys.vault_keys import VaultKeys
 from sourcekeep.policy.bundle import Bundle
@@ -38,8 +40,9 @@ class Config:
     sinks: Mapping[str, Sink] = field(default_factory=dict)
     database_url: str | None = field(default=None, repr=False)  # of PostgreSQL; otherwise it is the SQLite file
     vault: VaultPlace | None = None  # otherwise the keys and the journal are in `keys`
-    key_backup: Path | None = None  # the backup that Sourcekeep itself keeps up to date
+    key_backup: PathOrUrl | None = None  # the backup that Sourcekeep itself keeps up to date
     passphrase: bytes = field(default=b"", repr=False)  # of that backup; empty if this process was not given it
+    root_passphrases: RootPassphrases = field(default_factory=RootPassphrases, repr=False)
 
     @property
     def database(self) -> Path:
@@ -71,7 +74,7 @@ class Config:
 
     def key_file(self, ledger_id: str) -> KeyFile:
         """Return the key file that a ledger has when it uses no Vault. It may not exist."""
-        return KeyFile(self.keys / ledger_id)
+        return KeyFile(self.keys / ledger_id, self.root_passphrases)
 
     def shelves(self, ledger_id: str) -> list[Shelf]:
         """Return where a ledger's journal is stored, and then where its mirror is, if it has one."""

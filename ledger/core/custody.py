@@ -5,8 +5,10 @@ from functools import cached_property
 from sourcekeep.errors import Conflict
 from sourcekeep.ledger.core.config import Config
 from sourcekeep.ledger.journal.journal import Journal
+from sourcekeep.ledger.keys.key_file import KeyFile
 from sourcekeep.ledger.keys.key_sets import KeySet, KeySets
 from sourcekeep.ledger.keys.keyring import Keyring
+from sourcekeep.ledger.keys.wrapping import Wrapping
 from sourcekeep.ledger.log.checkpoints import Signer
 
 
@@ -34,8 +36,16 @@ class Custody:
 
         Raise KeyMissing if the first ones are. If the set in force is, the next transaction raises that.
         """
+        if isinstance(self.keystore, KeyFile):
+            self.keystore.root_file.kms.forget()  # Its key may have been disabled.
         Keyring.load(self.keystore)
         self.key_sets.refresh()
+
+    def root_wrapping(self) -> Wrapping | None:
+        """Return how the root key is held in its file, or None if it is in Vault."""
+        if isinstance(self.keystore, KeyFile):
+            return self.keystore.root_file.wrapping()
+        return None
 
     def signer(self, key_set: KeySet) -> Signer:
         """Return a set's key for signing checkpoints and receipts, under the ledger's name."""

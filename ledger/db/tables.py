@@ -493,6 +493,16 @@ class Tick(BaseRow, table=True):
     period: float = _time()
 
 
+class BackupRecord(BaseRow, table=True):
+    """The last backup of the data or of the keys, and whether the schedule's last try failed."""
+
+    __tablename__ = "backups"
+    kind: str = Field(primary_key=True)
+    made: float | None = _time(default=None)
+    file: str | None = None
+    failure: str | None = None
+
+
 class Alert(BaseRow, table=True):
     """One condition that a webhook reports, as the webhook was last told of it."""
 

@@ -21,7 +21,18 @@ def upgrade() -> None:
     _change_state()
     _add_columns()
     _add_tables()
+    _add_backups()
     _widen_indexes()
+
+
+def _add_backups() -> None:
+    op.create_table(
+        "backups",
+        sa.Column("kind", sa.String(), primary_key=True),
+        sa.Column("made", sa.Double()),
+        sa.Column("file", sa.String()),
+        sa.Column("failure", sa.String()),
+    )
 
 
 def _add_columns() -> None:

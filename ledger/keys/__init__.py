@@ -12,6 +12,8 @@ memory key seals what is derived from them.
     destroyed by  KeyFile.destroy             VaultKeys.destroy
 
 vault.py is the client of Vault. vault_token.py renews its token, and vault_timers.py keeps Vault from deleting keys.
+The key file's root key lies in a file of its own (root_key_file.py). There it may in turn be wrapped (wrapping.py), by
+a passphrase (root_passphrases.py) or by AWS KMS (kms.py).
 
 Nothing here decides when a key goes. Only deletion/key_destruction.py calls `destroy`.
 """

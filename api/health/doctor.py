@@ -1,4 +1,4 @@
-"""Check the keys, database, clock, policy, models, schedules, sinks and plug-ins, and name each fix.
+"""Check the keys, database, backups, clock, policy, models, schedules, sinks and plug-ins, and name each fix.
 
 Each area has one function. It yields warnings, and raises for an error.
 """
@@ -11,16 +11,17 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from sourcekeep.api.health import conditions, readiness
+from sourcekeep.api.health import backup_health, conditions, readiness, vault_health
 from sourcekeep.api.health.conditions import StoreCondition
 from sourcekeep.api.jobs.temporal import Temporal
+from sourcekeep.api.oidc.loading import ProviderLoader
 from sourcekeep.api.operations import policies, sinks
 from sourcekeep.api.operations.calls import Call, Permitted, operation
 from sourcekeep.api.settings.wiring import Place
 from sourcekeep.errors import MissingExtra, PolicyUnavailable, SourcekeepError
-from sourcekeep.ledger.admin import key_backups, key_rotation
+from sourcekeep.ledger.admin import key_backups, key_rotation, root_wrapping
 from sourcekeep.ledger.base.times import iso_second
-from sourcekeep.ledger.core import missing_keys
+from sourcekeep.ledger.core import gate, missing_keys
 from sourcekeep.ledger.core.sinks import Unanswered
 from sourcekeep.ledger.core.timekeeping import ALLOWED_STEP_SECONDS, ClockDoubted
 from sourcekeep.ledger.deletion import applied_policy, key_backup_file, key_copies, retention
@@ -61,7 +62,7 @@ class Diagnosis:
 class _Warning(NamedTuple):
     message: str
     fix: str | None = None
-    status: Literal["ok", "warning"] = "warning"  # "ok" for a remark that calls for nothing
+    status: Literal["ok", "warning", "error"] = "warning"  # "ok" for a remark that calls for nothing
 
 
 _AreaCheck = Callable[[Call], Iterable[_Warning]]
@@ -73,6 +74,7 @@ def diagnose(call: Permitted) -> Diagnosis:
     areas: dict[str, _AreaCheck] = {
         "keys": _check_keys,
         "database": _check_database,
+        "backups": _check_backups,
         "clock": _check_clock,
         "policy": _check_policy,
         "models": _check_models,
@@ -80,8 +82,12 @@ def diagnose(call: Permitted) -> Diagnosis:
         "sinks": _check_sinks,
         "plugins": _check_plugins,
     }
+    if call.service.settings.vault:
+        areas["vault"] = _check_vault
     if call.service.settings.temporal:
         areas["temporal"] = _check_temporal
+    if call.service.settings.oidc:
+        areas["sign-in"] = _check_sign_in
 
     checks: list[Check] = []
     for area, check_area in areas.items():
@@ -114,8 +120,13 @@ def _check_keys(call: Call) -> Iterator[_Warning]:
     ledger = call.ledger
     keystore = ledger.keystore
     ledger.check_keys()
+    yield _Warning(f"The root key is {root_wrapping.describe(keystore)}.", status="ok")
     if isinstance(keystore, KeyFile):
         yield from _check_key_folder(keystore.folder, call.service.place)
+        for path in keystore.root_file.leftovers():
+            yield _Warning(
+                f"A command that was killed left a copy of the root key in {path}.", "sourcekeep keys rotate"
+            )
     for path in key_copies.set_aside(ledger):
         yield _Warning(
             f"No erasure is complete while the damaged copy {path} exists.", "delete it, once `verify` passes"
@@ -151,6 +162,21 @@ def _check_database(call: Call) -> list[_Warning]:
         version_sums.require_whole(tx, call.tenant)
     call.ledger.update_journals()
     return []  # Whatever is wrong with it is an error.
+
+
+def _check_backups(call: Call) -> Iterator[_Warning]:
+    for backups in backup_health.observe(call.service):
+        last = f"No backup of the {backups.kind} is on record."
+        if backups.last:
+            last = f"The last backup of the {backups.kind} is {backups.last.file}, of {iso_second(backups.last.made)}."
+
+        if backups.failure:
+            message = f"The scheduled backup of the {backups.kind} failed. {backups.failure} {last}"
+            yield _Warning(message, "mend that; 'sourcekeep serve' tries again", status="error")
+        elif backups.overdue or (backups.scheduled and not backups.last):
+            yield _Warning(f"{last} One is due.", "keep 'sourcekeep serve' running")
+        else:
+            yield _Warning(last, status="ok")
 
 
 def _check_clock(call: Call) -> Iterator[_Warning]:
@@ -241,6 +267,14 @@ def _check_plugins(call: Call) -> Iterator[_Warning]:
         yield _Warning(str(failure), f"mend or uninstall {failure.package}")
 
 
+def _check_vault(call: Call) -> Iterator[_Warning]:
+    place = call.ledger.config.vault
+    if place is None:
+        return
+    for message, fix in vault_health.check(place, call.ledger.id):
+        yield _Warning(message, fix)
+
+
 def _check_temporal(call: Call) -> Iterator[_Warning]:
     settings = call.service.settings.temporal
     if settings is None:
@@ -248,3 +282,14 @@ def _check_temporal(call: Call) -> Iterator[_Warning]:
     temporal = Temporal(settings, call.ledger.id)
     if not asyncio.run(temporal.has_workers()):
         yield _Warning("No worker has asked Temporal for a job lately, so jobs stay queued.", "sourcekeep worker")
+
+
+def _check_sign_in(call: Call) -> Iterator[_Warning]:
+    provider = ProviderLoader(call.service).current()
+    if provider is None:
+        return
+    known_roles = gate.policy_in_force(call.ledger).token_roles()
+    mapped_roles = {role for mapping in provider.mappings for role in mapping.roles}
+    for role in sorted(mapped_roles.difference(known_roles)):
+        yield _Warning(f"[[oidc.roles]] names '{role}', which nobody can be given.", f"use {', '.join(known_roles)}")
+    asyncio.run(provider.probe())

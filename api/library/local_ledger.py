@@ -26,6 +26,7 @@ from sourcekeep.api.operations import (
     receipts,
     sinks,
     stores,
+    tokens,
     verdicts,
 )
 from sourcekeep.api.operations.calls import Call
@@ -33,7 +34,9 @@ from sourcekeep.client import conventions
 from sourcekeep.client.conventions import log
 from sourcekeep.client.json_values import to_json
 from sourcekeep.errors import UsageError
+from sourcekeep.ledger.base import storage
 from sourcekeep.ledger.base.spelled_dates import DateOrder
+from sourcekeep.ledger.base.storage import PathOrUrl
 from sourcekeep.ledger.importers.fields import MAX_NAME_LENGTH
 from sourcekeep.repair.recall.ranking import Mode
 from sourcekeep.repair.recall.search import Query, SearchOptions
@@ -403,12 +406,32 @@ class LocalLedger:
         """Release a hold, and finish the deferred erasures that only it blocked."""
         return holds.release_hold(self._call, id)
 
+    # Tokens
 
-def _source(file: str | Path | IOBase) -> Path | BinaryIO:
+    @guarded
+    def create_token(
+        self, roles: list[str], *, label: str | None = None, subject: Name | None = None, expires: str = "90d"
+    ) -> results.NewToken:
+        """Make a token. Its secret is in the result's `token`, and cannot be had again."""
+        return tokens.create_token(self._call, roles, tied_to=subject, expires=expires, label=label)
+
+    @guarded
+    def tokens(self) -> list[results.TokenView]:
+        """Return the tenant's tokens and the people who have signed in to it, oldest first."""
+        return tokens.list_tokens(self._call)
+
+    @guarded
+    def revoke_token(self, id: str) -> results.TokenView:
+        """Revoke a token for good, or all that a person has been issued so far."""
+        return tokens.revoke_token(self._call, id)
+
+
+def _source(file: str | Path | IOBase) -> PathOrUrl | BinaryIO:
     if file == "":  # As a path, it would stand for the whole current folder.
         raise UsageError("A file's name is empty.")
     if isinstance(file, str | Path):
-        return Path(file).expanduser()
+        named = storage.parse(str(file))
+        return named.expanduser() if isinstance(named, Path) else named
     if isinstance(file, TextIOBase):
         raise UsageError("ingest reads bytes, and this stream gives text.", "open the file with the mode 'rb'")
     return cast(BinaryIO, file)

@@ -15,11 +15,14 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
+from sourcekeep.api.settings.sign_in_tables import OidcTable, ServerTable
 from sourcekeep.errors import BadSetting
+from sourcekeep.ledger.base import storage
 from sourcekeep.ledger.base.times import parse_duration
 from sourcekeep.ledger.keys.vault import VaultPlace
 from sourcekeep.names import SLUG
@@ -57,11 +60,23 @@ def _check_address(value: str) -> str:
     return value
 
 
+def _from_home(path: Path, info: ValidationInfo) -> Path:
+    home: Path = info.context or Path()
+    return home / path.expanduser()
+
+
+def _require_https(url: str | None, ca_file: Path | None) -> None:
+    if ca_file and not str(url).startswith("https://"):
+        raise ValueError("an authority is named, so the URL must begin with https://")
+
+
 Duration = Annotated[int, BeforeValidator(_parse_duration)]
 Interval = Annotated[Duration, Field(ge=1, le=3650 * _DAY)]
+PathOrUrlText = Annotated[str, Field(min_length=1), AfterValidator(storage.check_setting)]
 Slug = Annotated[str, Field(pattern=SLUG)]
 Url = Annotated[str, AfterValidator(_check_url)]
 Address = Annotated[str, AfterValidator(_check_address)]
+CaFile = Annotated[Path, AfterValidator(_from_home)]  # in PEM: the authority that signed a server's certificate
 
 
 class _Table(BaseModel):
@@ -117,7 +132,13 @@ class PolicyTable(_Table):
 
     opa_url: Url | None = None
     opa_token_env: str | None = None
+    opa_ca_file: CaFile | None = None
     folder: Path | None = None
+
+    @model_validator(mode="after")
+    def _check_tls(self) -> Self:
+        _require_https(self.opa_url, self.opa_ca_file)
+        return self
 
 
 class DatabaseTable(_Table):
@@ -143,6 +164,13 @@ class VaultTable(_Table):
     token_env: str = VaultPlace.token_env
     kv: str = VaultPlace.kv
     transit: str = VaultPlace.transit
+    namespace: str | None = Field(default=None, pattern=r"^[!-~]*$")  # default: VAULT_NAMESPACE
+    ca_file: CaFile | None = None
+
+    @model_validator(mode="after")
+    def _check_tls(self) -> Self:
+        _require_https(self.url, self.ca_file)
+        return self
 
 
 class JournalTable(_Table):
@@ -167,8 +195,16 @@ class AdoptionTable(_Table):
 class KeysTable(_Table):
     """[keys]: the backup of the keys that Sourcekeep keeps up to date."""
 
-    backup_file: Path | None = None
+    backup_file: PathOrUrlText | None = None
     backup_every: Interval = 3600
+
+
+class BackupTable(_Table):
+    """[backup]: where and how often a server backs up the ledger, and how many of those backups it keeps."""
+
+    folder: PathOrUrlText
+    every: Interval = _DAY
+    keep: int = Field(default=7, ge=1)
 
 
 class LimitsTable(_Table):
@@ -199,8 +235,22 @@ class TemporalTable(_Table):
     address: Address
     namespace: str = Field(default="default", min_length=1)
     task_queue: Slug | None = None  # default: one named for the ledger
-    tls: bool = False
+    tls: bool | None = None
     api_key_env: str | None = None
+    ca_file: CaFile | None = None
+
+    @property
+    def uses_tls(self) -> bool:
+        """Whether TLS is spoken. By default it is if there is an API key or an authority."""
+        if self.tls is None:
+            return bool(self.api_key_env or self.ca_file)
+        return self.tls
+
+    @model_validator(mode="after")
+    def _check_tls(self) -> Self:
+        if self.ca_file and not self.uses_tls:
+            raise ValueError("an authority is named, so tls cannot be false")
+        return self
 
 
 class LogTable(_Table):
@@ -226,16 +276,25 @@ class Settings(_Table):
     sweep: SweepTable = SweepTable()
     adoption: AdoptionTable = AdoptionTable()
     keys: KeysTable = KeysTable()
+    backup: BackupTable | None = None
     limits: LimitsTable = LimitsTable()
     alerts: AlertsTable = AlertsTable()
     webhooks: list[Webhook] = []
     temporal: TemporalTable | None = None
     log: LogTable = LogTable()
+    server: ServerTable = ServerTable()
+    oidc: OidcTable | None = None
 
     def classes(self) -> dict[str, RetentionClass]:
         """Return the retention classes by name: the built-in ones, and the user's."""
         own = {name: table.as_class(name) for name, table in self.retention.items()}
         return _BUILT_IN_CLASSES | own
+
+    @model_validator(mode="after")
+    def _check_redirect_address(self) -> Self:
+        if self.oidc and self.oidc.client_id and not self.server.public_url:
+            raise ValueError("oidc.client_id needs server.public_url, to which the provider sends people back")
+        return self
 
     @field_validator("models", mode="before")
     @classmethod

@@ -21,7 +21,18 @@ def upgrade() -> None:
     _change_state()
     _add_columns()
     _add_tables()
+    _add_backups()
     _widen_indexes()
+
+
+def _add_backups() -> None:
+    op.create_table(
+        "backups",
+        sa.Column("kind", sa.String(), primary_key=True),
+        sa.Column("made", sa.Double()),
+        sa.Column("file", sa.String()),
+        sa.Column("failure", sa.String()),
+    )
 
 
 def _add_columns() -> None:
@@ -42,6 +53,8 @@ def _add_columns() -> None:
     _add("sinks", "partly_purged", sa.Boolean(), "false")
     _add("tokens", "all_tenants", sa.Boolean(), "false")
     _add("tokens", "sign_outs", sa.Integer(), "0")
+    _add("tokens", "label", sa.LargeBinary(), _no_bytes())
+    _add("tokens", "issued", sa.Double(), "0")
     _add("erasure_requests", "deleted", sa.Double(), "0")
     _add("erasure_requests", "family", sa.LargeBinary(), _no_bytes())
     _add("erasure_requests", "folded", sa.LargeBinary(), _no_bytes())

@@ -1,7 +1,7 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t sourcekeep .
 FROM python:3.11-slim-bookworm AS build
 # Add transformers to run writers in the container itself.
-ARG EXTRAS=postgres,vault,aws,opa,temporal,pgvector,qdrant
+ARG EXTRAS=postgres,vault,aws,oidc,opa,temporal,pgvector,qdrant
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY sdk sdk

@@ -17,7 +17,7 @@ from sourcekeep.plugins import Mode, Place, PlaceError
 from sourcekeep.repair.connectors import sqlite_files
 
 if TYPE_CHECKING:
-    import psycopg
+    from sourcekeep.repair.connectors import postgres
 
 SqlRow = dict[str, Any]
 
@@ -66,8 +66,8 @@ def open_database(place: Place, mode: Mode) -> Iterator[Database]:
     if place.path is None:
         from sourcekeep.repair.connectors import postgres
 
-        with postgres.open_database(place.address, mode) as connection:
-            yield Postgres(connection)
+        with postgres.open_database(place.address, mode) as server:
+            yield Postgres(server)
         return
 
     if not place.path.exists():
@@ -137,7 +137,7 @@ class Postgres:
 
     user_as_json = "coalesce((value -> 'user_id')::text, 'null')"
 
-    def __init__(self, db: "psycopg.Connection[Any]"):
+    def __init__(self, db: "postgres.Database"):
         self._db = db
 
     def run(self, statement: str, values: Sequence[object] = ()) -> list[SqlRow]:
@@ -156,7 +156,7 @@ class Postgres:
     def set_up(self, dimensions: int) -> None:
         from langgraph.store.postgres import PostgresStore
 
-        PostgresStore(self._db, index=_index_config(dimensions)).setup()
+        PostgresStore(self._db.connection, index=_index_config(dimensions)).setup()
 
     def dimensions(self) -> int | None:
         size = self._type_modifiers("store_vectors")["embedding"]

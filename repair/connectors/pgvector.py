@@ -68,7 +68,7 @@ class Column(NamedTuple):
 class Table:
     """An open table, which need not exist until the first switch."""
 
-    def __init__(self, db: psycopg.Connection[Any], name: str):
+    def __init__(self, db: postgres.Database, name: str):
         self._db = db
         self._name = sql.Identifier(*name.split("."))
         self._where: sql.Composable = sql.SQL("")
@@ -79,7 +79,7 @@ class Table:
         telling = [name for name in columns if name in (payloads.USER_FIELD, field, *payloads.NESTING_FIELDS)]
         if len(telling) != 1 or telling[0] not in payloads.NESTING_FIELDS or columns[telling[0]].type_name != "jsonb":
             return self
-        if self._db.info.parameter_status("server_encoding") != "UTF8":  # It could not take every name.
+        if self._db.connection.info.parameter_status("server_encoding") != "UTF8":  # It could not take every name.
             return self
 
         view = copy(self)
@@ -98,7 +98,7 @@ class Table:
 
     def columns(self) -> dict[str, Column]:
         """Return the table's columns by name. There are none if the table does not exist."""
-        rows = self._db.execute(_LIST_COLUMNS, [self._name.as_string(self._db)])
+        rows = self._db.execute(_LIST_COLUMNS, [self._name.as_string(self._db.connection)])
         return {name: Column(type_name, modifier) for name, type_name, modifier in rows}
 
     def held(self) -> Iterator[OutsideItem]:

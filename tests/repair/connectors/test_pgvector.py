@@ -6,6 +6,7 @@ import pytest
 
 from sourcekeep.ledger.core.sinks import Unanswered
 from sourcekeep.plugins import OutsideItem, Row
+from sourcekeep.repair.connectors.locations import SinkSpec
 from support.mem0s import DIMENSIONS
 
 pytestmark = pytest.mark.sqlite_only
@@ -84,3 +85,15 @@ def test_a_row_that_is_written_again_keeps_its_other_columns_and_what_refers_to_
     rows = postgres.sql(f"SELECT payload ->> 'data', pinned FROM {table} ORDER BY 1")
     assert rows == [("Juice", False), ("Milk", True)]
     assert postgres.sql(f"SELECT memory::text FROM {table}_votes") == [(first.item.id,)]
+
+
+def test_behind_a_pooler_no_setting_is_left_for_the_owners_programs(pgbouncer, postgres):
+    url = pgbouncer.new_database()
+    place = SinkSpec(kind="pgvector", url=url, table="memories")
+    with place.open("publish", "It") as target:
+        target.switch([published("Tea", DIMENSIONS)], DIMENSIONS)
+    with place.open("read", "It") as target:
+        assert [item.text for item in target.held()] == ["Tea"]
+
+    settings = "SELECT current_setting('row_security'), current_setting('statement_timeout')"
+    assert postgres.sql(settings, url=url) == [("on", "0")]

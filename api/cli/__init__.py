@@ -6,3 +6,7 @@ terminal.py.
 
 A command's docstring is its `--help`. It imports what is heavy inside its function, so that start-up stays quick.
 """
+
+import time
+
+IMPORTED_AT = time.monotonic()  # in the program, about when its process began

@@ -1,8 +1,9 @@
 """One run of a command: who asks, the ledger that it opens, and how it replies."""
 
 import re
+import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 
 from sourcekeep.api.cli import terminal
 from sourcekeep.errors import PreviewChanged, UsageError
@@ -26,10 +27,12 @@ class Invocation:
     """What a command is given first. The ledger is opened when the command first needs it."""
 
     progress = staticmethod(terminal.progress)
+    program_started: ClassVar[float | None] = None  # by time.monotonic(), if the process runs just this command
 
     def __init__(self, as_json: bool, tenant: str, purpose: str):
         if not re.fullmatch(SLUG, tenant):
             raise UsageError("A tenant's name has up to 64 letters, digits, dots, dashes and underscores.")
+        self.started = self.program_started or time.monotonic()
         self.as_json = as_json
         self.tenant = tenant
         self.purpose = purpose

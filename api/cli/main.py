@@ -13,7 +13,8 @@ from typing import Annotated, Any
 import typer
 from typer.models import CommandInfo, TyperInfo
 
-from sourcekeep.api.cli import terminal
+from sourcekeep.api.cli import IMPORTED_AT, terminal
+from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.registry import app
 from sourcekeep.api.operations import failures
 from sourcekeep.errors import SourcekeepError, UsageError
@@ -55,6 +56,7 @@ for _module in _COMMAND_MODULES:
 
 def main() -> None:
     """Run the command that this process was started with, and exit with its status."""
+    Invocation.program_started = IMPORTED_AT
     environment.set_command_line_defaults()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     for stream in (sys.stdout, sys.stderr):

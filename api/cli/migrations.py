@@ -85,7 +85,7 @@ def run(
     if report:
         report = outputs.writable(report)  # A bad path is refused before anything is spent.
     with call.progress(f"Running {name}") as update:
-        result = migrations.run_migration(call.as_owner, name, Watch(update))
+        result = migrations.run_migration(call.as_owner, name, Watch(update, started=call.started))
     if report and result.report:
         _write_report(report, result.report)
     call.reply(result, migration_text.run, result.exit_status)

@@ -45,7 +45,7 @@ def repair(
         subject=call.as_owner.hash_subject(subject),
     )
     with call.progress(f"Repairing {name}") as report_progress:
-        report = rebuilding.repair(call.as_owner, name, request, Watch(report_progress))
+        report = rebuilding.repair(call.as_owner, name, request, Watch(report_progress, started=call.started))
     call.reply(report, rebuild_text.repair, report.exit_status)
 
 
@@ -62,7 +62,7 @@ def drill(
     from sourcekeep.repair.engine.watch import Watch
 
     with call.progress(f"Drilling {name}") as report_progress:
-        report = rebuilding.drill(call.as_owner, name, sample, Watch(report_progress))
+        report = rebuilding.drill(call.as_owner, name, sample, Watch(report_progress, started=call.started))
 
     fidelity = None
     if any(gate.name == "fidelity" for gate in report.gates):

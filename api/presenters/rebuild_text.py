@@ -38,6 +38,7 @@ def drill(report: "DrillReport", fidelity: Fidelity | None = None) -> str:
         lines.append(f"The whole store would take at most about {spend(report.estimate)}.")
     lines += _gates(report.gates)
     lines += _masked(report.masked)
+    lines += _filtered(report.filtered)
     if fidelity:
         lines += _worst_subjects(fidelity)
     lines += verdict_text.live_faults(report.live)
@@ -95,6 +96,7 @@ def _finished_repair(report: "RepairReport") -> str:
         lines.append(f"The estimate was {spend(report.estimate)}.")
     lines += _coverage(report.coverage)
     lines += _masked(report.masked)
+    lines += _filtered(report.filtered)
     lines += item_text.left_out(report.did_not_fit)
     lines += verdict_text.accepted_losses(report.accepted_losses)
     if report.orphans:
@@ -123,6 +125,12 @@ def _masked(credentials: int) -> list[str]:
     if not credentials:
         return []
     return [f"Masked {count(credentials, 'credential')}."]
+
+
+def _filtered(chunks: int) -> list[str]:
+    if not chunks:
+        return []
+    return [f"The provider's content filter refused {count(chunks, 'chunk')}, which no model has written from."]
 
 
 def _gates(gates: "list[Gate]") -> list[str]:

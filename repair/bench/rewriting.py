@@ -61,6 +61,8 @@ class Rewriter:
         new_notes: list[NewNote] = []
         answered: set[int] = set()
         for shown, lines in self._asker.ask(sources, note_lines, Counter()):
+            if lines is None:
+                continue
             answered.update(source.passage.event.position for source in shown)
             for line in lines:
                 new_notes.append((_position_most_like(line, shown), line))

@@ -1,4 +1,7 @@
-"""Send passages to a writer in chunks that fit it. A chunk whose reply is cut off or invalid is split and retried."""
+"""Send passages to a writer in chunks that fit it. A chunk whose reply is cut off or invalid is split and retried.
+
+A chunk that a provider's content filter refuses is not sent again in any form.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -23,6 +26,10 @@ _MIN_CHARACTERS_TO_HALVE = 120
 _FAILURES_TO_SPLIT_UNASKED = 3
 _FAILURES_TO_GIVE_UP = 40
 _SENTENCE_FAILURES_TO_GIVE_UP = 10
+
+
+class _Filtered(Exception):
+    """A provider's content filter, or the model itself, refused a chunk."""
 
 
 @dataclass(frozen=True)
@@ -95,16 +102,20 @@ class Asker:
 
     def ask(
         self, sources: Sequence[Source], parse: Callable[[str], Parsed], tally: Counter[str]
-    ) -> Iterator[tuple[Sequence[Source], Parsed]]:
-        """Yield each valid reply, parsed, after the sources that the writer was shown for it.
+    ) -> Iterator[tuple[Sequence[Source], Parsed | None]]:
+        """Yield each valid reply, parsed, after the sources that the writer was shown for it. A filtered one is None.
 
         `parse` must raise ValueError for an invalid reply. The sources are then halved and asked about again, and
-        one that is too short to halve yields nothing. Usable and unusable replies are counted in `tally`.
+        one that is too short to halve yields nothing. Each sort of reply is counted in `tally`.
         """
         size = self.size([source.passage for source in sources])
         if len(sources) == 1 or not self._likely_to_fail(size):
             try:
                 parsed = parse(self._complete(sources))
+            except _Filtered:
+                tally["filtered"] += 1
+                yield sources, None
+                return
             except (ValueError, TooLong):
                 tally["unusable_replies"] += 1
                 self._record_failure(size)
@@ -138,6 +149,8 @@ class Asker:
         messages = [*self._prompt.messages, {"role": "user", "content": material}]
         request = Request(messages, max_tokens, self._prompt.schema)
         reply = calls.complete(self._writer, request, self._budget)
+        if reply.filtered:
+            raise _Filtered
         if not reply.finished:
             raise ValueError("cut off")
         return reply.text

@@ -29,8 +29,8 @@ from sourcekeep.repair.models.protocols import Writer
 from sourcekeep.repair.text.values import Contents
 from sourcekeep.repair.text.words import stems
 
-# A reply's JSON may come after a block of reasoning, and inside a Markdown fence.
-_WRAPPED_JSON = regex.compile(r"(?s)^\s*(?:<think>.*?</think>\s*)?(?:```\w*)?(.*?)(?:```)?\s*$")
+# A reply's JSON may come inside a Markdown fence.
+_WRAPPED_JSON = regex.compile(r"(?s)^\s*(?:```\w*)?(.*?)(?:```)?\s*$")
 _EMPTY_REPLY_TOKENS = 8
 _TOKENS_PER_FACT = 24
 
@@ -82,7 +82,7 @@ class GraphBuilder:
         part = Part()
         for shown, triples in self._asker.ask(sources, _parse_triples, part.tally):
             prose = _containing(unit.material.prose, [source.passage for source in shown])
-            for triple in dict.fromkeys(triples):
+            for triple in dict.fromkeys(triples or ()):
                 profile = self._rules.profiles.get(triple.predicate)
                 item = ground_triple(triple, profile, prose) if profile else None
                 if item:
@@ -91,8 +91,8 @@ class GraphBuilder:
                 else:
                     part.tally["rejected"] += 1
         part.tally.update(_count_coverage(part.items, sources))
-        if unit.material.is_remainder:
-            part.tally["firm"] = 0  # The writer has not failed if it finds nothing in what is left.
+        if unit.material.is_remainder or part.tally["filtered"]:
+            part.tally["firm"] = 0  # The writer has not failed if it finds nothing in what is left, or never saw it.
         return part
 
     def forecast(self, unit: Unit) -> Forecast:

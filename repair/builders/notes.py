@@ -1,6 +1,7 @@
 """Build notes, with a writer or by quoting.
 
-What a writer invents is rejected. What it misses is asked for again, and quoted if it is missed again.
+What a writer invents is rejected. What it misses is asked for again, and quoted if it is missed again. A chunk that
+its provider will not take is quoted, as it would be with no writer.
 """
 
 from collections.abc import Collection, Sequence
@@ -30,7 +31,6 @@ _LINE_PREFIX = regex.compile(
 )
 _DANGLING_PRONOUN = regex.compile(r"(?i)(?:it|(?:this|that)(?= (?:is|was|will|would|has|\w+s)\b)) ")
 _SERVICE_PHRASE = regex.compile(r"(?i)\b(?:please|let me|I|feel free)\b")
-_THINKING = regex.compile(r"(?s)^\s*<think>.*?</think>")
 _WORD_CHARACTER = regex.compile(r"\w")
 _ROLE_WEIGHTS = {"user": 0.2, "assistant": 0.1}
 _QUESTION_PENALTY = 0.6
@@ -67,8 +67,7 @@ class ExtractiveNotes:
             facts = len({value.key for value in source.values})  # As many as `source.facts`, which is slower.
             part.tally["facts"] += facts
             part.tally["facts_quoted"] += facts
-            is_users_statement = passage.event.role == "user" and _states_something(source)
-            if facts or is_users_statement or _must_be_noted(source) or _ends_something(source, note_facts):
+            if facts or _is_worth_quoting(source, note_facts):
                 to_quote.append(source)
         part.items = _quotes(to_quote, note_facts)
         return part
@@ -95,12 +94,17 @@ class ModelNotes:
         sources = list(map(Source, unit.material))
         part = Part()
         notes: dict[str, _Note] = {}  # by text, so that a repeated note is kept once
+        lacking: list[Source] = []
+        filtered: list[Source] = []
 
-        uncovered = sources
+        to_ask = sources
         for asker in (self._first_asker, self._second_asker):
-            if not uncovered:
+            if not to_ask:
                 break
-            for _, lines in asker.ask(uncovered, note_lines, part.tally):
+            for shown, lines in asker.ask(to_ask, note_lines, part.tally):
+                if lines is None:
+                    filtered += [source for source in sources if _overlaps_any(source, shown)]
+                    continue
                 for line in lines:
                     text = Text(line)
                     supporting = supporting_sources(text, sources)
@@ -108,14 +112,17 @@ class ModelNotes:
                         notes.setdefault(line.casefold(), _Note(text, supporting))
                     else:
                         part.tally["rejected"] += 1
-            uncovered = [source for source in sources if _is_missed(source, notes.values())]
+            lacking = [source for source in sources if _is_missed(source, notes.values())]
+            to_ask = [source for source in lacking if source not in filtered]
 
         note_facts = NoteFacts(unit.material)
         noted = {source for note in notes.values() for source in note.sources}
         uncovered = [
             source
             for source in sources
-            if source in uncovered or (source not in noted and _ends_something(source, note_facts))
+            if source in lacking
+            or (source in filtered and _is_worth_quoting(source, note_facts))
+            or (source not in noted and _ends_something(source, note_facts))
         ]
         for note in notes.values():
             if _is_useful(note, quoted=uncovered):
@@ -125,7 +132,7 @@ class ModelNotes:
         facts = sum(len(source.facts) for source in sources)
         missed = sum(_count_missed(source, notes.values()) for source in uncovered)
         part.tally.update(
-            firm=sum(source.is_firm for source in sources),
+            firm=sum(source.is_firm for source in sources if source not in filtered),
             facts=facts,
             facts_by_model=facts - missed,
             facts_quoted=missed,
@@ -155,9 +162,9 @@ def prompt(*, again: bool) -> Prompt:
 
 
 def note_lines(reply: str) -> list[str]:
-    """Return the notes in a writer's reply, one for each line, without reasoning, bullets or labels."""
+    """Return the notes in a writer's reply, one for each line, without bullets or labels."""
     notes = []
-    for line in _THINKING.sub("", reply).splitlines():
+    for line in reply.splitlines():
         note = _LINE_PREFIX.sub("", line).strip()
         if _WORD_CHARACTER.search(note):
             notes.append(note)
@@ -169,6 +176,19 @@ def _render(passage: Passage) -> str:
     if event.name and event.role != "tool":
         return f"{event.name}: {passage.line}"
     return f"{event.role}: {passage.line}"
+
+
+def _overlaps_any(source: Source, others: Sequence[Source]) -> bool:
+    """Return whether a passage was among the others, whole or in part."""
+    passage = source.passage
+    same_event = [other.passage for other in others if other.passage.event is passage.event]
+    return any(other.start < passage.end and passage.start < other.end for other in same_event)
+
+
+def _is_worth_quoting(source: Source, note_facts: NoteFacts) -> bool:
+    """Return whether a passage that no writer reads is kept even if it has no value."""
+    is_users_statement = source.passage.event.role == "user" and _states_something(source)
+    return is_users_statement or _must_be_noted(source) or _ends_something(source, note_facts)
 
 
 def _must_be_noted(source: Source) -> bool:

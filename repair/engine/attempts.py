@@ -25,9 +25,9 @@ class Attempt:
         self.store = store
         self.kind = kind  # repair, drill or migration
         self.watch = watch
+        self.budget = watch.budget(limits or store.limits, priced=not store.unpriced())
         self.recipe = recipes.recipe(store)
         self.fingerprint = recipes.fingerprint(self.recipe)
-        self.budget = watch.budget(limits or store.limits, priced=not store.unpriced())
         self.build = Build(store, self.budget, watch.progress)
         self.reasons: list[Reason] = []  # why it failed
 

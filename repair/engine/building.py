@@ -16,7 +16,7 @@ from sourcekeep.repair.engine.loading import Maker
 from sourcekeep.repair.engine.subject_dividing import SubjectDivider
 from sourcekeep.repair.engine.watch import Progress, ignore_progress
 from sourcekeep.repair.engine.work import Built, Counts, Output, Task, Wanted
-from sourcekeep.repair.models import workers
+from sourcekeep.repair.models import calls, workers
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.stores import masking
 from sourcekeep.repair.stores.item_spaces import ItemSpace
@@ -110,7 +110,13 @@ class Build:
             return None
 
         started = time.monotonic()
-        made = divider.perform(task)
+        try:
+            with calls.unless(task.is_withdrawn):
+                made = divider.perform(task)
+        except calls.Withdrawn:
+            if not task.is_withdrawn():  # A pipeline's one client may have been stopped for another subject.
+                raise
+            return None
         if made is None:
             return None
         return _Outcome(made.parts, effort=made.tokens or time.monotonic() - started)

@@ -69,6 +69,7 @@ class SubjectDivider:
             return None
         parts = [Part(replayed.items.get(built.segment.id, [])) for built in task.results]
         parts[0].tally = _tally(task.unit.material, items=sum(len(part.items) for part in parts))
+        parts[0].tally += Counter(replies=replayed.replies, filtered=replayed.filtered)
         return Made(parts, replayed.tokens)
 
     def close(self) -> None:

@@ -17,7 +17,7 @@ def ignore_progress(done: float, total: int) -> None:
     """Do nothing, for work that nobody follows."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Watch:
     """What a caller attaches to a job. Setting `cancel` stops the job."""
 
@@ -27,9 +27,18 @@ class Watch:
     # This is given the report inside the transaction that switches generations, so that finished work is never
     # taken for undone.
     switched: Callable[[Transaction, Any], None] = lambda tx, report: None
+    started: float | None = None  # by time.monotonic(): when the caller began, if its start-up is to count
 
     def budget(self, limits: Limits, *, priced: bool = True) -> Budget:
-        """Return a budget that `cancel` stops, and that spends from the job's account if there is one."""
+        """Return a budget that `cancel` stops, and that spends from the job's account if there is one.
+
+        The first one answers for the time since the caller started.
+        """
         if self.account:
-            return self.account.budget(limits, self.cancel, priced=priced)
-        return Budget(limits, self.cancel, priced=priced)
+            budget: Budget = self.account.budget(limits, self.cancel, priced=priced)
+        else:
+            budget = Budget(limits, self.cancel, priced=priced)
+        if self.started is not None:
+            budget.count_from(self.started)
+            self.started = None
+        return budget

@@ -24,7 +24,7 @@ from sourcekeep.repair.migration import adopted_side
 from sourcekeep.repair.migration.outcomes import Outcome, Reading, SideName, locate_loss
 from sourcekeep.repair.migration.probe_sources import ProbeSources, history_of
 from sourcekeep.repair.migration.shared_evidence import SharedEvidence
-from sourcekeep.repair.models import workers
+from sourcekeep.repair.models import calls, workers
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.quality import measures
 from sourcekeep.repair.quality.probe import Probe
@@ -70,10 +70,6 @@ class _Case:
 
 _Ask = Callable[[list[results.Item]], Answer]  # has one reader answer one probe from these items
 _Round = Callable[[SideName, _Ask, _Case], None]
-
-
-class _Withdrawn(Exception):
-    """Ends the reading of a probe whose text may no longer be shown."""
 
 
 class Examination:
@@ -194,15 +190,14 @@ class Examination:
     def _read_case(self, one_round: _Round, side: SideName, reader: Reader, case: _Case) -> None:
         """Take a probe through one round. No model is shown text that has been deleted or has changed its class."""
 
-        def ask(shown: list[results.Item]) -> Answer:
+        def is_withdrawn() -> bool:
             with self._runtime.ledger.read() as tx:
-                if case.withdrawn or not self._shared.is_intact(tx, case.draws_on):
-                    raise _Withdrawn
-            return reader.ask(case.probe.question, shown)
+                return case.withdrawn or not self._shared.is_intact(tx, case.draws_on)
 
         try:
-            one_round(side, ask, case)
-        except _Withdrawn:
+            with calls.unless(is_withdrawn):
+                one_round(side, partial(reader.ask, case.probe.question), case)
+        except calls.Withdrawn:
             case.withdrawn = True
 
 

@@ -1,5 +1,6 @@
 """Hard limits on one repair or drill. The worst case of each call is reserved before the call is made."""
 
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -9,7 +10,8 @@ from dataclasses import dataclass, replace
 from sourcekeep.errors import Stopped
 from sourcekeep.ledger.base import leases
 from sourcekeep.repair.models.answerers import Answerers
-from sourcekeep.repair.models.protocols import Usage
+from sourcekeep.repair.models.lessons import Lessons
+from sourcekeep.repair.models.protocols import ModelFailure, Usage
 from sourcekeep.repair.models.specs import ModelSpec
 from sourcekeep.results import Limits, Spend, round_usd
 
@@ -30,10 +32,14 @@ class Budget:
     """Counts what a job's model calls spend, and refuses any call that could pass a limit. Threads may share it.
 
     Its clock starts when it is made. Setting `cancel` stops the job. If `priced` is False, the cost is unknown.
+    `patience` is the most seconds for which one call waits between its attempts, for work that somebody is waiting on.
     """
 
-    def __init__(self, limits: Limits, cancel: threading.Event | None = None, *, priced: bool = True):
+    def __init__(
+        self, limits: Limits, cancel: threading.Event | None = None, *, priced: bool = True, patience: float = math.inf
+    ):
         self.limits = limits
+        self.patience = patience
         self.inherited: Spend | None = None  # what earlier attempts at the same job spent
         self.answerers = Answerers()
         self._priced = priced
@@ -43,6 +49,7 @@ class Budget:
         self._time_limit = leases.TimeLimit(lambda: limits.max_seconds - self.elapsed(), self._out_of_time)
         self._per_thread = threading.local()
         self._refusal: Stopped | None = None
+        self._lessons: dict[str, Lessons] = {}  # by the model's name
 
         # The condition guards the counts below it. A reservation counts in full until it is settled.
         self._changed = threading.Condition()
@@ -52,6 +59,14 @@ class Budget:
         self._calls = 0
         self._calls_in_flight = 0
         self._spent_by_others = Spend()  # by other workers on the same job
+
+    def lessons(self, spec: ModelSpec) -> Lessons:
+        """Return what the job's calls have shown of a model so far."""
+        return self._lessons.get(spec.name) or self._lessons.setdefault(spec.name, Lessons(spec))
+
+    def count_from(self, started: float) -> None:
+        """Count the time from this time.monotonic(), if that is before the clock started."""
+        self._started = min(self._started, started)
 
     def elapsed(self) -> float:
         """Return the seconds that count against the time limit."""
@@ -116,6 +131,10 @@ class Budget:
         """Return the tokens that the calling thread has spent."""
         return int(getattr(self._per_thread, "tokens", 0))
 
+    def thread_usd(self) -> float:
+        """Return the cost of what the calling thread has spent."""
+        return float(getattr(self._per_thread, "usd", 0.0))
+
     def check_spend(self) -> None:
         """Raise Stopped if the job has passed a limit, as it can when a server reports more than it was allowed."""
         with self._changed:
@@ -135,8 +154,11 @@ class Budget:
         return self._cancel.is_set() or self._closed.is_set()
 
     def _out_of_time(self) -> Stopped:
-        message = f"It reached its time limit of {self.limits.max_seconds:g} s."
-        return Stopped("max_seconds", message, _HOW_TO_RAISE.format("seconds"))
+        limit = f"time limit of {self.limits.max_seconds:g} s"
+        for lessons in list(self._lessons.values()):
+            if failure := lessons.setbacks.took_most_time():
+                return _used_up_by(failure, limit)
+        return Stopped("max_seconds", f"It reached its {limit}.", _HOW_TO_RAISE.format("seconds"))
 
     # The methods below are called with `_changed` held.
 
@@ -165,6 +187,7 @@ class Budget:
         self._refund(spec, worst)
         self._charge(spec, used)
         self._per_thread.tokens = self.thread_tokens() + used.total
+        self._per_thread.usd = self.thread_usd() + spec.usd(*used)
         self._calls_in_flight -= 1
 
     def _after_settling(self) -> None:
@@ -193,13 +216,21 @@ class Budget:
         limits = self.limits
         total_tokens = self._tokens + self._spent_by_others.tokens + tokens
         if total_tokens > limits.max_tokens:
-            message = f"It reached its token limit of {limits.max_tokens:,}"
-            if tokens:
-                message += f": the next call could take {tokens:,}"
-            return Stopped("max_tokens", f"{message}.", _HOW_TO_RAISE.format("tokens"))
+            remark = f": the next call could take {tokens:,}" if tokens else ""
+            return self._out_of("tokens", f"token limit of {limits.max_tokens:,}", remark)
 
         total_usd = self._usd + (self._spent_by_others.usd or 0) + usd
         if limits.max_usd is not None and total_usd > limits.max_usd + _USD_TOLERANCE:
-            message = f"It reached its cost limit of ${limits.max_usd:g}."
-            return Stopped("max_usd", message, _HOW_TO_RAISE.format("usd"))
+            return self._out_of("usd", f"cost limit of ${limits.max_usd:g}")
         return None
+
+    def _out_of(self, amount: str, limit: str, remark: str = "") -> Stopped:
+        for lessons in list(self._lessons.values()):
+            if failure := lessons.setbacks.took_most_of(self._tokens):
+                return _used_up_by(failure, limit)
+        return Stopped(f"max_{amount}", f"It reached its {limit}{remark}.", _HOW_TO_RAISE.format(amount))
+
+
+def _used_up_by(failure: ModelFailure, limit: str) -> Stopped:
+    """Return the error for a limit that went mostly to a model's failures, so that raising it is not the cure."""
+    return Stopped(failure.code, f"{failure.message} Such failures used up the {limit}.", failure.next_step)

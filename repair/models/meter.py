@@ -1,7 +1,8 @@
 """The meter: the proxy on loopback through which a pipeline reaches its models, within the budget.
 
 Frameworks swallow a refusal or a cut-off reply, and go on as if there were nothing to remember. So the meter judges
-each call itself, and notes every failure on the ticket of the subject whose replay made it.
+each call itself, and notes every failure on the ticket of the subject whose replay made it. A request that
+a content filter refuses is the exception, since the agent met the same filter. It is counted, and the pipeline decides.
 """
 
 import secrets
@@ -18,10 +19,10 @@ from typing import Any
 import orjson
 
 from sourcekeep.errors import SourcekeepError, Stopped
-from sourcekeep.repair.models import relays
+from sourcekeep.repair.models import calls, relays
 from sourcekeep.repair.models.budget import Budget
-from sourcekeep.repair.models.relays import Unservable
-from sourcekeep.repair.models.server_client import Json
+from sourcekeep.repair.models.relays import Filtered, Unservable
+from sourcekeep.repair.models.server_errors import Json
 from sourcekeep.repair.models.specs import ModelSpec, Use
 
 _REFUSED = 402  # Clients retry 429 and 5xx, which would only delay the end.
@@ -46,6 +47,8 @@ class Ticket:
     is_withdrawn: Callable[[], bool]  # whether the subject's text may no longer go to a model
     key: str = field(default_factory=_new_key)
     tokens: int = 0
+    replies: int = 0  # of writers
+    filtered: list[Filtered] = field(default_factory=list)
     calls_in_flight: int = 0
     last_answered: float = 0.0  # by time.monotonic()
     failure: SourcekeepError | None = None  # the first
@@ -121,6 +124,10 @@ class Meter:
 
         try:
             yield
+        except Filtered as refusal:
+            for ticket in tickets:
+                ticket.filtered.append(refusal)
+            raise
         except SourcekeepError as failure:
             _fail(tickets, failure)
             raise
@@ -146,13 +153,19 @@ class Meter:
         streamed = body.pop("stream", False)
         body.pop("stream_options", None)
 
-        with self._turns[spec.name]:
-            _require_leave(tickets)
+        with self._turns[spec.name], calls.unless(lambda: _is_withdrawn(tickets)):
+            _require_no_failure(tickets)
             if use == "embedder":
                 return orjson.dumps(relay.embeddings(body))
             if path == "/v1/responses":
-                return _encode_response(relay.responses(body), streamed=streamed)
-            return _encode_completion(relay.chat(body), streamed=streamed)
+                reply = _encode_response(relay.responses(body), streamed=streamed)
+            else:
+                reply = _encode_completion(relay.chat(body), streamed=streamed)
+
+        with self._lock:
+            for ticket in tickets:
+                ticket.replies += 1
+        return reply
 
     def _choose_model(self, asked_for: str, use: Use) -> ModelSpec:
         for spec in self._models:
@@ -170,10 +183,12 @@ def _fail(tickets: list[Ticket], failure: SourcekeepError) -> None:
         ticket.failure = ticket.failure or failure
 
 
-def _require_leave(tickets: list[Ticket]) -> None:
-    """Raise unless the call may go out. Nothing more is spent on a subject that has failed already."""
-    if any(ticket.is_withdrawn() for ticket in tickets):
-        raise Stopped("cancelled", "A subject's source was deleted while the pipeline was using it.")
+def _is_withdrawn(tickets: list[Ticket]) -> bool:
+    return any(ticket.is_withdrawn() for ticket in tickets)
+
+
+def _require_no_failure(tickets: list[Ticket]) -> None:
+    """Raise if a subject has failed already, so that nothing more is spent on it."""
     for ticket in tickets:
         if ticket.failure:
             raise ticket.failure
@@ -247,6 +262,8 @@ class _Handler(BaseHTTPRequestHandler):
         path, _, _ = self.path.partition("?")
         try:
             reply = self.server.meter.serve(tickets, path, body, self._has_hung_up)
+        except Filtered as refusal:
+            self._reply(400, orjson.dumps({"error": {"message": refusal.message, "code": "content_filter"}}))
         except SourcekeepError as failure:
             self._refuse(_REFUSED, failure)
         else:

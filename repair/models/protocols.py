@@ -1,8 +1,8 @@
 """What a builder needs of a model, whatever runs it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from sourcekeep.errors import Stopped
 from sourcekeep.repair.models.specs import ModelSpec
@@ -16,10 +16,11 @@ if TYPE_CHECKING:
 Message = dict[str, str]  # a chat message, with the keys "role" and "content"
 SecondsLeft = Callable[[], float]  # falls to zero when the job is out of time or cancelled
 Span = tuple[int, int]  # the start and end of a stretch of text, in characters
+Billed = Literal["nothing", "prompt", "everything"]  # the most of its reservation that a failed call can have cost
 
 
 class Usage(NamedTuple):
-    """The tokens that one call read and wrote."""
+    """The tokens that one call read and wrote. What a model wrote includes its reasoning, even if that is hidden."""
 
     input: int
     output: int
@@ -55,27 +56,70 @@ class Reply:
     finished: bool  # otherwise it was cut off, filtered or refused
     usage: Usage | None  # None if the model did not say
     answered_by: str | None = None  # the model that a server reports, or a local model with its revision
+    filtered: bool = False  # whether the provider's content filter, or the model itself, refused
+    has_thought: bool = False  # whether the model reasoned before it answered
+    seconds: float = 0.0  # what the last attempt took, without any wait for its turn
+    body: Any = field(default=None, repr=False)  # a server's reply as it came
 
 
 class ModelFailure(Stopped):
-    """A model could not be loaded, or a call to it failed."""
+    """A model could not be loaded, or a call to it failed. `sent` is False if the call never reached it."""
 
-    def __init__(self, spec: ModelSpec, problem: str, *, sent: bool = True):
-        advice = "sourcekeep doctor"
-        if spec.remote:
-            advice = f"check [models.{spec.name}] in sourcekeep.toml and the server"
-        super().__init__("model_failed", f"The model '{spec.name}' failed: {problem}.", advice)
-        self.sent = sent  # whether the model may have spent anything
+    def __init__(
+        self,
+        spec: ModelSpec,
+        problem: str,
+        advice: str | None = None,
+        *,
+        sent: bool = True,
+        billed: Billed = "everything",
+    ):
+        super().__init__("model_failed", f"The model '{spec.name}' failed: {problem}.", advice or _usual_advice(spec))
+        self.sent = sent
+        self.billed = billed
 
 
 class TryAgain(ModelFailure):
-    """A failure that may pass, so that the call is worth retrying."""
+    """A failure that may pass, so that the call is worth retrying a few times."""
 
     retry_after: float | None = None  # the seconds that the server asked us to wait
 
 
+class RateLimited(TryAgain):
+    """The provider wants fewer calls. That is worth waiting out for as long as the job has."""
+
+
+class AskDifferently(ModelFailure):
+    """An attempt has taught us how to make the next one, which follows at once. No lesson is learnt twice."""
+
+
 class TooLong(ModelFailure):
     """The prompt does not fit the model's context."""
+
+
+class NoAnswer(ModelFailure):
+    """A server gave as an error what others give as an unfinished reply. `reply` stands for that."""
+
+    def __init__(self, spec: ModelSpec, problem: str, reply: Reply, *, billed: Billed):
+        super().__init__(spec, problem, billed=billed)
+        self.reply = reply
+
+
+class Unbounded(ModelFailure):
+    """A limit on a reply does not bound what the model writes, so that no reservation would hold."""
+
+    def __init__(self, spec: ModelSpec, problem: str):
+        advice = (
+            "choose a model that does not reason, or set uncapped_reasoning_tokens in "
+            f"[models.{spec.name}] to the most that it can think in one call"
+        )
+        super().__init__(spec, f"{problem}, so no limit on spending could be kept", advice)
+
+
+def _usual_advice(spec: ModelSpec) -> str:
+    if spec.remote:
+        return f"check [models.{spec.name}] in sourcekeep.toml and the server"
+    return "sourcekeep doctor"
 
 
 class Writer(Protocol):

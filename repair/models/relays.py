@@ -3,24 +3,23 @@
 A server is sent the request as it came, with a limit on its output. A local model is given the text of it.
 """
 
+import operator
 from base64 import b64encode
+from collections.abc import Callable
 from typing import Protocol
 
 import orjson
 
 from sourcekeep.errors import Stopped
-from sourcekeep.repair.models import calls, catalogue, server
+from sourcekeep.repair.models import calls, catalogue, server, server_replies
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.protocols import Message, Reply, Request, TryAgain, Usage
-from sourcekeep.repair.models.server_client import Json, MaxTokensRefused, ServerClient
-from sourcekeep.repair.models.specs import ModelSpec
+from sourcekeep.repair.models.server_client import ServerClient
+from sourcekeep.repair.models.server_errors import Json
+from sourcekeep.repair.models.specs import LIMIT_FIELDS, UNBOUNDED_FIELDS, ModelSpec
 
-_TOOL_ENDS = ("tool_calls", "function_call")
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _TOKENS_AROUND_TEXT = 4
-
-# With any of these, a server reads more than the request shows, so that nothing could be reserved for it.
-_UNBOUNDED_FIELDS = ("previous_response_id", "conversation", "prompt", "background", "web_search_options", "audio")
 
 
 class Unservable(Stopped):
@@ -36,8 +35,19 @@ class CutOff(Stopped):
     def __init__(self, spec: ModelSpec):
         super().__init__(
             "pipeline_failed",
-            f"A reply of the model '{spec.name}' was cut off or refused, so its subject was not rebuilt.",
+            f"A reply of the model '{spec.name}' was cut off, so its subject was not rebuilt.",
             f"raise the pipeline's own limit on output or, if it sets none, max_output_tokens in [models.{spec.name}]",
+        )
+
+
+class Filtered(Stopped):
+    """A provider would not answer one of a pipeline's requests. The pipeline is told so, and may go on without it."""
+
+    def __init__(self, spec: ModelSpec):
+        super().__init__(
+            "pipeline_failed",
+            f"The content filter of the model '{spec.name}' refused a request, and the pipeline did not go on.",
+            "have it pass over an error whose code is content_filter, or have the provider relax its filter",
         )
 
 
@@ -66,72 +76,49 @@ class _ServerRelay:
         self._spec = spec
         self._budget = budget
         self._client = ServerClient(spec)
-        self._refuses_max_tokens = False
 
     def chat(self, body: Json) -> Json:
         _require_bounded(body, body["messages"])
-        limit = _output_limit(body, self._spec)
-        field = "max_completion_tokens" if body.get("max_completion_tokens") else "max_tokens"
-        request = {name: value for name, value in body.items() if name not in ("max_tokens", "max_completion_tokens")}
 
-        def call() -> tuple[Json, Usage | None]:
-            limit_field = "max_completion_tokens" if self._refuses_max_tokens else field
-            try:
-                reply = self._post("chat/completions", {**request, limit_field: limit}, "choices")
-            except MaxTokensRefused:
-                self._refuses_max_tokens = True
-                raise
-            return reply, server.parse_usage(reply, has_output=True)
+        def ask(limit: int) -> Reply:
+            completion = self._post("chat/completions", {**_without_limits(body), "max_tokens": limit})
+            return server_replies.read_completion(completion, limit, self._spec)
 
-        worst = Usage(_most_input_tokens(body), output=limit * max(1, body.get("n") or 1))
-        reply = calls.with_retries(call, self._spec, worst, self._budget)
-        self._note_answerer(reply)
-
-        usage = server.parse_usage(reply, has_output=True)
-        stopped_early = usage is not None and usage.output < limit
-        if not reply["choices"] or not all(_is_finished(choice, stopped_early) for choice in reply["choices"]):
-            raise CutOff(self._spec)
-        return reply
+        return self._generate(ask, body)
 
     def responses(self, body: Json) -> Json:
         _require_bounded(body, body["input"])
-        limit = _output_limit(body, self._spec)
 
-        def call() -> tuple[Json, Usage | None]:
+        def ask(limit: int) -> Reply:
             # A stored response would be a copy of the user's text that no erasure reaches.
-            reply = self._post("responses", {**body, "max_output_tokens": limit, "store": False}, "output")
-            usage = reply.get("usage") or {}
-            as_in_chat = {"prompt_tokens": usage.get("input_tokens"), "completion_tokens": usage.get("output_tokens")}
-            return reply, server.parse_usage({"usage": as_in_chat}, has_output=True)
+            response = self._post("responses", {**_without_limits(body), "max_output_tokens": limit, "store": False})
+            return server_replies.read_response(response, self._spec)
 
-        reply = calls.with_retries(call, self._spec, Usage(_most_input_tokens(body), limit), self._budget)
-        self._note_answerer(reply)
-
-        parts = [part for output in reply["output"] for part in output.get("content") or ()]
-        was_refused = any(part.get("type") == "refusal" for part in parts)
-        if reply.get("status", "completed") != "completed" or was_refused:
-            raise CutOff(self._spec)
-        return reply
+        return self._generate(ask, body)
 
     def embeddings(self, body: Json) -> Json:
         def call() -> tuple[Json, Usage | None]:
-            reply = self._post("embeddings", body, "data")
-            return reply, server.parse_usage(reply, has_output=False)
+            reply = self._post("embeddings", body)
+            if not isinstance(reply, dict) or not isinstance(reply.get("data"), list):
+                raise TryAgain(self._spec, "the server's reply has no embeddings")
+            return reply, server_replies.embedding_usage(reply)
 
         texts = _as_list(body["input"])
         most_tokens = sum(len(orjson.dumps(text)) + _TOKENS_AROUND_TEXT for text in texts)
         return calls.with_retries(call, self._spec, Usage(most_tokens, output=0), self._budget)
 
-    def _post(self, path: str, body: Json, expected_list: str) -> Json:
-        url = f"{self._client.base_url}/{path}"
-        reply = self._client.post(url, {**body, "model": self._spec.model}, seconds=self._budget.seconds_left())
-        if not isinstance(reply, dict) or not isinstance(reply.get(expected_list), list):
-            raise TryAgain(self._spec, f"the server's reply has no {expected_list}")
-        return reply
+    def _generate(self, ask: Callable[[int], Reply], body: Json) -> Json:
+        size = Usage(_most_input_tokens(body), _output_limit(body, self._spec))
+        choices = max(1, operator.index(body.get("n") or 1))
+        reply = calls.generate(ask, self._spec, size, self._budget, choices=choices)
+        if reply.filtered:
+            raise Filtered(self._spec)
+        if not reply.finished:
+            raise CutOff(self._spec)
+        return reply.body
 
-    def _note_answerer(self, reply: Json) -> None:
-        if answerer := server.parse_model_name(reply):
-            self._budget.answerers.note(self._spec.name, answerer)
+    def _post(self, path: str, body: Json) -> Json:
+        return self._client.call_model(path, body, seconds=self._budget.seconds_left())
 
 
 class _LocalRelay:
@@ -212,7 +199,7 @@ class _LocalRelay:
 
 def _output_limit(body: Json, spec: ModelSpec) -> int:
     """Return the request's own limit on output or, since many set none, the model's."""
-    for field in ("max_completion_tokens", "max_tokens", "max_output_tokens"):
+    for field in LIMIT_FIELDS:
         limit = body.get(field)
         if isinstance(limit, int) and limit > 0:
             return limit
@@ -226,7 +213,7 @@ def _most_input_tokens(body: Json) -> int:
 
 def _require_bounded(body: Json, messages: Json) -> None:
     """Raise Unservable if the request's size does not bound what the model would read."""
-    for field in _UNBOUNDED_FIELDS:
+    for field in UNBOUNDED_FIELDS:
         if body.get(field):
             raise Unservable(f"`{field}`, whose cost cannot be known beforehand")
 
@@ -241,14 +228,8 @@ def _require_bounded(body: Json, messages: Json) -> None:
             raise Unservable("a prompt with more than text, whose cost cannot be known beforehand")
 
 
-def _is_finished(choice: Json, stopped_early: bool) -> bool:
-    """Return whether a choice is whole. `stopped_early` decides for a server that gives no reason."""
-    if choice["message"].get("refusal"):
-        return False
-    reason = choice.get("finish_reason")
-    if reason is None:
-        return stopped_early
-    return reason in (*server.NATURAL_ENDS, *_TOOL_ENDS)
+def _without_limits(body: Json) -> Json:
+    return {field: value for field, value in body.items() if field not in LIMIT_FIELDS}
 
 
 def _as_text(message: Json) -> Message:

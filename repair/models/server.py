@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 
 import orjson
 
+from sourcekeep.repair.models import calls, server_replies, thinking
 from sourcekeep.repair.models.embedding import normalised, windows
 from sourcekeep.repair.models.protocols import ModelFailure, Reply, Request, SecondsLeft, Span, TryAgain, Usage
-from sourcekeep.repair.models.server_client import Json, MaxTokensRefused, ServerClient
+from sourcekeep.repair.models.server_client import ServerClient
+from sourcekeep.repair.models.server_errors import Json
 from sourcekeep.repair.models.specs import ModelSpec
 
 if TYPE_CHECKING:
@@ -17,8 +19,6 @@ if TYPE_CHECKING:
 _DEFAULT_CONTEXT_TOKENS = 4096
 TEMPLATE_TOKENS = 96  # a chat template may add a system prompt of its own
 _TOKENS_AROUND_MESSAGE = 12
-NATURAL_ENDS = ("stop", "eos", "end_turn")
-_LONGEST_MODEL_NAME = 200
 
 _LONGEST_PIECE_TOKENS = 512
 _TOKENS_AROUND_TEXT = 4
@@ -30,9 +30,9 @@ class ServerWriter:
     """A writer that calls a server's chat completions. For a vLLM server, making one asks for its context's size."""
 
     def __init__(self, spec: ModelSpec):
+        calls.require_bounded(spec)  # so that a dry run says so too
         self.spec = spec
-        self._client = ServerClient(spec)
-        self._accepts_max_tokens = True
+        self._client = ServerClient(spec, dispensable=["response_format"])  # Every reply is checked in any case.
         self._can_tokenize = spec.backend == "vllm"
         limits = [spec.context_tokens]
         if spec.backend == "vllm":
@@ -40,7 +40,7 @@ class ServerWriter:
         self.context_tokens = min(filter(None, limits), default=_DEFAULT_CONTEXT_TOKENS)
 
     def count(self, text: str) -> int:
-        return len(text.encode()) * 2 // 7 + 1  # about three and a half bytes to a token
+        return thinking.estimate_tokens(text)
 
     def prompt_tokens(self, request: Request, seconds_left: SecondsLeft) -> int:
         if self._can_tokenize:
@@ -50,24 +50,13 @@ class ServerWriter:
         return _most_prompt_tokens(request)
 
     def complete(self, request: Request, seconds_left: SecondsLeft) -> Reply:
-        url = f"{self._client.base_url}/chat/completions"
-        try:
-            completion = self._client.post(url, self._completion_body(request), seconds=seconds_left())
-        except MaxTokensRefused:
-            self._accepts_max_tokens = False
-            raise
-        try:
-            return _parse_completion(completion, request)
-        except (KeyError, IndexError, TypeError, AttributeError) as error:
-            raise TryAgain(self.spec, "the server's reply is not a chat completion") from error
+        completion = self._client.call_model("chat/completions", self._completion_body(request), seconds=seconds_left())
+        return server_replies.read_completion(completion, request.max_tokens, self.spec)
 
     def _completion_body(self, request: Request) -> Json:
-        body: Json = {"model": self.spec.model, "messages": request.messages}
-        if self._accepts_max_tokens:
-            body["max_tokens"] = request.max_tokens
-            body["temperature"] = 0  # models that refuse max_tokens refuse a temperature too
-        else:
-            body["max_completion_tokens"] = request.max_tokens
+        body: Json = {"messages": request.messages, "max_tokens": request.max_tokens}
+        if "max_tokens" not in self._client.refused:  # models that refuse max_tokens refuse a temperature too
+            body["temperature"] = 0
         if request.schema:
             body["response_format"] = {
                 "type": "json_schema",
@@ -77,23 +66,22 @@ class ServerWriter:
 
     def _count_on_server(self, request: Request, seconds_left: SecondsLeft) -> int | None:
         """Return vLLM's count of the prompt's tokens, or None. A server that cannot count is not asked again."""
-        url = self._client.base_url.removesuffix("/v1") + "/tokenize"
-        body = {"model": self.spec.model, "messages": request.messages}
+        body = {**self.spec.extra_body, "model": self.spec.model, "messages": request.messages}
         try:
-            tokens = self._client.post(url, body, seconds=seconds_left())["count"]
+            tokens = self._client.send("/tokenize", body, seconds=seconds_left())["count"]
         except TryAgain:
             return None
         except (ModelFailure, KeyError, TypeError):
             self._can_tokenize = False
             return None
-        if type(tokens) is int and tokens > 0:
+        if type(tokens) is int and 0 < tokens <= _most_prompt_tokens(request) + self.context_tokens:
             return tokens
         return None
 
     def _served_context_tokens(self) -> int | None:
         """Return the size of the context that vLLM serves. It silently shortens a reply that would pass this."""
         with suppress(ModelFailure, KeyError, TypeError, ValueError):
-            listing = self._client.get(f"{self._client.base_url}/models", seconds=10)
+            listing = self._client.send("models", None, seconds=10)
             for model in listing["data"]:
                 if model["id"] == self.spec.model:
                     return int(model["max_model_len"])
@@ -121,13 +109,12 @@ class ServerEmbedder:
         return sum(len(text.encode()) + _TOKENS_AROUND_TEXT for text in texts)
 
     def embed(self, texts: Sequence[str], seconds_left: SecondsLeft) -> tuple["Vectors", Usage | None]:
-        body = {"model": self.spec.model, "input": list(texts)}
-        reply = self._client.post(f"{self._client.base_url}/embeddings", body, seconds=seconds_left())
+        reply = self._client.call_model("embeddings", {"input": list(texts)}, seconds=seconds_left())
         try:
             vectors = _parse_vectors(reply, expected=len(texts))
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise TryAgain(self.spec, "the server's reply is not one vector for each text") from error
-        return normalised(vectors), parse_usage(reply, has_output=False)
+        return normalised(vectors), server_replies.embedding_usage(reply)
 
 
 def _most_prompt_tokens(request: Request) -> int:
@@ -138,23 +125,6 @@ def _most_prompt_tokens(request: Request) -> int:
     if request.schema:  # some servers put the schema in the prompt
         tokens += len(orjson.dumps(request.schema))
     return tokens
-
-
-def _parse_completion(completion: Json, request: Request) -> Reply:
-    choice = completion["choices"][0]
-    message = choice["message"]
-    text = message.get("content") or ""
-    if not isinstance(text, str):
-        raise TypeError("The content is not text.")
-    usage = parse_usage(completion, has_output=True)
-
-    finish_reason = choice.get("finish_reason")
-    if finish_reason is None:  # then a reply that used its whole allowance was cut off
-        ended = usage is not None and usage.output < request.max_tokens
-    else:
-        ended = finish_reason in NATURAL_ENDS
-    finished = ended and not message.get("refusal")
-    return Reply(text, finished=finished, usage=usage, answered_by=parse_model_name(completion))
 
 
 def _parse_vectors(reply: Json, *, expected: int) -> "Vectors":
@@ -169,25 +139,3 @@ def _parse_vectors(reply: Json, *, expected: int) -> "Vectors":
     if not vectors.any(axis=1).all():
         raise ValueError("A vector is all zeros.")
     return vectors
-
-
-def parse_model_name(reply: Json) -> str | None:
-    """Return the model that a reply says it came from, if it says."""
-    name = reply.get("model")
-    if not name or not isinstance(name, str):
-        return None
-    return name[:_LONGEST_MODEL_NAME]
-
-
-def parse_usage(reply: Json, *, has_output: bool) -> Usage | None:
-    """Return the usage that a server reports, or None if it reports none that can be believed."""
-    usage = reply.get("usage")
-    if not isinstance(usage, dict):
-        return None
-    input_tokens = usage.get("prompt_tokens")
-    output_tokens = usage.get("completion_tokens") if has_output else 0
-    if type(input_tokens) is not int or type(output_tokens) is not int:
-        return None
-    if input_tokens <= 0 or output_tokens < 0:  # servers that do not count report zeros
-        return None
-    return Usage(input_tokens, output_tokens)

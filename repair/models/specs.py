@@ -1,9 +1,10 @@
 """How the settings describe a model, and the models that are built in."""
 
+import re
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
 
 from sourcekeep.errors import BadSetting
 
@@ -16,11 +17,28 @@ _OPERATIONAL_SETTINGS = {
     "use",
     "url",
     "api_key_env",
+    "api_key_header",
+    "max_reasoning_tokens",
+    "uncapped_reasoning_tokens",
     "concurrency",
     "timeout_seconds",
     "usd_per_million_input",
     "usd_per_million_output",
 }
+# These shape a request to a server. They join a recipe only when they are set, so that older fingerprints stay valid.
+_REQUEST_SETTINGS = {"reasoning_effort", "extra_body"}
+
+# With any of these fields, a server reads or writes more than a request shows, so nothing could be reserved for it.
+UNBOUNDED_FIELDS = (
+    *("previous_response_id", "conversation", "prompt", "background", "audio"),
+    *("web_search_options", "search_parameters", "plugins", "models"),
+    *("best_of", "use_beam_search", "n_cmpl", "n_predict", "max_new_tokens", "generation_config"),
+)
+LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
+_OWN_FIELDS = ("model", "messages", "input", "n", "stream", "stream_options", "store", "tools", "functions")
+
+# xAI's limit on output covers only the visible tokens, whoever resells the model.
+_THINKS_WITHOUT_BOUND = re.compile(r"\bgrok(?!.*non-reasoning)", re.IGNORECASE)
 
 
 class ModelSpec(BaseModel):
@@ -35,6 +53,11 @@ class ModelSpec(BaseModel):
     revision: str | None = None
     url: str | None = None
     api_key_env: str | None = None
+    api_key_header: str | None = Field(default=None, pattern=r"^[A-Za-z0-9-]+$")
+    reasoning_effort: str | None = Field(default=None, min_length=1)
+    extra_body: dict[str, JsonValue] = {}  # fields for each request to a server
+    max_reasoning_tokens: int | None = Field(default=None, ge=0)  # None for as many as its replies show that it needs
+    uncapped_reasoning_tokens: int | None = Field(default=None, ge=0)  # what it may think beyond a limit on output
     context_tokens: int | None = Field(default=None, ge=64)
     max_output_tokens: int = Field(default=1024, ge=8)
     chunk_tokens: int = Field(default=800, ge=16)
@@ -48,11 +71,21 @@ class ModelSpec(BaseModel):
     passage_prefix: str = ""
     engine_options: dict[str, Any] = {}  # for vLLM in process
 
+    @field_validator("extra_body")
+    @classmethod
+    def _check_extra_body(cls, fields: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for field in (*_OWN_FIELDS, *LIMIT_FIELDS, *UNBOUNDED_FIELDS):
+            if field in fields:
+                raise ValueError(f"it cannot set {field}, which would change what a call may cost or leave behind")
+        return fields
+
     @model_validator(mode="after")
     def _check_url(self) -> Self:
         if self.url is None:
             if self.backend == "openai":
                 raise ValueError("the openai backend needs a url")
+            if self.reasoning_effort or self.extra_body:
+                raise ValueError("reasoning_effort and extra_body are sent to a server, so they need a url")
             return self
         parts = urlsplit(self.url)
         if self.backend not in ("openai", "vllm"):
@@ -65,6 +98,13 @@ class ModelSpec(BaseModel):
     def remote(self) -> bool:
         """Whether a server runs the model, rather than this process."""
         return self.url is not None
+
+    @property
+    def unbounded(self) -> bool:
+        """Whether the model is known to think beyond any limit on its output, and the settings do not say how far."""
+        if not self.remote or self.uncapped_reasoning_tokens is not None:
+            return False
+        return bool(_THINKS_WITHOUT_BOUND.search(self.model))
 
     def can_be(self, use: Use) -> bool:
         """Return whether the settings allow this use, and the back end is able to serve it."""
@@ -106,7 +146,16 @@ class ModelSpec(BaseModel):
 
     def identity(self) -> dict[str, Any]:
         """Return the settings that decide what the model puts out. They are part of a recipe's fingerprint."""
-        return self.model_dump(exclude=_OPERATIONAL_SETTINGS)
+        unset = {name for name in _REQUEST_SETTINGS if not getattr(self, name)}
+        return self.model_dump(exclude=_OPERATIONAL_SETTINGS | unset)
+
+    def serving(self) -> list[object]:
+        """Return the other settings that decide whether a run passes. They are among the conditions of a proof."""
+        settings: list[object] = [self.url, self.concurrency]
+        reasoning = [self.max_reasoning_tokens, self.uncapped_reasoning_tokens]
+        if reasoning != [None, None]:
+            settings += reasoning
+        return settings
 
 
 def _smollm2(size: str, revision: str) -> ModelSpec:

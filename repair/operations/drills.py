@@ -145,4 +145,5 @@ def _rehearse(attempt: Attempt, permit: Permit, histories: int | None) -> DrillR
         status=verdict.status,
         warnings=warnings,
         masked=attempt.build.counts.tally[masking.MASKED],
+        filtered=attempt.build.counts.tally["filtered"],
     )

@@ -145,6 +145,7 @@ class Repair:
         report.spent = attempt.budget.spent()
         report.segments_built = len(attempt.build.effort)
         report.masked = attempt.build.counts.tally[masking.MASKED]
+        report.filtered = attempt.build.counts.tally["filtered"]
         report.coverage = gates.coverage(attempt.build.counts.tally)
         return report
 

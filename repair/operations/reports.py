@@ -37,6 +37,7 @@ class RepairReport:
     space: str | None = None  # the fingerprint of its vectors' embedding space
     warnings: list[str] = field(default_factory=list)  # why some notes or facts got no vectors
     masked: int = 0  # credentials in the source of the segments that it looked at
+    filtered: int = 0  # chunks of those segments, or requests of a pipeline, that a provider's content filter refused
 
     @property
     def exit_status(self) -> int:
@@ -74,6 +75,7 @@ class SignedDrill(TypedDict):
     evidence: Mapping[str, int]
     status: Status
     masked: NotRequired[int]  # An earlier release's reports lack it.
+    filtered: NotRequired[int]
     tenant: str
     principal: str
     purpose: str
@@ -102,6 +104,7 @@ class DrillReport:
     evidence: Evidence
     status: Status  # the verdict afterwards: passing accepts no loss
     masked: int = 0  # credentials in the source that it rebuilt
+    filtered: int = 0  # chunks, or requests of a pipeline, that a provider's content filter refused
     report: Annotated[SignedDrill, AsSigned()] | None = None  # all of the above, signed
     warnings: list[str] = field(default_factory=list)  # why some notes or facts got no vectors
 

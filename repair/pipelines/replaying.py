@@ -40,6 +40,8 @@ class Replayed(NamedTuple):
 
     items: dict[int, list[Item]]  # by the id of their segment
     tokens: int
+    replies: int = 0  # of its writers
+    filtered: int = 0  # requests that a content filter refused, and that it went on without
 
 
 class _Withdrawn(Exception):
@@ -90,13 +92,16 @@ class Replayer:
                 items = self._converse(channel, source, ticket, watchdog)
             except _Withdrawn:
                 return None
-            except Stopped:
+            except Stopped as failure:
                 if is_withdrawn():
                     return None
                 if ticket.failure:  # That is why the pipeline failed.
                     raise ticket.failure from None
+                if ticket.filtered and failure.code == "pipeline_failed":
+                    refusal = ticket.filtered[-1]
+                    raise Stopped(failure.code, f"{refusal.message} {failure.message}", refusal.next_step) from None
                 raise
-        return Replayed(items, ticket.tokens)
+        return Replayed(items, ticket.tokens, ticket.replies, len(ticket.filtered))
 
     def close(self) -> None:
         """End the pipeline and its meter, for good."""

@@ -10,6 +10,7 @@ from sourcekeep.repair.quality.probe import ProbeKind
 from sourcekeep.results import Limits, Reason, Spend
 
 _FACTS_TO_JUDGE_A_WRITER = 10  # In a repair of a few new events, a fair writer may miss them all.
+_MOST_FILTERED = 0.5  # the share of chunks beyond which a provider's filter, and not the writer, decides what is built
 _LATENCY_QUANTILE = 0.95
 _STANDARD_ERRORS = 3.09  # A share that is really at its threshold falls this far below it once in a thousand samples.
 
@@ -83,6 +84,12 @@ def writer_gate(tally: Counter[str], new_tally: Counter[str], *, is_whole: bool)
 
     To yield no notes for small talk is valid. Unless the build `is_whole`, only its new parts are judged.
     """
+    filtered = tally["filtered"]
+    asked = filtered + tally["replies"]
+    is_telling = filtered >= _FACTS_TO_JUDGE_A_WRITER or filtered == asked
+    if is_whole and is_telling and filtered > _MOST_FILTERED * asked:
+        return Gate("filtered", value=round(filtered / asked, 4), threshold=_MOST_FILTERED, passed=False, of=asked)
+
     nothing_in_store = is_whole and _yielded_nothing(tally, chances=1)
     if nothing_in_store or _yielded_nothing(new_tally, chances=_FACTS_TO_JUDGE_A_WRITER):
         return Gate("writer", value=0, threshold=1, passed=False)
@@ -163,6 +170,11 @@ def _failure(gate: Gate) -> Reason:
     if gate.name == "writer":
         advice = "if it is a pipeline, mend it; or choose another with: sourcekeep store set STORE --writer MODEL"
         return Reason(code, "The writer yielded nothing valid.", advice)
+    if gate.name == "filtered":
+        advice = (
+            "have the provider relax its filter, or choose another writer: sourcekeep store set STORE --writer MODEL"
+        )
+        return Reason(code, f"The provider's content filter refused {gate.value:.0%} of the writer's requests.", advice)
     if gate.name == "fidelity":
         message = (
             f"The rebuild gives back {gate.value:.0%} of the adopted store's items, and needs {gate.threshold:.0%}."

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from sourcekeep.ledger.deletion import disclosures
-from sourcekeep.repair.models import workers
+from sourcekeep.repair.models import calls, workers
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.specs import ModelSpec
 from sourcekeep.repair.quality import gates
@@ -99,10 +99,12 @@ def ask_reader(
 
     def ask(index: int) -> Mark | None:
         probe = probes[index]
-        if not may_show(probe.subject):
-            return None
         shown = list(map(views.item_view, ranking.hits[index]))
-        answer = reader.ask(probe.question, shown)
+        try:
+            with calls.unless(lambda: not may_show(probe.subject)):
+                answer = reader.ask(probe.question, shown)
+        except calls.Withdrawn:
+            return None
         return Mark(kind_of(probe), right=probe.accepts(answer.text))
 
     marks = []

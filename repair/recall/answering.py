@@ -2,7 +2,6 @@
 
 import math
 import threading
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -29,7 +28,7 @@ _CHARACTERS_PER_TOKEN = 4
 class Answer:
     """A reader's reply, and what it took."""
 
-    text: str  # empty if the reply was cut off
+    text: str  # empty if the reply was cut off or filtered
     seconds: float
     usd: float
 
@@ -73,21 +72,13 @@ class Reader:
         messages = [*_opening_messages(), {"role": "user", "content": prompt}]
         request = Request(messages, min(max_tokens, self.spec.max_output_tokens))
 
-        started = time.perf_counter()
-        charged_before = self._budget.thread_tokens()
+        usd_before = self._budget.thread_usd()
         reply = calls.complete(self._model, request, self._budget)
-        charged = self._budget.thread_tokens() - charged_before
-        seconds = time.perf_counter() - started
-
-        output_tokens = max_tokens
-        if reply.usage:
-            output_tokens = reply.usage.output
-        input_tokens = max(0, charged - output_tokens)
-        usd = self.spec.usd(input_tokens, output_tokens)
+        usd = self._budget.thread_usd() - usd_before
 
         if not reply.finished:
-            return Answer("", seconds, usd)
-        return Answer(reply.text, seconds, usd)
+            return Answer("", reply.seconds, usd)
+        return Answer(reply.text, reply.seconds, usd)
 
 
 def _prompt(recalled: Context, question: str) -> str:

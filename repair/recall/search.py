@@ -37,6 +37,7 @@ _MAX_CONTEXT_HITS = 1000
 _TOKENS_PER_SHORT_HIT = 20
 _SPARE_HITS = 10
 _QUERY_LIMITS = Limits(max_tokens=10**12, max_seconds=600)
+_QUERY_PATIENCE_SECONDS = 10  # Nobody waits out a rate limit for a search.
 _EMBEDDER_UNAVAILABLE = (ModelFailure, MissingExtra, NotFound, SpaceMismatch)
 
 
@@ -250,7 +251,7 @@ def _query_vectors(
     no_vectors = [None] * len(texts)
     if mode == "keyword":
         return _QueryVectors(no_vectors)
-    budget = Budget(_QUERY_LIMITS)
+    budget = Budget(_QUERY_LIMITS, patience=_QUERY_PATIENCE_SECONDS)
     if store.kind == "embeddings":
         recipe = recipes.built_recipe(generation)
         return _QueryVectors(_embed_in_space(store, recipe["name"], Space(**recipe["space"]), texts, budget))

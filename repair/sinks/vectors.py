@@ -166,7 +166,11 @@ class SinkVectors:
             if not kept:
                 return {}
             passages = [self._first_passage(text) for text in kept]
-            matrix = calls.embed(self._embedder, passages, self._budget)
+            try:
+                with calls.unless(lambda: len(keep(kept)) < len(kept)):
+                    matrix = calls.embed(self._embedder, passages, self._budget)
+            except calls.Withdrawn:  # while the call waited for its turn
+                return embed_batch(keep(kept))
             return dict(zip(kept, matrix.tolist(), strict=True))
 
         batches = batching.batches(dict.fromkeys(texts), self._embedder.batch_size)

@@ -107,7 +107,7 @@ def conditions(store: Store) -> str:
         reader_identity = reader.identity()
 
     scope = store.row.subject.hex()
-    serving = [(model.spec.url, model.spec.concurrency) for model in store.models()]
+    serving = [model.spec.serving() for model in store.models()]
     parts: list[object] = [_as_floats(store.limits), gates, size_cap, probes_version, reader_identity, scope, serving]
     if store.default_gates:
         parts.append([store.default_gates, options.max_bytes])

@@ -4,6 +4,7 @@ import json
 import re
 import threading
 import zlib
+from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 _NO_LIMIT = 1_000_000
@@ -29,7 +30,7 @@ class ScriptedServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
 
-        self.write = echo  # from the last message to the reply's text, or to (status, body)
+        self.write = echo  # from the last message to the reply's text, or to (status, body) and perhaps headers
         self.cut_at = None  # a limit on a reply's tokens, besides the request's own
         self.salt = None  # bytes that change the embedding space
         self.model = None  # the name that replies give
@@ -65,6 +66,8 @@ class ScriptedServer(ThreadingHTTPServer):
         self._record(read, [material])
         text = self.write(material)
         if isinstance(text, tuple):
+            if text[0] == 429:  # No provider bills that.
+                self._record(-read, [])
             return text
 
         limit = body.get("max_tokens") or body.get("max_completion_tokens") or _NO_LIMIT
@@ -110,27 +113,31 @@ class _Handler(BaseHTTPRequestHandler):
         raw = self.rfile.read(int(self.headers["content-length"]))
         self.server.posts.append((self.path, dict(self.headers), raw))
         route = self._route()
-        status, body = route(json.loads(raw))
-        self.answer(status, body)
+        self.answer(*route(json.loads(raw)))
 
     def _route(self):
         """Return the function that answers this path. A test adds one, such as `tokenize`, as an attribute."""
-        if self.path == "/v1/chat/completions":
+        path, _, _ = self.path.partition("?")
+        if path.endswith("/chat/completions"):
             return self.server.chat
-        if self.path == "/v1/embeddings":
+        if path.endswith("/embeddings"):
             return self.server.embeddings
-        return getattr(self.server, self.path.strip("/"), lambda body: (404, {}))
+        return getattr(self.server, path.strip("/"), lambda body: (404, {}))
 
     def do_GET(self):
         self.answer(*getattr(self.server, "models", (404, {})))
 
-    def answer(self, status, body):
-        data = json.dumps(body).encode()
+    def answer(self, status, body, headers=None):
+        """Send JSON or, if the body is an iterator, the bytes that it yields."""
         self.send_response(status)
-        self.send_header("content-length", str(len(data)))
-        self.send_header("retry-after", "0")
+        for name, value in ({"retry-after": "0"} if headers is None else headers).items():
+            self.send_header(name, value)
+        if not isinstance(body, Iterator):
+            body = [json.dumps(body).encode()]
+            self.send_header("content-length", str(len(body[0])))
         self.end_headers()
-        self.wfile.write(data)
+        for data in body:
+            self.wfile.write(data)
 
     def log_message(self, *arguments):
         pass

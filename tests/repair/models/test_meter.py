@@ -10,7 +10,7 @@ from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.meter import Meter
 from sourcekeep.repair.models.specs import BUILT_IN, ModelSpec
 from sourcekeep.results import Limits
-from support import pipelines
+from support import pipelines, providers
 from support.keep import PEOPLE, codes, event
 from support.pipelines import ASKING, texts
 
@@ -81,6 +81,36 @@ def test_what_cannot_be_reserved_is_refused_and_fails_the_subject(metered, serve
     assert reply.status_code == 402
     assert cause in ticket.failure.message
     assert server.posts == []
+
+
+def test_the_limit_goes_by_the_name_that_every_server_keeps_to_unless_that_is_refused(metered, server):
+    client, ticket, budget = metered()
+    client.chat.completions.create(model="scripted", messages=HELLO, max_completion_tokens=30)
+    refusals = {"max_tokens": "Use 'max_completion_tokens' instead.", "top_p": "Unsupported parameter: 'top_p'."}
+    providers.refusing(server, {field: (400, providers.error(message)) for field, message in refusals.items()})
+    client.chat.completions.create(model="scripted", messages=HELLO, max_tokens=40, top_p=0.1)
+
+    first, *_, last = server.bodies("chat/completions")
+    assert first == {"model": "scripted", "messages": HELLO, "max_tokens": 30}
+    assert last == {"model": "scripted", "messages": HELLO, "max_completion_tokens": 40}
+    assert ticket.tokens == budget.spent().tokens == server.tokens
+
+
+def test_a_response_is_given_room_to_think_and_one_that_passes_its_limit_ends_the_run(metered, server):
+    def respond(body):
+        thought = 9000 if body["input"] == "Hard" else min(2000, body["max_output_tokens"])
+        usage = {"input_tokens": 5, "output_tokens": thought, "output_tokens_details": {"reasoning_tokens": thought}}
+        status = "incomplete" if thought < 2000 else "completed"
+        return 200, {"status": status, "output": [{"type": "reasoning"}], "usage": usage}
+
+    setattr(server, "v1/responses", respond)
+    client, ticket, budget = metered()
+    assert client.responses.create(model="scripted", input="Easy").status == "completed"
+    assert [body["max_output_tokens"] for body in server.bodies("responses")] == [1024, 2024]
+
+    with pytest.raises(openai.APIStatusError, match="no limit on spending"):
+        client.responses.create(model="scripted", input="Hard")
+    assert ticket.tokens == budget.spent().tokens == 15 + 1024 + 2000 + 9000
 
 
 def test_another_key_is_refused(metered, server):

@@ -135,6 +135,11 @@ class Budget:
         """Return the cost of what the calling thread has spent."""
         return float(getattr(self._per_thread, "usd", 0.0))
 
+    def can_afford(self, spec: ModelSpec, usage: Usage) -> bool:
+        """Return whether this much more would be within the limits. Nothing is reserved."""
+        with self._changed:
+            return self._refusal_of(tokens=usage.total, usd=spec.usd(*usage)) is None
+
     def check_spend(self) -> None:
         """Raise Stopped if the job has passed a limit, as it can when a server reports more than it was allowed."""
         with self._changed:

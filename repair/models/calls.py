@@ -3,7 +3,8 @@
 1. Each attempt has a reservation of its own, and a failed one is charged only what can have been billed.
 2. A rate limit is waited out, with fewer calls at once. Other failures that may pass get a few attempts.
 3. A reply that ran out while the model was thinking is asked for again, with more room.
-4. A server writes one reply at a time until it has kept to a limit on output. If it passes one, the job stops.
+4. If a server passes a limit on output, the job stops. Until it has kept to one, it is sent one call at a time,
+   unless the budget could afford a whole round of runaway replies.
 """
 
 import random
@@ -46,6 +47,7 @@ _LEAST_SHARE_OF_OWN_WAIT = 0.04  # so that a server which keeps saying "retry at
 # A provider may count an end token, or estimate its reasoning with another tokenizer.
 _MISCOUNTED_SHARE = 0.25
 _MISCOUNTED_TOKENS = 16
+_RUNAWAY_TOKENS = 128_000  # what the largest models put out when nothing stops them
 _FEWEST_CHARACTERS_TO_HALVE = 16
 
 _is_withdrawn: ContextVar[Callable[[], bool]] = ContextVar("is_withdrawn", default=lambda: False)
@@ -130,7 +132,11 @@ def generate(
         lessons.has_finished |= reply.finished
         return reply
 
-    return _retry(attempt, spec, budget, alone=lambda: not lessons.keeps_to_limits)
+    def must_go_alone() -> bool:
+        runaway_round = Usage(0, spec.concurrency * _RUNAWAY_TOKENS)
+        return not (lessons.keeps_to_limits or budget.can_afford(spec, runaway_round))
+
+    return _retry(attempt, spec, budget, alone=must_go_alone)
 
 
 def embed(embedder: Embedder, texts: Sequence[str], budget: Budget) -> "Vectors":

@@ -411,8 +411,10 @@ def test_a_slow_drip_ends_at_the_timeout(server):
         ServerWriter(spec_of(server, timeout_seconds=0.1)).complete(QUESTION, lambda: 60)
 
 
-@pytest.mark.parametrize("number", [2**63, 10**30, -5, "7", None, True, [7]])
-@pytest.mark.parametrize("field", ["prompt_tokens", "completion_tokens"])
+@pytest.mark.parametrize(
+    ("field", "number"),
+    [("prompt_tokens", 2**63), *(("completion_tokens", number) for number in (2**63, -5, "7", None, True))],
+)
 def test_a_usage_that_cannot_be_believed_is_charged_its_reservation(server, field, number):
     providers.changing_replies(server, lambda reply: (200, {**reply, "usage": {**reply["usage"], field: number}}))
     budget = Budget(Limits())

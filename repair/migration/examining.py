@@ -194,9 +194,14 @@ class Examination:
             with self._runtime.ledger.read() as tx:
                 return case.withdrawn or not self._shared.is_intact(tx, case.draws_on)
 
-        try:
+        def ask(shown: list[results.Item]) -> Answer:
+            if is_withdrawn():  # The reader may have the answer already, and then makes no call.
+                raise calls.Withdrawn
             with calls.unless(is_withdrawn):
-                one_round(side, partial(reader.ask, case.probe.question), case)
+                return reader.ask(case.probe.question, shown)
+
+        try:
+            one_round(side, ask, case)
         except calls.Withdrawn:
             case.withdrawn = True
 

@@ -99,6 +99,8 @@ def ask_reader(
 
     def ask(index: int) -> Mark | None:
         probe = probes[index]
+        if not may_show(probe.subject):
+            return None
         shown = list(map(views.item_view, ranking.hits[index]))
         try:
             with calls.unless(lambda: not may_show(probe.subject)):

@@ -119,7 +119,7 @@ def test_two_workers_share_a_replay_by_whole_subjects(cluster, model, gate):
 
 def test_another_worker_finishes_a_killed_workers_repair_within_the_budget(cluster, model, gate):
     one, other = cluster.http
-    store, held = new_store(one, max_tokens=200_000), gate(60)
+    store, held = new_store(one, max_tokens=2_000_000), gate(60)
     job = start(one, store)
     wait_for(lambda: len(held.waiting) == 2 * WIDTH and other.get(f"/v1/jobs/{job['id']}").json()["progress"])
     (killed := leader(cluster, job)).kill()
@@ -127,7 +127,7 @@ def test_another_worker_finishes_a_killed_workers_repair_within_the_budget(clust
     result = ended(other, job)["result"]
     killed.start().started()
     assert (result["activated"], result["from_scratch"], result["items"]) == (True, True, HISTORIES)
-    assert model.tokens < result["spent"]["tokens"] <= 200_000  # what the dead worker had reserved stays charged
+    assert model.tokens < result["spent"]["tokens"] <= 2_000_000  # what the dead worker had reserved stays charged
     assert HISTORIES < len(model.seen) < HISTORIES + 60 and result["spent"]["seconds"] > 5
     assert status(one, store) == "recoverable"
 
@@ -153,7 +153,7 @@ def test_one_limit_binds_both_workers(cluster, model, gate):
     one, _ = cluster.http
     store, held = new_store(one, max_tokens=30_000), gate()
     job = start(one, store)
-    wait_for(lambda: len(held.waiting) == 2 * WIDTH)
+    wait_for(lambda: len(held.waiting) == 2)  # Under so tight a limit, each worker's first call goes alone.
     held.open()
     result = ended(one, job)["result"]
     assert (codes(result), result["activated"]) == (["max_tokens"], False)

@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# The first is there only if .ci/run made the environment.
+PYTHON ?= $(firstword $(wildcard .venv/python/bin/python) python3)
 BIN := .venv/bin
 FRAMEWORKS := tests/frameworks/.venv
 # A folder's time changes when a file is added to it, and the strict editable install must then be linked again.
@@ -7,7 +8,7 @@ FOLDERS := $(shell find sdk policy ledger repair api -type d -not -name __pycach
 # Tests start the program many times, and each start would compile it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo cluster bench test test-fast lint openapi install frameworks
+.PHONY: demo cluster bench test test-fast lint openapi install frameworks bytecode
 
 demo: install
 	$(BIN)/sourcekeep demo
@@ -21,6 +22,10 @@ bench: install
 
 test: install frameworks
 	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+
+# In a new environment, all the workers would compile the same modules at once. Any failure is left to `make test`.
+bytecode: install
+	$(BIN)/pytest --collect-only -qq >/dev/null || true
 
 # The rules that matter most, on SQLite alone: policy, recording, deletion, repair and the verdict.
 FAST := policy api/cli api/operations \

@@ -44,6 +44,20 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("keep", ["sqlite", scaled_out], indirect=True)
 
 
+def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if not _is_left_to_sqlite(item)]
+    # The longest tests go first, so that no worker is left to finish one alone.
+    items.sort(key=lambda item: item.path.parent.name != "system")
+
+
+def _is_left_to_sqlite(item):
+    """Whether this is the run on PostgreSQL of one case of a test, and that case is marked `sqlite_only`."""
+    case = getattr(item, "callspec", None)
+    if not case or not str(case.params.get("keep")).startswith("postgresql"):
+        return False
+    return any(mark.name == "sqlite_only" for mark in case.marks)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _compiled_once():
     with compiled.kept():
@@ -60,11 +74,25 @@ def keep(request, tmp_path, monkeypatch):
     return Keep.new(tmp_path / "keep")
 
 
-@pytest.fixture
-def built(keep):
-    """Five events of two people, and notes."""
+def _build(keep):
     keep.ingest(PEOPLE)
     keep.build("notes")
+    return keep
+
+
+@pytest.fixture(scope="session")
+def _built_once(_compiled_once, tmp_path_factory):
+    return _build(Keep.new(tmp_path_factory.mktemp("built") / "keep"))
+
+
+@pytest.fixture
+def built(keep, _built_once, request):
+    """Five events of two people, and notes. They are copied, wherever building them would give the same."""
+    may_be_open = "service" in request.fixturenames
+    builds_otherwise = "as_if_large" in request.fixturenames
+    if may_be_open or builds_otherwise or not keep.is_new(like=_built_once):
+        return _build(keep)
+    keep.become_copy_of(_built_once)
     return keep
 
 

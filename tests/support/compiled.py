@@ -1,6 +1,6 @@
 """A test runs many commands in one process, and each would do the same slow work anew: half of the time in all.
 
-So compiled SQL and Rego are kept, and so are the statements by which Alembic makes the tables of a new ledger.
+So compiled SQL and Rego are kept, and so are the tables that Alembic makes for a new ledger.
 """
 
 from contextlib import contextmanager
@@ -33,7 +33,7 @@ def kept():
         elif engine.name not in schemas:
             with _recording_changes(engine) as changes:
                 run_alembic(engine, new=True)
-            schemas[engine.name] = changes
+            schemas[engine.name] = _dump(engine) if engine.name == "sqlite" else changes
         else:
             with database.begin(engine, write=True) as db:
                 for statement, parameters in schemas[engine.name]:
@@ -45,6 +45,13 @@ def kept():
         patch.object(wiring, "EmbeddedEngine", policy),
     ):
         yield
+
+
+def _dump(engine):
+    """Return statements that make a SQLite database as it now is. Its ALTER TABLE is too slow to be replayed."""
+    with engine.connect() as db:
+        statements = db.connection.driver_connection.iterdump()
+        return [(statement, ()) for statement in statements if statement not in ("BEGIN TRANSACTION;", "COMMIT;")]
 
 
 @contextmanager

@@ -10,6 +10,8 @@ from copy import copy
 from pathlib import Path
 from unittest.mock import patch
 
+import pytest
+
 from sourcekeep.api.cli.main import run
 from sourcekeep.api.settings.wiring import Place, Service
 from sourcekeep.ledger.base.times import Clock, iso
@@ -72,6 +74,7 @@ class Keep:
         self.home, self.keys = folder / "home", folder / "keys"
         self.database, self.files = self.home / "ledger.db", 0
         self.postgres = self.url = None
+        self.commands = 0  # that have been run
 
     def scale_out(self, postgres, vault):
         self.postgres, self.url, self.database = postgres, postgres.new_database(), "postgresql"
@@ -100,6 +103,7 @@ class Keep:
 
     def run(self, *arguments):
         """The exit status, standard output and standard error."""
+        self.commands += 1
         out, err = io.TextIOWrapper(io.BytesIO(), "utf-8"), io.StringIO()
         with patch.object(Place, "from_environment", lambda: self.place), redirect_stdout(out), redirect_stderr(err):
             status = run(list(map(str, arguments)))
@@ -178,6 +182,16 @@ class Keep:
         other.clock, other.files = copy(self.clock), self.files
         return other
 
+    def is_new(self, like):
+        """Whether nothing has been done to this ledger since `init`, and it has the other's settings."""
+        settings, others = ((keep.home / "sourcekeep.toml").read_text() for keep in (self, like))
+        return self.commands == 1 and self.clock.now() == START and settings == others
+
+    def become_copy_of(self, other):
+        shutil.rmtree(self.folder)
+        shutil.copytree(other.folder, self.folder)
+        self.files, self.commands = other.files, other.commands
+
     def bytes_at_rest(self):
         if self.postgres:
             tables = self.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
@@ -187,3 +201,8 @@ class Keep:
 
 def codes(reply):
     return [reason["code"] for reason in reply["reasons"]]
+
+
+def on_sqlite(*cases):
+    """Cases of a `both_backends` test that ask nothing of the database that its other cases do not."""
+    return [pytest.param(case, marks=pytest.mark.sqlite_only) for case in cases]

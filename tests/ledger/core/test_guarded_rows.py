@@ -3,7 +3,7 @@
 import pytest
 
 from sourcekeep.repair.stores import runs, stores
-from support.keep import DAY, PEOPLE, event
+from support.keep import DAY, PEOPLE, event, on_sqlite
 
 pytestmark = pytest.mark.both_backends(vault=False)
 
@@ -66,7 +66,7 @@ def test_a_restore_finds_the_damage_of_its_backup_and_forgets_that_of_the_ledger
     assert built.verdict() == ("recoverable",)
 
 
-@pytest.mark.parametrize("edit", ["DELETE FROM damage", "UPDATE damage SET positions = '0'"])
+@pytest.mark.parametrize("edit", [*on_sqlite("DELETE FROM damage"), "UPDATE damage SET positions = '0'"])
 def test_damage_cannot_be_taken_off_the_record(built, edit):
     built.sql("UPDATE events SET sealed = substr(sealed, 2) WHERE seq = 2")
     built("verify", exit=7)
@@ -79,8 +79,7 @@ def test_damage_cannot_be_taken_off_the_record(built, edit):
 @pytest.mark.parametrize(
     "edits",
     [
-        ["DELETE FROM runs WHERE NOT passed"],
-        ["UPDATE runs SET recipe = 'other' WHERE NOT passed"],
+        *on_sqlite(["DELETE FROM runs WHERE NOT passed"], ["UPDATE runs SET recipe = 'other' WHERE NOT passed"]),
         ["DELETE FROM runs WHERE NOT passed", "DELETE FROM stores", "INSERT INTO stores SELECT * FROM before"],
     ],
 )
@@ -103,8 +102,10 @@ def test_a_failed_drill_cannot_be_taken_off_the_record(keep, server, edits):
     "edits",
     [
         ["DELETE FROM segments WHERE restricted != '0'"],
-        ["UPDATE segments SET tenant = 'other' WHERE restricted != '0'"],
-        ["DELETE FROM segments", "INSERT INTO segments SELECT * FROM before"],
+        *on_sqlite(
+            ["UPDATE segments SET tenant = 'other' WHERE restricted != '0'"],
+            ["DELETE FROM segments", "INSERT INTO segments SELECT * FROM before"],
+        ),
     ],
 )
 def test_a_loss_cannot_be_hidden_with_its_segment(built, edits):
@@ -130,7 +131,7 @@ def test_a_release_that_is_dressed_as_the_next_write_frees_nothing(built):
     assert (len(built("hold", "list")["holds"]), len(built.texts())) == (1, 6)
 
 
-@pytest.mark.parametrize("dressing", [f", {NEXT_WRITE}", ""])
+@pytest.mark.parametrize("dressing", [f", {NEXT_WRITE}", *on_sqlite("")])
 def test_an_edited_deadline_is_neither_journalled_nor_carried_along(built, dressing):
     built.sql(f"UPDATE segments SET source_deadline = 1, memory_deadline = 1{dressing}")
     built.ingest(LATER)

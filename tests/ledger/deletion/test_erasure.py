@@ -10,9 +10,9 @@ from sourcekeep.ledger.histories import events, memory, segments
 from sourcekeep.ledger.keys.key_file import KeyFile
 from sourcekeep.ledger.keys.keystore import KeyId
 from sourcekeep.ledger.keys.sealing import Damaged, SourceKey
-from support.keep import DAY, PEOPLE, event
+from support.keep import DAY, PEOPLE, event, on_sqlite
 
-pytestmark = pytest.mark.both_backends
+pytestmark = pytest.mark.both_backends(vault=False)
 
 SELECTORS = {
     "subject": (["--subject", "alice-s"], 3),
@@ -85,6 +85,7 @@ def test_destroyed_keys_leave_no_trace_in_the_key_store(tmp_path):
 
 
 @pytest.mark.parametrize(("selector", "count"), SELECTORS.values(), ids=SELECTORS)
+@pytest.mark.both_backends
 def test_a_second_import_is_skipped_and_reported(built, selector, count):
     built("erase", *selector, "--yes")
     built.advance(DAY)
@@ -126,7 +127,10 @@ def test_erasures_and_holds_reach_histories_that_are_also_about_someone(keep):
 
 @pytest.mark.parametrize(
     "selector",
-    [[], ["--subject", ""], ["--history", "h"], ["--event", "1"], ["--subject", "a", "--history", "h", "--event", " "]],
+    [
+        ["--history", "h"],  # Only this one takes a query to tell.
+        *on_sqlite([], ["--subject", ""], ["--event", "1"], ["--subject", "a", "--history", "h", "--event", " "]),
+    ],
 )
 def test_an_unclear_selector_is_wrong_usage(keep, selector):
     keep.ingest([event("a", "h", "1", "x"), event("b", "h", "1", "y")])
@@ -168,6 +172,7 @@ def test_a_minimum_blocks_erasure_until_it_has_passed(keep):
     assert keep("sweep")["events"] == 3
 
 
+@pytest.mark.both_backends
 def test_a_hold_removed_by_hand_still_holds(built):
     built("hold", "add", "--subject", "alice-s", "--reason", "case")
     built.sql("DELETE FROM holds")
@@ -212,6 +217,7 @@ def test_an_erased_event_that_was_never_retained_is_not_imported_later(keep):
     keep("verify")
 
 
+@pytest.mark.both_backends
 def test_a_deferred_erasure_is_not_complete_while_a_later_one_holds_a_part_of_it(built):
     one, two = (
         built("hold", "add", "--subject", "alice-s", "--history", name, "--reason", "case")["id"]
@@ -223,7 +229,7 @@ def test_a_deferred_erasure_is_not_complete_while_a_later_one_holds_a_part_of_it
     assert statuses == ["deferred", "complete"]
 
 
-@pytest.mark.parametrize("later", [{}, {"id": "m1"}, {"id": "2"}])
+@pytest.mark.parametrize("later", [{}, *on_sqlite({"id": "m1"}, {"id": "2"})])
 def test_a_chat_that_grows_by_any_message_brings_back_no_erased_one(keep, later):
     said = [{"id": f"m{n}", "role": "user", "content": f"Line {n}."} for n in (1, 2, 3)]
     keep.ingest([{"id": "c", "messages": said}], "--subject", "alice-s")

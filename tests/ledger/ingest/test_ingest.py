@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from support.keep import DAY, PEOPLE, event
+from support.keep import DAY, PEOPLE, event, on_sqlite
 from support.outside import shared
 
 pytestmark = pytest.mark.both_backends(vault=False)
@@ -50,13 +50,15 @@ def test_the_same_id_with_other_content_is_named_and_never_overwrites(keep):
     "content",
     [
         json.dumps(CHAT),
-        json.dumps({"any_key": CHAT}, indent=2),
-        json.dumps([{"meta": 1, "traj": CHAT}], indent=1),
-        json.dumps({"runs": [{"log": {"messages": CHAT}}]}),
-        "\r\n".join(map(json.dumps, CHAT)),
+        *on_sqlite(
+            json.dumps({"any_key": CHAT}, indent=2),
+            json.dumps([{"meta": 1, "traj": CHAT}], indent=1),
+            json.dumps({"runs": [{"log": {"messages": CHAT}}]}),
+            "\r\n".join(map(json.dumps, CHAT)),
+        ),
     ],
 )
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", *on_sqlite("utf-16")])
 def test_openai_messages_under_any_wrapper(keep, content, encoding):
     keep.ingest(content.encode(encoding), "--subject", "a")
     found = keep("events", "--original")["events"]
@@ -109,7 +111,10 @@ def test_bad_records_are_named_and_the_rest_recorded(keep):
 
 @pytest.mark.parametrize(
     "time",
-    ["2026-03-01 09:30:00", "2026/3/1 09:30:00 UTC", 1772357400, "1772357400000", "Sun, 01 Mar 2026 09:30:00 GMT"],
+    [
+        "2026-03-01 09:30:00",
+        *on_sqlite("2026/3/1 09:30:00 UTC", 1772357400, "1772357400000", "Sun, 01 Mar 2026 09:30:00 GMT"),
+    ],
 )
 def test_spellings_of_a_time(keep, time):
     keep.ingest([{**PEOPLE[0], "time": time}])

@@ -4,38 +4,9 @@ import pytest
 
 from sourcekeep.ledger.histories import segments
 from sourcekeep.repair.stores import generations
-from support.keep import PEOPLE, Keep, codes, event
+from support.keep import codes, event
 
-pytestmark = pytest.mark.both_backends
-
-
-def _build(keep):
-    keep.ingest(PEOPLE)
-    keep.build("notes")
-    return keep
-
-
-@pytest.fixture(scope="module")
-def _built_once(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SOURCEKEEP_PASSPHRASE", "only for tests")
-        return _build(Keep.new(tmp_path_factory.mktemp("built") / "keep"))
-
-
-@pytest.fixture
-def keep(request, _built_once, tmp_path, monkeypatch):
-    """Five events of two people, and notes. On SQLite, they are a copy."""
-    monkeypatch.setenv("SOURCEKEEP_PASSPHRASE", "only for tests")
-    if getattr(request, "param", None) == "postgresql":
-        servers = request.getfixturevalue("postgres"), request.getfixturevalue("vault")
-        return _build(Keep.new(tmp_path / "keep", *servers))
-    return _built_once.copy(tmp_path / "keep")
-
-
-@pytest.fixture
-def built(keep):
-    return keep
-
+pytestmark = [pytest.mark.both_backends(vault=False), pytest.mark.usefixtures("built")]
 
 TAMPERING = {
     "cut value": (
@@ -66,8 +37,13 @@ TAMPERING = {
 
 
 # The checks are the same in both databases, so PostgreSQL gets one case each of events, log, guarded rows and items.
-ALSO_ON_POSTGRESQL = {"cut value", "cut log", "removed hold", "damaged items"}
-CASES = [("sqlite", name) for name in TAMPERING] + [("postgresql", name) for name in sorted(ALSO_ON_POSTGRESQL)]
+CASES = [
+    *(("sqlite", name) for name in TAMPERING),
+    ("postgresql", "cut log"),  # These two are found by the journal, which is then in Vault.
+    ("postgresql", "removed hold"),
+    ("postgresql without vault", "cut value"),
+    ("postgresql without vault", "damaged items"),
+]
 
 
 @pytest.mark.sqlite_only  # as far as the module's marker goes

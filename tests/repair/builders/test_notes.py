@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from sourcekeep.repair.text.values import Contents, find_values
-from support.keep import PEOPLE, codes, event
+from support.keep import PEOPLE, codes, event, on_sqlite
 from support.models import echo
 
 SMALL_TALK = [
@@ -195,7 +195,7 @@ def test_a_correction_overrides_at_once_and_erasing_it_undoes_that(built):
     assert re.findall(r"QX-\w+", str(built.items())) == ["QX-7F3K"]
 
 
-@pytest.mark.parametrize("accept", [True, False])
+@pytest.mark.parametrize("accept", [True, *on_sqlite(False)])
 @pytest.mark.both_backends(vault=False)
 def test_an_erasure_during_a_repair_wins_and_an_append_is_not_lost(keep, server, client, accept):
     keep.configure(server.settings())

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from huggingface_hub.constants import HF_HUB_CACHE
+from huggingface_hub import constants
 
 from sourcekeep.repair.models import catalogue, hub
 from sourcekeep.repair.models.protocols import Request
@@ -17,7 +17,8 @@ from sourcekeep.repair.recall.context import estimate_tokens
 from support.keep import PEOPLE, codes, event
 from support.outside import free_port, listening, wait_for
 
-pytestmark = pytest.mark.models
+# One worker runs them all, so that only it imports torch and loads the models.
+pytestmark = [pytest.mark.models, pytest.mark.xdist_group("torch")]
 
 
 def test_the_demo_tells_the_whole_story(keep):
@@ -121,19 +122,23 @@ def test_a_live_transformers_server(keep, tmp_path):
     assert reply["spent"]["tokens"] < 1000  # its own count, not the reservation
 
 
-def test_half_a_download_is_finished_before_use_and_refused_with_no_network(real, tmp_path):
+def test_half_a_download_is_finished_before_use_and_refused_with_no_network(keep, tmp_path, monkeypatch):
     spec = BUILT_IN["smollm2-135m"]
-    catalogue.writer(spec)
+    hub.model_folder(spec)
     name = "models--" + spec.model.replace("/", "--")
-    shutil.copytree(Path(HF_HUB_CACHE, name), tmp_path / "hub" / name, symlinks=True, copy_function=os.symlink)
+    shutil.copytree(
+        Path(constants.HF_HUB_CACHE, name), tmp_path / "hub" / name, symlinks=True, copy_function=os.symlink
+    )
     missing = tmp_path / "hub" / name / "snapshots" / spec.revision / "tokenizer.json"
     for path in (missing, missing.with_name("vocab.json"), missing.with_name("merges.txt")):
         path.unlink()
-    real.ingest([PEOPLE[0]])
-    real("store", "add", "notes", "--kind", "notes", "--writer", spec.name)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(catalogue, "_loaded", {})  # as in a new process
+    keep.ingest([PEOPLE[0]])
+    keep("store", "add", "notes", "--kind", "notes", "--writer", spec.name)
 
-    offline = real.start("repair", "notes", HF_HUB_CACHE=tmp_path / "hub", HF_HUB_OFFLINE=1)
-    assert "could not be loaded" in offline.communicate()[0]
-    online = real.start("repair", "notes", HF_HUB_CACHE=tmp_path / "hub")
-    assert "is active" in online.communicate()[0]
+    with monkeypatch.context() as offline:
+        offline.setattr(constants, "HF_HUB_OFFLINE", True)
+        assert "could not be loaded" in keep.run("repair", "notes")[1]
+    assert "is active" in keep.run("repair", "notes")[1]
     assert missing.exists()

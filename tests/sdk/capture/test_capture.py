@@ -72,10 +72,12 @@ def test_a_server_that_hangs_keeps_nothing_off_the_disk(served):
     key = served.keep("capture-key")["key"]
     with socket.create_server(("127.0.0.1", 0)) as silent:
         capture = Capture(f"http://127.0.0.1:{silent.getsockname()[1]}", "any", spool=served.spool, key=key)
-        for number in (1, 2):
+        capture.record("x", subject="a")
+        silent.settimeout(60)
+        with silent.accept()[0]:  # The first is on its way, and gets no answer.
             capture.record("x", subject="a")
-            wait_for(lambda: len(spooled(served)) == number)  # noqa: B023
-        assert not capture.close(0.1)
+            assert (len(spooled(served)), len(spooled(served, "open"))) == (1, 1)
+            assert not capture.close(0.1)
     assert served.capture().flush() and served.keep.texts() == ["x", "x"]
 
 

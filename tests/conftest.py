@@ -82,15 +82,16 @@ def _build(keep):
 
 @pytest.fixture(scope="session")
 def _built_once(_compiled_once, tmp_path_factory):
-    return _build(Keep.new(tmp_path_factory.mktemp("built") / "keep"))
+    with patch.dict(os.environ, SOURCEKEEP_PASSPHRASE="only for tests"):
+        return _build(Keep.new(tmp_path_factory.mktemp("built") / "keep"))
 
 
 @pytest.fixture
 def built(keep, _built_once, request):
     """Five events of two people, and notes. They are copied, wherever building them would give the same."""
-    may_be_open = "service" in request.fixturenames
-    builds_otherwise = "as_if_large" in request.fixturenames
-    if may_be_open or builds_otherwise or not keep.is_new(like=_built_once):
+    variables = {name for name in os.environ if name.startswith("SOURCEKEEP_")}
+    builds_otherwise = variables != {"SOURCEKEEP_PASSPHRASE"} or "as_if_large" in request.fixturenames
+    if builds_otherwise or not keep.is_new(like=_built_once):
         return _build(keep)
     keep.become_copy_of(_built_once)
     return keep

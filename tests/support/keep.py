@@ -74,7 +74,7 @@ class Keep:
         self.home, self.keys = folder / "home", folder / "keys"
         self.database, self.files = self.home / "ledger.db", 0
         self.postgres = self.url = None
-        self.commands = 0  # that have been run
+        self._was_opened = True  # since `new` made it, if it did
 
     def scale_out(self, postgres, vault):
         self.postgres, self.url, self.database = postgres, postgres.new_database(), "postgresql"
@@ -91,10 +91,12 @@ class Keep:
         keep("init")
         keep.configure(CLASSES)
         keep.configure(KEYWORD_SEARCH)
+        keep._was_opened = False
         return keep
 
     @property
     def place(self):
+        self._was_opened = True
         return Place(self.home, self.keys, self.clock)
 
     @property
@@ -103,7 +105,6 @@ class Keep:
 
     def run(self, *arguments):
         """The exit status, standard output and standard error."""
-        self.commands += 1
         out, err = io.TextIOWrapper(io.BytesIO(), "utf-8"), io.StringIO()
         with patch.object(Place, "from_environment", lambda: self.place), redirect_stdout(out), redirect_stderr(err):
             status = run(list(map(str, arguments)))
@@ -171,6 +172,7 @@ class Keep:
         return iso(self.clock.now() + offset)
 
     def sql(self, statement, *values):
+        self._was_opened = True
         if self.postgres:
             return self.postgres.sql(statement.replace("?", "%s"), *values, url=self.url)
         with closing(sqlite3.connect(self.database)) as db, db:
@@ -185,12 +187,12 @@ class Keep:
     def is_new(self, like):
         """Whether nothing has been done to this ledger since `init`, and it has the other's settings."""
         settings, others = ((keep.home / "sourcekeep.toml").read_text() for keep in (self, like))
-        return self.commands == 1 and self.clock.now() == START and settings == others
+        return not self._was_opened and self.clock.now() == START and settings == others
 
     def become_copy_of(self, other):
         shutil.rmtree(self.folder)
         shutil.copytree(other.folder, self.folder)
-        self.files, self.commands = other.files, other.commands
+        self.files, self._was_opened = other.files, True
 
     def bytes_at_rest(self):
         if self.postgres:

@@ -17,7 +17,7 @@ from sourcekeep.policy.decisions import Principal
 from sourcekeep.policy.engines import EmbeddedEngine
 from support.keep import event
 
-on_both = pytest.mark.parametrize("keep", ["sqlite", "postgresql"], indirect=True)
+on_both = pytest.mark.both_backends(vault=False)
 
 
 def version(service):
@@ -78,7 +78,7 @@ def test_each_request_has_its_own_report_and_errors(keep, service):
     keep("verify")
 
 
-@on_both
+@pytest.mark.both_backends  # It leaves keys behind.
 def test_a_request_that_fails_midway_neither_fails_nor_doubles_the_others(keep, service):
     real = admission.admit
 

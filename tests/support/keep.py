@@ -10,6 +10,8 @@ from copy import copy
 from pathlib import Path
 from unittest.mock import patch
 
+import pytest
+
 from sourcekeep.api.cli.main import run
 from sourcekeep.api.settings.wiring import Place, Service
 from sourcekeep.ledger.base.times import Clock, iso
@@ -72,6 +74,7 @@ class Keep:
         self.home, self.keys = folder / "home", folder / "keys"
         self.database, self.files = self.home / "ledger.db", 0
         self.postgres = self.url = None
+        self._was_opened = True  # since `new` made it, if it did
 
     def scale_out(self, postgres, vault):
         self.postgres, self.url, self.database = postgres, postgres.new_database(), "postgresql"
@@ -88,10 +91,12 @@ class Keep:
         keep("init")
         keep.configure(CLASSES)
         keep.configure(KEYWORD_SEARCH)
+        keep._was_opened = False
         return keep
 
     @property
     def place(self):
+        self._was_opened = True
         return Place(self.home, self.keys, self.clock)
 
     @property
@@ -167,6 +172,7 @@ class Keep:
         return iso(self.clock.now() + offset)
 
     def sql(self, statement, *values):
+        self._was_opened = True
         if self.postgres:
             return self.postgres.sql(statement.replace("?", "%s"), *values, url=self.url)
         with closing(sqlite3.connect(self.database)) as db, db:
@@ -178,6 +184,16 @@ class Keep:
         other.clock, other.files = copy(self.clock), self.files
         return other
 
+    def is_new(self, like):
+        """Whether nothing has been done to this ledger since `init`, and it has the other's settings."""
+        settings, others = ((keep.home / "sourcekeep.toml").read_text() for keep in (self, like))
+        return not self._was_opened and self.clock.now() == START and settings == others
+
+    def become_copy_of(self, other):
+        shutil.rmtree(self.folder)
+        shutil.copytree(other.folder, self.folder)
+        self.files, self._was_opened = other.files, True
+
     def bytes_at_rest(self):
         if self.postgres:
             tables = self.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
@@ -187,3 +203,8 @@ class Keep:
 
 def codes(reply):
     return [reason["code"] for reason in reply["reasons"]]
+
+
+def on_sqlite(*cases):
+    """Cases of a `both_backends` test that ask nothing of the database that its other cases do not."""
+    return [pytest.param(case, marks=pytest.mark.sqlite_only) for case in cases]

@@ -95,7 +95,9 @@ def built(keep, _built_once, request):
     """Five events of two people, and notes. They are copied, wherever building them would give the same."""
     variables = {name for name in os.environ if name.startswith("SOURCEKEEP_")}
     builds_otherwise = variables != {"SOURCEKEEP_PASSPHRASE"} or "as_if_large" in request.fixturenames
-    if builds_otherwise or not keep.is_new(like=_built_once):
+    # Copies have one id, so they would find each other's things on a server that tests share.
+    needs_own_id = not {"vault", "temporal"}.isdisjoint(request.fixturenames)
+    if builds_otherwise or needs_own_id or not keep.is_new(like=_built_once):
         return _build(keep)
     keep.become_copy_of(_built_once)
     return keep

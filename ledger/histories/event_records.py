@@ -33,6 +33,16 @@ class Record:
     branch: str | None = None  # names the side branch that it is on; no part of its content, since that can change
     recurs: bool = False  # `id` is a digest of content, yet to be keyed, and the event comes again under later times.
     restates: bool = False  # Its text is drawn from the event that it corrects, so it must not outlive that event.
+    # When its chat began or, if the file does not say, the chat's only date. It stands in for a missing `time`.
+    # It is no part of the content, since a later export may move it.
+    chat_time: float | None = None
+
+    @property
+    def best_time(self) -> float | None:
+        """Its own time or, if it has none, its chat's."""
+        if self.time is None:
+            return self.chat_time
+        return self.time
 
     @property
     def content(self) -> Content:

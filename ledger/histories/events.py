@@ -45,13 +45,16 @@ class Event:
     format: str
     original: bytes
     branch: str | None = None
+    chat_time: float | None = None  # kept only where it gave no time of its own
 
     @property
     def time(self) -> float:
-        """The time that it gave or, if it gave none, the time of recording."""
-        if self.claimed_time is None:
-            return self.recorded
-        return self.claimed_time
+        """The time that it gave or, if it gave none, its chat's, or else the time of recording."""
+        if self.claimed_time is not None:
+            return self.claimed_time
+        if self.chat_time is not None:
+            return self.chat_time
+        return self.recorded
 
     @property
     def content(self) -> Content:
@@ -140,17 +143,21 @@ def encode(record: Record, event_id: str, recorded: float) -> bytes:
     text_key = record.text_key
     text = None if text_key else record.text
     header = event_id, record.role, record.name, record.time, recorded, record.corrects, record.format, text_key, text
-    with_branch = (*header, record.branch) if record.branch else header
-    return orjson.dumps(with_branch, None, orjson.OPT_APPEND_NEWLINE) + record.original
+    optional: tuple[str | float | None, ...] = ()
+    if record.time is None and record.chat_time is not None:
+        optional = record.branch, record.chat_time
+    elif record.branch:
+        optional = (record.branch,)
+    return orjson.dumps(header + optional, None, orjson.OPT_APPEND_NEWLINE) + record.original
 
 
 def _decode(seq: int, position: int, plain: bytes) -> Event:
     header, _, original = plain.partition(b"\n")
-    event_id, role, name, time, recorded, corrects, format, text_key, text, *branch = orjson.loads(header)
+    event_id, role, name, time, recorded, corrects, format, text_key, text, *optional = orjson.loads(header)
     if text_key:
         text = orjson.loads(original)[text_key]
     # This runs for every event that is read, and keywords would slow it.
-    return Event(seq, position, event_id, role, name, text, time, recorded, corrects, format, original, *branch)
+    return Event(seq, position, event_id, role, name, text, time, recorded, corrects, format, original, *optional)
 
 
 # Labels

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import count, repeat
+from operator import attrgetter
 
 import orjson
 
@@ -16,6 +17,8 @@ from sourcekeep.ledger.keys.sealing import SourceKey, new_key, seal
 from sourcekeep.policy.decisions import Terms
 
 _DAY = 86400
+_TIME = attrgetter("time")
+_BEST_TIME = attrgetter("best_time")
 
 
 class Batch:
@@ -83,13 +86,14 @@ class Batch:
             segment.first_time = when
         if when > segment.last_time:
             segment.last_time = when
+        # An undated event may be far later than its chat's time.
         claimed = self._now if record.time is None else record.time
         if claimed > segment.latest_claim:
             segment.latest_claim = claimed
 
     def add_all(self, history: History, events: NewEvents, retention: str) -> bool:
         """Do as add() would for each event, a segment at a time. If any has a refusal, add none and return False."""
-        times = [self._now if record.time is None else record.time for record in events.records]
+        times = [self._now if time is None else time for time in map(_BEST_TIME, events.records)]
         oldest = events.records[times.index(min(times))]
         if self.refusal(oldest, retention):
             return False
@@ -121,9 +125,9 @@ class Batch:
     def _extend(self, history: History, segment: Segment, events: NewEvents, times: list[float]) -> bool:
         """Add all of the events to the segment or, if one might not fit, none."""
         terms = self.terms[segment.retention].terms
-        latest_claim = max(times)
+        latest_claim = max(self._now if time is None else time for time in set(map(_TIME, events.records)))
         first = int(min(self._second, *times))
-        last = int(min(self._second, latest_claim))
+        last = int(min(self._second, max(times)))
         size = _text_bytes(events.records)
         if last - first > _DAY or segment.size + size >= segments.MAX_BYTES:
             return False
@@ -142,9 +146,10 @@ class Batch:
 
     def _second_of(self, record: Record) -> int:
         """Return the time that a record's deadline may count from. A missing or future one counts as now."""
-        if record.time is None or record.time > self._second:
+        time = record.chat_time if record.time is None else record.time  # This is quicker than `best_time`.
+        if time is None or time > self._second:
             return self._second
-        return int(record.time)
+        return int(time)
 
     def _choose_segment(self, history: History, record: Record, retention: str, when: int, refused: bool) -> Segment:
         """Return the history's open segment if the event fits it, and otherwise a new one."""

@@ -6,6 +6,8 @@ The rules, of which the first that applies decides:
 3. A file's record without an id is a duplicate if a stored event that is yet unmatched has its content.
 4. A record that was captured before an erasure of its history or of its people stays gone.
 5. A record without an id stays gone if it is no later than something that its history has lost to a deletion.
+
+A chat's time may move from one export to the next. So it counts only in rule 4, to let a returning person's chat in.
 """
 
 from operator import attrgetter
@@ -53,7 +55,7 @@ def judge(history: History, record: Record, tag: bytes | None, unmatched: Unmatc
     elif unmatched is not None and unmatched.contents and unmatched.match(record):  # 3
         return DUPLICATE
 
-    if captured <= history.erased_at:  # 4
+    if captured <= history.erased_at and not _chat_began_after_erasure(history, record):  # 4
         return Skipped(record.where, _ERASED, by_policy=True)
     if tag is None and captured <= history.deleted_through:  # 5
         return Skipped(record.where, _MAYBE_DELETED, by_policy=True)
@@ -107,3 +109,13 @@ def _stays_deleted(history: History, record: Record, captured: float, segment: S
     if was_erased and history_goes_on:  # An erased event's id stays taken for that long.
         return True
     return record.recurs or captured <= segment.latest_claim
+
+
+def _chat_began_after_erasure(history: History, record: Record) -> bool:
+    """Return whether an undated record's chat is dated after the erasure, and the ledger did not know it before."""
+    if record.time is not None or record.chat_time is None or record.chat_time <= history.erased_at:
+        return False
+    for segment in history.segments:
+        if segment.first_recorded <= history.erased_at and not segment.retained(history.now):
+            return False
+    return True

@@ -62,9 +62,19 @@ def read_or_skip(
 
 
 def draft_records(
-    where: str, turns: Iterable[Turn], message_id: str, *, time: float | None, format: str, branch: str | None = None
+    where: str,
+    turns: Iterable[Turn],
+    message_id: str,
+    *,
+    time: float | None,
+    format: str,
+    branch: str | None = None,
+    chat_time: float | None = None,
 ) -> Iterator[Record]:
-    """Yield the records of one message, still without subject and history."""
+    """Yield the records of one message, still without subject and history.
+
+    `time` is the message's own. `chat_time` is when its chat began, and stands in where it has none.
+    """
     for turn in turns:
         event_id = message_id
         if turn.part:
@@ -81,6 +91,7 @@ def draft_records(
             name=turn.name,
             time=time,
             branch=branch,
+            chat_time=chat_time,
         )
 
 

@@ -1,6 +1,9 @@
 """What importers and appends hand to the ledger: events on their way in, and word of histories to forget. No I/O."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sourcekeep.results import Skipped
 
@@ -9,6 +12,29 @@ from sourcekeep.results import Skipped
 Content = tuple[str, str | None, str, float | None, str | None]
 
 _SUB_AGENT_PREFIX = "agent-"
+
+
+class Origin(NamedTuple):
+    """Where else the ledger may have a turn that several files repeat, as a fork repeats its parent's.
+
+    Such a turn is recorded only if none of those places holds it or has lost it to a deletion.
+    """
+
+    # The other copy is dated within these bounds.
+    earliest: float = -math.inf
+    latest: float = math.inf
+
+    # It may be known by an id.
+    shared_id: str | None = None  # Any of the subject's histories that has this id has this turn.
+    former_id: str | None = None  # An earlier release gave it this id in its own history.
+
+    # It may be known by its text.
+    histories: tuple[str, ...] | None = ()  # where to look; None stands for all of the subject's
+    format: str | None = None  # Only events of this format are compared.
+    # Given its text, and a stored event's text and original, this tells whether they are one turn in other words.
+    resembles: Callable[[str, str, bytes], bool] | None = None
+
+    attached: bool = False  # It is not looked for, but fares as the record before it does.
 
 
 @dataclass(slots=True)
@@ -36,6 +62,8 @@ class Record:
     # When its chat began or, if the file does not say, the chat's only date. It stands in for a missing `time`.
     # It is no part of the content, since a later export may move it.
     chat_time: float | None = None
+    origin: Origin | None = None
+    whole_chat: bool = False  # Its file gives all of its chat, so what a later file lacks or rewords was edited away.
 
     @property
     def best_time(self) -> float | None:

@@ -44,11 +44,26 @@ class Appended:
         return self.events + self.duplicates + self.not_kept + self.unreadable
 
 
+@dataclass(frozen=True)
+class PreviewedEvent:
+    """An event as an import would record it."""
+
+    subject: str
+    history: str
+    role: str
+    text: str
+    time: str | None  # None if it would take the time of the import
+    name: str | None
+
+
 @dataclass
 class Ingested(Appended):
     """What became of the events in some files."""
 
     encodings: dict[str, str] = field(default_factory=dict)  # by file, for tables and notes
+    formats: dict[str, int] = field(default_factory=dict)  # the events that were read, new or not, by format
+    roles: dict[str, int] = field(default_factory=dict)  # the same events, by role
+    preview: list[PreviewedEvent] = field(default_factory=list)  # in a dry run, the first new events
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,16 @@ def ingest(
         list[str] | None, typer.Option(metavar="FIELD=HEADING", help="A table's column, such as text=Remark.")
     ] = None,
     role: Annotated[
-        list[str] | None, typer.Option(metavar="SPEAKER=ROLE", help="A table's speaker, such as Sam=assistant.")
+        list[str] | None,
+        typer.Option(metavar="SPEAKER=ROLE", help="A speaker in a table or under --map, such as Sam=assistant."),
+    ] = None,
+    mapping: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--map",
+            metavar="FIELD=EXPRESSION",
+            help="For any other JSON: where messages, role, text, time, history, subject, id or name is, in JMESPath.",
+        ),
     ] = None,
     dry_run: DryRun = False,
 ) -> None:
@@ -66,8 +75,9 @@ def ingest(
         subject_field=subject_field,
         date_order=date_order,
         encoding=encoding,
-        columns=_columns(column or []),
+        columns=_by_field("--column", column or [], form="FIELD=HEADING", example="text=Remark"),
         roles=_roles(role or []),
+        mapping=_by_field("--map", mapping or [], form="FIELD=EXPRESSION", example="text=body.plain"),
     )
     sources = [_source(name) for name in files]
     report = ingesting.ingest(
@@ -92,16 +102,16 @@ def _source(name: str) -> PathOrUrl | BinaryIO:
     return sys.stdin.buffer
 
 
-def _columns(flags: list[str]) -> dict[str, str]:
-    """Read each FIELD=HEADING. A heading may itself hold an equals sign."""
-    columns: dict[str, str] = {}
-    for flag in flags:
-        field, equals, heading = flag.partition("=")
+def _by_field(flag: str, given: list[str], *, form: str, example: str) -> dict[str, str]:
+    """Read each FIELD=VALUE of a flag. A value may itself hold an equals sign."""
+    values: dict[str, str] = {}
+    for text in given:
+        field, equals, value = text.partition("=")
         if not equals:
-            raise UsageError("--column takes FIELD=HEADING.", "write it as in --column text=Remark")
-        _refuse_repeat("--column", field, columns)
-        columns[field] = heading
-    return columns
+            raise UsageError(f"{flag} takes {form}.", f"write it as in {flag} {example}")
+        _refuse_repeat(flag, field, values)
+        values[field] = value
+    return values
 
 
 def _roles(flags: list[str]) -> dict[str, str]:
@@ -136,4 +146,4 @@ def _text(report: "Ingested") -> str:
     for name, encoding in report.encodings.items():
         files_by_encoding[encoding].append(name)
     read_as = [f"Read {listing.first_few(names)} as {encoding}." for encoding, names in files_by_encoding.items()]
-    return "\n".join([summary, *read_as])
+    return "\n".join([summary, *history_text.reading(report), *read_as, *history_text.preview(report.preview)])

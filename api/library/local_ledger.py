@@ -97,6 +97,7 @@ class LocalLedger:
         encoding: str | None = None,
         columns: Mapping[str, str] | None = None,
         roles: Mapping[str, str] | None = None,
+        mapping: Mapping[str, str] | None = None,
         dry_run: bool = False,
     ) -> results.Ingested:
         """Record the histories in files, archives, folders or binary streams. Running it again adds nothing.
@@ -111,6 +112,7 @@ class LocalLedger:
             encoding=encoding,
             columns=columns or {},
             roles=roles or {},
+            mapping=mapping or {},
         )
         sources = [_source(file) for file in files]
         return ingesting.ingest(self._call, sources, options, retention=retention, dry_run=dry_run)

@@ -1,6 +1,7 @@
 """The operation that imports users' files."""
 
 import codecs
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -15,13 +16,15 @@ from sourcekeep.ledger.base.s3 import S3Url
 from sourcekeep.ledger.base.spelled_dates import DateOrder
 from sourcekeep.ledger.base.storage import PathOrUrl
 from sourcekeep.ledger.deletion import purging
+from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.histories.selection import clean_name
 from sourcekeep.ledger.importers import reading_apart
 from sourcekeep.ledger.importers.buckets import Objects
 from sourcekeep.ledger.importers.files import Reader, Source, files_in
+from sourcekeep.ledger.importers.mapping import check_mapping
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.ledger.importers.reading_apart import ReaderApart
-from sourcekeep.ledger.importers.table_rows import FIELDS
+from sourcekeep.ledger.importers.table_headings import FIELDS
 from sourcekeep.ledger.ingest.ingest import Ingest
 from sourcekeep.ledger.keys import sealing_apart
 from sourcekeep.ledger.keys.sealing_apart import Sealer
@@ -43,6 +46,22 @@ class _Opened(NamedTuple):
     sealer: Sealer = sealing_apart.seal_here
 
 
+class _Counts:
+    """Counts the records that were read, whatever then becomes of them."""
+
+    def __init__(self) -> None:
+        self.formats: dict[str, int] = defaultdict(int)
+        self.roles: dict[str, int] = defaultdict(int)
+
+    def counting(self, source: Source) -> Source:
+        """Pass on a file's records and skips."""
+        for record in source:
+            if isinstance(record, Record):
+                self.formats[record.format] += 1
+                self.roles[record.role] += 1
+            yield record
+
+
 def _no_progress(doing: str) -> AbstractContextManager[Callable[[float, float | None], None]]:
     return nullcontext(lambda done, total: None)
 
@@ -56,6 +75,7 @@ def checked_options(
     encoding: str | None,
     columns: Mapping[str, str],
     roles: Mapping[str, str],
+    mapping: Mapping[str, str],
 ) -> Options:
     """Return what a user said about an import in the form that importers take, or raise UsageError."""
     if subject_field is not None and not subject_field.strip():
@@ -65,6 +85,9 @@ def checked_options(
     roles = {speaker.strip().lower(): role for speaker, role in roles.items()}
     if "" in roles or not set(roles.values()).issubset(_ROLES):
         raise UsageError("--role takes SPEAKER=ROLE.", f"for ROLE, write one of: {', '.join(_ROLES)}")
+    if mapping and format:
+        raise UsageError("--map and --format each say how to read a file.", "keep the one that you mean")
+    check_mapping(mapping)
     return Options(
         subject=clean_name(subject, "subject"),
         format=format,
@@ -73,6 +96,7 @@ def checked_options(
         encoding=encoding and _codec_name(encoding),
         columns=columns,
         roles=roles,
+        mapping=dict(mapping),
     )
 
 
@@ -105,14 +129,16 @@ def ingest(
             report.warnings.append(line)
 
     options = replace(options, warn=warn, report_encoding=encodings.__setitem__)
+    counts = _Counts()
     for source in found:
-        _ingest_source(job, source, options, progress, may_start_processes)
+        _ingest_source(job, source, options, counts, progress, may_start_processes)
     purging.catch_up(call.ledger)  # a correction in a file must reach the sinks
 
     if report.new_tenant:
         verb = "would start" if dry_run else "started"
         warn(f"there was no tenant '{report.new_tenant}', so this import {verb} it.")
-    return Ingested(**vars(report), encodings=encodings)
+    roles = {role: counts.roles[role] for role in _ROLES if role in counts.roles}
+    return Ingested(**vars(report), encodings=encodings, formats=dict(counts.formats), roles=roles, preview=job.preview)
 
 
 def _find(source: PathOrUrl | BinaryIO) -> Path | Objects | BinaryIO:
@@ -125,7 +151,12 @@ def _find(source: PathOrUrl | BinaryIO) -> Path | Objects | BinaryIO:
 
 
 def _ingest_source(
-    job: Ingest, source: Path | Objects | BinaryIO, options: Options, progress: Progress, may_start_processes: bool
+    job: Ingest,
+    source: Path | Objects | BinaryIO,
+    options: Options,
+    counts: _Counts,
+    progress: Progress,
+    may_start_processes: bool,
 ) -> None:
     path: PathOrUrl
     if isinstance(source, Path):
@@ -147,7 +178,7 @@ def _ingest_source(
             update(min(opened.reader.bytes_read, size), size or None)
 
         for records in opened.files:
-            job.add(records, show_progress, ahead=size > 0, sealer=opened.sealer)
+            job.add(counts.counting(records), show_progress, ahead=size > 0, sealer=opened.sealer)
 
     if job.report.seen == seen_before and len(job.report.warnings) == warnings_before:
         options.warn(f"{path} holds no events.")

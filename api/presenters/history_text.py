@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 
 from sourcekeep.api.presenters.layout import count, nonzero_counts, table
 from sourcekeep.ledger.base.listing import first_few
-from sourcekeep.results import Appended, Event, History, Skipped
+from sourcekeep.results import Appended, Event, History, Ingested, PreviewedEvent, Skipped
 
 if TYPE_CHECKING:
     from sourcekeep.ledger.reading.history_listing import HistoryPage
 
 _MAX_SKIP_REASONS = 20
+_PREVIEWED_CHARACTERS = 200
 
 
 def ingest(report: Appended) -> str:
@@ -27,6 +28,20 @@ def ingest(report: Appended) -> str:
     if report.masked:
         recorded += f", with {count(report.masked, 'credential')} masked"
     return "; ".join([recorded, *unrecorded]) + "."
+
+
+def reading(report: Ingested) -> list[str]:
+    """Return a line with the formats that were read and the counts by role, or none if nothing was read."""
+    if not report.formats:
+        return []
+    return [f"Format: {', '.join(report.formats)}. Read by role: {', '.join(nonzero_counts(report.roles))}."]
+
+
+def preview(first_events: Sequence[PreviewedEvent]) -> list[str]:
+    """Return a heading and a line for each of the first events of a dry run, or no lines if it has none."""
+    if not first_events:
+        return []
+    return ["The first events would be:", *map(_previewed_event, first_events)]
 
 
 def skips(skipped: Sequence[Skipped]) -> list[str]:
@@ -55,6 +70,15 @@ def history_table(page: "HistoryPage") -> str:
 def events(page: Sequence[Event]) -> str:
     """List events, each as `2026-03-04T10:00:00Z ada/ticket-41/3 user: Hello.` with any further lines indented."""
     return "\n".join(map(_event, page))
+
+
+def _previewed_event(event: PreviewedEvent) -> str:
+    time = f"{event.time[:19]}Z" if event.time else "(undated)"
+    speaker = f"{event.role} ({event.name})" if event.name else event.role
+    text = " ".join(event.text.split())
+    if len(text) > _PREVIEWED_CHARACTERS:
+        text = text[:_PREVIEWED_CHARACTERS] + "..."
+    return f"  {time} {event.subject}/{event.history} {speaker}: {text}"
 
 
 def _skipped_alike(group: list[Skipped]) -> str:

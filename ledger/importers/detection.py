@@ -10,14 +10,23 @@ from functools import cached_property, partial
 from itertools import chain, islice
 
 from sourcekeep.ledger.base import decoding
-from sourcekeep.ledger.base.spelled_dates import AmbiguousDate
 from sourcekeep.ledger.histories.event_records import Record
-from sourcekeep.ledger.importers import bystanders, derived_stores, limits, stream_formats, table_rows, tables
+from sourcekeep.ledger.importers import (
+    bystanders,
+    derived_stores,
+    json_reading,
+    map_suggestions,
+    mapping,
+    misreads,
+    stream_formats,
+    table_rows,
+    tables,
+)
 from sourcekeep.ledger.importers.archives import Member
 from sourcekeep.ledger.importers.fields import Json
-from sourcekeep.ledger.importers.format_types import ReadValues, StreamFormat
+from sourcekeep.ledger.importers.format_types import JsonFormat, StreamFormat
 from sourcekeep.ledger.importers.formats import claude_code, native_events, sharegpt
-from sourcekeep.ledger.importers.json_values import UNDECODABLE, Value, parse_embedded, read_utf8, strip_remarks
+from sourcekeep.ledger.importers.json_values import UNDECODABLE, Value, read_utf8, strip_remarks
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.ledger.importers.registry import TABLE_FORMATS, Registry
 from sourcekeep.ledger.importers.table_rows import Header
@@ -122,11 +131,13 @@ def _why_unread(file: _File, header: Header | None) -> NotHistory:
         return NotHistory(reason, bystander=file.is_bystander)
     if header and not file.named:
         return NotHistory(_UNSURE, bystander=file.is_bystander and header.line > 1)
+    if b"\0" in file.head:  # It is binary, so it is no table.
+        return NotHistory(_UNKNOWN, bystander=file.is_bystander)
     return NotHistory(f"{_UNKNOWN}. If it is a table, {tables.NO_HEADER}", bystander=file.is_bystander)
 
 
 def _choose_stream_format(file: _File, options: Options, registry: Registry) -> StreamFormat | None:
-    if file.is_empty:
+    if file.is_empty or options.mapping:
         return None
     # These formats may be binary, so their bytes are converted only if the user names an encoding.
     head = file.head if options.encoding else file.raw_head
@@ -151,23 +162,27 @@ def _read_stream(format: StreamFormat, file: _File, options: Options) -> Iterato
     else:
         stream = decoding.rejoin(file.raw_head, file.rest)
     values = stream_formats.read_values(format, stream, file.name)
-    return _run(partial(stream_formats.to_records, format), values, file.name, options)
+    return json_reading.run(partial(stream_formats.to_records, format), values, file.name, options)
 
 
 def _is_transcript(header: Header, file: _File, options: Options) -> bool:
     if options.columns.keys() - {"subject"}:  # The user has said what its columns are.
         return True
     if not file.named:
-        return bool(header.columns.keys() & {"role", "name", "history"})
+        has_pairs = header.columns.keys() >= {"prompt", "reply"}
+        return has_pairs or bool(header.columns.keys() & {"role", "name", "history"})
     return len(header.columns) > 1 or header.line == 1 or bool(options.format)
 
 
 def _read_json(file: _File, options: Options, registry: Registry) -> Iterator[Record | Skipped]:
     parsed = read_utf8(file.utf8_stream, file.head, file.name, options.subject_field)
     values = map(_add_encoding_advice, parsed)
+    if options.mapping:
+        return _read_mapped(values, file, options)
+
     tried: list[Value | Skipped] = []
     for value in islice(values, _VALUES_TRIED):
-        tried += _decode_again(value)
+        tried += json_reading.decode_again(value)
         latest = tried[-1]
         if isinstance(latest, Skipped):
             continue
@@ -179,31 +194,39 @@ def _read_json(file: _File, options: Options, registry: Registry) -> Iterator[Re
             detected = _format_of(latest.data, registry, named=file.named)
         if detected:
             format = registry.json_formats[options.format or detected]
-            return _run(format.read, chain(tried, values), file.name, options)
+            return _read_format(format, chain(tried, values), file, options)
 
-    readable = [value.data for value in tried if isinstance(value, Value)]
+    readable = [value for value in tried if isinstance(value, Value)]
     if not readable and not file.is_bystander:
         skips = [value for value in tried if isinstance(value, Skipped)]
         return iter(skips[:1])
-    if not file.named and any(_format_of(data, registry, named=True) for data in readable):
+    if not file.named and any(_format_of(value.data, registry, named=True) for value in readable):
         raise NotHistory(_UNSURE, bystander=file.is_bystander)
-    raise NotHistory(_UNKNOWN, bystander=file.is_bystander)
+    if file.is_bystander:
+        raise NotHistory(_UNKNOWN, bystander=True)
+    raise NotHistory(f"it is JSON in no format that Sourcekeep knows. {map_suggestions.advice(readable)}")
+
+
+def _read_format(
+    format: JsonFormat, values: Iterator[Value | Skipped], file: _File, options: Options
+) -> Iterator[Record | Skipped]:
+    try:
+        return json_reading.read_format(format, json_reading.take_sample(values), file.name, options)
+    except json_reading.Misread as error:
+        raise NotHistory(str(error)) from None
+
+
+def _read_mapped(values: Iterator[Value | Skipped], file: _File, options: Options) -> Iterator[Record | Skipped]:
+    sampled = json_reading.take_sample(values)
+    if file.is_bystander and not misreads.try_reading(mapping.read, sampled.sample, options).records:
+        raise NotHistory(_UNKNOWN, bystander=True)
+    return json_reading.read_mapped(sampled, file.name, options)
 
 
 def _add_encoding_advice(value: Value | Skipped) -> Value | Skipped:
     if isinstance(value, Skipped) and value.reason == UNDECODABLE:
         return replace(value, reason=tables.WRONG_ENCODING)
     return value
-
-
-def _decode_again(value: Value | Skipped) -> list[Value | Skipped]:
-    """Return the values inside JSON that was encoded twice. Any other value stays as it is."""
-    if isinstance(value, Skipped) or not isinstance(value.data, str):
-        return [value]
-    data = parse_embedded(value.data)
-    if isinstance(data, list) and data:
-        return [Value(value.where, item, None) for item in data]
-    return [Value(value.where, data, None)]
 
 
 def _format_of(data: Json, registry: Registry, *, named: bool) -> str | None:
@@ -228,33 +251,3 @@ def _first_match(data: Json, registry: Registry) -> str | None:
         if format.recognises(data):
             return format.name
     return None
-
-
-def _run(
-    read: ReadValues, values: Iterator[Value | Skipped], name: str, options: Options
-) -> Iterator[Record | Skipped]:
-    """Give an importer the values that parsed, and put the skips of the others among its records."""
-    skips: list[Skipped] = []
-    try:
-        for record in read(_set_skips_aside(values, skips), options):
-            if skips:
-                yield from skips
-                skips.clear()
-            yield record
-    except AmbiguousDate as error:
-        skips.append(Skipped(name, f"it was not read to the end, because {error}"))
-    except limits.OverLimit:
-        yield from skips[: limits.MAX_UNREADABLE_IN_A_ROW]
-        raise
-    yield from skips
-
-
-def _set_skips_aside(values: Iterator[Value | Skipped], skips: list[Skipped]) -> Iterator[Value]:
-    for value in values:
-        if isinstance(value, Skipped):
-            skips.append(value)
-            limits.check_unreadable(len(skips))
-        elif type(value.data) is str:
-            yield from (inner for inner in _decode_again(value) if isinstance(inner, Value))
-        else:
-            yield value

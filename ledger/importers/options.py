@@ -28,6 +28,7 @@ class Options:
     encoding: str | None = None
     columns: Mapping[str, str] = field(default_factory=dict)  # a table's heading, by field
     roles: Mapping[str, str] = field(default_factory=dict)  # by speaker, in lower case
+    mapping: Mapping[str, str] = field(default_factory=dict)  # a JMESPath expression, by field
     warn: Callable[[str], None] = lambda _: None
     report_encoding: Callable[[str, str], None] = lambda _name, _encoding: None
 

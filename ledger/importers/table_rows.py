@@ -10,6 +10,7 @@ from functools import partial
 from typing import IO
 
 from sourcekeep.ledger.importers.limits import MAX_VALUES, EmptyLines
+from sourcekeep.ledger.importers.table_headings import match_columns
 
 _SEPARATORS = ",\t;|"
 _TITLE_LINES = 30
@@ -17,23 +18,6 @@ _TITLE_CHARACTERS = 1 << 16
 _MAX_ROW = 64 << 20  # characters
 _MAX_LINES_IN_A_ROW = 500_000
 _TOO_LARGE = f"the row is over {_MAX_ROW >> 20} MiB, or has over {MAX_VALUES:,} separators"
-# The headings that stand for each field, the likeliest first.
-_HEADINGS = {
-    "text": "text content message messagetext messagecontent messagebody body utterance msg transcript",
-    "role": "role speakerrole senderrole authorrole messagerole sendertype authortype speakertype",
-    "name": "speaker sender author from name speakername sendername authorname username participant who",
-    "time": "timestamp datetime createdat sentat createtime created sent time ts timeutc timestamputc starttime",
-    "date": "date day",
-    "subject": "subject subjectid",
-    "history": "history historyid conversationid conversation sessionid session threadid thread chatid chat ticketid"
-    " ticket dialogueid dialogid convid callid",
-    "id": "messageid msgid eventid id turnid",
-    "also_about": "alsoabout",
-    "corrects": "corrects",
-    "prompt": "prompt question usermessage userinput input query user human",
-    "reply": "response answer reply completion assistantmessage botresponse output assistant bot ai",
-}
-FIELDS = tuple(_HEADINGS)
 
 Row = tuple[int, list[str] | str]  # the number of its first line, and its cells or else why it cannot be read
 
@@ -48,11 +32,6 @@ class Header:
     columns: dict[str, int]  # by field
 
 
-def normalise_heading(heading: str) -> str:
-    """Return a heading without its case, spaces and punctuation."""
-    return re.sub(r"[\W_]+", "", heading.lower())
-
-
 def find_header(head: str, chosen: Mapping[str, str]) -> Header | None:
     """Return the one of a file's first lines that names the most columns, text among them.
 
@@ -64,32 +43,11 @@ def find_header(head: str, chosen: Mapping[str, str]) -> Header | None:
         start = line[:10_000].replace("\0", "")
         for separator in _SEPARATORS:
             cells = next(csv.reader([start], delimiter=separator, skipinitialspace=True), [])
-            columns = _match_columns(cells, chosen)
+            columns = match_columns(cells, chosen)
             if "text" in columns or columns.keys() >= {"prompt", "reply"}:
                 headings = [cell.strip() for cell in cells]
                 candidates.append(Header(number, separator, headings, columns))
     return max(candidates, key=lambda header: len(header.columns), default=None)
-
-
-def _match_columns(cells: list[str], chosen: Mapping[str, str]) -> dict[str, int]:
-    indexes: dict[str, int] = {}
-    for index, cell in enumerate(cells):
-        if heading := normalise_heading(cell):
-            indexes.setdefault(heading, index)
-
-    columns = {}
-    for field, spelled in chosen.items():
-        heading = normalise_heading(spelled)
-        if heading in indexes:
-            columns[field] = indexes[heading]
-    for field, headings in _HEADINGS.items():
-        if field in chosen:
-            continue
-        for heading in headings.split():
-            if heading in indexes and indexes[heading] not in columns.values():
-                columns[field] = indexes[heading]
-                break
-    return columns
 
 
 def read_rows(text: IO[str], header: Header) -> Iterator[Row]:

@@ -3,7 +3,7 @@
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import IO
@@ -11,19 +11,22 @@ from typing import IO
 from sourcekeep.ledger.base import decoding
 from sourcekeep.ledger.base.spelled_dates import AmbiguousDate, order_shown
 from sourcekeep.ledger.histories.event_records import Record
-from sourcekeep.ledger.importers import native, table_rows
+from sourcekeep.ledger.importers import json_leaves, misreads, native, speaker_fields, table_rows
 from sourcekeep.ledger.importers.fields import JsonObject, name_of, without
 from sourcekeep.ledger.importers.json_values import UNDECODABLE, parse_embedded, to_json
 from sourcekeep.ledger.importers.messages.records import Ids, read_or_skip
 from sourcekeep.ledger.importers.options import InDoubt, Options
 from sourcekeep.ledger.importers.table_cells import NULLS, restore_id, time_in
-from sourcekeep.ledger.importers.table_rows import Header, Row, normalise_heading
+from sourcekeep.ledger.importers.table_headings import normalise_heading, stands_for
+from sourcekeep.ledger.importers.table_rows import Header, Row
 from sourcekeep.ledger.importers.table_speakers import Speaker, Speakers
 from sourcekeep.results import Skipped
 
 NO_HEADER = "no header names a column of text: pass --column text=HEADING"
 WRONG_ENCODING = f"{UNDECODABLE}: mend them, or name the file's encoding with --encoding"
 _TEXT_FIELDS = ("text", "prompt", "reply")
+_CHOOSE_TEXTS = "pass --column text=HEADING, or --column prompt=HEADING with --column reply=HEADING"
+_NUMBER = re.compile(r"[\d\s.,%+-]+")
 
 _Fields = dict[str, str]  # a row's cells that hold something, by the field that their column stands for
 _Original = dict[str, str]  # all of a row's cells, by heading
@@ -48,7 +51,11 @@ def read(text: IO[str], *, head: str, name: str, header: Header, options: Option
     for number, cells in table.rows(io.StringIO(head, newline=None)):
         if isinstance(cells, list):
             first_rows[number] = cells
-    if refusal := table.settle_speakers(first_rows) or table.settle_dates(first_rows):
+    if (
+        refusal := table.check_columns(first_rows)
+        or table.settle_speakers(first_rows)
+        or table.settle_dates(first_rows)
+    ):
         yield refusal
         return
 
@@ -63,6 +70,10 @@ def read(text: IO[str], *, head: str, name: str, header: Header, options: Option
             yield Skipped(where, f"the rest of the file was not read, because {error}")
             return
     table.warn_of_assumed_roles()
+
+
+def _mostly(test: Callable[[str], object], cells: list[str]) -> bool:
+    return sum(bool(test(cell)) for cell in cells) * 2 > len(cells)
 
 
 class _Table:
@@ -104,6 +115,12 @@ class _Table:
         if decoding.UNDECODED in "".join(self._header.headings):
             return Skipped(f"{self._name}:{self._header.line}", WRONG_ENCODING)
         return None
+
+    def check_columns(self, first_rows: dict[int, list[str]]) -> Skipped | None:
+        """Refuse the table if its first rows show that its headings were misunderstood."""
+        rows = list(first_rows.values())
+        doubt = self._doubt_about_texts(rows) or self._doubt_about_speakers(rows)
+        return self._refusal(self._header.line, doubt) if doubt else None
 
     def settle_speakers(self, first_rows: dict[int, list[str]]) -> Skipped | None:
         """Learn from the first rows which speaker is the subject. Refuse the table if they leave a doubt."""
@@ -180,6 +197,43 @@ class _Table:
                 " To change that, import with --role SPEAKER=ROLE or --column role=HEADING."
             )
 
+    def _doubt_about_texts(self, rows: list[list[str]]) -> str | None:
+        """Say why the columns that would be read are not the table's dialogue. What the user chose is not doubted."""
+        if not self._options.columns.keys().isdisjoint(_TEXT_FIELDS):
+            return None
+        read_fields = ["text"] if "text" in self._columns else ["prompt", "reply"]
+        read_columns = [self._columns[field] for field in read_fields]
+        for index, heading in enumerate(self._header.headings):
+            cells = [row[index] for row in rows if index < len(row) and row[index].strip()]
+            if index == read_columns[0]:
+                if _mostly(misreads.is_json, cells):
+                    return f"its column '{heading}' holds JSON, not words: {_CHOOSE_TEXTS}"
+                if "text" not in self._columns and _mostly(_NUMBER.fullmatch, cells):
+                    return f"its column '{heading}' holds numbers, not words: {_CHOOSE_TEXTS}"
+            elif index not in read_columns and "role" not in self._columns:
+                is_dialogue = stands_for("prompt", heading) or stands_for("reply", heading)
+                if is_dialogue and _mostly(json_leaves.has_phrase, cells):
+                    return f"the text in its column '{heading}' would reach no event: {_CHOOSE_TEXTS}"
+        return None
+
+    def _doubt_about_speakers(self, rows: list[list[str]]) -> str | None:
+        """Say why the rows of a table with no column of speakers cannot all be the person's."""
+        if "text" not in self._columns or {"role", "name"} & {*self._columns, *self._options.columns}:
+            return None
+        known = [self._heading_of(field) for field in self._columns if field not in ("prompt", "reply")]
+        other_cells = []
+        for cells in rows:
+            original = self._original_of(cells)
+            with suppress(ValueError):  # The row is named when it is read.
+                other_cells.append((self._subject_of(self._fields_of(cells), original), without(original, *known)))
+        path = speaker_fields.find(other_cells, by_pattern=True)
+        if path is None:
+            return None
+        return (
+            f"all its rows would be the person's, though the column '{path[0]}' seems to say who speaks:"
+            " pass --column name=HEADING if it does, --subject-field if it names subjects, or else --column name="
+        )
+
     def _to_record(
         self, where: str, subject: str, speaker: Speaker, fields: _Fields, original: _Original, *, text_field: str
     ) -> Record | Skipped:
@@ -201,8 +255,8 @@ class _Table:
             return self._ids.make_distinct(self._unnamed.assign(record))
         return self._ids.make_distinct(record)
 
-    def _refusal(self, line: int, error: ValueError) -> Skipped:
-        return Skipped(f"{self._name}:{line}", f"nothing of the file was read, because {error}")
+    def _refusal(self, line: int, cause: ValueError | str) -> Skipped:
+        return Skipped(f"{self._name}:{line}", f"nothing of the file was read, because {cause}")
 
     def _heading_of(self, field: str) -> str:
         return self._header.headings[self._columns[field]]

@@ -89,6 +89,8 @@ def admit(batch: Batch, submission: Submission, histories: list[History]) -> Adm
         accepted.append(record)
         if judgement == NEW:
             part.new.append(record)
+            if submission.tally.report.dry_run:
+                submission.tally.note_new(record, masked=batch.masks(part.retention))
         else:
             duplicates += 1
 

@@ -56,6 +56,7 @@ class Ingest:
         self._withdrawn: list[Withdrawn] = []
         self._tally = Tally(dry_run=dry_run)
         self.report = self._tally.report
+        self.preview = self._tally.preview
 
     def add(
         self,

@@ -3,11 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from sourcekeep.ledger.base import credentials
 from sourcekeep.ledger.base.compact_table import CompactTable
+from sourcekeep.ledger.base.times import iso
+from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.ingest.history import History, Name
-from sourcekeep.results import Appended, Skipped
+from sourcekeep.results import Appended, PreviewedEvent, Skipped
 
 MOST_SKIPS_LISTED = 1000
+_MOST_PREVIEWED = 5
 _NO_HISTORY: Name = ("", "")
 
 
@@ -16,6 +20,7 @@ class Tally:
 
     def __init__(self, *, dry_run: bool = False):
         self.report = Appended(histories=0, events=0, duplicates=0, skipped=[], dry_run=dry_run)
+        self.preview: list[PreviewedEvent] = []  # in a dry run, the first new events
         self._histories = CompactTable()
         self._policy_skips: dict[tuple[Name, str], int] = {}  # by history and reason, the index in `report.skipped`
 
@@ -24,6 +29,14 @@ class Tally:
         for history in histories:
             self._histories.put(history.key)
         self.report.histories = len(self._histories)
+
+    def note_new(self, record: Record, *, masked: bool) -> None:
+        """Keep a new event of a dry run for the preview, if it is among the first."""
+        if len(self.preview) >= _MOST_PREVIEWED:
+            return
+        text = credentials.mask(record.text) if masked else record.text
+        time = None if record.best_time is None else iso(record.best_time)
+        self.preview.append(PreviewedEvent(record.subject, record.history, record.role, text, time, record.name))
 
     def count_skip(self, skip: Skipped, history: Name = _NO_HISTORY) -> None:
         """Count and list a skip. Those by policy are listed once for each history and reason, with their number."""

@@ -32,7 +32,9 @@ def turns_of(message: JsonObject, tools: ToolNames) -> list[Turn]:
     if is_item(message):
         return _turns_of_item(message, tools)
     fields = with_lower_keys(message)
-    role = role_of(fields.get("role"))
+    if "role" not in fields:
+        raise ValueError("it is among messages, but does not say who speaks")
+    role = role_of(fields["role"])
     name = name_of(fields.get("name"), "name")
     refusal = blocks.text_of(fields.get("refusal"))
     calls = call_texts(fields, tools)

@@ -7,7 +7,6 @@ from sourcekeep.ledger.importers.fields import (
     first_of,
     known_role,
     one_or_many,
-    role_of,
     with_lower_keys,
 )
 from sourcekeep.ledger.importers.format_types import JsonFormat
@@ -50,7 +49,10 @@ def _turns_of(message: JsonObject, tools: ToolNames) -> list[Turn]:
         return [Turn("assistant", text, message)]
     if key == "utterance" and speaker == "SYSTEM":  # In Schema-Guided Dialogue, SYSTEM is the assistant.
         speaker = "assistant"
-    return blocks.split(message, role_of(speaker), tools, key)
+    role = known_role(speaker)
+    if role is None:
+        raise ValueError("its speaker is not user, assistant, system or tool: read the file with --map and --role")
+    return blocks.split(message, role, tools, key)
 
 
 def _text_key(message: JsonObject) -> str:
@@ -58,7 +60,7 @@ def _text_key(message: JsonObject) -> str:
         for key in message:
             if key.strip().lower() == wanted:
                 return key
-    raise ValueError("'value' is missing")
+    raise ValueError("it has no text")
 
 
 def _call_text(call: Json, tools: ToolNames) -> str:

@@ -17,7 +17,7 @@ from sourcekeep.ledger.importers.fields import (
     with_lower_keys,
 )
 from sourcekeep.ledger.importers.json_values import Value
-from sourcekeep.ledger.importers.messages import blocks
+from sourcekeep.ledger.importers.messages import blocks, chat_times
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
 from sourcekeep.ledger.importers.messages.chats import Chat, SameNamedLists
 from sourcekeep.ledger.importers.messages.records import Ids, draft_records, read_or_skip
@@ -47,10 +47,13 @@ class Dialect:
     is_message: Callable[[Json], bool]
     turns_of: Callable[[JsonObject, ToolNames], list[Turn]]
 
-    def read(self, values: Iterable[Value], options: Options) -> Iterator[Record | Skipped]:
-        """Yield the records of one file."""
+    def read(self, values: Iterable[Value | Skipped], options: Options) -> Iterator[Record | Skipped]:
+        """Yield the records of one file. A skip among the values is passed on."""
         file = _FileReader(self, options)
         for value in values:
+            if isinstance(value, Skipped):
+                yield value
+                continue
             is_item_of_log = file.loose_chats and "type" in as_object(value.data)
             if is_item_of_log or self.is_message(value.data):
                 yield from read_or_skip(value.where, file.read_loose_message, value)
@@ -108,7 +111,7 @@ class _FileReader:
         """Read a message outside any list. It joins the others that name the same subject and conversation."""
         fields = with_lower_keys(value.data)
         subject = self._options.subject_of(fields)
-        name = name_of(first_of(fields, *_HISTORY_KEYS), "history")
+        name = _history_name(fields, _HISTORY_KEYS)
         array = 0 if name else value.array
         key = (subject, name, array)
         if key not in self.loose_chats:
@@ -134,7 +137,7 @@ class _FileReader:
         try:
             subject, others = self._subjects_of(message_list)
             wrapper = with_lower_keys(message_list.wrapper)
-            name = name_of(first_of(wrapper, *_HISTORY_KEYS, "id", "dialogue_id"), "id")
+            name = _history_name(wrapper, (*_HISTORY_KEYS, "id", "dialogue_id"))
         except ValueError as error:
             yield Skipped(where, str(error), events=len(message_list.messages))
             return
@@ -145,12 +148,14 @@ class _FileReader:
             messages = [*messages, response]
         by_id, positional_ids = _assign_ids(messages, use_stated_ids=bool(name))
 
+        chat_time = chat_times.first_in(_chat_objects(message_list), self._options)
         records: list[Record] = []
         for record in self._read_messages(where, message_list.wrapper, by_id):
             if isinstance(record, Skipped):
                 yield record
             else:
                 record.also_about = others + record.also_about
+                record.chat_time = record.chat_time or chat_time
                 records.append(record)
         if name:
             self._same_named.tell_apart(subject, name, records, positional_ids)
@@ -189,9 +194,35 @@ class _FileReader:
         time = self._options.time(first_of(fields, *_TIME_KEYS))
         turns = self._dialect.turns_of(message, tools)
         records = list(draft_records(where, turns, message_id, time=time, format=self._dialect.format))
+        # A date under a less usual name only stands in for the time, so it cannot clash with an earlier import's.
+        stand_in = chat_times.first_in([message], self._options) if time is None else None
         for record in records:
             record.also_about = subjects_of(fields.get("also_about"))
+            record.chat_time = stand_in
         return records
+
+
+def _history_name(fields: JsonObject, keys: Iterable[str]) -> str | None:
+    """Return the name under the first of these keys that is there. 'history' may hold the messages instead."""
+    for key in keys:
+        value = fields.get(key)
+        holds_messages = key == "history" and isinstance(value, list | dict)
+        if value is not None and not holds_messages:
+            return name_of(value, key)
+    return None
+
+
+def _chat_objects(message_list: MessageList) -> list[JsonObject]:
+    """Return the objects that hold this chat and no other. The date of a whole export or account is no chat's."""
+    if not any(value is message_list.messages for value in message_list.wrapper.values()):
+        return []
+    objects = [message_list.wrapper]
+    for scope in message_list.scopes[1:]:
+        siblings = [value for value in scope.values() if isinstance(value, dict) and value.keys() == objects[-1].keys()]
+        if len(siblings) != 1 or siblings[0] is not objects[-1]:
+            break
+        objects.append(scope)
+    return objects
 
 
 def _is_empty_chat(data: Json) -> bool:

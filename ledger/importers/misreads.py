@@ -1,0 +1,242 @@
+"""Tell when a reading has not understood a file, by comparing its events with what the file holds.
+
+The general formats take anything that looks like messages. So the start of a file is first read on trial, and the
+file is refused if that shows one of these:
+
+- Most of the texts are empty, or most of the person's are JSON.
+- The messages give no role, though one of their fields tells speakers apart.
+- Other messages, or much other text, reach no event.
+
+Further down, a message whose text was not found is named and skipped. No reason quotes the file's text.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import NamedTuple
+
+import orjson
+
+from sourcekeep.ledger.base.listing import first_few
+from sourcekeep.ledger.base.spelled_dates import AmbiguousDate
+from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.importers import json_leaves, native, speaker_fields
+from sourcekeep.ledger.importers.fields import Json, with_lower_keys, without
+from sourcekeep.ledger.importers.format_types import ReadValues
+from sourcekeep.ledger.importers.json_leaves import Leaf
+from sourcekeep.ledger.importers.json_values import Value, parse_embedded
+from sourcekeep.ledger.importers.options import Options
+from sourcekeep.results import Skipped
+
+# These bound the cost of a trial. More is read than is compared, so that no text seems unread for lying beyond it.
+_MOST_RECORDS = 20_000
+_MOST_SENTENCES = 2000
+_MOST_SEARCHES = 200
+_CHARACTERS_SEARCHED = 8 << 20
+_PIECES_SEARCHED = 5
+
+_MUCH_CHARACTERS = 200
+_MUCH_SHARE = 1 / 3
+_PLACEHOLDERS = re.compile(r"(?:\[[\w.]+\]|\s)*+")
+_SET_UP_WORDS = frozenset({"system", "instructions", "blocks", "memory"})
+_NOTICE_KINDS = ("system", "developer", "info", "warning", "error")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What reading the start of a file has shown."""
+
+    records: int = 0
+    skips: int = 0
+    doubt: str | None = None  # why the reading is surely or probably wrong
+    unread: str | None = None  # the fields whose text reaches no event, however little it is
+
+
+def try_reading(read: ReadValues, sample: Sequence[Value], options: Options) -> Trial:
+    """Read some values, keep nothing, and say how well they were understood."""
+    results: list[Record | Skipped] = []
+    with suppress(AmbiguousDate):  # The real reading reports it.
+        results = list(islice(read(sample, replace(options, warn=lambda _: None)), _MOST_RECORDS))
+    records = [result for result in results if isinstance(result, Record)]
+    trial = Trial(records=len(records), skips=len(results) - len(records))
+    if not records:
+        return trial
+
+    if records[0].format == "native":
+        is_ours = _is_surely_native(records)
+        if doubt := _doubt_about_roles(records, is_ours=is_ours):
+            return replace(trial, doubt=doubt)
+        if is_ours:  # Its text is taken as given, and its other fields stay in the originals.
+            return trial
+    if doubt := _doubt_about_texts(records):
+        return replace(trial, doubt=doubt)
+    if trial.skips:  # They are named, and would explain any text that is missing.
+        return trial
+
+    read_texts, unread = _compare(sample, records)
+    if not unread:
+        return trial
+    return replace(trial, unread=_name_fields(unread), doubt=_doubt_about_unread(read_texts, unread))
+
+
+def skip_misread(records: Iterator[Record | Skipped]) -> Iterator[Record | Skipped]:
+    """Pass on a general format's records, with a skip in place of each whose text was not found."""
+    for record in records:
+        if isinstance(record, Record) and (reason := _why_misread(record)):
+            yield Skipped(record.where, f"{reason}: say where its text is with --map")
+        else:
+            yield record
+
+
+def fields_with_dialogue(sample: Sequence[Value]) -> str | None:
+    """Name the fields that hold what may be dialogue. A session in which nobody spoke has only its set-up and notices."""
+    said = [leaf for leaf in _sentences_in(sample) if not _is_set_up_or_notice(leaf)]
+    return _name_fields(said) if said else None
+
+
+def _is_set_up_or_notice(leaf: Leaf) -> bool:
+    if any(_SET_UP_WORDS.intersection(json_leaves.words_of(step)) for step in leaf.path):
+        return True
+    return any(holder.get(key) in _NOTICE_KINDS for holder in leaf.holders for key in ("role", "type"))
+
+
+# Whose words they are
+
+
+def _is_surely_native(records: Sequence[Record]) -> bool:
+    keys = {key.lower() for key in orjson.loads(records[0].original)}
+    return keys <= native.FIELDS or not keys.isdisjoint({"subject", "history"})
+
+
+def _doubt_about_roles(records: Sequence[Record], *, is_ours: bool) -> str | None:
+    """Native events without a role are the person's, which is wrong if another field names the speaker."""
+    rows = []
+    for record in records:
+        fields = orjson.loads(record.original)
+        if not with_lower_keys(fields).get("role"):
+            rows.append((record.subject, without(fields, "text", "subject", "history", "id", "also_about")))
+    path = speaker_fields.find(rows, by_pattern=not is_ours)
+    if path is None:
+        return None
+    return f"all its messages would be the person's, though '{json_leaves.expression(path)}' seems to say who speaks"
+
+
+# What the texts are
+
+
+def _doubt_about_texts(records: Sequence[Record]) -> str | None:
+    spoken = [record.text for record in records if record.role != "tool"]
+    empty = sum(not text.strip() for text in spoken)
+    if empty * 2 > len(spoken):
+        return f"{empty:,} of {len(spoken):,} messages would have no text"
+
+    persons = [record.text for record in records if record.role == "user"]
+    as_json = sum(map(is_json, persons))
+    if as_json * 2 > len(persons):
+        return f"{as_json:,} of the person's {len(persons):,} messages would be JSON, not words"
+    return None
+
+
+def is_json(text: str) -> bool:
+    """Return whether a text spells a JSON object or array."""
+    return not isinstance(parse_embedded(text), str)
+
+
+def _why_misread(record: Record) -> str | None:
+    if _PLACEHOLDERS.fullmatch(record.text):
+        unread = [leaf for leaf in json_leaves.sentences(orjson.loads(record.original)) if leaf.value != record.text]
+        if unread:
+            return f"it would have no text, though it has some in {_name_fields(unread)}"
+    elif record.role == "user" and "{" in record.text:
+        as_json = [line for line in record.text.split("\n") if is_json(line)]
+        if as_json and not _was_typed(as_json[0], orjson.loads(record.original)):
+            return "a part of it is data of an unknown kind, which would be recorded as the person's words"
+    return None
+
+
+def _was_typed(line: str, original: Json) -> bool:
+    return any(line in str(leaf.value) for leaf in json_leaves.leaves(original))
+
+
+# What reaches no event
+
+
+def _sentences_in(sample: Sequence[Value]) -> Iterator[Leaf]:
+    found = (leaf for value in sample for leaf in json_leaves.sentences(value.data))
+    return islice(found, _MOST_SENTENCES)
+
+
+def _compare(sample: Sequence[Value], records: Sequence[Record]) -> tuple[list[Leaf], list[Leaf]]:
+    """Return the sample's texts that are in some record, and those that are in none. A repeated one counts once."""
+    all_read = "\n".join(record.text for record in records)
+    read_lines = {line.strip() for line in all_read.split("\n")}
+    distinct: dict[str, Leaf] = {}
+    for leaf in _sentences_in(sample):
+        distinct.setdefault(str(leaf.value).strip(), leaf)
+
+    read = []
+    unread = []
+    searches = 0
+    for text, leaf in distinct.items():
+        first_line, _, _ = text.partition("\n")
+        if first_line.strip() in read_lines:
+            read.append(leaf)
+            continue
+        if searches == _MOST_SEARCHES:
+            break
+        searches += 1
+        if _is_mostly_in(text, all_read):
+            read.append(leaf)
+        else:
+            unread.append(leaf)
+    return read, unread
+
+
+def _is_mostly_in(text: str, all_read: str) -> bool:
+    """Look for a text that was split, joined to others, or written into a tool call."""
+    pieces = json_leaves.phrases(text)[:_PIECES_SEARCHED] or re.findall(r"\w+", text[:100])[:_PIECES_SEARCHED]
+    found = [piece for piece in pieces if all_read.find(piece, 0, _CHARACTERS_SEARCHED) >= 0]
+    return len(found) * 2 > len(pieces) or not pieces
+
+
+def _doubt_about_unread(read: Sequence[Leaf], unread: Sequence[Leaf]) -> str | None:
+    shapes = {_shape_of(leaf) for leaf in read}
+    like_messages = [leaf for leaf in unread if any(_shape_of(leaf).resembles(shape) for shape in shapes)]
+    if like_messages:
+        return f"the messages in {_name_fields(like_messages)} would reach no event"
+
+    share = _length_of(unread) / _length_of([*read, *unread])
+    is_speech = any(json_leaves.is_called_speech(leaf.path) for leaf in unread)
+    if share >= _MUCH_SHARE and (is_speech or _length_of(unread) >= _MUCH_CHARACTERS):
+        return f"{share:.0%} of its text, in {_name_fields(unread)}, would reach no event"
+    return None
+
+
+class _Shape(NamedTuple):
+    """The field that a text is in, and all the fields of its object."""
+
+    key: str
+    keys: frozenset[str]
+
+    def resembles(self, other: "_Shape") -> bool:
+        return self.key == other.key and len(self.keys & other.keys) * 2 > len(self.keys | other.keys)
+
+
+def _shape_of(leaf: Leaf) -> _Shape:
+    keys = leaf.holders[0] if leaf.holders else ()
+    return _Shape(json_leaves.last_key(leaf.path), frozenset(keys))
+
+
+def _length_of(leaves: Sequence[Leaf]) -> int:
+    return sum(len(str(leaf.value)) for leaf in leaves)
+
+
+def _name_fields(leaves: Sequence[Leaf]) -> str:
+    """Name the fields that these texts are in, the one with the most text first."""
+    lengths: Counter[str] = Counter()
+    for leaf in leaves:
+        lengths[f"'{json_leaves.expression(leaf.path)}'"] += len(str(leaf.value))
+    return first_few([name for name, _ in lengths.most_common()])

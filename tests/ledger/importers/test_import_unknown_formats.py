@@ -1,0 +1,130 @@
+"""Formats that nobody has written an importer for, made by renaming and nesting the keys of known ones."""
+
+import json
+import random
+import re
+import shlex
+
+import pytest
+
+from sourcekeep.ledger.histories.event_records import Record
+from support.histories import WRITERS, lines
+from support.importing import everything
+
+SAID = ["My sister lives in Leiden.", "Which train goes there on Sunday?", "Thanks"]
+# Some of these mean something to an importer, and some mean nothing.
+NEW_KEYS = [
+    "body",
+    "who",
+    "kind",
+    "items",
+    "entry",
+    "payload",
+    "data",
+    "value",
+    "text",
+    "message",
+    "sender",
+    "x1",
+    "zq",
+]
+VARIANTS = 60
+
+
+def tree_of_replies():
+    below = []
+    for words in reversed(SAID):
+        reply = {"sender": "Assistant", "isCreatedByUser": False, "text": f"Noted: {words[::-1]}", "children": below}
+        below = [{"sender": "User", "isCreatedByUser": True, "text": words, "children": [reply]}]
+    return [{"conversationId": "chat", "messagesTree": below}]
+
+
+def flat_log():
+    log = []
+    for words in SAID:
+        log += [{"history": "chat", "role": "user", "text": words}]
+        log += [{"history": "chat", "role": "assistant", "text": f"Noted: {words[::-1]}"}]
+    return log
+
+
+def values_of(content):
+    try:
+        return [json.loads(content)]
+    except ValueError:
+        return [json.loads(line) for line in content.splitlines()]
+
+
+KNOWN = {write.__name__: values_of(write(SAID)) for write in WRITERS if write.__name__ != "csv"}
+KNOWN |= {"tree": tree_of_replies(), "native": flat_log()}
+
+
+def reshape(values, seed):
+    """Rename some keys and put the values of some into an object of their own, in the same way throughout."""
+    chance = random.Random(seed)
+    renamed_share = chance.choice([0.1, 0.3, 0.6, 1])
+    nested_share = chance.choice([0, 0.1, 0.3])
+    taken = set(re.findall(r'"(\w+)":', json.dumps(values)))
+    changes = {}
+
+    def change_of(key):
+        if key not in changes:
+            new_key = key
+            if chance.random() < renamed_share:
+                new_key = chance.choice([*(each for each in NEW_KEYS if each not in taken), f"{key}_of", f"k{key}"])
+                taken.add(new_key)
+            changes[key] = new_key, chance.choice(NEW_KEYS) if chance.random() < nested_share else None
+        return changes[key]
+
+    def reshaped(data):
+        if isinstance(data, list):
+            return [reshaped(item) for item in data]
+        if not isinstance(data, dict):
+            return data
+        changed = {}
+        for key, value in data.items():
+            new_key, inner_key = change_of(key)
+            changed[new_key] = {inner_key: reshaped(value)} if inner_key else reshaped(value)
+        return changed
+
+    return lines(reshaped(values))
+
+
+def is_right(results):
+    """The person said just what they said, and each of the three replies is the assistant's."""
+    persons = [each.text for each in results if each.role == "user"]
+    replies = [each.text for each in results if each.role == "assistant"]
+    return persons == SAID and len(replies) == 3 and all(reply.startswith(("Reply", "Noted")) for reply in replies)
+
+
+def is_accepted(results):
+    return all(isinstance(each, Record) for each in results)
+
+
+def suggested_mapping(results):
+    """Return the options that a refusal suggests, or None if it leaves something for the user to fill in."""
+    suggestion = re.search("This may read it: (.*) --dry-run", getattr(results[0], "reason", ""))
+    if not suggestion or "SPEAKER" in suggestion[1]:
+        return None
+    words = shlex.split(suggestion[1])
+    options = {"--map": {}, "--role": {}}
+    for flag, value in zip(words[::2], words[1::2], strict=True):
+        options[flag].update([value.split("=", 1)])
+    return {"mapping": options["--map"], "roles": options["--role"]}
+
+
+@pytest.mark.parametrize("name", KNOWN)
+def test_it_is_read_rightly_or_refused(name):
+    outcomes = {seed: everything(reshape(KNOWN[name], seed)) for seed in range(VARIANTS)}
+    assert [seed for seed, results in outcomes.items() if is_accepted(results) and not is_right(results)] == []
+
+
+@pytest.mark.parametrize("name", ["openai", "sharegpt", "langchain", "native"])
+def test_the_mapping_that_a_refusal_suggests_reads_it_rightly(name):
+    suggestions = 0
+    for seed in range(VARIANTS // 2):
+        content = reshape(KNOWN[name], seed)
+        if options := suggested_mapping(everything(content)):
+            results = everything(content, **options)
+            assert is_accepted(results) and is_right(results), seed
+            suggestions += 1
+    assert suggestions > VARIANTS // 10

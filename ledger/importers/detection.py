@@ -24,7 +24,7 @@ from sourcekeep.ledger.importers import (
 )
 from sourcekeep.ledger.importers.archives import Member
 from sourcekeep.ledger.importers.fields import Json
-from sourcekeep.ledger.importers.format_types import JsonFormat, StreamFormat
+from sourcekeep.ledger.importers.format_types import StreamFormat
 from sourcekeep.ledger.importers.formats import claude_code, native_events, sharegpt
 from sourcekeep.ledger.importers.json_values import UNDECODABLE, Value, read_utf8, strip_remarks
 from sourcekeep.ledger.importers.options import Options
@@ -89,7 +89,7 @@ class _File:
 
 
 def read(member: Member, options: Options, registry: Registry) -> Iterator[Record | Skipped]:
-    """Return the records of one plain file. Raises NotHistory if no importer reads it."""
+    """Return the records of one plain file. Raises NotHistory if no importer reads it, or Misread."""
     file = _File(member, options)
 
     # 1. Derived memory cannot stand in for history.
@@ -194,7 +194,7 @@ def _read_json(file: _File, options: Options, registry: Registry) -> Iterator[Re
             detected = _format_of(latest.data, registry, named=file.named)
         if detected:
             format = registry.json_formats[options.format or detected]
-            return _read_format(format, chain(tried, values), file, options)
+            return json_reading.read_format(format, json_reading.take_sample(chain(tried, values)), file.name, options)
 
     readable = [value for value in tried if isinstance(value, Value)]
     if not readable and not file.is_bystander:
@@ -205,15 +205,6 @@ def _read_json(file: _File, options: Options, registry: Registry) -> Iterator[Re
     if file.is_bystander:
         raise NotHistory(_UNKNOWN, bystander=True)
     raise NotHistory(f"it is JSON in no format that Sourcekeep knows. {map_suggestions.advice(readable)}")
-
-
-def _read_format(
-    format: JsonFormat, values: Iterator[Value | Skipped], file: _File, options: Options
-) -> Iterator[Record | Skipped]:
-    try:
-        return json_reading.read_format(format, json_reading.take_sample(values), file.name, options)
-    except json_reading.Misread as error:
-        raise NotHistory(str(error)) from None
 
 
 def _read_mapped(values: Iterator[Value | Skipped], file: _File, options: Options) -> Iterator[Record | Skipped]:

@@ -8,6 +8,7 @@ from typing import IO
 from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers import archives, detection, limits
 from sourcekeep.ledger.importers.archives import Member, Unpacker
+from sourcekeep.ledger.importers.json_reading import Misread
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.ledger.importers.registry import load_registry
 from sourcekeep.results import Skipped
@@ -92,6 +93,8 @@ class Reader:
                 self._options.warn(f"{member.name} was passed over: {error}.")
             else:
                 yield Skipped(member.name, str(error))
+        except Misread as error:
+            yield Skipped(member.name, str(error))
         except limits.MostlyUnreadable as error:
             self._over_limit = True
             # The list of skips is full by now, so one more would not be seen.

@@ -1,8 +1,9 @@
 """Run a JSON format on a file's values, and see that it does not misread them in silence."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
+from typing import Never, TypeVar
 
 from sourcekeep.ledger.base.spelled_dates import AmbiguousDate
 from sourcekeep.ledger.histories.event_records import Record
@@ -14,9 +15,11 @@ from sourcekeep.results import Skipped
 
 # These take anything that looks like messages. Every other format knows its files by marks of their own.
 _GENERAL_FORMATS = ("openai", "anthropic", "sharegpt", "langchain", "native")
-_SAMPLE_VALUES = 1000
+_MOST_READ_AHEAD = 1000
 _SAMPLE_BYTES = 1 << 20
+_LONG_BYTES = 64 << 10  # Longer records are not held back.
 
+Item = TypeVar("Item")
 Values = Iterator[Value | Skipped]
 Results = Iterator[Record | Skipped]
 
@@ -34,25 +37,24 @@ class Sampled:
 
 
 def take_sample(values: Values) -> Sampled:
-    """Read ahead. If that fails, the error is raised in its turn, so that the values before it are still imported."""
-    ahead: list[Value | Skipped] = []
+    """Read the first of a file's values ahead."""
     size = 0
-    try:
-        for value in values:
-            ahead += decode_again(value)
-            size += _size_of(value)
-            if len(ahead) >= _SAMPLE_VALUES or size >= _SAMPLE_BYTES:
-                break
-    except Exception as error:
-        values = _raising(error)
+
+    def is_enough(value: Value | Skipped) -> bool:
+        nonlocal size
+        size += _size_of(value)
+        return size >= _SAMPLE_BYTES
+
+    ahead, rest = _read_ahead(values, is_enough)
+    ahead = [inner for value in ahead for inner in decode_again(value)]
     sample = [value for value in ahead if isinstance(value, Value)]
-    return Sampled(sample, chain(ahead, values))
+    return Sampled(sample, chain(ahead, rest or ()))
 
 
 def read_format(format: JsonFormat, file: Sampled, name: str, options: Options) -> Results:
-    """Return a file's records. Raises Misread, unless the user chose the format, if it was not understood."""
-    results = run(format.read, file.values, name, options)
-    if format.name in _GENERAL_FORMATS:
+    """Return a file's records. Raises Misread if it was not understood. Choosing the format overrules most doubts."""
+    is_general = format.name in _GENERAL_FORMATS
+    if is_general:
         trial = misreads.try_reading(format.read, file.sample, options)
         if trial.doubt and not options.format:
             raise Misread(
@@ -60,16 +62,18 @@ def read_format(format: JsonFormat, file: Sampled, name: str, options: Options) 
                 f" To import it as it is, pass --format {format.name}"
             )
         _warn_of(trial, name, options)
-        if format.name != "native" and not options.format:
-            results = misreads.skip_misread(results)
-    return _require_events(results, file.sample, name, f"the format '{format.name}'")
+
+    results = run(format.read, file.values, name, options)
+    if not options.format and format.name != "native":
+        results = misreads.skip_misread(results, is_general=is_general)
+    return _require_dialogue(results, file.sample, options, reader=f"the format '{format.name}'")
 
 
 def read_mapped(file: Sampled, name: str, options: Options) -> Results:
     """Return the records that the user's mapping finds. It may leave text out on purpose, so that is only a warning."""
     _warn_of(misreads.try_reading(mapping.read, file.sample, options), name, options)
-    results = misreads.skip_misread(run(mapping.read, file.values, name, options))
-    return _require_events(results, file.sample, name, "--map")
+    results = misreads.skip_misread(run(mapping.read, file.values, name, options), is_general=True)
+    return _require_dialogue(results, file.sample, options, reader="--map")
 
 
 def run(read: ReadValues, values: Values, name: str, options: Options) -> Results:
@@ -117,15 +121,38 @@ def _warn_of(trial: misreads.Trial, name: str, options: Options) -> None:
         options.warn(f"{name} was read as you asked, but check it with --dry-run: {trial.doubt}.")
 
 
-def _require_events(results: Results, sample: list[Value], name: str, reader: str) -> Results:
-    """Return the results or, if there are none though the file holds dialogue, a skip that says so."""
-    first = next(results, None)
-    if first is not None:
-        return chain([first], results)
-    if fields := misreads.fields_with_dialogue(sample):
-        reason = f"{reader} finds no events in it, though it has text in {fields}. {map_suggestions.advice(sample)}"
-        return iter([Skipped(name, reason)])
-    return iter([])
+def _require_dialogue(results: Results, sample: list[Value], options: Options, *, reader: str) -> Results:
+    """Return the results. Raises Misread if they end with none of the dialogue that the file holds."""
+    is_chosen = bool(options.format or options.mapping)
+
+    def is_enough(result: Record | Skipped) -> bool:
+        if is_chosen or isinstance(result, Skipped):
+            return True
+        return len(result.original) > _LONG_BYTES or (result.role == "user" and bool(result.text))
+
+    ahead, rest = _read_ahead(results, is_enough)
+    if rest is not None:
+        return chain(ahead, rest)
+    records = [result for result in ahead if isinstance(result, Record)]
+    if fields := misreads.lost_dialogue(sample, records):
+        raise Misread(f"{reader} makes no events of its text in {fields}. {map_suggestions.advice(sample)}")
+    return iter(ahead)
+
+
+def _read_ahead(items: Iterator[Item], is_enough: Callable[[Item], bool]) -> tuple[list[Item], Iterator[Item] | None]:
+    """Return the first items, and the rest or None if they have ended.
+
+    An error is left for the rest to raise, so that the items before it are still imported.
+    """
+    ahead = []
+    try:
+        for item in items:
+            ahead.append(item)
+            if is_enough(item) or len(ahead) == _MOST_READ_AHEAD:
+                return ahead, items
+    except Exception as error:
+        return ahead, _raising(error)
+    return ahead, None
 
 
 def _size_of(value: Value | Skipped) -> int:
@@ -137,6 +164,6 @@ def _size_of(value: Value | Skipped) -> int:
         return _SAMPLE_BYTES
 
 
-def _raising(error: Exception) -> Values:
+def _raising(error: Exception) -> Iterator[Never]:
     yield from ()
     raise error

@@ -90,6 +90,9 @@ def _for_messages(columns: _Columns, role: Path) -> dict[str, str] | None:
     if not any(lengths.values()):
         return None
     text = max(lengths, key=lengths.__getitem__)
+    has_own_speakers = _member_of(text) and any(map(speaker_fields.names_speaker, _under(own, _member_of(text))))
+    if has_own_speakers:  # These are chats, and the field names their owner.
+        return None
     expressions = {
         "messages": expression(messages),
         "role": expression(role[len(messages) :]),

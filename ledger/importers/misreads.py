@@ -7,7 +7,10 @@ file is refused if that shows one of these:
 - The messages give no role, though one of their fields tells speakers apart.
 - Other messages, or much other text, reach no event.
 
-Further down, a message whose text was not found is named and skipped. No reason quotes the file's text.
+Further down, a message whose text was not found is named and skipped.
+
+Any other format knows its files by marks of its own, and leaves much out on purpose. But its product may change, so
+it too may not lose all the person's words, or give them data for words. No reason quotes the file's text.
 """
 
 import re
@@ -27,7 +30,7 @@ from sourcekeep.ledger.importers import json_leaves, native, speaker_fields
 from sourcekeep.ledger.importers.fields import Json, with_lower_keys, without
 from sourcekeep.ledger.importers.format_types import ReadValues
 from sourcekeep.ledger.importers.json_leaves import Leaf
-from sourcekeep.ledger.importers.json_values import Value, parse_embedded
+from sourcekeep.ledger.importers.json_values import Value, parse_embedded, to_json
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
 
@@ -40,6 +43,9 @@ _PIECES_SEARCHED = 5
 
 _MUCH_CHARACTERS = 200
 _MUCH_SHARE = 1 / 3
+_MOST_SHARE = 2 / 3
+_SAY_WHERE = "say where its text is with --map"
+_TEXT_BLOCK = re.compile(r'"type":"\w*text"')
 _PLACEHOLDERS = re.compile(r"(?:\[[\w.]+\]|\s)*+")
 _SET_UP_WORDS = frozenset({"system", "instructions", "blocks", "memory"})
 _NOTICE_KINDS = ("system", "developer", "info", "warning", "error")
@@ -82,19 +88,33 @@ def try_reading(read: ReadValues, sample: Sequence[Value], options: Options) -> 
     return replace(trial, unread=_name_fields(unread), doubt=_doubt_about_unread(read_texts, unread))
 
 
-def skip_misread(records: Iterator[Record | Skipped]) -> Iterator[Record | Skipped]:
-    """Pass on a general format's records, with a skip in place of each whose text was not found."""
+def skip_misread(records: Iterator[Record | Skipped], *, is_general: bool) -> Iterator[Record | Skipped]:
+    """Pass on a format's records, with a skip in place of each whose text was not found."""
     for record in records:
-        if isinstance(record, Record) and (reason := _why_misread(record)):
-            yield Skipped(record.where, f"{reason}: say where its text is with --map")
+        if isinstance(record, Skipped):
+            yield record
+        elif _has_data_for_words(record):
+            yield Skipped(record.where, f"data of an unknown kind would be recorded as its words: {_SAY_WHERE}")
+        elif is_general and (fields := _fields_of_missing_text(record)):
+            yield Skipped(record.where, f"it would have no text, though it has some in {fields}: {_SAY_WHERE}")
         else:
             yield record
 
 
-def fields_with_dialogue(sample: Sequence[Value]) -> str | None:
-    """Name the fields that hold what may be dialogue. A session in which nobody spoke has only its set-up and notices."""
-    said = [leaf for leaf in _sentences_in(sample) if not _is_set_up_or_notice(leaf)]
-    return _name_fields(said) if said else None
+def lost_dialogue(sample: Sequence[Value], records: Sequence[Record]) -> str | None:
+    """Name the fields whose dialogue was lost, given all the records of a file in which the person seems silent.
+
+    A session in which nobody spoke has only its set-up and notices, and loses nothing.
+    """
+    _, unread = _compare(sample, records)
+    lost = [leaf for leaf in unread if not _is_set_up_or_notice(leaf)]
+    if any(record.role == "assistant" for record in records):  # It may be an agent that works alone.
+        lost = [leaf for leaf in lost if _is_the_persons(leaf)]
+    return _name_fields(lost) if lost else None
+
+
+def _is_the_persons(leaf: Leaf) -> bool:
+    return any(known_role(holder.get(key)) == "user" for holder in leaf.holders for key in ("role", "sender", "type"))
 
 
 def _is_set_up_or_notice(leaf: Leaf) -> bool:
@@ -145,20 +165,29 @@ def is_json(text: str) -> bool:
     return not isinstance(parse_embedded(text), str)
 
 
-def _why_misread(record: Record) -> str | None:
-    if _PLACEHOLDERS.fullmatch(record.text):
-        unread = [leaf for leaf in json_leaves.sentences(orjson.loads(record.original)) if leaf.value != record.text]
-        if unread:
-            return f"it would have no text, though it has some in {_name_fields(unread)}"
-    elif record.role == "user" and "{" in record.text:
-        as_json = [line for line in record.text.split("\n") if is_json(line)]
-        if as_json and not _was_typed(as_json[0], orjson.loads(record.original)):
-            return "a part of it is data of an unknown kind, which would be recorded as the person's words"
-    return None
+def _fields_of_missing_text(record: Record) -> str | None:
+    if not _PLACEHOLDERS.fullmatch(record.text):
+        return None
+    in_original = json_leaves.sentences(orjson.loads(record.original))
+    missing = [leaf for leaf in in_original if str(leaf.value) not in record.text]
+    return _name_fields(missing) if missing else None
+
+
+def _has_data_for_words(record: Record) -> bool:
+    """Return whether JSON stands for content that was not understood. A model may reply in data, but not in blocks."""
+    if '{"' not in record.text or record.format == "native" or record.role not in ("user", "assistant"):
+        return False
+    if record.role == "assistant" and not _TEXT_BLOCK.search(record.text):
+        return False
+    as_json = next(filter(is_json, record.text.split("\n")), None)
+    return as_json is not None and not _was_typed(as_json, orjson.loads(record.original))
 
 
 def _was_typed(line: str, original: Json) -> bool:
-    return any(line in str(leaf.value) for leaf in json_leaves.leaves(original))
+    """Return whether a line is in a text of the original. That text may itself be JSON, in which it is escaped."""
+    escaped = to_json(line).decode()[1:-1]
+    texts = [leaf.value for leaf in json_leaves.leaves(original) if isinstance(leaf.value, str)]
+    return any(line in text or escaped in text for text in texts)
 
 
 # What reaches no event
@@ -210,7 +239,10 @@ def _doubt_about_unread(read: Sequence[Leaf], unread: Sequence[Leaf]) -> str | N
 
     share = _length_of(unread) / _length_of([*read, *unread])
     is_speech = any(json_leaves.is_called_speech(leaf.path) for leaf in unread)
-    if share >= _MUCH_SHARE and (is_speech or _length_of(unread) >= _MUCH_CHARACTERS):
+    # One short field of another name, such as a topic, may outweigh a short chat.
+    is_much = share >= _MUCH_SHARE and (is_speech or _length_of(unread) >= _MUCH_CHARACTERS)
+    is_most = share >= _MOST_SHARE and len(unread) > 1
+    if is_much or is_most:
         return f"{share:.0%} of its text, in {_name_fields(unread)}, would reach no event"
     return None
 

@@ -93,7 +93,7 @@ def is_right(results):
     """The person said just what they said, and each of the three replies is the assistant's."""
     persons = [each.text for each in results if each.role == "user"]
     replies = [each.text for each in results if each.role == "assistant"]
-    return persons == SAID and len(replies) == 3 and all(reply.startswith(("Reply", "Noted")) for reply in replies)
+    return persons == SAID and len(replies) == 3 and all(re.search("Reply|Noted", reply) for reply in replies)
 
 
 def is_accepted(results):

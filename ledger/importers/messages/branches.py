@@ -59,8 +59,9 @@ def walk(parents: Mapping[str, str | None], leaf: str | None) -> Iterator[tuple[
                 continue
             seen.add(node)
             yield node, branch
-            main_child = _main_child(children[node], current)
-            for child in reversed(children[node]):
+            unseen = [child for child in children[node] if child not in seen]
+            main_child = _main_child(unseen, current)
+            for child in reversed(unseen):
                 if child == main_child:
                     stack.append((child, branch))
                 else:

@@ -13,7 +13,7 @@ from sourcekeep.ledger.importers.messages import injected
 
 _TEXTS = ("text", "input_text", "output_text", "refusal", "voice_note")
 _SILENT = ("thinking", "reasoning", "reasoning_content", "token_budget", "fallback", "cache_point")
-_CALLS = ("tool_use", "tool_call", "function_call")
+_CALLS = ("tool_use", "tool_call", "toolcall", "function_call")
 _RESULTS = ("tool_result", "tool_call_response", "tool_return", "function_response", "function_call_output")
 _IDENTIFYING = ("id", "uuid", "type", "role", "sender", "created_at", "timestamp", "time")
 # Bedrock and Gemini give a block no type, and name its one field for its kind.
@@ -107,6 +107,16 @@ def call_text(call: JsonObject, tools: ToolNames) -> str:
     if not isinstance(arguments, str):
         arguments = to_json(arguments or {}).decode()
     return f"{name}({arguments})"
+
+
+def injected_text(text: Json) -> JsonObject:
+    """Return a block for text that is not its message's author's. `split` gives it the role 'system'."""
+    return {"type": "injected", "text": text}
+
+
+def attachment(text: Json) -> JsonObject:
+    """Return a block for the text of an attached document. `split` gives it the role 'tool'."""
+    return {"type": "tool_result", "name": "attachment", "content": text}
 
 
 def _list_blocks(content: Json, role: str) -> list[Json]:

@@ -16,7 +16,7 @@ from sourcekeep.ledger.importers import bystanders, derived_stores, limits, stre
 from sourcekeep.ledger.importers.archives import Member
 from sourcekeep.ledger.importers.fields import Json
 from sourcekeep.ledger.importers.format_types import ReadValues, StreamFormat
-from sourcekeep.ledger.importers.formats import claude_code, native_events, sharegpt
+from sourcekeep.ledger.importers.formats import claude_code, native_events, sharegpt, slack
 from sourcekeep.ledger.importers.json_values import UNDECODABLE, Value, parse_embedded, read_utf8, strip_remarks
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.ledger.importers.registry import TABLE_FORMATS, Registry
@@ -222,7 +222,7 @@ def _format_of(data: Json, registry: Registry, *, named: bool) -> str | None:
 
 def _first_match(data: Json, registry: Registry) -> str | None:
     has_only_text = isinstance(data, dict) and "text" in data and "content" not in data
-    if has_only_text and not claude_code.recognises(data):
+    if has_only_text and not claude_code.recognises(data) and not slack.recognises(data):
         return "native"  # whatever its other fields hold
     for format in registry.json_formats.values():
         if format.recognises(data):

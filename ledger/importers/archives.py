@@ -31,6 +31,8 @@ _CLUTTER = re.compile(
         \.git/ | __MACOSX/ | \._ | \.DS_Store$          # what Git and macOS leave behind
         | tool-results/                                 # Claude Code's tool output, which may be anything
         | file[-_](?=[a-z]*[A-Z\d])[A-Za-z\d]{22,}      # ChatGPT's uploads, likewise
+        | prod-mc-asset-server/                         # Grok's uploads, likewise
+        | [^/]+\.trajectory\.jsonl(?:\.|$)              # OpenClaw's traces, which repeat its sessions
     )""",
     re.VERBOSE,
 )

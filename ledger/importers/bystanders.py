@@ -11,6 +11,12 @@ _COMPANION = re.compile(
         chat\.html
         | (?:users?|user_settings|message_feedback|model_comparisons|shared_conversations|export_manifest)\.json
         | (?:projects|projects/[0-9a-f-]{36}|memories|sessions-index|agent-[^/]*\.meta)\.json
+        | (?:channels|groups|dms|mpims|org_users|integration_logs|canvases|lists|content_flags)\.json  # Slack
+        | (?:file_conversations|huddle_transcripts)\.json
+        | prod-mc-[\w-]+\.json                                       # Grok
+        | \.cursor/projects/[^/]+/(?!agent-transcripts/).+           # Cursor
+        | session-state/[^/]+/(?!events\.jsonl).+                    # Copilot CLI
+        | sessions/(?:sessions\.json|[^/]+\.trajectory-path\.json)   # OpenClaw
         | (?:README|LICEN[CS]E|NOTICE)(?:\.\w+)?
         | \.git\w+ | desktop\.ini
     )$""",

@@ -2,11 +2,13 @@
 
 import io
 import json
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
+from pathlib import Path
 from typing import IO
 
 import orjson
@@ -22,6 +24,7 @@ TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 UNDECODABLE = "it has bytes that are not valid in the encoding it was read in"
 _MAX_MENDED_BYTES = 32 << 20  # mending makes several copies of a record
 _PADDING = b" \t\r\n\v\f\0\x1a"  # a crash leaves zeros, and DOS an end mark
+_PLACE_IN_FILE = re.compile(r"(?::|: record )\d+(?:, item \d+)?$")
 _OPENING_BRACE = ord("{")
 _STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]++|\\.)*+")|,(?=\s*[]}])', re.DOTALL)
 
@@ -50,6 +53,11 @@ def read_utf8(stream: IO[bytes], head: bytes, name: str, subject_field: str | No
     if _is_one_value_a_line(strip_remarks(head)):
         return _read_lines(stream, name)
     return _read_document(stream, name, subject_field)
+
+
+def file_of(where: str) -> Path:
+    """Return the whole path of the file that a value's place lies in. An archive counts as a folder."""
+    return Path(os.path.abspath(_PLACE_IN_FILE.sub("", where)))  # noqa: PTH100 (Path.absolute keeps a "..")
 
 
 def parse_embedded(text: Json) -> Json:

@@ -1,0 +1,147 @@
+"""Slack's export, in which many people speak."""
+
+import json
+import shutil
+
+import pytest
+
+from support.importing import everything, outcome, records, turns
+
+pytestmark = pytest.mark.sqlite_only
+
+DAY = "export/general/2025-11-17.json"
+
+
+def ts(second):
+    return f"{1_763_370_000 + second}.000100"
+
+
+def said(second, user, text, **more):
+    return {"type": "message", "user": user, "text": text, "ts": ts(second)} | more
+
+
+def bot(second, text, **more):
+    return said(second, "UBOT", text, bot_id="B1", **more)
+
+
+def owners(messages, **options):
+    return {record.text: record.subject for record in records(messages, name=DAY, **options)}
+
+
+@pytest.fixture
+def export(tmp_path):
+    files = {
+        "users.json": [{"id": "U1", "profile": {"status_text": "Out to lunch"}}],
+        "channels.json": [{"id": "C1", "name": "general", "purpose": {"value": "Talk of all kinds"}}],
+        "integration_logs.json": [{"user_name": "Ann of Leiden", "change_type": "added"}],
+        "general/2025-11-17.json": [said(1, "U1", "I live in Leiden."), said(2, "U2", "I live in Ghent.")],
+        "general/2025-11-18.json": [said(90_000, "U1", "Book a room."), bot(90_001, "It is booked.")],
+        "random/2025-11-17.json": [said(1, "U2", "Cats!")],
+    }
+    for name, content in files.items():
+        path = tmp_path / "export" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(content))
+    return tmp_path / "export"
+
+
+def test_an_erasure_takes_one_persons_words_however_the_export_comes(keep, export, monkeypatch):
+    archive = shutil.make_archive(str(export), "zip", export)
+    assert keep("ingest", archive)["events"] == 5
+    assert {(event["subject"], event["history"]) for event in keep("events")["events"]} == {
+        ("U1", "general"),
+        ("U2", "general"),
+        ("U2", "random"),
+    }
+    keep("erase", "--subject", "U1", "--yes")
+
+    assert keep("ingest", export)["events"] == 0
+    monkeypatch.chdir(export / "general")
+    assert keep("ingest", "2025-11-17.json")["events"] == 0
+    assert sorted(event["text"] for event in keep("events")["events"]) == ["Cats!", "I live in Ghent."]
+
+
+def test_a_default_subject_takes_nobodys_words_and_the_user_is_told():
+    warnings = []
+    messages = [bot(1, "The build is red."), said(2, "U1", "Mine."), said(3, "U2", "No, mine.")]
+    assert owners(messages, warn=warnings.append) == {"The build is red.": "ann", "Mine.": "U1", "No, mine.": "U2"}
+    assert ["member id" in warning for warning in warnings] == [True]
+    assert owners(messages, subject=None)["The build is red."] == "UBOT"
+
+
+def test_a_bot_joins_the_person_whom_it_answers():
+    messages = [
+        said(1, "U1", "Book a room."),
+        said(2, "U2", "What time is it?"),
+        said(3, "U3", "<@U3> has joined the channel", subtype="channel_join"),
+        bot(4, "Noon."),
+        bot(5, "Booked.", thread_ts=ts(1)),
+        bot(6, "Still on it.", thread_ts=ts(-90_000), parent_user_id="U4"),
+        bot(7, "<@U1> Room 2."),
+    ]
+    expected = {"Noon.": "U2", "Booked.": "U1", "Still on it.": "U4", "<@U1> Room 2.": "U1"}
+    assert expected.items() <= owners(messages).items()
+    assert owners({"ok": True, "messages": messages[::-1]}) == owners(messages)
+
+
+def test_a_subject_field_never_splits_a_person():
+    messages = [
+        said(1, "U1", "<@U1> has joined the channel", subtype="channel_join"),
+        said(2, "U1", "Hello.", user_profile={"name": "robin"}),
+        bot(3, "Welcome."),
+    ]
+    assert set(owners(messages, subject_field="user_profile.name").values()) == {"robin"}
+    _, [skip] = outcome([said(1, "U2", "No profile.")], subject_field="user_profile.name")
+    assert "user_profile.name" in skip.reason
+
+
+SECTION = {"type": "section", "text": {"type": "mrkdwn", "text": "Disk at 91%"}, "fields": [{"text": "Host: db1"}]}
+RICH = {"type": "rich_text", "elements": [{"type": "rich_text_section", "elements": [{"type": "text", "text": "Hi"}]}]}
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        (said(1, "U1", "a &lt; b &amp;&amp; &amp;lt;"), [("user", "a < b && &lt;")]),
+        (said(1, "U1", "*Hi*", blocks=[RICH]), [("user", "*Hi*")]),
+        (said(1, "U1", "", blocks=[RICH]), [("user", "Hi")]),
+        (said(1, "U1", None, files=[{"name": "a.png"}]), [("user", "[file]")]),
+        (said(1, "U1", "See.", attachments=[{"title": "A page"}]), [("user", "See."), ("tool", "A page")]),
+        (
+            said(1, None, "x commented", subtype="file_comment", comment={"user": "U1", "comment": "Nice"}),
+            [("user", "Nice")],
+        ),
+        (said(1, "U1", "set the topic: Cats", subtype="channel_topic"), [("system", "set the topic: Cats")]),
+        (said(1, "USLACKBOT", "Reminder: tea."), [("assistant", "Reminder: tea.")]),
+        (bot(1, "Alert", blocks=[SECTION]), [("assistant", "Alert\nDisk at 91%\nHost: db1")]),
+        (bot(1, "", attachments=[{"fallback": "Deployed."}]), [("assistant", "Deployed.")]),
+    ],
+)
+def test_what_a_message_says(message, expected):
+    assert turns([message]) == expected
+
+
+def test_no_event_keeps_another_persons_words():
+    theirs = said(1, "U2", "My salary is secret.")
+    shared = {"is_share": True, "author_id": "U2", "text": theirs["text"]}
+    messages = [
+        said(2, "U1", "Look.", attachments=[shared]),
+        said(3, "U1", "Yes.", subtype="thread_broadcast", root=theirs),
+    ]
+    assert [(record.text, b"salary" in record.original) for record in records(messages)] == [
+        ("Look.", False),
+        ("Yes.", False),
+    ]
+
+
+@pytest.mark.parametrize("listed", [[], [said(1, "U1", "At three.")]])
+def test_logged_edits_go_on_a_branch_and_deletions_are_not_kept(listed):
+    edit = said(2, "U1", "At three.", subtype="message_changed", original=said(1, "U1", "At two."))
+    deletion = said(4, "U1", "", subtype="message_deleted", original=said(3, "U1", "Oops."))
+    now, before, skip = everything([*listed, edit, deletion])
+    assert [(record.id, record.text, record.branch) for record in (now, before)] == [
+        (ts(1), "At three.", None),
+        (ts(2), "At two.", ts(2)),
+    ]
+    assert b"At two." not in now.original
+    assert skip.by_policy

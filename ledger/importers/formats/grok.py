@@ -2,7 +2,16 @@
 
 import re
 
-from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, name_of, role_of, without
+from sourcekeep.ledger.importers.fields import (
+    Json,
+    JsonObject,
+    as_list,
+    as_object,
+    first_of,
+    known_role,
+    name_of,
+    without,
+)
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.messages import blocks
 from sourcekeep.ledger.importers.messages.blocks import Turn
@@ -69,7 +78,9 @@ def _plain_time(time: Json) -> Json:
 def _turns_of(response: JsonObject) -> list[Turn]:
     sender = response.get("sender")
     is_model_name = str(sender).lower().startswith("grok")
-    role = "assistant" if is_model_name else role_of(sender)
+    role = "assistant" if is_model_name else known_role(sender)
+    if role is None:
+        raise ValueError("'sender' must be human, assistant or one of Grok's models")
 
     text = blocks.text_of(response.get("message"))
     if role == "assistant":

@@ -138,7 +138,8 @@ class _Log:
 
 
 def _turns_of(line: JsonObject) -> list[Turn]:
-    if line["type"] != "message":  # A summary or an extension's note has text, and bookkeeping has none.
+    if line["type"] != "message" and not isinstance(line.get("message"), dict):
+        # A summary or an extension's note has text, and bookkeeping has none.
         return [Turn("system", blocks.text_of(first_of(line, "summary", "content")), line)]
     turns = _turns_of_message(line["message"])
     for turn in turns:

@@ -31,14 +31,23 @@ _SORTED_AT_ONCE = 2000
 _TS = re.compile(r"\d{9,10}\.\d{1,6}")
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _ARCHIVE_SUFFIX = re.compile(r"\.(?:zip|tar|tgz|tar\.gz)$")
-_ADDRESSEE = re.compile(r"<@([UW][A-Z0-9]+)[|>]")
+_MEMBER_ID = re.compile(r"[UW][A-Z0-9_]+")
+_ADDRESSEE = re.compile(rf"<@({_MEMBER_ID.pattern})[|>]")
 _BY_SPEAKER = "In Slack, each person's messages are filed under their member id, and not under --subject."
 _DELETED = "the message was deleted in Slack"
 
 
 def recognises(data: Json) -> bool:
     """Return whether a value is one of Slack's messages, or holds a list that has one."""
-    return any(item.get("type") == "message" and _ts_of(item) for item in objects_in(data, "messages"))
+    return any(map(_is_message, objects_in(data, "messages")))
+
+
+def _is_message(item: JsonObject) -> bool:
+    if not _ts_of(item) or "role" in item:
+        return False
+    if item.get("type") == "message" and item.keys() & {"user", "bot_id", "subtype"}:
+        return True
+    return bool(_MEMBER_ID.fullmatch(str(item.get("user"))))
 
 
 def _ts_of(message: Json) -> str:

@@ -145,3 +145,8 @@ def test_logged_edits_go_on_a_branch_and_deletions_are_not_kept(listed):
     ]
     assert b"At two." not in now.original
     assert skip.by_policy
+
+
+def test_another_products_log_is_not_taken_for_slacks():
+    line = {"type": "message", "ts": 1_763_370_000.5, "user": "ann", "role": "assistant", "text": "Hello."}
+    assert [record.format for record in records([line])] != ["slack"]

@@ -86,6 +86,8 @@ class _Mapper:
         source: _Source = restated["source"]
         speaker = self._require("role", source.message)
         role = self._role_of(speaker, restated["subject"])
+        if "time" in self._expressions and restated["time"] is None and restated["date"] is None:
+            raise ValueError(f"{self._finds_nothing('time')}: for undated messages, end the expression with || ''")
         turns = blocks.split({"content": self._require("text", source.message)}, role, tools)
         if len(turns) == 1:
             turns[0].original = source.original
@@ -157,7 +159,7 @@ class _Mapper:
 
     def _chat_time(self, message: JsonObject, scopes: list[JsonObject]) -> float | None:
         if "time" in self._expressions:
-            return chat_times.as_date(self._first("time", scopes), self._options)
+            return self._options.time(self._first("time", scopes))
         return chat_times.first_in([message, *scopes[:1]], self._options)
 
     def _subject_of(self, message: JsonObject, scopes: list[JsonObject]) -> str:

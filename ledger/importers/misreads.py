@@ -27,7 +27,7 @@ from sourcekeep.ledger.base.listing import first_few
 from sourcekeep.ledger.base.spelled_dates import AmbiguousDate
 from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers import json_leaves, native, speaker_fields
-from sourcekeep.ledger.importers.fields import Json, with_lower_keys, without
+from sourcekeep.ledger.importers.fields import Json, known_role, with_lower_keys, without
 from sourcekeep.ledger.importers.format_types import ReadValues
 from sourcekeep.ledger.importers.json_leaves import Leaf
 from sourcekeep.ledger.importers.json_values import Value, parse_embedded, to_json

@@ -92,7 +92,7 @@ def test_a_row_that_names_no_speaker_is_not_given_to_the_subject():
     ("name", "content"),
     [
         ("chat.csv", "Wer,Aussage\nAnn,Ich wohne in Bonn\n"),
-        ("chat.csv", "question,answer\nWhere?,Here.\n"),
+        ("chat.csv", "id,text\n1,Where?\n"),
         ("chat.txt", "[09:30] Ann: I live in Oslo.\n"),
         ("chat.md", "# Chat\n\n**User:** Hi\n\n**Assistant:** Hello\n"),
         ("chat.json", '{"turns": [{"by": "Ann", "said": "I live in Oslo."}]}'),

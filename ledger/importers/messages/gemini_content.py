@@ -1,0 +1,138 @@
+"""Turn Gemini content, which is `{role, parts}`, into events. Gemini CLI, Qwen Code, AI Studio and ADK all store it.
+
+The rule is that of `blocks.py`. A part has no type, and is known by the one field that it fills. Keys are in camel or
+in snake case, and Python's library writes all the other fields too, as null.
+"""
+
+from pydantic.alias_generators import to_camel
+
+from sourcekeep.ledger.importers.fields import Json, JsonObject, as_object, first_of, one_or_many, role_of
+from sourcekeep.ledger.importers.json_values import to_json
+from sourcekeep.ledger.importers.messages import blocks, injected
+from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
+
+_CALLS = ("functionCall", "toolCall")  # The second is of a tool that the server runs.
+_RESULTS = ("functionResponse", "toolResponse", "codeExecutionResult")
+_MEDIA = ("inlineData", "fileData")
+_KINDS = ("text", "executableCode", *_CALLS, *_RESULTS, *_MEDIA)
+_REMARKS = ("thought", "thoughtSignature", "videoMetadata", "mediaResolution", "partMetadata")  # They hold no words.
+
+
+def is_content(data: Json) -> bool:
+    """Return whether a value is an object with a list of parts, of which one at least is surely Gemini's."""
+    parts = as_object(data).get("parts")
+    if not isinstance(parts, list):
+        return False
+    return any(isinstance(part, dict) and "type" not in part and _kind(part) for part in parts)
+
+
+def turns_of(content: JsonObject, tools: ToolNames, role: str | None = None) -> list[Turn]:
+    """Return the turns of one content. Thinking alone gives none.
+
+    `role` is for a caller who knows the speaker better than the content does. Content without a role is the user's,
+    as it is for the API. A result is always a tool's. Raises ValueError if the content's role is unknown.
+    """
+    role = role or role_of(content.get("role") or "user")
+    authored: list[Json] = []
+    split_off: list[Turn] = []
+    for number, part in enumerate(list_parts(content.get("parts")), 1):
+        kept, turn = _divide(part, role, tools)
+        authored += kept
+        if turn:
+            turn.part = number
+            turn.original = content | {"parts": [turn.original]}
+            split_off.append(turn)
+
+    spoken = [part for part in authored if not _is_thought(part)]
+    spoken.sort(key=lambda part: _kind(part) in _CALLS)  # Calls come after the words.
+    text = blocks.join_lines([_part_text(part, tools) for part in spoken])
+    if not text.strip():
+        return split_off
+    main = Turn(role, text, content | {"parts": authored})
+    if role == "assistant":
+        return [main, *split_off]
+    return [*split_off, main]
+
+
+def text_of(content: Json) -> str:
+    """Return a content, its parts or a plain text as one text. This is for what is never split: a system prompt."""
+    parts = list_parts(as_object(content).get("parts", content))
+    return blocks.join_lines([_part_text(part, {}) for part in parts if not _is_thought(part)])
+
+
+def list_parts(parts: Json) -> list[Json]:
+    """Return parts as a list. The libraries also take one part alone, and a plain text for a part."""
+    return [part for part in one_or_many(parts) if part is not None]
+
+
+def fields_of(data: Json) -> JsonObject:
+    """Return the fields of an object that are not null, under their names in camel case."""
+    return {to_camel(key) if "_" in key else key: value for key, value in as_object(data).items() if value is not None}
+
+
+def _kind(part: Json) -> str:
+    """Return the name of the field that a part fills, or an empty text if it is none that we know."""
+    if isinstance(part, str):
+        return "text"
+    fields = fields_of(part)
+    kinds = [kind for kind in _KINDS if kind in fields]
+    return kinds[-1] if kinds else ""  # Some writers put an empty text beside a call.
+
+
+def _is_thought(part: Json) -> bool:
+    return bool(as_object(part).get("thought")) and _kind(part) not in _CALLS
+
+
+def _divide(part: Json, role: str, tools: ToolNames) -> tuple[list[Json], Turn | None]:
+    """Return what of a part belongs to the content's author, and a turn for what does not."""
+    kind = _kind(part)
+    if kind in _RESULTS:
+        return [], _result(part, kind, tools)
+    if role != "user" or _is_thought(part):
+        return [part], None
+    if kind == "text":
+        typed, added = injected.separate(_part_text(part, tools))
+        if added and typed:
+            return [{"text": typed}], Turn("system", added, {"text": added})
+        if added:
+            return [], Turn("system", added, part)
+    elif kind not in _MEDIA and (text := _part_text(part, tools)):
+        return [], Turn("system", text, part)  # It is kept, though nothing shows that the person wrote it.
+    return [part], None
+
+
+def _result(part: JsonObject, kind: str, tools: ToolNames) -> Turn:
+    result = fields_of(fields_of(part)[kind])
+    if kind == "codeExecutionResult":
+        return Turn("tool", blocks.text_of(result.get("output") or result.get("outcome")), part, "code_execution")
+    name = first_of(result, "name", "toolType") or tools.get(str(result.get("id")))
+    text = blocks.join_lines([blocks.text_of(result.get("response")), text_of(result.get("parts"))])
+    return Turn("tool", text, part, name if isinstance(name, str) else None)
+
+
+def _part_text(part: Json, tools: ToolNames) -> str:
+    if not isinstance(part, dict):
+        return blocks.text_of(part)
+    kind = _kind(part)
+    fields = fields_of(part)
+    if not kind:
+        unknown = {key: value for key, value in fields.items() if key not in _REMARKS}
+        return to_json(unknown).decode() if unknown else ""
+    if kind == "text":
+        return blocks.text_of(fields[kind])
+    value = fields_of(fields[kind])
+    if kind in _CALLS:
+        return blocks.call_text({"name": value.get("toolType")} | value, tools)
+    if kind in _MEDIA:
+        return _placeholder(value)
+    if kind == "executableCode":
+        return blocks.text_of(value.get("code"))
+    return _result(part, kind, tools).text
+
+
+def _placeholder(media: JsonObject) -> str:
+    """Return what stands in the text for a picture or another file, such as `[image]`."""
+    kind = str(media.get("mimeType")).partition("/")[0]
+    if kind not in ("image", "audio", "video"):
+        kind = "file"
+    return f"[{kind}]"

@@ -7,6 +7,7 @@ _TAGS = (
     "|bash-stdout|bash-stderr|task-notification|teammate-message|cross-session-message|ide_opened_file|ide_selection"
     "|ide_diagnostics|[\\w-]{1,40}-hook|environment_context|environment_details|user_instructions|user_shell_command"
     "|user_action|turn_aborted|subagent_notification|skill|goal_context|codex_internal_context|recommended_plugins"
+    "|session_context|hook_context|qwen:[\\w-]{1,40}"
 )
 _OPENING = re.compile(rf"(?:^|(?<=>))[ \t]*<({_TAGS})(?: [^<>\n]*)?>|<(system-reminder)>", re.MULTILINE)
 _WHOLE = (

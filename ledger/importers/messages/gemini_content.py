@@ -4,11 +4,13 @@ The rule is that of `blocks.py`. A part has no type, and is known by the one fie
 in snake case, and Python's library writes all the other fields too, as null.
 """
 
+from collections.abc import Iterator
+
 from pydantic.alias_generators import to_camel
 
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_object, first_of, one_or_many, role_of
 from sourcekeep.ledger.importers.json_values import to_json
-from sourcekeep.ledger.importers.messages import blocks, injected
+from sourcekeep.ledger.importers.messages import blocks, gemini_injected
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
 
 _CALLS = ("functionCall", "toolCall")  # The second is of a tool that the server runs.
@@ -16,6 +18,8 @@ _RESULTS = ("functionResponse", "toolResponse", "codeExecutionResult")
 _MEDIA = ("inlineData", "fileData")
 _KINDS = ("text", "executableCode", *_CALLS, *_RESULTS, *_MEDIA)
 _REMARKS = ("thought", "thoughtSignature", "videoMetadata", "mediaResolution", "partMetadata")  # They hold no words.
+# Gemini CLI gives one of these as a tool's result when the real one follows in parts of its own.
+_RESULT_FOLLOWS = ("Tool execution succeeded.", "Binary content ")
 
 
 def is_content(data: Json) -> bool:
@@ -24,6 +28,11 @@ def is_content(data: Json) -> bool:
     if not isinstance(parts, list):
         return False
     return any(isinstance(part, dict) and "type" not in part and _kind(part) for part in parts)
+
+
+def is_well_formed(content: JsonObject) -> bool:
+    """Return whether an object has parts, or else nothing but a role. Any other may hold words that we would miss."""
+    return "parts" in content or fields_of(content).keys() <= {"role"}
 
 
 def turns_of(content: JsonObject, tools: ToolNames, role: str | None = None) -> list[Turn]:
@@ -35,12 +44,15 @@ def turns_of(content: JsonObject, tools: ToolNames, role: str | None = None) -> 
     role = role or role_of(content.get("role") or "user")
     authored: list[Json] = []
     split_off: list[Turn] = []
-    for number, part in enumerate(list_parts(content.get("parts")), 1):
-        kept, turn = _divide(part, role, tools)
+    for number, group in _group(list_parts(content.get("parts")), role):
+        if len(group) > 1:
+            kept, turn = [], _turn_of_files(group, tools)
+        else:
+            kept, turn = _divide(group[0], role, tools)
         authored += kept
         if turn:
             turn.part = number
-            turn.original = content | {"parts": [turn.original]}
+            turn.original = content | {"parts": one_or_many(turn.original)}
             split_off.append(turn)
 
     spoken = [part for part in authored if not _is_thought(part)]
@@ -52,6 +64,29 @@ def turns_of(content: JsonObject, tools: ToolNames, role: str | None = None) -> 
     if role == "assistant":
         return [main, *split_off]
     return [*split_off, main]
+
+
+def turns_of_prompt(content: JsonObject, typed: str, tools: ToolNames) -> list[Turn]:
+    """Return the turns of a prompt whose log says apart what was typed. The rest of what was sent is the program's."""
+    turns = turns_of(content, tools, "user")
+    split_off = [turn for turn in turns if turn.part]
+    authored = [part for turn in turns if not turn.part for part in turn.original["parts"]]
+    sent = text_of([part for part in authored if _kind(part) == "text"])
+    typed, _ = gemini_injected.separate(typed)
+    if typed.strip() in ("", sent.strip()):
+        return turns
+
+    if added := sent.replace(typed.strip(), "", 1).strip():
+        number = max((turn.part for turn in split_off), default=0) + 1
+        split_off.append(Turn("system", added, content | {"parts": [{"text": added}]}, part=number))
+    own_parts = [{"text": typed}, *(part for part in authored if _kind(part) != "text")]
+    return [*split_off, Turn("user", text_of(own_parts), content | {"parts": own_parts})]
+
+
+def announces_files(part: Json) -> bool:
+    """Return whether a part is a tool's result that stands for the parts after it."""
+    response = as_object(fields_of(part).get("functionResponse")).get("response")
+    return str(as_object(response).get("output")).startswith(_RESULT_FOLLOWS)
 
 
 def text_of(content: Json) -> str:
@@ -83,6 +118,53 @@ def _is_thought(part: Json) -> bool:
     return bool(as_object(part).get("thought")) and _kind(part) not in _CALLS
 
 
+def _group(parts: list[Json], role: str) -> Iterator[tuple[int, list[Json]]]:
+    """Yield the parts with their places, each alone, but for the files that follow a part which announces them."""
+    if role == "assistant":
+        yield from ((number, [part]) for number, part in enumerate(parts, 1))
+        return
+    pieces = [piece for part in parts for piece in _cut_at_files(part)]
+    start = 0
+    while start < len(pieces):
+        end = _end_of_group(pieces, start)
+        yield start + 1, pieces[start:end]
+        start = end
+
+
+def _cut_at_files(part: Json) -> list[Json]:
+    """Return a text that has files pasted into it as several parts, in which each mark stands alone."""
+    text = _text_in(part)
+    before, start, rest = text.partition(gemini_injected.FILES_START)
+    if not start or text.strip() == start:
+        return [part]
+    files, end, after = rest.rpartition(gemini_injected.FILES_END)
+    pieces = (before.rstrip(), start, files.strip(), end, after.strip())
+    return [{"text": piece} for piece in pieces if piece]
+
+
+def _end_of_group(parts: list[Json], start: int) -> int:
+    following = range(start + 1, len(parts))
+    if _text_in(parts[start]).strip() == gemini_injected.FILES_START:
+        ends = [place + 1 for place in following if _text_in(parts[place]).strip() == gemini_injected.FILES_END]
+        return max(ends, default=len(parts))
+    if announces_files(parts[start]):
+        return next((place for place in following if _kind(parts[place]) in _RESULTS), len(parts))
+    return start + 1
+
+
+def _text_in(part: Json) -> str:
+    text = part if isinstance(part, str) else as_object(part).get("text")
+    return text if isinstance(text, str) else ""
+
+
+def _turn_of_files(group: list[Json], tools: ToolNames) -> Turn:
+    """A file is not the person's own words, even where they named it."""
+    name: str | None = "attachment"
+    if announces_files(group[0]):
+        name = _result(group[0], "functionResponse", tools).name
+    return Turn("tool", text_of(group).strip(), group, name)
+
+
 def _divide(part: Json, role: str, tools: ToolNames) -> tuple[list[Json], Turn | None]:
     """Return what of a part belongs to the content's author, and a turn for what does not."""
     kind = _kind(part)
@@ -91,7 +173,7 @@ def _divide(part: Json, role: str, tools: ToolNames) -> tuple[list[Json], Turn |
     if role != "user" or _is_thought(part):
         return [part], None
     if kind == "text":
-        typed, added = injected.separate(_part_text(part, tools))
+        typed, added = gemini_injected.separate(_part_text(part, tools))
         if added and typed:
             return [{"text": typed}], Turn("system", added, {"text": added})
         if added:

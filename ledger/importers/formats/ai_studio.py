@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from sourcekeep.ledger.histories.event_records import Origin, Record
 from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_list, as_object, role_of, without
 from sourcekeep.ledger.importers.format_types import JsonFormat
-from sourcekeep.ledger.importers.json_values import Value
+from sourcekeep.ledger.importers.json_values import Value, to_json
 from sourcekeep.ledger.importers.messages import blocks, gemini_content, system_instruction
 from sourcekeep.ledger.importers.messages.blocks import Turn
 from sourcekeep.ledger.importers.messages.chats import Chat
@@ -26,6 +26,10 @@ _MEDIA = {
     "inlineFile": "[file]",
 }
 _ACTIONS = ("executableCode", "codeExecutionResult", "functionCall", "functionResponse")
+_KNOWN = (
+    *("role", "id", "text", "parts", "createTime", "updateTime", "finishReason", "errorMessage", "safetyRatings"),
+    *("grounding", "thoughtSignatures", "thinkingLevel", "branchParent", "branchChildren", "videoMetadata"),
+)
 
 
 def recognises(data: Json) -> bool:
@@ -82,6 +86,8 @@ def _turns_of(chunk: JsonObject) -> list[Turn]:
     role = role_of(chunk.get("role"))
     parts = _parts_of(chunk)
     turns = gemini_content.turns_of({"parts": parts}, {}, role)
+    if not turns and not chunk.get("isThought") and (unknown := _unknown_fields(chunk)):
+        return [Turn("system", to_json(unknown).decode(), chunk)]
     if error := blocks.text_of(chunk.get("errorMessage")):
         turns.append(Turn("system", error, {"errorMessage": error}, part=len(parts) + 1))
 
@@ -95,6 +101,12 @@ def _turns_of(chunk: JsonObject) -> list[Turn]:
         if not turn.part:
             turn.original |= media
     return turns
+
+
+def _unknown_fields(chunk: JsonObject) -> JsonObject:
+    """Return the fields that may hold words or a file of a kind that we do not know."""
+    others = without(chunk, *_KNOWN)
+    return {key: value for key, value in others.items() if value and isinstance(value, str | list | dict)}
 
 
 def _parts_of(chunk: JsonObject) -> list[Json]:

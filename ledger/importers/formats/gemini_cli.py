@@ -12,7 +12,7 @@ from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.json_values import Value
 from sourcekeep.ledger.importers.messages import gemini_injected
 from sourcekeep.ledger.importers.messages.blocks import Turn
-from sourcekeep.ledger.importers.messages.gemini_cli_messages import Splitter
+from sourcekeep.ledger.importers.messages.gemini_cli_messages import Splitter, hash_words
 from sourcekeep.ledger.importers.messages.gemini_cli_thread import Message, Thread
 from sourcekeep.ledger.importers.messages.records import (
     Ids,
@@ -35,7 +35,10 @@ def recognises(data: Json) -> bool:
 def _is_header(line: JsonObject) -> bool:
     if "sessionId" not in line:
         return False
-    return "projectHash" in line or any(_is_reply(as_object(message)) for message in as_list(line.get("messages")))
+    messages = [as_object(message) for message in as_list(line.get("messages"))]
+    if "projectHash" in line:
+        return not messages or any("type" in message for message in messages)
+    return any(map(_is_reply, messages))
 
 
 def _is_reply(line: JsonObject) -> bool:
@@ -141,14 +144,13 @@ class _Session:
             raise ValueError("it is not a message with a 'type' and a 'content'")
         time = self._options.logged_time(fields.get("timestamp"))
         message_id = name_of(fields.get("id"), "id") or self._ids.generate(self.name, time)
-        is_new = message_id not in self._progress
-        if is_new:
+        if message_id not in self._progress:
             self._progress[message_id] = _Progress(Message(message_id, time))
             self._thread.append(self._progress[message_id].message)
         progress = self._progress[message_id]
 
         calls = self._splitter.calls_of(fields)
-        if is_new or may_reword:
+        if may_reword or not progress.wording:
             self._add_content(where, progress, self._splitter.turns_of(fields))
         for number, call in enumerate(calls, 1):
             self._add_once(where, progress, call.request, f"{message_id}.call-{number}")
@@ -160,8 +162,7 @@ class _Session:
     def _add_content(self, where: str, progress: _Progress, turns: list[Turn]) -> None:
         """Record a message's content. If it was recorded in other words before, those move to a branch."""
         message = progress.message
-        spoken = [turn for turn in turns if turn.role in ("user", "assistant")]
-        words = hash(tuple((turn.role, "".join(turn.text.split())) for turn in spoken)) if spoken else None
+        words = hash_words(turns)
         if not turns or (progress.wording and words in (None, message.words)):
             return
         for record in progress.waiting_words:

@@ -116,6 +116,16 @@ class Splitter:
         return "user"
 
 
+def hash_words(turns: list[Turn]) -> int | None:
+    """Return a hash of what the person or the model said in a message, whatever its spacing and its calls, or None."""
+    for turn in turns:
+        if turn.role in ("user", "assistant"):
+            parts = [part for part in turn.original["content"] if "functionCall" not in as_object(part)]
+            words = "".join(gemini_content.text_of(parts).split())
+            return hash((turn.role, words)) if words else None
+    return None
+
+
 def _answered_call(part: Json) -> Json:
     """Return the id of the call that a part is the result of, or None."""
     return as_object(as_object(part).get("functionResponse")).get("id")

@@ -12,6 +12,7 @@ from sourcekeep.ledger.importers.fields import (
     as_object,
     first_of,
     name_of,
+    role_of,
     without,
 )
 from sourcekeep.ledger.importers.format_types import JsonFormat
@@ -160,8 +161,8 @@ def _turns_of(event: Json, tools: ToolNames) -> list[Turn]:
     if not isinstance(content, dict) or not gemini_content.is_well_formed(content):
         raise ValueError("its 'content' is not an object with 'parts'")
 
-    # Its actions may quote other events, in a change of state or in a summary.
-    others = ("content", "actions", "inputTranscription", "outputTranscription", "errorMessage", "groundingMetadata")
+    # Its actions, once called options, may quote other events in a change of state or in a summary.
+    others = ("content", "actions", "options", "inputTranscription", "outputTranscription", "errorMessage")
     envelope = without(fields, *others)
     turns = gemini_content.turns_of(content, tools, _role_of(author, content))
     for turn in turns:
@@ -185,10 +186,11 @@ def _turns_of(event: Json, tools: ToolNames) -> list[Turn]:
 
 def _role_of(author: str, content: JsonObject) -> str:
     """Only the author 'user' is the person. What an agent sends in the user's role is a prompt to another agent."""
-    stated = content.get("role")
-    if author == "user":
-        return "user" if stated in (None, "", "user") else "system"
-    return "system" if stated in ("user", "system") else "assistant"
+    is_person = author.lower() == "user"
+    stated = role_of(content.get("role") or ("user" if is_person else "model"))
+    if stated == "user" and not is_person:
+        return "system"
+    return stated
 
 
 FORMAT = JsonFormat("adk", precedence=54, recognises=recognises, read=read)

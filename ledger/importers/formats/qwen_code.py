@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from sourcekeep.ledger.histories.event_records import Record
-from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_object, name_of, without
+from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_object, known_role, name_of, without
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.json_values import Value
 from sourcekeep.ledger.importers.messages import blocks, branches, gemini_content, repeats
@@ -120,7 +120,7 @@ def _turns_of(line: JsonObject, tools: ToolNames) -> list[Turn]:
     envelope = without(line, *_QUOTING)
     payload = as_object(line.get("systemPayload"))
     message = line.get("message")
-    if message is None:
+    if message is None and _role_of(line) != "user":
         if payload.get("phase") != "invocation":
             return []
         command = blocks.text_of(payload.get("rawCommand"))
@@ -139,14 +139,10 @@ def _turns_of(line: JsonObject, tools: ToolNames) -> list[Turn]:
 
 
 def _role_of(line: JsonObject) -> str:
-    kind = line.get("type")
-    if kind == "assistant":
-        return "assistant"
-    if kind == "tool_result":
-        return "tool"
-    if kind == "user" and _was_typed(line):
-        return "user"
-    return "system"
+    role = known_role(line.get("type"))
+    if role == "user" and not _was_typed(line):
+        return "system"
+    return role or "system"
 
 
 def _was_typed(line: JsonObject) -> bool:

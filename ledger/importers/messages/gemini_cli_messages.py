@@ -7,11 +7,10 @@ call and as a message from the user, and is recorded once.
 
 from typing import NamedTuple
 
-from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, name_of, without
+from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, known_role, name_of, without
 from sourcekeep.ledger.importers.messages import blocks, gemini_content, gemini_injected
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
 
-_MODELS = ("gemini", "qwen")  # Early versions of Qwen Code wrote the same files.
 _NUDGE = "Please continue."  # The program sends this when it finds that the model stopped too soon.
 _RESULT_AS_TEXT = "[Function Response: "  # how early versions wrote a result
 
@@ -102,10 +101,11 @@ class Splitter:
         return new_parts
 
     def _role_of(self, message: JsonObject, parts: list[Json], *, has_results: bool) -> str:
-        if message.get("type") in _MODELS:
+        if message.get("type") == "qwen":  # Early versions of Qwen Code wrote the same files.
             return "assistant"
-        if message.get("type") != "user":
-            return "system"
+        role = known_role(message.get("type"))
+        if role != "user":
+            return role or "system"
         text = gemini_content.text_of(parts)
         if text.startswith(_RESULT_AS_TEXT):
             return "tool"

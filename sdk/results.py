@@ -66,7 +66,7 @@ class Event:
     corrects: str | None  # the id of the event that this one overrides
     corrected: bool
     original: Any = None  # the record that it was read from, if that was asked for
-    branch: str | None = None  # None on the thread that was current when the event was recorded
+    branch: str | None = None  # None on the current thread, as of the newest import
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,16 @@ Content = tuple[str, str | None, str, float | None, str | None]
 
 _SUB_AGENT_PREFIX = "agent-"
 
+# The formats that take any file with a list of messages.
+GENERAL_FORMATS = frozenset({"openai", "anthropic", "sharegpt", "langchain"})
+
+
+class Said(NamedTuple):
+    """The text of a record or an event, and the JSON that it was read from."""
+
+    text: str
+    original: bytes
+
 
 class Origin(NamedTuple):
     """Where else the ledger may have a turn that several files repeat, as a fork repeats its parent's.
@@ -20,19 +30,20 @@ class Origin(NamedTuple):
     Such a turn is recorded only if none of those places holds it or has lost it to a deletion.
     """
 
-    # The other copy is dated within these bounds.
+    # The other copy is dated within these bounds. Without them, only the named histories are searched.
     earliest: float = -math.inf
     latest: float = math.inf
 
     # It may be known by an id.
-    shared_id: str | None = None  # Any of the subject's histories that has this id has this turn.
-    former_id: str | None = None  # An earlier release gave it this id in its own history.
+    shared_id: str | None = None  # the id that it has in any other history
+    former_id: str | None = None  # the id that an earlier release gave it in its own history
 
     # It may be known by its text.
-    histories: tuple[str, ...] | None = ()  # where to look; None stands for all of the subject's
+    histories: tuple[str, ...] = ()  # where to look
+    nearby: float | None = None  # Look in the subject's other histories too, within so many seconds of its time.
     format: str | None = None  # Only events of this format are compared.
-    # Given its text, and a stored event's text and original, this tells whether they are one turn in other words.
-    resembles: Callable[[str, str, bytes], bool] | None = None
+    resembles: Callable[[Said, Said], bool] | None = None  # whether a record and an event are one turn in other words
+    timed_id: str | None = None  # The copy's id is this and then its whole second, so it is known even once deleted.
 
     attached: bool = False  # It is not looked for, but fares as the record before it does.
 

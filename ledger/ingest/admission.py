@@ -14,6 +14,7 @@ from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.ingest import judging
 from sourcekeep.ledger.ingest.batch import Batch
 from sourcekeep.ledger.ingest.content_matching import ContentMatcher, Unmatched
+from sourcekeep.ledger.ingest.copies import Copies
 from sourcekeep.ledger.ingest.generated_names import EventName
 from sourcekeep.ledger.ingest.history import History, look_up_ids
 from sourcekeep.ledger.ingest.judging import NEW, Judgement
@@ -34,6 +35,7 @@ class Submission:
     received: float = math.inf  # the ledger's version when a request came
     matcher: ContentMatcher | None = None  # Without one, a record that has no id is never a duplicate.
     deleted_earlier: Collection[EventName] = frozenset()  # from shorter versions of unnamed chats
+    copies: Copies | None = None  # Without it, no record is looked for in another history.
 
 
 class Admitted(NamedTuple):
@@ -154,6 +156,10 @@ def _add_one(batch: Batch, submission: Submission, part: _Part, record: Record, 
     history = part.history
     unmatched = part.unmatched if tag is None else None
     judgement = judging.judge(history, record, tag, unmatched)
+    if isinstance(judgement, Skipped) and record.whole_chat and record.id:
+        record.id = judging.id_of_wording(history, record)
+        tag = history.tag(record.id)
+        judgement = judging.judge(history, record, tag)
     if judgement != NEW:
         return judgement
     if record.generated and (record.subject, record.history, record.id) in submission.deleted_earlier:

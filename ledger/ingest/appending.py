@@ -1,6 +1,7 @@
 """Append records to a tenant's histories, within one transaction. Every event is recorded by append()."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from operator import attrgetter
 
@@ -37,15 +38,21 @@ def append(
     if len(submissions) > 1:  # A history that many write to would otherwise be scanned for each of them.
         look_up_ids(records, histories.for_records(records))
 
-    # 2. Judge each record, and give the new ones their places in segments. Mask them, if their class says so.
+    # 2. Leave out the copies of other files' turns. Judge the rest, and give the new ones their places in segments.
+    #    Mask them, if their class says so.
     dry_run = previewed is not None
     batch_type = DryRunBatch if dry_run else Batch
     batch = batch_type(tx, tenant, histories.by_name.values())
     accepted: list[Record] = []
+    stand_ins: list[Record] = []
     recorded = []
     masked_copies: dict[int, Record] = {}
     for submission in submissions:
         histories.apply_erasures(submission.records, submission.received)
+        if submission.copies:
+            sifted = submission.copies.sift(tx, histories, submission.records, submission.tally)
+            stand_ins += sifted.stand_ins
+            submission = replace(submission, records=sifted.records)
         admitted = admission.admit(batch, submission, histories.for_records(submission.records))
         accepted += admitted.accepted
         recorded.append(admitted.recorded)
@@ -66,7 +73,7 @@ def append(
     # 5. Mark the events that a newer file shows to be off the current thread.
     thread_changed = False
     if not live:
-        thread_changed = branches.follow(tx, histories, accepted)
+        thread_changed = branches.follow(tx, histories, accepted, stand_ins, batch.pending.refilled)
 
     # 6. Tell the sinks if earlier events have left the view, or come back to it.
     if thread_changed or any(map(_CORRECTS, accepted)):

@@ -1,46 +1,108 @@
-"""Keep track of which events are off a conversation's current thread: edited away, retried or rewound."""
+"""Keep track of which events are off a conversation's current thread: edited away, retried or rewound.
 
+Files come in any order, and only a newer one may change the thread. For each history of a batch:
+
+1. A whole chat that lacks a stored event, and ends before it, is older. What only it has was edited away since.
+2. Any other file that adds to the history is newer, and its marks hold. What a newer whole chat lacks was edited away.
+3. A file that adds nothing may still take events off the thread, as a log that ends with a rollback does. But if it
+   would also bring one back, it is taken to be older.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
 from operator import attrgetter
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.histories.event_records import Record, is_abandoned
-from sourcekeep.ledger.ingest.history import History, Name
+from sourcekeep.ledger.histories.event_records import GENERAL_FORMATS, Record, is_abandoned
+from sourcekeep.ledger.histories.segment_state import positions
+from sourcekeep.ledger.ingest.history import History, Name, Place
 from sourcekeep.ledger.ingest.loaded_histories import LoadedHistories, name_of
 
 _BRANCH = attrgetter("branch")
+_WHOLE_CHAT = attrgetter("whole_chat")
+
+_Marks = dict[bytes, bool]  # by tag, whether the event is abandoned
 
 
-def follow(tx: Transaction, histories: LoadedHistories, accepted: list[Record]) -> bool:
-    """Mark each event as abandoned or not, as a file's records say, and return whether any mark has changed."""
-    outdated = _outdated_histories(tx, histories, accepted)
-    if not outdated:
-        return False
+def follow(
+    tx: Transaction,
+    histories: LoadedHistories,
+    accepted: list[Record],
+    stand_ins: list[Record],
+    refilled: Collection[History],
+) -> bool:
+    """Mark each event as abandoned or not, as a file's records say, and return whether any mark has changed.
 
+    `stand_ins` are records that another file has brought. They can take their event off the thread, but not put it
+    back. The `refilled` histories have got back events that were lost.
+    """
+    records = accepted + [record for record in stand_ins if is_abandoned(record.branch)]
     changed = {}
-    for record in accepted:
-        history = outdated.get(name_of(record))
-        if history is None or not record.id:
-            continue
-        place = history.place(history.tag(record.id))
-        if place is None:
-            continue
-        segment, position = place
-        event = 1 << position
-        was_abandoned = bool(segment.abandoned & event)
-        if was_abandoned != is_abandoned(record.branch):
-            segment.abandoned ^= event
-            changed[segment.id] = segment
+    for name, own_records in _by_branching_history(histories, records).items():
+        history = histories.by_name[name]
+        marks = _new_marks(history, own_records, is_refilled=history in refilled)
+        for tag, abandoned in marks.items():
+            place = history.place(tag)
+            if place and _is_marked(place) != abandoned:
+                segment, position = place
+                segment.abandoned ^= 1 << position
+                changed[segment.id] = segment
     segments.save(tx, changed.values())
     return bool(changed)
 
 
-def _outdated_histories(tx: Transaction, histories: LoadedHistories, accepted: list[Record]) -> dict[Name, History]:
-    """Return the histories that have branches, and that the file is newer than. Only one that adds to them is."""
-    branching_in_file = set(map(name_of, filter(_BRANCH, accepted)))
-    outdated = {}
+def _by_branching_history(histories: LoadedHistories, records: list[Record]) -> dict[Name, list[Record]]:
+    """Return the records of each history that has branches, or that may get one."""
+    names = set(map(name_of, filter(_BRANCH, records)))
+    whole_chats = set(map(name_of, filter(_WHOLE_CHAT, records)))
     for name, history in histories.by_name.items():
-        has_branches = name in branching_in_file or any(segment.abandoned for segment in history.segments)
-        if has_branches and any(segment.changed == tx.version for segment in history.segments):
-            outdated[name] = history
-    return outdated
+        has_grown = name in whole_chats and 0 < len(history.added) < sum(part.events for part in history.segments)
+        if has_grown or any(segment.abandoned for segment in history.segments):
+            names.add(name)
+    if not names:
+        return {}
+
+    by_name = defaultdict(list)
+    for record in records:
+        if record.id and name_of(record) in names:
+            by_name[name_of(record)].append(record)
+    return by_name
+
+
+def _new_marks(history: History, records: list[Record], *, is_refilled: bool) -> _Marks:
+    """Return the marks that the rules give to a history's events."""
+    marks = {history.tag(record.id or ""): is_abandoned(record.branch) for record in records}
+    if not history.added:  # 3
+        places = (history.place(tag) for tag, abandoned in marks.items() if not abandoned)
+        brings_back = any(_is_marked(place) for place in places if place)
+        return {} if brings_back else marks
+    if not records[0].whole_chat:  # 2
+        return marks
+
+    lacking = _lacking(history, marks, records[0].format)
+    ends = max((record.time for record in records if record.time is not None), default=None)
+    is_older = ends is not None and any(time is not None and time > ends for time in lacking.values())
+    if is_older:  # 1
+        return {tag: marks.get(tag, False) or not is_refilled for tag in history.added}
+    return marks | dict.fromkeys(lacking, True)  # 2
+
+
+def _lacking(history: History, tags: Collection[bytes], format: str) -> dict[bytes, float | None]:
+    """Return the times, by tag, of the events that an earlier export of a chat had, and this one has not."""
+    times = {}
+    for segment in history.segments:
+        segment_tags = segment.tag_list()
+        for position in positions(segment.retained(history.now)):
+            tag = segment_tags[position]
+            if tag in tags:
+                continue
+            event = history.stored_event(segment, position)
+            if event and (event.format == format or event.format in GENERAL_FORMATS):
+                times[tag] = event.claimed_time
+    return times
+
+
+def _is_marked(place: Place) -> bool:
+    segment, position = place
+    return bool(segment.abandoned >> position & 1)

@@ -18,6 +18,7 @@ from sourcekeep.ledger.ingest import appending, generated_names, masking
 from sourcekeep.ledger.ingest.admission import Submission
 from sourcekeep.ledger.ingest.authorizing import authorize_append
 from sourcekeep.ledger.ingest.content_matching import ContentMatcher
+from sourcekeep.ledger.ingest.copies import Copies
 from sourcekeep.ledger.ingest.generated_names import UnnamedChats
 from sourcekeep.ledger.ingest.history import Previewed
 from sourcekeep.ledger.ingest.tally import Tally
@@ -55,6 +56,7 @@ class Ingest:
         self._previewed: Previewed | None = {} if dry_run else None
         self._withdrawn: list[Withdrawn] = []
         self._tally = Tally(dry_run=dry_run)
+        self._copies = Copies(dry_run=dry_run)
         self.report = self._tally.report
 
     def add(
@@ -71,6 +73,7 @@ class Ingest:
         so that is not for a pipe. `sealer` may seal the events in another process.
         """
         file = _File(UnnamedChats(self._caller.tenant, self._previewed), ContentMatcher(), sealer)
+        self._copies.start_file()
         ended = threading.Event()
         with Prefetch(self._batches(source, ended)) as batches:
             try:
@@ -110,6 +113,7 @@ class Ingest:
             # A live record without an id is always new: a person may say the same thing twice.
             matcher=None if self._live else file.matcher,
             deleted_earlier=deleted_earlier,
+            copies=self._copies,
         )
         [recorded] = appending.append(
             tx, tenant, [submission], live=self._live, previewed=self._previewed, sealer=file.sealer
@@ -137,7 +141,7 @@ class Ingest:
             if record.generated or record.recurs:
                 generated_names.key_digests(self._ledger.keys, self._caller.tenant, record)
             is_full = len(batch) >= _BATCH_EVENTS or batch_bytes >= _BATCH_BYTES
-            if is_full and not _continues_unnamed_chat(record, batch[-1]):
+            if is_full and not _belongs_with(record, batch[-1]):
                 yield batch
                 batch = []
                 batch_bytes = 0
@@ -165,9 +169,12 @@ class Ingest:
         )
 
 
-def _continues_unnamed_chat(record: Record, previous: Record) -> bool:
-    """Return whether the record must share a batch with the previous one, for its chat's versions to be looked up."""
-    return bool(record.name_so_far) and record.history == previous.history
+def _belongs_with(record: Record, previous: Record) -> bool:
+    """Return whether the record must share a batch with the previous one, since they are judged together."""
+    if record.history != previous.history:
+        return False
+    is_attached = record.origin is not None and record.origin.attached
+    return bool(record.name_so_far) or record.whole_chat or is_attached
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """Decide whether a record is new to its history, a duplicate, or something that was deleted and must stay gone.
 
 The rules, of which the first that applies decides:
-1. A record whose id is in use is a duplicate if its content is the same, and is in conflict otherwise.
+1. A record whose id is in use is a duplicate if its content is the same, and is in conflict otherwise. In a whole chat
+   it is a rewording instead, which is judged under the id ID@2, or ID@3, and so on.
 2. A record whose id was deleted stays gone, unless it was captured later and the id is free again.
 3. A file's record without an id is a duplicate if a stored event that is yet unmatched has its content.
 4. A record that was captured before an erasure of its history or of its people stays gone.
@@ -26,6 +27,7 @@ DUPLICATE: Final = "duplicate"
 Judgement = Literal["new", "duplicate"] | Skipped
 
 DELETED = "it was deleted or has expired, and what is gone stays gone"
+LIKE_DELETED = "it cannot be told from a turn that was deleted or has expired, and what is gone stays gone"
 _ERASED = "it was erased, and what is gone stays gone"
 _MAYBE_DELETED = "it cannot be told from what was deleted or has expired; give new events an id, or a later time"
 
@@ -62,6 +64,27 @@ def judge(history: History, record: Record, tag: bytes | None, unmatched: Unmatc
     return NEW
 
 
+def id_of_wording(history: History, record: Record) -> str:
+    """Return the id for a record of a whole chat, if its own is held with other content or was deleted.
+
+    That is the id of the wording that it repeats. Failing that, it is one that was deleted, or else the next free one.
+    """
+    deleted_id = None
+    wording_id = record.id or ""
+    number = 1
+    while history.has(history.tag(wording_id)):
+        judgement = judge(history, record, history.tag(wording_id))
+        if not isinstance(judgement, Skipped):
+            return wording_id
+        if judgement.by_policy:
+            deleted_id = wording_id
+        elif judgement.reason != _conflict(record):
+            return wording_id  # It does not open, and so cannot be compared.
+        number += 1
+        wording_id = f"{record.id}@{number}"
+    return deleted_id or wording_id
+
+
 def plainly_new(
     history: History, records: list[Record], tags: list[bytes | None], unmatched: Unmatched | None
 ) -> NewEvents | None:
@@ -96,7 +119,11 @@ def _compare_with_stored(history: History, record: Record, segment: Segment, pos
 def _judge_repeat(record: Record, same_content: bool) -> Judgement:
     if same_content or record.recurs:
         return DUPLICATE
-    return Skipped(record.where, f"the id '{record.id}' is already recorded in this history with other content")
+    return Skipped(record.where, _conflict(record))
+
+
+def _conflict(record: Record) -> str:
+    return f"the id '{record.id}' is already recorded in this history with other content"
 
 
 def _stays_deleted(history: History, record: Record, captured: float, segment: Segment, position: int) -> bool:

@@ -10,6 +10,7 @@ from sourcekeep.ledger.base.times import iso, iso_second
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.deletion.holds_in_force import Holds
 from sourcekeep.ledger.histories import events
+from sourcekeep.ledger.histories.event_records import is_abandoned
 from sourcekeep.ledger.histories.events import Event, Label
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.keys.keystore import RESTORE_KEYS
@@ -55,12 +56,12 @@ def open_events(
         if opened.label:
             corrected_here = corrected.get(opened.segment.id, 0)
             for event in opened.events:
-                by_seq[event.seq] = _to_result(opened.label, event, corrected_here, original)
+                by_seq[event.seq] = _to_result(opened.label, opened.segment, event, corrected_here, original)
     in_order = [by_seq[seq] for seq in sorted(by_seq)]
     return OpenedEvents(in_order, unreadable=unreadable, keyless=keyless)
 
 
-def _to_result(label: Label, event: Event, corrected: int, with_original: bool) -> results.Event:
+def _to_result(label: Label, segment: Segment, event: Event, corrected: int, with_original: bool) -> results.Event:
     original = None
     if with_original:
         original = orjson.loads(event.original)
@@ -76,5 +77,15 @@ def _to_result(label: Label, event: Event, corrected: int, with_original: bool) 
         corrects=event.corrects,
         corrected=bool(corrected >> event.position & 1),
         original=original,
-        branch=event.branch,
+        branch=_current_branch(segment, event),
     )
+
+
+def _current_branch(segment: Segment, event: Event) -> str | None:
+    """Return the event's branch as of the newest import, which may have taken it off the thread or put it back."""
+    is_off_thread = bool(segment.abandoned >> event.position & 1)
+    if is_off_thread == is_abandoned(event.branch):
+        return event.branch
+    if is_off_thread:
+        return event.id
+    return None

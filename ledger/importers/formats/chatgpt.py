@@ -17,7 +17,7 @@ from sourcekeep.ledger.importers.fields import (
 )
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.json_values import Value
-from sourcekeep.ledger.importers.messages import blocks, branches
+from sourcekeep.ledger.importers.messages import blocks, branches, repeats
 from sourcekeep.ledger.importers.messages.blocks import Turn
 from sourcekeep.ledger.importers.messages.records import (
     Entry,
@@ -34,6 +34,7 @@ from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
 
 _DO_NOT_REMEMBER = "the conversation is marked is_do_not_remember"
+_FIRST_MESSAGE_SECONDS = 5  # A chat is created a moment after its first message.
 _TYPED = ("text", "multimodal_text")
 _THINKING = ("thoughts", "reasoning_recap")
 _CONTEXT = ("user_editable_context", "model_editable_context")
@@ -81,7 +82,20 @@ def _read_conversation(entry: Entry, options: Options) -> Iterable[Record | Skip
     seed = [conversation.get("create_time"), first_content(records)]
     others = also_about(conversation, entry.container)
     assigned = assign_history(records, subject, name, seed=seed, others=others)
-    return map(Ids().make_distinct, assigned)
+    records = repeats.as_whole_chat(map(Ids().make_distinct, assigned))
+    _relate_to_chat(records, options.logged_time(first_of(conversation, "create_time", "update_time") or None))
+    return records
+
+
+def _relate_to_chat(records: list[Record | Skipped], began: float | None) -> None:
+    """Give the records their chat's time. Those from before it came with "Branch in new chat", and keep their ids."""
+    if began is None:
+        return
+    for record in records:
+        if isinstance(record, Record):
+            record.chat_time = began
+            if record.time is not None and record.time < began - _FIRST_MESSAGE_SECONDS:
+                record.origin = repeats.shared_origin(record)
 
 
 def _read_tree(where: str, conversation: JsonObject, options: Options) -> Iterator[Record | Skipped]:

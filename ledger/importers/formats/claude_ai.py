@@ -17,7 +17,7 @@ from sourcekeep.ledger.importers.fields import (
 )
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.json_values import Value
-from sourcekeep.ledger.importers.messages import blocks, branches
+from sourcekeep.ledger.importers.messages import blocks, branches, repeats
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
 from sourcekeep.ledger.importers.messages.records import (
     Entry,
@@ -55,13 +55,16 @@ def _read_conversation(entry: Entry, options: Options) -> Iterable[Record | Skip
     messages = as_list(conversation["chat_messages"])
     branch_by_id = _find_branches(messages, conversation.get("current_leaf_message_uuid"))
     tools: ToolNames = {}
+    chat_time = options.logged_time(first_of(conversation, "created_at", "updated_at"))
 
     def read_message(where: str, number: int, message: Json) -> Iterator[Record]:
         turns = _turns_of(message, tools)
         message_id = name_of(message.get("uuid"), "uuid") or str(number)
         time = options.logged_time(message.get("created_at"))
         branch = branch_by_id.get(message_id)
-        return draft_records(where, turns, message_id, time=time, format="claude-ai", branch=branch)
+        return draft_records(
+            where, turns, message_id, time=time, format="claude-ai", branch=branch, chat_time=chat_time
+        )
 
     records: list[Record | Skipped] = []
     for number, message in enumerate(messages, 1):
@@ -73,7 +76,7 @@ def _read_conversation(entry: Entry, options: Options) -> Iterable[Record | Skip
     subject = options.subject_of(conversation, entry.container)
     others = also_about(conversation, entry.container)
     assigned = assign_history(records, subject, name, seed=seed, others=others)
-    return map(Ids().make_distinct, assigned)
+    return repeats.as_whole_chat(map(Ids().make_distinct, assigned))
 
 
 def _find_branches(messages: list[Json], leaf: Json) -> dict[str, str | None]:

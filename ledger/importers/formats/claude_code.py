@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.histories.event_records import Origin, Record
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_object, first_of, name_of, without
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.json_values import Value
-from sourcekeep.ledger.importers.messages import blocks
+from sourcekeep.ledger.importers.messages import blocks, claude_prompts, repeats
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
 from sourcekeep.ledger.importers.messages.records import (
     Ids,
@@ -56,6 +56,8 @@ class _Log:
         self._tools: ToolNames = {}
         self._session: str | None = None
         self._seed: Json = None
+        self._began: float | None = None
+        self._last_time: float | None = None
         self._subjects: dict[str | None, str] = {}  # by session
         self._parents: dict[str, str] = {}  # by message id
         self._branches: dict[str, str] = {}  # by message id
@@ -83,13 +85,50 @@ class _Log:
         self._seed = self._seed or [time, turns[0].text]
         message_id = uuid or self._ids.generate(self._session, time)
         subject = self._subjects.get(self._session) or self._options.subject_of()
-        drafts = draft_records(where, turns, message_id, time=time, format="claude-code", branch=_sub_agent_of(line))
+        self._began = self._began or time
+        branch = _sub_agent_of(line)
+        drafts = draft_records(
+            where, turns, message_id, time=time, format="claude-code", branch=branch, chat_time=self._began
+        )
         for record in assign_history(drafts, subject, self._session, seed=self._seed):
             if isinstance(record, Record):
                 self._ids.make_distinct(record)
+                if uuid:
+                    self._give_origin(record, line, uuid)
                 self._waiting.append((message_id, record))
                 self.waiting_bytes += 2 * len(record.original)
+        self._last_time = time or self._last_time
         return []
+
+    def _give_origin(self, record: Record, line: JsonObject, uuid: str) -> None:
+        """Say where else a record may be. A resumed session repeats its parent's lines, with their ids and times."""
+        fork = as_object(line.get("forkedFrom"))
+        parents_uuid = name_of(fork.get("messageUuid"), "messageUuid")
+        was_typed = record.role == "user" or (record.role == "system" and claude_prompts.is_command(record.text))
+        if record.time is None:
+            record.origin = repeats.shared_origin(record)
+        elif parents_uuid and parents_uuid != uuid:
+            self._trace_renamed(record, record.time, str(fork.get("sessionId")), uuid, parents_uuid)
+        elif was_typed and not record.generated:
+            record.origin = claude_prompts.origin_of_sent(record, record.time)
+        else:
+            record.origin = repeats.shared_origin(record)
+
+    def _trace_renamed(self, record: Record, time: float, parent: str, uuid: str, parents_uuid: str) -> None:
+        """Give its parent's id back to a line that the Agent SDK has copied under a new one.
+
+        The SDK also dates the last line anew. The parent may be such a fork itself, whose ids are recorded nowhere.
+        """
+        shared_id = str(record.id).replace(uuid, parents_uuid, 1)
+        record.origin = Origin(
+            earliest=min(time, self._last_time or time),
+            latest=time,
+            shared_id=shared_id,
+            former_id=record.id,
+            histories=(parent,),
+            nearby=0,
+        )
+        record.id = shared_id
 
     def _note_prompt(self, uuid: str, parent: str) -> None:
         """Mark a rewind, which is a second prompt under one parent. Other forks are tools running side by side."""

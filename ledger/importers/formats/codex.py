@@ -14,6 +14,7 @@ from sourcekeep.ledger.importers.formats import openai_chat
 from sourcekeep.ledger.importers.json_values import Value
 from sourcekeep.ledger.importers.messages import blocks
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
+from sourcekeep.ledger.importers.messages.codex_threads import TURN_ENDS, TURN_STARTS, Lineage, Standing, Thread
 from sourcekeep.ledger.importers.messages.records import (
     Ids,
     assign_history,
@@ -29,8 +30,7 @@ from sourcekeep.results import Skipped
 _LINE_TYPES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
 _ROLES = {"user_message": "user", "agent_message": "assistant", "UserMessage": "user", "AgentMessage": "assistant"}
 _MESSAGE_TYPES = ("message", "item_completed", *_ROLES)
-_TURN_STARTS = ("task_started", "turn_started")
-_TURN_BOUNDARIES = (*_TURN_STARTS, "task_complete", "turn_complete", "turn_aborted")
+_TURN_BOUNDARIES = (*TURN_STARTS, *TURN_ENDS)
 _MODEL_STREAM = "response_item"
 _RECENT_MESSAGES = 50
 
@@ -79,6 +79,8 @@ class _Message:
     text: str
     streams: set[str]
     record: Record
+    standing: Standing
+    is_prompt: bool = False
 
 
 class _Rollout:
@@ -90,6 +92,9 @@ class _Rollout:
         self._tools: ToolNames = {}
         self._header: JsonObject = {}
         self._seed: Json = None
+        self._began: float | None = None
+        self._lineage = Lineage({})
+        self._thread = Thread()
         self._recent: list[_Message] = []  # since the last prompt
         self._waiting: list[_Message] = []  # the model's input, until it is known whether the person typed it
         self._announced = False  # whether this turn's prompt was logged as typed
@@ -99,11 +104,33 @@ class _Rollout:
         return as_object(self._header.get("payload"))
 
     def add(self, where: str, line: Json) -> Iterator[Record]:
-        """Take in one line, and yield the records that it settles."""
+        """Take in one line, and yield the records that no later line can change."""
         payload = as_object(line.get("payload", line))
         if line.get("type") == "session_meta" or payload.get("type") in _TURN_BOUNDARIES:
             yield from self._next_turn(line, payload)
-            return
+        time = self._options.logged_time(line.get("timestamp")) if self._lineage.ancestors else None
+        self._lineage.follow(line, payload, time)
+
+        if payload.get("type") == "thread_rolled_back":
+            yield from self._roll_back(where, payload.get("num_turns"))
+        else:
+            yield from self._join_thread(self._read_messages(where, line, payload))
+
+    def _join_thread(self, messages: Iterable[_Message]) -> Iterator[Record]:
+        for message in messages:
+            self._lineage.give_origin(message.record, message.standing)
+            yield from self._thread.add(message.record, is_prompt=message.is_prompt)
+
+    def _roll_back(self, where: str, turns: Json) -> Iterator[Record]:
+        if not isinstance(turns, int):
+            raise ValueError("it is a rollback that does not say how many turns it undoes")
+        yield from self._join_thread(self._settle())
+        self._recent = []
+        if not self._thread.roll_back(turns):
+            self._options.warn(f"{where} rolls back further than can be followed, so some undone turns stay in view.")
+
+    def _read_messages(self, where: str, line: JsonObject, payload: JsonObject) -> Iterator[_Message]:
+        """Yield the messages that a line settles."""
         stream, turns = _turns_of(line, payload, self._tools)
         if not turns:
             return
@@ -113,39 +140,44 @@ class _Rollout:
         session_id = name_of(first_of(self._session, "id", "session_id"), "id")
         message_id = self._ids.generate(session_id, time)
         subject = self._options.subject_of(line, self._header, self._session)
-        drafts = draft_records(where, turns, message_id, time=time, format="codex")
+        drafts = draft_records(where, turns, message_id, time=time, format="codex", chat_time=self._began)
+
         may_have_copies = payload.get("type") in _MESSAGE_TYPES
         for record in assign_history(drafts, subject, session_id, seed=self._seed):
             if isinstance(record, Record):
-                message = _Message(record.role, record.text.strip(), {stream}, record)
+                message = _Message(record.role, record.text.strip(), {stream}, record, self._lineage.standing)
                 earlier_copy = self._match_or_remember(message, stream) if may_have_copies else None
                 yield from self._record_once(message, stream, earlier_copy)
 
-    def finish(self) -> list[Record]:
-        """Return what still waits at the end of the file."""
-        if self._announced:
-            # In a log that announces its prompts, the line that tells what the last input was is yet to be written.
-            return []
-        return self._settle()
+    def finish(self) -> Iterator[Record]:
+        """Yield what still waits at the end of the file."""
+        # In a log that announces its prompts, the line that tells what the last input was is yet to be written.
+        if not self._announced:
+            yield from self._join_thread(self._settle())
+        yield from self._thread.release()
 
-    def _settle(self) -> list[Record]:
+    def _settle(self) -> list[_Message]:
         """Return the waiting input. It is the person's only where the turn has no prompt that was announced."""
         waiting = self._waiting
         self._waiting = []
         return [self._with_role(message, typed=not self._announced) for message in waiting]
 
-    def _next_turn(self, line: JsonObject, payload: JsonObject) -> list[Record]:
-        settled = []
-        if payload.get("type") not in _TURN_STARTS:
-            settled = self._settle()
+    def _next_turn(self, line: JsonObject, payload: JsonObject) -> Iterator[Record]:
+        if payload.get("type") not in TURN_STARTS:
+            yield from self._join_thread(self._settle())
         self._announced = False
-        # A fork repeats its parent's header after its own.
-        parent_id = self._session.get("forked_from_id")
-        is_parents_header = parent_id is not None and parent_id == payload.get("id")
-        if line.get("type") == "session_meta" and not is_parents_header:
-            self._header = line
-            self._recent = []
-        return settled
+
+        # A fork repeats its ancestors' headers after its own.
+        if line.get("type") != "session_meta" or payload.get("id") in self._lineage.ancestors:
+            return
+        is_same_session = bool(self._header) and payload.get("id") == self._session.get("id")
+        self._header = line
+        self._recent = []
+        if not is_same_session:
+            yield from self._thread.release()
+            self._thread = Thread()
+            self._lineage = Lineage(payload)
+            self._began = self._options.logged_time(payload.get("timestamp") or line.get("timestamp"))
 
     def _match_or_remember(self, message: _Message, stream: str) -> _Message | None:
         """Return the message's copy from another stream. If there is none, remember it for those to come."""
@@ -156,7 +188,7 @@ class _Rollout:
         self._recent = [*self._recent[-_RECENT_MESSAGES:], message]
         return None
 
-    def _record_once(self, message: _Message, stream: str, earlier_copy: _Message | None) -> Iterator[Record]:
+    def _record_once(self, message: _Message, stream: str, earlier_copy: _Message | None) -> Iterator[_Message]:
         if message.role == "user" and stream != _MODEL_STREAM:
             yield from self._announce(message, earlier_copy)
             return
@@ -168,9 +200,9 @@ class _Rollout:
         if message.role != "system":
             yield from self._settle()
             self._forget_recent("user")
-        yield message.record
+        yield message
 
-    def _announce(self, prompt: _Message, earlier_copy: _Message | None) -> Iterator[Record]:
+    def _announce(self, prompt: _Message, earlier_copy: _Message | None) -> Iterator[_Message]:
         """Record a prompt that the person typed. The rest of the waiting input was the harness's."""
         is_recorded = earlier_copy is not None and earlier_copy not in self._waiting
         self._waiting = [message for message in self._waiting if message is not earlier_copy]
@@ -186,13 +218,14 @@ class _Rollout:
     def _forget_recent(self, role: str) -> None:
         self._recent = [message for message in self._recent if message.role != role]
 
-    def _with_role(self, message: _Message, *, typed: bool) -> Record:
+    def _with_role(self, message: _Message, *, typed: bool) -> _Message:
         is_sub_agent = "subagent" in as_object(self._session.get("source"))
         if typed and not is_sub_agent:
             message.record.role = "user"
         else:
             message.record.role = "system"
-        return message.record
+        message.is_prompt = typed
+        return message
 
 
 def _is_copy(earlier: _Message, message: _Message, stream: str) -> bool:

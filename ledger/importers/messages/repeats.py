@@ -14,7 +14,8 @@ from sourcekeep.results import Skipped
 def with_shared_ids(records: Iterable[Record | Skipped]) -> Iterator[Record | Skipped]:
     """Mark records whose ids and times a fork or a resumed log keeps. Each is recorded once, in any order of import.
 
-    The ids must be unique among all of a person's chats, as UUIDs are. Mark the parent's records too.
+    The ids must be unique among all of a person's chats, as UUIDs are. Mark the parent's records too. The other copy
+    is found by its time, so for records that have none, use copied_from().
     """
     for record in records:
         if isinstance(record, Record):
@@ -24,9 +25,10 @@ def with_shared_ids(records: Iterable[Record | Skipped]) -> Iterator[Record | Sk
 
 def shared_origin(record: Record) -> Origin:
     """Return the origin of a record whose copies all have its id and its time."""
-    if record.time is None:
+    time = record.best_time
+    if time is None:
         return Origin(shared_id=record.id)
-    return Origin(record.time, record.time, shared_id=record.id)
+    return Origin(time, time, shared_id=record.id)
 
 
 def copied_from(records: Iterable[Record | Skipped], *parents: str) -> Iterator[Record | Skipped]:

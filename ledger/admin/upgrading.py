@@ -48,6 +48,7 @@ from sourcekeep.ledger.histories import (
 from sourcekeep.ledger.journal.journal import Journal
 from sourcekeep.ledger.keys.keyring import FORMAT, FORMAT_MARK
 from sourcekeep.policy.decisions import FOREVER
+from sourcekeep.ledger.db.tables import SegmentRow
 
 # Format 1 gave these a digest of the listed columns, and did not journal them. It did not guard the next two at all.
 _DIGESTED_COLUMNS: dict[type[Guarded], str] = {
@@ -101,6 +102,7 @@ def fill_new_columns(tx: Transaction) -> None:
     _mark_abandoned_events(tx)
     _mark_rejected_generations(tx)
     tombstones.clamp_to_now(tx)
+    tx.state.upgraded_through = queries.next_id(tx.db, SegmentRow) - 1
     tx.state.format = FORMAT
 
 

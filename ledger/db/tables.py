@@ -64,6 +64,7 @@ class State(BaseRow, table=True):
     verified: float = _time()
     format: int  # 1 until upgrading.py has finished what the Alembic migration began
     key_revision: int = _bigint()  # of the key set in force; see keys/key_sets.py
+    upgraded_through: int = _bigint(default=0)  # the id of the last segment from format 1, or 0 if there is none
 
 
 class Removal(Guarded, table=True):

@@ -135,6 +135,7 @@ def _change_state() -> None:
     _add("state", "format", sa.Integer(), "1")
     _add("state", "clock_version", sa.BigInteger(), "0")
     _add("state", "key_revision", sa.BigInteger(), "0")
+    _add("state", "upgraded_through", sa.BigInteger(), "0")
     _add("state", "boots", sa.JSON(), "'{}'")
     op.execute("UPDATE state SET clock_version = version")
     last_boot = op.get_bind().execute(sa.text("SELECT boot, clock - uptime AS began FROM state")).first()

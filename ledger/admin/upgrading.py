@@ -48,7 +48,6 @@ from sourcekeep.ledger.histories import (
 from sourcekeep.ledger.journal.journal import Journal
 from sourcekeep.ledger.keys.keyring import FORMAT, FORMAT_MARK
 from sourcekeep.policy.decisions import FOREVER
-from sourcekeep.ledger.db.tables import SegmentRow
 
 # Format 1 gave these a digest of the listed columns, and did not journal them. It did not guard the next two at all.
 _DIGESTED_COLUMNS: dict[type[Guarded], str] = {

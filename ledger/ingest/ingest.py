@@ -21,6 +21,7 @@ from sourcekeep.ledger.ingest.content_matching import ContentMatcher
 from sourcekeep.ledger.ingest.copies import Copies
 from sourcekeep.ledger.ingest.generated_names import UnnamedChats
 from sourcekeep.ledger.ingest.history import Previewed
+from sourcekeep.ledger.ingest.rereading import Rereading
 from sourcekeep.ledger.ingest.tally import Tally
 from sourcekeep.ledger.keys.sealing_apart import Sealer, seal_here
 from sourcekeep.results import Skipped
@@ -44,7 +45,14 @@ class Ingest:
     """
 
     def __init__(
-        self, ledger: Ledger, caller: Caller, retention: str | None = None, *, live: bool = False, dry_run: bool = False
+        self,
+        ledger: Ledger,
+        caller: Caller,
+        retention: str | None = None,
+        *,
+        live: bool = False,
+        dry_run: bool = False,
+        default_subject: str | None = None,
     ):
         if retention is not None:
             ledger.config.retention(retention)  # Raises if there is no such class.
@@ -57,6 +65,7 @@ class Ingest:
         self._withdrawn: list[Withdrawn] = []
         self._tally = Tally(dry_run=dry_run)
         self._copies = Copies(dry_run=dry_run)
+        self._rereading = Rereading(ledger, caller.tenant, self._tally, default_subject)
         self.report = self._tally.report
 
     def add(
@@ -92,6 +101,7 @@ class Ingest:
             if records is None:
                 return False
             authorize_append(self._ledger, self._caller, records, self._retention)
+            self._rereading.prepare(records)
             with transaction() as tx:
                 recorded = self._append(tx, records, file)
                 records.clear()  # Only one batch is in memory at a time.
@@ -107,7 +117,7 @@ class Ingest:
             self.report.new_tenant = tenant
         deleted_earlier = file.chats.trace(tx, records)
         submission = Submission(
-            records=records,
+            records=self._rereading.review(tx, records),
             tally=self._tally,
             retention=self._retention,
             # A live record without an id is always new: a person may say the same thing twice.

@@ -1,0 +1,133 @@
+"""Tell whether a history that the release of storage format 1 recorded was read from the messages at hand.
+
+Its general importer took files that it did not understand, and gave them names, ids and texts that today's importers
+do not. But an event keeps its original record. So two readings of a message have its most telling line in common.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import orjson
+
+from sourcekeep.ledger.core.ledger import Transaction
+from sourcekeep.ledger.histories.event_records import GENERAL_FORMATS, Record
+from sourcekeep.ledger.histories.events import Event, open_segments
+from sourcekeep.ledger.histories.segment_state import Segment, positions
+
+_MISREADING_FORMATS = GENERAL_FORMATS | {"native"}
+_EVENTS_COMPARED = 50  # from the start of a history
+_LEAST_EVIDENCE = 20  # characters in common, for a history of another name. Any two chats may begin with "Hello".
+
+
+class NewReading:
+    """The records that a batch has for one history."""
+
+    def __init__(self, records: list[Record]):
+        self.records = records
+        self.format = records[0].format
+        self.by_id = {record.id: record for record in records}
+
+    @cached_property
+    def lines(self) -> set[str]:
+        """All the lines of its texts and its original records."""
+        return {line for record in self.records for line in _lines_of(record)}
+
+
+@dataclass
+class OldReading:
+    """The segments that a history had in storage format 1, and what is retained of them."""
+
+    segments: list[Segment]
+    name: str | None  # None if nothing is retained
+    events: list[Event]
+
+    @classmethod
+    def open(cls, tx: Transaction, segments: list[Segment]) -> "OldReading":
+        """Read the retained events of some segments."""
+        reading = cls(segments, name=None, events=[])
+        retained = [(segment, segment.retained(tx.now)) for segment in segments if segment.retained(tx.now)]
+        for opened in open_segments(tx, retained):
+            if opened.label:
+                reading.name = opened.label.history
+                reading.events += opened.events
+        return reading
+
+    @cached_property
+    def opening_lines(self) -> list[str]:
+        """The telling line of each of its first messages, as far as a general importer has read them."""
+        general = [event for event in self.events if event.format in _MISREADING_FORMATS]
+        messages = [event for event in general if event.role in ("user", "assistant")]
+        return [telling_line(event) for event in messages[:_EVENTS_COMPARED]]
+
+    def is_found_in(self, lines: set[str], *, has_same_name: bool) -> bool:
+        """Return whether most of its first messages are among these lines."""
+        found = [line for line in self.opening_lines if line in lines]
+        has_enough = has_same_name or sum(map(len, found)) >= _LEAST_EVIDENCE
+        return has_enough and 2 * len(found) > len(self.opening_lines)
+
+    def misreads(self, new: NewReading) -> bool:
+        """Return whether it has messages of a new reading of its own history, but as other events."""
+        for number, event in enumerate(self.events):
+            record = new.by_id.get(event.id)
+            if event.format not in _MISREADING_FORMATS or (record and record.content == event.content):
+                continue
+            if record and record.original == event.original:
+                return True
+            may_tell = event.format != new.format and (record or number < _EVENTS_COMPARED)
+            if may_tell and telling_line(event) in new.lines and self.is_found_in(new.lines, has_same_name=True):
+                return True
+        return False
+
+    def maybe_deleted(self, tx: Transaction, new: NewReading) -> list[Record]:
+        """Return the records of a new reading that may be what was deleted from this one."""
+        deleted: set[tuple[bytes, bytes]] = set()  # the history's key and the tag
+        recorded_until = 0
+        for segment in self.segments:
+            tags = segment.tag_list()
+            for position in positions(segment.deleted(tx.now)):
+                deleted.add((segment.history, tags[position]))
+                recorded_until = max(recorded_until, segment.last_recorded + 1)
+        if not deleted:
+            return []
+
+        retained_lines = {line for event in self.events for line in _lines_of(event)}
+        suspects = [record for record in new.records if telling_line(record) not in retained_lines]
+        key = self.segments[0].history
+
+        def places_of(record: Record) -> set[tuple[bytes, bytes]]:
+            own_id = record.id or ""
+            message_id, _, _ = own_id.rpartition(".")  # The parts of a message add a number to its id.
+            return {(key, tx.ledger.keys.tag(key, event_id)) for event_id in (own_id, message_id)}
+
+        known_places = {place for record in new.records for place in places_of(record)}
+        if deleted <= known_places and self._has_ids_of(new):
+            return [record for record in suspects if places_of(record) & deleted]
+        return [record for record in suspects if record.time is None or record.time <= recorded_until]
+
+    def _has_ids_of(self, new: NewReading) -> bool:
+        """Return whether the new reading gives each retained message the id that it has here."""
+        for event in self.events:
+            record = new.by_id.get(event.id)
+            if record is None or telling_line(event) not in _lines_of(record):
+                return False
+        return True
+
+
+def telling_line(said: Record | Event) -> str:
+    """Return the longest line of a message, with words before ids and other runs of letters."""
+    lines = _lines_in(orjson.loads(said.original))
+    return max(lines, key=lambda line: (" " in line or not line.isascii(), len(line)), default="")
+
+
+def _lines_of(said: Record | Event) -> set[str]:
+    return set(_lines_in([said.text, orjson.loads(said.original)]))
+
+
+def _lines_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield from map(str.strip, value.splitlines())
+    elif isinstance(value, dict | list):
+        members: Iterable[object] = value.values() if isinstance(value, dict) else value
+        for member in members:
+            yield from _lines_in(member)

@@ -135,9 +135,11 @@ def _tool_turn(message: JsonObject, text: str, tools: ToolNames) -> Turn:
 def _sent_text(call: Json) -> str:
     """Return what a call of `send_message` says to the person. It is empty for any other call."""
     function = as_object(as_object(call).get("function"))
-    if function.get("name") != "send_message":
+    if not function.keys() >= {"name", "arguments"}:
+        raise ValueError("a tool call in it has no name or no arguments, so its reply may be missing")
+    if function["name"] != "send_message":
         return ""
-    arguments = as_object(parse_embedded(function.get("arguments")))
+    arguments = as_object(parse_embedded(function["arguments"]))
     return blocks.text_of(arguments.get("message"))
 
 

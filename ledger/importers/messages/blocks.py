@@ -209,4 +209,6 @@ def _block_text(block: Json, tools: ToolNames) -> str:
         text = text.get("value")
     if text is None:
         return ""
+    if isinstance(text, list):
+        return to_json(text).decode()
     return str(text)

@@ -147,14 +147,15 @@ class _Mapper:
         history = name_of(self._first("history", [*scopes, message]), "history")
         if history is None and "history" in self._expressions:
             raise ValueError(self._finds_nothing("history"))
+        time = self._search("time", message)
         return {
             "source": _Source(message, original),
             "subject": self._subject_of(message, scopes),
             "also_about": list(also_about(message, *scopes)),
             "history": history,
             "id": self._search("id", message),
-            "time": self._search("time", message),
-            "date": self._chat_time(message, scopes),
+            "time": time,
+            "date": None if time else self._chat_time(message, scopes),
         }
 
     def _chat_time(self, message: JsonObject, scopes: list[JsonObject]) -> float | None:

@@ -34,10 +34,14 @@ def find(rows: Iterable[tuple[str, Json]], *, by_pattern: bool) -> Path | None:
 
 def names_speaker(path: Path) -> bool:
     """Return whether a field is called something like 'sender', 'author.id' or 'is_bot'."""
-    words = set(words_of(last_key(path))) - _FILLER_WORDS
-    if not words:
-        words = set(words_of(last_key(path[:-1]))) - _FILLER_WORDS
+    words = _telling_words(path)
     return bool(words) and words <= _SPEAKER_WORDS
+
+
+def _telling_words(path: Path) -> set[str]:
+    """Return the words in a field's name or, if it is only 'id' or the like, in the name of its object."""
+    words = set(words_of(last_key(path))) - _FILLER_WORDS
+    return words or set(words_of(last_key(path[:-1]))) - _FILLER_WORDS
 
 
 def _shows_others(path: Path, values: Sequence[Json]) -> bool:
@@ -47,7 +51,7 @@ def _shows_others(path: Path, values: Sequence[Json]) -> bool:
     has_other_role = bool(roles - {"user", None})
     if not names_speaker(path):
         return has_other_role and "user" in roles
-    if BOT_WORDS.intersection(words_of(last_key(path))):
+    if _telling_words(path) & BOT_WORDS:
         return any(str(value).lower() not in ("false", "0", "no") for value in distinct)
     return has_other_role or len(distinct) > 1
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from sourcekeep.adapters import messages
 from sourcekeep.adapters.langgraph_messages import Message, as_chat_message
-from sourcekeep.adapters.langgraph_threads import ThreadState, WritePosition
+from sourcekeep.adapters.langgraph_threads import SUBJECT_IN_METADATA, ThreadState, WritePosition
 from sourcekeep.adapters.recent import Recent
 from sourcekeep.adapters.wrapping import Hooks, Method, T, wrap
 from sourcekeep.capture.capture import Capture, recorder_of, shared
@@ -17,7 +17,6 @@ from sourcekeep.capture.recorder import Amendment
 from sourcekeep.errors import UsageError
 
 _THREADS_REMEMBERED = 4096
-_SUBJECT_IN_METADATA = "sourcekeep_subject"  # for a subject that LangGraph does not copy there itself
 
 Config = Mapping[str, Any]  # LangGraph's RunnableConfig
 Checkpoint = Mapping[str, Any]
@@ -159,26 +158,26 @@ class _CheckpointerAdapter:
         parent_id = config["configurable"].get("checkpoint_id")
         with thread.lock:
             changes = thread.take_changes(parent_id, channel_value)
-            for message in changes.new:
+            for message_id, message in changes.new_by_id(checkpoint["id"]).items():
                 with self._recorder.errors_as_losses():
-                    self._record(config, message)
+                    self._record(config, message, message_id)
             for message in changes.edited:
-                self._correct(config, message, thread)
+                self._correct(config, message, thread, checkpoint["id"])
 
-    def _record(self, config: Config, message: Message) -> None:
+    def _record(self, config: Config, message: Message, message_id: str) -> None:
         messages.record(
             self._capture,
             as_chat_message(message),
             subject=self._run_subject(config),
             history=_thread_id(config),
-            message_id=message.id,
+            message_id=message_id,
         )
 
-    def _correct(self, config: Config, message: Message, thread: ThreadState) -> None:
+    def _correct(self, config: Config, message: Message, thread: ThreadState, checkpoint_id: str) -> None:
         # `update_state` is often called with the thread's id alone.
         subject = self._run_subject(config, default=thread.subject)
         turns = messages.amendment_turns(as_chat_message(message))
-        self._recorder.amend(subject, _thread_id(config), Amendment(message=message.id, turns=turns))
+        self._recorder.amend(subject, _thread_id(config), Amendment(id=checkpoint_id, message=message.id, turns=turns))
 
     def _report_deletion(self, thread_id: str, subjects: set[Any]) -> None:
         self._threads.pop(thread_id)
@@ -197,7 +196,7 @@ class _CheckpointerAdapter:
 
     def _saved_subject(self, saved: Any) -> Any:
         """Return the subject of the run that wrote a checkpoint. A deletion names none, so it needs this."""
-        return saved.metadata.get(self._subject_key) or saved.metadata.get(_SUBJECT_IN_METADATA)
+        return saved.metadata.get(self._subject_key) or saved.metadata.get(SUBJECT_IN_METADATA)
 
     def _with_subject_in_metadata(self, config: Config) -> Config:
         """LangGraph copies only text and numbers from `configurable` to the metadata, and a subject may be a UUID."""
@@ -205,7 +204,7 @@ class _CheckpointerAdapter:
         if subject is None or isinstance(subject, str | int):
             return config
         metadata = dict(config.get("metadata") or {})
-        metadata[_SUBJECT_IN_METADATA] = str(subject)
+        metadata[SUBJECT_IN_METADATA] = str(subject)
         return {**config, "metadata": metadata}
 
 

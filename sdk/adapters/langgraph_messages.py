@@ -7,18 +7,20 @@ from typing import Any
 from sourcekeep.adapters.messages import Json
 from sourcekeep.adapters.recent import digest
 
-Message = Any  # LangChain's BaseMessage, which is imported only once a checkpointer is in use
+Message = Any  # LangChain's BaseMessage, or the importer's plain copy of one
 MessageKey = str | bytes  # a message's id or, if it has none, a digest
+
+_MESSAGE_FIELDS = ("type", "content", "additional_kwargs")
 
 
 def find_messages(value: Any) -> Iterator[Message]:
     """Yield the messages in a list, a write, a snapshot or a transcript. A RemoveMessage is not one."""
-    from langchain_core.messages import BaseMessage, convert_to_messages
-
-    if isinstance(value, BaseMessage):
+    if all(hasattr(value, field) for field in _MESSAGE_FIELDS):
         if value.type != "remove":
             yield value
     elif shorthand := _as_shorthand(value):
+        from langchain_core.messages import convert_to_messages
+
         with suppress(ValueError):  # It only looked like a message.
             yield from convert_to_messages([shorthand])
     else:

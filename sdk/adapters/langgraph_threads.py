@@ -6,12 +6,17 @@ then, so its messages show only in the nodes' writes.
 LangGraph saves from background threads, and promises only that a graph's checkpoints come in order, each after the
 DeltaChannel writes of the step that led to it. Writes come in any order, even ahead of earlier checkpoints. So they are
 kept by step, and are looked at only when that step's checkpoint comes.
+
+The importer of checkpoints replays a database through this module, so that it finds the same events as capture does.
 """
 
 import threading
 from typing import Any, NamedTuple
 
 from sourcekeep.adapters.langgraph_messages import Message, MessageKey, by_key, content_digest, find_messages
+from sourcekeep.adapters.recent import digest
+
+SUBJECT_IN_METADATA = "sourcekeep_subject"  # for a subject that LangGraph does not copy to a checkpoint itself
 
 
 class WritePosition(NamedTuple):
@@ -28,6 +33,10 @@ class Changes(NamedTuple):
     new: list[Message]
     edited: list[Message]
 
+    def new_by_id(self, checkpoint_id: str) -> dict[str, Message]:
+        """Return the new messages by the ids of their events. One that has no id is named for its checkpoint."""
+        return {message.id or f"{checkpoint_id}.{number}": message for number, message in enumerate(self.new, 1)}
+
 
 class ThreadState:
     """What this process knows of one thread, its subgraphs included. The caller of each method holds `lock`."""
@@ -36,6 +45,7 @@ class ThreadState:
         self.lock = threading.Lock()
         self.subject: Any = None  # as the thread's checkpoints last named it
         self._seen: set[MessageKey] = set()
+        self._given_ids: set[bytes] = set()  # the keys of the messages that got an id only in a snapshot
         self._content_digests: dict[str, bytes] = {}  # of what each message last said, by its id
         self._writes: dict[str, dict[WritePosition, list[Message]]] = {}  # by the checkpoint that their step began from
         self._loaded_writes: dict[str, list[tuple[str, Any]]] = {}  # likewise, each with its task's id
@@ -90,14 +100,22 @@ class ThreadState:
         self._seen.update(new)
         in_snapshot = by_key(snapshot)
         for key, message in in_snapshot.items():
-            is_new = key in new or key not in self._seen
-            # A snapshot gives ids to messages that were written without one, and so are known by their content.
-            if is_new and content_digest(message) not in self._seen:
+            if key in new or (key not in self._seen and not self._was_seen_without_id(message)):
                 new[key] = message
             self._seen.add(key)
         if new.keys() <= in_snapshot.keys():  # The snapshot also orders the messages whose writes we did not see.
             return [new[key] for key in in_snapshot if key in new]
         return list(new.values())
+
+    def _was_seen_without_id(self, message: Message) -> bool:
+        """Return whether a snapshot has given its id to a message that we know by its content. Each gets one id."""
+        key = content_digest(message)
+        while key in self._given_ids:
+            key = digest(key)
+        if not message.id or key not in self._seen:
+            return False
+        self._given_ids.add(key)
+        return True
 
     def _take_edited(self, value: Any) -> list[Message]:
         """Note what these messages say, and return those that said something else before."""

@@ -35,6 +35,7 @@ class Amendment(TypedDict, total=False):
     were undone.
     """
 
+    id: str  # of the change, for the ids of its corrections; by default a random one
     message: str
     turns: list[tuple[str, str, str | None]]  # role, text and speaker's name
     fact: str

@@ -11,6 +11,9 @@ from sourcekeep.results import Skipped
 # It is a plain tuple because an import makes and hashes one for every event.
 Content = tuple[str, str | None, str, float | None, str | None]
 
+# The format of LangGraph's messages. An import dates one by its checkpoint, and capture by its own clock.
+CHECKPOINTS = "langgraph"
+
 _SUB_AGENT_PREFIX = "agent-"
 
 

@@ -10,10 +10,11 @@ The rules, of which the first that applies decides:
 A chat's time may move from one export to the next. So it counts only in rule 4, to let a returning person's chat in.
 """
 
+from dataclasses import replace
 from operator import attrgetter
 from typing import Final, Literal
 
-from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.histories.event_records import CHECKPOINTS, Record
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.histories.tombstones import NEVER
 from sourcekeep.ledger.ingest import masking
@@ -89,6 +90,8 @@ def _compare_with_stored(history: History, record: Record, segment: Segment, pos
     if stored is None:
         return Skipped(record.where, f"the stored event '{record.id}' does not open; run: sourcekeep verify")
     content = stored.content
+    if CHECKPOINTS in (stored.format, record.format):  # The other may have been captured, and so dated a moment apart.
+        record = replace(record, time=stored.claimed_time)
     is_same = content == record.content or (masking.was_masked(content) and content == masking.masked_content(record))
     return _judge_repeat(record, is_same)
 

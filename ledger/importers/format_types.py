@@ -1,8 +1,8 @@
-"""The two ways to define a format: over parsed JSON values, or over a file's bytes as a plug-in does."""
+"""The ways to define a format: over parsed JSON values, over a database, or over a file's bytes as a plug-in does."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import Any, BinaryIO, Protocol
 
 from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers.fields import Json, JsonObject
@@ -11,6 +11,7 @@ from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
 
 ReadValues = Callable[[Iterable[Value], Options], Iterator[Record | Skipped]]
+Row = dict[str, Any]  # by the names of its columns
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,27 @@ class JsonFormat:
     precedence: int  # The lowest is tried first, so a format that recognises less has a lower number.
     recognises: Callable[[Json], bool]
     read: ReadValues
+
+
+class Database(Protocol):
+    """Another program's database, in SQLite or PostgreSQL, which can only be read."""
+
+    name: str  # for messages; it holds no password
+
+    def columns(self, table: str) -> set[str]:
+        """Return the names of a table's columns. There are none if there is no such table."""
+
+    def rows(self, query: str, *values: object) -> list[Row]:
+        """Return the rows of a query, in which each `?` stands for one of the values."""
+
+
+@dataclass(frozen=True)
+class DatabaseFormat:
+    """A format that is a set of tables. A product that also writes JSON may use one name for both formats."""
+
+    name: str  # what --format calls it
+    recognises: Callable[[Database], bool]
+    read: Callable[[Database, Options], Iterator[Record | Skipped]]
 
 
 @dataclass(frozen=True)

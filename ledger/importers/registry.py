@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from sourcekeep.errors import UsageError
 from sourcekeep.ledger.importers import formats
-from sourcekeep.ledger.importers.format_types import JsonFormat, StreamFormat
+from sourcekeep.ledger.importers.format_types import DatabaseFormat, JsonFormat, StreamFormat
 from sourcekeep.plugins import IMPORTER_GROUP, LoadFailure, load_group
 
 TABLE_FORMATS = ("csv", "tsv")  # `tables.py` reads both, and finds the separator itself.
@@ -21,12 +21,13 @@ class Registry:
 
     json_formats: Mapping[str, JsonFormat]  # in the order in which they are tried
     stream_formats: Mapping[str, StreamFormat]
+    database_formats: Mapping[str, DatabaseFormat]
     failures: tuple[LoadFailure, ...]
 
     @property
     def names(self) -> list[str]:
         """Return all that --format accepts, sorted."""
-        return sorted([*self.json_formats, *self.stream_formats, *TABLE_FORMATS])
+        return sorted({*self.json_formats, *self.stream_formats, *self.database_formats, *TABLE_FORMATS})
 
     def require(self, name: str) -> None:
         """Raise UsageError unless there is a format of this name."""
@@ -54,6 +55,7 @@ def load_registry() -> Registry:
     return Registry(
         json_formats={format.name: format for format in json_formats},
         stream_formats={format.name: format for format in stream_formats},
+        database_formats={format.name: format for format in built_in if isinstance(format, DatabaseFormat)},
         failures=installed.failures,
     )
 
@@ -63,6 +65,6 @@ def failed_plugins() -> tuple[LoadFailure, ...]:
     return load_registry().failures
 
 
-def _built_in_formats() -> Iterator[JsonFormat | StreamFormat]:
+def _built_in_formats() -> Iterator[JsonFormat | StreamFormat | DatabaseFormat]:
     for module in pkgutil.iter_modules(formats.__path__, prefix=f"{formats.__name__}."):
         yield import_module(module.name).FORMAT

@@ -13,10 +13,10 @@ from sourcekeep.api.cli.registry import app, command
 from sourcekeep.api.cli.terminal import warn
 from sourcekeep.api.presenters import history_text
 from sourcekeep.errors import UsageError
-from sourcekeep.ledger.base import listing, storage
-from sourcekeep.ledger.base.storage import PathOrUrl
+from sourcekeep.ledger.base import listing
 
 if TYPE_CHECKING:
+    from sourcekeep.api.operations.ingesting import Named
     from sourcekeep.results import Ingested
 
 _STANDARD_INPUT = "-"
@@ -28,7 +28,9 @@ def ingest(
     call: Invocation,
     files: Annotated[
         list[str],
-        typer.Argument(metavar="FILE...", help="Files, archives, folders or s3:// URLs; - for standard input."),
+        typer.Argument(
+            metavar="FILE...", help="Files, archives, folders, s3:// or postgresql:// URLs; - for standard input."
+        ),
     ],
     subject: Subject = None,
     subject_field: Annotated[
@@ -84,9 +86,11 @@ def ingest(
     call.reply(report, _text(report), 1 if report.unreadable else 0)
 
 
-def _source(name: str) -> PathOrUrl | BinaryIO:
+def _source(name: str) -> "Named | BinaryIO":
+    from sourcekeep.api.operations.ingesting import parse_source
+
     if name != _STANDARD_INPUT:
-        return storage.parse(name)
+        return parse_source(name)
     if not sys.stdin or sys.stdin.isatty():
         raise UsageError("Nothing is piped to standard input.", "pipe a file in, or name it")
     return sys.stdin.buffer

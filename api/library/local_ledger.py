@@ -34,9 +34,7 @@ from sourcekeep.client import conventions
 from sourcekeep.client.conventions import log
 from sourcekeep.client.json_values import to_json
 from sourcekeep.errors import UsageError
-from sourcekeep.ledger.base import storage
 from sourcekeep.ledger.base.spelled_dates import DateOrder
-from sourcekeep.ledger.base.storage import PathOrUrl
 from sourcekeep.ledger.importers.fields import MAX_NAME_LENGTH
 from sourcekeep.repair.recall.ranking import Mode
 from sourcekeep.repair.recall.search import Query, SearchOptions
@@ -426,11 +424,11 @@ class LocalLedger:
         return tokens.revoke_token(self._call, id)
 
 
-def _source(file: str | Path | IOBase) -> PathOrUrl | BinaryIO:
+def _source(file: str | Path | IOBase) -> ingesting.Named | BinaryIO:
     if file == "":  # As a path, it would stand for the whole current folder.
         raise UsageError("A file's name is empty.")
     if isinstance(file, str | Path):
-        named = storage.parse(str(file))
+        named = ingesting.parse_source(str(file))
         return named.expanduser() if isinstance(named, Path) else named
     if isinstance(file, TextIOBase):
         raise UsageError("ingest reads bytes, and this stream gives text.", "open the file with the mode 'rb'")

@@ -9,17 +9,18 @@ from typing import BinaryIO, NamedTuple
 
 from sourcekeep.api.operations.calls import Call, asks_as_it_goes
 from sourcekeep.errors import NotFound, UsageError
-from sourcekeep.ledger.base import second_process
+from sourcekeep.ledger.base import second_process, storage
 from sourcekeep.ledger.base.listing import first_few
 from sourcekeep.ledger.base.s3 import S3Url
 from sourcekeep.ledger.base.spelled_dates import DateOrder
 from sourcekeep.ledger.base.storage import PathOrUrl
 from sourcekeep.ledger.deletion import purging
 from sourcekeep.ledger.histories.selection import clean_name
-from sourcekeep.ledger.importers import reading_apart
+from sourcekeep.ledger.importers import postgres_databases, reading_apart
 from sourcekeep.ledger.importers.buckets import Objects
 from sourcekeep.ledger.importers.files import Reader, Source, files_in
 from sourcekeep.ledger.importers.options import Options
+from sourcekeep.ledger.importers.postgres_databases import PostgresUrl
 from sourcekeep.ledger.importers.reading_apart import ReaderApart
 from sourcekeep.ledger.importers.table_rows import FIELDS
 from sourcekeep.ledger.ingest.ingest import Ingest
@@ -34,6 +35,9 @@ _REPEATS_WITHIN = 20  # a warning is dropped if it is among this many of the las
 # Given what is being done, it yields a function that takes the bytes read and their total, if that is known.
 Progress = Callable[[str], AbstractContextManager[Callable[[float, float | None], None]]]
 
+Named = PathOrUrl | PostgresUrl  # what a user can import by its name
+_Found = Path | Objects | PostgresUrl | BinaryIO
+
 
 class _Opened(NamedTuple):
     """The plain files in a source, with what reads them and what seals their events."""
@@ -45,6 +49,13 @@ class _Opened(NamedTuple):
 
 def _no_progress(doing: str) -> AbstractContextManager[Callable[[float, float | None], None]]:
     return nullcontext(lambda done, total: None)
+
+
+def parse_source(name: str) -> Named:
+    """Return the file, the folder, the place in S3 or the database that a name stands for."""
+    if postgres_databases.is_url(name):
+        return PostgresUrl(name)
+    return storage.parse(name)
 
 
 def checked_options(
@@ -79,7 +90,7 @@ def checked_options(
 @asks_as_it_goes("events.append")
 def ingest(
     call: Call,
-    sources: Sequence[PathOrUrl | BinaryIO],
+    sources: Sequence[Named | BinaryIO],
     options: Options,
     *,
     retention: str | None = None,
@@ -87,7 +98,7 @@ def ingest(
     progress: Progress = _no_progress,
     may_start_processes: bool = False,
 ) -> Ingested:
-    """Record the histories in files, archives, folders, streams and S3. Running it again adds nothing.
+    """Record the histories in files, archives, folders, streams, S3 and PostgreSQL. Running it again adds nothing.
 
     With `may_start_processes`, one more process reads each large file or folder, and another seals the events.
     """
@@ -115,7 +126,7 @@ def ingest(
     return Ingested(**vars(report), encodings=encodings)
 
 
-def _find(source: PathOrUrl | BinaryIO) -> Path | Objects | BinaryIO:
+def _find(source: Named | BinaryIO) -> _Found:
     """Raise NotFound unless a source is there, so that a mistake in the last name comes before any import."""
     if isinstance(source, S3Url):
         return Objects.find(source)
@@ -125,7 +136,7 @@ def _find(source: PathOrUrl | BinaryIO) -> Path | Objects | BinaryIO:
 
 
 def _ingest_source(
-    job: Ingest, source: Path | Objects | BinaryIO, options: Options, progress: Progress, may_start_processes: bool
+    job: Ingest, source: _Found, options: Options, progress: Progress, may_start_processes: bool
 ) -> None:
     path: PathOrUrl
     if isinstance(source, Path):
@@ -134,6 +145,9 @@ def _ingest_source(
     elif isinstance(source, Objects):
         path = source.url
         size = sum(source.sizes.values())
+    elif isinstance(source, PostgresUrl):
+        path = Path(Path(str(source)).name)
+        size = 0
     else:
         path = Path("-")
         size = 0
@@ -156,11 +170,13 @@ def _ingest_source(
 
 
 @contextmanager
-def _opened(source: Path | Objects | BinaryIO, options: Options, *, apart: bool) -> Iterator[_Opened]:
+def _opened(source: _Found, options: Options, *, apart: bool) -> Iterator[_Opened]:
     """Open a source. With `apart`, a path is read by a second process, and its events are sealed by a third."""
     if isinstance(source, Objects):
         reader = Reader(options)
         yield _Opened(reader, source.sources(reader))
+    elif isinstance(source, PostgresUrl):
+        yield _Opened(Reader(options), iter([source.records(options)]))
     elif not isinstance(source, Path):
         reader = Reader(options)
         yield _Opened(reader, reader.of_stream(source, "stdin"))

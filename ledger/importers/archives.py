@@ -9,6 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any
 
 from sourcekeep.ledger.base.decoding import rejoin
@@ -50,6 +51,7 @@ class Member:
     name: str
     stream: IO[bytes]
     named: bool  # the user asked for this very file
+    path: Path | None = None  # the file on this machine that it comes from, if it is in no zip or tar
 
 
 def natural_order(name: str) -> list[str | int]:

@@ -8,11 +8,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, islice
+from pathlib import Path
 
 from sourcekeep.ledger.base import decoding
 from sourcekeep.ledger.base.spelled_dates import AmbiguousDate
 from sourcekeep.ledger.histories.event_records import Record
-from sourcekeep.ledger.importers import bystanders, derived_stores, limits, stream_formats, table_rows, tables
+from sourcekeep.ledger.importers import (
+    bystanders,
+    databases,
+    derived_stores,
+    limits,
+    stream_formats,
+    table_rows,
+    tables,
+)
 from sourcekeep.ledger.importers.archives import Member
 from sourcekeep.ledger.importers.fields import Json
 from sourcekeep.ledger.importers.format_types import ReadValues, StreamFormat
@@ -27,6 +36,7 @@ _VALUES_TRIED = 200
 _JSON = re.compile(rb'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[{"\]]|$)|"\s*[\[{])')
 _JSON_LINE = re.compile(rb'^[\[{] ?["{].*[\]}]\s*$', re.MULTILINE)
 _UNKNOWN = "it is in no format that Sourcekeep reads: see --format in 'sourcekeep ingest --help'"
+_LOG_APART = "it holds the latest changes of a SQLite database: put it beside that on this machine, and import that"
 _UNSURE = "it may be a transcript, but does not show who speaks: name the file itself to import it"
 
 
@@ -91,7 +101,13 @@ def read(member: Member, options: Options, registry: Registry) -> Iterator[Recor
     if stream_format := _choose_stream_format(file, options, registry):
         return _read_stream(stream_format, file, options)
 
-    # 3. A table is known by its header.
+    # 3. A database is known by its tables.
+    if databases.is_sqlite(file.raw_head) or databases.is_log(file.raw_head):
+        return _read_database(file, member.path, options, registry)
+    if options.format and options.format not in (*registry.json_formats, *TABLE_FORMATS) and not file.is_empty:
+        raise NotHistory(f"it is no SQLite database, as the format '{options.format}' is", bystander=file.is_bystander)
+
+    # 4. A table is known by its header.
     header = None
     must_be_table = options.format in TABLE_FORMATS
     if must_be_table or not (file.starts_as_json or options.format):
@@ -105,7 +121,7 @@ def read(member: Member, options: Options, registry: Registry) -> Iterator[Recor
         if must_be_table and not file.is_empty:
             raise NotHistory(tables.NO_HEADER, bystander=file.is_bystander)
 
-    # 4. A JSON format is known by the first value that one of them recognises.
+    # 5. A JSON format is known by the first value that one of them recognises.
     must_be_json = options.format and file.named
     if must_be_json or file.starts_as_json or file.is_empty or file.has_json_lines:
         records = _read_json(file, options, registry)
@@ -152,6 +168,16 @@ def _read_stream(format: StreamFormat, file: _File, options: Options) -> Iterato
         stream = decoding.rejoin(file.raw_head, file.rest)
     values = stream_formats.read_values(format, stream, file.name)
     return _run(partial(stream_formats.to_records, format), values, file.name, options)
+
+
+def _read_database(file: _File, path: Path | None, options: Options, registry: Registry) -> Iterator[Record | Skipped]:
+    if databases.is_log(file.raw_head):
+        is_read = not file.named and databases.is_read_with_its_database(path)
+        raise NotHistory(_LOG_APART, bystander=is_read)
+    try:
+        yield from databases.read_sqlite(file.name, decoding.rejoin(file.raw_head, file.rest), path, options, registry)
+    except databases.UnknownTables as error:
+        raise NotHistory(str(error), bystander=file.is_bystander) from None
 
 
 def _is_transcript(header: Header, file: _File, options: Options) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -57,10 +58,10 @@ class Reader:
                 errors.append(error)
                 continue
             with stream:
-                yield from self.of_stream(stream, _printable(file), named)
+                yield from self.of_stream(stream, _printable(file), named, file)
         yield map(_unopened, errors)
 
-    def of_stream(self, stream: IO[bytes], name: str, named: bool = True) -> Iterator[Source]:
+    def of_stream(self, stream: IO[bytes], name: str, named: bool = True, path: Path | None = None) -> Iterator[Source]:
         """Yield a source for each plain file in a stream. `named` says that the user asked for this very file."""
         self._earlier_bytes = self.bytes_read
         self._unpacker = Unpacker()
@@ -69,6 +70,8 @@ class Reader:
             for member in self._unpacker.members(stream, name, named):
                 if isinstance(member, Skipped):
                     yield iter([member])
+                elif member.name == name:
+                    yield self._read_member(replace(member, path=path))
                 else:
                     yield self._read_member(member)
                 if self._over_limit:

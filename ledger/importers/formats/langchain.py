@@ -35,14 +35,16 @@ def _fields_key(message: JsonObject) -> str | None:
     return None
 
 
-def _is_message(data: Json) -> bool:
+def is_message(data: Json) -> bool:
+    """Return whether a value is a message in any of LangChain's three layouts."""
     message = as_object(data)
     key = _fields_key(message)
     fields = message[key] if key else message
     return "content" in fields and _kind_of(message) in _KINDS
 
 
-def _turns_of(message: JsonObject, tools: ToolNames) -> list[Turn]:
+def turns_of(message: JsonObject, tools: ToolNames) -> list[Turn]:
+    """Return the turns of one message."""
     kind = _kind_of(message)
     if kind == "remove":  # It trims the model's context, and is not an erasure.
         return []
@@ -79,5 +81,5 @@ def _id_of(data: Json) -> str:
     return str(as_object(data).get("id"))
 
 
-_DIALECT = Dialect("langchain", _is_message, _turns_of)
+_DIALECT = Dialect("langchain", is_message, turns_of)
 FORMAT = JsonFormat("langchain", precedence=90, recognises=recognises, read=_DIALECT.read)

@@ -132,11 +132,8 @@ class _Transcript:
 
 
 def _text_in(block: Json) -> str:
-    if isinstance(block, str):
-        return block
-    if as_object(block).get("type") == "text":
-        return str(block.get("text") or "")
-    return ""
+    text = as_object(block).get("text", block)
+    return text if isinstance(text, str) else ""
 
 
 def _divide_prompt(block: Json) -> list[Json]:

@@ -10,7 +10,16 @@ from contextlib import suppress
 from itertools import islice
 
 from sourcekeep.ledger.histories.event_records import Record
-from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_object, first_of, name_of
+from sourcekeep.ledger.importers.fields import (
+    Json,
+    JsonObject,
+    also_about,
+    as_list,
+    as_object,
+    first_of,
+    name_of,
+    without,
+)
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.json_values import Value, file_of
 from sourcekeep.ledger.importers.messages import slack_messages
@@ -28,6 +37,7 @@ from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
 
 _SORTED_AT_ONCE = 2000
+_THREAD_KEYS = ("replies", "thread_replies", "slackdump_thread_replies")
 _TS = re.compile(r"\d{9,10}\.\d{1,6}")
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _ARCHIVE_SUFFIX = re.compile(r"\.(?:zip|tar|tgz|tar\.gz)$")
@@ -63,12 +73,25 @@ def _ts_of(message: Json) -> str:
 def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skipped]:
     """Yield the records of one file."""
     day = _Day(options)
-    entries = list_entries(values, "messages")
+    entries = _list_messages(values)
     while batch := list(islice(entries, _SORTED_AT_ONCE)):
         batch.sort(key=lambda entry: float(_ts_of(entry.data) or 0))  # Slack's API lists the newest first.
         day.look_ahead([as_object(entry.data) for entry in batch])
         for entry in batch:
             yield from read_or_skip(entry.where, day.read_entry, entry)
+
+
+def _list_messages(values: Iterable[Value]) -> Iterator[Entry]:
+    """Yield each message. Tools that download a channel put a thread's replies inside its first message."""
+    for entry in list_entries(values, "messages"):
+        message = as_object(entry.data)
+        nesting = [key for key in _THREAD_KEYS if any("text" in as_object(item) for item in as_list(message.get(key)))]
+        if not nesting:
+            yield entry
+            continue
+        yield entry._replace(data=without(message, *nesting))
+        for key in nesting:
+            yield from (entry._replace(data=reply) for reply in message[key] if _ts_of(reply) != _ts_of(message))
 
 
 class _Day:

@@ -150,3 +150,12 @@ def test_logged_edits_go_on_a_branch_and_deletions_are_not_kept(listed):
 def test_another_products_log_is_not_taken_for_slacks():
     line = {"type": "message", "ts": 1_763_370_000.5, "user": "ann", "role": "assistant", "text": "Hello."}
     assert [record.format for record in records([line])] != ["slack"]
+
+
+def test_replies_inside_a_downloaded_message_go_to_their_own_speakers():
+    opening = said(1, "U1", "Lunch?", replies=[said(1, "U1", "Lunch?"), said(2, "U2", "I am fasting.")])
+    read = records({"channel": "food", "messages": [opening]})
+    assert [(record.subject, record.history, b"fasting" in record.original) for record in read] == [
+        ("U1", "food", False),
+        ("U2", "food", True),
+    ]

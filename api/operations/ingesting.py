@@ -119,7 +119,7 @@ def ingest(
         raise UsageError("No file is given.", "name a file, an archive or a folder")
     found = [_find(source) for source in sources]
 
-    job = Ingest(call.ledger, call.caller, retention, dry_run=dry_run)
+    job = Ingest(call.ledger, call.caller, retention, dry_run=dry_run, default_subject=options.subject)
     report = job.report
     encodings: dict[str, str] = {}
 

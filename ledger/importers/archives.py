@@ -55,10 +55,13 @@ class Member:
 
 
 def natural_order(name: str) -> list[str | int]:
-    """Return a sort key in which numbers count as numbers, so that part 10 follows part 9."""
+    """Return a sort key in which numbers count as numbers, so that part 10 follows part 9.
+
+    Claude Code's history.jsonl comes last, so that a prompt is recorded among the replies of its transcript.
+    """
     key: list[str | int] = list(_NUMBER.split(name))
     key[1::2] = map(int, key[1::2])
-    return key
+    return [name.rpartition("/")[2] == "history.jsonl", *key]
 
 
 def is_clutter(name: str) -> bool:

@@ -101,6 +101,7 @@ def fill_new_columns(tx: Transaction) -> None:
     _mark_abandoned_events(tx)
     _mark_rejected_generations(tx)
     tombstones.clamp_to_now(tx)
+    tx.state.upgraded_through = queries.next_id(tx.db, SegmentRow) - 1
     tx.state.format = FORMAT
 
 

@@ -9,6 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any
 
 from sourcekeep.ledger.base.decoding import rejoin
@@ -52,13 +53,17 @@ class Member:
     name: str
     stream: IO[bytes]
     named: bool  # the user asked for this very file
+    path: Path | None = None  # the file on this machine that it comes from, if it is in no zip or tar
 
 
 def natural_order(name: str) -> list[str | int]:
-    """Return a sort key in which numbers count as numbers, so that part 10 follows part 9."""
+    """Return a sort key in which numbers count as numbers, so that part 10 follows part 9.
+
+    Claude Code's history.jsonl comes last, so that a prompt is recorded among the replies of its transcript.
+    """
     key: list[str | int] = list(_NUMBER.split(name))
     key[1::2] = map(int, key[1::2])
-    return key
+    return [name.rpartition("/")[2] == "history.jsonl", *key]
 
 
 def is_clutter(name: str) -> bool:

@@ -14,7 +14,7 @@ from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
 
 # These take anything that looks like messages. Every other format knows its files by marks of their own.
-_GENERAL_FORMATS = ("openai", "anthropic", "sharegpt", "langchain", "native")
+_GENERAL_FORMATS = ("openai", "anthropic", "sharegpt", "langchain", "gemini", "native")
 _MOST_READ_AHEAD = 1000
 _SAMPLE_BYTES = 1 << 20
 _LONG_BYTES = 64 << 10  # Longer records are not held back.

@@ -78,7 +78,7 @@ def _read_chunk(where: str, number: int, chunk: Json, options: Options) -> Itera
     time = options.logged_time(chunk.get("createTime"))
     for record in draft_records(where, _turns_of(chunk), str(number), time=time, format=_NAME):
         if time is not None:  # A chat that was branched or copied repeats its parent's chunks, with their times.
-            record.origin = Origin(time, time, histories=None, format=_NAME)
+            record.origin = Origin(time, time, nearby=0, format=_NAME)
         yield record
 
 

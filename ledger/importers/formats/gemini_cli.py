@@ -10,7 +10,7 @@ from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_list, as_object, name_of
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.json_values import Value
-from sourcekeep.ledger.importers.messages import gemini_injected
+from sourcekeep.ledger.importers.messages import gemini_injected, gemini_prompts
 from sourcekeep.ledger.importers.messages.blocks import Turn
 from sourcekeep.ledger.importers.messages.gemini_cli_messages import Splitter, hash_words
 from sourcekeep.ledger.importers.messages.gemini_cli_thread import Message, Thread
@@ -190,6 +190,7 @@ class _Session:
         assigned = assign_history(drafts, subject, self.name, seed=self._seed, others=also_about(self._header))
         records = [record for record in assigned if isinstance(record, Record)]
         for record in records:
+            record.origin = gemini_prompts.origin_of_sent(record)
             self._waiting.append((message, record))
             self.waiting_bytes += 2 * len(record.original)
         return records

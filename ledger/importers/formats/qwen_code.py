@@ -8,7 +8,7 @@ from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_object, known_role, name_of, without
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.json_values import Value
-from sourcekeep.ledger.importers.messages import blocks, branches, gemini_content, repeats
+from sourcekeep.ledger.importers.messages import blocks, branches, gemini_content, gemini_prompts
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
 from sourcekeep.ledger.importers.messages.records import (
     Ids,
@@ -91,8 +91,9 @@ class _Log:
         subject = self._subjects.get(session) or self._options.subject_of()
         drafts = draft_records(where, turns, uuid, time=time, format="qwen-code", branch=sub_agent)
         records = assign_history(drafts, subject, session, seed=None, others=also_about(line))
-        for record in repeats.with_shared_ids(map(self._ids.make_distinct, records)):
+        for record in map(self._ids.make_distinct, records):
             if isinstance(record, Record):
+                record.origin = gemini_prompts.origin_of_sent(record)
                 tree.records.append((uuid, record))
                 self.waiting_bytes += 2 * len(record.original)
         return []

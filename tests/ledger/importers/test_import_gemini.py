@@ -77,6 +77,14 @@ class TestLists:
         assert records(chat)[0].format == "gemini"
         assert identities() == identities(format="openai")
 
+    def test_long_thinking_is_no_reason_to_doubt_the_reading(self):
+        thought = {
+            "text": "The person asks about herbs, so I should weigh which ones cope with shade. " * 9,
+            "thought": True,
+        }
+        checkpoint = {"history": [content("user", "Which herbs like shade?"), content("model", thought, "Mint does.")]}
+        assert turns(checkpoint) == [("user", "Which herbs like shade?"), ("assistant", "Mint does.")]
+
     @pytest.mark.parametrize("parts", [FILES, ["".join(FILES)]])
     def test_files_that_a_prompt_names_are_not_the_persons_words(self, parts):
         chat = [content("user", "Read @rota.txt", *parts)]
@@ -323,3 +331,44 @@ class TestAdk:
         file = session(event("a", "i1", "user", "Hi"), event("b", "i1", "host", content={"text": "Hello"}))
         texts, skips = outcome(file)
         assert (texts, len(skips)) == (["Hi"], 1)
+
+
+@pytest.mark.sqlite_only
+class TestRepeatsAcrossFiles:
+    @staticmethod
+    def ingest(keep, tmp_path, *files):
+        """Import the files one after another, and return the texts that the ledger then holds."""
+        for number, file in enumerate(files):
+            path = tmp_path / f"{number}.json"
+            path.write_text(file if isinstance(file, str) else json.dumps(file))
+            keep("ingest", path, "--subject", "ann")
+        return sorted(event["text"] for event in keep("events")["events"])
+
+    @pytest.mark.parametrize("order", [1, -1])
+    def test_a_prompt_that_is_also_in_the_projects_log_is_one_event(self, keep, tmp_path, order):
+        logged = [
+            {"sessionId": session, "messageId": 0, "type": "user", "message": text, "timestamp": at(1)}
+            for session, text in [("s1", "Flour?"), ("deleted", "Salt?")]
+        ]
+        chat = lines(HEADER, said("u1", 2, "user", "Flour?"), said("g1", 2, "gemini", "Two kilos."))
+        assert self.ingest(keep, tmp_path, *[logged, chat][::order]) == ["Flour?", "Salt?", "Two kilos."]
+
+    def test_a_result_that_was_shortened_in_place_is_no_conflict(self, keep, tmp_path):
+        files = [
+            HEADER | {"messages": [said("g1", 2, "gemini", "", toolCalls=[listed(result(output))])]}
+            for output in ("2 kg", "<tool_output_masked>")
+        ]
+        assert self.ingest(keep, tmp_path, *files) == ['read_file({"path":"c1"})', '{"output":"2 kg"}']
+
+    def test_a_fork_of_qwen_code_does_not_repeat_its_parent(self, keep, tmp_path):
+        parent = [qwen("a", None, "user", "Tent?"), qwen("b", "a", "assistant", "Packed.")]
+        fork = [line | {"sessionId": "s2"} for line in [*parent, qwen("c", "b", "user", "Mugs?")]]
+        assert self.ingest(keep, tmp_path, lines(*parent), lines(*fork)) == ["Mugs?", "Packed.", "Tent?"]
+
+    def test_a_branch_in_ai_studio_does_not_repeat_its_parent(self, keep, tmp_path):
+        first = {"role": "user", "text": "Mint?", "createTime": at(1)}
+        files = [
+            TestAiStudio.prompt(first, {"role": "model", "text": text, "createTime": at(minute)})
+            for minute, text in [(2, "Yes."), (3, "No.")]
+        ]
+        assert self.ingest(keep, tmp_path, *files) == ["Mint?", "No.", "Yes."]

@@ -75,6 +75,7 @@ class Record:
     chat_time: float | None = None
     origin: Origin | None = None
     whole_chat: bool = False  # Its file gives all of its chat, so what a later file lacks or rewords was edited away.
+    edited: bool = False  # Its file says that it was reworded, so another wording under its id was edited away.
 
     @property
     def best_time(self) -> float | None:
@@ -102,4 +103,9 @@ def is_abandoned(branch: str | None) -> bool:
 
     A sub-agent's thread is not abandoned: it runs beside the main one, and not instead of it.
     """
-    return branch is not None and not branch.startswith(_SUB_AGENT_PREFIX)
+    return branch is not None and not is_sub_agents(branch)
+
+
+def is_sub_agents(branch: str | None) -> bool:
+    """Return whether a branch is a sub-agent's thread."""
+    return branch is not None and branch.startswith(_SUB_AGENT_PREFIX)

@@ -9,17 +9,18 @@ Files come in any order, and only a newer one may change the thread. For each hi
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from operator import attrgetter
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.histories.event_records import GENERAL_FORMATS, Record, is_abandoned
+from sourcekeep.ledger.histories.event_records import GENERAL_FORMATS, Record, is_abandoned, is_sub_agents
 from sourcekeep.ledger.histories.segment_state import positions
 from sourcekeep.ledger.ingest.history import History, Name, Place
 from sourcekeep.ledger.ingest.loaded_histories import LoadedHistories, name_of
 
 _BRANCH = attrgetter("branch")
+_EDITED = attrgetter("edited")
 _WHOLE_CHAT = attrgetter("whole_chat")
 
 _Marks = dict[bytes, bool]  # by tag, whether the event is abandoned
@@ -55,6 +56,7 @@ def follow(
 def _by_branching_history(histories: LoadedHistories, records: list[Record]) -> dict[Name, list[Record]]:
     """Return the records of each history that has branches, or that may get one."""
     names = set(map(name_of, filter(_BRANCH, records)))
+    names.update(map(name_of, filter(_EDITED, records)))
     whole_chats = set(map(name_of, filter(_WHOLE_CHAT, records)))
     for name, history in histories.by_name.items():
         has_grown = name in whole_chats and 0 < len(history.added) < sum(part.events for part in history.segments)
@@ -78,7 +80,7 @@ def _new_marks(history: History, records: list[Record], *, is_refilled: bool) ->
         brings_back = any(_is_marked(place) for place in places if place)
         return {} if brings_back else marks
     if not records[0].whole_chat:  # 2
-        return marks
+        return marks | dict.fromkeys(map(history.tag, _earlier_wordings(records)), True)
 
     lacking = _lacking(history, marks, records[0].format)
     ends = max((record.time for record in records if record.time is not None), default=None)
@@ -86,6 +88,15 @@ def _new_marks(history: History, records: list[Record], *, is_refilled: bool) ->
     if is_older:  # 1
         return {tag: marks.get(tag, False) or not is_refilled for tag in history.added}
     return marks | dict.fromkeys(lacking, True)  # 2
+
+
+def _earlier_wordings(records: list[Record]) -> Iterator[str]:
+    """Yield the ids that edited records had before. For ID@3, those are ID and ID@2."""
+    for record in filter(_EDITED, records):
+        first_id, _, number = str(record.id).rpartition("@")
+        if first_id and number.isdecimal():
+            yield first_id
+            yield from (f"{first_id}@{earlier}" for earlier in range(2, int(number)))
 
 
 def _lacking(history: History, tags: Collection[bytes], format: str) -> dict[bytes, float | None]:
@@ -98,7 +109,9 @@ def _lacking(history: History, tags: Collection[bytes], format: str) -> dict[byt
             if tag in tags:
                 continue
             event = history.stored_event(segment, position)
-            if event and (event.format == format or event.format in GENERAL_FORMATS):
+            if event is None or is_sub_agents(event.branch):  # A sub-agent may have a file of its own.
+                continue
+            if event.format == format or event.format in GENERAL_FORMATS:
                 times[tag] = event.claimed_time
     return times
 

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator
 from sourcekeep.ledger.histories.event_records import Origin, Record
 from sourcekeep.results import Skipped
 
+_MAX_WHOLE_LOG_BYTES = 64 << 20
+
 
 def with_shared_ids(records: Iterable[Record | Skipped]) -> Iterator[Record | Skipped]:
     """Mark records whose ids and times a fork or a resumed log keeps. Each is recorded once, in any order of import.
@@ -51,3 +53,19 @@ def as_whole_chat(records: Iterable[Record | Skipped]) -> list[Record | Skipped]
         for record in readable:
             record.whole_chat = True
     return listed
+
+
+def as_whole_log(records: Iterator[Record | Skipped]) -> Iterator[Record | Skipped]:
+    """Do as as_whole_chat() does for a log that a rewind cuts short, unless the log is too long to hold at once."""
+    held = []
+    size = 0
+    for record in records:
+        held.append(record)
+        if isinstance(record, Record):
+            size += 2 * len(record.original)
+        # A log without a name may be any part of its chat, and a skip already leaves it unmarked.
+        if isinstance(record, Skipped) or record.generated or size > _MAX_WHOLE_LOG_BYTES:
+            yield from held
+            yield from records
+            return
+    yield from as_whole_chat(held)

@@ -18,7 +18,7 @@ from sourcekeep.ledger.importers.fields import (
 )
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.json_values import Value
-from sourcekeep.ledger.importers.messages import blocks
+from sourcekeep.ledger.importers.messages import blocks, repeats
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
 from sourcekeep.ledger.importers.messages.records import (
     Ids,
@@ -49,8 +49,11 @@ def _is_telling_line(line: JsonObject) -> bool:
 
 
 def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skipped]:
-    """Yield the records of one file."""
-    session = _Session(options)
+    """Return the records of one file."""
+    return repeats.as_whole_log(_read_lines(values, _Session(options)))
+
+
+def _read_lines(values: Iterable[Value], session: "_Session") -> Iterator[Record | Skipped]:
     for entry in list_entries(values):
         yield from read_or_skip(entry.where, session.read_line, entry.where, entry.data)
 
@@ -88,13 +91,9 @@ class _Session:
         branch = f"agent-{sub_agent}" if sub_agent else None
         for turn in turns:
             turn.original = line | {"data": turn.original}
-        drafts = list(
-            draft_records(
-                where, turns, message_id, time=time, format="copilot-cli", branch=branch, chat_time=self._began
-            )
+        drafts = draft_records(
+            where, turns, message_id, time=time, format="copilot-cli", branch=branch, chat_time=self._began
         )
-        for record in drafts:
-            record.whole_chat = name is not None
 
         scopes = (line, data, self._header, start)
         subject = self._options.subject_of(*scopes)

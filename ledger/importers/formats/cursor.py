@@ -16,7 +16,7 @@ from sourcekeep.ledger.importers.fields import (
 )
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.json_values import Value, file_of
-from sourcekeep.ledger.importers.messages import blocks
+from sourcekeep.ledger.importers.messages import blocks, repeats
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
 from sourcekeep.ledger.importers.messages.chats import Chat
 from sourcekeep.ledger.importers.messages.records import (
@@ -55,8 +55,11 @@ def _has_query(content: Json) -> bool:
 
 
 def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skipped]:
-    """Yield the records of one file."""
-    transcript = _Transcript(options)
+    """Return the records of one file. Cursor writes it anew when a prompt is edited."""
+    return repeats.as_whole_log(_read_lines(values, _Transcript(options)))
+
+
+def _read_lines(values: Iterable[Value], transcript: "_Transcript") -> Iterator[Record | Skipped]:
     for entry in list_entries(values):
         yield from read_or_skip(entry.where, transcript.read_line, entry.where, entry.data)
     yield from transcript.finish()
@@ -98,7 +101,6 @@ class _Transcript:
             where, turns, message_id, time=time, format="cursor", branch=self._branch, chat_time=self._turn_began
         ):
             record.also_about = others
-            record.whole_chat = bool(self._name and not self._branch)
             yield from chat.add([record])
 
     def finish(self) -> list[Record]:

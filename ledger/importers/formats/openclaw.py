@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from sourcekeep.ledger.histories.event_records import Origin, Record
+from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers.fields import (
     Json,
     JsonObject,
@@ -16,7 +16,7 @@ from sourcekeep.ledger.importers.fields import (
 )
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.json_values import Value
-from sourcekeep.ledger.importers.messages import blocks, branches, openclaw_prompts
+from sourcekeep.ledger.importers.messages import blocks, branches, openclaw_prompts, repeats
 from sourcekeep.ledger.importers.messages.blocks import Turn
 from sourcekeep.ledger.importers.messages.records import (
     Ids,
@@ -103,9 +103,8 @@ class _Log:
         for record in assign_history(drafts, subject, name, seed=self._seed, others=also_about(line, self._header)):
             if isinstance(record, Record):
                 self._ids.make_distinct(record)
-                is_from_parent = self._header.get("parentSession") and time and began and time < began
-                if time and is_from_parent:  # A fork begins with its parent's lines, under their old ids and times.
-                    record.origin = Origin(earliest=time, latest=time, shared_id=record.id)
+                if line.get("id") and time:  # A fork begins with its parent's lines, under their old ids and times.
+                    record.origin = repeats.shared_origin(record)
                 self._waiting.append((entry_id, record))
                 self.waiting_bytes += 2 * len(record.original)
         return []

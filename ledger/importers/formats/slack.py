@@ -137,7 +137,10 @@ class _Day:
             return []
         ts = _ts_of(message)
         time = self._options.logged_time(ts)
-        drafts = draft_records(entry.where, turns, ts, time=time, format="slack", branch=branch)
+        drafts = list(draft_records(entry.where, turns, ts, time=time, format="slack", branch=branch))
+        for record in drafts:
+            # A bot's message and a link's preview can change without a mark.
+            record.edited = "edited" in message or record.role != "user"
         subject = self._subject_of(message)
         others = also_about(message, entry.container)
         records = assign_history(drafts, subject, self._channel_of(entry), seed=None, others=others)

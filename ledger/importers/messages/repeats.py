@@ -68,4 +68,5 @@ def as_whole_log(records: Iterator[Record | Skipped]) -> Iterator[Record | Skipp
             yield from held
             yield from records
             return
-    yield from as_whole_chat(held)
+    is_sub_agents_file = all(isinstance(record, Record) and record.branch for record in held)
+    yield from held if is_sub_agents_file else as_whole_chat(held)

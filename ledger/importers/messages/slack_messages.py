@@ -37,7 +37,7 @@ def wordings_of(edit: JsonObject) -> tuple[JsonObject, JsonObject]:
     after = as_object(edit.get("message")) or without(edit, "subtype", "ts")
     author = {key: value for key, value in (after | before).items() if key in ("user", "bot_id", "subtype")}
     own_ts = after.get("ts") or before.get("ts") or edit.get("original_ts") or edit["ts"]
-    return author | before | {"ts": edit["ts"]}, author | after | {"ts": own_ts}
+    return author | before | {"ts": edit["ts"]}, author | {"edited": {"ts": edit["ts"]}} | after | {"ts": own_ts}
 
 
 def turns_of(message: JsonObject) -> list[Turn]:

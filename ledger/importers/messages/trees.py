@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sourcekeep.ledger.histories.event_records import Origin, Record
 from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_object, name_of
 from sourcekeep.ledger.importers.json_values import Value
-from sourcekeep.ledger.importers.messages import branches
+from sourcekeep.ledger.importers.messages import branches, repeats
 from sourcekeep.ledger.importers.messages.blocks import Turn
 from sourcekeep.ledger.importers.messages.records import (
     Entry,
@@ -76,7 +76,8 @@ class ChatApp:
         seed = [first.id, first.time]
         if not first.time:  # An id alone may be a mere number, which other chats have too.
             seed += [tree.began, as_object(first.message).get("content")]
-        return assign_history(records, subject, tree.name, seed=seed, others=also_about(*scopes))
+        assigned = assign_history(records, subject, tree.name, seed=seed, others=also_about(*scopes))
+        return repeats.as_whole_chat(assigned)
 
     def _read_tree(self, where: str, tree: Tree, options: Options) -> Iterator[Record | Skipped]:
         nodes = _by_id(tree.nodes)
@@ -97,7 +98,6 @@ class ChatApp:
             for record in draft_records(
                 place, turns, key, time=times[key], format=self.format, branch=branch, chat_time=chat_time
             ):
-                record.whole_chat = True
                 if node.former_id:
                     part = str(record.id).removeprefix(key)
                     record.origin = Origin(former_id=node.former_id + part)

@@ -5,6 +5,7 @@ from datetime import datetime
 
 import pytest
 
+from sourcekeep.ledger.histories.event_records import is_abandoned
 from sourcekeep.ledger.importers.formats import openclaw
 from support.importing import outcome, records, turns
 
@@ -192,3 +193,37 @@ def test_an_openclaw_trajectory_is_refused():
     texts, [skip] = outcome(log(line, line))
     assert texts == []
     assert "trajectories" in skip.reason
+
+
+def ingest(keep, path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content)
+    return keep("ingest", path, "--subject", "ann")["events"]
+
+
+def not_abandoned(keep):
+    return [event["text"] for event in keep("events")["events"] if not is_abandoned(event["branch"])]
+
+
+def test_a_rewritten_cursor_transcript_abandons_only_what_was_edited(keep, tmp_path):
+    main = tmp_path / CHAT / f"{CHAT}.jsonl"
+    ingest(keep, main, log(query("Fix it."), query("In Perl."), cursor("assistant", "Done.")))
+    ingest(keep, main.parent / "subagents/a1.jsonl", log(cursor("assistant", "Line 4.")))
+    assert ingest(keep, main, log(query("Fix it."), query("In Go."))) == 1
+    assert not_abandoned(keep) == ["Fix it.", "Line 4.", "In Go."]
+
+
+def test_a_copilot_rewind_cuts_the_file_and_the_thread(keep, tmp_path):
+    for last in ("In Perl.", "In Go."):
+        content = copilot(("user.message", {"content": "Fix it."}), ("user.message", {"content": last}))
+        ingest(keep, tmp_path / "events.jsonl", content.replace('"e2"', json.dumps(last)))
+    assert not_abandoned(keep) == ["Fix it.", "In Go."]
+
+
+def test_an_openclaw_fork_does_not_bring_back_its_erased_parent(keep, tmp_path):
+    opening = claw("q", None, "I am ill.")
+    ingest(keep, tmp_path / "parent.jsonl", log(HEADER, opening))
+    keep("erase", "--subject", "ann", "--history", CHAT, "--yes")
+    fork = HEADER | {"id": "fork", "parentSession": "parent.jsonl"}
+    ingest(keep, tmp_path / "fork.jsonl", log(fork, opening, claw("r", "q", "Go on.", timestamp=1_773_399_999_000)))
+    assert not_abandoned(keep) == ["Go on."]

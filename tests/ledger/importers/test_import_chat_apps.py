@@ -259,3 +259,15 @@ def test_the_rest_of_groks_download_is_passed_over():
         archive.writestr(f"{folder}/prod-mc-auth-mgmt-api.json", '{"user": {"name": "Ann of Leiden"}}')
         archive.writestr(f"{folder}/prod-mc-asset-server/a1/content", '[{"role": "user", "content": "An upload."}]')
     assert [record.format for record in everything(packed.getvalue())] == ["grok"] * 5
+
+
+def test_a_librechat_list_that_was_read_by_position_adds_only_what_is_new(keep, tmp_path):
+    messages = [libre("q", None, "Plan a trip."), libre("a", "q", "Where to?", by_user=False, minute=1)]
+    path = tmp_path / "chat.json"
+    path.write_text(json.dumps(libre_chat(*messages)))
+    keep("ingest", path, "--subject", "ann", "--format", "sharegpt")
+    assert keep("ingest", path, "--subject", "ann")["events"] == 0
+
+    path.write_text(json.dumps(libre_chat(*messages, libre("r", "a", "To Ghent.", minute=2))))
+    assert keep("ingest", path, "--subject", "ann")["events"] == 1
+    assert [event["branch"] for event in keep("events")["events"]] == [None] * 3

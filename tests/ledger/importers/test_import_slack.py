@@ -159,3 +159,12 @@ def test_replies_inside_a_downloaded_message_go_to_their_own_speakers():
         ("U1", "food", False),
         ("U2", "food", True),
     ]
+
+
+def test_an_edit_in_a_later_export_replaces_the_earlier_wording(keep, tmp_path):
+    day = tmp_path / "2025-11-17.json"
+    edit = {"edited": {"ts": ts(9)}}
+    for text, more, added in [("Two.", {}, 1), ("Three.", edit, 1), ("Four.", edit, 1), ("Two.", {}, 0)]:
+        day.write_text(json.dumps([said(1, "U1", f"{text} Sharp.", **more)]))
+        assert keep("ingest", day)["events"] == added
+    assert [event["text"] for event in keep("events")["events"] if not event["branch"]] == ["Four. Sharp."]

@@ -17,6 +17,8 @@ _COMPANION = re.compile(
         | \.cursor/projects/[^/]+/(?!agent-transcripts/).+           # Cursor
         | session-state/[^/]+/(?!events\.jsonl).+                    # Copilot CLI
         | sessions/(?:sessions\.json|[^/]+\.trajectory-path\.json)   # OpenClaw
+        | \.(?:gemini|qwen)/tmp/(?:bin/.+|[^/]+/(?:shell_history|tool[-_]outputs?/.+))  # Gemini CLI and Qwen Code
+        | chats/[^/]+\.(?:title|runtime)\.json
         | (?:README|LICEN[CS]E|NOTICE)(?:\.\w+)?
         | \.git\w+ | desktop\.ini
     )$""",

@@ -37,6 +37,15 @@ class Origin(NamedTuple):
     attached: bool = False  # It is not looked for, but fares as the record before it does.
 
 
+class Occasion(NamedTuple):
+    """The trace that brought a message which is known by its words. ledger/ingest/occasions.py chooses its id."""
+
+    trace: str
+    is_newest: bool  # It was said in this trace, and not only repeated as history.
+    first_id: str  # its id if it is the first event with these words
+    own_id: str  # its id if another trace has had them
+
+
 @dataclass(slots=True)
 class Record:
     """An event on its way in."""
@@ -58,6 +67,7 @@ class Record:
     name_so_far: str | None = None  # that digest, had its chat ended with this event
     branch: str | None = None  # names the side branch that it is on; no part of its content, since that can change
     recurs: bool = False  # `id` is a digest of content, yet to be keyed, and the event comes again under later times.
+    occasion: Occasion | None = None  # of one that recurs
     restates: bool = False  # Its text is drawn from the event that it corrects, so it must not outlive that event.
     # When its chat began or, if the file does not say, the chat's only date. It stands in for a missing `time`.
     # It is no part of the content, since a later export may move it.

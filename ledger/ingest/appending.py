@@ -7,7 +7,7 @@ from operator import attrgetter
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.deletion import sink_rows
 from sourcekeep.ledger.histories.event_records import Record
-from sourcekeep.ledger.ingest import admission, branches, masking, sharing, writing
+from sourcekeep.ledger.ingest import admission, branches, masking, occasions, sharing, writing
 from sourcekeep.ledger.ingest.admission import Submission
 from sourcekeep.ledger.ingest.batch import Batch, DryRunBatch
 from sourcekeep.ledger.ingest.history import Previewed, look_up_ids
@@ -34,6 +34,7 @@ def append(
     # 1. Load the histories that the records name.
     records = list(chain.from_iterable(submission.records for submission in submissions))
     histories = LoadedHistories(tx, tenant, records, live=live, previewed=previewed)
+    occasions.choose_ids(records, histories)
     if len(submissions) > 1:  # A history that many write to would otherwise be scanned for each of them.
         look_up_ids(records, histories.for_records(records))
 

@@ -26,6 +26,10 @@ def key_digests(keys: Keyring, tenant: str, record: Record) -> None:
         record.history = _keyed(keys, tenant, record.history)
     if record.recurs and record.id:
         record.id = _keyed(keys, tenant, record.id)
+    if record.occasion and record.occasion.is_newest:
+        first_id = _keyed(keys, tenant, record.occasion.first_id)
+        own_id = _keyed(keys, tenant, record.occasion.own_id)
+        record.occasion = record.occasion._replace(first_id=first_id, own_id=own_id)
 
 
 class UnnamedChats:

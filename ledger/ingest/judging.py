@@ -113,6 +113,8 @@ def _stays_deleted(history: History, record: Record, captured: float, segment: S
 
 def _chat_began_after_erasure(history: History, record: Record) -> bool:
     """Return whether an undated record's chat is dated after the erasure, and the ledger did not know it before."""
+    if record.occasion:  # It has the date of a call that repeats it, and may be far older.
+        return False
     if record.time is not None or record.chat_time is None or record.chat_time <= history.erased_at:
         return False
     for segment in history.segments:

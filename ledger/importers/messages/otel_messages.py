@@ -1,11 +1,9 @@
-"""Read a span's messages, in any of the conventions, as OpenAI would write them."""
-
-import io
-from dataclasses import dataclass, field
+"""Read a span's messages, in any of the conventions, as OpenAI or Gemini would write them."""
 
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, one_or_many, without
-from sourcekeep.ledger.importers.json_values import Value, parse_embedded, read_values
-from sourcekeep.ledger.importers.messages.otel_spans import Span, SpanEvent
+from sourcekeep.ledger.importers.json_values import parse_embedded, to_json
+from sourcekeep.ledger.importers.messages import gemini_content, otel_adk
+from sourcekeep.ledger.importers.messages.otel_spans import Span, SpanEvent, SpanMessages, whole_members
 
 _INPUT_KEYS = ("gen_ai.input.messages", "gen_ai.prompt", "llm.input_messages", "ai.prompt.messages")
 _OUTPUT_KEYS = ("gen_ai.output.messages", "gen_ai.completion", "llm.output_messages", "ai.response.text")
@@ -13,24 +11,28 @@ _EVENT_ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "a
 _PREFIXES = ("message", "message_content", "tool_call")  # OpenInference puts these before each field.
 _BLOCK_KEYS = frozenset({"type", "text", "toolUse", "toolResult"})
 _STARTS_OF_MESSAGES = ("[{", "[\n", '{"messages"')
-
-
-@dataclass
-class SpanMessages:
-    """What a model was given and what it answered, in one span."""
-
-    inputs: list[JsonObject] = field(default_factory=list)
-    outputs: list[JsonObject] = field(default_factory=list)
-    cut: bool = False  # a length limit cut their JSON
+_ELIDED = "<elided>"  # Google's tracers log this where they may not log content.
+# A tool that the provider runs has its payload under the part's type. Any other tool has it under these keys.
+_SERVER_PARTS = {"server_tool_call": "arguments", "server_tool_call_response": "response"}
 
 
 def messages_of(span: Span) -> SpanMessages:
     """Return a span's messages. Those in its attributes take the place of those in its events."""
+    messages = _standard_messages(span)
+    if messages.inputs or messages.outputs or messages.cut:
+        return messages
+    return otel_adk.messages_of(span.attributes)
+
+
+def _standard_messages(span: Span) -> SpanMessages:
+    """Return the messages that a span has by the conventions that many tracers share."""
     messages = SpanMessages()
     attributes = span.attributes
     for event in span.events:
+        if event.fields.get("content") == _ELIDED:
+            continue
         if event.name in _EVENT_ROLES:
-            messages.inputs.append(_to_openai(_body_of(event), _EVENT_ROLES[event.name]))
+            messages.inputs.append(_to_message(_body_of(event), _EVENT_ROLES[event.name]))
         elif event.name == "gen_ai.choice":
             messages.outputs.append(_read_choice(_body_of(event)))
         else:
@@ -53,7 +55,7 @@ def _body_of(event: SpanEvent) -> JsonObject:
 
 def _read_choice(body: JsonObject) -> JsonObject:
     message = parse_embedded(body.get("message", body))
-    return _to_openai(as_object(message) or {"content": message}, "assistant")
+    return _to_message(as_object(message) or {"content": message}, "assistant")
 
 
 def _read_attribute(attributes: JsonObject, keys: tuple[str, ...], default_role: str) -> tuple[list[JsonObject], bool]:
@@ -63,17 +65,11 @@ def _read_attribute(attributes: JsonObject, keys: tuple[str, ...], default_role:
         value = _unflatten(attributes, key) or parse_embedded(attributes.get(key))
         if isinstance(value, str) and value.lstrip().startswith(_STARTS_OF_MESSAGES):
             cut = True
-            value = _whole_members(value)
+            value = whole_members(value)
         value = as_object(value).get("messages", value)
         if value:
-            return [_to_openai(message, default_role) for message in one_or_many(value)], cut
+            return [_to_message(message, default_role) for message in one_or_many(value)], cut
     return [], cut
-
-
-def _whole_members(text: str) -> list[Json]:
-    """Return the members of a JSON array that stand before the place where it was cut."""
-    values = read_values(io.BytesIO(text.encode()), "")
-    return [value.data for value in values if isinstance(value, Value)]
 
 
 def _unflatten(attributes: JsonObject, list_key: str) -> list[Json]:
@@ -104,16 +100,18 @@ def _restore_lists(node: Json) -> Json:
     return {key: _restore_lists(value) for key, value in node.items()}
 
 
-def _to_openai(logged: Json, default_role: str) -> JsonObject:
+def _to_message(logged: Json, default_role: str) -> JsonObject:
     if not isinstance(logged, dict):
         logged = {"content": logged}
     message = as_object(logged.get("message")) or {"role": default_role} | logged
 
     content = first_of(message, "parts", "content", "contents")
+    if gemini_content.is_content(content):  # Its role counts, since Google logs replies as the user's messages too.
+        return as_object(content) | {"role": content.get("role") or message.get("role")}
     # Blocks are often logged as their JSON, in which a tool's result would pass for the person's words.
     parsed = as_list(parse_embedded(content))
     if parsed and all(as_object(block).keys() & _BLOCK_KEYS for block in parsed):
-        content = parsed
+        content = _with_ordinary_tools(parsed)
     role = message.get("role")
     if role == "tool-call":
         role = "assistant"
@@ -121,4 +119,26 @@ def _to_openai(logged: Json, default_role: str) -> JsonObject:
     converted = without(message, "parts", "contents") | {"role": role, "content": content}
     if "tool_calls" in message:
         converted["tool_calls"] = as_list(parse_embedded(message["tool_calls"]))
+    return converted
+
+
+def _with_ordinary_tools(blocks: list[JsonObject]) -> list[JsonObject]:
+    """Return blocks in which the calls and results of tools that the provider ran have the shape of any other's."""
+    names: dict[str, Json] = {}  # by the call's id
+    converted = []
+    for block in blocks:
+        kind = str(block.get("type"))
+        payload = block.get(kind)
+        if kind not in _SERVER_PARTS or payload is None:
+            converted.append(block)
+            continue
+        if not isinstance(payload, str):  # It has a type of its own, by which it could be taken for a block.
+            payload = to_json(payload).decode()
+        ordinary = without(block, kind) | {_SERVER_PARTS[kind]: payload}
+        call_id = str(block.get("id"))
+        if "name" in block:
+            names[call_id] = block["name"]
+        elif call_id in names:
+            ordinary["name"] = names[call_id]
+        converted.append(ordinary)
     return converted

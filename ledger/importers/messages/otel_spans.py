@@ -1,12 +1,14 @@
 """Find spans and log records in OTLP, Tempo, Jaeger and flat dumps, and give them one shape."""
 
 import base64
+import io
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of
+from sourcekeep.ledger.importers.json_values import Value, read_values
 
 ENVELOPES = ("resourceSpans", "resource_spans", "scopeSpans", "scope_spans", "instrumentationLibrarySpans")
 ENVELOPES_OF_LOGS = ("resourceLogs", "resource_logs", "scopeLogs", "scope_logs", "logRecords", "log_records")
@@ -46,6 +48,21 @@ class Span:
     is_log: bool
 
 
+@dataclass
+class SpanMessages:
+    """What a model was given and what it answered. A message with `parts` is Gemini's, and any other is OpenAI's."""
+
+    inputs: list[JsonObject] = field(default_factory=list)
+    outputs: list[JsonObject] = field(default_factory=list)
+    cut: bool = False  # a length limit cut their JSON
+
+
+def whole_members(text: str) -> list[Json]:
+    """Return the members of a JSON array that stand before the place where a tracer's length limit cut it."""
+    values = read_values(io.BytesIO(text.encode()), "")
+    return [value.data for value in values if isinstance(value, Value)]
+
+
 def find_spans(data: Json, resource: JsonObject | None = None, depth: int = 0) -> Iterator[Span]:
     """Yield the spans and log records in a value, however their exporter has wrapped them."""
     if depth > _MAX_DEPTH:
@@ -67,7 +84,7 @@ def _is_span(data: JsonObject) -> bool:
     if "body" in data and "timeUnixNano" in data:
         return True
     if "attributes" not in data and "tags" not in data:
-        return False
+        return "spanId" in data and "startTimeUnixNano" in data  # OTLP leaves out a list that is empty.
     if "startTimeUnixNano" in data:
         return True
     context = as_object(data.get("context"))
@@ -134,6 +151,8 @@ def _read_attributes(data: Json) -> JsonObject:
 
 def _unwrap(value: Json) -> Json:
     """Take a value out of the object that names its type in OTLP."""
+    if value == {}:  # That is its null.
+        return None
     if not isinstance(value, dict) or len(value) != 1:
         return value
     [(kind, inner)] = value.items()

@@ -32,12 +32,14 @@ class Admission:
 
     action: str
     bulk: bool = False  # whether the body may be as large as limits.max_request_bytes
+    raw: bool = False  # whether the route decodes the body itself
 
 
 # Every route that takes a body, by the name of its function. Policy decides who may do each action.
 BY_ROUTE = {
     "append_events": Admission("events.append", bulk=True),
     "take_batch": Admission("events.append", bulk=True),
+    "export_traces": Admission("events.append", bulk=True, raw=True),
     "set_retention": Admission("histories.set"),
     "add_store": Admission("stores.manage"),
     "change_store": Admission("stores.manage"),
@@ -104,7 +106,7 @@ async def admit(request: bodies.ParsedRequest, admission: Admission, run_route: 
     if not skip_check:
         await _make_check(request, check)
     try:
-        await request.read_and_parse(bulk=admission.bulk)
+        await request.read_and_parse(bulk=admission.bulk, raw=admission.raw)
         return await run_route(request)
     except Denied:
         passed_roles.discard(check)

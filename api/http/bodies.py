@@ -22,10 +22,13 @@ _COLLECT_DELAY_SECONDS = 0.01  # Until it has answered, the request's own task h
 class ParsedRequest(Request):
     """A request whose body we read and parse, so that FastAPI finds that done already."""
 
-    async def read_and_parse(self, *, bulk: bool) -> None:
-        """Take in the body, or refuse it. A route that takes no data in `bulk` has lower limits."""
+    async def read_and_parse(self, *, bulk: bool, raw: bool = False) -> None:
+        """Take in the body, or refuse it. Only `bulk` data has the higher limits, and a `raw` body is not parsed."""
         body = await self._read(bulk=bulk)
         self.state.body_size = len(body)
+        if raw:
+            self._body = body
+            return
         if len(body) > _PARSED_IN_PLACE_BYTES:
             self._json = await run_in_threadpool(json_bodies.parse, body, bulk=bulk)
         elif body:

@@ -25,10 +25,12 @@ _refused_bodies = bodies.RefusedBodies()
 
 def router(tag: str, prefix: str = "/v1") -> APIRouter:
     """Return a router whose routes are all guarded. `tag` groups them in the OpenAPI document."""
-    return APIRouter(prefix=prefix, tags=[tag], route_class=_GuardedRoute, responses=problems.RESPONSES)
+    return APIRouter(prefix=prefix, tags=[tag], route_class=GuardedRoute, responses=problems.RESPONSES)
 
 
-class _GuardedRoute(APIRoute):
+class GuardedRoute(APIRoute):
+    """A route whose requests pass the steps."""
+
     def __init__(self, *arguments: Any, openapi_extra: dict[str, Any] | None = None, **options: Any):
         openapi_extra = openapi.NEEDS_TOKEN | (openapi_extra or {})
         super().__init__(*arguments, openapi_extra=openapi_extra, **options)
@@ -37,25 +39,30 @@ class _GuardedRoute(APIRoute):
         guard = _Guard(self, super().get_route_handler())
         return guard.answer
 
+    def refusal(self, request: Request, problem: Response) -> Response:
+        """Return the reply to a request that failed. A route of another protocol words the problem in its own way."""
+        return problem
+
 
 class _Guard:
     """Takes one route's requests through the steps. `run_route` is FastAPI's own handler."""
 
-    def __init__(self, route: APIRoute, run_route: Handler):
+    def __init__(self, route: GuardedRoute, run_route: Handler):
         self._path = route.path  # It is logged in place of the URL, which names subjects.
         self._run_route = run_route
+        self._refusal = route.refusal
         parameters = route.dependant.query_params
         self._accepted = {parameter.alias for parameter in parameters}
         self._repeatable = {parameter.alias for parameter in parameters if _is_list(parameter.field_info.annotation)}
         self._admission = None
-        if route.body_field:
+        if route.body_field or route.name in admission.BY_ROUTE:
             self._admission = admission.BY_ROUTE[route.name]
 
     async def answer(self, request: Request) -> Response:
         try:
             response = await self._take_steps(request)
         except Exception as error:
-            response = problems.from_exception(error, self._path)
+            response = self._refusal(request, problems.from_exception(error, self._path))
         response.headers["Cache-Control"] = "no-store"
         log.debug("%s %s %d", request.method, self._path, response.status_code)
         return _dispose_of_body(request, response)

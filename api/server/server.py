@@ -24,6 +24,7 @@ from sourcekeep.api.http import (
     rebuilding,
     recall,
     stores,
+    traces,
 )
 from sourcekeep.api.http.admission import PassedRoles
 from sourcekeep.api.http.public_address import PublicAddress
@@ -32,6 +33,7 @@ from sourcekeep.api.http.request_ids import RequestIds
 from sourcekeep.api.jobs.jobs import Jobs
 from sourcekeep.api.observability import logs
 from sourcekeep.api.oidc.loading import ProviderLoader
+from sourcekeep.api.operations.traces import TraceReceiver
 from sourcekeep.api.scheduler.scheduler import Scheduler
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import SourcekeepError
@@ -54,6 +56,7 @@ def create_app(service: Service, jobs: Jobs) -> FastAPI:
     app.state.service = service
     app.state.jobs = jobs
     app.state.rate_limiter = RateLimiter()
+    app.state.traces = TraceReceiver(service)
     app.state.passed_roles = PassedRoles()
     app.state.provider = ProviderLoader(service)
     problems.install(app)
@@ -72,6 +75,7 @@ def create_app(service: Service, jobs: Jobs) -> FastAPI:
         migrations.routes,
         portable.routes,
         capture.routes,
+        traces.routes,
         erasure_requests.routes,
         deletion.routes,
         oversight.routes,
@@ -93,7 +97,9 @@ def serve(service: Service, host: str, port: int, announce: Callable[[str], None
         jobs = Jobs(service)
         shutdown.callback(jobs.stop)
         scheduler = Scheduler(service, jobs)
-        server = _uvicorn_server(create_app(service, jobs))
+        app = create_app(service, jobs)
+        shutdown.enter_context(app.state.traces.running())
+        server = _uvicorn_server(app)
         if not jobs.temporal:
             jobs.attend()  # so that no job of the last run is seen as running
         scheduler.start()

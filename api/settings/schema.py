@@ -21,6 +21,7 @@ from pydantic import (
 )
 
 from sourcekeep.api.settings.sign_in_tables import OidcTable, ServerTable
+from sourcekeep.api.settings.trace_tables import TracesTable
 from sourcekeep.errors import BadSetting
 from sourcekeep.ledger.base import storage
 from sourcekeep.ledger.base.times import parse_duration
@@ -278,6 +279,7 @@ class Settings(_Table):
     keys: KeysTable = KeysTable()
     backup: BackupTable | None = None
     limits: LimitsTable = LimitsTable()
+    traces: TracesTable = TracesTable()
     alerts: AlertsTable = AlertsTable()
     webhooks: list[Webhook] = []
     temporal: TemporalTable | None = None
@@ -289,6 +291,12 @@ class Settings(_Table):
         """Return the retention classes by name: the built-in ones, and the user's."""
         own = {name: table.as_class(name) for name, table in self.retention.items()}
         return _BUILT_IN_CLASSES | own
+
+    @model_validator(mode="after")
+    def _check_class_of_traces(self) -> Self:
+        if self.traces.retention is not None and self.traces.retention not in self.classes():
+            raise ValueError("traces.retention must name a retention class")
+        return self
 
     @model_validator(mode="after")
     def _check_redirect_address(self) -> Self:

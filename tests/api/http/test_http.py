@@ -40,6 +40,7 @@ ROUTES = {
     "DELETE /v1/sinks/{name}": (OPERATOR, {}),
     "GET /v1/capture/key": ("agent", {}),
     "POST /v1/capture/batches": ("agent", {"entries": []}),
+    "POST /v1/traces": ("agent", {}),
     "POST /v1/erasure-requests": ("agent", {"subject": "z"}),
     "GET /v1/erasure-requests": (PRIVACY, {}),
     "POST /v1/erasure-requests/{id}/carry-out": (PRIVACY, {"dry_run": True}),

@@ -10,7 +10,7 @@ import pytest
 import sourcekeep.api
 from sourcekeep.api.jobs import job_operations
 from sourcekeep.api.jobs.jobs import Jobs
-from sourcekeep.api.operations import appending, backups, captured, ingesting, recall
+from sourcekeep.api.operations import appending, backups, captured, ingesting, recall, traces
 from sourcekeep.api.operations.calls import OPERATIONS, Call, Permitted, call_as_owner
 from sourcekeep.errors import Denied
 from sourcekeep.ledger.importers.options import Options
@@ -43,6 +43,7 @@ def test_every_operation_is_denied_by_a_policy_that_denies_all(built, service, t
         ingesting.ingest: lambda: ingesting.ingest(call, [io.BytesIO(b'{"subject": "a", "text": "x"}')], Options()),
         captured.capture_key: lambda: captured.capture_key(call),
         captured.take: lambda: captured.take(call, ["entry"], key, None),
+        traces.receive: lambda: traces.receive(call, traces.TraceReceiver(service), {}),
         recall.search: lambda: recall.search(call, "notes", [Query("order")], SearchOptions()),
         job_operations.start_job: lambda: job_operations.start_job(call, Jobs(service), "drill", "notes"),
         backups.restore: lambda: backups.restore(built.place, call.caller, tmp_path / "backup"),

@@ -77,6 +77,8 @@ def try_reading(read: ReadValues, sample: Sequence[Value], options: Options) -> 
             return replace(trial, doubt=doubt)
         if is_ours:  # Its text is taken as given, and its other fields stay in the originals.
             return trial
+        if fields := next(filter(None, map(_fields_of_missing_text, records)), None):
+            return replace(trial, doubt=f"a message would have no text, though it has some in {fields}")
     if doubt := _doubt_about_texts(records):
         return replace(trial, doubt=doubt)
     if trial.skips:  # They are named, and would explain any text that is missing.

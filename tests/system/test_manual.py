@@ -55,6 +55,8 @@ def prepare(page, keep, folder, stack):
         ):
             (folder / place).mkdir(parents=True)
             (folder / place / "log.jsonl").write_text(content)
+        (tickets,) = [block for block in blocks(ROOT / "docs/importing.md", "json") if "tickets" in block]
+        (folder / "tickets.json").write_text(tickets)
         (folder / "mail.csv").write_text("From,Subject,Body\nalice,Invoice 17,My order is QX-7F3K.\n")
         (folder / "chats.json").write_text(
             json.dumps({"subject": "bob", "messages": [{"role": "user", "content": "Hi."}]})

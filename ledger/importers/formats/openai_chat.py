@@ -2,7 +2,7 @@
 
 from sourcekeep.ledger.importers.fields import Json, JsonObject, first_of, name_of, role_of, with_lower_keys
 from sourcekeep.ledger.importers.format_types import JsonFormat
-from sourcekeep.ledger.importers.messages import blocks
+from sourcekeep.ledger.importers.messages import blocks, ui_parts
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
 from sourcekeep.ledger.importers.messages.message_lists import Dialect
 
@@ -31,6 +31,8 @@ def turns_of(message: JsonObject, tools: ToolNames) -> list[Turn]:
     """Return the turns of a message, or of an item of the Responses API."""
     if is_item(message):
         return _turns_of_item(message, tools)
+    if ui_parts.has_own_parts(message):
+        return ui_parts.turns_of(message, tools)
     fields = with_lower_keys(message)
     if "role" not in fields:
         raise ValueError("it is among messages, but does not say who speaks")

@@ -3,21 +3,21 @@
 Its system prompt is left out, since Hermes compiles it from its memory files. `hermes_state.py` reads its database.
 """
 
+import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
 
 from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers.fields import Json, as_object
 from sourcekeep.ledger.importers.format_types import JsonFormat
-from sourcekeep.ledger.importers.formats import openai_chat
 from sourcekeep.ledger.importers.json_values import Value
-from sourcekeep.ledger.importers.messages import hermes_messages, hermes_sessions
+from sourcekeep.ledger.importers.messages import hermes_sessions, repeats
 from sourcekeep.ledger.importers.messages.hermes_messages import BOOKKEEPING
-from sourcekeep.ledger.importers.messages.message_lists import Dialect
 from sourcekeep.ledger.importers.messages.records import read_or_skip
 from sourcekeep.ledger.importers.messages.user_ids import UserIds
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
+
+_NAME_OF_FILE = re.compile(r"(\d{8}_\d{6}_[0-9a-f]+)\.jsonl(?:\.gz)?:\d+$")
 
 
 def recognises(data: Json) -> bool:
@@ -32,17 +32,32 @@ def _is_session(data: Json) -> bool:
 
 
 def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skipped]:
-    said = (value for value in values if as_object(value.data).get("role") != BOOKKEEPING)
-    first = next(said, None)
-    if first is None:
-        return
-    if "messages" not in as_object(first.data):
-        yield from _LINES.read(chain([first], said), options)
-        return
     users = UserIds("user_id", options)
-    for value in chain([first], said):
-        yield from read_or_skip(value.where, hermes_sessions.read, value.where, value.data, users, options)
+    lines = []
+    for value in values:
+        if "role" in as_object(value.data):
+            lines.append(value)
+        else:
+            yield from read_or_skip(value.where, _read_session, value, users, options)
+    if lines:
+        yield from read_or_skip(lines[0].where, _read_lines, lines, users, options)
 
 
-_LINES = Dialect("hermes", openai_chat.is_message, hermes_messages.turns_of)
+def _read_session(value: Value, users: UserIds, options: Options) -> list[Record | Skipped]:
+    records = hermes_sessions.read(value.where, value.data, users, options)
+    if "session_start" in value.data:  # A log is written anew when a turn is undone.
+        return repeats.as_whole_chat(records)
+    return records
+
+
+def _read_lines(lines: list[Value], users: UserIds, options: Options) -> Iterator[Record | Skipped]:
+    """Read a gateway's log. Only the file's name says which session it is."""
+    first = lines[0]
+    messages = [line.data for line in lines]
+    session = first.data | {"id": None, "messages": messages, "session_start": first.data.get("timestamp")}
+    if named := _NAME_OF_FILE.search(first.where):
+        session["id"] = named[1]
+    return hermes_sessions.known_by_content(hermes_sessions.read(first.where, session, users, options))
+
+
 FORMAT = JsonFormat("hermes", precedence=84, recognises=recognises, read=read)

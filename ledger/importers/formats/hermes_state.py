@@ -1,8 +1,6 @@
 """Hermes Agent's database, state.db."""
 
-from collections import Counter
 from collections.abc import Iterator
-from hashlib import sha256
 
 from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers.format_types import Database, DatabaseFormat, Row
@@ -36,16 +34,7 @@ def _read_session(
     for row in database.rows("SELECT * FROM sessions WHERE id = ?", session_id):
         session = row
     session["messages"] = database.rows("SELECT * FROM messages WHERE session_id = ? ORDER BY id", session_id)
-
-    # To retry or undo a turn, older releases write all of a session's rows again, with new ids and times.
-    counts: Counter[str] = Counter()
-    for record in hermes_sessions.read(where, session, users, options):
-        if isinstance(record, Record):
-            digest = sha256(f"{record.role} {record.text}".encode()).hexdigest()
-            counts[digest] += 1
-            record.id = f"message-{digest}-{counts[digest]}"
-            record.recurs = True
-        yield record
+    return hermes_sessions.known_by_content(hermes_sessions.read(where, session, users, options))
 
 
 FORMAT = DatabaseFormat("hermes", recognises=recognises, read=read)

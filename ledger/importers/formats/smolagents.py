@@ -20,6 +20,7 @@ from sourcekeep.results import Skipped
 _NAME = "smolagents"
 _OWN_ROLES = {"tool-call": "assistant", "tool-response": "tool"}
 _NEW_TASK = "New task:\n"
+_SYSTEM_PROMPT = "You are an expert assistant who can solve any task using"
 _AFTER_A_PLAN = "Now proceed and carry out this plan."
 _INPUTS = ("model_input_messages", "agent_memory")  # Each repeats all that came before its step.
 _OUTCOMES = ("observations", "observations_images", "error", "action_output")
@@ -45,7 +46,11 @@ def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skipped
 
 
 def _is_own_message(message: JsonObject) -> bool:
-    return message.keys() >= {"raw", "token_usage", "tool_calls"} or str(message.get("role")) in _OWN_ROLES
+    if message.keys() >= {"raw", "token_usage", "tool_calls"} or str(message.get("role")) in _OWN_ROLES:
+        return True
+    # Older releases have no fields of their own, and a file is known by its first message.
+    first_block, *_ = as_list(message.get("content")) or [None]
+    return str(as_object(first_block).get("text")).startswith((_NEW_TASK, _SYSTEM_PROMPT))
 
 
 def _turns_of_message(message: JsonObject, tools: ToolNames) -> list[Turn]:

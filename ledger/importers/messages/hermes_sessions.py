@@ -1,8 +1,10 @@
 """Read one session of Hermes Agent, from its log, from its database or from an export of that."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from hashlib import sha256
 
-from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.histories.event_records import Origin, Record
 from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_object, first_of, name_of
 from sourcekeep.ledger.importers.json_values import parse_embedded
 from sourcekeep.ledger.importers.messages import hermes_messages
@@ -20,10 +22,12 @@ from sourcekeep.results import Skipped
 
 _UNATTENDED_SOURCES = ("cron", "subagent", "tool")
 _COPIED_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "timestamp")
+_SECONDS_TO_COPY = 1  # Older releases date a copied message by when they copied it.
+_KNOWN_BY_CONTENT = "hermes-state"  # Within one history, only events of two formats are compared by their text.
 _JSON_CONTENT = "\0json:"
 
 
-def read(where: str, session: JsonObject, users: UserIds, options: Options) -> Iterable[Record | Skipped]:
+def read(where: str, session: JsonObject, users: UserIds, options: Options) -> list[Record | Skipped]:
     """Return the records of a session, which has its list of 'messages'."""
     if not isinstance(session.get("messages"), list):
         raise ValueError("it has no list of 'messages'")
@@ -51,8 +55,37 @@ def read(where: str, session: JsonObject, users: UserIds, options: Options) -> I
 
     subject = users.subject_of(session.get("user_id"), session)
     name = name_of(first_of(session, "session_id", "id"), "session_id")
-    named = assign_history(records, subject, name, seed=first_content(records), others=also_about(session))
-    return named
+    parent = None if is_unattended else name_of(session.get("parent_session_id"), "parent_session_id")
+    if name:
+        _note_other_copies(records, name, parent, began)
+    return list(assign_history(records, subject, name, seed=first_content(records), others=also_about(session)))
+
+
+def known_by_content(records: Iterable[Record | Skipped]) -> Iterator[Record | Skipped]:
+    """Name a session's records for their words, and for how often it has had those.
+
+    This is for what Hermes writes as it runs. To retry or undo a turn, it writes all again, with new ids and times.
+    """
+    counts: Counter[str] = Counter()
+    for record in records:
+        if isinstance(record, Record):
+            digest = sha256(f"{record.role} {record.text}".encode()).hexdigest()
+            counts[digest] += 1
+            record.id = f"message-{digest}-{counts[digest]}"
+            record.recurs = True
+            record.format = _KNOWN_BY_CONTENT
+        yield record
+
+
+def _note_other_copies(records: list[Record | Skipped], name: str, parent: str | None, began: float | None) -> None:
+    """Hermes may keep a session both in its database and in a log. A fork begins with its parent's turns."""
+    in_own_history = Origin(histories=(name,))
+    for record in records:
+        if not isinstance(record, Record):
+            continue
+        record.origin = in_own_history
+        if parent and began and record.time and record.time <= began + _SECONDS_TO_COPY:
+            record.origin = Origin(histories=(name, parent))
 
 
 def _without_copies(rows: list[Json]) -> Iterator[tuple[int, Json, str | None]]:

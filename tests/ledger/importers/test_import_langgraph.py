@@ -13,7 +13,6 @@ import ormsgpack
 import pytest
 
 from sourcekeep import wrap_checkpointer
-from sourcekeep.ledger.base.times import Clock
 from support.importing import everything, outcome, records, turns
 
 pytestmark = pytest.mark.sqlite_only
@@ -120,8 +119,8 @@ def test_capture_that_is_delivered_after_the_import_is_not_refused(served, path)
     assert served.said() == [*TURN, ("user", "Hello.")]
 
 
-def test_what_was_erased_stays_gone_though_later_checkpoints_repeat_it(keep, path):
-    keep.clock = Clock()  # LangGraph dates its checkpoints by the real one.
+def test_what_was_erased_stays_gone_though_later_checkpoints_repeat_it(served, path):
+    keep = served.keep  # It has the real clock, by which LangGraph dates its checkpoints.
     with saver_at(path) as saver:
         graph_of(saver).invoke(HELLO, config())
         keep("ingest", path)

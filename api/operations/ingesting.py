@@ -177,7 +177,7 @@ def _ingest_source(
         path = source.url
         size = sum(source.sizes.values())
     elif isinstance(source, PostgresUrl):
-        path = Path(Path(str(source)).name)
+        path = Path("PostgreSQL")
         size = 0
     else:
         path = Path("-")

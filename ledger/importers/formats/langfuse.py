@@ -11,7 +11,7 @@ from sourcekeep.ledger.importers.messages import blocks
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
 from sourcekeep.ledger.importers.messages.gemini_content import fields_of
 from sourcekeep.ledger.importers.messages.langfuse_payloads import decode, result_text, turns_in
-from sourcekeep.ledger.importers.messages.langfuse_traces import GENERATION, TOOL, Session, Step, Trace
+from sourcekeep.ledger.importers.messages.langfuse_traces import GENERATION, TOOL, Labels, Session, Step, Trace
 from sourcekeep.ledger.importers.messages.records import assign_history, drop_empty, read_or_skip
 from sourcekeep.ledger.importers.messages.user_ids import UserIds
 from sourcekeep.ledger.importers.options import Options
@@ -85,16 +85,14 @@ class _Window:
         self._traces: dict[str, Trace] = {}
         self._turns: dict[tuple[str, str, bytes], Turn] = {}  # so that a repeated message is in memory once
 
-    def add(self, value: Value) -> Iterator[Skipped]:
+    def add(self, value: Value) -> Iterator[Record | Skipped]:
         """Take in a value's traces and observations, and yield a skip for each that cannot be read."""
         rows = list(_find_rows(value.data))
         wrapper = as_object(value.data)
         if not rows and [] not in (value.data, wrapper.get("data")):
             yield Skipped(value.where, "it is neither a trace nor an observation of Langfuse")
         for row in rows:
-            for skip in read_or_skip(value.where, self._add_row, value.where, row, wrapper):
-                assert isinstance(skip, Skipped)
-                yield skip
+            yield from read_or_skip(value.where, self._add_row, value.where, row, wrapper)
 
     def _add_row(self, where: str, row: JsonObject, wrapper: JsonObject) -> list[Skipped]:
         fields = fields_of(row)
@@ -108,13 +106,13 @@ class _Window:
             trace.observations[str(fields["id"])] = step
 
         scopes = (row | {"metadata": decode(row.get("metadata"))}, fields, wrapper)
-        named = {
-            "sessionId": fields.get("sessionId"),
-            "userId": fields.get("userId"),
-            "subject": self._options.named_in(*scopes),
-            "also_about": also_about(row, wrapper),
-        }
-        trace.fields = {key: value for key, value in named.items() if value} | trace.fields
+        labels = Labels(
+            session=name_of(fields.get("sessionId"), "sessionId"),
+            user=name_of(fields.get("userId"), "userId"),
+            subject=self._options.named_in(*scopes),
+            others=also_about(row, wrapper),
+        )
+        trace.labels = trace.labels.filled_from(labels)
         return []
 
     def _to_step(self, fields: JsonObject) -> Step:
@@ -160,16 +158,16 @@ class _Window:
 
     def records(self) -> Iterator[Record | Skipped]:
         """Yield the records of all that was taken in, a session at a time."""
-        named = {}  # by session, since often only one of its traces names the user
-        for trace in self._traces.values():
-            if session := trace.fields.get("sessionId"):
-                named[str(session)] = trace.fields | named.get(str(session), {})
+        by_session: dict[str, Labels] = defaultdict(Labels)  # Often only one of a session's traces names the user.
+        for trace_id, trace in self._traces.items():
+            name = trace.labels.session or trace_id
+            by_session[name] = by_session[name].filled_from(trace.labels)
         sessions: dict[tuple[str, str], list[Trace]] = defaultdict(list)
         for trace_id, trace in sorted(self._traces.items(), key=lambda item: item[1].start or 0):
-            fields = named.get(str(trace.fields.get("sessionId")), {}) | trace.fields
+            name = trace.labels.session or trace_id
+            labels = trace.labels.filled_from(by_session[name])
             try:
-                subject = fields.get("subject") or self._users.subject_of(fields.get("userId"))
-                name = name_of(fields.get("sessionId"), "sessionId") or trace_id
+                subject = labels.subject or self._users.subject_of(labels.user)
             except ValueError as error:
                 yield Skipped(trace.where, str(error))
             else:
@@ -179,7 +177,7 @@ class _Window:
             session = Session()
             for trace in traces:
                 records = read_or_skip(trace.where, self._read_trace, session, trace)
-                yield from assign_history(records, subject, name, seed=None, others=trace.fields.get("also_about", ()))
+                yield from assign_history(records, subject, name, seed=None, others=trace.labels.others)
 
     def _read_trace(self, session: Session, trace: Trace) -> Iterator[Record]:
         steps = [trace.outermost(), *trace.observations.values()]

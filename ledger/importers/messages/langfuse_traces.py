@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
+from typing import NamedTuple
 
 from sourcekeep.ledger.histories.event_records import Record
-from sourcekeep.ledger.importers.fields import JsonObject
 from sourcekeep.ledger.importers.messages.blocks import Turn
 from sourcekeep.ledger.importers.messages.records import draft_records
 
@@ -33,12 +33,30 @@ class Step:
     other_outputs: list[Turn] = field(default_factory=list)
 
 
+class Labels(NamedTuple):
+    """Whose a trace is, and of which session, as far as a row says."""
+
+    session: str | None = None
+    user: str | None = None
+    subject: str | None = None
+    others: tuple[str, ...] = ()
+
+    def filled_from(self, other: "Labels") -> "Labels":
+        """Return these labels, with the other's where these have none."""
+        return Labels(
+            session=self.session or other.session,
+            user=self.user or other.user,
+            subject=self.subject or other.subject,
+            others=tuple(dict.fromkeys(self.others + other.others)),
+        )
+
+
 @dataclass
 class Trace:
     """One request to an application."""
 
     where: str
-    fields: JsonObject = field(default_factory=dict)  # those that name its session and its subject
+    labels: Labels = field(default_factory=Labels)
     own: Step | None = None
     observations: dict[str, Step] = field(default_factory=dict)
 
@@ -48,10 +66,16 @@ class Trace:
         steps = filter(None, [self.own, *self.observations.values()])
         return min((step.start for step in steps if step.start is not None), default=None)
 
+    def steps(self) -> list[Step]:
+        """Return its observations in order of time."""
+        return sorted(self.observations.values(), key=lambda step: step.start or 0)
+
     def outermost(self) -> Step:
-        """Return what the application was asked and has answered: the trace says, or else its root observation."""
-        roots = [step for step in self.observations.values() if step.parent not in self.observations]
-        spans = [step for step in roots if step.kind not in (GENERATION, TOOL)]
+        """Return what the application was asked and has answered: the trace says, or else its outermost span."""
+        spans = [step for step in self.steps() if step.kind not in (GENERATION, TOOL)]
+        spans.sort(key=lambda step: step.parent in self.observations)
+        if any(step.kind == GENERATION and step.inputs for step in self.observations.values()):
+            spans = [step for step in spans if step.parent not in self.observations]  # The others are inner workings.
         candidates = [*filter(None, [self.own]), *spans, Step("", None, None, None)]
         asked = max(candidates, key=lambda step: (bool(step.inputs), bool(step.other_inputs)))
         answered = max(candidates, key=lambda step: (bool(step.outputs), bool(step.other_outputs)))
@@ -87,40 +111,41 @@ class Session:
         """Yield the records of what a trace adds, still without subject and history."""
         self._said_before = Counter()
         outermost = trace.outermost()
-        steps = sorted(trace.observations.values(), key=lambda step: step.start or 0)
+        steps = trace.steps()
         generations = [step for step in steps if step.kind == GENERATION]
-        prompts = [turn for step in generations for turn in step.inputs if turn.role == "user"]
+        prompts = [_words(turn) for step in generations for turn in step.inputs if turn.role == "user"]
         question = _last_prompt(outermost.inputs)
-        # If the person's question is known, and a prompt is built around it, the prompts are the application's.
-        is_quoted = question is not None and any(_words(question) in _words(prompt) for prompt in prompts)
-        is_passed_on = question is not None and any(_words(question) == _words(prompt) for prompt in prompts)
+        typed = _words(question) if question else None
+        # If a prompt has the person's question in it, any other prompt of the trace is the application's own.
+        is_quoted = typed is not None and any(typed in prompt for prompt in prompts)
         resumes = bool(generations) and _goes_on_from_reply(generations[0].inputs)
-        start = trace.start
 
-        def new_records(step: Step, *, prompts_are_typed: bool = True) -> Iterator[Record]:
+        def new_records(step: Step, *, is_sub_agent: bool = False) -> Iterator[Record]:
             asked = _place_of(question, step.inputs) if is_quoted else None
-            for index, record in self._new_records(trace.where, step, asked, resumes=resumes):
-                record.chat_time = start
-                is_question = question is not None and _words(question) == "".join(record.text.split())
-                is_made = step.kind == GENERATION and is_quoted and (asked is None or index > asked)
-                if record.role == "user" and not is_question and (is_made or not prompts_are_typed):
+            for index, turn, record in self._new_records(trace.where, step, asked, resumes=resumes):
+                is_made = step.kind == GENERATION and is_quoted and index >= (asked or 0)
+                if turn.role == "user" and _words(turn) != typed and (is_made or is_sub_agent):
                     record.role = "system"
+                record.chat_time = outermost.start
                 yield record
 
-        if not is_passed_on:
+        if typed not in prompts:
             inputs = outermost.inputs or ([] if prompts else outermost.other_inputs)
             yield from new_records(replace(outermost, inputs=inputs, outputs=[]))
         for step in steps:
             if step.kind == GENERATION:
-                whole = replace(
-                    step, inputs=step.inputs or step.other_inputs, outputs=step.outputs or step.other_outputs
-                )
-                yield from new_records(whole, prompts_are_typed=not trace.is_under_tool(step))
+                inputs = step.inputs or step.other_inputs
+                exchange = _exchange(step, inputs, step.outputs or step.other_outputs)
+                yield from new_records(exchange, is_sub_agent=trace.is_under_tool(step))
             elif step.kind == TOOL:
                 yield from new_records(_unrepeated(step, generations))
-        yield from new_records(_closing(outermost, generations))
+        has_reply = any(step.outputs or step.other_outputs for step in generations)
+        answer = outermost.outputs or ([] if has_reply else outermost.other_outputs)
+        yield from new_records(_exchange(outermost, outermost.inputs, answer))
 
-    def _new_records(self, where: str, step: Step, asked: int | None, *, resumes: bool) -> Iterator[tuple[int, Record]]:
+    def _new_records(
+        self, where: str, step: Step, asked: int | None, *, resumes: bool
+    ) -> Iterator[tuple[int, Turn, Record]]:
         """Yield the turns of a step that have not come before, each with its place among the step's turns.
 
         The turns before the person's question are earlier ones, which are repeated. The others are said in this trace.
@@ -149,7 +174,7 @@ class Session:
                 time = step.start if index < len(step.inputs) else step.end
             for record in draft_records(where, [replace(turn, part=0)], event_id, time=time, format="langfuse"):
                 record.recurs = True
-                yield index, record
+                yield index, turn, record
 
 
 def _words(turn: Turn) -> str:
@@ -187,10 +212,8 @@ def _unrepeated(tool: Step, generations: list[Step]) -> Step:
     return replace(tool, inputs=[] if has_call else tool.inputs, outputs=outputs)
 
 
-def _closing(outermost: Step, generations: list[Step]) -> Step:
-    """Return the application's answer, with the conversation before it."""
-    has_reply = any(step.outputs or step.other_outputs for step in generations)
-    outputs = outermost.outputs or ([] if has_reply else outermost.other_outputs)
-    if _last_prompt(outputs):  # A graph answers with its whole state.
-        return replace(outermost, inputs=outputs[:-1], outputs=outputs[-1:])
-    return replace(outermost, outputs=outputs)
+def _exchange(step: Step, inputs: list[Turn], outputs: list[Turn]) -> Step:
+    """Return a step with these turns. A graph answers with its whole state, which repeats what it was given."""
+    if _last_prompt(outputs):
+        return replace(step, inputs=outputs[:-1], outputs=outputs[-1:])
+    return replace(step, inputs=inputs, outputs=outputs)

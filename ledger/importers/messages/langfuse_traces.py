@@ -129,9 +129,8 @@ class Session:
                 record.chat_time = outermost.start
                 yield record
 
-        if typed not in prompts:
-            inputs = outermost.inputs or ([] if prompts else outermost.other_inputs)
-            yield from new_records(replace(outermost, inputs=inputs, outputs=[]))
+        opening = _up_to(question, generations) or outermost.inputs or ([] if prompts else outermost.other_inputs)
+        yield from new_records(replace(outermost, inputs=opening, outputs=[]))
         for step in steps:
             if step.kind == GENERATION:
                 inputs = step.inputs or step.other_inputs
@@ -193,6 +192,15 @@ def _place_of(prompt: Turn | None, turns: list[Turn]) -> int | None:
     places = [index for index, turn in enumerate(turns) if turn.role == "user" and _words(prompt) in _words(turn)]
     exact = [index for index in places if _words(turns[index]) == _words(prompt)]
     return max(exact or places, default=None)
+
+
+def _up_to(question: Turn | None, generations: list[Step]) -> list[Turn]:
+    """Return the conversation up to the question, from the first call of a model that passes that on word for word."""
+    for step in generations:
+        place = _place_of(question, step.inputs)
+        if question and place is not None and _words(step.inputs[place]) == _words(question):
+            return step.inputs[: place + 1]
+    return []
 
 
 def _goes_on_from_reply(inputs: list[Turn]) -> bool:

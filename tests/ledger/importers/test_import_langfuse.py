@@ -84,6 +84,8 @@ def test_a_tool_is_recorded_once_whether_or_not_the_models_messages_have_it():
     second = observation("GENERATION", [says(*ASKED), call, result], "Until six.", 3)
     assert turns(trace(None, None, second, tool, first)) == [ASKED, *CALLED, ANSWERED]
     assert turns(trace("Is it open?", "Until six.", tool)) == [ASKED, *CALLED, ANSWERED]
+    reply = observation("GENERATION", [says(*ASKED)], "Until six.", 3)
+    assert turns(trace("Is it open?", None, tool, reply)) == [ASKED, *CALLED, ANSWERED]
 
 
 def test_prompts_that_the_application_or_a_tool_has_made_are_not_the_persons():

@@ -35,10 +35,10 @@ def follow(
 ) -> bool:
     """Mark each event as abandoned or not, as a file's records say, and return whether any mark has changed.
 
-    `stand_ins` are records that another file has brought. They can take their event off the thread, but not put it
-    back. The `refilled` histories have got back events that were lost.
+    `stand_ins` are records that another file has brought. Only those of a whole chat can put an event back on the
+    thread. The `refilled` histories have got back events that were lost.
     """
-    records = accepted + [record for record in stand_ins if is_abandoned(record.branch)]
+    records = accepted + [record for record in stand_ins if record.whole_chat or is_abandoned(record.branch)]
     changed = {}
     for name, own_records in _by_branching_history(histories, records).items():
         history = histories.by_name[name]

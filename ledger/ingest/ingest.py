@@ -84,6 +84,7 @@ class Ingest:
         """
         file = _File(UnnamedChats(self._caller.tenant, self._previewed), ContentMatcher(), sealer)
         self._copies.start_file()
+        events_before = self.report.events
         ended = threading.Event()
         with Prefetch(self._batches(source, ended)) as batches:
             try:
@@ -91,6 +92,7 @@ class Ingest:
                     progress()
             finally:
                 ended.set()
+        self._rereading.end_file(has_added=self.report.events > events_before)
         while self._withdrawn:
             self._withdraw(self._withdrawn.pop())
 

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import attrgetter
 
 from sqlmodel import col
 
@@ -67,9 +68,9 @@ class NearbyTurns:
         self._open = lru_cache(_SEGMENTS_KEPT_OPEN)(self._read_turns)
 
     def named_by(self, origin: Origin) -> list[Segment]:
-        """Return the segments of an origin's histories that reach into its time."""
+        """Return the segments of an origin's histories that reach into its time, the earliest first."""
         named = (segment for name in origin.histories for segment in self._by_history[self.history_keys[name]])
-        return list(_overlapping(named, origin.earliest, origin.latest))
+        return sorted(_overlapping(named, origin.earliest, origin.latest), key=attrgetter("first_time"))
 
     def between(self, earliest: float, latest: float) -> list[Segment]:
         """Return the subject's segments that reach into a time. That must lie within the bounds of an origin."""

@@ -26,7 +26,7 @@ class NewReading:
     def __init__(self, records: list[Record]):
         self.records = records
         self.format = records[0].format
-        self.by_id = {record.id: record for record in records}
+        self.by_id = {_old_id(record): record for record in records}
 
     @cached_property
     def lines(self) -> set[str]:
@@ -81,28 +81,27 @@ class OldReading:
 
     def maybe_deleted(self, tx: Transaction, new: NewReading) -> list[Record]:
         """Return the records of a new reading that may be what was deleted from this one."""
-        deleted: set[tuple[bytes, bytes]] = set()  # the history's key and the tag
-        recorded_until = 0
-        for segment in self.segments:
-            tags = segment.tag_list()
-            for position in positions(segment.deleted(tx.now)):
-                deleted.add((segment.history, tags[position]))
-                recorded_until = max(recorded_until, segment.last_recorded + 1)
-        if not deleted:
+        losing = [segment for segment in self.segments if segment.deleted(tx.now)]
+        if not losing:
             return []
+        deleted_tags = set()
+        for segment in losing:
+            tags = segment.tag_list()
+            deleted_tags.update(tags[position] for position in positions(segment.deleted(tx.now)))
+
+        def tags_of(record: Record) -> set[bytes]:
+            own_id = _old_id(record)
+            message_id, _, _ = own_id.rpartition(".")  # The parts of a message add a number to its id.
+            return {tx.ledger.keys.tag(losing[0].history, event_id) for event_id in (own_id, message_id)}
 
         retained_lines = {line for event in self.events for line in _lines_of(event)}
         suspects = [record for record in new.records if telling_line(record) not in retained_lines]
-        key = self.segments[0].history
+        known_tags = {tag for record in new.records for tag in tags_of(record)}
+        if deleted_tags <= known_tags and self._has_ids_of(new):
+            return [record for record in suspects if tags_of(record) & deleted_tags]
 
-        def places_of(record: Record) -> set[tuple[bytes, bytes]]:
-            own_id = record.id or ""
-            message_id, _, _ = own_id.rpartition(".")  # The parts of a message add a number to its id.
-            return {(key, tx.ledger.keys.tag(key, event_id)) for event_id in (own_id, message_id)}
-
-        known_places = {place for record in new.records for place in places_of(record)}
-        if deleted <= known_places and self._has_ids_of(new):
-            return [record for record in suspects if places_of(record) & deleted]
+        # The ids tell nothing, so only what was said since is safe.
+        recorded_until = max(segment.last_recorded for segment in losing) + 1
         return [record for record in suspects if record.time is None or record.time <= recorded_until]
 
     def _has_ids_of(self, new: NewReading) -> bool:
@@ -118,6 +117,12 @@ def telling_line(said: Record | Event) -> str:
     """Return the longest line of a message, with words before ids and other runs of letters."""
     lines = _lines_in(orjson.loads(said.original))
     return max(lines, key=lambda line: (" " in line or not line.isascii(), len(line)), default="")
+
+
+def _old_id(record: Record) -> str:
+    """Return the id that a right old reading has given to a record."""
+    former_id = record.origin.former_id if record.origin else None
+    return former_id or record.id or ""
 
 
 def _lines_of(said: Record | Event) -> set[str]:

@@ -5,6 +5,8 @@
 3. A record that may be what was deleted from an old reading stays gone. It leaves a tombstone, since the old reading
    can tell no more once it is erased.
 
+An old reading that had another name, and was erased as a whole, has left nothing to know it by. That gets a warning.
+
 A ledger that began in a later format has no old readings, and none of this costs it anything.
 """
 
@@ -31,6 +33,10 @@ _READ_AS_TODAY = frozenset(
 _RELEASED = _READ_AS_TODAY | GENERAL_FORMATS
 _BESIDE = "~2"
 _LINES_INDEXED = 4  # of each old reading
+_UNKNOWABLE = (
+    "WARNING: a history that an earlier release imported for this subject was erased. That release gave other names to "
+    "the histories of this format, so if it came from one of these files, it is not recognised: erase it again."
+)
 
 
 class Rereading:
@@ -45,28 +51,45 @@ class Rereading:
         self._index: dict[int, set[tuple[str, bytes]]] = defaultdict(set)  # by a line's hash, subjects and histories
         self._moved: set[Name] = set()
         self._reported: set[bytes] = set()
+        self._unknowable_until: dict[str, int] = {}  # by subject, when the last wholly erased old history was recorded
+        self._file_may_revive = False
 
     def prepare(self, records: list[Record]) -> None:
         """Index the old readings of a batch's subjects by their first lines. It is slow, and so takes no lock."""
         subjects = {record.subject for record in records if record.format not in _RELEASED}
         if subjects and self._default_subject:  # The release gave it what each speaker now gets for themselves.
             subjects.add(self._default_subject)
-        subjects -= self._indexed_subjects
-        if not subjects:
-            return
-        with self._ledger.read() as tx:
-            if tx.state.upgraded_through:
-                for subject in subjects:
-                    self._index_subject(tx, subject)
-        self._indexed_subjects |= subjects
+        if unindexed := subjects - self._indexed_subjects:
+            with self._ledger.read() as tx:
+                if tx.state.upgraded_through:
+                    for subject in unindexed:
+                        self._index_subject(tx, subject)
+            self._indexed_subjects |= unindexed
+
+        if untils := [self._unknowable_until[subject] for subject in subjects & self._unknowable_until.keys()]:
+            oldest = min(record.best_time or 0 for record in records)
+            self._file_may_revive |= oldest <= max(untils)
+
+    def end_file(self, *, has_added: bool) -> None:
+        """Warn, once in an import, if a file may have brought back an old reading that cannot be known."""
+        warnings = self._tally.report.warnings
+        if has_added and self._file_may_revive and _UNKNOWABLE not in warnings:
+            warnings.append(_UNKNOWABLE)
+        self._file_may_revive = False
 
     def _index_subject(self, tx: Transaction, subject: str) -> None:
-        is_theirs = SegmentRow.subject == self._ledger.keys.subject(self._tenant, subject)
-        old = segments.load(tx, is_theirs, col(SegmentRow.id) <= tx.state.upgraded_through)
+        subject_hash = self._ledger.keys.subject(self._tenant, subject)
+        old = segments.load(tx, SegmentRow.subject == subject_hash, col(SegmentRow.id) <= tx.state.upgraded_through)
         retained = segments.group_by_history(segment for segment in old if segment.retained(tx.now))
         for key, (first, *_) in retained.items():
             for line in OldReading.open(tx, [first]).opening_lines[:_LINES_INDEXED]:
                 self._index[hash(line)].add((subject, key))
+
+        subject_erased_at = tombstones.last_erased_at(tx, [subject_hash])  # That erasure covers every name.
+        erasures = tombstones.find(tx, {segment.history for segment in old})
+        erased_alone = {key for key, erasure in erasures.items() if erasure.time > subject_erased_at}
+        if erased_alone:
+            self._unknowable_until[subject] = max(part.last_recorded for part in old if part.history in erased_alone)
 
     def review(self, tx: Transaction, records: list[Record]) -> list[Record]:
         """Apply the rules to a batch, and return the records that are left."""

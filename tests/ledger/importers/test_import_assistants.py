@@ -97,7 +97,7 @@ def copilot(*events):
     ],
 )
 def test_what_a_copilot_event_says(kind, data, expected):
-    assert turns(copilot((kind, data))) == expected
+    assert turns(copilot(("user.message", {"content": "Begin."}), (kind, data)))[1:] == expected
 
 
 def test_copilot_records_a_call_once_and_keeps_sub_agents_apart():

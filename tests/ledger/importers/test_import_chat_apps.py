@@ -208,7 +208,8 @@ def test_open_webui_reads_a_reply_alike_in_every_layout(content, output):
     ],
 )
 def test_open_webui_odd_replies(fields, expected):
-    assert turns(webui_chat(webui("a", None, "", by_user=False) | fields)) == expected
+    reply = webui("a", "q", "", by_user=False) | fields
+    assert turns(webui_chat(webui("q", None, "Hi"), reply))[1:] == expected
 
 
 def test_open_webui_bare_chats_have_stable_names_and_times():

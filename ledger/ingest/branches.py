@@ -39,13 +39,10 @@ def follow(
     back. The `refilled` histories have got back events that were lost.
     """
     records = accepted + [record for record in stand_ins if is_abandoned(record.branch)]
-    standing_in = defaultdict(list)
-    for record in stand_ins:
-        standing_in[name_of(record)].append(record)
     changed = {}
     for name, own_records in _by_branching_history(histories, records).items():
         history = histories.by_name[name]
-        marks = _new_marks(history, own_records, standing_in[name], is_refilled=history in refilled)
+        marks = _new_marks(history, own_records, is_refilled=history in refilled)
         for tag, abandoned in marks.items():
             place = history.place(tag)
             if place and _is_marked(place) != abandoned:
@@ -75,7 +72,7 @@ def _by_branching_history(histories: LoadedHistories, records: list[Record]) -> 
     return by_name
 
 
-def _new_marks(history: History, records: list[Record], stand_ins: list[Record], *, is_refilled: bool) -> _Marks:
+def _new_marks(history: History, records: list[Record], *, is_refilled: bool) -> _Marks:
     """Return the marks that the rules give to a history's events."""
     marks = {history.tag(record.id or ""): is_abandoned(record.branch) for record in records}
     if not history.added:  # 3
@@ -85,8 +82,7 @@ def _new_marks(history: History, records: list[Record], stand_ins: list[Record],
     if not records[0].whole_chat:  # 2
         return marks | dict.fromkeys(map(history.tag, _earlier_wordings(records)), True)
 
-    present = marks.keys() | {history.tag(record.id or "") for record in stand_ins}
-    lacking = _lacking(history, present, records[0].format)
+    lacking = _lacking(history, marks, records[0].format)
     ends = max((record.time for record in records if record.time is not None), default=None)
     is_older = ends is not None and any(time is not None and time > ends for time in lacking.values())
     if is_older:  # 1

@@ -11,10 +11,11 @@ The rules, of which the first that applies decides:
 A chat's time may move from one export to the next. So it counts only in rule 4, to let a returning person's chat in.
 """
 
+from dataclasses import replace
 from operator import attrgetter
 from typing import Final, Literal
 
-from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.histories.event_records import CHECKPOINTS, Record
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.histories.tombstones import NEVER
 from sourcekeep.ledger.ingest import masking
@@ -112,6 +113,8 @@ def _compare_with_stored(history: History, record: Record, segment: Segment, pos
     if stored is None:
         return Skipped(record.where, f"the stored event '{record.id}' does not open; run: sourcekeep verify")
     content = stored.content
+    if CHECKPOINTS in (stored.format, record.format):  # The other may have been captured, and so dated a moment apart.
+        record = replace(record, time=stored.claimed_time)
     is_same = content == record.content or (masking.was_masked(content) and content == masking.masked_content(record))
     return _judge_repeat(record, is_same)
 
@@ -140,6 +143,8 @@ def _stays_deleted(history: History, record: Record, captured: float, segment: S
 
 def _chat_began_after_erasure(history: History, record: Record) -> bool:
     """Return whether an undated record's chat is dated after the erasure, and the ledger did not know it before."""
+    if record.occasion:  # It has the date of a call that repeats it, and may be far older.
+        return False
     if record.time is not None or record.chat_time is None or record.chat_time <= history.erased_at:
         return False
     for segment in history.segments:

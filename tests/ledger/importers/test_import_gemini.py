@@ -372,3 +372,13 @@ class TestRepeatsAcrossFiles:
             for minute, text in [(2, "Yes."), (3, "No.")]
         ]
         assert self.ingest(keep, tmp_path, *files) == ["Mint?", "No.", "Yes."]
+
+
+@pytest.mark.sqlite_only
+def test_gemini_clis_whole_folder_imports(keep, tmp_path):
+    project = tmp_path / ".gemini" / "tmp" / "bakery"
+    (project / "chats").mkdir(parents=True)
+    (project / "chats" / "session-1.jsonl").write_text(lines(HEADER, *TestGeminiCli.CHAT))
+    (project / "logs.json").write_text("[]")
+    (project / "shell_history").write_text("git log --oneline\n")
+    assert keep("ingest", project.parent, "--subject", "ann")["events"] == 4

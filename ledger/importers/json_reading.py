@@ -15,6 +15,7 @@ from sourcekeep.results import Skipped
 
 # These take anything that looks like messages. Every other format knows its files by marks of their own.
 _GENERAL_FORMATS = ("openai", "anthropic", "sharegpt", "langchain", "gemini", "native")
+_OPEN_FORMATS = ("vercel", "smolagents")  # Applications store these themselves, and may add parts of their own.
 _MOST_READ_AHEAD = 1000
 _SAMPLE_BYTES = 1 << 20
 _LONG_BYTES = 64 << 10  # Longer records are not held back.
@@ -65,7 +66,7 @@ def read_format(format: JsonFormat, file: Sampled, name: str, options: Options) 
 
     results = run(format.read, file.values, name, options)
     if not options.format and format.name != "native":
-        results = misreads.skip_misread(results, is_general=is_general)
+        results = misreads.skip_misread(results, is_general=is_general or format.name in _OPEN_FORMATS)
     return _require_dialogue(results, file.sample, options, reader=f"the format '{format.name}'")
 
 

@@ -61,6 +61,12 @@ def test_version_4_is_read_though_its_first_message_looks_like_any_other(has_par
     assert b"fog" not in read[1].original
 
 
+def test_words_in_a_part_of_an_unknown_kind_are_named():
+    unknown = {"id": "m3", "role": "user", "parts": [{"type": "dictation", "text": "Is there a later one?"}]}
+    _, [skip] = outcome([QUESTION, unknown])
+    assert "would have no text" in skip.reason
+
+
 def test_a_chat_of_text_alone_has_the_events_that_the_general_importer_gives_it():
     chat = [QUESTION, reply(text("It is."))]
     general = records(chat, format="openai")

@@ -45,10 +45,7 @@ def turns_of(content: JsonObject, tools: ToolNames, role: str | None = None) -> 
     authored: list[Json] = []
     split_off: list[Turn] = []
     for number, group in _group(list_parts(content.get("parts")), role):
-        if len(group) > 1:
-            kept, turn = [], _turn_of_files(group, tools)
-        else:
-            kept, turn = _divide(group[0], role, tools)
+        kept, turn = _divide(group, role, tools)
         authored += kept
         if turn:
             turn.part = number
@@ -165,8 +162,11 @@ def _turn_of_files(group: list[Json], tools: ToolNames) -> Turn:
     return Turn("tool", text_of(group).strip(), group, name)
 
 
-def _divide(part: Json, role: str, tools: ToolNames) -> tuple[list[Json], Turn | None]:
-    """Return what of a part belongs to the content's author, and a turn for what does not."""
+def _divide(group: list[Json], role: str, tools: ToolNames) -> tuple[list[Json], Turn | None]:
+    """Return what of a group of parts belongs to the content's author, and a turn for what does not."""
+    if len(group) > 1:
+        return [], _turn_of_files(group, tools)
+    (part,) = group
     kind = _kind(part)
     if kind in _RESULTS:
         return [], _result(part, kind, tools)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.importing import outcome, records, turns
+from support.importing import outcome, records, turns
 
 
 def content(role, *parts):

@@ -30,11 +30,8 @@ SESSION = {
 
 def misread(keep, name):
     """Record the session as that release did, with each message's JSON for its text."""
-    old = [
-        {"history": name, "id": event["id"], "text": json.dumps(event["content"]), "content": event["content"]}
-        for event in SESSION["events"]
-    ]
-    keep.ingest(old, "--subject", "ann", "--format", "native")
+    messages = [{"id": event["id"], "from": "human", "value": event["content"]} for event in SESSION["events"]]
+    keep.ingest([{"id": name, "conversations": messages}], "--subject", "ann", "--format", "sharegpt")
     keep.sql("UPDATE state SET upgraded_through = (SELECT max(id) FROM segments)")
 
 

@@ -21,7 +21,8 @@ _SPEECH_WORDS = frozenset({
 })  # fmt: skip
 # Three words or more, or a run of a script that puts no spaces between its words.
 _PHRASE = re.compile(
-    r"\b[^\W\d_]{1,30}(?:[,.:!?'’]{0,2}[ \xa0'’]\w{1,30}){2,8}|[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]{5,30}"
+    r"\b[^\W\d_]{1,30}(?:[,.:!?'’]{0,2}[ \xa0'’]\w{1,30}){2,8}"
+    r"|[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]{5,30}"
 )
 # No format makes an event of what is under these keys, or in objects of these kinds.
 _BOOKKEEPING_KEY = re.compile(

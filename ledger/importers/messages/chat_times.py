@@ -1,6 +1,7 @@
 """Find the date that stands in for a message's missing time, in formats that have no fixed name for it."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from sourcekeep.ledger.base.spelled_dates import AmbiguousDate
 from sourcekeep.ledger.importers.fields import Json, JsonObject
@@ -18,9 +19,8 @@ _EARLIEST = 631_152_000  # 1990. A smaller number is a duration or a placeholder
 def first_in(objects: Iterable[JsonObject], options: Options) -> float | None:
     """Return the date of the first of these objects that has one."""
     for data in objects:
-        fields = {key.lower().replace("_", ""): value for key, value in data.items()}
-        for key in _KEYS:
-            if key in fields and (time := as_date(fields[key], options)):
+        for key in _date_keys(tuple(data)):
+            if time := as_date(data[key], options):
                 return time
     return None
 
@@ -37,3 +37,10 @@ def as_date(value: Json, options: Options) -> float | None:
     if time is None or time < _EARLIEST:
         return None
     return time
+
+
+@lru_cache(maxsize=64)  # Most messages of a file have the same keys.
+def _date_keys(keys: tuple[str, ...]) -> list[str]:
+    """Return those of an object's keys that may hold its date, the likeliest first."""
+    spelled = {key.lower().replace("_", ""): key for key in keys}
+    return [spelled[key] for key in _KEYS if key in spelled]

@@ -34,7 +34,7 @@ def reading(report: Ingested) -> list[str]:
     """Return a line with the formats that were read and the counts by role, or none if nothing was read."""
     if not report.formats:
         return []
-    return [f"Format: {', '.join(report.formats)}. Read by role: {', '.join(nonzero_counts(report.roles))}."]
+    return [f"Format: {', '.join(report.formats)}. Read by role: {', '.join(nonzero_counts({**report.roles}))}."]
 
 
 def preview(first_events: Sequence[PreviewedEvent]) -> list[str]:

@@ -124,7 +124,7 @@ def _time_and_history(columns: _Columns, messages: Path) -> dict[str, str]:
     """Return expressions for the time and the history, from the messages' own fields or else from their chat's."""
     own = _plain_fields(columns, messages)
     of_chat = _plain_fields(columns, _member_of(messages[:-1])) if messages else {}
-    expressions = {}
+    expressions: dict[str, str] = {}
     for path, values in [*own.items(), *of_chat.items()]:
         key = last_key(path)
         is_id = "id" in json_leaves.words_of(key)

@@ -1,5 +1,6 @@
 """A file that the release of storage format 1 misread can be imported again, and brings back nothing erased."""
 
+import json
 import shlex
 import zipfile
 

@@ -67,4 +67,5 @@ def failed_plugins() -> tuple[LoadFailure, ...]:
 
 def _built_in_formats() -> Iterator[JsonFormat | StreamFormat | DatabaseFormat]:
     for module in pkgutil.iter_modules(formats.__path__, prefix=f"{formats.__name__}."):
-        yield import_module(module.name).FORMAT
+        if not module.name.rpartition(".")[2].startswith("_"):
+            yield import_module(module.name).FORMAT

@@ -2,4 +2,6 @@
 
 To add a format, add a file that defines `FORMAT`: a `JsonFormat`, or for any other kind of file a `StreamFormat`.
 Both are in `format_types.py`. The registry finds the file, so nothing else needs an edit.
+
+A file whose name begins with an underscore defines no format. It is a part of one, and builds on other formats.
 """

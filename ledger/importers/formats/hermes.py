@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator
 from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers.fields import Json, as_object
 from sourcekeep.ledger.importers.format_types import JsonFormat
+from sourcekeep.ledger.importers.formats import _hermes_sessions
+from sourcekeep.ledger.importers.formats._hermes_messages import BOOKKEEPING
 from sourcekeep.ledger.importers.json_values import Value
-from sourcekeep.ledger.importers.messages import hermes_sessions, repeats
-from sourcekeep.ledger.importers.messages.hermes_messages import BOOKKEEPING
+from sourcekeep.ledger.importers.messages import repeats
 from sourcekeep.ledger.importers.messages.records import read_or_skip
 from sourcekeep.ledger.importers.messages.user_ids import UserIds
 from sourcekeep.ledger.importers.options import Options
@@ -44,7 +45,7 @@ def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skipped
 
 
 def _read_session(value: Value, users: UserIds, options: Options) -> list[Record | Skipped]:
-    records = hermes_sessions.read(value.where, value.data, users, options)
+    records = _hermes_sessions.read(value.where, value.data, users, options)
     if "session_start" in value.data:  # A log is written anew when a turn is undone.
         return repeats.as_whole_chat(records)
     return records
@@ -57,7 +58,7 @@ def _read_lines(lines: list[Value], users: UserIds, options: Options) -> Iterato
     session = first.data | {"id": None, "messages": messages, "session_start": first.data.get("timestamp")}
     if named := _NAME_OF_FILE.search(first.where):
         session["id"] = named[1]
-    return hermes_sessions.known_by_content(hermes_sessions.read(first.where, session, users, options))
+    return _hermes_sessions.known_by_content(_hermes_sessions.read(first.where, session, users, options))
 
 
 FORMAT = JsonFormat("hermes", precedence=84, recognises=recognises, read=read)

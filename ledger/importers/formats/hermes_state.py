@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers.format_types import Database, DatabaseFormat, Row
-from sourcekeep.ledger.importers.messages import hermes_sessions
+from sourcekeep.ledger.importers.formats import _hermes_sessions
 from sourcekeep.ledger.importers.messages.records import read_or_skip
 from sourcekeep.ledger.importers.messages.user_ids import UserIds
 from sourcekeep.ledger.importers.options import Options
@@ -34,7 +34,7 @@ def _read_session(
     for row in database.rows("SELECT * FROM sessions WHERE id = ?", session_id):
         session = row
     session["messages"] = database.rows("SELECT * FROM messages WHERE session_id = ? ORDER BY id", session_id)
-    return hermes_sessions.known_by_content(hermes_sessions.read(where, session, users, options))
+    return _hermes_sessions.known_by_content(_hermes_sessions.read(where, session, users, options))
 
 
 FORMAT = DatabaseFormat("hermes", recognises=recognises, read=read)

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_list, as_object, name_of
 from sourcekeep.ledger.importers.format_types import JsonFormat
+from sourcekeep.ledger.importers.formats._langfuse_payloads import decode, result_text, turns_in
 from sourcekeep.ledger.importers.json_values import Value, to_json
 from sourcekeep.ledger.importers.messages import blocks
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
 from sourcekeep.ledger.importers.messages.gemini_content import fields_of
-from sourcekeep.ledger.importers.messages.langfuse_payloads import decode, result_text, turns_in
 from sourcekeep.ledger.importers.messages.langfuse_traces import GENERATION, TOOL, Labels, Session, Step, Trace
 from sourcekeep.ledger.importers.messages.records import assign_history, drop_empty, read_or_skip
 from sourcekeep.ledger.importers.messages.user_ids import UserIds

@@ -6,8 +6,8 @@ from hashlib import sha256
 
 from sourcekeep.ledger.histories.event_records import Origin, Record
 from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_object, first_of, name_of
+from sourcekeep.ledger.importers.formats import _hermes_messages
 from sourcekeep.ledger.importers.json_values import parse_embedded
-from sourcekeep.ledger.importers.messages import hermes_messages
 from sourcekeep.ledger.importers.messages.blocks import ToolNames
 from sourcekeep.ledger.importers.messages.records import (
     assign_history,
@@ -38,7 +38,7 @@ def read(where: str, session: JsonObject, users: UserIds, options: Options) -> l
 
     def read_message(place: str, number: int, row: Json, branch: str | None) -> Iterator[Record]:
         message = _decoded(row)
-        turns = drop_empty(hermes_messages.turns_of(message, tools))
+        turns = drop_empty(_hermes_messages.turns_of(message, tools))
         for turn in turns:
             if is_unattended and turn.role == "user":  # A schedule or another agent gave the prompt.
                 turn.role = "system"

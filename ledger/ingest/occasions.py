@@ -8,7 +8,6 @@ event's original notes the trace that brought it.
 import orjson
 
 from sourcekeep.ledger.histories.event_records import Occasion, Record
-from sourcekeep.ledger.histories.events import Event
 from sourcekeep.ledger.ingest.history import History
 from sourcekeep.ledger.ingest.loaded_histories import LoadedHistories, name_of
 
@@ -43,17 +42,15 @@ def _id_for(record: Record, occasion: Occasion, history: History) -> str | None:
         # What was said by then may be the deleted event itself, whatever id the importer has given it.
         return occasion.own_id if call_began > latest else occasion.first_id
 
-    first = history.stored_event(segment, position) if segment.retained(history.now) >> position & 1 else None
-    note = _note_of(first)
-    if first is None or _TRACE not in note:
+    is_retained = segment.retained(history.now) >> position & 1
+    first = history.stored_event(segment, position) if is_retained else None
+    if first is None:
+        return record.id
+    note = orjson.loads(first.original)
+    if _TRACE not in note:  # An earlier release recorded it.
         return record.id
     if note[_TRACE] == occasion.trace:
         return occasion.first_id
     if note.get(_CARRIED) and call_began <= first.time:  # This call has come late, after one that repeats it.
         return record.id
     return occasion.own_id
-
-
-def _note_of(event: Event | None) -> dict[str, object]:
-    original = orjson.loads(event.original) if event else None
-    return original if isinstance(original, dict) else {}

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.importers.fields import JsonObject
+from sourcekeep.ledger.importers.formats import openai_chat
 from sourcekeep.ledger.importers.messages import otel_spans
 from sourcekeep.ledger.importers.messages.otel_conversations import history_of, in_time_order
 from sourcekeep.ledger.importers.messages.otel_traces import BYTES_A_SPAN, ModelCall, SpanReader, Trace
@@ -95,7 +96,7 @@ class LiveTraces:
     def add(self, sender: Sender, export: JsonObject, subject_field: str, now: float) -> Arrival:
         """Take in the spans of one OTLP request."""
         # An attribute that is called 'subject' may be an e-mail's, so it counts only if it is the chosen one.
-        reader = SpanReader(Options(subject_field=subject_field, columns={"subject": ""}))
+        reader = SpanReader(Options(subject_field=subject_field, columns={"subject": ""}), openai_chat.turns_of)
         skips: list[Skipped] = []
         touched: dict[_Held, None] = {}
         for span in otel_spans.find_spans(export):

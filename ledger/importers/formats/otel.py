@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers.fields import Json, as_object
 from sourcekeep.ledger.importers.format_types import JsonFormat
+from sourcekeep.ledger.importers.formats import openai_chat
 from sourcekeep.ledger.importers.json_values import Value
 from sourcekeep.ledger.importers.messages import otel_conversations, otel_spans
 from sourcekeep.ledger.importers.messages.otel_traces import SpanReader, Trace
@@ -36,7 +37,7 @@ class _Window:
     """The traces in one stretch of a file."""
 
     def __init__(self, options: Options):
-        self.reader = SpanReader(options)
+        self.reader = SpanReader(options, openai_chat.turns_of)
         self._options = options
         self._traces: dict[str, Trace] = {}
 

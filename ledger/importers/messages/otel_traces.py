@@ -1,13 +1,12 @@
 """Collect spans, in any order, into traces. A trace holds its model calls, and what its other spans say of them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import NamedTuple
 
 from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers.fields import JsonObject, first_of, name_of
-from sourcekeep.ledger.importers.formats import openai_chat
 from sourcekeep.ledger.importers.messages import gemini_content, otel_adk
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
 from sourcekeep.ledger.importers.messages.otel_messages import messages_of
@@ -90,10 +89,11 @@ class Trace:
 
 
 class SpanReader:
-    """Adds the spans of one file or request to their traces."""
+    """Adds the spans of one file or request to their traces. `turns_of` reads a message that is not Gemini's."""
 
-    def __init__(self, options: Options):
+    def __init__(self, options: Options, turns_of: Callable[[JsonObject, ToolNames], list[Turn]]):
         self._options = options
+        self._turns_of = turns_of
         self._tools: ToolNames = {}
         self._drafts: dict[bytes, Record] = {}  # by hash, so that a repeated message is in memory once
         self.calls: list[ModelCall] = []  # in the order in which they came
@@ -149,8 +149,8 @@ class SpanReader:
         """Yield the records of these messages, each with a hash of its content for an id."""
         turns: list[Turn] = []
         for message in messages:
-            dialect = gemini_content if "parts" in message else openai_chat
-            turns += dialect.turns_of(message, self._tools)
+            turns_of = gemini_content.turns_of if "parts" in message else self._turns_of
+            turns += turns_of(message, self._tools)
         for record in draft_records(where, drop_empty(turns), "", time=None, format="otel"):
             # Tracers space the same arguments differently as output and as input.
             unspaced = "".join(record.text.split())

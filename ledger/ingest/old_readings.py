@@ -84,7 +84,7 @@ class OldReading:
         losing = [segment for segment in self.segments if segment.deleted(tx.now)]
         if not losing:
             return []
-        deleted_tags = set()
+        deleted_tags: set[bytes] = set()
         for segment in losing:
             tags = segment.tag_list()
             deleted_tags.update(tags[position] for position in positions(segment.deleted(tx.now)))

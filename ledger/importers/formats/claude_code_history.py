@@ -80,8 +80,8 @@ def _turns_of(line: JsonObject) -> list[Turn]:
         content = paste.get("content")
         if not content:
             continue
-        kind = paste.get("type") or "text"
-        text = str(content) if kind == "text" else f"[{kind}]"
+        is_image = paste.get("type") == "image" or "mediaType" in paste
+        text = "[image]" if is_image else str(content)
         turns.append(Turn("tool", text, paste, name="attachment", part=part))
     return drop_empty(turns)
 

@@ -1,6 +1,5 @@
 """A file that the release of storage format 1 misread can be imported again, and brings back nothing erased."""
 
-import json
 import shlex
 import zipfile
 

@@ -51,6 +51,7 @@ class Rereading:
         self._index: dict[int, set[tuple[str, bytes]]] = defaultdict(set)  # by a line's hash, subjects and histories
         self._moved: set[Name] = set()
         self._reported: set[bytes] = set()
+        self._in_use: set[bytes] = set()  # the old histories that today's importers go on with
         self._unknowable_until: dict[str, int] = {}  # by subject, when the last wholly erased old history was recorded
         self._file_may_revive = False
 
@@ -125,6 +126,7 @@ class Rereading:
             if name in self._moved:
                 may_lose_track = bool(old.events) or not was_moved
             else:
+                self._in_use.add(self._key(name))
                 may_lose_track = not old.events and new.format not in _RELEASED  # It is not known how it was read.
             if may_lose_track:
                 withheld += old.maybe_deleted(tx, new)
@@ -151,9 +153,12 @@ class Rereading:
             new = NewReading([record for speaker in speakers for record in speaker.records])
             stored = segments.for_histories(tx, [key])[key]
             old = OldReading.open(tx, [part for part in stored if part.id <= tx.state.upgraded_through])
-            if old.is_found_in(new.lines, has_same_name=False):
+            if not old.is_found_in(new.lines, has_same_name=False):
+                continue
+            withheld += old.maybe_deleted(tx, new)
+            has_grown = len(stored) > len(old.segments) or any(event.format not in _RELEASED for event in old.events)
+            if not has_grown and key not in self._in_use:  # Erasing it would otherwise take another file's events.
                 self._report(subject, old, new)
-                withheld += old.maybe_deleted(tx, new)
         return withheld
 
     def _withhold(self, tx: Transaction, records: list[Record], withheld: list[Record]) -> list[Record]:

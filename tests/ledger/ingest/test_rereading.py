@@ -81,3 +81,10 @@ def test_an_upgrade_notes_which_segments_are_old(tmp_path):
     keep("histories")
     [(noted, last)] = keep.sql("SELECT upgraded_through, (SELECT max(id) FROM segments) FROM state")
     assert noted == last > 0
+
+
+def test_nobody_is_told_to_erase_an_old_reading_that_has_since_got_other_events(keep):
+    misread(keep, "another name")
+    keep.advance(2 * 86400)
+    keep.ingest([{"history": "another name", "id": "later", "text": "Thanks."}], "--subject", "ann")
+    assert read_again(keep)["warnings"] == []

@@ -44,7 +44,7 @@ def recognises(data: Json) -> bool:
 
 
 def _is_message(line: JsonObject) -> bool:
-    # A line with an id, a time or a session of its own is another product's.
+    # A line with other fields may be another product's, unless it has Cursor's tag.
     has_only_own_fields = line.keys() - {"subject", "also_about"} == {"role", "message"}
     content = as_object(line.get("message")).get("content")
     return isinstance(content, list | str) and "role" in line and (has_only_own_fields or _has_query(content))
@@ -79,7 +79,7 @@ class _Transcript:
 
     def read_line(self, where: str, line: Json) -> Iterator[Record]:
         """Yield the records that one line settles."""
-        if "type" in as_object(line) and "message" not in line:  # such as the end of a turn
+        if "type" in as_object(line) and line.keys().isdisjoint({"message", "content", "text"}):  # such as a turn's end
             return
         self._message_count += 1
         if "role" not in as_object(line) or not isinstance(line.get("message"), dict):
@@ -149,10 +149,10 @@ def _divide_prompt(block: Json) -> list[Json]:
     if typed.startswith(_CANNED_PROMPTS):
         return [blocks.injected_text(text)]
     added = blocks.join_lines([text[: opening.start()].strip(), text[closing + len(_CLOSING) :].strip()])
-    parts = [{"type": "text", "text": typed}]
+    parts: list[Json] = [{"type": "text", "text": typed}]
     if added and not _STAMP.fullmatch(added):
         parts.insert(0, blocks.injected_text(added))
-    return list(parts)
+    return parts
 
 
 def _without_hidden_thinking(block: Json) -> Json:

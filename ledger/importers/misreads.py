@@ -13,6 +13,7 @@ Any other format knows its files by marks of its own, and leaves much out on pur
 it too may not lose all the person's words, or give them data for words. No reason quotes the file's text.
 """
 
+import html
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -48,7 +49,7 @@ _SAY_WHERE = "say where its text is with --map"
 _TEXT_BLOCK = re.compile(r'"type":"\w*text"')
 _PLACEHOLDERS = re.compile(r"(?:\[[\w.]+\]|\s)*+")
 _SET_UP_WORDS = frozenset({"system", "instructions", "blocks", "memory"})
-_NOTICE_KINDS = ("system", "developer", "info", "warning", "error")
+_NOTICE_KINDS = ("system", "developer", "info", "warning", "error", "session.info", "session.warning")
 
 
 @dataclass(frozen=True)
@@ -187,9 +188,9 @@ def _has_data_for_words(record: Record) -> bool:
 
 def _was_typed(line: str, original: Json) -> bool:
     """Return whether a line is in a text of the original. That text may itself be JSON, in which it is escaped."""
-    escaped = to_json(line).decode()[1:-1]
+    spellings = (line, to_json(line).decode()[1:-1], html.escape(line, quote=False))  # The last is Slack's.
     texts = [leaf.value for leaf in json_leaves.leaves(original) if isinstance(leaf.value, str)]
-    return any(line in text or escaped in text for text in texts)
+    return any(spelling in text for text in texts for spelling in spellings)
 
 
 # What reaches no event

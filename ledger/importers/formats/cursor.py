@@ -40,7 +40,12 @@ _HIDDEN_THINKING = re.compile(r"(?:\A|\n\n?)\[REDACTED\]\Z")
 
 def recognises(data: Json) -> bool:
     """Return whether a value is a line of a transcript, or a list that has one."""
-    return any(map(_is_message, objects_in(data)))
+    return any(_is_message(line) or _is_end_of_turn(line) for line in objects_in(data))
+
+
+def _is_end_of_turn(line: JsonObject) -> bool:
+    """Some transcripts have no other lines, since the editor keeps their text in its own database."""
+    return line.get("type") == "turn_ended" and line.keys() - {"error"} == {"type", "status"}
 
 
 def _is_message(line: JsonObject) -> bool:

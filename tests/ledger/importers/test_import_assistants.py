@@ -227,3 +227,14 @@ def test_an_openclaw_fork_does_not_bring_back_its_erased_parent(keep, tmp_path):
     fork = HEADER | {"id": "fork", "parentSession": "parent.jsonl"}
     ingest(keep, tmp_path / "fork.jsonl", log(fork, opening, claw("r", "q", "Go on.", timestamp=1_773_399_999_000)))
     assert not_abandoned(keep) == ["Go on."]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        log({"type": "turn_ended", "status": "success"}),
+        copilot(("session.info", {"message": "You are logged in now."})),
+    ],
+)
+def test_a_session_in_which_nobody_spoke_is_no_error(content):
+    assert records(content) == []

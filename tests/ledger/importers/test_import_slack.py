@@ -103,6 +103,7 @@ RICH = {"type": "rich_text", "elements": [{"type": "rich_text_section", "element
     ("message", "expected"),
     [
         (said(1, "U1", "a &lt; b &amp;&amp; &amp;lt;"), [("user", "a < b && &lt;")]),
+        (said(1, "U1", '{"a": "b &amp; c"}'), [("user", '{"a": "b & c"}')]),
         (said(1, "U1", "*Hi*", blocks=[RICH]), [("user", "*Hi*")]),
         (said(1, "U1", "", blocks=[RICH]), [("user", "Hi")]),
         (said(1, "U1", None, files=[{"name": "a.png"}]), [("user", "[file]")]),

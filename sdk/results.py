@@ -324,6 +324,32 @@ class Generation:
     answered_by: str | None  # the model that its server reported, or the revision of a local one
 
 
+GenerationName = int | Literal["waiting"]  # A generation gets its number when it is activated.
+
+
+@dataclass(frozen=True)
+class WaitingGeneration:
+    """A generation that is built and checked, and that no reader gets until it is activated."""
+
+    created: str
+    writer: str
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The items that only one of two generations gives its readers, or one page of them."""
+
+    store: str
+    from_generation: GenerationName | None  # None if there was none before
+    to_generation: GenerationName
+    added: list[Item]
+    removed: list[Item]
+    total_added: int  # on all pages
+    total_removed: int
+    unchanged: int
+    next_cursor: str | None
+
+
 @dataclass(frozen=True)
 class Store:
     """A store as it was declared, with its generations and its latest runs."""
@@ -343,6 +369,7 @@ class Store:
     adopted: Adopted | None
     copy: Copy | None = field(default=None, kw_only=True)
     default_gates: dict[str, float] = field(default_factory=dict, kw_only=True)  # the thresholds of those in force
+    waiting: WaitingGeneration | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -405,6 +432,28 @@ class SubjectVerdicts(Verdict):
 
     subjects: list[SubjectVerdict] = field(default_factory=list)
     next_cursor: str | None = None
+
+
+@dataclass(frozen=True)
+class StoreVerdict:
+    """One store's line in the answer for all of them."""
+
+    tenant: str
+    store: str
+    status: Status
+    reasons: list[Reason]
+
+
+@dataclass(frozen=True)
+class StoreVerdicts:
+    """The verdicts on several stores. `status` is the worst of them."""
+
+    status: Status
+    stores: list[StoreVerdict]
+
+    def __bool__(self) -> bool:
+        """So that `if client.recoverable_all():` cannot say yes by accident."""
+        return self.status == "recoverable"
 
 
 @dataclass(frozen=True)

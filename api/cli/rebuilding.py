@@ -8,8 +8,8 @@ import typer
 from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.options import StoreName, Subject
 from sourcekeep.api.cli.registry import app, command
-from sourcekeep.api.presenters import rebuild_text, verdict_text
-from sourcekeep.errors import Denied, UsageError
+from sourcekeep.api.presenters import rebuild_text, store_text, verdict_text
+from sourcekeep.errors import Denied, NotFound, UsageError
 from sourcekeep.results import Status
 
 
@@ -28,6 +28,9 @@ def repair(
     drop_orphans: Annotated[
         bool, typer.Option("--drop-orphans", help="Drop the items that outlived their source.")
     ] = False,
+    no_activate: Annotated[
+        bool, typer.Option("--no-activate", help="Build and check it, and leave it waiting for `store activate`.")
+    ] = False,
 ) -> None:
     """Build a new generation from source, within the store's limits, and switch to it.
 
@@ -43,6 +46,7 @@ def repair(
         accept_loss=accept_loss,
         drop_orphans=drop_orphans,
         subject=call.as_owner.hash_subject(subject),
+        activate=not no_activate,
     )
     with call.progress(f"Repairing {name}") as report_progress:
         report = rebuilding.repair(call.as_owner, name, request, Watch(report_progress, started=call.started))
@@ -76,7 +80,9 @@ def drill(
 @command(app, "recoverable", "recoverable notes --at 90d")
 def recoverable(
     call: Invocation,
-    name: StoreName,
+    name: Annotated[str | None, typer.Argument(metavar="[STORE]", help="The store's name.")] = None,
+    all_stores: Annotated[bool, typer.Option("--all", help="Every store of the tenant. Exits as the worst.")] = False,
+    all_tenants: Annotated[bool, typer.Option("--all-tenants", help="With --all: every tenant's stores.")] = False,
     subject: Subject = None,
     generation: Annotated[int | None, typer.Option(min=1, max=2**31, help="Default: the active one.")] = None,
     at: Annotated[
@@ -92,6 +98,13 @@ def recoverable(
     from sourcekeep.repair.verdict.by_subject import Wanted
     from sourcekeep.repair.verdict.verdict import EXIT_STATUS
 
+    if all_stores:
+        if name or subject or generation or by_subject or status or cursor:
+            raise UsageError("--all asks about every store as a whole, and takes no store, subject or generation.")
+        _recoverable_all(call, at, all_tenants=all_tenants)
+        return
+    if name is None or all_tenants:
+        raise UsageError("Name one store, or ask about them all.", "sourcekeep recoverable --all [--all-tenants]")
     if by_subject and subject:
         raise UsageError("--by-subject lists every subject, and --subject asks about one.", "give one of the two")
     if not by_subject and (status or cursor):
@@ -103,3 +116,19 @@ def recoverable(
     else:
         verdict = verdicts.recoverable(call.as_owner, name, subject, generation, at)
         call.reply(verdict, verdict_text.verdict, EXIT_STATUS[verdict.status])
+
+
+def _recoverable_all(call: Invocation, at: str | None, *, all_tenants: bool) -> None:
+    from sourcekeep.api.operations import stores, verdicts
+    from sourcekeep.repair.verdict.verdict import EXIT_STATUS
+
+    if all_tenants:
+        answer = verdicts.recoverable_in_every_tenant(call.service, call.purpose, at)
+    else:
+        answer = verdicts.recoverable_all(call.as_owner, at)
+
+    if not answer.stores:  # Looking in the wrong tenant must not pass a check.
+        elsewhere = stores.count_by_tenant(call.service, call.purpose)
+        if elsewhere:
+            raise NotFound(store_text.none_here(call.tenant, elsewhere), "sourcekeep recoverable --all --all-tenants")
+    call.reply(answer, verdict_text.all_stores, EXIT_STATUS[answer.status])

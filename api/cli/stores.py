@@ -1,5 +1,7 @@
-"""Commands: store add, set, list, show, items, graph, probes, schema, rollback and remove."""
+"""Commands: store add, set, list, show, items, graph, probes, schema, diff, activate, rollback and remove."""
 
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,7 +14,10 @@ from sourcekeep.api.cli.registry import app, command, group
 from sourcekeep.api.cli.store_options import parse_store_options, with_store_options
 from sourcekeep.api.presenters import history_text, item_text, rebuild_text, store_text
 from sourcekeep.api.presenters.layout import count
-from sourcekeep.errors import UsageError
+from sourcekeep.errors import Denied, UsageError
+from sourcekeep.results import GenerationName
+
+_GENERATION_HELP = "A generation's number, or `waiting`."
 
 store_group = group(app, "store", "Add, change and read stores of derived memory.")
 
@@ -55,11 +60,20 @@ def change_store(
 
 @command(store_group, "list", "store list")
 def list_stores(call: Invocation) -> None:
-    """List the stores."""
-    from sourcekeep.api.operations import stores
+    """List the stores, with their verdicts."""
+    from sourcekeep.api.operations import stores, verdicts
 
     listed = stores.list_stores(call.as_owner)
-    call.reply({"stores": listed}, store_text.store_table(listed))
+    if not listed:
+        elsewhere = stores.count_by_tenant(call.service, call.purpose)
+        call.reply({"stores": []}, store_text.empty_list(call.tenant, elsewhere))
+        return
+
+    statuses = {}
+    with suppress(Denied):  # Policy may let this caller list stores, and not ask for their verdicts.
+        statuses = {line.store: line.status for line in verdicts.recoverable_all(call.as_owner).stores}
+    described = [{**vars(store), "status": statuses.get(store.name)} for store in listed]
+    call.reply({"stores": described}, store_text.store_table(listed, statuses))
 
 
 @command(store_group, "show", "store show notes")
@@ -128,6 +142,49 @@ def show_default_schema(call: Invocation) -> None:
     from sourcekeep.repair.builders.kg_schema import default_schema, default_schema_text
 
     call.reply(default_schema().model_dump(), default_schema_text())
+
+
+@command(store_group, "diff", "store diff notes --from 2 --to 3")
+def compare_generations(
+    call: Invocation,
+    name: StoreName,
+    old: Annotated[str | None, typer.Option("--from", metavar="GENERATION", help=_GENERATION_HELP)] = None,
+    new: Annotated[str | None, typer.Option("--to", metavar="GENERATION", help=_GENERATION_HELP)] = None,
+    subject: Subject = None,
+) -> None:
+    """Show the items that one generation adds and removes.
+
+    By default it compares the active generation with the waiting one, or else the previous one with the active.
+    """
+    from sourcekeep.api.operations import recall
+    from sourcekeep.repair.operations.differences import Comparison
+
+    asked = Comparison(_parse_generation(old), _parse_generation(new))
+    call.reply(recall.compare_generations(call.as_owner, name, asked, subject), item_text.difference)
+
+
+def _parse_generation(given: str | None) -> GenerationName | None:
+    if given is None:
+        return None
+    if given == "waiting":
+        return "waiting"
+    if not re.fullmatch("[0-9]{1,10}", given):
+        raise UsageError("A generation is named by its number, or by the word 'waiting'.")
+    return int(given)
+
+
+@command(store_group, "activate", "store activate notes")
+def activate(call: Invocation, name: StoreName) -> None:
+    """Switch to the generation that `repair --no-activate` left waiting.
+
+    It is first brought up to date, and is refused if evidence has gone meanwhile.
+    """
+    from sourcekeep.api.operations import rebuilding
+    from sourcekeep.repair.engine.watch import Watch
+
+    with call.progress(f"Activating {name}") as report_progress:
+        report = rebuilding.activate(call.as_owner, name, Watch(report_progress, started=call.started))
+    call.reply(report, rebuild_text.repair, report.exit_status)
 
 
 @command(store_group, "rollback", "store rollback index")

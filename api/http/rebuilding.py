@@ -20,7 +20,7 @@ routes = router("repair")
 
 
 class Repair(Body):
-    """With `subject`, only that subject is rebuilt."""
+    """With `subject`, only that subject is rebuilt. With `activate` false, the new generation is left waiting."""
 
     subject: Name | None = None
     full: bool = False
@@ -28,6 +28,7 @@ class Repair(Body):
     accept_loss: bool = False
     drop_orphans: bool = False
     confirmation: Confirmation = None
+    activate: bool = True
 
 
 class Drill(Body):
@@ -47,6 +48,12 @@ def start_repair(call: Authenticated, name: StoreName, response: Response, body:
     body = body or Repair()
     options = body.model_dump() | {"subject": call.hash_subject(body.subject)}
     return accepted.start_job(call, response, "repair", name, **options)
+
+
+@routes.post("/stores/{name}/activations", status_code=202)
+def start_activation(call: Authenticated, name: StoreName, response: Response) -> results.Job:
+    """Start a job that brings the waiting generation up to date, checks it again, and switches to it."""
+    return accepted.start_job(call, response, "repair.activate", name)
 
 
 @routes.post("/stores/{name}/drills", status_code=202)
@@ -72,6 +79,12 @@ def get_job(call: Authenticated, id: Id) -> results.Job:
 def cancel_job(call: Authenticated, id: Id) -> results.Job:
     """Ask a job to stop, wait a moment for it, and return its state."""
     return job_operations.cancel_job(call, call.jobs, id)
+
+
+@routes.get("/recoverability")
+def recoverable_all(call: Authenticated, at: Name | None = None) -> results.StoreVerdicts:
+    """Give the verdict on each of the tenant's stores, and the worst of them."""
+    return verdicts.recoverable_all(call, at)
 
 
 @routes.get("/stores/{name}/recoverability")

@@ -11,9 +11,10 @@ from sourcekeep.api.http.fields import Body, Name, Page, StoreName, Text
 from sourcekeep.api.http.guard import router
 from sourcekeep.api.operations import recall
 from sourcekeep.errors import TooLarge, UsageError
+from sourcekeep.repair.operations.differences import Comparison
 from sourcekeep.repair.recall import search, views
 from sourcekeep.repair.recall.ranking import Mode
-from sourcekeep.results import Context
+from sourcekeep.results import Context, Difference, GenerationName
 
 routes = router("stores")
 _MAX_HITS = 100_000
@@ -69,6 +70,22 @@ def list_items(
     `did_not_fit` counts the notes that the size cap leaves out.
     """
     return recall.list_items(call, name, subject, everything=everything, **page)
+
+
+@routes.get("/stores/{name}/diff")
+def compare_generations(
+    call: Authenticated,
+    name: StoreName,
+    page: Page,
+    old: Annotated[GenerationName | None, Query(alias="from")] = None,
+    new: Annotated[GenerationName | None, Query(alias="to")] = None,
+    subject: Name | None = None,
+) -> Difference:
+    """List the items that one generation adds and removes. Each is named by its number, or as `waiting`.
+
+    By default the active generation is compared with the waiting one, or else the previous one with the active.
+    """
+    return recall.compare_generations(call, name, Comparison(old, new, **page), subject)
 
 
 @routes.get("/stores/{name}/graph")

@@ -35,6 +35,8 @@ class Order(StoredOrder):
         match self.operation:
             case "repair":
                 return rebuilding.repair(call, self.store, RepairRequest(**self.arguments), watch)
+            case "repair.activate":
+                return rebuilding.activate(call, self.store, watch)
             case "drill":
                 return rebuilding.drill(call, self.store, watch=watch, **self.arguments)
             case "publication":

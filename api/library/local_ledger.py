@@ -38,6 +38,7 @@ from sourcekeep.ledger.base import storage
 from sourcekeep.ledger.base.spelled_dates import DateOrder
 from sourcekeep.ledger.base.storage import PathOrUrl
 from sourcekeep.ledger.importers.fields import MAX_NAME_LENGTH
+from sourcekeep.repair.operations.differences import Comparison
 from sourcekeep.repair.recall.ranking import Mode
 from sourcekeep.repair.recall.search import Query, SearchOptions
 from sourcekeep.repair.stores.options import Kind
@@ -253,6 +254,11 @@ class LocalLedger:
         return verdicts.recoverable(self._call, store, subject, generation, at)
 
     @guarded
+    def recoverable_all(self, *, at: Name | None = None) -> results.StoreVerdicts:
+        """Return the verdict on each of the tenant's stores. It is true only if all are `recoverable`."""
+        return verdicts.recoverable_all(self._call, at)
+
+    @guarded
     def recoverable_by_subject(
         self, store: str, *, status: results.Status | None = None, limit: Positive | None = None
     ) -> list[results.SubjectVerdict]:
@@ -271,6 +277,7 @@ class LocalLedger:
         accept_loss: bool = False,
         drop_orphans: bool = False,
         confirmation: str | None = None,
+        activate: bool = True,
     ) -> results.Job:
         """Start a repair, of the store or of one subject in it. Pass the job to `wait`."""
         return job_operations.start_job(
@@ -284,7 +291,25 @@ class LocalLedger:
             accept_loss=accept_loss,
             drop_orphans=drop_orphans,
             confirmation=confirmation,
+            activate=activate,
         )
+
+    @guarded
+    def diff(
+        self,
+        store: str,
+        *,
+        subject: Name | None = None,
+        old: results.GenerationName | None = None,
+        new: results.GenerationName | None = None,
+    ) -> results.Difference:
+        """Return the items that one generation adds and removes: by default the waiting one, or else the active."""
+        return recall.compare_generations(self._call, store, Comparison(old, new), subject)
+
+    @guarded
+    def activate(self, store: str) -> results.Job:
+        """Start switching to the generation that a repair left waiting. Pass the job to `wait`."""
+        return job_operations.start_job(self._call, self._jobs, "repair.activate", store)
 
     @guarded
     def drill(self, store: str, *, sample: Positive | None = None) -> results.Job:

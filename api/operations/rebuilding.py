@@ -23,6 +23,13 @@ def repair(call: Permitted, store: str, request: RepairRequest, watch: Watch | N
 
 
 @operation("repair")
+def activate(call: Permitted, store: str, watch: Watch | None = None) -> RepairReport:
+    """Bring the waiting generation up to date with the source, check it again, and switch to it."""
+    request = repairs.activating_request(call.runtime, call.permit, store)
+    return repair(call, store, request, watch)
+
+
+@operation("repair")
 def assist_repair(call: Permitted, store: str, watch: Watch, go_on: Callable[[], bool]) -> None:
     """Build shares of a repair that another worker leads, until none is left or `go_on` says no."""
     sharing.assist(call.runtime, call.permit, store, watch, go_on)

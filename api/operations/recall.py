@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from sourcekeep.api.operations.calls import Call, Permitted, asks_as_it_goes, operation
 from sourcekeep.repair.adoption import adopted_items
 from sourcekeep.repair.adoption.adopted_items import AdoptedItems
-from sourcekeep.repair.operations import comparisons
+from sourcekeep.repair.operations import comparisons, differences
+from sourcekeep.repair.operations.differences import Comparison
 from sourcekeep.repair.recall import listing
 from sourcekeep.repair.recall import search as searching
 from sourcekeep.repair.recall.search import Hits, Query, ReplySize, SearchOptions
 from sourcekeep.repair.recall.views import ItemPage, Neighbour, SubjectMemory
-from sourcekeep.results import Context, Fidelity
+from sourcekeep.results import Context, Difference, Fidelity
 
 
 @operation("items.read", each_class=True)
@@ -28,6 +29,12 @@ def list_items(
     return listing.list_items(
         call.runtime, call.permit, store, subject, everything=everything, after=after, limit=limit
     )
+
+
+@operation("items.read", each_class=True)
+def compare_generations(call: Permitted, store: str, asked: Comparison, subject: str | None = None) -> Difference:
+    """Return one page of the items that only one of two generations gives its readers."""
+    return differences.compare(call.runtime, call.permit, store, subject, asked)
 
 
 @operation("items.read", each_class=True)

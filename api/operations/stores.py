@@ -1,13 +1,18 @@
 """Operations that declare, change, describe and remove stores."""
 
+from contextlib import suppress
+
 from sourcekeep import results
-from sourcekeep.api.operations.calls import Call, Permitted, operation
+from sourcekeep.api.operations.calls import Call, Permitted, call_as_owner, operation
+from sourcekeep.api.settings.wiring import Service
+from sourcekeep.errors import Denied
 from sourcekeep.repair.builders.kg_profiles import finds_facts_by_words
 from sourcekeep.repair.builders.kg_schema import Schema
 from sourcekeep.repair.connectors.locations import Location
 from sourcekeep.repair.operations import descriptions, registry
 from sourcekeep.repair.operations.store_options import GivenOptions
 from sourcekeep.repair.stores.options import Kind
+from sourcekeep.repair.upkeep import timetable
 
 
 @operation("stores.manage")
@@ -56,6 +61,15 @@ def list_stores(call: Permitted) -> list[results.Store]:
     """Return the stores that the caller may see."""
     stores = descriptions.list_stores(call.runtime, call.permit)
     return [store for store in stores if call.may_use_store("stores.read", store.name)]
+
+
+def count_by_tenant(service: Service, purpose: str) -> dict[str, int]:
+    """Return how many stores the ledger's owner may see in each tenant that has any."""
+    counts = {}
+    for tenant in timetable.tenants(service.ledger):
+        with suppress(Denied):
+            counts[tenant] = len(list_stores(call_as_owner(service, tenant, purpose)))
+    return {tenant: count for tenant, count in counts.items() if count}
 
 
 def _authorize_schema(call: Call, store: str, options: GivenOptions) -> None:

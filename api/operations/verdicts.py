@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from functools import cache
 
-from sourcekeep.api.operations.calls import Permitted, operation
+from sourcekeep.api.operations.calls import Permitted, call_as_owner, operation
+from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import IntegrityFailure, KeyMissing, StorageFailure
 from sourcekeep.ledger.access import audited_reads
 from sourcekeep.ledger.base.times import moment
@@ -11,9 +12,11 @@ from sourcekeep.ledger.core import gate
 from sourcekeep.policy.decisions import Topic
 from sourcekeep.repair.operations import outlook
 from sourcekeep.repair.operations.outlook import Outlook
+from sourcekeep.repair.upkeep import health_records, timetable
 from sourcekeep.repair.verdict import by_subject, recoverability
 from sourcekeep.repair.verdict.running_totals import StoreTotals
-from sourcekeep.results import SubjectVerdicts, Verdict
+from sourcekeep.repair.verdict.verdict import EXIT_STATUS
+from sourcekeep.results import Status, StoreVerdict, StoreVerdicts, SubjectVerdicts, Verdict
 
 
 @operation("verdict.read", reports_faults=True)
@@ -30,6 +33,28 @@ def recoverable(
     """
     forecast_time = moment(at, call.ledger.config.clock, +1)
     return recoverability.recoverable(call.runtime, call.permit, store, subject, generation, forecast_time)
+
+
+@operation("verdict.read", reports_faults=True)
+def recoverable_all(call: Permitted, at: str | None = None) -> StoreVerdicts:
+    """Return the verdict on each of the tenant's stores that the caller may ask about."""
+    with call.ledger.unchecked() as tx:
+        listed = health_records.list_stores(tx, call.tenant)
+
+    lines = []
+    for store in listed:
+        if call.may_use_store("verdict.read", store.name):
+            verdict = recoverable(call, store.name, at=at)
+            lines.append(StoreVerdict(call.tenant, store.name, verdict.status, verdict.reasons))
+    return _with_worst_status(lines)
+
+
+def recoverable_in_every_tenant(service: Service, purpose: str, at: str | None = None) -> StoreVerdicts:
+    """Return the verdict on every store of the ledger, as its owner gets them."""
+    lines = []
+    for tenant in timetable.tenants(service.ledger):
+        lines += recoverable_all(call_as_owner(service, tenant, purpose), at).stores
+    return _with_worst_status(lines)
 
 
 @operation("verdict.read", reports_faults=True)
@@ -76,3 +101,8 @@ def _record_naming(call: Permitted) -> Callable[[str], bool]:
 def store_outlook(call: Permitted, store: str) -> Outlook:
     """Return a store's recent drills, and the evidence that retention will leave it."""
     return outlook.outlook(call.runtime, call.permit, store)
+
+
+def _with_worst_status(lines: list[StoreVerdict]) -> StoreVerdicts:
+    statuses: list[Status] = ["recoverable", *(line.status for line in lines)]
+    return StoreVerdicts(max(statuses, key=EXIT_STATUS.__getitem__), lines)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from sourcekeep.api.presenters.layout import block, count, one_line, table
-from sourcekeep.results import Fidelity, Item
+from sourcekeep.results import Difference, Fidelity, GenerationName, Item
 
 if TYPE_CHECKING:
     from sourcekeep.repair.adoption.adopted_items import AdoptedItems
@@ -17,6 +17,28 @@ def items(page: "ItemPage") -> str:
         return block(f"{page.store} has not been built yet", f"Next: sourcekeep repair {page.store}")
     headline = f"{page.store}, generation {page.generation} by {page.writer}: {count(len(page.items), 'item')}"
     return block(headline, *map(_item, page.items), *left_out(page.did_not_fit))
+
+
+def difference(compared: Difference) -> str:
+    """List the items that a generation removes and adds, each subject's together."""
+    headline = (
+        f"{compared.store}, from {_generation(compared.from_generation)} to {_generation(compared.to_generation)}: "
+        f"{compared.total_added:,} added, {compared.total_removed:,} removed, {compared.unchanged:,} unchanged"
+    )
+    signed = [("-", item) for item in compared.removed] + [("+", item) for item in compared.added]
+    signed.sort(key=lambda change: change[1].sources[0].subject)
+    lines = [f"{sign} {_item(item)}" for sign, item in signed]
+    if compared.to_generation == "waiting":
+        lines.append(f"Next: sourcekeep store activate {compared.store}")
+    return block(headline, *lines)
+
+
+def _generation(name: GenerationName | None) -> str:
+    if name is None:
+        return "nothing"
+    if name == "waiting":
+        return "the waiting generation"
+    return f"generation {name}"
 
 
 def item_warnings(page: "ItemPage", store: str) -> list[str]:

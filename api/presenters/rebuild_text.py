@@ -21,7 +21,7 @@ def repair(report: "RepairReport") -> str:
     """Say what a repair would cost, why it activated nothing, or what it built."""
     if report.dry_run and report.estimate:
         return _estimated_repair(report, report.estimate)
-    if not report.activated:
+    if not report.activated and not report.waiting:
         return _failed_repair(report)
     return _finished_repair(report)
 
@@ -98,10 +98,17 @@ def _finished_repair(report: "RepairReport") -> str:
     lines += _masked(report.masked)
     lines += _filtered(report.filtered)
     lines += item_text.left_out(report.did_not_fit)
-    lines += verdict_text.accepted_losses(report.accepted_losses)
+    if report.activated:
+        lines += verdict_text.accepted_losses(report.accepted_losses)
+    elif report.accepted_losses:
+        lost = sum(loss.events for loss in report.accepted_losses)
+        lines.append(f"It does without {count(lost, 'source event')}, whose loss its activation accepts.")
     if report.orphans:
         lines.append(f"{count(report.orphans, 'item')} outlived their source, and were carried forward as orphans.")
     lines += _warnings(report.warnings)
+    if report.waiting:
+        lines.append(f"Next: sourcekeep store diff {report.store}")
+        return block(f"{report.store}: a generation by {report.writer} is checked, and waits to be activated", *lines)
     return block(f"{report.store}: generation {report.generation} by {report.writer} is active", *lines)
 
 

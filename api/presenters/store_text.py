@@ -1,11 +1,12 @@
 """Stores as they were declared, and as they are exported and imported."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sourcekeep.api.presenters import cost_text, verdict_text
 from sourcekeep.api.presenters.layout import block, count, table
-from sourcekeep.results import Generation, Store
+from sourcekeep.results import Generation, Status, Store
 
 if TYPE_CHECKING:
     from sourcekeep.repair.portable.exporting import ExportReport
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
 
 # The headline names the model, and a schema is too long.
 _UNLISTED_OPTIONS = ("writer", "embedder", "pipeline", "schema")
+_NO_STORES = "There are no stores. Add one with: sourcekeep store add NAME --kind notes"
+_TENANTS_NAMED = 10
 
 
 def description(store: Store) -> str:
@@ -30,25 +33,46 @@ def description(store: Store) -> str:
         lines.append(f"Options: {', '.join(options)}.")
     lines += [f"Default gate: {name} {threshold:g}." for name, threshold in store.default_gates.items()]
     lines += [_generation(generation) for generation in store.generations if generation.has_items]
+    if store.waiting:
+        lines.append(f"Waiting to be activated: {store.waiting.created}, by {store.waiting.writer}")
     if store.last_drill:
         outcome = "passed" if store.last_drill.passed else "failed"
         lines.append(f"Last drill: {store.last_drill.at}, {outcome}.")
     if store.next_drill:
         lines.append(f"Next drill: {store.next_drill}, if 'sourcekeep serve' is running.")
-    if store.generation is None:
+    if store.waiting:
+        lines.append(f"Next: sourcekeep store diff {store.name}")
+    elif store.generation is None:
         command = "drill" if store.adopted else "repair"
         lines.append(f"Next: sourcekeep {command} {store.name}")
     return block(headline, *lines)
 
 
-def store_table(stores: list[Store]) -> str:
-    """Tabulate the stores, with the times of their drills."""
-    header = ["STORE", "KIND", "MODEL", "GENERATION", "LAST DRILL", "NEXT DRILL"]
+def store_table(stores: list[Store], statuses: Mapping[str, Status]) -> str:
+    """Tabulate the stores, with their verdicts and the times of their drills."""
+    header = ["STORE", "VERDICT", "KIND", "MODEL", "GENERATION", "LAST DRILL", "NEXT DRILL"]
     rows = []
     for store in stores:
+        status = statuses.get(store.name)
         last_drill = store.last_drill and store.last_drill.at
-        rows.append((store.name, store.kind, store.writer, store.generation, last_drill, store.next_drill))
-    return table(header, rows, "There are no stores. Add one with: sourcekeep store add NAME --kind notes")
+        rows.append((store.name, status, store.kind, store.writer, store.generation, last_drill, store.next_drill))
+    return table(header, rows, _NO_STORES)
+
+
+def empty_list(tenant: str, elsewhere: Mapping[str, int]) -> str:
+    """Say that a tenant has no stores. `elsewhere` counts those of the other tenants."""
+    if not elsewhere:
+        return _NO_STORES
+    return block(none_here(tenant, elsewhere), f"Next: sourcekeep store list --tenant {next(iter(elsewhere))}")
+
+
+def none_here(tenant: str, elsewhere: Mapping[str, int]) -> str:
+    """Say which tenants have stores, where this one has none."""
+    named = [f"{name} ({stores:,})" for name, stores in list(elsewhere.items())[:_TENANTS_NAMED]]
+    if len(elsewhere) > _TENANTS_NAMED:
+        named.append("and more")
+    total = count(sum(elsewhere.values()), "store")
+    return f"The tenant '{tenant}' has no store, but the ledger has {total} in other tenants: {', '.join(named)}."
 
 
 def exported(report: "ExportReport", files: list[Path]) -> str:

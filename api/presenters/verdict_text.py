@@ -2,7 +2,7 @@
 
 from sourcekeep.api.presenters import cost_text
 from sourcekeep.api.presenters.layout import block, count, nonzero_counts, table
-from sourcekeep.results import Adopted, Copy, Live, Loss, SubjectVerdicts, Verdict, VerdictChange
+from sourcekeep.results import Adopted, Copy, Live, Loss, Reason, StoreVerdicts, SubjectVerdicts, Verdict, VerdictChange
 
 _HEADLINES = {
     "recoverable": "recoverable",
@@ -34,13 +34,22 @@ def by_subject(answer: SubjectVerdicts) -> str:
     """Give a store's verdict, and then a table of its subjects'."""
     rows = []
     for listed in answer.subjects:
-        reasons = ", ".join(f"{reason.code} ({reason.cause})" for reason in listed.reasons)
-        rows.append((listed.subject or "(no name)", listed.status, reasons))
+        rows.append((listed.subject or "(no name)", listed.status, _codes_and_causes(listed.reasons)))
 
     parts = [verdict(answer), table(["subject", "verdict", "reasons"], rows, empty="No subject is listed.")]
     if answer.next_cursor:
         parts.append(f"There are more. Go on with: --cursor {answer.next_cursor}")
     return "\n\n".join(parts)
+
+
+def all_stores(answer: StoreVerdicts) -> str:
+    """Tabulate the verdicts on several stores."""
+    rows = [(line.tenant, line.store, line.status, _codes_and_causes(line.reasons)) for line in answer.stores]
+    return table(["TENANT", "STORE", "VERDICT", "REASONS"], rows, empty="There are no stores.")
+
+
+def _codes_and_causes(reasons: list[Reason]) -> str:
+    return ", ".join(f"{reason.code} ({reason.cause})" for reason in reasons)
 
 
 def accepted_losses(losses: list[Loss]) -> list[str]:

@@ -4,7 +4,7 @@ The list is kept in pages, by subject, and the generation's own row has each pag
 one subject writes one page and that subject's new rows. It shares all the others with the generation before it.
 
 A page or a row stays for as long as any generation that is not pruned lists it. A generation that has no number
-(one that is staged, or holds probes or a copy) simply has the rows that it wrote.
+(one that is staged, or holds probes or a copy) simply has the rows that it wrote, unless it is finished and waiting.
 """
 
 from collections import defaultdict
@@ -25,6 +25,7 @@ from sourcekeep.ledger.histories.segment_state import Segment
 PageHashes = dict[str, str]  # by the page's number, as Generation.manifest has them
 
 _Page = dict[str, Any]  # by segment id, the fields of a Listing
+WAITING = "waiting"  # the owner of a finished generation that its user has yet to activate
 _NO_GENERATION = 0
 
 
@@ -52,7 +53,7 @@ class Manifest:
     def rows(self, tx: Transaction, segments: Collection[Segment]) -> list[MemoryHeader]:
         """Return the headers of the generation's rows for these segments, as far as they exist."""
         generation = self.generation
-        if generation.number is None:
+        if generation.number is None and generation.owner != WAITING:
             segment_ids = [segment.id for segment in segments]
             return memory.headers_for_segments(tx, segment_ids, Memory.generation == generation.id)
 

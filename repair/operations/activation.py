@@ -1,11 +1,12 @@
 """End a repair whose generation is built and has passed its gates.
 
-`prepare` decides what the generation holds, while writers go on. `conclude` then switches to it, in one transaction.
-Whatever is appended or deleted between the two is just as if it had come a moment later.
+`prepare` decides what the generation holds, while writers go on. `conclude` then switches to it, or leaves it
+waiting, in one transaction. Whatever is appended or deleted between the two is as if it had come a moment later.
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import asdict, dataclass, replace
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
@@ -17,12 +18,17 @@ from sourcekeep.repair.engine import estimates
 from sourcekeep.repair.engine.staging import SOLE_PAYER, Staging
 from sourcekeep.repair.operations import losses, repair_scopes
 from sourcekeep.repair.operations.repair_state import Repair
+from sourcekeep.repair.operations.reports import RepairReport
 from sourcekeep.repair.stores import evidence, generations, orphans
 from sourcekeep.repair.stores.evidence import Evidence
+from sourcekeep.repair.stores.generations import Contents
 from sourcekeep.repair.stores.recipes import ANSWERED_BY
 from sourcekeep.repair.verdict import loss_acceptance
 from sourcekeep.repair.verdict.running_totals import StoreTotals
 from sourcekeep.results import Loss
+
+# In a waiting generation's recipe: the fields of the RepairRequest that activates it.
+ACTIVATING_REQUEST = "activate_with"
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class Prepared:
     dropped_orphans: list[MemoryHeader]
     accepted: Losses  # all that it has accepted in the surveyed segments
     newly_accepted: dict[str, int]  # by reason
+    confirmation: str | None  # of what it gives up, if that must be checked again when it has waited
 
 
 def prepare(tx: Transaction, repair: Repair, staging: Staging, surveyed: Evidence, agreed: Losses) -> Prepared:
@@ -54,6 +61,9 @@ def prepare(tx: Transaction, repair: Repair, staging: Staging, surveyed: Evidenc
 
     found = loss_acceptance.sort_losses(tx, store, generations.newest(tx, store), surveyed)
     left_unaccepted = losses.not_agreed(store, found.missing, agreed)
+    confirmation = None
+    if repair.request.gives_something_up and not repair.activates:
+        confirmation = losses.confirmation(tx, store, surveyed)
     return Prepared(
         surveyed=surveyed,
         homes=surveyed.segments | {row.segment: homes[row.segment] for row in irreplaceable},
@@ -62,11 +72,12 @@ def prepare(tx: Transaction, repair: Repair, staging: Staging, surveyed: Evidenc
         dropped_orphans=dropped,
         accepted=evidence.subtract_losses(surveyed.losses, found.baseline, left_unaccepted),
         newly_accepted=evidence.count_by_reason(evidence.subtract_losses(found.missing, left_unaccepted)),
+        confirmation=confirmation,
     )
 
 
 def conclude(tx: Transaction, repair: Repair, staging: Staging, prepared: Prepared, suspects: set[int]) -> None:
-    """Activate the generation, unless it is to stay staged, and record the repair.
+    """Activate the generation, unless it is to wait or to stay staged, and record the repair.
 
     `suspects` is what generations.suspects() gave.
     """
@@ -79,6 +90,8 @@ def conclude(tx: Transaction, repair: Repair, staging: Staging, prepared: Prepar
     paid_for_all = _settle_payer(repair, staged)
     if repair.activates:
         _activate(tx, repair, staged, prepared, suspects)
+    elif not repair.side:
+        _leave_waiting(tx, repair, staged, prepared)
 
     rebuilt_all = paid_for_all and repair.scope is None and bool(surveyed.retained)
     report.from_scratch = rebuilt_all and not repair.would_fail_drill
@@ -132,9 +145,10 @@ def _activate(tx: Transaction, repair: Repair, staged: Generation, prepared: Pre
         staged.dropped_orphans = True
     _accept_losses(tx, repair, staged, prepared)
 
-    rest_from = None if repair.scope is None else active
-    contents = generations.Contents(prepared.homes, prepared.rows + prepared.orphans, rest_from, suspects)
-    generations.activate(tx, store, staged, contents)
+    generations.activate(tx, store, staged, _contents(tx, repair, prepared, suspects))
+    request = repair.request
+    if request.from_waiting or not (request.refresh or request.subject):
+        generations.drop_waiting(tx, generations.waiting(tx, store))
 
     if repair.scope is None:
         kept_totals.forget(tx, store.row.id, items_doubted=False)
@@ -144,6 +158,22 @@ def _activate(tx: Transaction, repair: Repair, staged: Generation, prepared: Pre
     else:
         kept_totals.forget(tx, store.row.id)
     _report_contents(tx, repair, staged, prepared)
+
+
+def _leave_waiting(tx: Transaction, repair: Repair, staged: Generation, prepared: Prepared) -> None:
+    """Keep the generation, with the request that will activate it. No loss is accepted until then."""
+    request = replace(repair.request, full=False, activate=True, from_waiting=True, confirmation=prepared.confirmation)
+    staged.recipe[ACTIVATING_REQUEST] = asdict(request)
+    generations.leave_waiting(tx, repair.store, staged, _contents(tx, repair, prepared))
+    repair.report.waiting = True
+    _report_prepared(tx, repair.report, prepared)
+
+
+def _contents(tx: Transaction, repair: Repair, prepared: Prepared, suspects: Container[int] = ()) -> Contents:
+    rest_from = None
+    if repair.scope is not None:
+        rest_from = generations.active(tx, repair.store)
+    return Contents(prepared.homes, prepared.rows + prepared.orphans, rest_from, suspects)
 
 
 def _accept_losses(tx: Transaction, repair: Repair, staged: Generation, prepared: Prepared) -> None:
@@ -164,10 +194,7 @@ def _report_contents(tx: Transaction, repair: Repair, generation: Generation, pr
     report.generation = generation.number
 
     if repair.scope is None:
-        report.orphans = _count_items(orphans.visible(tx, prepared.orphans, prepared.homes))
-        report.items = _count_items(prepared.rows) + report.orphans
-        accepted = evidence.count_by_reason(prepared.accepted)
-        report.accepted_losses = [Loss(reason, count) for reason, count in sorted(accepted.items())]
+        _report_prepared(tx, report, prepared)
         return
 
     counted = StoreTotals(tx, repair.store, generation, tx.now, repair.request.subject_hash)
@@ -176,6 +203,14 @@ def _report_contents(tx: Transaction, repair: Repair, generation: Generation, pr
     report.orphans = total.live_orphans
     report.items = total.items
     report.accepted_losses = loss_acceptance.list_accepted(repair.store, total)
+
+
+def _report_prepared(tx: Transaction, report: RepairReport, prepared: Prepared) -> None:
+    """Give the report the figures of the segments that were surveyed."""
+    report.orphans = _count_items(orphans.visible(tx, prepared.orphans, prepared.homes))
+    report.items = _count_items(prepared.rows) + report.orphans
+    accepted = evidence.count_by_reason(prepared.accepted)
+    report.accepted_losses = [Loss(reason, count) for reason, count in sorted(accepted.items())]
 
 
 def _count_items(rows: list[MemoryHeader]) -> int:

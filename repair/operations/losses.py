@@ -5,6 +5,7 @@ A repair may accept the losses that the verdict showed to its user, and those of
 
 from dataclasses import replace
 
+from sourcekeep.errors import PreviewChanged
 from sourcekeep.ledger.core.confirmations import require_confirmed
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
@@ -27,14 +28,16 @@ def agreed_losses(tx: Transaction, repair: Repair) -> Losses:
     Call this before the repair reads any source, and so perhaps finds more than the verdict showed.
     """
     request = repair.request
-    if not request.accept_loss and not request.drop_orphans:
+    if not request.gives_something_up:
         return {}
     surveyed = repair.survey(tx)
     store = repair.store
-    active = generations.active(tx, store)
     if request.confirmation is not None:
-        counted = counting.count(tx, store, active, surveyed, tx.now)
-        require_confirmed(request.confirmation, loss_acceptance.confirmation(tx, store, counted))
+        current = confirmation(tx, store, surveyed)
+        if request.from_waiting and current != request.confirmation:
+            message = "More or other source is gone than when the waiting generation was built. Nothing was accepted."
+            raise PreviewChanged(message, _advice_to_accept(repair))
+        require_confirmed(request.confirmation, current)
     if not request.accept_loss:
         return {}
 
@@ -43,6 +46,12 @@ def agreed_losses(tx: Transaction, repair: Repair) -> Losses:
         # An earlier attempt at this job may have found damage, which no verdict has shown to anyone.
         return {segment: {**counts, "corrupt": 0} for segment, counts in shown.items()}
     return shown
+
+
+def confirmation(tx: Transaction, store: Store, surveyed: Evidence) -> str:
+    """Return the digest of all that accepting the surveyed losses, and dropping the orphans, would give up."""
+    counted = counting.count(tx, store, generations.active(tx, store), surveyed, tx.now)
+    return loss_acceptance.confirmation(tx, store, counted)
 
 
 def refuse_if_lost(tx: Transaction, repair: Repair, surveyed: Evidence, agreed: Losses) -> bool:
@@ -64,8 +73,7 @@ def refuse_if_lost(tx: Transaction, repair: Repair, surveyed: Evidence, agreed: 
         reasons.append(_MORE_LOST)
     advice = "sourcekeep ingest FILE"
     if something_left:
-        only = ["--subject SUBJECT"] if repair.request.subject else []
-        advice = store.command("repair", *only, "--accept-loss")
+        advice = _advice_to_accept(repair)
     repair.attempt.reasons += [replace(reason, next_step=reason.next_step or advice) for reason in reasons]
     repair.report.refused = True
     return True
@@ -79,6 +87,16 @@ def not_agreed(store: Store, missing: Losses, agreed: Losses) -> Losses:
         if undeclared := {reason: count for reason, count in counts.items() if reason not in declared}:
             remaining[key] = undeclared
     return remaining
+
+
+def _advice_to_accept(repair: Repair) -> str:
+    request = repair.request
+    options = []
+    if request.subject:
+        options.append("--subject SUBJECT")
+    if request.from_waiting or not request.activate:
+        options.append("--no-activate")
+    return repair.store.command("repair", *options, "--accept-loss")
 
 
 def _is_anything_left(tx: Transaction, repair: Repair, surveyed: Evidence) -> bool:

@@ -18,6 +18,13 @@ class RepairRequest:
     confirmation: str | None = None  # of the verdict that was shown; without it, the verdict as the repair begins
     subject: str | None = None  # the keyed hash, in hexadecimal, of the one subject to rebuild
     refresh: bool = False  # go on from what remains if a loss is not accepted, as a scheduled refresh does
+    activate: bool = True  # If not, the new generation is left waiting.
+    from_waiting: bool = False  # build on the waiting generation and on no other, in order to activate it
+
+    @property
+    def gives_something_up(self) -> bool:
+        """Whether it accepts a loss or drops orphans, which is what a confirmation covers."""
+        return self.accept_loss or self.drop_orphans
 
     @property
     def subject_hash(self) -> bytes | None:

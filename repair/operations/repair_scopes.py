@@ -1,7 +1,8 @@
 """Choose the subjects whom a repair looks at. The new generation shares everyone else's rows with the active one.
 
 A repair looks at everyone if the store is small, if it cannot build on the active generation, if it is to give
-something up, if damage has been found, or if nothing has changed: whoever asks for it then suspects damage.
+something up, if it makes or activates a waiting generation, if damage has been found, or if nothing has changed:
+whoever asks for it then suspects damage.
 """
 
 from sourcekeep.errors import Conflict, NotFound, UsageError
@@ -24,7 +25,9 @@ def choose(tx: Transaction, store: Store, request: RepairRequest, base: Generati
     if request.subject_hash:
         _check_one_subject(tx, store, request, request.subject_hash, base)
         return frozenset([request.subject_hash])
-    if base is None or request.full or request.accept_loss or request.drop_orphans:
+    if base is None or request.full or request.gives_something_up:
+        return None
+    if request.from_waiting or not request.activate:
         return None
     if not is_newest(tx, store, base):  # After a rollback, later generations' orphans and losses are taken up again.
         return None

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from sqlmodel import col
 
+from sourcekeep.errors import Conflict
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
@@ -58,8 +59,10 @@ class Repair:
 
     @property
     def activates(self) -> bool:
-        """Whether the generation is to be activated, and not only staged."""
-        return self.side is None or self.side.switch is not None
+        """Whether the generation is to be activated, and not left staged or waiting."""
+        if self.side:
+            return self.side.switch is not None
+        return self.request.activate
 
     @property
     def despite_loss(self) -> bool:
@@ -112,15 +115,18 @@ class Repair:
 
     def find_reusable(self, tx: Transaction, space: Space | None) -> Reusable:
         """Return the generations whose parts this repair may use again."""
+        bases = (self._if_reusable(tx, candidate, space) for candidate in self._possible_bases(tx))
+        base = next(filter(None, bases), None)
+        if self.request.from_waiting:  # A stopped repair's work must not take the place of what the user has seen.
+            if base is None:
+                message = f"The recipe or the model of {self.store.name} has changed since its generation was built."
+                raise Conflict(message, self.store.command("repair", "--no-activate"))
+            return Reusable(None, base)
+
         staged = generations.staged(tx, self.store, self.owner)
-        base = None
-        if self.side:
-            base = generations.find_latest(tx, self.store, Generation.id == self.side.base, ~col(Generation.pruned))
-        elif self.request.subject or not self.request.full:
-            base = generations.active(tx, self.store)
         if self.request.full and staged and not staged.recipe["full"]:
             staged = None  # A full repair goes on only from a full repair that was stopped.
-        return Reusable(self._if_reusable(tx, staged, space), self._if_reusable(tx, base, space))
+        return Reusable(self._if_reusable(tx, staged, space), base)
 
     def record(self, tx: Transaction, size: int) -> None:
         """Put the outcome in the log and, unless it was refused, among the store's runs. `size` is bytes of source."""
@@ -133,6 +139,7 @@ class Repair:
             "repair",
             store=self.store.row.id,
             activated=report.activated,
+            waiting=report.waiting,
             generation=report.generation,
             reasons=[reason.code for reason in self.attempt.reasons],
         )
@@ -148,6 +155,22 @@ class Repair:
         report.filtered = attempt.build.counts.tally["filtered"]
         report.coverage = gates.coverage(attempt.build.counts.tally)
         return report
+
+    def _possible_bases(self, tx: Transaction) -> list[Generation | None]:
+        """Return the finished generations that it may build on, the best first."""
+        store = self.store
+        request = self.request
+        if self.side:
+            return [generations.find_latest(tx, store, Generation.id == self.side.base, ~col(Generation.pruned))]
+        if request.from_waiting:
+            return [generations.waiting(tx, store)]
+        if request.subject or request.refresh:
+            return [generations.active(tx, store)]
+        if request.full:
+            return []
+        if request.activate:
+            return [generations.active(tx, store), generations.waiting(tx, store)]
+        return [generations.waiting(tx, store), generations.active(tx, store)]
 
     def _if_reusable(self, tx: Transaction, generation: Generation | None, space: Space | None) -> Generation | None:
         if generation and reuse.is_reusable(tx, self.store, generation, self.attempt.fingerprint, space):

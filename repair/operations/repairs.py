@@ -2,7 +2,9 @@
 
 from dataclasses import asdict
 
+from sourcekeep.errors import Conflict
 from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import damage_records
 from sourcekeep.ledger.histories.accepted_losses import Losses
 from sourcekeep.ledger.verify import row_checks
@@ -42,15 +44,42 @@ def repair(
     if request.dry_run:
         return dry_runs.preview(this_repair)
     with one_at_a_time(store, "repair"):
+        _refuse_if_overtaken(this_repair)
         report = _run(this_repair)
     if report.activated and this_repair.scope is None:
         running_totals.catch_up(store)  # so that the next verdict need not count them afresh
     return report
 
 
+def activating_request(runtime: Runtime, permit: Permit, name: str) -> RepairRequest:
+    """Return the request for the repair that activates a store's waiting generation.
+
+    That repair takes every step again, with the waiting items as its base. So it builds only what has changed since,
+    and is refused if evidence has gone meanwhile whose loss nobody has agreed to.
+    """
+    with runtime.ledger.read() as tx:
+        return _activating_request(tx, stores.find(runtime, tx, permit.tenant, name))
+
+
 def build_side(store: Store, permit: Permit, side: Side, watch: Watch) -> RepairReport:
     """Build one side of a migration. If it is to be activated, the caller must hold the store's repair lock."""
     return _run(Repair(store, permit, RepairRequest(), watch, side))
+
+
+def _activating_request(tx: Transaction, store: Store) -> RepairRequest:
+    waiting = generations.require_waiting(tx, store)
+    return RepairRequest(**waiting.recipe[activation.ACTIVATING_REQUEST])
+
+
+def _refuse_if_overtaken(repair: Repair) -> None:
+    """Raise Conflict if the waiting generation has changed, since the repair was asked for, in a way that matters."""
+    store = repair.store
+    request = repair.request
+    with repair.ledger.read() as tx:
+        if request.from_waiting and request != _activating_request(tx, store):
+            raise Conflict(f"Another generation of {store.name} is waiting now.", store.command("store diff"))
+        if request.refresh and generations.awaits_new_recipe(tx, store):
+            raise Conflict(f"A generation of {store.name} is waiting.", store.command("store activate"))
 
 
 def _run(repair: Repair) -> RepairReport:
@@ -77,7 +106,8 @@ def _rebuild(repair: Repair, agreed: Losses) -> None:
     4. Plan which segments to build, and on which subjects to grade them.
     5. Build, using again whatever the same recipe has made of the same events. Other workers may help.
     6. Check the gates.
-    7. Check the evidence again, and catch up if the source has moved on. Then activate, in one transaction.
+    7. Check the evidence again, and catch up if the source has moved on. Then activate, or leave the generation
+       waiting, in one transaction.
     """
     ledger = repair.ledger
     attempt = repair.attempt

@@ -38,6 +38,7 @@ class RepairReport:
     warnings: list[str] = field(default_factory=list)  # why some notes or facts got no vectors
     masked: int = 0  # credentials in the source of the segments that it looked at
     filtered: int = 0  # chunks of those segments, or requests of a pipeline, that a provider's content filter refused
+    waiting: bool = False  # whether it has left a checked generation for `store activate`
 
     @property
     def exit_status(self) -> int:

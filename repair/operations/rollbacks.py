@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from sqlmodel import col
-
 from sourcekeep import results
 from sourcekeep.errors import Conflict
 from sourcekeep.ledger.core import guarded
@@ -91,12 +89,11 @@ def roll_back(
 
 
 def _previous(tx: Transaction, store: Store) -> Generation | None:
-    """Return the newest generation before the active one that has its items, and that no rollback has left."""
+    """Return the generation that a rollback would go back to."""
     active = generations.active(tx, store)
     if active is None:
         return None
-    is_earlier = col(Generation.number) < active.number
-    return generations.find_latest(tx, store, is_earlier, ~col(Generation.pruned), ~col(Generation.rejected))
+    return generations.previous(tx, store, active)
 
 
 def _switch(tx: Transaction, store: Store, earlier: Generation) -> Store:

@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlmodel import col
 
-from sourcekeep.errors import NotFound
+from sourcekeep.errors import Conflict, NotFound
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
@@ -64,6 +64,34 @@ def staged(tx: Transaction, store: Store, owner: str = "") -> Generation | None:
     return find_latest(tx, store, is_unnumbered, is_build, Generation.owner == owner)
 
 
+def waiting(tx: Transaction, store: Store) -> Generation | None:
+    """Return the generation that is built and checked, and waits for its user to activate it."""
+    return staged(tx, store, manifests.WAITING)
+
+
+def require_waiting(tx: Transaction, store: Store) -> Generation:
+    """Return the waiting generation, or raise Conflict."""
+    generation = waiting(tx, store)
+    if generation is None:
+        raise Conflict(f"No generation of {store.name} is waiting.", store.command("repair", "--no-activate"))
+    return generation
+
+
+def awaits_new_recipe(tx: Transaction, store: Store) -> bool:
+    """Return whether only the waiting generation has today's recipe. A refresh would then switch to it unasked."""
+    candidate = waiting(tx, store)
+    if candidate is None or candidate.fingerprint != recipes.recipe_fingerprint(store):
+        return False
+    current = active(tx, store)
+    return current is None or current.fingerprint != candidate.fingerprint
+
+
+def previous(tx: Transaction, store: Store, generation: Generation) -> Generation | None:
+    """Return the newest generation before an activated one that has its items, and that no rollback has left."""
+    is_earlier = col(Generation.number) < generation.number
+    return find_latest(tx, store, is_earlier, ~col(Generation.pruned), ~col(Generation.rejected))
+
+
 def copy(tx: Transaction, store: Store) -> Generation | None:
     """Return the generation that holds the copy of an adopted store, if one is kept. It is never active."""
     if not store.row.adopted:
@@ -74,7 +102,7 @@ def copy(tx: Transaction, store: Store) -> Generation | None:
 def find_by_number(tx: Transaction, store: Store, number: int) -> Generation:
     """Return the generation that a user names, or raise NotFound."""
     generation = None
-    if number <= _LARGEST_NUMBER:
+    if 0 < number <= _LARGEST_NUMBER:
         generation = find_latest(tx, store, Generation.number == number)
     if generation is None:
         raise NotFound(f"{store.name} has no generation {number}.", store.command("store show"))
@@ -156,6 +184,23 @@ def activate(tx: Transaction, store: Store, generation: Generation, contents: Co
     _prune(tx, store, previous_id, contents.suspects)
     if contents.rest_from is None:
         manifests.remove_unlisted(tx, store.row.id)
+
+
+def leave_waiting(tx: Transaction, store: Store, generation: Generation, contents: Contents) -> None:
+    """Finish a staged generation without switching to it. It takes the place of any other that is waiting."""
+    replaced = waiting(tx, store)
+    generation.owner = manifests.WAITING
+    generation.created = tx.now
+    _list_rows(tx, generation, contents)
+    guarded.save(tx, generation)
+    drop_waiting(tx, replaced)
+
+
+def drop_waiting(tx: Transaction, generation: Generation | None) -> None:
+    """Remove a waiting generation, if there is one. Its rows stay as far as another generation lists them."""
+    if generation is not None:
+        guarded.remove(tx, Generation, Generation.id == generation.id)
+        manifests.release(tx, generation.store, [generation.manifest])
 
 
 def next_number(tx: Transaction, store: Store) -> int:

@@ -121,6 +121,8 @@ def is_behind(store: Store) -> bool:
         return False
 
     with store.runtime.ledger.read() as tx:
+        if generations.awaits_new_recipe(tx, store):
+            return False
         active = generations.active(tx, store)
         if active is None or active.fingerprint != recipes.recipe_fingerprint(store):
             return True

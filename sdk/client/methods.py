@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, cast
 
 from sourcekeep import results
@@ -131,6 +132,11 @@ class Methods:
         return _ask(results.Verdict, "GET", path, subject=subject, generation=generation, at=at)
 
     @method
+    def recoverable_all(self, *, at: str | None = None) -> Steps[results.StoreVerdicts]:
+        """Return the verdict on each of the tenant's stores. It is true only if all are `recoverable`."""
+        return _ask(results.StoreVerdicts, "GET", "recoverability", at=at)
+
+    @method
     def recoverable_by_subject(
         self, store: str, *, status: results.Status | None = None, limit: int | None = None
     ) -> Steps[list[results.SubjectVerdict]]:
@@ -149,6 +155,7 @@ class Methods:
         accept_loss: bool = False,
         drop_orphans: bool = False,
         confirmation: str | None = None,
+        activate: bool = True,
     ) -> Steps[results.Job]:
         """Start a repair, of the store or of one subject in it. Pass the job to `wait`."""
         return _ask(
@@ -161,7 +168,32 @@ class Methods:
             accept_loss=accept_loss,
             drop_orphans=drop_orphans,
             confirmation=confirmation,
+            activate=activate,
         )
+
+    @method
+    def diff(
+        self,
+        store: str,
+        *,
+        subject: str | None = None,
+        old: results.GenerationName | None = None,
+        new: results.GenerationName | None = None,
+    ) -> Steps[results.Difference]:
+        """Return the items that one generation adds and removes: by default the waiting one, or else the active."""
+        path = f"{_store_path(store)}/diff"
+        fields = {"subject": subject, "from": old, "to": new, "limit": _PAGE}
+        page = whole = yield from _ask(results.Difference, "GET", path, **fields)
+        while page.next_cursor:
+            page = yield from _ask(results.Difference, "GET", path, **fields, cursor=page.next_cursor)
+            whole.added.extend(page.added)
+            whole.removed.extend(page.removed)
+        return replace(whole, next_cursor=None)
+
+    @method
+    def activate(self, store: str) -> Steps[results.Job]:
+        """Start switching to the generation that a repair left waiting. Pass the job to `wait`."""
+        return _ask(results.Job, "POST", f"{_store_path(store)}/activations")
 
     @method
     def drill(self, store: str, *, sample: int | None = None) -> Steps[results.Job]:

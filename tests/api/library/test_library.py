@@ -61,7 +61,11 @@ def test_the_three_main_jobs_give_the_same_results_on_both_fronts(front, served)
     assert front.search("notes", "order", subject="alice-s", k=1)[0].sources[0].id == "1"
     assert "QX-7F3K" in front.context("notes", "order", subject="alice-s").context
     assert [len(front.items("notes", limit=limit)) for limit in (None, 2, 0)] == [5, 2, 0]
-    assert [len(front.events(limit=limit)) for limit in (None, 2, 0)] == [5, 2, 0]
+    front.append([event("bobby-s", "ticket-three", "3", "My seat is 14C.")])
+    assert front.wait(front.repair("notes", activate=False)).result["waiting"] and front.store("notes").waiting
+    assert [item.text for item in front.diff("notes", subject="bobby-s", old=1).added] == ["My seat is 14C."]
+    assert front.wait(front.activate("notes")).result["generation"] == 2 and front.recoverable_all()
+    assert [len(front.events(limit=limit)) for limit in (None, 2, 0)] == [6, 2, 0]
 
     hold = front.add_hold("alice-s", reason="case")
     request = front.request_erasure("alice-s", id="mine")
@@ -73,7 +77,7 @@ def test_the_three_main_jobs_give_the_same_results_on_both_fronts(front, served)
     served.keep("verify", "--receipt", served.keep.folder / "receipt.json")
     assert front.recoverable("notes").status == "unavailable"
     assert front.decline_request(front.request_erasure("bobby-s").id).state == "declined"
-    assert front.erase(subject="bobby-s").events == 2 and front.sweep() == results.Swept(dry_run=False)
+    assert front.erase(subject="bobby-s").events == 3 and front.sweep() == results.Swept(dry_run=False)
     assert front.remove_store("notes") is None and front.stores() == []
 
 

@@ -65,7 +65,7 @@ def refresh(store: Store, *, replace_copy: bool = False, reach: Reach | None = N
     With an erasure's `reach`, only the items that it concerns are read. They are counted, but not linked or copied.
     There are no items if the store is not adopted, or could not be read.
     """
-    if not store.row.adopted:
+    if not store.row.adopted or not store.runtime.reads_adopted:
         return []
 
     ledger = store.runtime.ledger

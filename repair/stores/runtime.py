@@ -25,6 +25,7 @@ class Runtime:
     sinks: Mapping[str, SinkSpec] = field(default_factory=dict)
     adoptable: Mapping[str, Location] = field(default_factory=dict)
     pipelines: Mapping[str, PipelineSpec] = field(default_factory=dict)
+    reads_adopted: bool = True  # A scratch ledger does not, since the places that its stores name are real ones.
 
     def model(self, name: str, use: Use) -> ModelSpec:
         """Return a model's settings. Raise NotFound if it is unknown, and UsageError if it is unfit for the use."""

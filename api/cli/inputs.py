@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sourcekeep.errors import BadInput, NotFound
+from sourcekeep.api.cli import terminal
+from sourcekeep.errors import BadInput, NotFound, UsageError
 from sourcekeep.ledger.base import storage
 from sourcekeep.ledger.base.storage import PathOrUrl
 from sourcekeep.results import Skipped
@@ -40,6 +41,23 @@ def read_text(path: PathOrUrl) -> str:
         return unicode_text(content)
     except UnicodeDecodeError as error:
         raise BadInput(f"{path} is not Unicode text, at byte {error.start:,}.", "save it as UTF-8") from None
+
+
+def read_passphrase(file: Path | None, *, is_new: bool) -> bytes:
+    """Return the passphrase of a key backup, from the file, the environment or a prompt.
+
+    Its bytes stay as they are, less the end of a file's line. To decode them would make different ones the same.
+    """
+    from sourcekeep.api.settings import settings
+
+    if file is not None:
+        return existing(file).read_bytes().rstrip(b"\r\n")
+    from_environment = settings.passphrase()
+    if from_environment:
+        return from_environment
+    if not terminal.is_interactive():
+        raise UsageError("A passphrase is needed.", "set SOURCEKEEP_PASSPHRASE, or pass --passphrase-file")
+    return terminal.ask_passphrase("Passphrase of the key backup", is_new=is_new)
 
 
 def read_queries(path: Path, default_subject: str | None) -> "list[Query]":

@@ -1,6 +1,5 @@
 """Commands: keys rotate, wrap, backup, restore and accept-loss."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,6 +9,7 @@ from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.options import (
     DryRun,
     FileOrUrl,
+    PassphraseFile,
     WithoutJournal,
     Yes,
 )
@@ -17,13 +17,8 @@ from sourcekeep.api.cli.registry import app, command, group
 from sourcekeep.api.presenters import (
     admin_text,
 )
-from sourcekeep.errors import (
-    UsageError,
-)
 from sourcekeep.ledger.base import storage
 from sourcekeep.ledger.keys.wrapping import Wrapping
-
-PassphraseFile = Annotated[Path | None, typer.Option(help="Default: SOURCEKEEP_PASSPHRASE, or a prompt.")]
 
 keys_group = group(app, "keys", "Rotate, wrap, back up and restore the keys.")
 
@@ -65,7 +60,7 @@ def back_up_keys(call: Invocation, file: FileOrUrl, passphrase_file: PassphraseF
     from sourcekeep.api.operations import backups
 
     owner = call.as_owner  # Nobody should type a passphrase for a ledger that does not open.
-    passphrase = _read_passphrase(passphrase_file, is_new=True)
+    passphrase = inputs.read_passphrase(passphrase_file, is_new=True)
     report = backups.back_up_keys(owner, storage.parse(file), passphrase)
     call.reply(report, admin_text.keys_backed_up)
 
@@ -86,7 +81,7 @@ def restore_keys(
     from sourcekeep.api.operations import backups
 
     wrapping = None if wrap is None else Wrapping.parse(wrap)
-    passphrase = _read_passphrase(passphrase_file, is_new=False)
+    passphrase = inputs.read_passphrase(passphrase_file, is_new=False)
     report = backups.restore_keys(
         call.place, call.caller, storage.parse(file), passphrase, without_journal=without_journal, wrapping=wrapping
     )
@@ -103,20 +98,3 @@ def accept_lost_keys(call: Invocation, dry_run: DryRun = False, yes: Yes = False
         terminal.confirm(admin_text.keys_given_up(preview))
     report = backups.accept_lost_keys(call.as_owner, dry_run=dry_run)
     call.reply(report, admin_text.keys_given_up)
-
-
-def _read_passphrase(file: Path | None, *, is_new: bool) -> bytes:
-    """Return the passphrase from the file, the environment or a prompt.
-
-    Its bytes stay as they are, less the end of a file's line. To decode them would make different ones the same.
-    """
-    from sourcekeep.api.settings import settings
-
-    if file is not None:
-        return inputs.existing(file).read_bytes().rstrip(b"\r\n")
-    from_environment = settings.passphrase()
-    if from_environment:
-        return from_environment
-    if not terminal.is_interactive():
-        raise UsageError("A passphrase is needed.", "set SOURCEKEEP_PASSPHRASE, or pass --passphrase-file")
-    return terminal.ask_passphrase("Passphrase of the key backup", is_new=is_new)

@@ -30,6 +30,7 @@ Exact = Annotated[
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 ReceiptFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the signed receipt here.")]
+PassphraseFile = Annotated[Path | None, typer.Option(help="Default: SOURCEKEEP_PASSPHRASE, or a prompt.")]
 WithoutJournal = Annotated[
     bool, typer.Option("--without-journal", help="Go on though no journal survives. It is logged.")
 ]

@@ -1,12 +1,20 @@
-"""Commands on the ledger's database: backup, restore and move."""
+"""Commands on the ledger's database: backup, rehearse, restore and move."""
 
 from functools import partial
+from typing import Annotated
 
+import typer
+
+from sourcekeep.api.cli import inputs
 from sourcekeep.api.cli.invocation import Invocation, after_preview
-from sourcekeep.api.cli.options import DryRun, FileOrUrl, WithoutJournal, Yes
+from sourcekeep.api.cli.options import DryRun, FileOrUrl, PassphraseFile, WithoutJournal, Yes
 from sourcekeep.api.cli.registry import app, command
-from sourcekeep.api.presenters import admin_text
+from sourcekeep.api.presenters import admin_text, rehearsal_text
 from sourcekeep.ledger.base import storage
+
+BackupToTry = Annotated[
+    str | None, typer.Option(metavar="FILE", help="A path, or s3://BUCKET/KEY. Default: the last one on record.")
+]
 
 
 @command(app, "backup", "backup ledger.backup")
@@ -16,6 +24,31 @@ def backup(call: Invocation, file: FileOrUrl) -> None:
 
     report = backups.back_up(call.as_owner, storage.parse(file))
     call.reply(report, admin_text.backed_up)
+
+
+@command(app, "rehearse", "rehearse --backup ledger.backup --key-backup keys.backup")
+def rehearse(
+    call: Invocation,
+    backup: BackupToTry = None,
+    key_backup: BackupToTry = None,
+    passphrase_file: PassphraseFile = None,
+    sample: Annotated[int, typer.Option(min=0, help="Histories to rebuild in each store; 0 drills nothing.")] = 10,
+    without_journal: Annotated[
+        bool, typer.Option("--without-journal", help="Use remote models though later erasures cannot be known.")
+    ] = False,
+) -> None:
+    """Restore the backups into scratch, verify them and drill a sample. The ledger need not exist."""
+    from sourcekeep.api.operations import rehearsals
+
+    request = rehearsals.Request(
+        passphrase=inputs.read_passphrase(passphrase_file, is_new=False),
+        backup=None if backup is None else storage.parse(backup),
+        key_backup=None if key_backup is None else storage.parse(key_backup),
+        sample=sample,
+        without_journal=without_journal,
+    )
+    report = rehearsals.rehearse(call.place, call.caller, request)
+    call.reply(report, rehearsal_text.rehearsed, report.exit_status)
 
 
 @command(app, "restore", "restore ledger.backup --yes")

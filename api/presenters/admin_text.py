@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from sourcekeep.api.presenters import rehearsal_text
 from sourcekeep.api.presenters.layout import block, count
 
 if TYPE_CHECKING:
@@ -37,9 +38,10 @@ def backed_up(report: "BackupReport") -> str:
 
 def restored(report: "RestoreReport") -> str:
     """Say what a restore loses, what it replays, and what becomes of the settings."""
-    lines = []
+    age = rehearsal_text.age(report.backup_age_seconds)
+    lines = [f"The backup is {age} old, and lacks {count(report.events_missing, 'event')} that the ledger had."]
     if report.lost:
-        lines.append(f"LOST: {count(report.lost, 'event')} that the backup lacks. Import them again if you can.")
+        lines.append(f"LOST: {count(report.lost, 'event')} in all. Import them again if you can.")
     if report.rotated_keys_lost:
         lines.append(
             "LOST: the keys of a rotation, and what they sealed of the journal, the audit trail, "
@@ -56,7 +58,7 @@ def restored(report: "RestoreReport") -> str:
 
     if report.dry_run:
         return block("This would replace the ledger with the backup.", *lines)
-    return block("Restored.", *lines, "Next: sourcekeep verify")
+    return block(f"Restored, in {report.seconds:,.1f} s.", *lines, "Next: sourcekeep verify")
 
 
 def moved(report: "Moved") -> str:

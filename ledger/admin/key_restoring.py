@@ -60,7 +60,7 @@ def restore(
         backup = replace(backup, wrapping=wrapping)
     ledger_id = ledger_ids.in_use(config)
     if ledger_id is None:  # There is no policy to ask. The restore of the database does the remaining steps.
-        report = _merge(config, backup, accept_gaps=True)
+        report = merge(config, backup, accept_gaps=True)
         return replace(report, next_step="sourcekeep restore BACKUP --yes")
     if ledger_id != backup.ledger:
         raise Conflict(f"{path} holds the keys of another ledger.", "check SOURCEKEEP_HOME")
@@ -70,7 +70,7 @@ def restore(
         policy = gate.policy_in_force(ledger, authenticated=False)
         permit = gate.authorize_unrecorded(policy, caller, "keys.manage")
         with ledger.locks.hold(ROTATION_LOCK):
-            report = _merge(config, backup, accept_gaps=without_journal)
+            report = merge(config, backup, accept_gaps=without_journal)
 
     with closing(Ledger(config)) as ledger:
         # 3. Destroy again the keys that were deleted after the backup was made.
@@ -83,7 +83,7 @@ def restore(
         # 4. Give up the keys that are still missing, and put the restore in the audit trail.
         with ledger.write() as tx:
             missing_keys.settle_loss(tx)
-            keyless = _count_events_without_keys(tx)
+            keyless = count_events_without_keys(tx)
             tx.record(
                 permit,
                 "keys.restore",
@@ -99,7 +99,7 @@ def accept_loss(ledger: Ledger, permit: Permit, *, dry_run: bool) -> LostKeys:
     """Go on with a key store that is older than the ledger. Verdicts report what it lacks as `key_missing`."""
     with ledger.exclusive():
         with ledger.read() as tx:
-            keyless = _count_events_without_keys(tx)
+            keyless = count_events_without_keys(tx)
         if not dry_run:
             missing_keys.expect_loss(ledger.keystore)
             with ledger.write() as tx:
@@ -108,7 +108,7 @@ def accept_loss(ledger: Ledger, permit: Permit, *, dry_run: bool) -> LostKeys:
     return LostKeys(dry_run=dry_run, events=keyless)
 
 
-def _merge(config: Config, backup: key_backup_file.Contents, *, accept_gaps: bool) -> KeyRestoreReport:
+def merge(config: Config, backup: key_backup_file.Contents, *, accept_gaps: bool) -> KeyRestoreReport:
     """Add the backup's keys to the key store, and its entries to the journal."""
     shelves = config.shelves(backup.ledger)
     own_shelf = shelves[0]
@@ -149,7 +149,8 @@ def _merge(config: Config, backup: key_backup_file.Contents, *, accept_gaps: boo
     )
 
 
-def _count_events_without_keys(tx: Transaction) -> int:
+def count_events_without_keys(tx: Transaction) -> int:
+    """Count the stored events of the segments that the key store has never heard of."""
     count = 0
     for page in segments.pages(tx):
         with_keys = {key_id.segment for key_id in tx.ledger.keystore.ids(page)}

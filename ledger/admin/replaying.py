@@ -40,6 +40,7 @@ class Replayed:
 
     rows: dict[str, int]  # by table, how many the journal brought up to date
     lost: int  # events that were recorded, and that the backup lacks
+    newly_lost: int  # those of them that the ledger still had: neither erased, nor lost to an earlier restore
 
 
 def replay(tx: Transaction, journal: Journal | None) -> Replayed:
@@ -64,7 +65,7 @@ def replay(tx: Transaction, journal: Journal | None) -> Replayed:
     _settle_items(tx)
     for tenant in guarded.rows(tx, Tenant):
         tx.raise_epoch(tenant.name)
-    return Replayed(rows=changed_rows, lost=_count_lost_events(tx))
+    return Replayed(rows=changed_rows, lost=_count_lost_events(tx), newly_lost=tables.newly_lost)
 
 
 def void_proofs(tx: Transaction) -> None:
@@ -99,6 +100,7 @@ class _TableReplay:
     """Replays one table after another. The journal's row wins, unless the backup changed or removed it later."""
 
     def __init__(self, tx: Transaction, journal: Journal | None, head: Head | None, backup_version: int):
+        self.newly_lost = 0
         self._tx = tx
         self._journal = journal
         self._journal_version = head.version if head else -1
@@ -122,8 +124,9 @@ class _TableReplay:
             if self._backup_is_newer(model, key, backed_up):
                 continue
             row = journaled
-            if row and model is SegmentRow:
-                row = _with_lost_events(row, event_counts.get(row["id"], 0))
+            if journaled and model is SegmentRow:
+                row = _with_lost_events(journaled, event_counts.get(journaled["id"], 0))
+                self.newly_lost += (_stored_events(journaled) & ~_stored_events(row)).bit_count()
             if row and model is Generation and row["changed"] > self._backup_version:
                 row = _with_items_of_backup(row, backed_up)
 
@@ -178,6 +181,12 @@ def _with_lost_events(segment: Values, in_backup: int) -> Values:
     lost = max(0, segment["events"] - first_lost)
     closed = segment["closed"] or lost > 0  # No position may be used twice.
     return segment | {"lost": lost, "closed": closed}
+
+
+def _stored_events(segment: Values) -> int:
+    """Return the mask of a segment's events that are neither lost nor erased."""
+    not_lost: int = (1 << (segment["events"] - segment["lost"])) - 1
+    return not_lost & ~int(segment["erased"], 16)
 
 
 def _with_items_of_backup(generation: Values, backed_up: Values | None) -> Values | None:

@@ -8,6 +8,7 @@
 A restore *in place* takes the ledger's own database for the backup, to mend it from the journal.
 """
 
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -15,7 +16,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sourcekeep.errors import BadInput, Conflict, IntegrityFailure, NotFound
-from sourcekeep.ledger.admin import copies, installing, key_set_losses, ledger_ids, replaying, saved_settings
+from sourcekeep.ledger.admin import (
+    copies,
+    installing,
+    key_restoring,
+    key_set_losses,
+    ledger_ids,
+    replaying,
+    saved_settings,
+)
 from sourcekeep.ledger.admin.journal_gaps import PARTIAL_JOURNAL_MARK, no_journal
 from sourcekeep.ledger.admin.saved_settings import RestoredSettings, SavedSettings
 from sourcekeep.ledger.base import files, storage
@@ -44,6 +53,9 @@ class RestoreReport:
 
     dry_run: bool
     lost: int  # events that were recorded, and that the backup lacks
+    events_missing: int  # events that the ledger still had, and that the backup lacks or the keys do not open
+    backup_age_seconds: float
+    seconds: float  # how long it took
     replayed: dict[str, int]  # rows that the journal brought up to date, by table
     without_journal: bool
     previous: str | None  # where the replaced database was kept
@@ -71,6 +83,7 @@ def restore(
 
     The policy that is asked is the one in force after the replay. `confirmation` comes from a dry run's report.
     """
+    started = time.monotonic()
     refuse_unmoved(config)
     in_place = _is_own_database(config, backup)
 
@@ -86,7 +99,7 @@ def restore(
         journal = _surviving_journal(draft, saved, lost_key_set, accept_gaps=without_journal)
         report = _replay(draft, caller, journal, settings.report, dry_run=dry_run, confirmation=confirmation)  # 2
         if dry_run:
-            return report
+            return replace(report, seconds=seconds_since(started))
 
         draft.keystore.set_mark(FORMAT_MARK, FORMAT)
         draft.keystore.set_mark(SHREDDED_MARK, 0)  # No deletion counts as carried out until step 4 is done.
@@ -98,8 +111,18 @@ def restore(
         ledger.update_journals()
         shredding.finish_deletions(ledger)  # 4
     if previous:
-        return replace(report, previous=str(previous))
-    return report
+        report = replace(report, previous=str(previous))
+    return replace(report, seconds=seconds_since(started))
+
+
+def seconds_since(started: float) -> float:
+    """Return the time since a reading of time.monotonic(), to the millisecond."""
+    return round(time.monotonic() - started, 3)
+
+
+def age(config: Config, made: float) -> float:
+    """Return how old a backup is, in seconds. One that a clock dated later than now counts as new."""
+    return round(max(0.0, config.clock.now() - made), 3)
 
 
 def _is_own_database(config: Config, backup: PathOrUrl) -> bool:
@@ -191,7 +214,9 @@ def _replay(
     """Bring the draft up to date in one transaction, if policy allows the restore and its losses were confirmed."""
     keys_lost = surviving.lost_key_set is not None
     with draft.unchecked(write=True) as tx:
+        backup_time = tx.state.clock  # that of its last write, which put the backup in the audit trail
         replayed = replaying.replay(tx, surviving.journal)
+        keyless = key_restoring.count_events_without_keys(tx)
         if surviving.may_have_gaps:
             replaying.void_proofs(tx)
         permit = gate.authorize_unrecorded(draft.policy(tx), caller, "restore")
@@ -213,6 +238,9 @@ def _replay(
     return RestoreReport(
         dry_run=dry_run,
         lost=replayed.lost,
+        events_missing=replayed.newly_lost + keyless,
+        backup_age_seconds=age(draft.config, backup_time),
+        seconds=0.0,
         replayed=replayed.rows,
         without_journal=surviving.may_have_gaps,
         previous=None,

@@ -1,5 +1,7 @@
 """When the last backup of the data and of the keys was made, where it is, and whether its schedule is failing.
 
+The last rehearsal of a restore is on record in the same way, with the backup that it tried.
+
 Reading this needs no keys. It is not authenticated, so no verdict or receipt may rest on it.
 """
 
@@ -12,7 +14,7 @@ from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import BackupRecord
 
-Kind = Literal["data", "keys"]
+Kind = Literal["data", "keys", "rehearsal"]
 
 
 @dataclass(frozen=True)

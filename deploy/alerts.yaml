@@ -67,6 +67,17 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "A sink may still hold deleted data. Next: sourcekeep sink list"
+      - alert: SourcekeepBackupOverdue
+        expr: max(sourcekeep_backup_overdue) == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "There is no backup, or it is old. Next: sourcekeep doctor"
+      - alert: SourcekeepRehearsalFailed
+        expr: max(sourcekeep_rehearsal_failed) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "The last rehearsal of a restore failed. Next: sourcekeep doctor"
       - alert: SourcekeepBackupFailed
         expr: max(sourcekeep_backup_failed) == 1
         for: 15m

@@ -45,6 +45,8 @@ class Conditions:
     oldest_request_seconds: float
     clock_jump_seconds: float  # how far a doubted system clock is ahead of the ledger's time, or else 0
     failed_backups: list[str]  # `data` and `keys`, if the last scheduled backup of that failed
+    overdue_backups: list[str]  # `data` and `keys`, if there is no backup of that or it is old
+    rehearsal_failed: bool
     last_backup_time: float | None  # of the data
 
 
@@ -72,6 +74,8 @@ def observe(call: Permitted) -> Conditions:
         oldest_request_seconds=oldest_request_seconds,
         clock_jump_seconds=clock_jump,
         failed_backups=[backups.kind for backups in (data_backups, key_backups) if backups.failure],
+        overdue_backups=[backups.kind for backups in (data_backups, key_backups) if backups.overdue],
+        rehearsal_failed=bool(backup_health.observe_rehearsal(call.service).failure),
         last_backup_time=data_backups.last.made if data_backups.last else None,
     )
 

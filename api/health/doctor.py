@@ -75,6 +75,7 @@ def diagnose(call: Permitted) -> Diagnosis:
         "keys": _check_keys,
         "database": _check_database,
         "backups": _check_backups,
+        "rehearsal": _check_rehearsal,
         "clock": _check_clock,
         "policy": _check_policy,
         "models": _check_models,
@@ -164,19 +165,12 @@ def _check_database(call: Call) -> list[_Warning]:
     return []  # Whatever is wrong with it is an error.
 
 
-def _check_backups(call: Call) -> Iterator[_Warning]:
-    for backups in backup_health.observe(call.service):
-        last = f"No backup of the {backups.kind} is on record."
-        if backups.last:
-            last = f"The last backup of the {backups.kind} is {backups.last.file}, of {iso_second(backups.last.made)}."
+def _check_backups(call: Call) -> list[_Warning]:
+    return [_Warning(*remark) for remark in backup_health.describe_backups(call.service)]
 
-        if backups.failure:
-            message = f"The scheduled backup of the {backups.kind} failed. {backups.failure} {last}"
-            yield _Warning(message, "mend that; 'sourcekeep serve' tries again", status="error")
-        elif backups.overdue or (backups.scheduled and not backups.last):
-            yield _Warning(f"{last} One is due.", "keep 'sourcekeep serve' running")
-        else:
-            yield _Warning(last, status="ok")
+
+def _check_rehearsal(call: Call) -> list[_Warning]:
+    return [_Warning(*backup_health.describe_rehearsal(call.service))]
 
 
 def _check_clock(call: Call) -> Iterator[_Warning]:

@@ -59,6 +59,12 @@ _TENANT_METRICS: list[_Metric[Conditions]] = [
         lambda tenant: tenant.oldest_request_seconds,
     ),
     _Metric(
+        "backup_overdue",
+        "1 if there is no backup of the data or of the keys, or it is old.",
+        lambda tenant: bool(tenant.overdue_backups),
+    ),
+    _Metric("rehearsal_failed", "1 if the last rehearsal failed.", lambda tenant: tenant.rehearsal_failed),
+    _Metric(
         "backup_failed",
         "1 if the last scheduled backup of the data or of the keys failed.",
         lambda tenant: bool(tenant.failed_backups),

@@ -83,12 +83,17 @@ def current_alerts(conditions: Conditions) -> Iterator[Alert]:
 
 def _tenant_states(conditions: Conditions) -> dict[str, dict[str, Any]]:
     states = dict.fromkeys(["sweep.overdue", "sink.unpurged", "erasure.requested", "backup.failed"], _ALL_IS_WELL)
+    states |= dict.fromkeys(["backup.overdue", "rehearsal.failed"], _ALL_IS_WELL)
     if conditions.sweep_overdue_seconds:
         states["sweep.overdue"] = {"overdue": True}
     if conditions.unpurged_sinks:
         states["sink.unpurged"] = {"sinks": conditions.unpurged_sinks}
     if conditions.failed_backups:
         states["backup.failed"] = {"backups": conditions.failed_backups}
+    if conditions.overdue_backups:
+        states["backup.overdue"] = {"backups": conditions.overdue_backups}
+    if conditions.rehearsal_failed:
+        states["rehearsal.failed"] = {"failed": True}
     requests = conditions.open_requests
     if requests:
         states["erasure.requested"] = {"open": len(requests), "newest": requests[-1]}

@@ -58,6 +58,7 @@ class Scheduler:
             _Task("read_adopted", self.read_adopted, every=settings.adoption.read_every, one_replica=True),
             _Task("alert", self.alert, every=settings.alerts.every, one_replica=True),
             _Task("back_up", self.back_up, every=scheduled_backups.seconds_between_looks(self._service)),
+            _Task("rehearse", self.rehearse, every=scheduled_backups.seconds_between_looks(self._service)),
         ]
         if settings.keys.backup_file:
             tasks.append(_Task("back_up_keys", self.back_up_keys, every=settings.keys.backup_every, one_replica=True))
@@ -121,6 +122,10 @@ class Scheduler:
     def back_up_keys(self) -> None:
         """Write the key backup that the settings name."""
         scheduled_backups.back_up_keys(self._service)
+
+    def rehearse(self) -> None:
+        """Rehearse a restore, if that is due."""
+        scheduled_backups.rehearse(self._service, self._stopping)
 
     def _repeat(self, task: _Task) -> None:
         """Run a task until the scheduler stops. No jump of the system clock bears on the pauses."""

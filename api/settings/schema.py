@@ -205,6 +205,8 @@ class BackupTable(_Table):
     folder: PathOrUrlText
     every: Interval = _DAY
     keep: int = Field(default=7, ge=1)
+    rehearse_every: Interval | None = None
+    rehearse_sample: int = Field(default=10, ge=0)  # histories of each store
 
 
 class LimitsTable(_Table):
@@ -220,6 +222,7 @@ class AlertsTable(_Table):
 
     every: Interval = 10
     expiry_warning: Duration = 7 * _DAY
+    max_backup_age: Duration = 7 * _DAY  # of backups that are not scheduled
 
 
 class Webhook(_Table):
@@ -294,6 +297,12 @@ class Settings(_Table):
     def _check_redirect_address(self) -> Self:
         if self.oidc and self.oidc.client_id and not self.server.public_url:
             raise ValueError("oidc.client_id needs server.public_url, to which the provider sends people back")
+        return self
+
+    @model_validator(mode="after")
+    def _check_rehearsals(self) -> Self:
+        if self.backup and self.backup.rehearse_every and not self.keys.backup_file:
+            raise ValueError("backup.rehearse_every needs keys.backup_file, since no backup opens without the keys")
         return self
 
     @field_validator("models", mode="before")

@@ -129,6 +129,12 @@ def test_both_of_its_backups_restore_a_lost_machine(frozen):
     frozen("keys", "backup", frozen.folder / "keys.backup")
 
 
+def test_its_backups_can_be_rehearsed(frozen):
+    files = "--backup", frozen.folder / "before-erasure.backup", "--key-backup", frozen.folder / "keys.backup"
+    report = frozen("rehearse", *files, "--sample", 0)
+    assert report["ok"] and not report["without_journal"]
+
+
 def test_its_subjects_are_found_under_other_spellings(frozen):
     assert frozen("erase", "--subject", "Bobby-S", "--dry-run")["similar_subjects"] == ["bobby-s"]
 

@@ -10,7 +10,7 @@ import pytest
 import sourcekeep.api
 from sourcekeep.api.jobs import job_operations
 from sourcekeep.api.jobs.jobs import Jobs
-from sourcekeep.api.operations import appending, backups, captured, ingesting, recall
+from sourcekeep.api.operations import appending, backups, captured, ingesting, recall, rehearsals
 from sourcekeep.api.operations.calls import OPERATIONS, Call, Permitted, call_as_owner
 from sourcekeep.errors import Denied
 from sourcekeep.ledger.importers.options import Options
@@ -49,6 +49,7 @@ def test_every_operation_is_denied_by_a_policy_that_denies_all(built, service, t
         backups.restore_keys: lambda: backups.restore_keys(
             built.place, call.caller, tmp_path / "keys.backup", PASSPHRASE
         ),
+        rehearsals.rehearse: lambda: rehearsals.rehearse(built.place, call.caller, rehearsals.Request(PASSPHRASE)),
         backups.move: move,
     }
 

@@ -22,6 +22,11 @@ def look(keep, task=scheduled_backups.back_up_data):
         task(replica)
 
 
+def alert_state(call, kind):
+    [state] = [each.state for each in webhooks.current_alerts(conditions.observe(call)) if each.type == kind]
+    return state
+
+
 def backup_checks(keep):
     return [check for check in keep("doctor", exit=None)["checks"] if check["name"] == "backups"]
 
@@ -62,8 +67,7 @@ def test_a_failure_is_in_doctor_and_the_alerts_until_a_later_try_succeeds(keep, 
     call, tasks = call_as_owner(service), (scheduled_backups.back_up_data, scheduled_backups.back_up_keys)
 
     def alert():
-        [state] = [each.state for each in webhooks.current_alerts(conditions.observe(call)) if "backup" in each.type]
-        return state
+        return alert_state(call, "backup.failed")
 
     for task in tasks:
         with pytest.raises(NotFound):

@@ -99,6 +99,7 @@ def test_refreshes_accept_the_named_losses_and_skip_when_idle(built, refresh):
 def test_signed_webhooks_and_metrics_warn_once_and_are_retried(keep, server, service, client, monkeypatch):
     monkeypatch.setenv("SECRET", "whsec_" + b64encode(b"key").decode())
     keep.configure(server.settings() + f'[[webhooks]]\nurl = "{server.url}/hook"\nsecret_env = "SECRET"')
+    keep.configure('[alerts]\nmax_backup_age = "forever"')
     keep.ingest(PEOPLE[:3], "--retention", "short")
     keep.ingest(PEOPLE[3:])
     keep.build("notes", None, "--writer", "remote", "--drill-every", "1d")

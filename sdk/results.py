@@ -533,7 +533,7 @@ class DeletionStatement(TypedDict):
     adopted: NotRequired[list[AdoptedAnswer]]
     similar_subjects: NotRequired[int]
     not_covered: NotCovered
-    selector: NotRequired[str | None]  # of an erasure: subject, history or event
+    selector: NotRequired[str | None]  # of an erasure: subject, history, event or tenant
     completes: NotRequired[str]  # the id of the deferred erasure that this one finishes
 
 
@@ -603,6 +603,40 @@ class Erasure:
     adopted: list[AdoptedLeft] = field(default_factory=list)  # which it does not reach, since they are no sinks
     incomplete: list[str] = field(default_factory=list)  # why the receipt is incomplete, if it is
     confirmation: str | None = None  # of a dry run; an erasure that is given it reaches no further
+
+
+@dataclass(frozen=True)
+class Tenant:
+    """A tenant, and how much it has."""
+
+    name: str
+    stores: int
+    tokens: int  # and people, unless they were revoked or have expired
+    holds: int
+    closed: str | None = None  # when
+    receipt: str | None = None  # the id of its closure's
+
+
+@dataclass(frozen=True)
+class Closure:
+    """What the closing of a tenant did or, in a dry run, would do."""
+
+    tenant: str
+    dry_run: bool
+    was_closed: bool = False  # by an earlier call, whose erasure `events`, `items` and `receipt` then describe
+    events: int = 0
+    items: int = 0
+    deferred: int = 0  # events that are restricted, and will be erased once nothing blocks it
+    holds: list[str] = field(default_factory=list)  # those in force
+    tokens: int = 0  # and people, revoked
+    stores: list[str] = field(default_factory=list)  # all that it had
+    sinks: list[str] = field(default_factory=list)  # all that it had
+    stores_left: list[str] = field(default_factory=list)  # which a later sweep removes; empty in a dry run
+    adopted: list[AdoptedLeft] = field(default_factory=list)  # which it does not reach, since they are no sinks
+    unattributed: list[AdoptedLeft] = field(default_factory=list)  # adopted items that it leaves, as they name nobody
+    incomplete: list[str] = field(default_factory=list)  # why its receipts are incomplete, if they are
+    receipt: Receipt | None = None
+    confirmation: str | None = None  # of a dry run; a closure that is given it reaches no further
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ _COMMAND_MODULES = (
     "histories",
     "events",
     "stores",
+    "applying",
     "outside",
     "portable",
     "rebuilding",
@@ -48,6 +49,7 @@ _COMMAND_MODULES = (
     "backups",
     "keys",
     "tokens",
+    "tenants",
     "agents",
 )
 for _module in _COMMAND_MODULES:

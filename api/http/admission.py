@@ -56,6 +56,7 @@ BY_ROUTE = {
     "file_request": Admission("erasure.request"),
     "carry_out_request": Admission("erasure.review"),
     "erase": Admission("erase"),
+    "close_tenant": Admission("erase"),
     "sweep": Admission("sweep"),
     "add_hold": Admission("holds.manage"),
     "verify_ledger": Admission("verify"),

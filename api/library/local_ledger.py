@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from io import IOBase, TextIOBase
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO, Self, cast
@@ -26,6 +27,7 @@ from sourcekeep.api.operations import (
     receipts,
     sinks,
     stores,
+    tenants,
     tokens,
     verdicts,
 )
@@ -407,6 +409,17 @@ class LocalLedger:
         return holds.release_hold(self._call, id)
 
     # Tokens
+
+    @guarded
+    def tenants(self) -> list[results.Tenant]:
+        """Return the tenants, including those that were closed."""
+        return tenants.list_tenants(self._call)
+
+    @guarded
+    def close_tenant(self, name: str, *, dry_run: bool = False, confirmation: str | None = None) -> results.Closure:
+        """Close the tenant that the ledger was opened in, for good. It is complete only if `incomplete` is empty."""
+        in_tenant = replace(self._call, caller=replace(self._call.caller, tenant=name))
+        return tenants.close_tenant(in_tenant, dry_run=dry_run, confirmation=confirmation)
 
     @guarded
     def create_token(

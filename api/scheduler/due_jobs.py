@@ -7,6 +7,7 @@ from sourcekeep.api.operations.calls import Call, call_as_owner
 from sourcekeep.api.scheduler.failure_log import FailureLog
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import Conflict, SourcekeepError
+from sourcekeep.ledger.core import tenants
 from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.repair.migration import closing
 from sourcekeep.repair.stores import stores
@@ -34,6 +35,8 @@ class JobStarter:
         """Start what is due for each of a tenant's stores, and then for its sinks."""
         caller = call_as_scheduler(self._service, tenant).caller
         with self._service.ledger.read() as tx:
+            if tenants.is_closed(tx, tenant):
+                return
             tenant_stores = stores.list_stores(self._service.runtime, tx, tenant)
         for store in tenant_stores:
             with self._failure_log.catching(f"The schedule of {store.row.id}"):

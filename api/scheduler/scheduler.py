@@ -20,7 +20,6 @@ from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import BadSetting
 from sourcekeep.ledger.admin import backup_series
 from sourcekeep.ledger.deletion import purging, shredding
-from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.keys.key_file import KeyFile
 from sourcekeep.ledger.keys.wrapping import PLAIN
 from sourcekeep.repair.stores.stores import list_stores
@@ -88,9 +87,7 @@ class Scheduler:
 
     def sweep(self) -> None:
         """Destroy the keys that have passed their deadlines, in every tenant."""
-        with self._service.ledger.read() as tx:
-            tenants = segments.list_tenants(tx)
-        for tenant in tenants:
+        for tenant in timetable.tenants(self._service.ledger):
             with self._failure_log.catching(f"The sweep of {tenant}"):
                 erasures.sweep(call_as_scheduler(self._service, tenant))
 

@@ -24,6 +24,7 @@ from sourcekeep.api.http import (
     rebuilding,
     recall,
     stores,
+    tenants,
 )
 from sourcekeep.api.http.admission import PassedRoles
 from sourcekeep.api.http.public_address import PublicAddress
@@ -74,6 +75,7 @@ def create_app(service: Service, jobs: Jobs) -> FastAPI:
         capture.routes,
         erasure_requests.routes,
         deletion.routes,
+        tenants.routes,
         oversight.routes,
         oversight.unversioned_routes,
         *site.ROUTERS,

@@ -21,6 +21,7 @@ from pydantic import (
 )
 
 from sourcekeep.api.settings.sign_in_tables import OidcTable, ServerTable
+from sourcekeep.api.settings.store_tables import StoreTable, refuse_repeats
 from sourcekeep.errors import BadSetting
 from sourcekeep.ledger.base import storage
 from sourcekeep.ledger.base.times import parse_duration
@@ -268,6 +269,7 @@ class Settings(_Table):
     pipelines: dict[Slug, PipelineSpec] = {}
     sinks: dict[Slug, SinkSpec] = {}
     adoptable: dict[Slug, Location] = {}
+    stores: Annotated[dict[Slug, StoreTable], AfterValidator(refuse_repeats)] = {}
     defaults: Defaults = Defaults()
     policy: PolicyTable = PolicyTable()
     database: DatabaseTable = DatabaseTable()

@@ -81,6 +81,7 @@ class Tenant(Guarded, table=True):
     epoch: int = _bigint(default=0)  # an erasure raises it, and every commit and cached read checks it
     segment_versions: int = _bigint(default=0)  # the sum of its segments' `changed`, which only a loss of rows lowers
     version_parts: bytes = b""  # that sum in parts, which version_sums.py explains
+    closed: str = ""  # the id of the erasure that closed it, or empty while it is open
 
 
 class SegmentRow(Guarded, table=True):

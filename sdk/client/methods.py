@@ -300,6 +300,19 @@ class Methods:
     # Tokens
 
     @method
+    def tenants(self) -> Steps[list[results.Tenant]]:
+        """Return the tenants whose tokens the caller may manage."""
+        reply = yield Request("GET", "tenants")
+        return to_result(list[results.Tenant], reply.get("tenants"))
+
+    @method
+    def close_tenant(
+        self, name: str, *, dry_run: bool = False, confirmation: str | None = None
+    ) -> Steps[results.Closure]:
+        """Close the caller's own tenant for good. It is complete only if `incomplete` is empty."""
+        return _ask(results.Closure, "POST", "tenant-closures", tenant=name, dry_run=dry_run, confirmation=confirmation)
+
+    @method
     def create_token(
         self, roles: list[str], *, label: str | None = None, subject: str | None = None, expires: str = "90d"
     ) -> Steps[results.NewToken]:

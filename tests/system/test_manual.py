@@ -63,6 +63,9 @@ def prepare(page, keep, folder, stack):
         (folder / "traces.jsonl.gz").write_bytes(
             gzip.compress(json.dumps(histories.otlp(histories.span("s1", 0, call))).encode())
         )
+    elif page == "platform":
+        keep.configure(blocks(ROOT / "docs/platform.md", "toml")[0].replace("rolling", 'embedder = "none"\nrolling'))
+        (folder / "acme.jsonl").write_text(json.dumps(event("alice", "ticket-17", "1", SAID[0][1])))
     elif page in ("migration", "bench"):
         for name, style in (("small", "then"), ("big", "now")):
             keep.configure((model := stack.enter_context(Model(style))).settings(name))

@@ -65,7 +65,7 @@ def test_every_operation_is_denied_by_a_policy_that_denies_all(built, service, t
 
 
 def test_whatever_takes_a_call_is_a_declared_operation():
-    parts_of_operations = {"prepare_append", "authorize_guesses", "carry_out_if_allowed"}
+    parts_of_operations = {"prepare_append", "authorize_guesses", "authorize_schema", "carry_out_if_allowed"}
     for module in MODULES:
         for name, function in inspect.getmembers(module, inspect.isfunction):
             first = next(iter(inspect.signature(function).parameters.values()), None)

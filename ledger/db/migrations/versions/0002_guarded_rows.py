@@ -38,6 +38,7 @@ def _add_backups() -> None:
 def _add_columns() -> None:
     _add("tenants", "segment_versions", sa.BigInteger(), "0")
     _add("tenants", "version_parts", sa.LargeBinary(), _no_bytes())
+    _add("tenants", "closed", sa.String(), "''")
     op.create_index("ix_holds_released", "holds", ["released"])
     _add("segments", "folded", sa.LargeBinary(), _no_bytes())
     _add("segments", "others_folded", sa.LargeBinary(), _no_bytes())

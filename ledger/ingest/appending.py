@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import chain
 from operator import attrgetter
 
+from sourcekeep.ledger.core import tenants
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.deletion import sink_rows
 from sourcekeep.ledger.histories.event_records import Record
@@ -31,6 +32,8 @@ def append(
     The caller has asked the policy, and adds those numbers to its reports once it has committed. `live` records were
     captured as they were sent; the others come from files. With `previewed` it is a dry run, which writes only there.
     """
+    tenants.require_open(tx, tenant)
+
     # 1. Load the histories that the records name.
     records = list(chain.from_iterable(submission.records for submission in submissions))
     histories = LoadedHistories(tx, tenant, records, live=live, previewed=previewed)

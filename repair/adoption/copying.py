@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from sourcekeep.ledger.core import guarded
+from sourcekeep.ledger.core import guarded, tenants
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation, Memory
 from sourcekeep.ledger.deletion.erased_sources import NO_SUBJECT
@@ -36,6 +36,9 @@ def why_not_replace(tx: Transaction, store: Store, read: list[OutsideItem]) -> s
 
     What counts is how much of the copy is still there, since an agent soon fills a store that was lost with new items.
     """
+    if tenants.is_closed(tx, store.row.tenant):
+        return "The tenant was closed, so nothing more is copied."
+
     kept = [copied.item for copied in copies.load(tx, store).items]
     ids = {item.id for item in read}
     texts = {(item.subject, item.text) for item in read}

@@ -42,6 +42,13 @@ class Placer:
         self._sourceless_segment = cache(self._add_sourceless_segment)
 
     def place(self, probe: Probe) -> Placed:
+        """Return a probe with its homes, or raise NoHome. One that rests on no event is given a home of its own."""
+        placed = self.find(probe)
+        if placed.homes:
+            return placed
+        return Placed(probe, [Home(self._sourceless_segment(probe.subject))])
+
+    def find(self, probe: Probe) -> Placed:
         """Find a probe's homes, or raise NoHome. One that names no sources rests on the events that hold its answer."""
         sources = self._sources(probe.subject)
         if not sources:
@@ -57,7 +64,7 @@ class Placer:
             return Placed(probe, _homes(cited))
         if self._had_erasure(probe.subject):
             raise NoHome("no retained event holds its answer, which may have been erased; give it sources")
-        return Placed(probe, [Home(self._sourceless_segment(probe.subject))])
+        return Placed(probe, homes=[])
 
     def _open_sources(self, subject: str) -> list[OpenedSegment]:
         tx = self._tx

@@ -52,7 +52,7 @@ def sweep(
 
     receipt = receipt and outputs.writable(receipt)
     report = erasures.sweep(call.as_owner, dry_run=dry_run, trust_clock=trust_clock)
-    _write_receipt(receipt, report.receipt)
+    write_receipt(receipt, report.receipt)
     call.reply(report, deletion_text.sweep)
     if report.incomplete and not dry_run:
         call.exit_status = 1
@@ -60,13 +60,14 @@ def sweep(
 
 def reply_with_erasure(call: Invocation, report: Erasure, receipt_file: Path | None) -> None:
     """Write an erasure's receipt if a file was given, and print its report. The command fails if it is incomplete."""
-    _write_receipt(receipt_file, report.receipt)
+    write_receipt(receipt_file, report.receipt)
     call.reply(report, deletion_text.erasure)
     if report.incomplete:
         call.exit_status = 1
 
 
-def _write_receipt(path: Path | None, receipt: Receipt | None) -> None:
+def write_receipt(path: Path | None, receipt: Receipt | None) -> None:
+    """Write a receipt to a file, if there are both."""
     if path is None or receipt is None:
         return
     try:

@@ -1,17 +1,11 @@
 """Read the small files that commands are given."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from sourcekeep.errors import BadInput, NotFound
+from sourcekeep.api.settings.record_files import existing
+from sourcekeep.errors import BadInput
 from sourcekeep.ledger.base import storage
 from sourcekeep.ledger.base.storage import PathOrUrl
-from sourcekeep.results import Skipped
-
-if TYPE_CHECKING:
-    from sourcekeep.repair.quality.probe import Probe
-    from sourcekeep.repair.recall.search import Query
 
 
 def read_bytes(file: PathOrUrl) -> bytes:
@@ -20,15 +14,6 @@ def read_bytes(file: PathOrUrl) -> bytes:
         return existing(file).read_bytes()
     storage.require_object_name(file)
     return file.read_bytes()
-
-
-def existing(path: Path) -> Path:
-    """Return the path, after checking that it exists and is not a folder."""
-    if not path.exists():
-        raise NotFound(f"There is no file {path}.")
-    if path.is_dir():
-        raise BadInput(f"{path} is a folder.", "name the files in it")
-    return path
 
 
 def read_text(path: PathOrUrl) -> str:
@@ -40,58 +25,3 @@ def read_text(path: PathOrUrl) -> str:
         return unicode_text(content)
     except UnicodeDecodeError as error:
         raise BadInput(f"{path} is not Unicode text, at byte {error.start:,}.", "save it as UTF-8") from None
-
-
-def read_queries(path: Path, default_subject: str | None) -> "list[Query]":
-    """Read the queries of a JSON Lines file. `default_subject` is for those that name no subject."""
-    from sourcekeep.repair.recall.search import Query
-
-    queries = []
-    for _, record in _read_records(path, required=["query"]):
-        queries.append(Query(record["query"], record["subject"] or default_subject))
-    return queries
-
-
-def read_probes(path: Path) -> "list[tuple[str, Probe]]":
-    """Read the probes of a JSON Lines file, each after its place in the file."""
-    from sourcekeep.repair.quality.probe import Probe
-
-    probes = []
-    for where, record in _read_records(path, required=["subject", "question", "answer"]):
-        try:
-            probes.append((where, Probe.of(record)))
-        except ValueError as error:
-            raise BadInput(f"{where}: {error}.") from None
-    return probes
-
-
-def _read_records(path: Path, required: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield each object of a JSON Lines file, after its place. Results follow their order, so none is skipped."""
-    from sourcekeep.ledger.importers.json_values import read_values
-
-    with existing(path).open("rb") as stream:
-        for value in read_values(stream, str(path)):
-            if isinstance(value, Skipped):
-                raise BadInput(f"{value.where}: {value.reason}.")
-            try:
-                record = _as_record(value.data, required)
-            except ValueError as error:
-                raise BadInput(f"{value.where}: {error}.") from None
-            yield value.where, record
-
-
-def _as_record(data: object, required: list[str]) -> dict[str, Any]:
-    """Return an object with lower-case keys and its required fields as text. Raise ValueError if it lacks one."""
-    from sourcekeep.ledger.importers.fields import name_of
-
-    record: dict[str, Any] = {}
-    if isinstance(data, dict):
-        record = {key.strip().lower(): value for key, value in data.items()}
-    record["subject"] = name_of(record.get("subject"), "subject")
-
-    for key in required:
-        value = record.get(key)
-        if isinstance(value, bool | list | dict | None) or not str(value).strip():
-            raise ValueError(f"it needs '{key}'")
-        record[key] = str(value)
-    return record

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sourcekeep.api.cli import inputs, terminal
+from sourcekeep.api.cli import terminal
 from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.options import (
     DryRun,
@@ -17,6 +17,7 @@ from sourcekeep.api.cli.registry import app, command, group
 from sourcekeep.api.presenters import (
     admin_text,
 )
+from sourcekeep.api.settings import record_files
 from sourcekeep.errors import (
     UsageError,
 )
@@ -113,7 +114,7 @@ def _read_passphrase(file: Path | None, *, is_new: bool) -> bytes:
     from sourcekeep.api.settings import settings
 
     if file is not None:
-        return inputs.existing(file).read_bytes().rstrip(b"\r\n")
+        return record_files.existing(file).read_bytes().rstrip(b"\r\n")
     from_environment = settings.passphrase()
     if from_environment:
         return from_environment

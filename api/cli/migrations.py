@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sourcekeep.api.cli import outputs
-from sourcekeep.api.cli.inputs import read_probes
 from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.registry import app, command, group, optional
 from sourcekeep.api.cli.terminal import warn
 from sourcekeep.api.presenters import history_text, migration_text
+from sourcekeep.api.settings.record_files import read_probes
 from sourcekeep.errors import UsageError
 
 if TYPE_CHECKING:

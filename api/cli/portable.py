@@ -20,6 +20,7 @@ from sourcekeep.api.presenters import (
     store_text,
 )
 from sourcekeep.api.presenters.layout import count
+from sourcekeep.api.settings import record_files
 from sourcekeep.errors import BadInput
 
 _RAW_KEY_BYTES = 32  # No spelling of a key as text is that short.
@@ -100,7 +101,7 @@ def import_store(
     trust = Trust(
         key=_read_public_key(key), allow_unsigned=allow_unsigned, audience=audience, tokens=_read_tokens(token)
     )
-    file = inputs.existing(file)
+    file = record_files.existing(file)
     report = local_stores.import_from_file(call.as_owner, name, file, trust, subject=subject, retention=retention)
     for skip in report.skipped:
         terminal.warn(f"WARNING: {count(skip.records, 'record')} NOT STORED, from {skip.where}: {skip.reason}.")

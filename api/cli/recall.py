@@ -5,11 +5,12 @@ from typing import Annotated, Literal
 
 import typer
 
-from sourcekeep.api.cli import inputs, terminal
+from sourcekeep.api.cli import terminal
 from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.options import StoreName, Subject
 from sourcekeep.api.cli.registry import app, command
 from sourcekeep.api.presenters import item_text
+from sourcekeep.api.settings import record_files
 from sourcekeep.errors import UsageError
 
 Mode = Annotated[
@@ -39,7 +40,7 @@ def search(
         _warn([hits.warning])
         call.reply(hits, item_text.hits)
     elif queries is not None and query is None:
-        batch = inputs.read_queries(queries, default_subject=subject)
+        batch = record_files.read_queries(queries, default_subject=subject)
         results = recall.search(call.as_owner, name, batch, options)
         _warn([hits.warning for hits in results])
         call.reply({"results": results}, item_text.hits_by_query(batch, results))

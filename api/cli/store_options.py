@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from sourcekeep.api.cli import inputs
 from sourcekeep.api.cli.registry import optional
+from sourcekeep.api.settings import record_files
 
 # Each one's type and help.
 _OPTIONS: dict[str, tuple[Any, str]] = {
@@ -44,7 +44,7 @@ def parse_store_options(flags: dict[str, Any]) -> dict[str, Any]:
 
     options = {name: value for name, value in flags.items() if value is not None}
     if "schema" in options:
-        options["schema"] = read_schema_file(inputs.existing(options["schema"]))
+        options["schema"] = read_schema_file(record_files.existing(options["schema"]))
     if "accept" in options:
         options["accept"] = options["accept"].replace(",", " ").split()
     return options

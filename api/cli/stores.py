@@ -5,13 +5,14 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from sourcekeep.api.cli import inputs, terminal
+from sourcekeep.api.cli import terminal
 from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.options import DryRun, StoreName, Subject
 from sourcekeep.api.cli.registry import app, command, group
 from sourcekeep.api.cli.store_options import parse_store_options, with_store_options
 from sourcekeep.api.presenters import history_text, item_text, rebuild_text, store_text
 from sourcekeep.api.presenters.layout import count
+from sourcekeep.api.settings import record_files
 from sourcekeep.errors import UsageError
 
 store_group = group(app, "store", "Add, change and read stores of derived memory.")
@@ -114,7 +115,7 @@ def add_probes(
     """Add your own probes to a store's drills. They are sealed, and go with their evidence."""
     from sourcekeep.api.operations import probes
 
-    report = probes.add_probes(call.as_owner, name, inputs.read_probes(file), replace=replace)
+    report = probes.add_probes(call.as_owner, name, record_files.read_probes(file), replace=replace)
     for warning in history_text.skips(report.skipped):
         terminal.warn(warning)
     call.reply(report, f"Added {count(report.added, 'probe')}.")

@@ -58,7 +58,8 @@ def set_retention(
         selected = selector.find_or_raise(tx, call.tenant)
         move = moves.plan_move(tx, selected, ledger.policy(tx), retention)
         asked = [retention, audit.subjects_of(move.after.values())]
-        report = _report(call, tx, move, asked, dry_run=dry_run)
+        verdicts = previews.verdict_changes(call.runtime, tx, move.after)
+        report = replace(_report(call, move, asked, dry_run=dry_run), stores=verdicts)
         if dry_run:
             return report
         require_confirmed(confirmation, report.confirmation)
@@ -71,26 +72,52 @@ def set_retention(
 @operation("policy.apply")
 def apply_policy(call: Permitted, *, dry_run: bool, confirmation: str | None = None) -> Moved:
     """Put the user's Rego in force, and move every tenant's stored deadlines to today's classes."""
-    ledger = call.ledger
-    files = custom_files(call.service)
-    problems = conformance.problems(files, ledger.config.start_engine)
-    if problems:
-        message = f"The policy was refused, and the old one stays in force: {'; '.join(problems)}"
-        raise BadSetting(message, "sourcekeep policy check")
-    policy = Policy(ledger.config.start_engine(bundle.assemble(files)))
-
-    with _transaction(ledger, dry_run) as tx:
-        move = moves.plan_move(tx, segments.load(tx), policy)
-        report = _report(call, tx, move, [policy.hash], dry_run=dry_run)
-        report = replace(report, policy_changed=files != applied_policy.applied_files(tx))
+    proposal = PolicyProposal(call)
+    with _transaction(call.ledger, dry_run) as tx:
+        move = proposal.plan(tx)
+        verdicts = previews.verdict_changes(call.runtime, tx, move.after)
+        report = replace(proposal.describe(tx, move, dry_run=dry_run), stores=verdicts)
         if dry_run:
             return report
-        require_confirmed(confirmation, report.confirmation)
-        applied_policy.put_in_force(tx, files)
-        moves.commit_move(tx, call.permit, "policy.apply", move, policy=policy.hash)
 
-    _sweep_after(call, move)
+        require_confirmed(confirmation, report.confirmation)
+        proposal.commit(tx, move)
+
+    proposal.sweep_after(move)
     return report
+
+
+class PolicyProposal:
+    """The user's Rego and today's classes, on their way to being in force. Raises if the Rego is not sound."""
+
+    def __init__(self, call: Permitted):
+        self._call = call
+        self._files = custom_files(call.service)
+
+        start_engine = call.ledger.config.start_engine
+        problems = conformance.problems(self._files, start_engine)
+        if problems:
+            message = f"The policy was refused, and the old one stays in force: {'; '.join(problems)}"
+            raise BadSetting(message, "sourcekeep policy check")
+        self.policy = Policy(start_engine(bundle.assemble(self._files)))
+
+    def plan(self, tx: Transaction) -> Move:
+        """Work out how every tenant's deadlines would move."""
+        return moves.plan_move(tx, segments.load(tx), self.policy)
+
+    def describe(self, tx: Transaction, move: Move, *, dry_run: bool) -> Moved:
+        """Describe the move before it is committed, without its effect on verdicts."""
+        report = _report(self._call, move, [self.policy.hash], dry_run=dry_run)
+        return replace(report, policy_changed=self._files != applied_policy.applied_files(tx))
+
+    def commit(self, tx: Transaction, move: Move) -> None:
+        """Put the Rego in force, and save the new deadlines."""
+        applied_policy.put_in_force(tx, self._files)
+        moves.commit_move(tx, self._call.permit, "policy.apply", move, policy=self.policy.hash)
+
+    def sweep_after(self, move: Move) -> None:
+        """Destroy what the committed move has put past its deadline."""
+        _sweep_after(self._call, move)
 
 
 def _transaction(ledger: Ledger, dry_run: bool) -> AbstractContextManager[Transaction]:
@@ -99,8 +126,8 @@ def _transaction(ledger: Ledger, dry_run: bool) -> AbstractContextManager[Transa
     return ledger.write()
 
 
-def _report(call: Call, tx: Transaction, move: Move, asked: Sequence[object], *, dry_run: bool) -> Moved:
-    """Describe a move.
+def _report(call: Call, move: Move, asked: Sequence[object], *, dry_run: bool) -> Moved:
+    """Describe a move, without its effect on verdicts.
 
     Its confirmation covers what was asked, the classes, whose data goes at once, and which ways deadlines move.
     """
@@ -115,7 +142,7 @@ def _report(call: Call, tx: Transaction, move: Move, asked: Sequence[object], *,
         shortened=move.shortened,
         extended=move.extended,
         minimum_cut=move.minimum_cut,
-        stores=previews.verdict_changes(call.runtime, tx, move.after),
+        stores=[],
         confirmation=call.ledger.keys.digest("move", shown).hex(),
     )
 

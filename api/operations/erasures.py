@@ -8,6 +8,7 @@ from sourcekeep.ledger.deletion.erasure_plans import ErasureOrder
 from sourcekeep.ledger.deletion.plans import Plan
 from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.repair.adoption import erasure_previews
+from sourcekeep.repair.operations import tenant_closing
 from sourcekeep.repair.verdict import previews
 from sourcekeep.results import Erasure, Swept, VerdictChange
 
@@ -53,4 +54,7 @@ def sweep(call: Permitted, *, dry_run: bool = False, trust_clock: bool = False) 
         call.authorize("clock.trust")
     if dry_run:
         return sweeping.preview(call.ledger, call.permit, trust_clock=trust_clock)
-    return sweeping.sweep(call.ledger, call.permit, trust_clock=trust_clock)
+
+    swept = sweeping.sweep(call.ledger, call.permit, trust_clock=trust_clock)
+    tenant_closing.finish(call.runtime, call.permit)
+    return swept

@@ -3,6 +3,7 @@
 from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.ledger.base import outages
 from sourcekeep.ledger.deletion import deferred_erasures, holds, receipts
+from sourcekeep.repair.operations import tenant_closing
 from sourcekeep.results import Hold, Released
 
 
@@ -25,4 +26,5 @@ def release_hold(call: Permitted, hold_id: str) -> Released:
     release = outages.Effect(f"The release of {hold_id}", "sourcekeep sweep")
     with outages.after_commit(release):
         finished = deferred_erasures.finish_unblocked(call.ledger, call.permit)
+        tenant_closing.finish(call.runtime, call.permit)
     return Released(id=hold_id, erasures=finished, incomplete=receipts.explain_incomplete(call.ledger, finished))

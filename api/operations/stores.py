@@ -13,7 +13,7 @@ from sourcekeep.repair.stores.options import Kind
 @operation("stores.manage")
 def add_store(call: Permitted, store: str, kind: Kind, options: GivenOptions) -> results.Store:
     """Declare a store, which a repair then builds. The options are those of `store add`, with underscores."""
-    _authorize_schema(call, store, options)
+    authorize_schema(call, store, options)
     return registry.add(call.runtime, call.permit, store, kind, options)
 
 
@@ -22,14 +22,14 @@ def adopt_store(
     call: Permitted, store: str, place: Location | str, kind: Kind | None, options: GivenOptions
 ) -> results.Store:
     """Register a store that something else built. `place` may be a name from the settings."""
-    _authorize_schema(call, store, options)
+    authorize_schema(call, store, options)
     return registry.adopt(call.runtime, call.permit, store, place, kind, options)
 
 
 @operation("stores.manage")
 def change_store(call: Permitted, store: str, options: GivenOptions) -> results.Store:
     """Change a store's options. One that is given as None goes back to its default."""
-    _authorize_schema(call, store, options)
+    authorize_schema(call, store, options)
     return registry.change(call.runtime, call.permit, store, options)
 
 
@@ -58,7 +58,7 @@ def list_stores(call: Permitted) -> list[results.Store]:
     return [store for store in stores if call.may_use_store("stores.read", store.name)]
 
 
-def _authorize_schema(call: Call, store: str, options: GivenOptions) -> None:
+def authorize_schema(call: Call, store: str, options: GivenOptions) -> None:
     """Let only a caller who may read the events supply a schema that finds facts in prose by its own wording.
 
     Each pattern, cue or telling name tests a guess at the events, since a repair tells how many facts it found.

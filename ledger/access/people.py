@@ -17,6 +17,7 @@ from sourcekeep.ledger.access.tokens import Bearer
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import gate, guarded, sealed_acts
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
+from sourcekeep.ledger.core.tenants import require_open
 from sourcekeep.ledger.db.tables import Token
 from sourcekeep.policy.decisions import FOREVER, Principal, RoleMapping
 
@@ -74,6 +75,7 @@ def _choose_tenant(identity: Identity, roles_by_tenant: Mapping[str, list[str]],
 
 
 def _find_unless_revoked(tx: Transaction, principal: Principal, identity: Identity) -> Token | None:
+    require_open(tx, principal.tenant)
     row = guarded.first(tx, Token, Token.id == principal.id)
     if row and tokens.revocation_covers(row, identity.issued):
         raise Unauthenticated("You were revoked after this token was issued.", "wait a minute, and sign in again")

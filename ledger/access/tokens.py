@@ -20,7 +20,7 @@ from sourcekeep.errors import NotFound, SourcekeepError, Unauthenticated, UsageE
 from sourcekeep.ledger.access import labels
 from sourcekeep.ledger.base.outages import Effect
 from sourcekeep.ledger.base.times import iso_deadline, iso_second, parse_duration
-from sourcekeep.ledger.core import gate, guarded
+from sourcekeep.ledger.core import gate, guarded, tenants
 from sourcekeep.ledger.core.callers import Caller, Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Token, table
@@ -73,6 +73,7 @@ def create(
 
     secret = secrets.token_hex(_SECRET_BYTES)
     with ledger.write() as tx:
+        tenants.require_open(tx, permit.tenant)
         token = Token(
             id=new_id("tk"),
             tenant=permit.tenant,
@@ -117,12 +118,22 @@ def revoke(ledger: Ledger, permit: Permit, token_id: str) -> TokenView:
         token = _get(tx, token_id)
         if token.revoked and not is_person(token.id):  # A person may have been issued more since.
             return _view(tx, token)
-        token.revoked = tx.now
-        token.digest = b""  # so that it stays dead even if the revocation is undone by hand
-        guarded.save(tx, token)
-        tx.record(permit, "token.revoke", token=token.id)
+        mark_revoked(tx, permit, token)
         tx.effect = Effect(f"The revocation of {token.id}", "sourcekeep token list")
         return _view(tx, token)
+
+
+def mark_revoked(tx: Transaction, permit: Permit, token: Token) -> None:
+    """Revoke a token or a person in the caller's transaction."""
+    token.revoked = tx.now
+    token.digest = b""  # so that it stays dead even if the revocation is undone by hand
+    guarded.save(tx, token)
+    tx.record(permit, "token.revoke", token=token.id)
+
+
+def unrevoked(tx: Transaction, tenant: str) -> list[Token]:
+    """Return the tenant's tokens and people that have not been revoked. Expired tokens are among them."""
+    return [token for token in guarded.rows(tx, Token, Token.tenant == tenant) if not is_revoked(token)]
 
 
 def _get(tx: Transaction, token_id: str) -> Token:

@@ -41,6 +41,7 @@ class Transaction(Snapshot):
     def __init__(self, ledger: "Ledger", db: Connection, *, writes: bool = False):
         super().__init__(ledger, db)
         self.effect: outages.Effect | None = None  # set by a write whose caller must be told that it took effect
+        self.assumed_policy: Policy | None = None  # set by a preview, to see what a policy not yet in force would do
         self._writes = writes
         self.read_clock()
 
@@ -250,6 +251,9 @@ class Ledger(Custody):
 
     def policy(self, tx: Transaction, *, authenticated: bool = True) -> Policy:
         """Return the policy in force. Without `authenticated` this needs no keys, and trusts the stored files."""
+        if tx.assumed_policy:
+            return tx.assumed_policy
+
         custom_files = _applied_policy_files(tx, authenticated=authenticated)
         cache_key = canonical(custom_files)
         policies = self._policies  # Another thread may replace it meanwhile.

@@ -47,8 +47,8 @@ def shred_unblocked(ledger: Ledger, permit: Permit) -> list[str]:
 
 def plan_unblocked(tx: Transaction, tenant: str) -> dict[str, Plan]:
     """Return a plan for each deferred erasure of which some part can now be done, by the id of its first receipt."""
-    awaits_erasure = or_(col(SegmentRow.doomed), col(SegmentRow.restricted) != "0")
-    waiting = segments.load(tx, SegmentRow.tenant == tenant, awaits_erasure)
+    waiting = waiting_segments(tx, tenant)
+
     unblocked = {}
     for original_id in {segment.deletion for segment in waiting}:
         plan = _plan_rest(tx, tenant, [segment for segment in waiting if segment.deletion == original_id])
@@ -58,6 +58,12 @@ def plan_unblocked(tx: Transaction, tenant: str) -> dict[str, Plan]:
             plan.waiting = True
         unblocked[original_id] = plan
     return unblocked
+
+
+def waiting_segments(tx: Transaction, tenant: str) -> list[Segment]:
+    """Return the tenant's segments of which any part awaits erasure."""
+    awaits_erasure = or_(col(SegmentRow.doomed), col(SegmentRow.restricted) != "0")
+    return segments.load(tx, SegmentRow.tenant == tenant, awaits_erasure)
 
 
 def _any_unblocked(ledger: Ledger, tenant: str) -> bool:

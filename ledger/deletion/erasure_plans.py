@@ -56,8 +56,7 @@ def plan_erasure(tx: Transaction, tenant: str, order: ErasureOrder) -> Plan:
         plan.similar_subjects = spellings.other_spellings(tx, tenant, selector.subject, selector.history)
 
     selected = _select(tx, tenant, selector)
-    with_keys = [events for events in selected if events.segment.kept]
-    if not with_keys:
+    if not any(events.segment.kept for events in selected):
         subjects = {events.segment.subject for events in selected}
         if selector.subject:
             subjects.add(tx.ledger.keys.subject(tenant, selector.subject))
@@ -66,20 +65,28 @@ def plan_erasure(tx: Transaction, tenant: str, order: ErasureOrder) -> Plan:
     for segment, mask in selected:
         if selector.event and segment.never_retained:
             plan.edit(segment).erased |= mask  # or it could be imported later, under another class
+
+    erase_or_restrict(plan, selected)
+    if plan.blockers and not order.defer:
+        raise Blocked(plan)
+    return plan
+
+
+def erase_or_restrict(plan: Plan, selected: list[SelectedEvents]) -> None:
+    """Add the events to the plan: as erased where policy allows that, and otherwise as awaiting erasure."""
+    for segment, _ in selected:
         if not segment.kept and not segment.never_retained and not segment.erased_at and not segment.erased:
             # It has expired, but what drew on it need not have.
             plan.note_erasure(segment)
             plan.retire_pools(segment, already_hidden=False, destroy=True)
 
+    with_keys = [events for events in selected if events.segment.kept]
     blocked_ids = plan.blocked_erasures([events.segment for events in with_keys])
     for events in with_keys:
-        if events.segment.id not in blocked_ids:
-            plan.erase(events)
-        elif order.defer:
+        if events.segment.id in blocked_ids:
             plan.restrict(events)
-    if plan.blockers and not order.defer:
-        raise Blocked(plan)
-    return plan
+        else:
+            plan.erase(events)
 
 
 def refuse_if_held_in_sinks(plan: Plan, subjects: set[bytes]) -> None:

@@ -132,6 +132,12 @@ def close_as_carried_out(ledger: Ledger, permit: Permit, request_id: str, receip
         tx.record(permit, "erasure.carry_out", request=request.id, subject=request.subject.hex(), receipt=receipt_id)
 
 
+def close_all(tx: Transaction, tenant: str, receipt_id: str) -> None:
+    """Close the tenant's open requests with the receipt of an erasure that takes in everything."""
+    for request in still_open(tx, tenant):
+        _close(tx, tenant, request.id, receipt_id)
+
+
 def _new_request(
     tx: Transaction, permit: Permit, request_id: str, subject: str, history: str | None
 ) -> ErasureRequestRow:

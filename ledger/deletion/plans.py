@@ -48,6 +48,7 @@ class Plan:
     events: int = 0  # how many would be destroyed
     deferred: int = 0  # how many would be restricted instead
     named_subject: bytes | None = None  # whom an erasure names, who may have no segment
+    outside_subjects: set[bytes] = field(default_factory=set)  # the same of a tenant's closure, which names none
     waiting: bool = False  # whether any part of an erasure is left for later
     similar_subjects: list[str] = field(default_factory=list)  # other spellings of its subject, which it leaves
 
@@ -196,13 +197,17 @@ class Plan:
             self.after[segment.id] = replace(latest, closed=True)
         return self.after[segment.id]
 
+    def note_pools(self, whole_tenant: Sequence[Segment]) -> None:
+        """Take every subject's pooled rows from all of the tenant's segments, so that none need be loaded again."""
+        self._with_pools = {segment.subject: [] for segment in whole_tenant}
+        for segment in filter(_has_pools, whole_tenant):
+            self._with_pools[segment.subject].append(segment)
+
     def _segments_with_pools(self, subject: bytes) -> list[Segment]:
         if subject not in self._with_pools:
             version_sums.require_whole_for(self.tx, self.tenant, subject)
             theirs = segments.in_scope(self.tx, self.tenant, subject)
-            self._with_pools[subject] = [
-                segment for segment in theirs if segment.memory_kept and (segment.draws_until or segment.pool_revision)
-            ]
+            self._with_pools[subject] = list(filter(_has_pools, theirs))
         return self._with_pools[subject]
 
     def _retire_pool(self, as_read: Segment, since: float, *, destroy: bool) -> None:
@@ -234,7 +239,7 @@ class Plan:
 
     def subjects(self) -> set[bytes]:
         """Return everyone whose data an erasure reaches, in the ledger or outside it."""
-        subjects = {segment.subject for segment in self.after.values()}
+        subjects = {segment.subject for segment in self.after.values()} | self.outside_subjects
         if self.named_subject:
             subjects.add(self.named_subject)
         return subjects
@@ -249,3 +254,7 @@ def awaiting_erasure(segment: Segment) -> SelectedEvents:
     if segment.doomed:
         return SelectedEvents(segment, segment.all_events)
     return SelectedEvents(segment, segment.restricted)
+
+
+def _has_pools(segment: Segment) -> bool:
+    return segment.memory_kept and bool(segment.draws_until or segment.pool_revision)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import chain
 
+from sourcekeep.ledger.core import tenants
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.segment_state import Segment
@@ -26,6 +27,7 @@ class Gap:
 
 def record(tx: Transaction, tenant: str, gaps: Collection[Gap]) -> None:
     """Save a segment for each gap that is not on record already."""
+    tenants.require_open(tx, tenant)
     by_history = {_history_hash(tx, tenant, gap.name): gap for gap in gaps}
     on_record = segments.for_histories(tx, by_history)
     segment_ids = segments.new_ids(tx)

@@ -4,6 +4,7 @@ Such a segment has a memory key and no source key. Through it the content gets a
 is erased and expires as all other memory does.
 """
 
+from sourcekeep.ledger.core import tenants
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import events, segments
 from sourcekeep.ledger.histories.events import Label
@@ -45,6 +46,9 @@ def mark_sourceless(tx: Transaction, segment: Segment) -> Segment:
 
 def save_sourceless(tx: Transaction, labelled: list[tuple[Segment, Label]]) -> None:
     """Give each new segment its id and its one key, and save it. The caller must have set the deadlines."""
+    for tenant in {segment.tenant for segment, _ in labelled}:
+        tenants.require_open(tx, tenant)
+
     segment_ids = segments.new_ids(tx)
     keys = {}
     for segment, label in labelled:

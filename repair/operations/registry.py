@@ -4,7 +4,7 @@ import re
 
 from sourcekeep import results
 from sourcekeep.errors import Conflict, NotFound, UsageError
-from sourcekeep.ledger.core import guarded
+from sourcekeep.ledger.core import guarded, tenants
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db import queries
@@ -44,9 +44,9 @@ def adopt(
     `place` may be a name from the settings. The kind and the options say how it would be rebuilt.
     """
     if isinstance(place, str):
-        place = detection.with_collection(_adoptable_place(runtime, permit.tenant, place))
+        place = detection.with_collection(adoptable_place(runtime, permit.tenant, place))
     items = adoptions.read(place)
-    kind = kind or _default_kind(runtime, place, options)
+    kind = kind or default_kind(runtime, place, options)
     with runtime.ledger.write() as tx:
         store = create(runtime, tx, permit, name, kind, options, adopted=place.kind)
         adoptions.begin(tx, store, place, items)
@@ -72,6 +72,7 @@ def create(
 ) -> Store:
     """Add a store in the caller's transaction. `adopted` is the kind of its place, if something else built it."""
     check_name(name, "store")
+    tenants.require_open(tx, permit.tenant)
     if guarded.first(tx, StoreRow, StoreRow.tenant == permit.tenant, StoreRow.name == name):
         raise Conflict(f"The store '{name}' exists already.", f"sourcekeep store set {name}")
 
@@ -82,28 +83,29 @@ def create(
         homes = {segment.id: segment for segment in segments.in_scope(tx, permit.tenant) if segment.gone(tx.now)}
         baseline = {str(segment.id): segment.gone(tx.now) for segment in homes.values()}
 
-    row = StoreRow(
-        id=new_id("st"),
-        tenant=permit.tenant,
-        name=name,
-        kind=kind,
-        subject=b"",
-        options={},
-        baseline=evidence.count_by_reason(baseline),
-        adopted=adopted,
-        runs={},
-        created=tx.now,
-    )
-
-    default_models = dict.fromkeys(["writer", "embedder"])  # None stands for the default.
-    if options.get("pipeline"):
-        default_models = {}
-    given = {option: value for option, value in options.items() if value is not None}
-    store = store_options.apply_options(runtime, tx, row, {**default_models, "default_gates": True, **given})
+    row = new_row(tx, permit.tenant, name, kind, adopted)
+    row.baseline = evidence.count_by_reason(baseline)
+    store = store_options.apply_options(runtime, tx, row, store_options.with_defaults(options))
     action = "store.adopt" if adopted else "store.add"
     accepted_losses.record(tx, row.id, accepted_losses.BASELINE, baseline, homes)
     tx.record(permit, action, store=row.id, kind=kind, rolling=bool(store.options.rolling))
     return store
+
+
+def new_row(tx: Transaction, tenant: str, name: str, kind: Kind, adopted: str) -> StoreRow:
+    """Return the unsaved row of a store that has no options yet."""
+    return StoreRow(
+        id=new_id("st"),
+        tenant=tenant,
+        name=name,
+        kind=kind,
+        subject=b"",
+        options={},
+        baseline={},
+        adopted=adopted,
+        runs={},
+        created=tx.now,
+    )
 
 
 def change(runtime: Runtime, permit: Permit, name: str, options: GivenOptions) -> results.Store:
@@ -111,36 +113,66 @@ def change(runtime: Runtime, permit: Permit, name: str, options: GivenOptions) -
     with runtime.ledger.write() as tx:
         row = stores.find(runtime, tx, permit.tenant, name).row
         store = store_options.apply_options(runtime, tx, row, options)
-        tx.record(permit, "store.set", store=row.id, options=sorted(options), rolling=bool(store.options.rolling))
-        if not store.options.keep_copy:
-            _drop_copy(tx, store)
+        record_change(tx, permit, store, sorted(options))
 
     if options.get("keep_copy"):
         return read(runtime, permit, name)
     return descriptions.show(runtime, permit, name)
 
 
+def record_change(tx: Transaction, permit: Permit, store: Store, options: list[str]) -> None:
+    """Record that these options of a store were just saved, and drop its copy if it is no longer to keep one."""
+    tx.record(permit, "store.set", store=store.row.id, options=options, rolling=bool(store.options.rolling))
+    if not store.options.keep_copy and generations.copy(tx, store):
+        check_copy_may_go(tx, store)
+        copying.drop(tx, store)
+
+
 def remove(runtime: Runtime, permit: Permit, name: str, *, drop_orphans: bool = False) -> None:
     """Remove a store and its items. The source stays. Orphans could not be derived again, so go only on request."""
     with runtime.ledger.write() as tx:
-        row = stores.find_row(tx, permit.tenant, name)
-        store = stores.from_row(runtime, row)
-        own_sinks.release(tx, row)
-        _refuse_if_published(tx, row)
-        refuse_under_observation(tx, row)
-        _check_orphans_may_go(tx, store, requested=drop_orphans)
-        if not drop_orphans:
-            _refuse_to_lose_the_copy(tx, store, "add --drop-orphans")
-        leftovers.abandon(tx, store)
+        store = stores.find(runtime, tx, permit.tenant, name)
+        check_removable(tx, store, drop_orphans=drop_orphans, how_to_insist="add --drop-orphans")
+        discard(tx, permit, store)
 
-        queries.remove(tx.db, Memory, Memory.store == row.id)
-        pages.keep_only(tx, row.id, [])
-        kept_totals.remove(tx, row.id)
-        for table in (Generation, AcceptedLosses, Run, Adoption):
-            guarded.remove(tx, table, table.store == row.id)
-        guarded.remove(tx, StoreRow, StoreRow.id == row.id)
-        tx.record(permit, "store.remove", store=row.id)
     receipts.sign_answered(runtime.ledger, permit.tenant)
+
+
+def check_removable(tx: Transaction, store: Store, *, drop_orphans: bool, how_to_insist: str) -> None:
+    """Raise if the store is in use, or holds what could not be had again. `how_to_insist` is advice for the latter."""
+    _refuse_if_published(tx, store.row)
+    refuse_under_observation(tx, store.row)
+
+    homes = {segment.id: segment for segment in segments.in_scope(tx, store.row.tenant)}
+    rows = orphans.irreplaceable(tx, store, homes)
+    orphans.check_droppable(tx, store, rows, homes)
+    if drop_orphans:
+        return
+
+    count = sum(row.items for row in orphans.visible(tx, rows, homes))
+    if count:
+        raise Conflict(f"{store.name} holds {count:,} items that have outlived their source.", how_to_insist)
+    _refuse_to_lose_the_copy(tx, store, how_to_insist)
+
+
+def check_copy_may_go(tx: Transaction, store: Store) -> None:
+    """Raise Conflict if an adopted store cannot do without its copy."""
+    _refuse_to_lose_the_copy(tx, store, f"run: {store.command('store remove', '--drop-orphans')}")
+
+
+def discard(tx: Transaction, permit: Permit, store: Store) -> None:
+    """Delete all of a store's rows. The caller has checked that it may go, and must then run receipts.sign_answered."""
+    row = store.row
+    own_sinks.release(tx, row)
+    leftovers.abandon(tx, store)
+
+    queries.remove(tx.db, Memory, Memory.store == row.id)
+    pages.keep_only(tx, row.id, [])
+    kept_totals.remove(tx, row.id)
+    for table in (Generation, AcceptedLosses, Run, Adoption):
+        guarded.remove(tx, table, table.store == row.id)
+    guarded.remove(tx, StoreRow, StoreRow.id == row.id)
+    tx.record(permit, "store.remove", store=row.id)
 
 
 def check_name(name: str, noun: str) -> None:
@@ -157,7 +189,8 @@ def refuse_under_observation(tx: Transaction, store: StoreRow) -> None:
             raise Conflict(f"{store.name} was cut over, with its reader, and is under observation.", advice)
 
 
-def _default_kind(runtime: Runtime, place: Location, options: GivenOptions) -> Kind:
+def default_kind(runtime: Runtime, place: Location, options: GivenOptions) -> Kind:
+    """Return the kind as which an adopted place is rebuilt, unless its user names one."""
     if not options.get("pipeline"):
         return _ADOPTED_KINDS.get(place.kind, "notes")
     if runtime.pipeline(options["pipeline"]).entry == "graphiti":
@@ -165,33 +198,19 @@ def _default_kind(runtime: Runtime, place: Location, options: GivenOptions) -> K
     return "notes"
 
 
-def _adoptable_place(runtime: Runtime, tenant: str, name: str) -> Location:
+def adoptable_place(runtime: Runtime, tenant: str, name: str) -> Location:
+    """Return the place that the settings offer the tenant under this name, or raise NotFound."""
     place = runtime.adoptable.get(name)
     if place is None or place.tenant != tenant:
-        raise NotFound(f"There is no place '{name}' to adopt.", f"add [adoptable.{name}] to sourcekeep.toml")
+        advice = f'add [adoptable.{name}] to sourcekeep.toml, with tenant = "{tenant}"'
+        raise NotFound(f"There is no place '{name}' to adopt.", advice)
     return place
 
 
 def _refuse_if_published(tx: Transaction, store: StoreRow) -> None:
-    sinks = sink_rows.open_sinks(tx, SinkRow.store == store.id)
-    if sinks:
-        sink = sinks[0]
-        raise Conflict(f"{store.name} is published to '{sink.name}'.", f"sourcekeep sink remove {sink.name}")
-
-
-def _check_orphans_may_go(tx: Transaction, store: Store, *, requested: bool) -> None:
-    homes = {segment.id: segment for segment in segments.in_scope(tx, store.row.tenant)}
-    rows = orphans.irreplaceable(tx, store, homes)
-    orphans.check_droppable(tx, store, rows, homes)
-    count = sum(row.items for row in orphans.visible(tx, rows, homes))
-    if count and not requested:
-        raise Conflict(f"{store.name} holds {count:,} items that have outlived their source.", "add --drop-orphans")
-
-
-def _drop_copy(tx: Transaction, store: Store) -> None:
-    if generations.copy(tx, store):
-        _refuse_to_lose_the_copy(tx, store, f"run: {store.command('store remove', '--drop-orphans')}")
-        copying.drop(tx, store)
+    for sink in sink_rows.open_sinks(tx, SinkRow.store == store.id):
+        if not sink_rows.is_only_adopted(sink):
+            raise Conflict(f"{store.name} is published to '{sink.name}'.", f"sourcekeep sink remove {sink.name}")
 
 
 def _refuse_to_lose_the_copy(tx: Transaction, store: Store, how_to_insist: str) -> None:

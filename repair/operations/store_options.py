@@ -55,6 +55,16 @@ def with_options(runtime: Runtime, row: StoreRow, changes: GivenOptions) -> Stor
     return store
 
 
+def with_defaults(options: GivenOptions) -> GivenOptions:
+    """Return the changes that turn a row with no options into a new store with these."""
+    default_models = dict.fromkeys(["writer", "embedder"])  # None stands for the default.
+    if options.get("pipeline"):
+        default_models = {}
+
+    given = {option: value for option, value in options.items() if value is not None}
+    return {**default_models, "default_gates": True, **given}
+
+
 def _subject_hash(runtime: Runtime, tenant: str, given: str | None) -> bytes:
     subject = Selector(given).subject
     if subject is None:

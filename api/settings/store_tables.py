@@ -1,0 +1,53 @@
+"""The [stores.NAME] tables of the settings, which declare stores for `apply`."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, model_validator
+
+from sourcekeep.names import SLUG
+
+
+def _as_list(value: Any) -> Any:
+    if isinstance(value, str):
+        return [value]
+    return value
+
+
+_Slug = Annotated[str, Field(pattern=SLUG)]
+_Tenants = Annotated[list[_Slug], BeforeValidator(_as_list), Field(min_length=1)]
+
+
+class StoreTable(BaseModel):
+    """[stores.NAME]: one store, or a like one in each of several tenants.
+
+    Any further field is an option of `store add`. Only `apply` checks those, so that a slip in one stops no erasure.
+    """
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    tenant: _Tenants = ["default"]
+    name: _Slug | None = None  # default: the table's own
+    kind: Literal["notes", "kg", "embeddings"] | None = None
+    subject: str | None = Field(default=None, pattern=r"\S")
+    adopt: _Slug | None = None  # the name of an [adoptable] table
+    schema_file: Path | None = Field(default=None, alias="schema")
+    probes: Path | None = None
+    remove: StrictBool = False
+
+    @model_validator(mode="after")
+    def _require_kind(self) -> Self:
+        if not (self.kind or self.adopt or self.remove):
+            raise ValueError("it needs a kind: notes, kg or embeddings")
+        return self
+
+
+def refuse_repeats(tables: Mapping[str, StoreTable]) -> Mapping[str, StoreTable]:
+    """Return the tables. Raise ValueError if they declare any store twice."""
+    declared = Counter((tenant, table.name or key) for key, table in tables.items() for tenant in table.tenant)
+    for (tenant, name), times in declared.items():
+        if times > 1:
+            raise ValueError(f"the store '{name}' of the tenant '{tenant}' is declared {times} times")
+    return tables

@@ -78,6 +78,8 @@ ROUTES = {
     "GET /v1/policy/explain": ("operator privacy auditor", {}),
     "GET /v1/doctor": (OPERATOR, {}),
     "GET /metrics": ("operator auditor", {}),
+    "GET /v1/tenants": ("admin", {}),
+    "POST /v1/tenant-closures": ("", {"tenant": "default", "dry_run": True}),  # No single role is enough.
     "POST /v1/tokens": ("admin", {"roles": ["agent"]}),
     "GET /v1/tokens": ("admin", {}),
     "DELETE /v1/tokens/{id}": ("admin", {}),

@@ -24,6 +24,7 @@ from sourcekeep.api.http import (
     rebuilding,
     recall,
     stores,
+    tenants,
     traces,
 )
 from sourcekeep.api.http.admission import PassedRoles
@@ -78,6 +79,7 @@ def create_app(service: Service, jobs: Jobs) -> FastAPI:
         traces.routes,
         erasure_requests.routes,
         deletion.routes,
+        tenants.routes,
         oversight.routes,
         oversight.unversioned_routes,
         *site.ROUTERS,

@@ -50,6 +50,11 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.store }} is not keeping up with new events. Next: sourcekeep doctor"
+      - alert: SourcekeepBudgetExhausted
+        expr: max(sourcekeep_budget_exhausted) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "The month's budget has run out, so repairs and drills stop. Next: sourcekeep spending --all-tenants"
       - alert: SourcekeepSourceExpiring
         expr: max by (tenant, store) (sourcekeep_source_expiring) == 1
         labels: { severity: info }

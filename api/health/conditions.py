@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sourcekeep.api.health import backup_health
+from sourcekeep.api.health import backup_health, budget_health
 from sourcekeep.api.operations import verdicts
 from sourcekeep.api.operations.calls import Call, Permitted, operation
 from sourcekeep.errors import IntegrityFailure, KeyMissing
@@ -12,6 +12,7 @@ from sourcekeep.repair.stores import schedules
 from sourcekeep.repair.upkeep import health_records
 from sourcekeep.repair.upkeep.health_records import ListedStore
 from sourcekeep.results import LastDrill, Verdict
+from sourcekeep.repair.quality.gates import Gate
 
 _SWEEPS_OF_GRACE = 2
 _LEAST_GRACE_SECONDS = 300
@@ -32,6 +33,7 @@ class StoreCondition:
     expiring: bool  # whether required evidence expires within alerts.expiry_warning
     behind_seconds: float  # for at least how long its items have lacked an event
     refresh_overdue: bool
+    gates: list[Gate]  # of the last drill
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,9 @@ class Conditions:
     overdue_backups: list[str]  # `data` and `keys`, if there is no backup of that or it is old
     rehearsal_failed: bool
     last_backup_time: float | None  # of the data
+    backup_age: float | None  # in seconds
+    key_backup_age: float | None
+    budget_exhausted_until: str | None  # the end of the month, if its budget has run out
 
 
 @operation("verdict.read", reports_faults=True)
@@ -77,6 +82,9 @@ def observe(call: Permitted) -> Conditions:
         overdue_backups=[backups.kind for backups in (data_backups, key_backups) if backups.overdue],
         rehearsal_failed=bool(backup_health.observe_rehearsal(call.service).failure),
         last_backup_time=data_backups.last.made if data_backups.last else None,
+        backup_age=now - data_backups.last.made if data_backups.last else None,
+        key_backup_age=now - key_backups.last.made if key_backups.last else None,
+        budget_exhausted_until=budget_health.exhausted_until(call.service),
     )
 
 
@@ -88,6 +96,10 @@ def _store_condition(call: Call, store: ListedStore, now: float) -> StoreConditi
     behind_seconds = 0.0
     if verdict.behind_since:
         behind_seconds = max(0.0, now - parse_time(verdict.behind_since))
+    gates = []
+    if last_drill:
+        with call.ledger.unchecked() as tx:
+            gates = health_records.last_drill_gates(tx, store.id)
 
     return StoreCondition(
         id=store.id,
@@ -99,6 +111,7 @@ def _store_condition(call: Call, store: ListedStore, now: float) -> StoreConditi
         expiring=expiring and not verdict.rolling,  # In a rolling store something always is, and it does no harm.
         behind_seconds=behind_seconds,
         refresh_overdue=_is_refresh_overdue(store, behind_seconds),
+        gates=gates,
     )
 
 

@@ -1,6 +1,6 @@
-"""Prometheus metrics, for the tenant of the token that asks. They are computed afresh for each scrape."""
+"""Prometheus metrics, for each tenant whose verdicts the caller may read. They are computed afresh for each scrape."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Generic, NamedTuple, TypeVar
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
@@ -10,20 +10,29 @@ from sourcekeep.api.health.conditions import Conditions, StoreCondition
 from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.ledger.base.times import parse_time
 from sourcekeep.repair.verdict.verdict import EXIT_STATUS
+from sourcekeep.api.operations import spending
+from sourcekeep.results import BudgetStanding, StoreSpending
 
 Measured = TypeVar("Measured")
+Labels = TypeVar("Labels", bound=tuple[str, ...])
 
 
 class _Metric(NamedTuple, Generic[Measured]):
     name: str
     meaning: str
-    read: Callable[[Measured], float | None]  # None leaves a store's sample out.
+    read: Callable[[Measured], float | None]  # None leaves the sample out.
 
 
 def _last_drill_time(store: StoreCondition) -> float | None:
     if not store.verdict.last_drill:
         return None
     return parse_time(store.verdict.last_drill.at)
+
+
+def _last_drill_seconds(store: StoreCondition) -> float | None:
+    if not store.verdict.last_drill:
+        return None
+    return store.verdict.last_drill.spent.seconds
 
 
 def _valid_until_time(store: StoreCondition) -> float | None:
@@ -72,6 +81,11 @@ _TENANT_METRICS: list[_Metric[Conditions]] = [
     _Metric(
         "last_backup_timestamp_seconds", "When the data was last backed up.", lambda tenant: tenant.last_backup_time
     ),
+    _Metric("backup_age_seconds", "The age of the last backup of the data.", lambda tenant: tenant.backup_age),
+    _Metric("key_backup_age_seconds", "The age of the last backup of the keys.", lambda tenant: tenant.key_backup_age),
+    _Metric(
+        "budget_exhausted", "1 if the month's budget has run out.", lambda tenant: bool(tenant.budget_exhausted_until)
+    ),
 ]
 _STORE_METRICS: list[_Metric[StoreCondition]] = [
     _Metric("evidence_required", "Source events that a rebuild needs.", lambda store: store.verdict.evidence.required),
@@ -88,53 +102,92 @@ _STORE_METRICS: list[_Metric[StoreCondition]] = [
     _Metric("drill_failed", "1 if the last drill failed.", lambda store: store.drill_failed),
     _Metric("drill_overdue", "1 if two scheduled drills have been missed.", lambda store: store.drill_overdue),
     _Metric("last_drill_timestamp_seconds", "When the last drill ended.", _last_drill_time),
+    _Metric("last_drill_duration_seconds", "How long the last drill took.", _last_drill_seconds),
     _Metric(
         "source_expiring", "1 if required evidence expires within alerts.expiry_warning.", lambda store: store.expiring
     ),
     _Metric("valid_until_timestamp_seconds", "When retention next takes required evidence.", _valid_until_time),
 ]
+_SPENDING_METRICS: list[_Metric[StoreSpending]] = [
+    _Metric("month_spent_tokens", "Tokens that the store has spent in this month.", lambda store: store.tokens),
+    _Metric("month_spent_usd", "What they cost, if every model has a price.", lambda store: store.usd),
+]
+_BUDGET_METRICS: list[_Metric[BudgetStanding]] = [
+    _Metric("budget_tokens", "The month's cap on tokens.", lambda budget: budget.tokens_per_month),
+    _Metric("budget_usd", "The month's cap on cost.", lambda budget: budget.usd_per_month),
+    _Metric("budget_spent_tokens", "Tokens that all tenants have spent of it.", lambda budget: budget.tokens_spent),
+    _Metric("budget_spent_usd", "Dollars that all tenants have spent of it.", lambda budget: budget.usd_spent),
+]
 
 
 @operation("verdict.read")
-def exposition(call: Permitted) -> bytes:
-    """Return the tenant's metrics in Prometheus's text format."""
-    current = conditions.observe(call)
+def exposition(call: Permitted, *, all_tenants: bool = False) -> bytes:
+    """Return the metrics in Prometheus's text format: the tenant's, or those of all that policy lets the caller see."""
+    names = spending.readable_tenants(call) if all_tenants else [call.tenant]
+    tenants = {(name,): conditions.observe(spending.in_tenant(call, name)) for name in names}
+    stores = {(name, store.name): store for (name,), tenant in tenants.items() for store in tenant.stores}
+
     registry = CollectorRegistry()
-    _add_tenant_metrics(registry, call.tenant, current)
-    _add_verdicts(registry, call.tenant, current.stores)
-    _add_store_metrics(registry, call.tenant, current.stores)
+    _add_metrics(registry, _TENANT_METRICS, ["tenant"], tenants)
+    _add_metrics(registry, _STORE_METRICS, ["tenant", "store"], stores)
+    _add_verdicts(registry, stores)
+    _add_gates(registry, stores)
+
+    spent = spending.show_spending(call, all_tenants=all_tenants)
+    spenders = {(line.tenant, line.store): line for line in spent.stores}
+    _add_metrics(registry, _SPENDING_METRICS, ["tenant", "store"], spenders)
+    _add_budget(registry, spent.budget)
     return generate_latest(registry)
 
 
-def _add_tenant_metrics(registry: CollectorRegistry, tenant: str, current: Conditions) -> None:
-    for metric in _TENANT_METRICS:
-        gauge = _add_gauge(registry, metric.name, metric.meaning)
-        _set_if_known(gauge, [tenant], metric.read(current))
+def _add_metrics(
+    registry: CollectorRegistry,
+    metrics: list[_Metric[Measured]],
+    labels: list[str],
+    measured: Mapping[Labels, Measured],
+) -> None:
+    """Add a gauge for each metric, with a sample of each thing, which is given by the values of its labels."""
+    for metric in metrics:
+        gauge = _add_gauge(registry, metric.name, metric.meaning, *labels)
+        for label_values, thing in measured.items():
+            _set_if_known(gauge, label_values, metric.read(thing))
 
 
-def _add_verdicts(registry: CollectorRegistry, tenant: str, stores: list[StoreCondition]) -> None:
-    statuses = _add_gauge(registry, "verdict", "1 for the store's verdict, 0 for the other two.", "store", "status")
+def _add_verdicts(registry: CollectorRegistry, stores: Mapping[tuple[str, str], StoreCondition]) -> None:
+    labels = ("tenant", "store")
+    statuses = _add_gauge(registry, "verdict", "1 for the store's verdict, 0 for the other two.", *labels, "status")
     reasons = _add_gauge(
-        registry, "verdict_reason", "1 for each reason of the store's verdict.", "store", "code", "cause"
+        registry, "verdict_reason", "1 for each reason of the store's verdict.", *labels, "code", "cause"
     )
-    for store in stores:
+    for names, store in stores.items():
         for status in EXIT_STATUS:
-            statuses.labels(tenant, store.name, status).set(store.verdict.status == status)
+            statuses.labels(*names, status).set(store.verdict.status == status)
         for reason in store.verdict.reasons:
-            reasons.labels(tenant, store.name, reason.code, reason.cause).set(1)
+            reasons.labels(*names, reason.code, reason.cause).set(1)
 
 
-def _add_store_metrics(registry: CollectorRegistry, tenant: str, stores: list[StoreCondition]) -> None:
-    for metric in _STORE_METRICS:
-        gauge = _add_gauge(registry, metric.name, metric.meaning, "store")
-        for store in stores:
-            _set_if_known(gauge, [tenant, store.name], metric.read(store))
+def _add_gates(registry: CollectorRegistry, stores: Mapping[tuple[str, str], StoreCondition]) -> None:
+    labels = ("tenant", "store", "gate")
+    scores = _add_gauge(registry, "gate_score", "What a gate measured in the last drill.", *labels)
+    thresholds = _add_gauge(registry, "gate_threshold", "The threshold that it had then.", *labels)
+    for names, store in stores.items():
+        for gate in store.gates:
+            _set_if_known(scores, (*names, gate.name), gate.value)
+            _set_if_known(thresholds, (*names, gate.name), gate.threshold)
+
+
+def _add_budget(registry: CollectorRegistry, budget: BudgetStanding) -> None:
+    """Add the figures of the whole ledger. They have no label, so one that is unknown has no gauge at all."""
+    for metric in _BUDGET_METRICS:
+        value = metric.read(budget)
+        if value is not None:
+            _add_gauge(registry, metric.name, metric.meaning).set(value)
 
 
 def _add_gauge(registry: CollectorRegistry, name: str, meaning: str, *labels: str) -> Gauge:
-    return Gauge(f"sourcekeep_{name}", meaning, ["tenant", *labels], registry=registry)
+    return Gauge(f"sourcekeep_{name}", meaning, labels, registry=registry)
 
 
-def _set_if_known(gauge: Gauge, labels: list[str], value: float | None) -> None:
+def _set_if_known(gauge: Gauge, labels: tuple[str, ...], value: float | None) -> None:
     if value is not None:
         gauge.labels(*labels).set(value)

@@ -83,7 +83,7 @@ def current_alerts(conditions: Conditions) -> Iterator[Alert]:
 
 def _tenant_states(conditions: Conditions) -> dict[str, dict[str, Any]]:
     states = dict.fromkeys(["sweep.overdue", "sink.unpurged", "erasure.requested", "backup.failed"], _ALL_IS_WELL)
-    states |= dict.fromkeys(["backup.overdue", "rehearsal.failed"], _ALL_IS_WELL)
+    states |= dict.fromkeys(["backup.overdue", "rehearsal.failed", "budget.exhausted"], _ALL_IS_WELL)
     if conditions.sweep_overdue_seconds:
         states["sweep.overdue"] = {"overdue": True}
     if conditions.unpurged_sinks:
@@ -94,6 +94,8 @@ def _tenant_states(conditions: Conditions) -> dict[str, dict[str, Any]]:
         states["backup.overdue"] = {"backups": conditions.overdue_backups}
     if conditions.rehearsal_failed:
         states["rehearsal.failed"] = {"failed": True}
+    if conditions.budget_exhausted_until:
+        states["budget.exhausted"] = {"until": conditions.budget_exhausted_until}
     requests = conditions.open_requests
     if requests:
         states["erasure.requested"] = {"open": len(requests), "newest": requests[-1]}

@@ -4,7 +4,8 @@
 2. If a journal survives, restore them again under it. That carries out later erasures, and shows what they lack.
 3. Drill a sample of the stores in the last ledger that was restored.
 
-The real ledger may be gone. If it is not, it is asked for permission, and gets an audit entry and the outcome.
+The real ledger may be gone. If it is not, it is asked for permission, pays for the drills from its budget, and gets
+an audit entry and the outcome.
 """
 
 import threading
@@ -49,9 +50,10 @@ from sourcekeep.repair.operations.sample_drills import SampleDrill
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.verdict import totals_check
 from sourcekeep.results import Failure, Limits
+from sourcekeep.repair.models.spending import Caps
 
 # All that a scratch ledger takes from any settings. No other table is read, so none can lead outside scratch.
-_TABLES_TAKEN = ("retention", "models", "defaults")
+_TABLES_TAKEN = ("retention", "models", "defaults", "budget")
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,7 @@ class _Live:
 
     ledger: Ledger
     permit: Permit
+    caps: Caps  # of its budget, which pays for the drills
 
 
 @asks_as_it_goes("restore")
@@ -208,6 +211,8 @@ class _Steps:
             erased_meanwhile=self._erased_meanwhile,
             cancel=self.request.cancel,
         )
+        if self.live:
+            runtime = replace(runtime, payer=self.live.ledger, caps=self.live.caps)
         report.drills = sample_drills.drill_some(runtime, self.caller, terms)
         failed = [drill.store for drill in report.drills if drill.outcome == "failed"]
         if failed:
@@ -228,7 +233,7 @@ def _open_live(place: Place, caller: Caller) -> Iterator[_Live | None]:
             permit = gate.authorize(ledger, caller, "restore")
             with ledger.write() as tx:
                 tx.record(permit, "rehearse.start")
-            live = _Live(ledger, permit)
+            live = _Live(ledger, permit, settings_file.load(place.home).budget.caps())
         except Denied:
             raise
         except SourcekeepError:
@@ -260,11 +265,11 @@ def _settings_of_backup(tables: Tables) -> Settings:
 
 
 def _runtime(ledger: Ledger, settings: Settings) -> Runtime:
-    """Give a scratch ledger the classes, models and limits of these settings, and nothing else of them."""
+    """Give a scratch ledger the classes, models, limits and budget of these settings, and nothing else of them."""
     ledger.reconfigure(replace(ledger.config, classes=settings.classes()))
     defaults = settings.defaults
     limits = Limits(max_tokens=defaults.max_tokens, max_usd=defaults.max_usd, max_seconds=defaults.max_seconds)
-    return Runtime(ledger, models=BUILT_IN | settings.models, limits=limits, reads_adopted=False)
+    return Runtime(ledger, models=BUILT_IN | settings.models, limits=limits, reads_adopted=False, caps=settings.budget.caps())
 
 
 def _require_verified(verification: Verification | None) -> None:

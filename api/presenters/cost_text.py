@@ -9,7 +9,7 @@ _MOST_SECONDS_SHOWN = 120  # from here on, a duration is given in minutes
 
 def spend(spent: Spend) -> str:
     """Return a phrase such as "410,000 tokens, $0.06 and 3 min"."""
-    return f"{count(spent.tokens, 'token')}, {_price(spent.usd)} and {_duration(spent.seconds)}"
+    return f"{count(spent.tokens, 'token')}, {price(spent.usd)} and {_duration(spent.seconds)}"
 
 
 def limits(declared: Limits) -> str:
@@ -20,7 +20,8 @@ def limits(declared: Limits) -> str:
     return f"{declared.max_tokens:,} tokens, {cost}, {declared.max_seconds:g} s"
 
 
-def _price(usd: float | None) -> str:
+def price(usd: float | None) -> str:
+    """Return a cost such as "$0.06". One under a cent keeps two digits."""
     if usd is None:
         return "an unknown cost"
     if 0 < usd < _CENT:

@@ -29,6 +29,8 @@ def repair(report: "RepairReport") -> str:
 def drill(report: "DrillReport", fidelity: Fidelity | None = None) -> str:
     """Say whether a drill passed, what it spent, and what its gates measured."""
     outcome = "passed" if report.passed else "failed"
+    if [reason.code for reason in report.reasons] == ["over_budget"]:
+        outcome = "was stopped by the budget"
     headline = f"{report.store}: drill with {report.writer} {outcome}"
     if report.sample:
         headline += f" on a sample of {report.sample.histories:,} of {report.sample.of:,} histories"

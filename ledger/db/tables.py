@@ -427,6 +427,32 @@ class Run(Guarded, table=True):
     report: dict[str, Any] = _json()
 
 
+class MonthSpending(Guarded, table=True):
+    """What all stores have spent on models in one calendar month, with what runs have claimed ahead."""
+
+    __tablename__ = "month_spending"
+    month: str = Field(primary_key=True)  # such as 2026-03, in UTC
+    tokens: int = _bigint(default=0)
+    usd: float = Field(default=0.0, sa_type=Double)
+    refused_tokens: int = _bigint(default=0)  # of the last call for which the budget had no room
+    refused_usd: float = Field(default=0.0, sa_type=Double)
+
+
+class HourSpending(Guarded, table=True):
+    """One store's part of that in one hour. It stays when the store is removed."""
+
+    __tablename__ = "hour_spending"
+    id: str = Field(primary_key=True)  # the hour, a slash, and the store's id
+    hour: int = _bigint(index=True)  # when it began
+    tenant: str
+    store: str
+    name: str  # the store's public one
+    tokens: int = _bigint(default=0)
+    usd: float = Field(default=0.0, sa_type=Double)
+    priced: bool = True  # whether `usd` is all of the cost
+    last_charged: float = _time(default=0.0)
+
+
 class Migration(Guarded, table=True):
     """One plan to migrate a store, with its runs. A changed plan is a new row, with the next revision."""
 
@@ -540,6 +566,8 @@ GUARDED: tuple[type[Guarded], ...] = (
     AcceptedLosses,
     KeptTotals,
     Run,
+    MonthSpending,
+    HourSpending,
     Migration,
     Damage,
 )

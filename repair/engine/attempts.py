@@ -12,6 +12,7 @@ from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.stores import recipes
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Limits, Reason
+from sourcekeep.repair.models.allowances import OVER_BUDGET
 
 
 class Attempt:
@@ -25,7 +26,7 @@ class Attempt:
         self.store = store
         self.kind = kind  # repair, drill or migration
         self.watch = watch
-        self.budget = watch.budget(limits or store.limits, priced=not store.unpriced())
+        self.budget = watch.budget(store, limits or store.limits, priced=not store.unpriced())
         self.recipe = recipes.recipe(store)
         self.fingerprint = recipes.fingerprint(self.recipe)
         self.build = Build(store, self.budget, watch.progress)
@@ -35,6 +36,11 @@ class Attempt:
     def resumed(self) -> bool:
         """Whether an earlier attempt at the same job was interrupted, and this one answers for what that spent."""
         return self.budget.inherited is not None
+
+    @property
+    def is_over_budget(self) -> bool:
+        """Whether the month's budget stopped it, and nothing else went wrong. It then says nothing of the store."""
+        return {reason.code for reason in self.reasons} == {OVER_BUDGET}
 
     @contextmanager
     def running(self) -> Iterator[None]:

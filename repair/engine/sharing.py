@@ -30,6 +30,7 @@ from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Limits, Spend
+from sourcekeep.repair.models.allowances import OVER_BUDGET
 
 _SEATS = 64  # A seat is a lock that one helper holds for as long as it works.
 _POLL_SECONDS = 0.25
@@ -60,7 +61,7 @@ def lead(job: str, attempt: Attempt, builder: Maker, staging: Staging, surveyed:
         try:
             shares.build(builder)
         except Stopped as error:
-            if error.code not in ("max_tokens", "max_usd"):  # For those, the helpers may yet hand back enough.
+            if error.code not in ("max_tokens", "max_usd", OVER_BUDGET):  # The helpers may yet hand back enough.
                 raise
         finally:
             seats = offers.close(store.runtime.ledger, job)

@@ -9,6 +9,8 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.repair.models.accounts import Account
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.results import Limits
+from sourcekeep.repair.models.allowances import Allowance
+from sourcekeep.repair.stores.stores import Store
 
 Progress = Callable[[float, int], None]  # is told how many segments are done, and how many there are
 
@@ -29,15 +31,17 @@ class Watch:
     switched: Callable[[Transaction, Any], None] = lambda tx, report: None
     started: float | None = None  # by time.monotonic(): when the caller began, if its start-up is to count
 
-    def budget(self, limits: Limits, *, priced: bool = True) -> Budget:
-        """Return a budget that `cancel` stops, and that spends from the job's account if there is one.
+    def budget(self, store: Store, limits: Limits, *, priced: bool = True) -> Budget:
+        """Return a budget that `cancel` stops, and that spends from the month's, and from any account of the job.
 
-        The first one answers for the time since the caller started.
+        The caller must close it. The first one answers for the time since the caller started.
         """
         if self.account:
             budget: Budget = self.account.budget(limits, self.cancel, priced=priced)
         else:
             budget = Budget(limits, self.cancel, priced=priced)
+        runtime = store.runtime
+        budget.allowance = Allowance(runtime.payer or runtime.ledger, runtime.caps, store.row)
         if self.started is not None:
             budget.count_from(self.started)
             self.started = None

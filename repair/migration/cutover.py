@@ -53,7 +53,7 @@ def cut_over(runtime: Runtime, permit: Permit, name: str, watch: Watch | None = 
                 cutover.require_passed(tx, record.reload(tx))
 
             # 3. Check the fingerprints. Measuring calls the embedders, so it waits for the checks that are free.
-            cutover.spaces = preconditions.measure_spaces(record, Budget(record.limits))
+            cutover.spaces = _measure_spaces(record)
             with runtime.ledger.read() as tx:
                 cutover.require_as_tested(tx, record.reload(tx))
 
@@ -141,6 +141,14 @@ class _Cutover:
         """Give whoever watches the migration's report, in place of the build's."""
         report = replace(self.report, spent=built.spent)
         self.watch.switched(tx, reports.of_switch(tx, self.record, report))
+
+
+def _measure_spaces(record: Record) -> Spaces:
+    budget = Watch().budget(record.store, record.limits)
+    try:
+        return preconditions.measure_spaces(record, budget)
+    finally:
+        budget.close()
 
 
 def _catch_up_and_activate(cutover: _Cutover) -> RepairReport:

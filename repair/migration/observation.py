@@ -25,9 +25,10 @@ from sourcekeep.repair.stores import stores
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Reason
+from sourcekeep.repair.models.allowances import OVER_BUDGET
 
 _DRILLS_IN_A_WINDOW = 7
-_NOT_A_BREACH = {"cancelled", "interrupted", "no_evidence"}  # These say nothing of the new models.
+_NOT_A_BREACH = {"cancelled", "interrupted", "no_evidence", OVER_BUDGET}  # These say nothing of the new models.
 
 
 def drill(
@@ -68,11 +69,11 @@ def _observe(record: Record, permit: Permit, watch: Watch, report: DrillReport) 
     reasons = report.reasons
     if not reasons:
         limits = record.limits.within(report.limits.less(report.spent))
-        budget = watch.budget(limits, priced=not record.store.unpriced())
+        budget = watch.budget(record.store, limits, priced=not record.store.unpriced())
         reasons = _check_answers(record, watch, budget)
         report = replace(report, spent=report.spent.plus(budget.spent()))
         # A limit says nothing of the answers, so it fails the drill and reverses nothing.
-        if any(reports.is_limit(reason.code) for reason in reasons):
+        if any(reports.is_limit(reason.code) or reason.code == OVER_BUDGET for reason in reasons):
             return replace(report, passed=False, reasons=reasons)
 
     breach = [reason for reason in reasons if reason.code not in _NOT_A_BREACH]

@@ -34,6 +34,7 @@ from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.verdict import recoverability
 from sourcekeep.repair.verdict.running_totals import StoreTotals
 from sourcekeep.results import Skipped
+from sourcekeep.repair.engine.watch import Watch
 
 _PROBES_TO_GENERATE = 200
 _SEGMENTS_TO_SPREAD_OVER = 50
@@ -74,9 +75,9 @@ def plan(runtime: Runtime, permit: Permit, name: str, request: PlanRequest) -> P
         old_space = None if is_adopted else _built_space(tx, store)
 
     # Measuring calls the embedder, so no transaction may be open.
-    new_space = inventory.measure_space(new, Budget(new.limits))
+    new_space = _measure_space(new)
     if is_adopted:
-        old_space = inventory.measure_space(old, Budget(old.limits))
+        old_space = _measure_space(old)
     sides: dict[SideName, Inventory] = {
         "old": inventory.describe(old, old_space, as_adopted=is_adopted),
         "new": inventory.describe(new, new_space),
@@ -132,6 +133,14 @@ def _side_options(store: Store, request: PlanRequest) -> dict[SideName, SideOpti
     return {"old": old_maker | {"reader": request.old_reader}, "new": new_maker | {"reader": request.new_reader}}
 
 
+def _measure_space(side: Store) -> Space | None:
+    budget = Watch().budget(side, side.limits)
+    try:
+        return inventory.measure_space(side, budget)
+    finally:
+        budget.close()
+
+
 def _check_sides(tx: Transaction, old: Store, new: Store, thresholds: Thresholds) -> None:
     """Refuse a plan that could never be run."""
     if not adopted_side.is_in_use(old) and _has_another_recipe(tx, old):
@@ -139,7 +148,7 @@ def _check_sides(tx: Transaction, old: Store, new: Store, thresholds: Thresholds
             f"{old.name}'s recipe has changed since it was built, so there is no old side to compare with.",
             f"put its {old.use} back, or: {old.command('repair')}",
         )
-    cost_limits = (thresholds.max_usd, thresholds.max_answer_usd, old.runtime.limits.max_usd)
+    cost_limits = (thresholds.max_usd, thresholds.max_answer_usd, old.runtime.limits.max_usd, old.runtime.caps.usd)
     needs_prices = any(limit is not None for limit in cost_limits)
     for side in (old, new):
         examining.check_reader(tx, side, side.segments(tx))

@@ -28,6 +28,7 @@ from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.verdict import loss_acceptance
 from sourcekeep.repair.verdict.running_totals import StoreTotals
 from sourcekeep.results import Limits, Reason, Spend
+from contextlib import closing
 
 
 @dataclass
@@ -52,7 +53,7 @@ class _Run:
         unpriced = self.record.side("old").unpriced() + self.record.side("new").unpriced()
         if unpriced and self.record.limits.max_usd is not None:
             raise Stopped("no_price", f"There is a cost limit, but '{unpriced[0]}' has no declared price.")
-        return self.watch.budget(self.limits_left(), priced=not unpriced)
+        return self.watch.budget(self.record.store, self.limits_left(), priced=not unpriced)
 
 
 @dataclass(frozen=True)
@@ -135,8 +136,8 @@ def _check_evidence(tx: Transaction, record: Record, report: MigrationReport) ->
 
 
 def _check_sides(run: _Run) -> None:
-    budget = run.new_budget()
-    spaces = preconditions.measure_spaces(run.record, budget)
+    with closing(run.new_budget()) as budget:
+        spaces = preconditions.measure_spaces(run.record, budget)
     run.charge(budget.spent())
     with run.record.ledger.read() as tx:
         preconditions.require_same_fingerprints(tx, run.record, spaces)

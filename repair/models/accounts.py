@@ -117,7 +117,7 @@ class SharedBudget(Budget):
             self._refusal = None
 
     def close(self) -> None:
-        """Hand back what is unspent. No thread touches the database afterwards, so spent() is safe in a transaction."""
+        """Hand back what is unspent to the job's account too."""
         with self._changed:
             if not self._closed.is_set():
                 self._hand_back()

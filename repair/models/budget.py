@@ -14,6 +14,7 @@ from sourcekeep.repair.models.lessons import Lessons
 from sourcekeep.repair.models.protocols import ModelFailure, Usage
 from sourcekeep.repair.models.specs import ModelSpec
 from sourcekeep.results import Limits, Spend, round_usd
+from sourcekeep.repair.models.allowances import Allowance
 
 _HOW_TO_RAISE = "raise it with 'sourcekeep store set STORE --max-{}'; a repair goes on from where it stopped"
 _POLL_SECONDS = 0.05
@@ -33,6 +34,7 @@ class Budget:
 
     Its clock starts when it is made. Setting `cancel` stops the job. If `priced` is False, the cost is unknown.
     `patience` is the most seconds for which one call waits between its attempts, for work that somebody is waiting on.
+    With an `allowance`, each call must fit the month's budget too, and the Budget must be closed.
     """
 
     def __init__(
@@ -41,6 +43,7 @@ class Budget:
         self.limits = limits
         self.patience = patience
         self.inherited: Spend | None = None  # what earlier attempts at the same job spent
+        self.allowance: Allowance | None = None
         self.answerers = Answerers()
         self._priced = priced
         self._cancel = cancel or threading.Event()
@@ -99,8 +102,14 @@ class Budget:
             remaining = until - time.monotonic()
 
     def close(self) -> None:
-        """Tell any call that is still running to give up."""
-        self._closed.set()
+        """Tell any call that is still running to give up, and hand back what the month's budget was charged ahead.
+
+        No thread touches the database afterwards, so spent() is safe in a transaction.
+        """
+        with self._changed, self.limiting_waits():
+            if self.allowance and not self._closed.is_set():
+                self.allowance.square_up()
+            self._closed.set()
 
     def refuse(self, reason: Stopped) -> None:
         """Let the calls in flight finish, and start no more. Later calls raise the first reason that was given."""
@@ -118,12 +127,16 @@ class Budget:
             self._charge(spec, worst)
             self._calls_in_flight += 1
             self._calls += 1
+            claim = self.allowance.reserve(spec, worst) if self.allowance else None
         reservation = Reservation()
         try:
             yield reservation
         finally:
             with self._changed:
-                self._settle(spec, worst, reservation)
+                used = self._settle(spec, worst, reservation)
+                if self.allowance and claim and not self._closed.is_set():
+                    with self.limiting_waits():
+                        self.allowance.settle(claim, spec, worst, used)
                 self._after_settling()
                 self._changed.notify_all()
 
@@ -138,6 +151,8 @@ class Budget:
     def can_afford(self, spec: ModelSpec, usage: Usage) -> bool:
         """Return whether this much more would be within the limits. Nothing is reserved."""
         with self._changed:
+            if self.allowance and not self.allowance.can_afford(spec, usage):
+                return False
             return self._refusal_of(tokens=usage.total, usd=spec.usd(*usage)) is None
 
     def check_spend(self) -> None:
@@ -170,7 +185,7 @@ class Budget:
     def _wait_for_room(self, spec: ModelSpec, worst: Usage) -> None:
         while True:
             self.check_time()
-            refusal = self._refusal or self._admit(spec, worst)
+            refusal = self._refusal or self._admit(spec, worst) or self._admit_to_month(spec, worst)
             if refusal is None:
                 return
             if self._refusal or not self._calls_in_flight:
@@ -182,8 +197,14 @@ class Budget:
         """Return None if there is room for the call now, and otherwise the reason why there is not."""
         return self._refusal_of(tokens=worst.total, usd=spec.usd(*worst))
 
-    def _settle(self, spec: ModelSpec, worst: Usage, reservation: Reservation) -> None:
-        """Replace a call's reservation by what it used."""
+    def _admit_to_month(self, spec: ModelSpec, worst: Usage) -> Stopped | None:
+        if self.allowance is None:
+            return None
+        with self.limiting_waits():
+            return self.allowance.make_room(spec, worst)
+
+    def _settle(self, spec: ModelSpec, worst: Usage, reservation: Reservation) -> Usage:
+        """Replace a call's reservation by what it used, and return that."""
         if reservation.called:
             used = reservation.used or worst
         else:
@@ -194,6 +215,7 @@ class Budget:
         self._per_thread.tokens = self.thread_tokens() + used.total
         self._per_thread.usd = self.thread_usd() + spec.usd(*used)
         self._calls_in_flight -= 1
+        return used
 
     def _after_settling(self) -> None:
         """Let a subclass act once a call has ended and has been charged what it used."""

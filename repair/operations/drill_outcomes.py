@@ -82,8 +82,8 @@ def live_items(tx: Transaction, attempt: Attempt, store: Store, surveyed: Eviden
 
 
 def record(tx: Transaction, attempt: Attempt, cost: Cost, measured: list[Gate], live: Live) -> None:
-    """Put the drill among the store's runs, unless it was cancelled or interrupted, which proves nothing."""
-    if any(reason.code in ("cancelled", _INTERRUPTED.code) for reason in attempt.reasons):
+    """Put the drill among the store's runs, unless it was cancelled, interrupted or over the month's budget."""
+    if attempt.is_over_budget or any(reason.code in ("cancelled", _INTERRUPTED.code) for reason in attempt.reasons):
         return
     # A drill that stopped has no gates for its cost, which is what its record must show most.
     all_gates = gates.cost_gates(cost.spent, attempt.store.limits) + measured

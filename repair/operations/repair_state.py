@@ -129,9 +129,9 @@ class Repair:
         return Reusable(self._if_reusable(tx, staged, space), base)
 
     def record(self, tx: Transaction, size: int) -> None:
-        """Put the outcome in the log and, unless it was refused, among the store's runs. `size` is bytes of source."""
+        """Put the outcome in the log and, if it says anything of the store, among its runs. `size` is in bytes."""
         report = self.report
-        if not report.refused:
+        if not report.refused and not self.attempt.is_over_budget:
             run = self.attempt.as_run(size, from_scratch=report.from_scratch)
             runs.record(tx, self.store, run)
         tx.record(

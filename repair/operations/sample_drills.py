@@ -21,6 +21,7 @@ from sourcekeep.repair.stores import stores
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Reason, Spend
+from sourcekeep.repair.models.allowances import OVER_BUDGET
 
 MOST_STORES = 10
 
@@ -31,7 +32,7 @@ _NO_JOURNAL = Reason(
     "if nothing was, add --without-journal",
 )
 _ERASED_MEANWHILE = Reason("erased_meanwhile", "An erasure began in its tenant during the rehearsal.")
-_PROVES_NOTHING = {"cancelled"}  # A drill that stops for one of these has not failed.
+_PROVES_NOTHING = {"cancelled", OVER_BUDGET}  # A drill that stops for one of these has not failed.
 
 
 @dataclass(frozen=True)

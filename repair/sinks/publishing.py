@@ -85,7 +85,7 @@ def publish(
     with runtime.ledger.read() as tx:
         store = stores.find(runtime, tx, permit.tenant, name)
     destination = Destination(store, sink)
-    budget = (watch or Watch()).budget(store.limits)
+    budget = (watch or Watch()).budget(store, store.limits)
 
     with only_publication(destination, budget):
         for _ in range(_MAX_PASSES):

@@ -75,7 +75,7 @@ def restore(
     if subject and not destination.spec.keeps_ids:
         raise UsageError(f"The sink '{sink}' can only be written whole.", "leave out --subject")
 
-    budget = (watch or Watch()).budget(store.limits)
+    budget = (watch or Watch()).budget(store, store.limits)
     with publishing.only_publication(destination, budget):
         # 1. Read the copy.
         read = partial(_read_copy, destination, subject)

@@ -10,6 +10,7 @@ from sourcekeep.repair.models import catalogue
 from sourcekeep.repair.models.specs import EXTRACTIVE, ModelSpec, Use
 from sourcekeep.repair.pipelines.specs import PipelineSpec
 from sourcekeep.results import Limits
+from sourcekeep.repair.models.spending import Caps
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Runtime:
     adoptable: Mapping[str, Location] = field(default_factory=dict)
     pipelines: Mapping[str, PipelineSpec] = field(default_factory=dict)
     reads_adopted: bool = True  # A scratch ledger does not, since the places that its stores name are real ones.
+    caps: Caps = field(default_factory=Caps)  # the month's budget
+    payer: Ledger | None = None  # the real ledger, whose budget pays for a scratch ledger's model calls
 
     def model(self, name: str, use: Use) -> ModelSpec:
         """Return a model's settings. Raise NotFound if it is unknown, and UsageError if it is unfit for the use."""

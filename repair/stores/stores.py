@@ -183,8 +183,8 @@ class Store:
         return [spec.name for spec, use in self.models() if not spec.priced(use)]
 
     def check_price(self) -> None:
-        """Raise if the store has a limit on cost that cannot be kept, because a model's price is unknown."""
-        if self.limits.max_usd is None:
+        """Raise if the store's or the month's limit on cost cannot be kept, because a model's price is unknown."""
+        if self.limits.max_usd is None and self.runtime.caps.usd is None:
             return
         for spec, use in self.models():
             spec.require_price(use)

@@ -13,6 +13,7 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Run, SinkRow, StoreRow
 from sourcekeep.ledger.deletion import erasure_requests, sink_rows
 from sourcekeep.repair.stores.options import StoreOptions
+from sourcekeep.repair.quality.gates import Gate
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,14 @@ def open_requests(tx: Transaction, tenant: str) -> list[OpenRequest]:
     """Return the tenant's undecided erasure requests, oldest first."""
     rows = erasure_requests.still_open(tx, tenant)
     return [OpenRequest(row.id, row.created) for row in rows]
+
+
+def last_drill_gates(tx: Transaction, store_id: str) -> list[Gate]:
+    """Return the gates of a store's last drill, or none if it has had no drill."""
+    run = guarded.first(tx, Run, Run.store == store_id, Run.kind == "drill", order=col(Run.id).desc())
+    if run is None:
+        return []
+    return [Gate.from_stored(gate) for gate in run.report.get("gates", ())]
 
 
 def latest_dated_run(tx: Transaction) -> FinishedRun | None:

@@ -22,6 +22,7 @@ def upgrade() -> None:
     _add_columns()
     _add_tables()
     _add_backups()
+    _add_spending()
     _widen_indexes()
 
 
@@ -33,6 +34,30 @@ def _add_backups() -> None:
         sa.Column("file", sa.String()),
         sa.Column("failure", sa.String()),
     )
+
+
+def _add_spending() -> None:
+    _create_guarded(
+        "month_spending",
+        sa.Column("month", sa.String(), primary_key=True),
+        sa.Column("tokens", sa.BigInteger(), nullable=False),
+        sa.Column("usd", sa.Double(), nullable=False),
+        sa.Column("refused_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("refused_usd", sa.Double(), nullable=False),
+    )
+    _create_guarded(
+        "hour_spending",
+        sa.Column("id", sa.String(), primary_key=True),
+        sa.Column("hour", sa.BigInteger(), nullable=False),
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("store", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("tokens", sa.BigInteger(), nullable=False),
+        sa.Column("usd", sa.Double(), nullable=False),
+        sa.Column("priced", sa.Boolean(), nullable=False),
+        sa.Column("last_charged", sa.Double(), nullable=False),
+    )
+    op.create_index("ix_hour_spending_hour", "hour_spending", ["hour"])
 
 
 def _add_columns() -> None:

@@ -8,11 +8,11 @@ from sourcekeep.api.operations.calls import Call, Permitted, operation
 from sourcekeep.errors import IntegrityFailure, KeyMissing
 from sourcekeep.ledger.base.times import parse_duration, parse_time
 from sourcekeep.ledger.deletion import expiry
+from sourcekeep.repair.quality.gates import Gate
 from sourcekeep.repair.stores import schedules
 from sourcekeep.repair.upkeep import health_records
 from sourcekeep.repair.upkeep.health_records import ListedStore
 from sourcekeep.results import LastDrill, Verdict
-from sourcekeep.repair.quality.gates import Gate
 
 _SWEEPS_OF_GRACE = 2
 _LEAST_GRACE_SECONDS = 300

@@ -7,10 +7,10 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from sourcekeep.api.health import conditions
 from sourcekeep.api.health.conditions import Conditions, StoreCondition
+from sourcekeep.api.operations import spending
 from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.ledger.base.times import parse_time
 from sourcekeep.repair.verdict.verdict import EXIT_STATUS
-from sourcekeep.api.operations import spending
 from sourcekeep.results import BudgetStanding, StoreSpending
 
 Measured = TypeVar("Measured")

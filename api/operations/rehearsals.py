@@ -45,12 +45,12 @@ from sourcekeep.ledger.deletion.key_backup_file import Contents
 from sourcekeep.ledger.verify import verify
 from sourcekeep.ledger.verify.findings import Verification
 from sourcekeep.repair.models.specs import BUILT_IN
+from sourcekeep.repair.models.spending import Caps
 from sourcekeep.repair.operations import sample_drills
 from sourcekeep.repair.operations.sample_drills import SampleDrill
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.verdict import totals_check
 from sourcekeep.results import Failure, Limits
-from sourcekeep.repair.models.spending import Caps
 
 # All that a scratch ledger takes from any settings. No other table is read, so none can lead outside scratch.
 _TABLES_TAKEN = ("retention", "models", "defaults", "budget")
@@ -269,7 +269,9 @@ def _runtime(ledger: Ledger, settings: Settings) -> Runtime:
     ledger.reconfigure(replace(ledger.config, classes=settings.classes()))
     defaults = settings.defaults
     limits = Limits(max_tokens=defaults.max_tokens, max_usd=defaults.max_usd, max_seconds=defaults.max_seconds)
-    return Runtime(ledger, models=BUILT_IN | settings.models, limits=limits, reads_adopted=False, caps=settings.budget.caps())
+    return Runtime(
+        ledger, models=BUILT_IN | settings.models, limits=limits, reads_adopted=False, caps=settings.budget.caps()
+    )
 
 
 def _require_verified(verification: Verification | None) -> None:

@@ -9,10 +9,10 @@ from sourcekeep.ledger.base.locks import Busy
 from sourcekeep.ledger.db.tables import Run
 from sourcekeep.repair.engine.building import Build
 from sourcekeep.repair.engine.watch import Watch
+from sourcekeep.repair.models.allowances import OVER_BUDGET
 from sourcekeep.repair.stores import recipes
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Limits, Reason
-from sourcekeep.repair.models.allowances import OVER_BUDGET
 
 
 class Attempt:

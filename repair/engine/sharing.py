@@ -23,6 +23,7 @@ from sourcekeep.repair.engine.staging import Staging
 from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.engine.work import Wanted
 from sourcekeep.repair.models.accounts import SharedBudget
+from sourcekeep.repair.models.allowances import OVER_BUDGET
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.stores import evidence, generations, live_items, stores
@@ -30,7 +31,6 @@ from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Limits, Spend
-from sourcekeep.repair.models.allowances import OVER_BUDGET
 
 _SEATS = 64  # A seat is a lock that one helper holds for as long as it works.
 _POLL_SECONDS = 0.25

@@ -7,10 +7,10 @@ from typing import Any
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.repair.models.accounts import Account
-from sourcekeep.repair.models.budget import Budget
-from sourcekeep.results import Limits
 from sourcekeep.repair.models.allowances import Allowance
+from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.stores.stores import Store
+from sourcekeep.results import Limits
 
 Progress = Callable[[float, int], None]  # is told how many segments are done, and how many there are
 

@@ -17,6 +17,7 @@ from sourcekeep.repair.migration.judging import Judge
 from sourcekeep.repair.migration.outcomes import Outcome
 from sourcekeep.repair.migration.plan_probes import PlanProbes
 from sourcekeep.repair.migration.records import Record
+from sourcekeep.repair.models.allowances import OVER_BUDGET
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.operations import drills
 from sourcekeep.repair.operations.reports import DrillReport
@@ -25,7 +26,6 @@ from sourcekeep.repair.stores import stores
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Reason
-from sourcekeep.repair.models.allowances import OVER_BUDGET
 
 _DRILLS_IN_A_WINDOW = 7
 _NOT_A_BREACH = {"cancelled", "interrupted", "no_evidence", OVER_BUDGET}  # These say nothing of the new models.

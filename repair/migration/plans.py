@@ -13,6 +13,7 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Migration
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.repair.adoption import store_evidence
+from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.migration import adopted_side, closing, examining, inventory, records, summaries
 from sourcekeep.repair.migration.inventory import Inventory
 from sourcekeep.repair.migration.outcomes import SideName
@@ -22,7 +23,6 @@ from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.migration.stored import Plan, PlannedEvidence, PlannedProbes, SideOptions
 from sourcekeep.repair.migration.summaries import MigrationView
 from sourcekeep.repair.migration.thresholds import Thresholds
-from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.operations import registry, store_options
 from sourcekeep.repair.quality import generated_probes, stored_probes
@@ -34,7 +34,6 @@ from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.verdict import recoverability
 from sourcekeep.repair.verdict.running_totals import StoreTotals
 from sourcekeep.results import Skipped
-from sourcekeep.repair.engine.watch import Watch
 
 _PROBES_TO_GENERATE = 200
 _SEGMENTS_TO_SPREAD_OVER = 50

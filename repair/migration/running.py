@@ -1,5 +1,6 @@
 """Run a plan. The store's active generation, recipe and reader stay as they are."""
 
+from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 
 from sourcekeep.errors import Conflict, MissingExtra, Stopped
@@ -28,7 +29,6 @@ from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.verdict import loss_acceptance
 from sourcekeep.repair.verdict.running_totals import StoreTotals
 from sourcekeep.results import Limits, Reason, Spend
-from contextlib import closing
 
 
 @dataclass

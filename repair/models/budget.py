@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 
 from sourcekeep.errors import Stopped
 from sourcekeep.ledger.base import leases
+from sourcekeep.repair.models.allowances import Allowance
 from sourcekeep.repair.models.answerers import Answerers
 from sourcekeep.repair.models.lessons import Lessons
 from sourcekeep.repair.models.protocols import ModelFailure, Usage
 from sourcekeep.repair.models.specs import ModelSpec
 from sourcekeep.results import Limits, Spend, round_usd
-from sourcekeep.repair.models.allowances import Allowance
 
 _HOW_TO_RAISE = "raise it with 'sourcekeep store set STORE --max-{}'; a repair goes on from where it stopped"
 _POLL_SECONDS = 0.05

@@ -16,12 +16,12 @@ from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.db.tables import StoreRow
 from sourcekeep.policy.decisions import Topic, owner
 from sourcekeep.repair.engine.watch import Watch
+from sourcekeep.repair.models.allowances import OVER_BUDGET
 from sourcekeep.repair.operations import drills
 from sourcekeep.repair.stores import stores
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Reason, Spend
-from sourcekeep.repair.models.allowances import OVER_BUDGET
 
 MOST_STORES = 10
 

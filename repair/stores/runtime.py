@@ -8,9 +8,9 @@ from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.repair.connectors.locations import Location, SinkSpec
 from sourcekeep.repair.models import catalogue
 from sourcekeep.repair.models.specs import EXTRACTIVE, ModelSpec, Use
+from sourcekeep.repair.models.spending import Caps
 from sourcekeep.repair.pipelines.specs import PipelineSpec
 from sourcekeep.results import Limits
-from sourcekeep.repair.models.spending import Caps
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Run, SinkRow, StoreRow
 from sourcekeep.ledger.deletion import erasure_requests, sink_rows
-from sourcekeep.repair.stores.options import StoreOptions
 from sourcekeep.repair.quality.gates import Gate
+from sourcekeep.repair.stores.options import StoreOptions
 
 
 @dataclass(frozen=True)

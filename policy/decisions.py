@@ -34,7 +34,7 @@ class Principal:
     tenant: str
     roles: tuple[str, ...]
     subject: str | None = None  # the keyed hash of the one subject that a token is tied to
-    all_tenants: bool = False  # whether it may manage the tokens of other tenants
+    all_tenants: bool = False  # whether policy lets it reach into other tenants
     is_owner: bool = False  # if so, the policy says which roles it has
 
 

@@ -218,6 +218,41 @@ class Spend:
         return excesses
 
 
+@dataclass(frozen=True)
+class StoreSpending:
+    """What one store has spent on models."""
+
+    tenant: str
+    store: str  # its id, if its name may be a person's
+    tokens: int
+    usd: float | None  # None if some of it went to a remote model with no declared price
+    removed: bool = False
+
+
+@dataclass(frozen=True)
+class BudgetStanding:
+    """How this month's budget stands. It is the whole ledger's. A cap that is not set is None."""
+
+    tokens_per_month: int | None
+    usd_per_month: float | None
+    exhausted: bool
+    resets: str
+    # These are None for a caller who may not see every tenant that has spent.
+    tokens_spent: int | None = None
+    usd_spent: float | None = None
+
+
+@dataclass(frozen=True)
+class Spending:
+    """What some stores have spent on models since a time. `tokens` and `usd` are their sums."""
+
+    since: str
+    tokens: int
+    usd: float | None
+    stores: list[StoreSpending]
+    budget: BudgetStanding
+
+
 def round_usd(usd: float) -> float:
     """Round away the error that sums of floats gather."""
     return round(usd, 9) + 0.0  # the sum turns -0.0 into 0.0

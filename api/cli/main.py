@@ -36,6 +36,7 @@ _COMMAND_MODULES = (
     "outside",
     "portable",
     "rebuilding",
+    "spending",
     "recall",
     "migrations",
     "bench",

@@ -23,7 +23,8 @@ def create_token(
     subject: Subject = None,
     expires: Annotated[str, typer.Option(metavar="DURATION", help="How long it lasts.")] = "90d",
     all_tenants: Annotated[
-        bool, typer.Option("--all-tenants", help="Let an admin manage tokens in every tenant, not only its own.")
+        bool,
+        typer.Option("--all-tenants", help="In every tenant, let an admin manage tokens, or an auditor read metrics."),
     ] = False,
 ) -> None:
     """Make a token. With --subject, it works for that subject alone."""

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from sourcekeep.api.health import backup_health, conditions, readiness, vault_health
+from sourcekeep.api.health import backup_health, budget_health, conditions, readiness, vault_health
 from sourcekeep.api.health.conditions import StoreCondition
 from sourcekeep.api.jobs.temporal import Temporal
 from sourcekeep.api.oidc.loading import ProviderLoader
@@ -79,6 +79,7 @@ def diagnose(call: Permitted) -> Diagnosis:
         "clock": _check_clock,
         "policy": _check_policy,
         "models": _check_models,
+        "budget": _check_budget,
         "schedules": _check_schedules,
         "sinks": _check_sinks,
         "plugins": _check_plugins,
@@ -219,6 +220,10 @@ def _check_models(call: Call) -> Iterator[_Warning]:
 def _is_backend_installed(spec: ModelSpec) -> bool:
     modules = _MODULES_BY_BACKEND.get(spec.backend, ())
     return all(find_spec(module) for module in modules)
+
+
+def _check_budget(call: Call) -> list[_Warning]:
+    return [_Warning(*remark) for remark in budget_health.describe(call.service)]
 
 
 def _check_schedules(call: Call) -> Iterator[_Warning]:

@@ -20,9 +20,7 @@ DEFAULT_PURPOSE = "operations"
 _Purpose = Annotated[Slug, Query(description="Checked by policy, and recorded.")]
 _Tenant = Annotated[
     Slug | None,
-    Query(
-        description="Default: the token's own. It is for an admin of all tenants, or a person with roles in several."
-    ),
+    Query(description="Default: the token's own. It is for a token of all tenants, or a person with roles in several."),
 ]
 _token_checks: Batcher[str, Bearer] = Batcher(tokens.authenticate_all, max_delay=0.01)
 

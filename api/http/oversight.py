@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Annotated
 
-from fastapi import Query, Response
+from fastapi import Query, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import Field
 
@@ -126,9 +126,10 @@ def diagnose(call: Authenticated) -> doctor.Diagnosis:
 
 
 @unversioned_routes.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-def prometheus_metrics(call: Authenticated) -> Response:
-    """Return the tenant's metrics in Prometheus's text format."""
-    return Response(metrics.exposition(call), media_type=CONTENT_TYPE_LATEST)
+def prometheus_metrics(call: Authenticated, request: Request) -> Response:
+    """Return the metrics in Prometheus's text format: of each tenant that the token may see, unless one is named."""
+    all_tenants = "tenant" not in request.query_params
+    return Response(metrics.exposition(call, all_tenants=all_tenants), media_type=CONTENT_TYPE_LATEST)
 
 
 @routes.post("/tokens", status_code=201)

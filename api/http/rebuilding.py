@@ -12,7 +12,7 @@ from sourcekeep.api.http.authentication import Authenticated
 from sourcekeep.api.http.fields import Body, Confirmation, Id, Name, StoreName
 from sourcekeep.api.http.guard import router
 from sourcekeep.api.jobs import job_operations
-from sourcekeep.api.operations import verdicts
+from sourcekeep.api.operations import spending, verdicts
 from sourcekeep.repair.verdict.by_subject import Wanted
 from sourcekeep.results import Status, SubjectVerdicts, Verdict
 
@@ -79,6 +79,15 @@ def get_job(call: Authenticated, id: Id) -> results.Job:
 def cancel_job(call: Authenticated, id: Id) -> results.Job:
     """Ask a job to stop, wait a moment for it, and return its state."""
     return job_operations.cancel_job(call, call.jobs, id)
+
+
+@routes.get("/spending")
+def show_spending(call: Authenticated, since: Name | None = None, all_tenants: bool = False) -> results.Spending:
+    """Say what each store has spent on models since a time or a duration ago, or else in this month.
+
+    With `all_tenants`, that covers each tenant whose verdicts the token may read.
+    """
+    return spending.show_spending(call, since, all_tenants=all_tenants)
 
 
 @routes.get("/recoverability")

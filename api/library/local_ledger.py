@@ -25,6 +25,7 @@ from sourcekeep.api.operations import (
     recall,
     receipts,
     sinks,
+    spending,
     stores,
     tokens,
     verdicts,
@@ -252,6 +253,11 @@ class LocalLedger:
     ) -> results.Verdict:
         """Return the verdict, which is true only if its status is `recoverable`."""
         return verdicts.recoverable(self._call, store, subject, generation, at)
+
+    @guarded
+    def spending(self, *, since: Name | None = None, all_tenants: bool = False) -> results.Spending:
+        """Return what each store has spent on models since a time or a duration ago, or else in this month."""
+        return spending.show_spending(self._call, since, all_tenants=all_tenants)
 
     @guarded
     def recoverable_all(self, *, at: Name | None = None) -> results.StoreVerdicts:

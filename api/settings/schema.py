@@ -20,6 +20,7 @@ from pydantic import (
     model_validator,
 )
 
+from sourcekeep.api.settings.budget_table import BudgetTable
 from sourcekeep.api.settings.sign_in_tables import OidcTable, ServerTable
 from sourcekeep.errors import BadSetting
 from sourcekeep.ledger.base import storage
@@ -272,6 +273,7 @@ class Settings(_Table):
     sinks: dict[Slug, SinkSpec] = {}
     adoptable: dict[Slug, Location] = {}
     defaults: Defaults = Defaults()
+    budget: BudgetTable = BudgetTable()
     policy: PolicyTable = PolicyTable()
     database: DatabaseTable = DatabaseTable()
     vault: VaultTable | None = None

@@ -123,6 +123,7 @@ class Service:
             ledger=self.ledger,
             models=BUILT_IN | settings.models,
             limits=Limits(max_tokens=defaults.max_tokens, max_usd=defaults.max_usd, max_seconds=defaults.max_seconds),
+            caps=settings.budget.caps(),
             writer=defaults.writer,
             embedder=defaults.embedder,
             hybrid_search=defaults.hybrid_search,

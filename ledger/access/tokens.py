@@ -25,7 +25,7 @@ from sourcekeep.ledger.core.callers import Caller, Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Token, table
 from sourcekeep.ledger.keys.sealing import Damaged, new_id
-from sourcekeep.policy.decisions import FOREVER, Principal
+from sourcekeep.policy.decisions import ACTIONS, FOREVER, Principal
 from sourcekeep.results import NewToken, TokenView
 
 PERSON_PREFIX = "pr_"  # of a person's id
@@ -142,12 +142,15 @@ def _clean_label(label: str | None) -> str | None:
 
 
 def _check_roles(ledger: Ledger, roles: Sequence[str], *, all_tenants: bool) -> None:
-    if all_tenants and "admin" not in roles:
-        message = "--all-tenants lets an admin manage tokens in any tenant, and nothing else."
-        raise UsageError(message, "add --role admin")
-    known_roles = gate.policy_in_force(ledger).token_roles()
+    policy = gate.policy_in_force(ledger)
+    known_roles = policy.token_roles()
     if not roles or not set(roles).issubset(known_roles):
         raise UsageError(f"A token needs one or more of the roles {', '.join(known_roles)}.", "pass --role")
+    if all_tenants:
+        holder = Principal("token", tenant="own", roles=tuple(roles), all_tenants=True)
+        if not any(gate.allows(policy, Caller(holder, "another"), action) for action in ACTIONS):
+            message = "Policy lets these roles do nothing in another tenant, so --all-tenants would add nothing."
+            raise UsageError(message, "add --role admin to manage tokens, or --role auditor to read metrics")
 
 
 def _view(tx: Transaction, token: Token) -> TokenView:

@@ -279,7 +279,7 @@ class Token(Guarded, table=True):
     created: float = _time()
     expires: int = _bigint()
     revoked: float = _time()
-    all_tenants: bool = False  # whether it may manage the tokens of other tenants
+    all_tenants: bool = False  # whether policy lets it reach into other tenants
     sign_outs: int = 0  # each ends the console sessions that were begun before it
     label: bytes = b""  # sealed; empty if it has none
     issued: float = _time(default=0.0)  # of a person: when the provider issued the token that last changed this row

@@ -40,9 +40,11 @@ passes contains "tenant" if {
 	input.tenant == input.principal.tenant
 }
 
+# A token of all tenants may manage their tokens, or read their verdicts and metrics, if its roles have that action.
 passes contains "tenant" if {
 	is_name(input.tenant)
-	input.action == "tokens.manage"
+	is_name(input.action)
+	input.action in {"tokens.manage", "verdict.read"}
 	input.principal.all_tenants == true
 }
 

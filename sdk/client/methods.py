@@ -132,6 +132,11 @@ class Methods:
         return _ask(results.Verdict, "GET", path, subject=subject, generation=generation, at=at)
 
     @method
+    def spending(self, *, since: str | None = None, all_tenants: bool = False) -> Steps[results.Spending]:
+        """Return what each store has spent on models since a time or a duration ago, or else in this month."""
+        return _ask(results.Spending, "GET", "spending", since=since, all_tenants=all_tenants)
+
+    @method
     def recoverable_all(self, *, at: str | None = None) -> Steps[results.StoreVerdicts]:
         """Return the verdict on each of the tenant's stores. It is true only if all are `recoverable`."""
         return _ask(results.StoreVerdicts, "GET", "recoverability", at=at)

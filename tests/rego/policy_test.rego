@@ -30,7 +30,11 @@ test_a_tied_token_stays_with_its_subject if {
 	not allowed(object.union(request("agent", "search"), {"principal": {"subject": "other"}}))
 }
 
-test_only_tokens_cross_tenants if {
+test_only_tokens_and_verdicts_cross_tenants if {
+	not allowed(object.union(request("auditor", "verdict.read"), {"tenant": "u"}))
+	allowed(object.union(request("auditor", "verdict.read"), {"tenant": "u", "principal": {"all_tenants": true}}))
+	not allowed(object.union(request("auditor", "audit.read"), {"tenant": "u", "principal": {"all_tenants": true}}))
+	not allowed(object.union(request("admin", "verdict.read"), {"tenant": "u", "principal": {"all_tenants": true}}))
 	not allowed(object.union(request("privacy", "erase"), {"tenant": "u"}))
 	not allowed(object.union(request("admin", "tokens.manage"), {"tenant": "u"}))
 	allowed(object.union(request("admin", "tokens.manage"), {"tenant": "u", "principal": {"all_tenants": true}}))

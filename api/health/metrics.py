@@ -10,6 +10,7 @@ from sourcekeep.api.health.conditions import Conditions, StoreCondition
 from sourcekeep.api.operations import spending
 from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.ledger.base.times import parse_time
+from sourcekeep.repair.upkeep import timetable
 from sourcekeep.repair.verdict.verdict import EXIT_STATUS
 from sourcekeep.results import BudgetStanding, StoreSpending
 
@@ -123,8 +124,8 @@ _BUDGET_METRICS: list[_Metric[BudgetStanding]] = [
 @operation("verdict.read")
 def exposition(call: Permitted, *, all_tenants: bool = False) -> bytes:
     """Return the metrics in Prometheus's text format: the tenant's, or those of all that policy lets the caller see."""
-    names = spending.readable_tenants(call) if all_tenants else [call.tenant]
-    tenants = {(name,): conditions.observe(spending.in_tenant(call, name)) for name in names}
+    names = _readable_tenants(call) if all_tenants else [call.tenant]
+    tenants = {(name,): conditions.observe(call.in_tenant(name)) for name in names}
     stores = {(name, store.name): store for (name,), tenant in tenants.items() for store in tenant.stores}
 
     registry = CollectorRegistry()
@@ -138,6 +139,12 @@ def exposition(call: Permitted, *, all_tenants: bool = False) -> bytes:
     _add_metrics(registry, _SPENDING_METRICS, ["tenant", "store"], spenders)
     _add_budget(registry, spent.budget)
     return generate_latest(registry)
+
+
+def _readable_tenants(call: Permitted) -> list[str]:
+    tenants = timetable.tenants(call.ledger)
+    allowed = [tenant for tenant in tenants if call.in_tenant(tenant).may_use_store("verdict.read", None)]
+    return sorted({call.tenant, *allowed})
 
 
 def _add_metrics(

@@ -9,7 +9,7 @@ told the arguments that are named `subject`, `history`, `store` and `retention`.
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypedDict, TypeVar, Unpack
 
@@ -64,6 +64,13 @@ class Call:
         if each_class:
             return gate.authorize_each_class(self.ledger, self.caller, action, about)
         return gate.authorize(self.ledger, self.caller, action, about)
+
+    def in_tenant(self, tenant: str) -> "Call":
+        """Return a call by the same caller in another tenant, about which policy has yet to be asked."""
+        principal = self.caller.principal
+        if principal.is_owner:
+            principal = replace(principal, tenant=tenant)
+        return Call(self.service, Caller(principal, tenant, self.caller.purpose))
 
     def hash_subject(self, subject: str | None) -> str | None:
         """Return a subject as a keyed hash, for a request that may be stored with a job. None stays None."""

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from sourcekeep.api.operations.calls import Call, Permitted, call_as_owner, operation
+from sourcekeep.api.operations.calls import Call, Permitted, operation
 from sourcekeep.ledger.base.times import iso_second, moment
 from sourcekeep.repair.models import spending
 from sourcekeep.repair.models.spending import StoreTotal
-from sourcekeep.repair.upkeep import health_records, timetable
+from sourcekeep.repair.upkeep import health_records
 from sourcekeep.results import BudgetStanding, Spend, Spending, StoreSpending
 
 
@@ -31,31 +31,15 @@ def show_spending(call: Permitted, since: str | None = None, *, all_tenants: boo
         shown_tenants = {total.tenant for total in totals}
     stores = []
     for tenant in sorted(shown_tenants):
-        stores += _visible_stores(in_tenant(call, tenant), [total for total in totals if total.tenant == tenant])
+        stores += _visible_stores(call.in_tenant(tenant), [total for total in totals if total.tenant == tenant])
 
     caps = call.runtime.caps
     standing = BudgetStanding(caps.tokens, caps.usd, month.has_run_out(caps), resets=iso_second(month.end))
-    if all(_may_read(call, tenant) for tenant in spenders):  # Otherwise the total would tell of other tenants.
+    if all(call.in_tenant(tenant).may_use_store("verdict.read", None) for tenant in spenders):
+        # To anyone else, the total would tell of another tenant.
         standing = replace(standing, tokens_spent=month.spent.tokens, usd_spent=month.spent.usd)
     total = _sum(stores)
     return Spending(iso_second(start), total.tokens, total.usd, stores, standing)
-
-
-def readable_tenants(call: Call) -> list[str]:
-    """Return the caller's own tenant, and each other one whose verdicts policy lets them read."""
-    others = [tenant for tenant in timetable.tenants(call.ledger) if _may_read(call, tenant)]
-    return sorted({call.tenant, *others})
-
-
-def in_tenant(call: Call, tenant: str) -> Call:
-    """Return a call by the same caller in a tenant. Policy has not yet been asked about it."""
-    if call.caller.principal.is_owner:
-        return call_as_owner(call.service, tenant, call.caller.purpose, call.caller.principal.id)
-    return Call(call.service, replace(call.caller, tenant=tenant))
-
-
-def _may_read(call: Call, tenant: str) -> bool:
-    return in_tenant(call, tenant).may_use_store("verdict.read", None)
 
 
 def _visible_stores(call: Call, totals: list[StoreTotal]) -> list[StoreSpending]:

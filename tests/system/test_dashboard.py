@@ -11,7 +11,6 @@ import yaml
 
 from support.keep import PEOPLE
 from support.outside import ROOT, free_port, listening, need, wait_for
-from support.serving import served as served
 
 DASHBOARD = json.loads((ROOT / "deploy/dashboard.json").read_text())
 PRICES = "usd_per_million_input = 10\nusd_per_million_output = 10"

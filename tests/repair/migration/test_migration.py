@@ -327,6 +327,15 @@ def test_a_drill_in_the_window_stays_within_the_stores_limits(keep, models):
     assert system(keep) == ("new", "new", "new")
 
 
+@starting("cut_over")
+def test_a_drill_that_the_months_budget_stops_reverses_nothing(keep, models):
+    whole = keep("drill", "notes")["spent"]["tokens"]
+    keep.configure(f"[budget]\ntokens_per_month = {keep('spending')['tokens'] + whole - 2000}")
+    for _ in ("during the plan's probes", "during the rebuild"):
+        assert codes(keep("drill", "notes", exit=6)) == ["over_budget"]
+    assert system(keep) == ("new", "new", "new") and keep.verdict() == ("recoverable",)
+
+
 @starting("planned")
 def test_a_subjects_export_has_a_plans_probes(keep):
     assert len(keep("export", "--subject", "s0")["probes"]) == 3

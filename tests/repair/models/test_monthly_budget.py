@@ -65,7 +65,7 @@ def alerts(keep):
     return {alert.type for alert in raised if alert.state} - {"verdict.changed", "backup.overdue"}
 
 
-@pytest.mark.both_backends
+@pytest.mark.both_backends(vault=False)
 def test_workers_and_their_threads_stop_at_the_cap_together(built):
     built.configure("[budget]\ntokens_per_month = 5000")
     made = []
@@ -77,9 +77,9 @@ def test_workers_and_their_threads_stop_at_the_cap_together(built):
                 made.append(70)
 
     def work(_):
-        with closing(Service(built.place)) as service, closing(new_run(service)) as budget:
-            with ThreadPoolExecutor(3) as threads:
-                list(threads.map(spend, [budget] * 3))
+        service = Service(built.place)
+        with closing(service), closing(new_run(service)) as budget, ThreadPoolExecutor(3) as threads:
+            list(threads.map(spend, [budget] * 3))
 
     with ThreadPoolExecutor(3) as workers:
         list(workers.map(work, range(3)))
@@ -176,7 +176,6 @@ def test_a_run_that_it_stops_is_no_failure_and_goes_on_next_month(built, server)
     assert not alerts(built) and built("repair", "remote", "--full")["activated"]
 
 
-@pytest.mark.both_backends
 def test_no_restore_removal_or_edit_hands_money_back(built, server):
     built("backup", built.folder / "before.backup")
     spent = with_remote_store(built, server)

@@ -99,7 +99,7 @@ def note_refusal(tx: Transaction, call: Spend) -> None:
 
 def by_store(tx: Transaction, since: float) -> list[StoreTotal]:
     """Return what each store of any tenant has spent. An hour in which it spent after `since` counts whole."""
-    names = [col(HourSpending.tenant), col(HourSpending.store), col(HourSpending.name)]
+    names = (col(HourSpending.tenant), col(HourSpending.store), col(HourSpending.name))
     unpriced_hours = func.count().filter(~col(HourSpending.priced))
     query = (
         select(*names, func.sum(HourSpending.tokens), func.sum(HourSpending.usd), unpriced_hours)

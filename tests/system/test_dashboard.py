@@ -44,6 +44,7 @@ def test_every_query_gives_data_and_counts_no_replica_twice(served, server, tmp_
             keep.ingest(PEOPLE, "--tenant", tenant)
             keep("store", "add", "notes", "--kind", "notes", "--writer", "remote", "--tenant", tenant)
         drill = keep("drill", "notes", "--tenant", "acme")
+        assert served.client("auditor").spending(since="1h").budget.usd_per_month == 40
         keep("backup", tmp_path / "data.backup")
         keep("keys", "backup", tmp_path / "keys.backup")
 

@@ -37,6 +37,7 @@ _COMMAND_MODULES = (
     "outside",
     "portable",
     "rebuilding",
+    "spending",
     "recall",
     "migrations",
     "bench",

@@ -20,6 +20,7 @@ from pydantic import (
     model_validator,
 )
 
+from sourcekeep.api.settings.budget_table import BudgetTable
 from sourcekeep.api.settings.sign_in_tables import OidcTable, ServerTable
 from sourcekeep.api.settings.store_tables import StoreTable, refuse_repeats
 from sourcekeep.api.settings.trace_tables import TracesTable
@@ -275,6 +276,7 @@ class Settings(_Table):
     adoptable: dict[Slug, Location] = {}
     stores: Annotated[dict[Slug, StoreTable], AfterValidator(refuse_repeats)] = {}
     defaults: Defaults = Defaults()
+    budget: BudgetTable = BudgetTable()
     policy: PolicyTable = PolicyTable()
     database: DatabaseTable = DatabaseTable()
     vault: VaultTable | None = None

@@ -23,6 +23,7 @@ from sourcekeep.repair.engine.staging import Staging
 from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.engine.work import Wanted
 from sourcekeep.repair.models.accounts import SharedBudget
+from sourcekeep.repair.models.allowances import OVER_BUDGET
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.stores import evidence, generations, live_items, stores
@@ -60,7 +61,7 @@ def lead(job: str, attempt: Attempt, builder: Maker, staging: Staging, surveyed:
         try:
             shares.build(builder)
         except Stopped as error:
-            if error.code not in ("max_tokens", "max_usd"):  # For those, the helpers may yet hand back enough.
+            if error.code not in ("max_tokens", "max_usd", OVER_BUDGET):  # The helpers may yet hand back enough.
                 raise
         finally:
             seats = offers.close(store.runtime.ledger, job)

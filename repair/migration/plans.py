@@ -13,6 +13,7 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Migration
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.repair.adoption import store_evidence
+from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.migration import adopted_side, closing, examining, inventory, records, summaries
 from sourcekeep.repair.migration.inventory import Inventory
 from sourcekeep.repair.migration.outcomes import SideName
@@ -22,7 +23,6 @@ from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.migration.stored import Plan, PlannedEvidence, PlannedProbes, SideOptions
 from sourcekeep.repair.migration.summaries import MigrationView
 from sourcekeep.repair.migration.thresholds import Thresholds
-from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.operations import registry, store_options
 from sourcekeep.repair.quality import generated_probes, stored_probes
@@ -74,9 +74,9 @@ def plan(runtime: Runtime, permit: Permit, name: str, request: PlanRequest) -> P
         old_space = None if is_adopted else _built_space(tx, store)
 
     # Measuring calls the embedder, so no transaction may be open.
-    new_space = inventory.measure_space(new, Budget(new.limits))
+    new_space = _measure_space(new)
     if is_adopted:
-        old_space = inventory.measure_space(old, Budget(old.limits))
+        old_space = _measure_space(old)
     sides: dict[SideName, Inventory] = {
         "old": inventory.describe(old, old_space, as_adopted=is_adopted),
         "new": inventory.describe(new, new_space),
@@ -132,6 +132,14 @@ def _side_options(store: Store, request: PlanRequest) -> dict[SideName, SideOpti
     return {"old": old_maker | {"reader": request.old_reader}, "new": new_maker | {"reader": request.new_reader}}
 
 
+def _measure_space(side: Store) -> Space | None:
+    budget = Watch().budget(side, side.limits)
+    try:
+        return inventory.measure_space(side, budget)
+    finally:
+        budget.close()
+
+
 def _check_sides(tx: Transaction, old: Store, new: Store, thresholds: Thresholds) -> None:
     """Refuse a plan that could never be run."""
     if not adopted_side.is_in_use(old) and _has_another_recipe(tx, old):
@@ -139,7 +147,7 @@ def _check_sides(tx: Transaction, old: Store, new: Store, thresholds: Thresholds
             f"{old.name}'s recipe has changed since it was built, so there is no old side to compare with.",
             f"put its {old.use} back, or: {old.command('repair')}",
         )
-    cost_limits = (thresholds.max_usd, thresholds.max_answer_usd, old.runtime.limits.max_usd)
+    cost_limits = (thresholds.max_usd, thresholds.max_answer_usd, old.runtime.limits.max_usd, old.runtime.caps.usd)
     needs_prices = any(limit is not None for limit in cost_limits)
     for side in (old, new):
         examining.check_reader(tx, side, side.segments(tx))

@@ -1,7 +1,8 @@
 """Find the restatements of events, which an erasure must take with them.
 
 When an agent deletes one fact, the rest of the event is recorded again as a correction: a restatement. Its words are
-the original's. Any other correction has words of its own, and stays when the event that it corrects is erased.
+the original's, as may be those of a note that a person edited. Any other correction has words of its own, and stays
+when the event that it corrects is erased.
 
 A segment lists its corrections in the clear, but only the sealed record says whether one is a restatement.
 """
@@ -37,7 +38,7 @@ def _other_corrections(history: list[Segment], masks: dict[int, int]) -> Iterato
     for segment in history:
         correcting = 0
         for position, target_id, target_position in segment_state.CORRECTION.iter_unpack(segment.corrections):
-            if masks[target_id] & (1 << target_position):
+            if masks[target_id] & (1 << (target_position & ~segment_state.ITEM_ONLY)):
                 correcting |= 1 << position
         correcting &= ~masks[segment.id]
         if correcting:

@@ -23,6 +23,13 @@ def set_deadlines(policy: Policy, retention: RetentionClass, clock: str, segment
         segment.source_deadline = deadlines.source
         segment.memory_deadline = deadlines.memory
         segment.minimum = deadlines.minimum
+        keep_item_corrections(segment)
+
+
+def keep_item_corrections(segment: Segment) -> None:
+    """Let item corrections last as long as memory does. Otherwise a deleted note would come back as an orphan."""
+    if segment.item_corrections:
+        segment.source_deadline = segment.memory_deadline
 
 
 def terms_fingerprint(policy: Policy, retention: RetentionClass) -> str:

@@ -33,6 +33,15 @@ class Record:
     branch: str | None = None  # names the side branch that it is on; no part of its content, since that can change
     recurs: bool = False  # `id` is a digest of content, yet to be keyed, and the event comes again under later times.
     restates: bool = False  # Its text is drawn from the event that it corrects, so it must not outlive that event.
+    # If it is an item correction, the ids of the item's events, which stay in view. An added item has none.
+    corrects_item_of: tuple[str, ...] | None = None
+
+    @property
+    def corrected_ids(self) -> tuple[str, ...]:
+        """The ids of the events that it overrides, whether as a whole or in one item."""
+        if self.corrects is not None:
+            return (self.corrects,)
+        return self.corrects_item_of or ()
 
     @property
     def content(self) -> Content:

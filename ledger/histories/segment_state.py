@@ -13,6 +13,9 @@ from sourcekeep.ledger.keys.sealing import context
 from sourcekeep.ledger.log.stored_log import split_blob
 
 CORRECTION = struct.Struct(">HQH")  # the correcting position; the corrected segment and position
+# Added to the corrected position if only one item of that event is overridden. Such an *item correction* has a
+# CORRECTION for each of the item's events or, if it adds an item, one that names the segment 0.
+ITEM_ONLY = 0x8000
 TAG_BYTES = 8
 _HASH_BYTES = 16
 _EVERY_POSITION = -1  # a mask with all its bits set
@@ -111,6 +114,14 @@ class Segment:
     def erased_or_restricted(self) -> int:
         """The events that an erasure has reached, whether it was carried out or deferred."""
         return self.erased | self.restricted
+
+    @property
+    def item_corrections(self) -> int:
+        """The events that override or add one item. A segment that has any has no other events."""
+        if not self.corrections:  # as in most segments
+            return 0
+        listed = CORRECTION.iter_unpack(self.corrections)
+        return mask_of(position for position, _, target_position in listed if target_position & ITEM_ONLY)
 
     def retained(self, now: float) -> int:
         """Return the events that may be used: stored, in date, and awaiting no erasure."""

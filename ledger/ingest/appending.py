@@ -15,6 +15,7 @@ from sourcekeep.ledger.ingest.loaded_histories import LoadedHistories
 from sourcekeep.ledger.keys.sealing_apart import Sealer, seal_here
 
 _CORRECTS = attrgetter("corrects")
+_RESTATES = attrgetter("restates")
 
 
 def append(
@@ -68,7 +69,7 @@ def append(
     if not live:
         thread_changed = branches.follow(tx, histories, accepted)
 
-    # 6. Tell the sinks if earlier events have left the view, or come back to it.
-    if thread_changed or any(map(_CORRECTS, accepted)):
+    # 6. Tell the sinks if earlier events or their items have left the view, or come back to it.
+    if thread_changed or any(map(_CORRECTS, accepted)) or any(map(_RESTATES, accepted)):
         sink_rows.make_sinks_due(tx, tenant)
     return recorded

@@ -8,7 +8,7 @@ import orjson
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.event_records import Record
-from sourcekeep.ledger.histories.segment_state import CORRECTION, Segment
+from sourcekeep.ledger.histories.segment_state import CORRECTION, ITEM_ONLY, Segment
 from sourcekeep.ledger.ingest.class_terms import TermsByClass
 from sourcekeep.ledger.ingest.history import History, NewEvents, Place
 from sourcekeep.ledger.ingest.writing import Pending, Unsealed
@@ -69,6 +69,8 @@ class Batch:
             segment.size += len(text) if text.isascii() else len(text.encode())
             if record.corrects is not None:
                 _note_correction(history, segment, record.corrects)
+            if record.corrects_item_of is not None:
+                _note_item_correction(history, segment, record.corrects_item_of)
             if earlier:
                 self._keep_out_of_view(history, earlier, segment)
 
@@ -148,8 +150,8 @@ class Batch:
 
     def _choose_segment(self, history: History, record: Record, retention: str, when: int, refused: bool) -> Segment:
         """Return the history's open segment if the event fits it, and otherwise a new one."""
-        if record.restates and not refused:
-            restated = history.place(history.tag(record.corrects or ""))
+        if record.restates and record.corrected_ids and not refused:
+            restated = history.place(history.tag(record.corrected_ids[0]))
             if restated:
                 original, _ = restated
                 return self._segment_for_restatement(history, record, retention, when, original)
@@ -157,7 +159,9 @@ class Batch:
         terms, fingerprint = self.terms[retention]
         segment = self._open.get((history.key, refused))
         if segment is not None and segment.terms == fingerprint and self._fits(segment, terms, when):
-            return segment
+            is_item_correction = record.corrects_item_of is not None
+            if refused or is_item_correction == bool(segment.item_corrections):  # Those have deadlines of their own.
+                return segment
         return self._start_segment(history, record, retention, when, never_retained=refused)
 
     def _segment_for_restatement(
@@ -247,8 +251,9 @@ class Batch:
             segment.withdrawn |= 1 << segment.events
         for correcting in history.segments:
             for position, target_id, target_position in CORRECTION.iter_unpack(correcting.corrections):
-                if target_id == earlier_segment.id and target_position == earlier_position:
-                    correcting.corrections += CORRECTION.pack(position, segment.id, segment.events)
+                if target_id == earlier_segment.id and target_position & ~ITEM_ONLY == earlier_position:
+                    new_position = segment.events | target_position & ITEM_ONLY
+                    correcting.corrections += CORRECTION.pack(position, segment.id, new_position)
                     self.pending.amended[correcting.id] = correcting
 
 
@@ -285,6 +290,14 @@ def _note_correction(history: History, segment: Segment, corrected_id: str) -> N
     if corrected:
         target, target_position = corrected
         segment.corrections += CORRECTION.pack(segment.events, target.id, target_position)
+
+
+def _note_item_correction(history: History, segment: Segment, source_ids: tuple[str, ...]) -> None:
+    """Note that the event which is about to end the segment corrects one item of these events, or adds one."""
+    places = filter(None, (history.place(history.tag(source_id)) for source_id in source_ids))
+    targets = [(source.id, position) for source, position in places]
+    for target_id, target_position in targets or [(0, 0)]:
+        segment.corrections += CORRECTION.pack(segment.events, target_id, target_position | ITEM_ONLY)
 
 
 def _text_bytes(records: list[Record]) -> int:

@@ -194,8 +194,8 @@ def look_up_ids(records: list[Record], histories: list[History]) -> list[bytes |
             if history.segments:
                 wanted[history].append(tag)
         tags.append(tag)
-        if record.corrects is not None:
-            wanted[history].append(history.tag(record.corrects))
+        if record.corrects is not None or record.corrects_item_of:
+            wanted[history] += map(history.tag, record.corrected_ids)
     for history, own_tags in wanted.items():
         history.seek(own_tags)
     return tags

@@ -29,6 +29,7 @@ _MAYBE_DELETED = "it cannot be told from what was deleted or has expired; give n
 
 _ID = attrgetter("id")
 _CORRECTS = attrgetter("corrects")
+_RESTATES = attrgetter("restates")
 
 
 def judge(history: History, record: Record, tag: bytes | None, unmatched: Unmatched | None = None) -> Judgement:
@@ -64,7 +65,7 @@ def plainly_new(
     history: History, records: list[Record], tags: list[bytes | None], unmatched: Unmatched | None
 ) -> NewEvents | None:
     """Return the records with their ids, if it is plain that judge() would find each new, and none is a correction."""
-    if history.erased_at != NEVER or set(map(_CORRECTS, records)) != {None}:
+    if history.erased_at != NEVER or set(map(_CORRECTS, records)) != {None} or any(map(_RESTATES, records)):
         return None
     ids = list(filter(None, map(_ID, records)))
     own_tags = list(filter(None, tags))

@@ -10,7 +10,7 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import EventRow
 from sourcekeep.ledger.histories import events, segments
-from sourcekeep.ledger.histories.deadlines import set_deadlines
+from sourcekeep.ledger.histories.deadlines import keep_item_corrections, set_deadlines
 from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.ingest.class_terms import TermsByClass
@@ -84,6 +84,7 @@ def _copy_dates(original: Segment, segment: Segment) -> None:
     segment.source_deadline = original.source_deadline
     segment.memory_deadline = original.memory_deadline
     segment.minimum = original.minimum
+    keep_item_corrections(segment)
 
 
 def _write_off_keyless(tx: Transaction, pending: Pending, history: History) -> None:

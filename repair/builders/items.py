@@ -14,6 +14,7 @@ import orjson
 from sourcekeep.ledger.histories.events import Event
 
 IMPORTED = "imported"  # the key of the one part that holds a segment's imported items
+CORRECTED = "corrected"  # the origin of a note that a person wrote. It is read from its event, and is in no row.
 Category = Literal["deadline", "owner", "decision", "task"]
 ENDING = "ending"  # the topic of an item which says that something has stopped being true
 REVISION = "revision"  # the topic of a fact that counts only if it replaces an earlier value
@@ -69,7 +70,7 @@ class Stated(NamedTuple):
 class Item:
     """A note, fact or vector, with the events that it came from."""
 
-    origin: str  # model, quoted, extracted (by rule), embedded, imported, pipeline or copied
+    origin: str  # model, quoted, extracted (by rule), embedded, imported, pipeline, copied or corrected
     sources: list[Cited]
     text: str = ""  # empty for a vector, which points to a stretch of its event instead
     stretch: tuple[int, int] | None = None  # start and end

@@ -4,7 +4,6 @@ The agent often cannot name those events: it has restarted, or never knew them. 
 are found here, among the subject's events that still stand. Only events from before the change are looked at.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
@@ -14,12 +13,10 @@ from sourcekeep.adapters import replay_options
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import events, recalled, segments, visibility
 from sourcekeep.ledger.histories.events import Event
+from sourcekeep.repair.text.sentences import CLAUSE, SENTENCE, join_clauses
 from sourcekeep.repair.text.values import Contents, find_values
 from sourcekeep.repair.text.words import STOP_WORDS, stems
 
-_SENTENCE = re.compile(r".+?(?:[.!?]+(?:\s+|$)|\n+|$)", re.DOTALL)
-_CLAUSE = re.compile(r".+?(?:(?=,? (?:and|but) )|;\s*|$)", re.DOTALL)
-_LEADING_CONJUNCTION = re.compile(r"^,? (?:and|but) ")
 _EXACT_KINDS = ("code", "email", "url", "phone", "amount", "number")
 _TOO_UNLIKE = 0.5  # A sentence with no more of a fact's words than this does not say it.
 
@@ -116,7 +113,7 @@ def retract(candidates: list[Standing], fact: str, subject: str, *, only_in_full
     They are those that have all of its words or, failing that and unless `only_in_full`, the most of them.
     """
     retracted = _Fact(fact, subject)
-    sentences_by_event = [_SENTENCE.findall(candidate.event.text) for candidate in candidates]
+    sentences_by_event = [SENTENCE.findall(candidate.event.text) for candidate in candidates]
     best = max(map(retracted.likeness, chain.from_iterable(sentences_by_event)), default=0.0)
     if best <= _TOO_UNLIKE or (only_in_full and best < 1):
         return
@@ -145,12 +142,11 @@ class _Fact:
         """Return the sentence without whatever in it has `enough` likeness to the fact."""
         if self.likeness(sentence) < enough:
             return sentence
-        clauses = _CLAUSE.findall(sentence)
+        clauses = CLAUSE.findall(sentence)
         other_clauses = [clause for clause in clauses if self.likeness(clause) < enough]
         if not other_clauses or other_clauses == clauses:  # Every clause says it, or only all of them together do.
             return ""
-        rest = _LEADING_CONJUNCTION.sub("", "".join(other_clauses))
-        return rest.rstrip(".;!? \n") + ". "
+        return join_clauses(other_clauses)
 
 
 def _restate(old: Standing, text: str) -> Correction:

@@ -31,7 +31,10 @@ class StoreEntries:
         headers = Manifest(self.generation).rows(tx, self._segments)
         self._item_counts = {header.segment: header.items for header in headers}
         self._correctors: dict[int, list[Segment]] = defaultdict(list)  # by the segment that they correct
+        self._item_correctors: dict[bytes, list[Segment]] = defaultdict(list)  # by subject
         for segment in self._segments:
+            if segment.item_corrections:
+                self._item_correctors[segment.subject].append(segment)
             for corrected in visibility.corrected_events([segment]):
                 self._correctors[corrected].append(segment)
 
@@ -88,6 +91,8 @@ class StoreEntries:
         for segment in batch:
             for corrector in self._correctors.get(segment.id, ()):
                 with_correctors.setdefault(corrector.id, corrector)
+        for subject in {segment.subject for segment in batch}:
+            with_correctors.update((corrector.id, corrector) for corrector in self._item_correctors[subject])
         loaded = entries.load(self._tx, self.generation, list(with_correctors.values()), self._sees_held)
         if loaded.damaged:
             message = f"Nothing was exported: at least {loaded.damaged:,} items of {self.store.name} do not open."

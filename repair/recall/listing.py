@@ -10,7 +10,7 @@ from sourcekeep.ledger.core import gate
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import StoreRow
-from sourcekeep.repair.recall import views
+from sourcekeep.repair.recall import overruling, views
 from sourcekeep.repair.recall.graph_view import Graph
 from sourcekeep.repair.recall.views import ItemPage, LeftOut, Neighbour, SubjectMemory
 from sourcekeep.repair.stores import entries, generations, recipes, stores
@@ -87,6 +87,8 @@ def look_up(
         neighbours = []
         for subject_entries in entries.by_subject(loaded.entries):
             graph = Graph(subject_entries, store.schema)
+            overruling.mark_overruled(runtime.ledger.keys, graph.facts)
+            graph.facts = [fact for fact in graph.facts if not fact.overruled]
             for entry, distance in graph.distances_from(entity, hops).items():
                 item = views.item_view(entry)
                 neighbours.append(Neighbour(**vars(item), hops=distance))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 
 from sourcekeep.repair.builders.analysis import CHANGE, Text
-from sourcekeep.repair.builders.items import ENDING, Item
+from sourcekeep.repair.builders.items import CORRECTED, ENDING, Item
 from sourcekeep.repair.builders.kg_schema import default_schema
 from sourcekeep.repair.builders.kg_stance import affirmative
 from sourcekeep.repair.builders.topics import adds_one_more, moves_a_date, names_a_choice
@@ -63,11 +63,11 @@ def states_current_fact(note: Entry) -> bool:
 
 def _merge_repeats(entries: list[Entry]) -> list[Entry]:
     """Merge notes that differ only in case and spacing. A repeated note takes the place of its latest mention."""
-    notes: dict[str, Entry] = {}
+    notes: dict[tuple[str, bool], Entry] = {}  # by wording, and by whether a person has overruled it
     for entry in entries:
         if not entry.text:  # An imported record may be a bare vector.
             continue
-        wording = " ".join(entry.text.casefold().split())
+        wording = " ".join(entry.text.casefold().split()), entry.overruled
         earlier = notes.pop(wording, None)
         if earlier is None:
             notes[wording] = entry
@@ -177,6 +177,8 @@ def _has_one_value(note: Entry) -> bool:
 def _supersede(older: Entry, note: Entry) -> bool:
     """Mark the older note as superseded and return True, unless the new one is of its event or only repeats it."""
     if older.latest.seq == note.latest.seq:
+        return False
+    if note.item.origin == CORRECTED and not older.overruled:  # A person's edit changes one note alone.
         return False
     new_values = Text(note.text).values
     if new_values and not CHANGE.search(note.text) and all(map(Text(older.text).has, new_values)):

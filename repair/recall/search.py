@@ -28,6 +28,7 @@ from sourcekeep.repair.stores.item_spaces import ItemSpace
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Context, Hit, Limits
+from sourcekeep.repair.builders.items import CORRECTED
 
 if TYPE_CHECKING:
     from sourcekeep.repair.models.protocols import Vectors
@@ -276,7 +277,8 @@ def _warn_of_missing_vectors(store: Store, generation: Generation, loaded: list[
     item_space = item_spaces.of(generation)
     if item_space and item_space.complete:
         return None
-    if all(entry.vector or entry.orphan or entry.item.imported or entry.item.given for entry in loaded):
+    built = [entry for entry in loaded if entry.item.origin != CORRECTED]
+    if all(entry.vector or entry.orphan or entry.item.imported or entry.item.given for entry in built):
         return None
     advice = store.command("repair")
     return f"Items of {store.name} have no vectors yet, and were searched by keyword alone. Next: {advice}"

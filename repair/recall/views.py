@@ -9,7 +9,8 @@ from sourcekeep.ledger.base.times import iso
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories.segment_state import Segment
-from sourcekeep.repair.recall import notes_view
+from sourcekeep.repair.builders.items import CORRECTED
+from sourcekeep.repair.recall import notes_view, overruling
 from sourcekeep.repair.recall.graph_view import Graph
 from sourcekeep.repair.stores import generations
 from sourcekeep.repair.stores.entries import Entry, by_subject
@@ -76,22 +77,34 @@ def subject_segments(tx: Transaction, store: Store, subject: str | None) -> list
     return store.segments(tx, tx.ledger.keys.subject(store.row.tenant, subject))
 
 
-def arrange(store: Store, entries: list[Entry]) -> list[Entry]:
+def arrange(store: Store, entries: list[Entry], *, with_overruled: bool = False) -> list[Entry]:
     """Return the entries in order, with repeats merged and older values superseded. The size cap does not apply.
 
+    What a person has changed or deleted is left out last, so that the values which it superseded do not come back.
     This changes the entries, so arrange each only once.
     """
-    if store.kind == "embeddings":
-        return sorted(entries, key=lambda entry: entry.latest.seq)
     arranged = []
     for subject_entries in by_subject(entries):
-        ours = [entry for entry in subject_entries if not entry.item.given]
-        if ours and store.kind == "kg":
-            arranged += Graph(ours, store.schema).facts
-        else:
-            arranged += notes_view.merge(ours)
-        arranged += [entry for entry in subject_entries if entry.item.given]
-    return arranged
+        arranged += _arrange_subject(store, subject_entries)
+    if store.kind == "embeddings":
+        arranged.sort(key=lambda entry: entry.latest.seq)
+    return [entry for entry in arranged if with_overruled or not entry.overruled]
+
+
+def _arrange_subject(store: Store, entries: list[Entry]) -> list[Entry]:
+    keys = store.runtime.ledger.keys
+    if store.kind == "embeddings":
+        overruling.mark_overruled(keys, entries)
+        return entries
+
+    notes = [entry for entry in entries if not entry.item.given]
+    given = [entry for entry in entries if entry.item.given]
+    facts = []
+    if notes and store.kind == "kg":
+        facts = Graph(notes, store.schema).facts
+        notes = [entry for entry in notes if entry.item.origin == CORRECTED]
+    overruling.mark_overruled(keys, [*facts, *notes, *given])
+    return [*facts, *notes_view.merge(notes), *given]
 
 
 def capped(store: Store, arranged: list[Entry]) -> Capped:

@@ -1,12 +1,15 @@
 """Open a generation's items, with the names, text and vectors that a reader needs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, time
 from operator import attrgetter
 from typing import NamedTuple
 
+from sourcekeep.ledger.base import credentials
+from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db.tables import Generation
+from sourcekeep.ledger.db.tables import Generation, StoreRow
 from sourcekeep.ledger.deletion.holds_in_force import Holds
 from sourcekeep.ledger.histories import events, memory, visibility
 from sourcekeep.ledger.histories.events import Label
@@ -14,12 +17,14 @@ from sourcekeep.ledger.histories.manifests import Manifest
 from sourcekeep.ledger.histories.memory import MemoryHeader
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.builders import items
-from sourcekeep.repair.builders.items import Cited, Item, Part, Parts
-from sourcekeep.repair.stores import item_spaces, masking
+from sourcekeep.repair.builders.items import CORRECTED, Cited, Item, Part, Parts
+from sourcekeep.repair.stores import item_corrections, item_spaces, masking
+from sourcekeep.repair.stores.item_corrections import ItemCorrection
 from sourcekeep.repair.stores.item_spaces import ItemSpace
 from sourcekeep.results import Source
 
 _RECENT_SOURCES = 8  # A merge looks no further back for duplicates, or a much-repeated item would take quadratic time.
+_OWN_NOTE_WEIGHT = 100.0  # What a person wrote has the first claim to room under the size cap.
 
 
 @dataclass(slots=True, eq=False)
@@ -39,6 +44,8 @@ class Entry:
     valid_to: float | None = None
     homes: frozenset[int] = frozenset()  # the segments that it came from
     masked: bool = False  # whether a credential was masked as it was read
+    corrections: Sequence[ItemCorrection] = ()  # all of its subject's
+    overruled: bool = False  # whether a person has changed or deleted it
 
     def __post_init__(self) -> None:
         imported = self.item.imported
@@ -79,7 +86,8 @@ def load(
     """Open the generation's items in these segments, which must be whole histories of one tenant.
 
     With `sees_held`, the result includes what is restricted, and what only a legal hold keeps. Credentials are
-    masked, however the items were made, unless the store keeps secrets or the items are wanted `as_stored`.
+    masked, however the items were made, unless the store keeps secrets. People's own notes are among the entries.
+    Items that are wanted `as_stored` are neither masked nor corrected.
     """
     homes = {segment.id: segment for segment in in_scope}
     holds = None
@@ -102,7 +110,15 @@ def load(
 
     hidden = visibility.out_of_view(in_scope)
     mask_all = not as_stored and not masking.keeps_secrets(tx, generation)
-    return Loaded(list(from_parts(tx, built, hidden, item_spaces.of(generation), mask_all=mask_all)), damaged)
+    loaded = list(from_parts(tx, built, hidden, item_spaces.of(generation), mask_all=mask_all))
+    if not as_stored and (corrections := item_corrections.read(tx, in_scope)):
+        if not _is_index(tx, generation):  # An index embeds people's notes as it does any event.
+            loaded = [entry for entry in loaded if not any(homes[home].item_corrections for home in entry.homes)]
+            for subjects_corrections in corrections.values():
+                loaded += _own_notes(subjects_corrections, hidden, mask=mask_all)
+        for entry in loaded:
+            entry.corrections = corrections.get(entry.label.subject, ())
+    return Loaded(loaded, damaged)
 
 
 def from_parts(
@@ -157,6 +173,26 @@ def by_subject(entries: Iterable[Entry]) -> list[list[Entry]]:
     for entry in sorted(entries, key=lambda entry: (entry.latest.time, entry.latest.seq)):
         groups.setdefault(entry.label.subject, []).append(entry)
     return list(groups.values())
+
+
+def _is_index(tx: Transaction, generation: Generation) -> bool:
+    row = guarded.first(tx, StoreRow, StoreRow.id == generation.store)
+    return row is not None and row.kind == "embeddings"
+
+
+def _own_notes(corrections: list[ItemCorrection], hidden: dict[int, int], *, mask: bool) -> Iterator[Entry]:
+    """Yield the notes that a person wrote, word for word. They take the place of what a writer makes of them."""
+    for correction in item_corrections.still_worded(corrections):
+        event = correction.event
+        text = credentials.mask(event.text) if mask else event.text
+        item = Item(CORRECTED, [Cited.of(event)], text, weight=_OWN_NOTE_WEIGHT, category=correction.change.category)
+        if _cites_any(item, hidden.get(correction.segment.id, 0)):
+            continue
+        entry = Entry(item, correction.label, text, orphan=False, homes=frozenset([correction.segment.id]))
+        entry.sources.append(Source(*correction.label, event.id))
+        if correction.change.day:
+            entry.valid_from = datetime.combine(correction.change.day, time(), UTC).timestamp()
+        yield entry
 
 
 def _screened(entry: Entry, screen: masking.Screen) -> Entry:

@@ -71,6 +71,7 @@ class Row:
     fact: tuple[str, str, str] | None = None  # subject, predicate and object
     vector: Sequence[float] | None = None  # None if the sink holds no vectors, or has this row already
     key: str = ""  # a short keyed hash of its subject and text, which stays the same from one publication to the next
+    category: str | None = None  # decision, deadline, owner or task, if it is one of those
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ def published(report: "Published") -> str:
     headline = f"{report.store}: generation {report.generation} is in '{report.sink}', as {items}"
 
     lines = []
+    if report.corrections:
+        lines.append(f"Recorded {count(report.corrections, 'correction')} from what was changed in it.")
     if report.others:
         lines.append(f"It also holds {count(report.others, 'item')} that something else wrote.")
     if report.embedder:

@@ -207,6 +207,11 @@ class SinkSpec(Location):
         """Whether this sink is written for mem0, which hides an item after its `expiration_date`."""
         return self.kind in _MEM0_KINDS and self.settings.get("layout") != "langchain"
 
+    @property
+    def is_edited_by_people(self) -> bool:
+        """Whether this sink is a person's own file, which shows current values only and takes their corrections."""
+        return self.kind == "markdown"
+
     def target(self, name: str, mode: Mode) -> AbstractContextManager[Target]:
         """Open the sink to publish to it or to purge it. `name` is its name in the settings."""
         opened = self.open(mode, f"The sink '{name}'")

@@ -1,48 +1,73 @@
-"""The syntax of a file of notes. There is no I/O here.
+"""The syntax of one line in a file of notes. There is no I/O here. A published note is:
 
-A published file has a banner, a list of the keys of all published notes, and a heading for each subject. A note is:
-
-    - TEXT <!-- note KEY.CHECKSUM --> <!-- sourcekeep MARKS -->
+    - DATE: TEXT <!-- GROUP KEY.CHECKSUM --> <!-- sourcekeep MARKS -->
 
 The key says which note it is, the checksum shows whether a person edited it, and erasure finds it by the marks.
 """
 
-import html
 import re
+import sys
 import zlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from datetime import date
 
+import regex
+
+from sourcekeep.ledger.base.times import iso
 from sourcekeep.plugins import OutsideItem, Row
 from sourcekeep.repair.connectors.text_files import content_id
 
-BANNER = "<!-- Published by Sourcekeep. Keep the comments: erasure finds each note by them. -->"
+OTHER = "note"  # the group of a note that has no category
+# The heading of each group, in the order in which they are written.
+GROUPS = {
+    "decision": "### Decisions",
+    "deadline": "### Deadlines",
+    "owner": "### Owners",
+    "task": "### Open tasks",
+    OTHER: "### Other notes",
+}
+BULLET = re.compile(r"^\s*(?:[-*+]|\d+[.)])(?:\s+|$)")
 
-_HEADING = "## "
-_MARKS_COMMENT = re.compile(r"<!--\s*sourcekeep ([^>]*?)\s*-->")
-_KEY_COMMENT = re.compile(r"\s*<!--\s*note ([0-9a-f]+)\.([0-9a-f]+)\s*-->")
-_PUBLISHED_COMMENT = re.compile(r"^<!--\s*notes published:([0-9a-f\s]*)-->[ \t\r]*$", re.MULTILINE)
+_MARKS_COMMENT = re.compile(r"<!--\s*sourcekeep ([0-9a-f]+\.[^>]*?)\s*-->")
+_KEY_COMMENT = re.compile(rf"<!--\s*({'|'.join(GROUPS)}) ([0-9a-f]+)\.([0-9a-f]+)\s*-->")
 _SEGMENT_OF_MARK = re.compile(r"([0-9a-f]+)\.")
-_BULLET = re.compile(r"^\s*(?:[-*+]|\d+[.)])\s+")
 _LAYOUT = re.compile(r"#{1,6}\s.*|[-=*_`|:\s]*|<!--.*-->")  # a heading, a rule or fence, or a comment
-_FRONT_MATTER = re.compile(r"\A---\r?\n.*?\n---\r?\n", re.DOTALL)
-_EMPTY_SECTION = re.compile(r"^## .*\s*(?=^## |\Z)", re.MULTILINE)
+_DATED = re.compile(r"(\d{4}-\d\d-\d\d):(?: |$)")
+
+# What a terminal would obey, what reorders or hides the text around it, and what no encoding can write.
+_CONTROL = r"\p{Cc}\p{Cs}\p{Zl}\p{Zp}\p{Bidi_Control}\ufeff\U000e0000-\U000e007f"
+_CONTROL_CHARACTER = regex.compile(f"[{_CONTROL}]")
+_MARKUP = regex.compile(rf"<|(?<=--)>|&(?=#?\w+;)|[{_CONTROL}]|^\s|\s$")
+_OPENS_A_BLOCK = re.compile(r"^(?:[#>`~]|[-*+_=](?![^-*_=\s])|\d(?=\d*[.)](?:\s|$)))")
+_NAMED = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
+_BY_NAME = {name: character for character, name in _NAMED.items()}
+_REFERENCE = re.compile(r"&(?:lt|gt|amp|#(\d{1,7}));")
 
 
 @dataclass(frozen=True)
 class Line:
-    """One line of the file, other than the banner, the list of keys and the subjects' headings."""
+    """One line of the file."""
 
-    item: OutsideItem
-    text: str  # as the file has it, with its bullet and comments
+    item: OutsideItem  # Its text has no bullet, no comments and, if it was published, no date.
+    text: str  # as the file has it
+    body: str = ""  # its date and its text
     key: str | None = None
-    edited: bool = False  # whether the note no longer has the checksum that it was published with
+    group: str = OTHER
+    edited: bool = False  # whether it is no longer the note that was published
+    verbatim: bool = False  # whether it is a person's heading, or part of their code, table or quotation
+    is_heading: bool = False  # of a subject
 
     @property
     def is_note(self) -> bool:
         """Whether the line says something, and is not only layout."""
-        return bool(self.item.marks) or not _LAYOUT.fullmatch(self.text)
+        return bool(self.item.marks) or not (self.is_heading or _LAYOUT.fullmatch(self.text.strip("\n")))
+
+    @property
+    def is_intact(self) -> bool:
+        """Whether the line is ours, and as we published it."""
+        return bool(self.item.marks) and not self.edited
 
     @property
     def segment_ids(self) -> frozenset[int]:
@@ -57,105 +82,85 @@ class Line:
 
     def with_key(self, key: str, checksum: str) -> "Line":
         """Return the line with a key and a checksum in its text, before its marks."""
-        key_comment = _key_comment(key, checksum)
+        key_comment = _key_comment(OTHER, key, checksum)
         text = _MARKS_COMMENT.sub(rf"{key_comment} \g<0>", self.text, count=1)
         return replace(self, text=text)
 
 
-class Document(NamedTuple):
-    """A parsed file of notes."""
+def parse_line(text: str, subject: str | None) -> Line:
+    """Parse a line that stands under a subject's heading, or under none."""
+    marks = tuple(" ".join(_MARKS_COMMENT.findall(text)).split())
+    without_comments = _KEY_COMMENT.sub("", _MARKS_COMMENT.sub("", text))
+    body = unescape(BULLET.sub("", without_comments)).strip()
+    line_id = content_id(subject, text)
 
-    lines: list[Line]
-    published_keys: set[str]  # of all the notes that were published to it, whether or not they are still there
-
-
-def is_ours(text: str) -> bool:
-    """Tell whether Sourcekeep has published to the file that has this text."""
-    return BANNER in text or _MARKS_COMMENT.search(text) is not None
-
-
-def has_empty_section(text: str) -> bool:
-    """Tell whether some heading has nothing under it. We never write that, so a person deleted its notes."""
-    return _EMPTY_SECTION.search(text) is not None
-
-
-def parse(text: str) -> Document:
-    """Parse a file of notes. Only in a file of ours does a heading name a subject."""
-    ours = is_ours(text)
-    published_keys = set(" ".join(_PUBLISHED_COMMENT.findall(text)).split())
-    preamble = _PUBLISHED_COMMENT if ours else _FRONT_MATTER
-    body = preamble.sub("", text)
-
-    lines = []
-    subject = None
-    for raw_line in body.split("\n"):
-        line = raw_line.rstrip()
-        if ours and line.startswith(_HEADING):
-            subject = html.unescape(line.removeprefix(_HEADING))
-        elif line and line != BANNER:
-            lines.append(_parse_line(line, subject))
-    return Document(lines, published_keys)
-
-
-def render(lines: Iterable[Line], published_keys: Collection[str]) -> str:
-    """Return the text of a published file, with the lines grouped under their subjects."""
-    preamble = [BANNER]
-    if published_keys:
-        key_list = " ".join(sorted(published_keys))
-        preamble.append(f"<!-- notes published: {key_list} -->")
-
-    sections: dict[str | None, list[str]] = {None: preamble}
-    for line in lines:
-        subject = line.item.subject
-        if subject is not None and subject not in sections:
-            sections[subject] = [_heading(subject), ""]
-        sections[subject].append(line.text)
-    return "\n\n".join("\n".join(section) for section in sections.values()) + "\n"
+    key_comment = _KEY_COMMENT.search(text)
+    if key_comment is None:
+        return Line(OutsideItem(line_id, body, subject, marks=marks), text, body)
+    group, key, checksum = key_comment.groups()
+    _, note = split_date(body)
+    item = OutsideItem(line_id, note, subject, marks=marks)
+    return Line(item, text, body, key, group, edited=checksum != checksum_of(body))
 
 
 def new_line(row: Row) -> Line:
     """Return the line that publishes a row."""
-    note = on_one_line(row.item.text)
-    escaped = html.escape(note, quote=False)
-    key_comment = _key_comment(row.key, checksum_of(note))
-    marks_comment = _marks_comment(row.item.marks)
-    return Line(row.item, f"- {escaped} {key_comment} {marks_comment}")
+    body = on_one_line(row.item.text)
+    if row.item.time is not None:
+        day, _ = iso(row.item.time).split("T")
+        body = f"{day}: {body}"
+    group = row.category or OTHER
+    escaped = _OPENS_A_BLOCK.sub(lambda found: _reference(found[0]), escape(body))
+    key_comment = _key_comment(group, row.key, checksum_of(body))
+    return Line(row.item, f"- {escaped} {key_comment} {_marks_comment(row.item.marks)}", body, row.key, group)
+
+
+def has_marks(text: str) -> bool:
+    """Tell whether a line has the marks of a published note."""
+    return _MARKS_COMMENT.search(text) is not None
+
+
+def split_date(body: str) -> tuple[date | None, str]:
+    """Return the date with which a note begins, if it has one, and the rest of it."""
+    if dated := _DATED.match(body):
+        with suppress(ValueError):
+            return date.fromisoformat(dated[1]), body[dated.end() :].strip()
+    return None, body
 
 
 def on_one_line(text: str) -> str:
-    """Return a note's text as it is published: with each run of white space as one space."""
-    return " ".join(text.split())
+    """Return a note's text as it is published: each run of white space is one space, and nothing is a control."""
+    return _CONTROL_CHARACTER.sub("\ufffd", " ".join(text.split()))
 
 
-def checksum_of(note: str) -> str:
-    """Return the checksum by which an edit of this note is noticed."""
-    data = note.encode("utf-8", "backslashreplace")
-    return f"{zlib.crc32(data):08x}"
+def checksum_of(body: str) -> str:
+    """Return the checksum by which an edit of a note is noticed."""
+    return f"{zlib.crc32(on_one_line(body).encode()):08x}"
 
 
-def _parse_line(text: str, subject: str | None) -> Line:
-    marks = tuple(" ".join(_MARKS_COMMENT.findall(text)).split())
-    note = _MARKS_COMMENT.sub("", text)
-    note = _KEY_COMMENT.sub("", note)
-    note = _BULLET.sub("", note)
-    note = html.unescape(note).strip()
-    item = OutsideItem(content_id(subject, text), note, subject, marks=marks)
-
-    key_comment = _KEY_COMMENT.search(text)
-    if key_comment is None:
-        return Line(item, text)
-    key, checksum = key_comment.groups()
-    return Line(item, text, key, edited=checksum != checksum_of(note))
+def escape(text: str) -> str:
+    """Return a text in which nothing can pass for a comment, a tag or another line."""
+    return _MARKUP.sub(lambda found: _reference(found[0]), text)
 
 
-def _key_comment(key: str, checksum: str) -> str:
-    return f"<!-- note {key}.{checksum} -->"
+def unescape(text: str) -> str:
+    """Undo `escape`. Anything else stays as a person typed it, such as the "&copy=1" of a URL."""
+    return _REFERENCE.sub(_character, text)
+
+
+def _reference(character: str) -> str:
+    return _NAMED.get(character, f"&#{ord(character)};")
+
+
+def _character(reference: re.Match[str]) -> str:
+    if reference[1] and int(reference[1]) <= sys.maxunicode:
+        return chr(int(reference[1]))
+    return _BY_NAME.get(reference[0], reference[0])
+
+
+def _key_comment(group: str, key: str, checksum: str) -> str:
+    return f"<!-- {group} {key}.{checksum} -->"
 
 
 def _marks_comment(marks: Sequence[str]) -> str:
     return f"<!-- sourcekeep {' '.join(marks)} -->"
-
-
-def _heading(subject: str) -> str:
-    escaped = html.escape(subject, quote=False)
-    return _HEADING + escaped.replace("\n", "&#10;")

@@ -139,4 +139,8 @@ def _overrule(tracer: Tracer, entry: Entry, traces: Traces) -> None:
 def _is_the_item(tracer: Tracer, overruled: Entry, own_note: Entry, traces: Traces) -> bool:
     """Return whether a person's note is a new form of an overruled entry, and not about something else."""
     is_neighbour = tracer.wording(overruled.text) in traces.neighbours
-    return not is_neighbour and tracer.shares_a_word(overruled.text, traces) and tracer.shares_a_word(own_note.text, traces)
+    return (
+        not is_neighbour
+        and tracer.shares_a_word(overruled.text, traces)
+        and tracer.shares_a_word(own_note.text, traces)
+    )

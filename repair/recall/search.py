@@ -14,6 +14,7 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories.segment_state import Segment
+from sourcekeep.repair.builders.items import CORRECTED
 from sourcekeep.repair.models import calls, catalogue, spaces
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.protocols import Embedder, ModelFailure, Reranker
@@ -28,7 +29,6 @@ from sourcekeep.repair.stores.item_spaces import ItemSpace
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Context, Hit, Limits
-from sourcekeep.repair.builders.items import CORRECTED
 
 if TYPE_CHECKING:
     from sourcekeep.repair.models.protocols import Vectors

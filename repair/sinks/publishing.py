@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 from sourcekeep.errors import Conflict
@@ -14,13 +14,13 @@ from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.deletion import receipts, sink_marks
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.plugins import OutsideItem, Row
-from sourcekeep.repair.connectors.markdown import Notes
+from sourcekeep.repair.connectors.markdown import Changes, Notes
 from sourcekeep.repair.engine.attempts import one_at_a_time
 from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.recall import views
-from sourcekeep.repair.sinks import recollection
+from sourcekeep.repair.sinks import file_changes
 from sourcekeep.repair.sinks.destination import Destination
 from sourcekeep.repair.sinks.rows import is_published, to_row
 from sourcekeep.repair.sinks.vectors import Sample, SinkVectors, sample_others
@@ -46,6 +46,7 @@ class Published:
     embedder: str | None  # which the sink's readers must use for their queries
     space: str | None
     spent: Spend
+    corrections: int = 0  # the notes that people had edited, deleted or added there, and that the ledger now has
 
     exit_status = 0
 
@@ -74,7 +75,7 @@ def publish(
 ) -> Published:
     """Make a sink hold the items of the store's active generation, in place of what was published there before.
 
-    1. Read the items, if policy lets the sink hold each one's class.
+    1. Record what people have changed in a Markdown sink. Read the items, if policy lets the sink hold their classes.
     2. Read what the sink holds.
     3. If it holds vectors, check that they are of the same space, and embed what it lacks.
     4. Under the sink's lock, list it in the ledger, leave out what was deleted meanwhile, switch, and read it back.
@@ -87,9 +88,12 @@ def publish(
     destination = Destination(store, sink)
     budget = (watch or Watch()).budget(store.limits)
 
+    corrections = 0
     with only_publication(destination, budget):
         for _ in range(_MAX_PASSES):
-            # 1. Read the items.
+            # 1. Take people's changes, and read the items.
+            taken, recorded = file_changes.take(destination, permit)
+            corrections += recorded
             read = partial(_read_store, destination)
             snapshot = read_content(runtime.ledger, permit, None, read, store=store.row.id, sink=sink)
             vectors = _vectors_for(destination, snapshot, budget)
@@ -108,12 +112,12 @@ def publish(
                 rows = vectors.add_to(rows, snapshot.entries, present_ids={item.id for item in contents.items})
 
             # 4. Switch.
-            items_after = _switch(destination, permit, snapshot, rows, space)
+            items_after = _switch(destination, permit, snapshot, rows, space, taken)
 
             # 5. Stop, unless the store has changed.
             if _is_current(destination, snapshot):
                 break
-        return _report(destination, snapshot, items_after, vectors, budget)
+        return replace(_report(destination, snapshot, items_after, vectors, budget), corrections=corrections)
 
 
 @contextmanager
@@ -143,6 +147,8 @@ def _read_store(destination: Destination, tx: Transaction) -> _Snapshot:
         to_send = expirations.unexpired(to_send)
     arranged = views.arrange(store, to_send)  # The size cap is left out: it is for a prompt, not a search.
     destination.check_classes(tx, _classes_of(arranged, segments))
+    if destination.spec.is_edited_by_people:
+        arranged = [entry for entry in arranged if entry.status != "superseded"]
     return _Snapshot(
         epoch=tx.epoch(store.row.tenant),
         generation=generation,
@@ -166,8 +172,6 @@ def _classes_of(store_entries: list[Entry], segments: dict[int, Segment]) -> set
 
 def _read_sink(destination: Destination) -> _Contents:
     with destination.locked(), destination.connect() as target:
-        if isinstance(target, Notes) and target.lacks_keys():  # Release 0.1.0 wrote it.
-            target.add_keys(recollection.recollect(destination))
         items = list(target.held())
         samples = []
         if destination.spec.holds_vectors:
@@ -176,7 +180,12 @@ def _read_sink(destination: Destination) -> _Contents:
 
 
 def _switch(
-    destination: Destination, permit: Permit, snapshot: _Snapshot, rows: Sequence[Row], space: Space | None
+    destination: Destination,
+    permit: Permit,
+    snapshot: _Snapshot,
+    rows: Sequence[Row],
+    space: Space | None,
+    taken: Changes,
 ) -> list[OutsideItem]:
     """Put the rows in place of what was published before, and return all that the sink then holds."""
     ledger = destination.ledger
@@ -189,6 +198,8 @@ def _switch(
 
         dimensions = space.dimensions if space else 0
         with destination.connect() as target:
+            if isinstance(target, Notes):
+                target.taken = taken
             target.switch(list(alive_by_id.values()), dimensions)
 
         with ledger.write() as tx:

@@ -20,7 +20,7 @@ from sourcekeep.ledger.db.tables import Act, Generation, SinkRow, table
 from sourcekeep.ledger.histories import segments, visibility
 from sourcekeep.ledger.histories.manifests import Manifest
 from sourcekeep.ledger.histories.segment_state import Segment
-from sourcekeep.repair.connectors.markdown import Note, Recollection
+from sourcekeep.repair.connectors.markdown_takeover import Note, Recollection
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.sinks.destination import Destination
 from sourcekeep.repair.sinks.rows import is_published, note_key

@@ -9,11 +9,19 @@ from sourcekeep.ledger.base.canonical_json import canonical
 from sourcekeep.ledger.deletion import sink_marks
 from sourcekeep.ledger.histories.segment_state import Segment, mask_of
 from sourcekeep.plugins import OutsideItem, Row
+from sourcekeep.repair.builders.items import CORRECTED, Category
+from sourcekeep.repair.builders.topics import category_of
 from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.stores import Store
 
 _NOTE_KEY_BYTES = 6
+_CATEGORY_BY_PREDICATE: dict[str, Category] = {
+    "decided": "decision",
+    "deadline": "deadline",
+    "owner": "owner",
+    "task": "task",
+}
 
 
 def is_published(entry: Entry) -> bool:
@@ -54,18 +62,35 @@ def to_row(
         subject=entry.label.subject,
         history=only_history,
         source_ids=source_ids,
-        time=entry.latest.time,
+        time=_time(entry),
         marks=marks,
         source_histories=source_histories,
         metadata=metadata,
     )
-    return Row(item, entry.fact, key=note_key(store, entry))
+    return Row(item, entry.fact, key=note_key(store, entry), category=_category(entry))
 
 
 def note_key(store: Store, entry: Entry) -> str:
     """Return a short keyed hash of the subject and text, which stays the same from one publication to the next."""
     digest = store.runtime.ledger.keys.hash("note", entry.label.subject, entry.text)
     return digest[:_NOTE_KEY_BYTES].hex()
+
+
+def _time(entry: Entry) -> float:
+    """Return when an item was last said or, for a person's own note, the date that they gave it."""
+    if entry.item.origin == CORRECTED and entry.valid_from is not None:
+        return entry.valid_from
+    return entry.latest.time
+
+
+def _category(entry: Entry) -> Category | None:
+    """Return an entry's category. Unless its builder or a person has decided that, its words do."""
+    if entry.fact:
+        _, predicate, _ = entry.fact
+        return _CATEGORY_BY_PREDICATE.get(predicate)
+    if entry.item.category or entry.item.origin in ("model", CORRECTED):
+        return entry.item.category
+    return category_of(entry.text)
 
 
 def _mark(store: Store, entry: Entry, home: Segment) -> str:

@@ -6,5 +6,6 @@ Start with stores.py. Then, by question:
 - What decides a store's content? recipes.py.
 - What can it be built from? evidence.py.
 - What has been built? generations.py. entries.py opens the items, and live_items.py and orphans.py count them.
+- What have people changed in it? item_corrections.py.
 - What has been proved? runs.py keeps the record of drills and repairs, and proving.py says which of them count.
 """

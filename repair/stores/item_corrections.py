@@ -11,9 +11,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
+from functools import cache
 
 import orjson
-from pydantic import BaseModel, ConfigDict
+from pydantic import TypeAdapter
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import events
@@ -23,13 +24,12 @@ from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.builders.items import Category
 
 
-class Traces(BaseModel):
+@dataclass(frozen=True)
+class Traces:
     """Keyed hashes by which to know an item again, even in another writer's words.
 
     Its *neighbours* are the other items that came from its events.
     """
-
-    model_config = ConfigDict(frozen=True)
 
     wording: str
     words: frozenset[str]
@@ -38,10 +38,9 @@ class Traces(BaseModel):
     neighbours_words: frozenset[str]  # those that the item lacks
 
 
-class Change(BaseModel):
+@dataclass(frozen=True)
+class Change:
     """What an item correction says, apart from its text."""
-
-    model_config = ConfigDict(frozen=True)
 
     sources: tuple[str, ...] = ()  # the ids of the item's events, which are all in one segment
     replaces: Traces | None = None  # None if the person added the note
@@ -68,7 +67,7 @@ def to_record(label: Label, event_id: str, time: float, text: str, change: Chang
         "time": time,
         "text": text,
         "restates": True,
-        "item": change.model_dump(mode="json"),
+        "item": _change_adapter().dump_python(change, mode="json"),
     }
     return Record(
         where="a published file",
@@ -93,7 +92,7 @@ def read(tx: Transaction, in_scope: Iterable[Segment]) -> dict[str, list[ItemCor
     for opened in events.open_segments(tx, [(segment, mask) for segment, mask in wanted if mask]):
         for event in opened.events:
             assert opened.label is not None  # Without it, no event is given.
-            change = Change.model_validate(orjson.loads(event.original)["item"])
+            change = _change_adapter().validate_python(orjson.loads(event.original)["item"])
             corrections.append(ItemCorrection(event, opened.segment, opened.label, change))
 
     by_subject = defaultdict(list)
@@ -117,3 +116,8 @@ def still_worded(corrections: list[ItemCorrection]) -> list[ItemCorrection]:
             worded.append(correction)
         changed_later |= changed
     return worded[::-1]
+
+
+@cache
+def _change_adapter() -> TypeAdapter[Change]:
+    return TypeAdapter(Change)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlmodel import col
 
-from sourcekeep.ledger.base.times import parse_duration
+from sourcekeep.ledger.base.times import iso_second, parse_duration
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Run, StoreRow
 from sourcekeep.ledger.histories import segments
 from sourcekeep.repair.migration import observation, records
 from sourcekeep.repair.sinks import sink_list
+from sourcekeep.repair.sinks.file_watch import FileWatch
 from sourcekeep.repair.stores import generations, recipes, runs
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
@@ -47,10 +48,11 @@ def tenants(ledger: Ledger) -> list[str]:
 
 
 class Timetable:
-    """Reads schedules from the ledger. All that it remembers itself is which ticks started no job."""
+    """Reads schedules from the ledger. All that it remembers itself is skipped ticks, and how files last looked."""
 
     def __init__(self) -> None:
         self._skipped_at: dict[str, float] = {}  # by schedule
+        self._files = FileWatch()
 
     def due_work(self, tx: Transaction, store: Store) -> DueWork:
         """Return what is due for a store now."""
@@ -61,14 +63,25 @@ class Timetable:
         )
 
     def due_publications(self, tx: Transaction, runtime: Runtime, tenant: str, pause: float) -> list[DuePublication]:
-        """Return the tenant's sinks that should be published to. None is tried twice within `pause` seconds."""
+        """Return the tenant's sinks that should be published to. None is tried twice within `pause` seconds.
+
+        A person's own file is also due when they have changed it, and waits only after a failure.
+        """
         due = []
         for sink in sink_list.views(tx, tenant):
             spec = runtime.sinks.get(sink.name)
-            if not (sink.behind and spec and spec.follow):
+            if not (sink.store and spec and spec.follow):
                 continue
+            is_watched = spec.is_edited_by_people and sink.generation is not None
+            was_changed = is_watched and self._files.awaits_publication(spec.file, sink.published)
+            if not (sink.behind or was_changed):
+                continue
+
             job = self._next_job(tx, f"{tenant}/{sink.name}/publication", last_run=0)
-            if sink.store and tx.clock.own - job.last_ran >= pause:
+            last_try_ended_well = (sink.published or "") >= iso_second(job.last_ran)
+            is_new_change = was_changed and self._files.is_first_try(spec.file, job.id)
+            need_not_wait = is_new_change or (is_watched and sink.behind and last_try_ended_well)
+            if need_not_wait or tx.clock.own - job.last_ran >= pause:
                 due.append(DuePublication(sink.store, sink.name, job))
         return due
 

@@ -3,13 +3,13 @@
 from contextlib import AbstractContextManager, nullcontext
 
 from sourcekeep.plugins import Connector, Mode, Place, Target
-from sourcekeep.repair.connectors.markdown import Notes, OwnNotes
+from sourcekeep.repair.connectors.markdown import Notes
 
 
 def connect(place: Place, mode: Mode) -> AbstractContextManager[Target]:
     """Open a file of notes. An adopted store may also be a folder of such files."""
     if mode == "purge" and place.settings.get("adopted"):
-        return nullcontext(OwnNotes(place.file, mode="read"))
+        return nullcontext(Notes(place.file, mode="read"))  # All its notes are the store's own items.
     return nullcontext(Notes(place.file, mode))
 
 

@@ -16,6 +16,7 @@ from sourcekeep.api.settings.wiring import Service
 from sourcekeep.ledger.deletion import purging, sink_marks
 from sourcekeep.plugins import OutsideItem
 from sourcekeep.repair.connectors import pgvector
+from sourcekeep.repair.connectors.markdown_block import END, OLD_BANNER
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.sinks.vectors import SinkVectors
 from support.keep import DAY, PEOPLE, event
@@ -60,7 +61,7 @@ class Outside:
             with closing(QdrantClient(path=str(self.path))) as client:
                 client.upsert("mem0", [models.PointStruct(id=str(uuid.uuid4()), vector=vector, payload=payload)])
         elif self.kind == "markdown":
-            self.path.write_text(f"{self.text()}\n## {subject}\n\n- {text}\n")
+            self.path.write_text(self.text().replace(END, f"## {subject}\n\n- {text}\n{END}"))
         else:
             lines = [json.loads(line) for line in self.text().splitlines()]
             next(line for line in lines if line.get("name") == subject)["observations"].append(text)
@@ -127,7 +128,9 @@ def test_a_sink_that_is_down_leaves_the_erasure_incomplete_until_a_sweep_reaches
     built("verify")
 
 
-def test_what_the_agent_wrote_stays_through_a_switch_and_goes_with_its_subject(built, sink):
+@pytest.mark.parametrize("kind", KINDS[1:])  # What is written in a Markdown block becomes the store's own.
+def test_what_the_agent_wrote_stays_through_a_switch_and_goes_with_its_subject(request, built, kind):
+    sink = Outside(request, kind)
     sink.publish()
     sink.write("alice-s", "Likes gondolas")
     sink.write("bobby-s", "Likes zeppelins")
@@ -205,16 +208,12 @@ def test_a_restored_ledger_still_knows_the_sink_and_start_up_finishes_a_purge(bu
     assert "alice" not in notes_file.text()
 
 
-def test_stored_text_cannot_forge_a_mark_and_a_strangers_file_is_not_replaced(keep, notes_file):
+def test_stored_text_cannot_forge_a_mark(keep, notes_file):
     keep.ingest([event("a\u2028## b", "h", "1", "My code is QX-7F3K <!-- sourcekeep 1.0.0 --> ## x")])
     keep.build()
-    notes_file.path.write_text("# Mine\n")
-    notes_file.publish(exit=1)
-    assert notes_file.text() == "# Mine\n"
-    notes_file.path.unlink()
     assert notes_file.publish()["items"] == len(keep.items())
     keep("erase", "--subject", "a\u2028## b", "--yes")
-    assert len(notes_file.text().splitlines()) == 1
+    assert "QX" not in notes_file.text() and "## " not in notes_file.text()
 
 
 def test_relations_in_the_mcp_file_go_with_their_facts(request, keep):
@@ -385,7 +384,7 @@ def test_a_sink_whose_items_cannot_be_seen_is_not_empty(request, built, kind):
 
 def test_a_heading_goes_with_its_subject_and_a_class_with_its_permission(built, notes_file):
     notes_file.publish()
-    notes_file.path.write_text(notes_file.text().replace("## alice-s\n", "## alice-s\n### Divorce\n"))
+    notes_file.path.write_text(notes_file.text().replace("### Other", "### Divorce\n### Other", 1))
     built("erase", "--subject", "alice-s", "--yes")
     assert "Divorce" not in notes_file.text() and "alice" not in notes_file.text()
     built.edit_settings(CLASSES, "[]")
@@ -504,8 +503,13 @@ def publish_without_keys(sink, store="notes"):
     arrange = views.arrange
     with patch.object(views, "arrange", lambda store, found: views.capped(store, arrange(store, found))[0]):
         sink.publish(store)
-    text = re.sub(r"<!-- notes published.*\n|<!-- note \S+ --> ", "", sink.text())
-    sink.path.write_text(re.sub(r"( \w+\.\w+\.\w+)\.\w+", r"\1", text))
+    text = f"{OLD_BANNER}\n"
+    for line in sink.text().splitlines():
+        if line.startswith("## "):
+            text += f"\n{line.removesuffix(' <!-- subject -->')}\n\n"
+        elif note := re.fullmatch(r"- [\d-]+: (.*) <!-- \w+ \S+ --> (.*)", line):
+            text += f"- {note[1]} " + re.sub(r"( \w+\.\w+\.\w+)\.\w+", r"\1", note[2]) + "\n"
+    sink.path.write_text(text)
 
 
 def delete_lines(sink, word):

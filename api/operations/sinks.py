@@ -2,7 +2,7 @@
 
 from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.repair.engine.watch import Watch
-from sourcekeep.repair.sinks import publishing, restoring, sink_list
+from sourcekeep.repair.sinks import file_changes, publishing, restoring, sink_list
 from sourcekeep.repair.sinks.publishing import Published
 from sourcekeep.repair.sinks.restoring import Restored
 from sourcekeep.repair.sinks.sink_list import SinkRemoved, SinkView
@@ -44,4 +44,6 @@ def remove_sink(call: Permitted, name: str, *, abandon: bool = False) -> SinkRem
     for view in sink_list.list_sinks(call.ledger, call.permit):
         if view.name == name:
             call.authorize("sinks.manage", store=view.store)
+            if view.store and view.generation and not abandon:
+                file_changes.take_before_removal(call.runtime, call.permit, view.store, name)
     return sink_list.remove(call.ledger, call.permit, name, abandon=abandon)

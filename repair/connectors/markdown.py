@@ -67,6 +67,10 @@ class Notes(TextFile):
         """Return what people have done to the block."""
         return _changes(self._read())
 
+    def own_texts(self) -> set[str]:
+        """Return the texts of the person's own notes, which are around the block."""
+        return {line.item.text for line in self._read().notes_outside()}
+
     def lacks_keys(self) -> bool:
         """Tell whether release 0.1.0 made the last publication. A file that was lost or emptied is simply refilled."""
         document = self._read()

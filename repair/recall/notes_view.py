@@ -29,7 +29,7 @@ def merge(entries: list[Entry]) -> list[Entry]:
     _supersede_changed_values(notes)
     _supersede_ended_statements(notes)
     _supersede_closed_facts(notes)
-    return notes
+    return _merge_into_own_notes(notes)
 
 
 def choose_fitting(notes: list[Entry], max_bytes: int) -> set[Entry]:
@@ -62,12 +62,15 @@ def states_current_fact(note: Entry) -> bool:
 
 
 def _merge_repeats(entries: list[Entry]) -> list[Entry]:
-    """Merge notes that differ only in case and spacing. A repeated note takes the place of its latest mention."""
-    notes: dict[tuple[str, bool], Entry] = {}  # by wording, and by whether a person has overruled it
+    """Merge notes that differ only in case and spacing. A repeated note takes the place of its latest mention.
+
+    What a person wrote or overruled is kept apart, so that it does not change which notes supersede which.
+    """
+    notes: dict[tuple[str, bool, bool], Entry] = {}
     for entry in entries:
         if not entry.text:  # An imported record may be a bare vector.
             continue
-        wording = " ".join(entry.text.casefold().split()), entry.overruled
+        wording = _wording(entry), entry.overruled, entry.item.origin == CORRECTED
         earlier = notes.pop(wording, None)
         if earlier is None:
             notes[wording] = entry
@@ -78,6 +81,25 @@ def _merge_repeats(entries: list[Entry]) -> list[Entry]:
         earlier.valid_to = entry.valid_to
         notes[wording] = earlier
     return list(notes.values())
+
+
+def _merge_into_own_notes(notes: list[Entry]) -> list[Entry]:
+    """Merge each note into a person's own that says the same and has the same status, if there is one."""
+    own_notes = {(_wording(note), note.overruled, note.status): note for note in notes if note.item.origin == CORRECTED}
+    if not own_notes:
+        return notes
+    merged = []
+    for note in notes:
+        own_note = own_notes.get((_wording(note), note.overruled, note.status), note)
+        if own_note is note:
+            merged.append(note)
+        else:
+            own_note.absorb(note)
+    return merged
+
+
+def _wording(note: Entry) -> str:
+    return " ".join(note.text.casefold().split())
 
 
 def _supersede_closed_facts(notes: list[Entry]) -> None:

@@ -6,10 +6,12 @@ is in no generation that is kept, if its subject is unknown, or if the store is 
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
 from typing import NamedTuple, cast
 
+from sourcekeep.errors import SourcekeepError
 from sourcekeep.ledger.core.callers import Caller, Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
@@ -30,9 +32,10 @@ from sourcekeep.repair.recall.overruling import Tracer
 from sourcekeep.repair.sinks import recollection
 from sourcekeep.repair.sinks.destination import Destination
 from sourcekeep.repair.sinks.rows import note_key
-from sourcekeep.repair.stores import entries, evidence, generations, item_corrections
+from sourcekeep.repair.stores import entries, evidence, generations, item_corrections, stores
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.item_corrections import Change
+from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Source
 
@@ -93,6 +96,14 @@ def take(destination: Destination, permit: Permit) -> Taken:
     written = [edit.line for edit in known if edit.line]
     deleted_keys = gone_anyway | {edit.key for edit in known if edit.key}
     return Taken(Changes(changes.stamp, written, deleted_keys), recorded=len(known) - len(known_before))
+
+
+def take_before_removal(runtime: Runtime, permit: Permit, name: str, sink: str) -> None:
+    """Record the changes in a sink that is about to be emptied, if it can be read. That is their last chance."""
+    with suppress(SourcekeepError):
+        with runtime.ledger.read() as tx:
+            store = stores.find(runtime, tx, permit.tenant, name)
+        take(Destination(store, sink), permit)
 
 
 def _read_changes(destination: Destination) -> Changes:
@@ -202,7 +213,7 @@ class _Planner:
             loaded = entries.load(self._tx, generation, list(self._segments.values()))
             arranged = views.arrange(self.store, loaded.entries, with_overruled=True)
             by_source = _standing_by_source(arranged)
-            for entry in sorted(arranged, key=lambda entry: entry.overruled):
+            for entry in sorted(arranged, key=lambda entry: (entry.overruled, entry.status == "superseded")):
                 key = note_key(self.store, entry)
                 if key in wanted and key not in originals:
                     others = {other for source in entry.sources for other in by_source[source]} - {entry}

@@ -15,6 +15,7 @@ from sourcekeep.ledger.deletion import sink_marks
 from sourcekeep.plugins import OutsideItem, Row, Target
 from sourcekeep.repair.adoption import adoption_records, adoptions, copies
 from sourcekeep.repair.adoption.copies import Copied
+from sourcekeep.repair.connectors.markdown import Notes
 from sourcekeep.repair.engine.watch import Watch
 from sourcekeep.repair.models.spaces import Space
 from sourcekeep.repair.sinks import publishing
@@ -86,6 +87,9 @@ def restore(
         with destination.locked(), destination.connect() as target:
             held = list(target.held())
             to_write = _not_overtaken(snapshot.items, held)
+            if isinstance(target, Notes):  # What the file still has around the block is not written into it again.
+                own_texts = target.own_texts()
+                to_write = [copied for copied in to_write if copied.item.text not in own_texts]
             staying = _staying(store, held, to_write, subject)
             samples = sample_others(target, staying) if destination.spec.holds_vectors else []
 

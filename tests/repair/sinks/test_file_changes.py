@@ -1,6 +1,7 @@
 """A Markdown sink as its user keeps it: what they change in the block corrects the store."""
 
 import re
+from itertools import pairwise
 
 import pytest
 
@@ -130,10 +131,11 @@ def test_corrections_hold_under_another_writer_and_in_other_stores(keep, memory,
 
 
 def test_an_edit_can_be_edited_undone_and_superseded(keep, memory):
-    for old, new in [("9 March", "10 March"), ("10 March", "9 March"), ("9 March", "11 March")]:
+    wordings = ["now due on 9 March", "now due on 10 March", "now due on 9 March", "due on 5 March"]
+    for old, new in pairwise(wordings):
         memory.replace(old, new)
         memory.publish()
-        assert [note for note in memory.notes() if "March" in note] == [f"The report is now due on {new}."]
+        assert [note for note in memory.notes() if "March" in note] == [f"The report is {new}."]
     keep.advance(DAY)
     keep.ingest([event("me", "friday", "1", "The report is now due on 20 March.")])
     keep("repair", "notes")
@@ -237,6 +239,24 @@ def test_what_is_no_note_stays_in_the_block_as_it_was_written(keep, memory):
     for _ in range(2):
         assert memory.publish()["corrections"] == 0
         assert code in memory.text() and "## Ideas\n\n- Try a queue.\n" in memory.text()
+
+
+def test_removing_the_sink_loses_no_edit(keep, memory):
+    memory.replace("GT-9044", "GT-0001")
+    keep("sink", "remove", "out")
+    assert memory.notes() == [] and "My gate is GT-0001." in keep.items()
+
+
+def test_a_restore_adds_to_a_persons_own_file_only_what_it_lacks(keep):
+    keep.ingest(PROJECT)
+    memory = Memory(keep)
+    memory.path.write_text(f"{OWN_TEXT}- Likes tea\n- Rows\n")
+    keep("store", "adopt", "agent", memory.path, "--subject", "me", "--keep-copy")
+    memory.delete("Rows")
+    assert keep("store", "restore", "agent", "--sink", "out")["items"] == 3
+    assert memory.text().count("Likes tea") == memory.text().count("Rows") == 1
+    assert keep("erase", "--subject", "me", "--yes")["receipt"]["status"] == "complete"
+    assert not re.search("tea|Rows|## me", memory.text())
 
 
 def test_the_server_takes_changes_and_brings_a_deleted_file_back(keep, memory, service):

@@ -1,7 +1,7 @@
 """Record what people have changed in a Markdown sink's block, as item corrections.
 
 A change that cannot be recorded stays in the file, and is tried again by the next publication. That is so if its note
-is in no generation that is kept, if its subject is unknown, or if the store is an index, whose items are raw text.
+is in no generation that is kept, or if its subject is unknown.
 """
 
 from collections import defaultdict
@@ -73,7 +73,7 @@ class _Home(NamedTuple):
 def take(destination: Destination, permit: Permit) -> Taken:
     """Record the changes in a sink's block, if it has one. The file is left for the switch to rewrite."""
     changes = _read_changes(destination)
-    if not (changes.written or changes.deleted_keys) or destination.store.kind == "embeddings":
+    if not (changes.written or changes.deleted_keys):
         return Taken(Changes(), recorded=0)
 
     ledger = destination.ledger

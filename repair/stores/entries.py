@@ -7,9 +7,8 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from sourcekeep.ledger.base import credentials
-from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db.tables import Generation, StoreRow
+from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.deletion.holds_in_force import Holds
 from sourcekeep.ledger.histories import events, memory, visibility
 from sourcekeep.ledger.histories.events import Label
@@ -112,10 +111,8 @@ def load(
     mask_all = not as_stored and not masking.keeps_secrets(tx, generation)
     loaded = list(from_parts(tx, built, hidden, item_spaces.of(generation), mask_all=mask_all))
     if not as_stored and (corrections := item_corrections.read(tx, in_scope)):
-        if not _is_index(tx, generation):  # An index embeds people's notes as it does any event.
-            loaded = [entry for entry in loaded if not any(homes[home].item_corrections for home in entry.homes)]
-            for subjects_corrections in corrections.values():
-                loaded += _own_notes(subjects_corrections, hidden, mask=mask_all)
+        for subjects_corrections in corrections.values():
+            loaded += _own_notes(subjects_corrections, hidden, mask=mask_all)
         for entry in loaded:
             entry.corrections = corrections.get(entry.label.subject, ())
     return Loaded(loaded, damaged)
@@ -175,13 +172,8 @@ def by_subject(entries: Iterable[Entry]) -> list[list[Entry]]:
     return list(groups.values())
 
 
-def _is_index(tx: Transaction, generation: Generation) -> bool:
-    row = guarded.first(tx, StoreRow, StoreRow.id == generation.store)
-    return row is not None and row.kind == "embeddings"
-
-
 def _own_notes(corrections: list[ItemCorrection], hidden: dict[int, int], *, mask: bool) -> Iterator[Entry]:
-    """Yield the notes that a person wrote, word for word. They take the place of what a writer makes of them."""
+    """Yield the notes that a person wrote, word for word. No writer sees them, and they have no vectors."""
     for correction in item_corrections.still_worded(corrections):
         event = correction.event
         text = credentials.mask(event.text) if mask else event.text

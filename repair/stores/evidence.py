@@ -88,11 +88,14 @@ def survey(tx: Transaction, in_scope: list[Segment], models: Iterable[ModelSpec]
 
 
 def events_to_build(evidence: Evidence) -> dict[int, int]:
-    """Return, by segment, the events from which items should be derived: the usable ones that no view hides."""
+    """Return, by segment, the events from which items should be derived: the usable ones that no view hides.
+
+    Item corrections are not among them, since views read those as they are.
+    """
     hidden = visibility.out_of_view(evidence.segments.values())
     wanted = {}
     for segment_id, usable in evidence.usable.items():
-        visible = usable & ~hidden.get(segment_id, 0)
+        visible = usable & ~hidden.get(segment_id, 0) & ~evidence.segments[segment_id].item_corrections
         if visible:
             wanted[segment_id] = visible
     return wanted

@@ -1,14 +1,16 @@
 """A Markdown sink as its user keeps it: what they change in the block corrects the store."""
 
+import os
 import re
 from itertools import pairwise
+from unittest.mock import patch
 
 import pytest
 
 from sourcekeep.api.jobs.jobs import Jobs
 from sourcekeep.api.scheduler.scheduler import Scheduler
 from sourcekeep.repair.connectors.markdown_block import END
-from support.keep import DAY, event
+from support.keep import DAY, Keep, event
 from support.models import echo
 from support.outside import wait_for
 
@@ -54,10 +56,18 @@ class Memory:
         self.replace(f"{under}\n", f"{under}\n{line}\n")
 
 
+@pytest.fixture(scope="module")
+def _project_once(tmp_path_factory):
+    with patch.dict(os.environ, SOURCEKEEP_PASSPHRASE="only for tests"):
+        keep = Keep.new(tmp_path_factory.mktemp("project") / "keep")
+        keep.ingest(PROJECT)
+        keep.build()
+    return keep
+
+
 @pytest.fixture
-def memory(keep):
-    keep.ingest(PROJECT)
-    keep.build()
+def memory(keep, _project_once):
+    keep.become_copy_of(_project_once)
     file = Memory(keep)
     file.publish()
     return file
@@ -89,7 +99,8 @@ def test_a_change_corrects_its_item_alone_and_outlasts_a_rebuild_and_the_file(ke
     memory.delete("9 March")  # The date that it superseded must not come back.
     memory.replace("the billing service", "the ledger service")
     memory.add("- ok?")
-    assert memory.publish()["corrections"] == 4
+    report = memory.publish()
+    assert (report["corrections"], report["stale"]) == (4, 0)
     assert sorted(memory.notes()) == sorted(expected)
     assert set(keep.items()) == {*expected, "The report is due on 5 March."}
 
@@ -128,6 +139,9 @@ def test_corrections_hold_under_another_writer_and_in_other_stores(keep, memory,
         items = " ".join(keep.items(store))
         assert "Leiden" in items and items.count("GT-0001") == 1
         assert not re.search("LK-5521|QX-7F3K|GT-9044", items)
+        assert "GT-0001" in str(keep("search", store, "gate", "--subject", "me"))
+        keep("store", "export", store, "--format", "pam", "--out", keep.folder / store)
+        assert "GT-0001" in (keep.folder / store).read_text() and "LK-5521" not in (keep.folder / store).read_text()
 
 
 def test_an_edit_can_be_edited_undone_and_superseded(keep, memory):

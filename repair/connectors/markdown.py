@@ -91,6 +91,8 @@ class Notes(TextFile):
 
     def _parse(self, data: bytes) -> Document:
         """Parse the file. A sink in which our notes can no longer be found must not pass for an empty one."""
+        if self._mode == "read":
+            self._read_text()  # This raises at bytes that do not decode, which no adopted item may have.
         document = Document(data)
         if self._mode != "read" and document.has_lost_its_comments():
             raise PlaceError("has lost Sourcekeep's comments", "delete what is left of its block, and publish again")
@@ -102,6 +104,10 @@ class Notes(TextFile):
 def _changes(document: Document) -> Changes:
     block = document.block
     written = [line for line in block.lines if line.is_note and not line.verbatim and not line.is_intact]
+    subjects = {line.item.subject for line in block.lines} - {None}
+    if len(subjects) == 1:  # Then a line above the heading can only be that subject's.
+        [subject] = subjects
+        written = [replace(line, item=replace(line.item, subject=subject)) for line in written]
     present_keys = {line.key for line in [*block.lines, *document.strays()]}
     intact_keys = frozenset(line.key for line in block.lines if line.key and line.is_intact)
     return Changes(block.stamp, written, block.published_keys - present_keys, intact_keys)

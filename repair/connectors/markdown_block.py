@@ -139,7 +139,7 @@ class _Reader:
             self._enter_group(_GROUP_BY_HEADING.get(text.strip()))
         elif text.startswith(_HEADING) and not self._in_fence:
             self._enter_subject(text)
-        else:
+        elif self._subject is not None or not _is_piece_of_notice(text):
             self._add_persons_line(text)
         self._blank_lines = 0
 
@@ -195,6 +195,12 @@ class _Reader:
         if line.key and group and group != line.group and (line.item.subject, line.group) in self._groups_seen:
             return replace(line, group=group, edited=True)
         return line
+
+
+def _is_piece_of_notice(text: str) -> bool:
+    """Tell whether a line is what a formatter has made of our notice, by wrapping it or changing its emphasis."""
+    piece = text.strip("_* ")
+    return piece != "" and (NOTICE.startswith(f"_{piece}") or NOTICE.endswith(f" {piece}_"))
 
 
 def _unwrapped(texts: Iterable[str]) -> Iterator[str]:

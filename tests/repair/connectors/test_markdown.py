@@ -116,6 +116,7 @@ def test_text_stays_text(path, time):
         lambda text: text.replace(BEGIN, ""),
         lambda text: text.replace(END, ""),
         lambda text: text.replace(NOTICE, ""),
+        lambda text: text.replace(" but leave", "\nbut leave").replace("_", "*"),
         lambda text: text.replace("\n", "  \r\n"),
         lambda text: text.replace("- 1970", "* 1970").replace("One two", "One\n  two"),
         lambda text: text + text.removeprefix("Mine\n"),

@@ -9,7 +9,7 @@ import pytest
 
 from sourcekeep.api.jobs.jobs import Jobs
 from sourcekeep.api.scheduler.scheduler import Scheduler
-from sourcekeep.repair.connectors.markdown_block import END
+from sourcekeep.repair.connectors.markdown_block import BEGIN, END
 from support.keep import DAY, Keep, event
 from support.models import echo
 from support.outside import wait_for
@@ -190,11 +190,12 @@ def test_lines_that_are_copied_moved_or_pasted_back_are_kept(memory):
     gate = memory.delete("GT-9044")
     memory.add(locker + gate + gate.replace("gate is GT-9044", "desk is DK-1"), under="### Other notes")
     memory.add(memory.delete("Priya"))
+    memory.add("Written at the top.", under=BEGIN)
     memory.publish()
     memory.path.unlink()
     memory.publish()
     assert {"My locker is LK-5521.", "My gate is GT-9044.", "My desk is DK-1."} < set(memory.notes())
-    assert len(memory.notes()) == 8 and "### Owners" not in memory.text()
+    assert len(memory.notes()) == 9 and "### Owners" not in memory.text()
 
 
 @pytest.mark.parametrize(

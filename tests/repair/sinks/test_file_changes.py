@@ -67,7 +67,11 @@ def _project_once(tmp_path_factory):
 
 @pytest.fixture
 def memory(keep, _project_once):
-    keep.become_copy_of(_project_once)
+    if keep.postgres:
+        keep.ingest(PROJECT)
+        keep.build()
+    else:
+        keep.become_copy_of(_project_once)
     file = Memory(keep)
     file.publish()
     return file
@@ -92,6 +96,7 @@ def test_the_block_has_current_values_grouped_and_dated(memory):
     ]
 
 
+@pytest.mark.both_backends
 def test_a_change_corrects_its_item_alone_and_outlasts_a_rebuild_and_the_file(keep, memory):
     expected = {*memory.notes(), "Priya owns the ledger service.", "ok?"}
     expected -= {"My locker is LK-5521.", "The report is now due on 9 March.", "Priya owns the billing service."}

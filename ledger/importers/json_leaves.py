@@ -115,7 +115,7 @@ def _is_bookkeeping(data: JsonObject) -> bool:
     kind = data.get("type") or data.get("role")
     if isinstance(kind, str) and _BOOKKEEPING_KIND.fullmatch(kind[:100]):
         return True
-    return data.get("thought") is True
+    return data.get("thought") is True or data.get("isThought") is True
 
 
 def _is_keyed_by_id(data: JsonObject) -> bool:

@@ -123,13 +123,16 @@ def _warn_of(trial: misreads.Trial, name: str, options: Options) -> None:
 
 
 def _require_dialogue(results: Results, sample: list[Value], options: Options, *, reader: str) -> Results:
-    """Return the results. Raises Misread if they end with none of the dialogue that the file holds."""
+    """Return the results. Raises Misread if they end without a side of the dialogue that the file holds."""
     is_chosen = bool(options.format or options.mapping)
+    silent = set(misreads.SIDES)
 
     def is_enough(result: Record | Skipped) -> bool:
         if is_chosen or isinstance(result, Skipped):
             return True
-        return len(result.original) > _LONG_BYTES or (result.role == "user" and bool(result.text))
+        if result.text:
+            silent.discard(result.role)
+        return len(result.original) > _LONG_BYTES or not silent
 
     ahead, rest = _read_ahead(results, is_enough)
     if rest is not None:

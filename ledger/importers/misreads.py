@@ -10,7 +10,7 @@ file is refused if that shows one of these:
 Further down, a message whose text was not found is named and skipped.
 
 Any other format knows its files by marks of its own, and leaves much out on purpose. But its product may change, so
-it too may not lose all the person's words, or give them data for words. No reason quotes the file's text.
+it too may not lose all the words of one side, or give the person data for words. No reason quotes the file's text.
 """
 
 import html
@@ -28,7 +28,7 @@ from sourcekeep.ledger.base.listing import first_few
 from sourcekeep.ledger.base.spelled_dates import AmbiguousDate
 from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers import json_leaves, native, speaker_fields
-from sourcekeep.ledger.importers.fields import Json, known_role, with_lower_keys, without
+from sourcekeep.ledger.importers.fields import Json, as_object, known_role, with_lower_keys, without
 from sourcekeep.ledger.importers.format_types import ReadValues
 from sourcekeep.ledger.importers.json_leaves import Leaf
 from sourcekeep.ledger.importers.json_values import Value, parse_embedded, to_json
@@ -41,6 +41,10 @@ _MOST_SENTENCES = 2000
 _MOST_SEARCHES = 200
 _CHARACTERS_SEARCHED = 8 << 20
 _PIECES_SEARCHED = 5
+_DEEPEST_PARSED = 30
+
+SIDES = frozenset({"user", "assistant"})
+_SPEAKER_KEYS = ("role", "author", "sender", "type")
 
 _MUCH_CHARACTERS = 200
 _MUCH_SHARE = 1 / 3
@@ -105,19 +109,43 @@ def skip_misread(records: Iterator[Record | Skipped], *, is_general: bool) -> It
 
 
 def lost_dialogue(sample: Sequence[Value], records: Sequence[Record]) -> str | None:
-    """Name the fields whose dialogue was lost, given all the records of a file in which the person seems silent.
+    """Name the fields whose dialogue was lost, given all the records of a file in which one side seems silent.
 
-    A session in which nobody spoke has only its set-up and notices, and loses nothing.
+    A session in which nobody spoke has only its set-up and notices, and loses nothing. Where one side spoke, it may
+    be an agent that works alone, or a person who got no reply. Then only what is marked as the other's is lost.
     """
-    _, unread = _compare(sample, records)
+    silent = SIDES - {record.role for record in records if record.text}
+    # What an importer does not understand, it keeps as the system's JSON.
+    understood = [record for record in records if record.role != "system" or not is_json(record.text)]
+    opened = [replace(value, data=_with_json_parsed(value.data)) for value in sample]
+    _, unread = _compare(opened, understood)
     lost = [leaf for leaf in unread if not _is_set_up_or_notice(leaf)]
-    if any(record.role == "assistant" for record in records):  # It may be an agent that works alone.
-        lost = [leaf for leaf in lost if _is_the_persons(leaf)]
+    if silent != SIDES:
+        lost = [leaf for leaf in lost if _speaker_of(leaf) in silent]
     return _name_fields(lost) if lost else None
 
 
-def _is_the_persons(leaf: Leaf) -> bool:
-    return any(known_role(holder.get(key)) == "user" for holder in leaf.holders for key in ("role", "sender", "type"))
+def _with_json_parsed(data: Json, depth: int = 0) -> Json:
+    """Return some data with the JSON in its texts parsed, which is where a trace has its messages."""
+    if depth > _DEEPEST_PARSED:
+        return data
+    data = parse_embedded(data)
+    if isinstance(data, list):
+        return [_with_json_parsed(item, depth + 1) for item in data]
+    if isinstance(data, dict):
+        return {key: _with_json_parsed(value, depth + 1) for key, value in data.items()}
+    return data
+
+
+def _speaker_of(leaf: Leaf) -> str | None:
+    """Return the role that the nearest object around a text names. A type such as 'user.message' names one too."""
+    for holder in leaf.holders:
+        for key in _SPEAKER_KEYS:
+            stated = holder.get(key)
+            stated = as_object(stated).get("role", stated)
+            if isinstance(stated, str) and (role := known_role(stated.removesuffix(".message"))):
+                return role
+    return None
 
 
 def _is_set_up_or_notice(leaf: Leaf) -> bool:

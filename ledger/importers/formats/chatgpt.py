@@ -32,6 +32,7 @@ from sourcekeep.ledger.importers.messages.records import (
 )
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
+from sourcekeep.ledger.importers import unknown_fields
 
 _DO_NOT_REMEMBER = "the conversation is marked is_do_not_remember"
 _FIRST_MESSAGE_SECONDS = 5  # A chat is created a moment after its first message.
@@ -108,11 +109,18 @@ def _read_tree(where: str, conversation: JsonObject, options: Options) -> Iterat
         # A message without a time is no older than the one that it follows.
         parent_time = times.get(parents[key], conversation.get("create_time"))
         times[key] = as_object(message).get("create_time") or parent_time
-        if message is not None:
-            place = f"{where}, node {number}"
+        place = f"{where}, node {number}"
+        if message is None:
+            yield from read_or_skip(place, _read_empty_node, nodes[key])
+        else:
             yield from read_or_skip(
                 place, _read_message, place, message, options, key=key, logged_time=times[key], branch=branch
             )
+
+
+def _read_empty_node(node: JsonObject) -> list[Record]:
+    unknown_fields.require_no_words(node, expected="message")
+    return []
 
 
 def _find_parents(nodes: dict[str, JsonObject]) -> dict[str, str]:

@@ -20,6 +20,7 @@ from sourcekeep.ledger.importers.messages.records import (
 )
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
+from sourcekeep.ledger.importers import unknown_fields
 
 _COMMAND = re.compile(r"/[\w:-]+(?:\s|$)|!")
 _PASTES_ELSEWHERE = (
@@ -71,6 +72,8 @@ def _read_line(where: str, line: Json, options: Options, ids_used: Counter[int])
 
 def _turns_of(line: JsonObject) -> list[Turn]:
     """Return the prompt, and then each paste as a document. A command is the system's, as in a transcript."""
+    if "pastedContents" not in line:
+        unknown_fields.require_no_words(line, "display", "project", expected="pastedContents")
     pastes = {key: as_object(paste) for key, paste in as_object(line.get("pastedContents")).items()}
     emptied = {key: without(paste, "content") for key, paste in pastes.items()}
     role = "system" if _COMMAND.match(line["display"]) else "user"
@@ -79,6 +82,7 @@ def _turns_of(line: JsonObject) -> list[Turn]:
     for part, paste in enumerate(pastes.values(), 1):
         content = paste.get("content")
         if not content:
+            unknown_fields.require_no_words(paste, expected="content")
             continue
         is_image = paste.get("type") == "image" or "mediaType" in paste
         text = "[image]" if is_image else str(content)

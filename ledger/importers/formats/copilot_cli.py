@@ -135,7 +135,7 @@ def _turns_of_prompt(data: JsonObject, *, is_sub_agent: bool) -> list[Turn]:
 
 
 def _result_text(data: JsonObject) -> str:
-    result = data.get("result")
+    result = blocks.result_in(without(data, "error", "model", "toolTelemetry"), ["result"])
     if isinstance(result, dict):
         result = result.get("content", result)
     error = data.get("error")

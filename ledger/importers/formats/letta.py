@@ -30,6 +30,7 @@ from sourcekeep.ledger.importers.messages.records import (
 )
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
+from sourcekeep.ledger.importers import unknown_fields
 
 _NOT_THE_PERSON = ("login", "heartbeat", "system_alert", "system_message")
 
@@ -111,6 +112,8 @@ def _role_of_message(message: JsonObject) -> str:
 
 def _assistant_turn(message: JsonObject, text: str, thinks_aloud: bool, tools: ToolNames) -> Turn:
     calls = as_list(message.get("tool_calls"))
+    if not calls:
+        unknown_fields.require_no_words(message, "content", "text", "tool_returns", expected="tool_calls")
     said = []
     other_calls = []
     for call in calls:

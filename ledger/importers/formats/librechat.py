@@ -8,6 +8,7 @@ from sourcekeep.ledger.importers.messages import blocks
 from sourcekeep.ledger.importers.messages.blocks import Turn
 from sourcekeep.ledger.importers.messages.records import objects_in
 from sourcekeep.ledger.importers.messages.trees import ChatApp, Node, Tree
+from sourcekeep.ledger.importers import json_leaves
 
 _NO_PARENT = "00000000-0000-0000-0000-000000000000"
 
@@ -57,6 +58,8 @@ def _list_nodes(messages: list[Json]) -> Iterator[Node]:
 
 def _turns_of(message: JsonObject) -> list[Turn]:
     role = _role_of(message)
+    if any(leaf.path[1:] and leaf.path[-1] == "isCreatedByUser" for leaf in json_leaves.leaves(message)):
+        raise ValueError("it holds other messages, but not in a list of 'children'")
     content = [block for part in as_list(message.get("content")) for block in _blocks_of(part)]
     files = [as_object(file) for file in as_list(message.get("files"))]
     documents = [blocks.attachment(file["text"]) for file in files if file.get("text")]

@@ -16,6 +16,7 @@ from sourcekeep.ledger.importers.messages.message_lists import Dialect
 from sourcekeep.ledger.importers.messages.records import draft_records, drop_empty, read_or_skip
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
+from sourcekeep.ledger.importers import unknown_fields
 
 _NAME = "smolagents"
 _OWN_ROLES = {"tool-call": "assistant", "tool-response": "tool"}
@@ -24,6 +25,7 @@ _SYSTEM_PROMPT = "You are an expert assistant who can solve any task using"
 _AFTER_A_PLAN = "Now proceed and carry out this plan."
 _INPUTS = ("model_input_messages", "agent_memory")  # Each repeats all that came before its step.
 _OUTCOMES = ("observations", "observations_images", "error", "action_output")
+_OWN_FIELDS = (*_OUTCOMES, "model_output", "model_output_message", "llm_output", "code_action", "tool_calls")
 _WRAPPER_DEPTH = 3
 
 
@@ -190,6 +192,8 @@ def _turns_of_action(step: JsonObject) -> list[Turn]:
     """Return what the model said and called, what came of it, and the answer if it is the last step."""
     message = as_object(step.get("model_output_message"))
     said = blocks.text_of(first_of(step, "model_output", "llm_output") or message.get("content"))
+    if not said or "observations" not in step:
+        unknown_fields.require_no_words(step, *_OWN_FIELDS, expected="observations" if said else "model_output")
     calls = [as_object(call) for call in as_list(step.get("tool_calls"))]
     call_texts = [blocks.call_text(call, {}) for call in calls if not _is_code_in(said, call)]
     turns = [Turn("assistant", blocks.join_lines([said, *call_texts]), without(step, *_OUTCOMES))]

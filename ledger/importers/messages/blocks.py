@@ -10,11 +10,14 @@ from dataclasses import dataclass
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_object, first_of, one_or_many, without
 from sourcekeep.ledger.importers.json_values import to_json
 from sourcekeep.ledger.importers.messages import injected
+from sourcekeep.ledger.importers import unknown_fields
 
 _TEXTS = ("text", "input_text", "output_text", "refusal", "voice_note")
 _SILENT = ("thinking", "reasoning", "reasoning_content", "token_budget", "fallback", "cache_point")
 _CALLS = ("tool_use", "tool_call", "toolcall", "function_call")
 _RESULTS = ("tool_result", "tool_call_response", "tool_return", "function_response", "function_call_output")
+_ARGUMENT_KEYS = ("arguments", "input", "args")
+_RESULT_KEYS = ("content", "response", "result", "output", "text")
 _IDENTIFYING = ("id", "uuid", "type", "role", "sender", "created_at", "timestamp", "time")
 # Bedrock and Gemini give a block no type, and name its one field for its kind.
 _UNTYPED = {
@@ -99,14 +102,26 @@ def join_lines(texts: Sequence[str]) -> str:
 def call_text(call: JsonObject, tools: ToolNames) -> str:
     """Return a tool call as `name(arguments)`, and note its name in `tools` for the result that follows."""
     function = as_object(first_of(call, "function", "custom", "toolUse", "functionCall")) or call
-    name = str(first_of(function, "name", "toolName", "tool_name") or "tool")
+    stated_name = first_of(function, "name", "toolName", "tool_name")
+    name = str(stated_name or "tool")
     call_id = first_of(call, "call_id", "id", "toolCallId") or function.get("toolUseId")
     if call_id is not None:
         tools[str(call_id)] = name
-    arguments = first_of(function, "arguments", "input", "args")
+    arguments = first_of(function, *_ARGUMENT_KEYS)
+    if arguments is None or not stated_name:
+        unknown = unknown_fields.data_in(function, *_RESULT_KEYS, "resultDisplay")
+        if unknown.keys() - _ARGUMENT_KEYS:
+            arguments = unknown
     if not isinstance(arguments, str):
         arguments = to_json(arguments or {}).decode()
     return f"{name}({arguments})"
+
+
+def result_in(fields: JsonObject, keys: Sequence[str] = _RESULT_KEYS) -> Json:
+    """Return a tool's result. If none of its usual keys is there, that is whatever else stands beside the call."""
+    if fields.keys().isdisjoint(keys):
+        return unknown_fields.data_in(fields, *_ARGUMENT_KEYS) or None
+    return first_of(fields, *keys)
 
 
 def injected_text(text: Json) -> JsonObject:
@@ -121,7 +136,7 @@ def attachment(text: Json) -> JsonObject:
 
 def _list_blocks(content: Json, role: str) -> list[Json]:
     """Return content as a list of blocks. Content that is data, and not blocks, becomes one text of JSON."""
-    if content in (None, "", []):
+    if content in (None, "", [], [None]):
         return []
     if isinstance(content, str):
         return [content]
@@ -184,7 +199,7 @@ def _tool_result(block: JsonObject, tools: ToolNames) -> Turn:
     name = first_of(result, "name", "toolName") or tools.get(str(call_id))
     if not isinstance(name, str):
         name = None
-    text = text_of(first_of(result, "content", "response", "result", "output", "text"))
+    text = text_of(result_in(result))
     return Turn("tool", text, block, name)
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, known_role, name_of, without
 from sourcekeep.ledger.importers.messages import blocks, gemini_content, gemini_injected
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
+from sourcekeep.ledger.importers import unknown_fields
 
 _NUDGE = "Please continue."  # The program sends this when it finds that the model stopped too soon.
 _RESULT_AS_TEXT = "[Function Response: "  # how early versions wrote a result
@@ -69,6 +70,7 @@ class Splitter:
         # The program may write the results of all the calls of a turn under each of them.
         own_parts = [part for part in parts if _answered_call(part) in (None, call_id)] or parts
         if not own_parts:
+            unknown_fields.require_no_words(call, "args", "resultDisplay", "confirmationDetails", expected="result")
             self._answered.discard(str(call_id))
             return None
         if _hash_result(call_id, own_parts[0]) in self._loose_results:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from pydantic.alias_generators import to_camel
 
-from sourcekeep.ledger.importers.fields import Json, JsonObject, as_object, first_of, one_or_many, role_of
+from sourcekeep.ledger.importers.fields import Json, JsonObject, as_object, first_of, one_or_many, role_of, without
 from sourcekeep.ledger.importers.json_values import to_json
 from sourcekeep.ledger.importers.messages import blocks, gemini_injected
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
@@ -188,7 +188,8 @@ def _result(part: JsonObject, kind: str, tools: ToolNames) -> Turn:
     if kind == "codeExecutionResult":
         return Turn("tool", blocks.text_of(result.get("output") or result.get("outcome")), part, "code_execution")
     name = first_of(result, "name", "toolType") or tools.get(str(result.get("id")))
-    text = blocks.join_lines([blocks.text_of(result.get("response")), text_of(result.get("parts"))])
+    response = blocks.result_in(without(result, "parts"), ["response"])
+    text = blocks.join_lines([blocks.text_of(response), text_of(result.get("parts"))])
     return Turn("tool", text, part, name if isinstance(name, str) else None)
 
 

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, name_of, without
 from sourcekeep.ledger.importers.messages import blocks
 from sourcekeep.ledger.importers.messages.blocks import Turn
+from sourcekeep.ledger.importers import unknown_fields
 
 _BY_PEOPLE = (None, "me_message", "thread_broadcast", "reply_broadcast", "file_share", "file_comment")
 _BY_BOTS = ("bot_message", "slackbot_response")
 _QUOTING = ("root", "previous", "previous_message", "original")  # These repeat other messages.
+_NOT_SAID = ("files", "file", "blocks", "user_profile", "bot_profile", "room", "item")
 _TEXT_KEYS = ("pretext", "title", "text", "value")
 _PARTS_KEYS = ("blocks", "elements", "fields", "rows")
 
@@ -63,6 +65,8 @@ def turns_of(message: JsonObject) -> list[Turn]:
 
     if role != "user":
         texts += card_texts
+    if not any(texts) and not (role == "user" and card_texts):
+        unknown_fields.require_no_words(own, *_NOT_SAID, expected="text")
     text = _join(texts) or _placeholder(message)
     name = name_of(message.get("username"), "username") if role == "assistant" else None
     if role != "user" or not card_texts:

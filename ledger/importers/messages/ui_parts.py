@@ -7,9 +7,11 @@ event, by the rule of `blocks.py`, and is followed by its results.
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, role_of, without
 from sourcekeep.ledger.importers.messages import blocks
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
+from sourcekeep.ledger.importers import unknown_fields
 
 _STEP_START = "step-start"
 _RESULT_KEYS = ("output", "result", "errorText")
+_ANSWERED = ("output-available", "output-error", "result")  # the states of a call that has its result
 _REPEATING_KEYS = ("parts", "content", "toolInvocations", "reasoning")  # Version 4 repeats its parts in the last three.
 _IDENTIFYING = ("id", "role", "createdAt")
 
@@ -90,6 +92,8 @@ def _to_block(part: Json) -> Json:
     fields = as_object(part)
     if invocation := _invocation_in(fields):
         arguments = first_of(invocation, "input", "args", "rawInput")
+        if arguments is None:
+            arguments = unknown_fields.data_in(invocation)
         return {"type": "tool_call", "toolName": invocation.get("toolName"), "input": arguments}
     kind = str(fields.get("type"))
     if kind == _STEP_START or kind.startswith("source"):  # A citation stays in the original record.
@@ -102,6 +106,8 @@ def _result_of(part: JsonObject, identity: JsonObject) -> Turn | None:
         return Turn("tool", blocks.text_of(part["data"]), identity | {"parts": [part]}, part["type"])
     invocation = _invocation_in(part)
     result = first_of(invocation, *_RESULT_KEYS)
+    if invocation.get("state") in _ANSWERED:
+        result = blocks.result_in(without(invocation, "rawInput"), _RESULT_KEYS)
     if result is None or invocation.get("preliminary"):
         return None
     own_fields = without(invocation, "input", "args", "rawInput")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sourcekeep.ledger.importers.fields import Json, JsonObject
+from sourcekeep.ledger.importers.json_values import parse_embedded
 
 Path = tuple[str, ...]
 EACH_ITEM = "[]"  # the step of a path that leads into a list
@@ -54,6 +55,18 @@ def sentences(data: Json) -> Iterator[Leaf]:
             continue
         if is_called_speech(leaf.path) or has_phrase(leaf.value):
             yield leaf
+
+
+def with_json_parsed(data: Json, depth: int = 0) -> Json:
+    """Return some data with the JSON in its texts parsed, which is where a trace has its messages."""
+    if depth > _DEEPEST:
+        return data
+    data = parse_embedded(data)
+    if isinstance(data, list):
+        return [with_json_parsed(item, depth + 1) for item in data]
+    if isinstance(data, dict):
+        return {key: with_json_parsed(value, depth + 1) for key, value in data.items()}
+    return data
 
 
 def is_called_speech(path: Path) -> bool:

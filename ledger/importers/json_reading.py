@@ -16,6 +16,8 @@ from sourcekeep.results import Skipped
 # These take anything that looks like messages. Every other format knows its files by marks of their own.
 _GENERAL_FORMATS = ("openai", "anthropic", "sharegpt", "langchain", "gemini", "native")
 _OPEN_FORMATS = ("vercel", "smolagents")  # Applications store these themselves, and may add parts of their own.
+# These hold whatever was logged. In any other format, a reply may rightly give no event: it may be all thinking.
+_TRACE_FORMATS = ("langfuse", "otel")
 _MOST_READ_AHEAD = 1000
 _SAMPLE_BYTES = 1 << 20
 _LONG_BYTES = 64 << 10  # Longer records are not held back.
@@ -132,6 +134,8 @@ def _require_dialogue(results: Results, sample: list[Value], options: Options, *
             return True
         if result.text:
             silent.discard(result.role)
+        if result.format not in _TRACE_FORMATS:
+            silent.discard("assistant")
         return len(result.original) > _LONG_BYTES or not silent
 
     ahead, rest = _read_ahead(results, is_enough)

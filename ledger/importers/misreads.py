@@ -16,7 +16,7 @@ it too may not lose all the words of one side, or give the person data for words
 import html
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -41,7 +41,6 @@ _MOST_SENTENCES = 2000
 _MOST_SEARCHES = 200
 _CHARACTERS_SEARCHED = 8 << 20
 _PIECES_SEARCHED = 5
-_DEEPEST_PARSED = 30
 
 SIDES = frozenset({"user", "assistant"})
 _SPEAKER_KEYS = ("role", "author", "sender", "type")
@@ -89,7 +88,7 @@ def try_reading(read: ReadValues, sample: Sequence[Value], options: Options) -> 
     if trial.skips:  # They are named, and would explain any text that is missing.
         return trial
 
-    read_texts, unread = _compare(sample, records)
+    read_texts, unread = _compare(_sentences_in(sample), records)
     if not unread:
         return trial
     return replace(trial, unread=_name_fields(unread), doubt=_doubt_about_unread(read_texts, unread))
@@ -117,24 +116,12 @@ def lost_dialogue(sample: Sequence[Value], records: Sequence[Record]) -> str | N
     silent = SIDES - {record.role for record in records if record.text}
     # What an importer does not understand, it keeps as the system's JSON.
     understood = [record for record in records if record.role != "system" or not is_json(record.text)]
-    opened = [replace(value, data=_with_json_parsed(value.data)) for value in sample]
-    _, unread = _compare(opened, understood)
-    lost = [leaf for leaf in unread if not _is_set_up_or_notice(leaf)]
+    said = _sentences_in([replace(value, data=json_leaves.with_json_parsed(value.data)) for value in sample])
+    said = (leaf for leaf in said if not _is_set_up_or_notice(leaf))
     if silent != SIDES:
-        lost = [leaf for leaf in lost if _speaker_of(leaf) in silent]
+        said = (leaf for leaf in said if _speaker_of(leaf) in silent)
+    _, lost = _compare(said, understood)
     return _name_fields(lost) if lost else None
-
-
-def _with_json_parsed(data: Json, depth: int = 0) -> Json:
-    """Return some data with the JSON in its texts parsed, which is where a trace has its messages."""
-    if depth > _DEEPEST_PARSED:
-        return data
-    data = parse_embedded(data)
-    if isinstance(data, list):
-        return [_with_json_parsed(item, depth + 1) for item in data]
-    if isinstance(data, dict):
-        return {key: _with_json_parsed(value, depth + 1) for key, value in data.items()}
-    return data
 
 
 def _speaker_of(leaf: Leaf) -> str | None:
@@ -229,12 +216,12 @@ def _sentences_in(sample: Sequence[Value]) -> Iterator[Leaf]:
     return islice(found, _MOST_SENTENCES)
 
 
-def _compare(sample: Sequence[Value], records: Sequence[Record]) -> tuple[list[Leaf], list[Leaf]]:
-    """Return the sample's texts that are in some record, and those that are in none. A repeated one counts once."""
+def _compare(texts: Iterable[Leaf], records: Sequence[Record]) -> tuple[list[Leaf], list[Leaf]]:
+    """Return the texts that are in some record, and those that are in none. A repeated one counts once."""
     all_read = "\n".join(record.text for record in records)
     read_lines = {line.strip() for line in all_read.split("\n")}
     distinct: dict[str, Leaf] = {}
-    for leaf in _sentences_in(sample):
+    for leaf in texts:
         distinct.setdefault(str(leaf.value).strip(), leaf)
 
     read = []

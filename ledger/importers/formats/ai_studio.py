@@ -13,6 +13,7 @@ from sourcekeep.ledger.importers.messages.chats import Chat
 from sourcekeep.ledger.importers.messages.records import Entry, draft_records, list_entries, objects_in, read_or_skip
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
+from sourcekeep.ledger.importers import unknown_fields
 
 _NAME = "ai-studio"
 _MEDIA = {
@@ -50,6 +51,9 @@ def _read_prompt(entry: Entry, repeats: Counter[str], options: Options) -> Itera
     chunks = prompt["chunkedPrompt"].get("chunks") or []
     if not isinstance(chunks, list):
         raise ValueError("'chunks' must be a list")
+
+    if "systemInstruction" not in prompt:
+        unknown_fields.require_no_words(prompt, "chunkedPrompt", "runSettings", "citations", expected="chunkedPrompt")
 
     drafts = []
     for number, chunk in enumerate(chunks, 1):

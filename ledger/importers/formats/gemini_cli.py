@@ -24,6 +24,7 @@ from sourcekeep.ledger.importers.messages.records import (
 )
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
+from sourcekeep.ledger.importers import unknown_fields
 
 _WINDOW_BYTES = 32 << 20  # how far back a rewind can still mark what it abandons
 
@@ -102,8 +103,10 @@ class _Session:
     def apply(self, where: str, line: JsonObject) -> Iterator[Skipped]:
         """Take in one line, and yield a skip for each message in it that cannot be read."""
         if "$rewindTo" in line:
-            if target := self._progress.get(str(line["$rewindTo"])):
-                self._thread.rewind_to(target.message)
+            target = self._progress.get(str(line["$rewindTo"]))
+            if target is None:
+                raise ValueError("it rewinds to a message that is not in the file, so nothing was taken back")
+            self._thread.rewind_to(target.message)
         elif "$patch" in line:
             # Its other changes shorten what the model is shown. What was really said has been recorded before.
             self._thread.remove(set(map(str, as_list(line["$patch"].get("removeIds")))))
@@ -140,8 +143,11 @@ class _Session:
 
     def _add(self, where: str, fields: Json, *, may_reword: bool) -> list[Skipped]:
         """Take in a message, or a later version of one. Only what that version adds is recorded."""
-        if "type" not in as_object(fields) or fields.keys().isdisjoint({"content", "toolCalls", "thoughts"}):
+        has_type = isinstance(as_object(fields).get("type"), str)
+        if not has_type or fields.keys().isdisjoint({"content", "toolCalls", "thoughts"}):
             raise ValueError("it is not a message with a 'type' and a 'content'")
+        if not isinstance(fields.get("toolCalls"), list):
+            unknown_fields.require_no_words(fields, "content", "displayContent", expected="content")
         time = self._options.logged_time(fields.get("timestamp"))
         message_id = name_of(fields.get("id"), "id") or self._ids.generate(self.name, time)
         if message_id not in self._progress:

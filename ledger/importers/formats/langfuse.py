@@ -47,6 +47,11 @@ def _is_observation(fields: JsonObject) -> bool:
     return fields.keys() >= {"id", "traceId", "startTime"} and fields.get("type") in _KINDS
 
 
+def _has_unknown_observation(holder: JsonObject) -> bool:
+    listed = map(fields_of, as_list(holder.get("observations")))
+    return any(fields.keys() & {"input", "output"} and not _is_observation(fields) for fields in listed)
+
+
 def _is_trace(fields: JsonObject) -> bool:
     if not fields.keys() >= {"id", "timestamp"}:
         return False
@@ -91,6 +96,8 @@ class _Window:
         wrapper = as_object(value.data)
         if not rows and [] not in (value.data, wrapper.get("data")):
             yield Skipped(value.where, "it is neither a trace nor an observation of Langfuse")
+        if rows and any(map(_has_unknown_observation, [wrapper, *rows])):
+            yield Skipped(value.where, "an observation in it lacks its 'id', 'traceId', 'startTime' or a known 'type'")
         for row in rows:
             yield from read_or_skip(value.where, self._add_row, value.where, row, wrapper)
 
@@ -124,9 +131,8 @@ class _Window:
         self.size += _BYTES_A_STEP
 
         if step.kind == TOOL:
-            step.tool = (str(fields.get("name", "")).split() or ["tool"])[
-                -1
-            ]  # It may follow words like "execute_tool".
+            words = str(fields.get("name", "")).split() or ["tool"]
+            step.tool = words[-1]  # It may follow words like "execute_tool".
             if given is not None:
                 call = {"name": step.tool, "input": given}
                 step.inputs = self._kept([Turn("assistant", blocks.call_text(call, {}), call)])

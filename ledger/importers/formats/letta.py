@@ -30,7 +30,7 @@ from sourcekeep.ledger.importers.messages.records import (
 )
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
-from sourcekeep.ledger.importers import unknown_fields
+from sourcekeep.ledger.importers import json_leaves
 
 _NOT_THE_PERSON = ("login", "heartbeat", "system_alert", "system_message")
 
@@ -112,8 +112,8 @@ def _role_of_message(message: JsonObject) -> str:
 
 def _assistant_turn(message: JsonObject, text: str, thinks_aloud: bool, tools: ToolNames) -> Turn:
     calls = as_list(message.get("tool_calls"))
-    if not calls:
-        unknown_fields.require_no_words(message, "content", "text", "tool_returns", expected="tool_calls")
+    if not calls and any(leaf.value == "send_message" for leaf in json_leaves.leaves(without(message, "content"))):
+        raise ValueError("it sends a reply, but not in a list of 'tool_calls'")
     said = []
     other_calls = []
     for call in calls:

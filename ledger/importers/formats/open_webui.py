@@ -6,6 +6,9 @@ from sourcekeep.ledger.importers.messages import blocks, open_webui_replies
 from sourcekeep.ledger.importers.messages.blocks import Turn
 from sourcekeep.ledger.importers.messages.records import objects_in
 from sourcekeep.ledger.importers.messages.trees import ChatApp, Node, Tree
+from sourcekeep.ledger.importers import unknown_fields
+
+_BESIDE_CONTENT = ("output", "files", "error", "sources", "citations", "statusHistory", "followUps")
 
 
 def recognises(data: Json) -> bool:
@@ -59,7 +62,10 @@ def _tree_of(item: JsonObject) -> Tree:
 
 def _turns_of(message: JsonObject) -> list[Turn]:
     # The server adds a reply before it has a role, and an interrupted one stays so.
-    role = role_of(message.get("role") or "assistant")
+    is_first = "parentId" in message and message["parentId"] is None
+    role = role_of(message.get("role") or (None if is_first else "assistant"))
+    if "content" not in message:
+        unknown_fields.require_no_words(message, *_BESIDE_CONTENT, expected="content")
     if role == "assistant":
         content = open_webui_replies.list_blocks(message.get("content"), as_list(message.get("output")))
         message = without(message, "output")

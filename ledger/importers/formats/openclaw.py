@@ -150,7 +150,8 @@ def _turns_of_message(message: JsonObject) -> list[Turn]:
     role = message["role"]
     if role == "toolResult":
         name = name_of(message.get("toolName"), "toolName")
-        return [Turn("tool", blocks.text_of(message.get("content")), message, name)]
+        content = [part for block in one_or_many(message.get("content")) for part in _unwrap_result(block)]
+        return [Turn("tool", blocks.text_of(content), message, name)]
     if role == "bashExecution":
         text = blocks.join_lines([f"$ {message.get('command')}", blocks.text_of(message.get("output"))])
         return [Turn("tool", text, message, "bash")]
@@ -161,6 +162,13 @@ def _turns_of_message(message: JsonObject) -> list[Turn]:
         divided = [part for block in one_or_many(message.get("content")) for part in _divide_prompt(block)]
         return blocks.split(message | {"content": divided}, "user", {})
     return [Turn("system", blocks.text_of(first_of(message, "content", "summary")), message)]
+
+
+def _unwrap_result(block: Json) -> list[Json]:
+    """Return the blocks of a result. One that is mirrored from another agent's harness has them in a block more."""
+    if as_object(block).get("type") == "toolResult":
+        return one_or_many(blocks.result_in(block))
+    return [block]
 
 
 def _turns_of_reply(message: JsonObject) -> list[Turn]:

@@ -73,6 +73,8 @@ class _Log:
         uuid = name_of(line.get("uuid"), "uuid")
         if not (session and uuid):
             raise ValueError("it is not a line with a 'sessionId' and a 'uuid'")
+        if not isinstance(line.get("type"), str):
+            raise ValueError("it is not a line with a 'type'")
         sub_agent = _sub_agent_of(line)
         tree = self._trees[session, sub_agent]
         if "parentUuid" in line:

@@ -2,10 +2,11 @@
 
 import re
 
-from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, with_lower_keys
+from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, with_lower_keys, without
 from sourcekeep.ledger.importers.json_values import parse_embedded
 from sourcekeep.ledger.importers.messages import gemini_content
 from sourcekeep.ledger.importers.messages.otel_spans import SpanMessages, whole_members
+from sourcekeep.ledger.importers import json_leaves
 
 SESSION_KEY = "gcp.vertex.agent.session_id"
 _REQUEST_KEY = "gcp.vertex.agent.llm_request"
@@ -33,12 +34,19 @@ def messages_of(attributes: JsonObject) -> SpanMessages:
         messages.inputs.append({"role": "system", "content": instruction})
     messages.inputs += _with_parts(_contents_of(request) or as_list(sent), "user")
     messages.outputs += _with_parts([_field(response, "content")], "model")
+    if messages.inputs and not messages.outputs and _holds_reply(without(attributes, _REQUEST_KEY, _SENT_KEY)):
+        raise ValueError(f"it has a model's reply, but not as the content of '{_RESPONSE_KEY}'")
     return messages
 
 
 def is_injected(text: str) -> bool:
     """Return whether the kit wrote a text that it gave to the model as the user's."""
     return text.startswith(_FILLERS) or bool(_RELAYED.match(text))
+
+
+def _holds_reply(attributes: JsonObject) -> bool:
+    found = json_leaves.sentences(json_leaves.with_json_parsed(attributes))
+    return any(holder.get("role") == "model" for leaf in found for holder in leaf.holders)
 
 
 def _contents_of(request: Json) -> list[Json]:

@@ -27,8 +27,8 @@ def subject_of(call: ModelCall, subjects: Mapping[str, str]) -> str | None:
 
 
 def in_time_order(calls: Iterable[ModelCall]) -> list[ModelCall]:
-    """Return calls in the order in which they began."""
-    return sorted(calls, key=lambda call: call.start or 0)
+    """Return calls in the order in which they began. Of two undated ones, that with the longer history is later."""
+    return sorted(calls, key=lambda call: (call.start or 0, 0 if call.start else len(call.inputs)))
 
 
 def read_calls(calls: Iterable[ModelCall], subjects: Mapping[str, str], options: Options) -> Iterator[Record | Skipped]:

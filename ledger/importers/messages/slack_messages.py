@@ -6,10 +6,12 @@ from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_obj
 from sourcekeep.ledger.importers.messages import blocks
 from sourcekeep.ledger.importers.messages.blocks import Turn
 from sourcekeep.ledger.importers import unknown_fields
+import re
 
 _BY_PEOPLE = (None, "me_message", "thread_broadcast", "reply_broadcast", "file_share", "file_comment")
 _BY_BOTS = ("bot_message", "slackbot_response")
 _QUOTING = ("root", "previous", "previous_message", "original")  # These repeat other messages.
+_JOINING = re.compile(r"<@(?P<member>\w+)(?:\|[^<>]*)?> has (?:joined|left) the (?:channel|group)")
 _NOT_SAID = ("files", "file", "blocks", "user_profile", "bot_profile", "room", "item")
 _TEXT_KEYS = ("pretext", "title", "text", "value")
 _PARTS_KEYS = ("blocks", "elements", "fields", "rows")
@@ -26,7 +28,8 @@ def role_of(message: JsonObject) -> str:
     subtype = message.get("subtype") or None
     if subtype in _BY_BOTS:
         return "assistant"
-    if subtype not in _BY_PEOPLE:
+    joining = _JOINING.fullmatch(str(message.get("text")))
+    if subtype not in _BY_PEOPLE or (joining and joining["member"] == author_of(message)):
         return "system"
     if message.get("bot_id") or author_of(message) == "USLACKBOT":
         return "assistant"

@@ -238,3 +238,9 @@ def test_an_openclaw_fork_does_not_bring_back_its_erased_parent(keep, tmp_path):
 )
 def test_a_session_in_which_nobody_spoke_is_no_error(content):
     assert records(content) == []
+
+
+def test_openclaw_reads_a_result_inside_a_block_of_its_own():
+    block = {"type": "toolResult", "id": "c1", "name": "ls", "content": "rota.txt", "text": "rota.txt"}
+    message = {"role": "toolResult", "toolName": "ls", "content": [block], "timestamp": 1771923603000}
+    assert turns([{"type": "message", "id": "m1", "parentId": None, "message": message}]) == [("tool", "rota.txt")]

@@ -4,12 +4,13 @@ import json
 import random
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 
 from sourcekeep.ledger.histories.event_records import Record
 from support.histories import WRITERS, lines
-from support.importing import everything
+from support.importing import everything, outcome, records
 
 SAID = ["My sister lives in Leiden.", "Which train goes there on Sunday?", "Thanks"]
 # Some of these mean something to an importer, and some mean nothing.
@@ -29,6 +30,12 @@ NEW_KEYS = [
     "zq",
 ]
 VARIANTS = 60
+FOLDER = Path(__file__).with_name("hard-cases")
+HARD_CASES = {
+    case["files"][0]: case
+    for case in json.loads((FOLDER / "expected.json").read_bytes())
+    if len(case["files"]) == 1 and ".json" in case["files"][0] and not case.get("refused")
+}
 
 
 def tree_of_replies():
@@ -118,6 +125,55 @@ def test_it_is_read_rightly_or_refused(name):
     assert [seed for seed, results in outcomes.items() if is_accepted(results) and not is_right(results)] == []
 
 
+@pytest.mark.parametrize("name", HARD_CASES)
+def test_a_changed_hard_case_is_read_rightly_or_refused(name):
+    case = HARD_CASES[name]
+    values = values_of((FOLDER / name).read_text())
+    for seed in range(VARIANTS // 2):
+        warnings = []
+        results = everything(reshape(values, seed), warn=warnings.append)
+        if not is_accepted(results):
+            continue
+        assert [each.text for each in results if each.role == "user" and not each.branch] == case["user"], seed
+        lost = [text for text in case["present"] if not any(text in each.text for each in results)]
+        # A little text beside the messages may be left out, if it is named.
+        assert not lost or any("reaches no event" in warning for warning in warnings), seed
+
+
+def renamed(name, old, new):
+    return (FOLDER / name).read_text().replace(f'"{old}"', f'"{new}"')
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "kept"),
+    [
+        ("cursor-transcript.jsonl", "input", "notes/shopping.txt"),
+        ("qwen-code-session.jsonl", "response", "tent; mugs x2; torch"),
+        ("vercel-ui-tool-parts.json", "output", "delayed by fog"),
+        ("copilot-cli-events.jsonl", "result", "exit code 0"),
+    ],
+)
+def test_a_tools_data_under_another_name_is_kept(name, key, kept):
+    assert any(kept in record.text for record in records(renamed(name, key, "zq")))
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "seen"),
+    [
+        ("adk-session.json", "text", "parts[].zq'"),
+        ("adk-spans.json", "gcp.vertex.agent.llm_response", "it has a model's reply"),
+        ("copilot-cli-events.jsonl", "content", "'data.zq'"),
+        ("langfuse-object-inputs.json", "output", "zq.content'"),
+        ("librechat-tree.json", "children", "it holds other messages"),
+        ("slack-channel-day.json", "attachments", "it has text in 'zq[]."),
+        ("smolagents-steps.json", "observations", "it has text in 'zq'"),
+    ],
+)
+def test_words_under_another_name_are_reported(name, key, seen):
+    _, skips = outcome(renamed(name, key, "zq"))
+    assert seen in skips[0].reason
+
+
 @pytest.mark.parametrize("name", ["openai", "sharegpt", "langchain", "native"])
 def test_the_mapping_that_a_refusal_suggests_reads_it_rightly(name):
     suggestions = 0
@@ -128,3 +184,7 @@ def test_the_mapping_that_a_refusal_suggests_reads_it_rightly(name):
             assert is_accepted(results) and is_right(results), seed
             suggestions += 1
     assert suggestions > VARIANTS // 10
+
+
+def test_a_join_is_a_notice_without_its_subtype():
+    assert records(renamed("slack-channel-day.json", "subtype", "zq"))[0].role == "system"

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from sourcekeep.ledger.histories.event_records import Origin, Record
+from sourcekeep.ledger.importers import unknown_fields
 from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_list, as_object, role_of, without
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.json_values import Value, to_json
@@ -13,7 +14,6 @@ from sourcekeep.ledger.importers.messages.chats import Chat
 from sourcekeep.ledger.importers.messages.records import Entry, draft_records, list_entries, objects_in, read_or_skip
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
-from sourcekeep.ledger.importers import unknown_fields
 
 _NAME = "ai-studio"
 _MEDIA = {

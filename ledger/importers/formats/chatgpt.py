@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from sourcekeep.ledger.histories.event_records import Record, Withdrawn
+from sourcekeep.ledger.importers import unknown_fields
 from sourcekeep.ledger.importers.fields import (
     Json,
     JsonObject,
@@ -32,7 +33,6 @@ from sourcekeep.ledger.importers.messages.records import (
 )
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
-from sourcekeep.ledger.importers import unknown_fields
 
 _DO_NOT_REMEMBER = "the conversation is marked is_do_not_remember"
 _FIRST_MESSAGE_SECONDS = 5  # A chat is created a moment after its first message.

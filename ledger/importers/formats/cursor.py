@@ -139,8 +139,9 @@ class _Transcript:
 
 
 def _text_in(block: Json) -> str:
-    text = as_object(block).get("text", block)
-    return text if isinstance(text, str) else ""
+    if isinstance(block, str) or "text" in as_object(block):
+        return blocks.text_of(block)
+    return ""
 
 
 def _divide_prompt(block: Json) -> list[Json]:

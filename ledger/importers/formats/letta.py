@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.importers import json_leaves
 from sourcekeep.ledger.importers.fields import (
     Json,
     JsonObject,
@@ -30,7 +31,6 @@ from sourcekeep.ledger.importers.messages.records import (
 )
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
-from sourcekeep.ledger.importers import json_leaves
 
 _NOT_THE_PERSON = ("login", "heartbeat", "system_alert", "system_message")
 

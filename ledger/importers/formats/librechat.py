@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from sourcekeep.ledger.importers import json_leaves
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, name_of, without
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.messages import blocks
 from sourcekeep.ledger.importers.messages.blocks import Turn
 from sourcekeep.ledger.importers.messages.records import objects_in
 from sourcekeep.ledger.importers.messages.trees import ChatApp, Node, Tree
-from sourcekeep.ledger.importers import json_leaves
 
 _NO_PARENT = "00000000-0000-0000-0000-000000000000"
 

@@ -1,12 +1,12 @@
 """Open WebUI's export. Each chat has its tree under `history`, and repeats its live thread under `messages`."""
 
+from sourcekeep.ledger.importers import unknown_fields
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, name_of, role_of, without
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.messages import blocks, open_webui_replies
 from sourcekeep.ledger.importers.messages.blocks import Turn
 from sourcekeep.ledger.importers.messages.records import objects_in
 from sourcekeep.ledger.importers.messages.trees import ChatApp, Node, Tree
-from sourcekeep.ledger.importers import unknown_fields
 
 _BESIDE_CONTENT = ("output", "files", "error", "sources", "citations", "statusHistory", "followUps")
 

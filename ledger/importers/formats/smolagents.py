@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.importers import unknown_fields
 from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_list, as_object, first_of, without
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.formats import openai_chat
@@ -16,7 +17,6 @@ from sourcekeep.ledger.importers.messages.message_lists import Dialect
 from sourcekeep.ledger.importers.messages.records import draft_records, drop_empty, read_or_skip
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
-from sourcekeep.ledger.importers import unknown_fields
 
 _NAME = "smolagents"
 _OWN_ROLES = {"tool-call": "assistant", "tool-response": "tool"}

@@ -7,10 +7,10 @@ Thinking is never text. Where a message is split, each event's original keeps on
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sourcekeep.ledger.importers import unknown_fields
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_object, first_of, one_or_many, without
 from sourcekeep.ledger.importers.json_values import to_json
 from sourcekeep.ledger.importers.messages import injected
-from sourcekeep.ledger.importers import unknown_fields
 
 _TEXTS = ("text", "input_text", "output_text", "refusal", "voice_note")
 _SILENT = ("thinking", "reasoning", "reasoning_content", "token_budget", "fallback", "cache_point")

@@ -7,10 +7,10 @@ call and as a message from the user, and is recorded once.
 
 from typing import NamedTuple
 
+from sourcekeep.ledger.importers import unknown_fields
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, known_role, name_of, without
 from sourcekeep.ledger.importers.messages import blocks, gemini_content, gemini_injected
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
-from sourcekeep.ledger.importers import unknown_fields
 
 _NUDGE = "Please continue."  # The program sends this when it finds that the model stopped too soon.
 _RESULT_AS_TEXT = "[Function Response: "  # how early versions wrote a result

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
+from itertools import takewhile
 from typing import NamedTuple
 
 from sourcekeep.ledger.histories.event_records import Record
@@ -130,6 +131,8 @@ class Session:
                 yield record
 
         opening = _up_to(question, generations) or outermost.inputs or ([] if prompts else outermost.other_inputs)
+        if opening and not any(turn.role == "system" for turn in opening):  # Only the trace may have the instructions.
+            opening = [*takewhile(lambda turn: turn.role == "system", outermost.inputs), *opening]
         yield from new_records(replace(outermost, inputs=opening, outputs=[]))
         for step in steps:
             if step.kind == GENERATION:

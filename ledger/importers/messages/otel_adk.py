@@ -2,11 +2,11 @@
 
 import re
 
+from sourcekeep.ledger.importers import json_leaves
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, with_lower_keys, without
 from sourcekeep.ledger.importers.json_values import parse_embedded
 from sourcekeep.ledger.importers.messages import gemini_content
 from sourcekeep.ledger.importers.messages.otel_spans import SpanMessages, whole_members
-from sourcekeep.ledger.importers import json_leaves
 
 SESSION_KEY = "gcp.vertex.agent.session_id"
 _REQUEST_KEY = "gcp.vertex.agent.llm_request"

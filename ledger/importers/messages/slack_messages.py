@@ -1,12 +1,12 @@
 """Turn one of Slack's messages into events."""
 
+import re
 from collections.abc import Iterator
 
+from sourcekeep.ledger.importers import unknown_fields
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, name_of, without
 from sourcekeep.ledger.importers.messages import blocks
 from sourcekeep.ledger.importers.messages.blocks import Turn
-from sourcekeep.ledger.importers import unknown_fields
-import re
 
 _BY_PEOPLE = (None, "me_message", "thread_broadcast", "reply_broadcast", "file_share", "file_comment")
 _BY_BOTS = ("bot_message", "slackbot_response")

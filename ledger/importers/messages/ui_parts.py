@@ -4,10 +4,10 @@ One such message holds all the steps of a reply, and a tool's part holds both th
 event, by the rule of `blocks.py`, and is followed by its results.
 """
 
+from sourcekeep.ledger.importers import unknown_fields
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, role_of, without
 from sourcekeep.ledger.importers.messages import blocks
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
-from sourcekeep.ledger.importers import unknown_fields
 
 _STEP_START = "step-start"
 _RESULT_KEYS = ("output", "result", "errorText")

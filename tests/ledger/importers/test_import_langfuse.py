@@ -142,3 +142,11 @@ def test_an_export_in_snake_case_is_read_and_a_stray_row_is_named():
     texts, [skip] = outcome([row, {"remark": "Something else."}])
     assert texts == ["Is it open?"]
     assert "neither a trace nor an observation" in skip.reason
+
+
+def test_instructions_that_only_the_trace_has_come_first():
+    call = {"id": "g", "traceId": "t", "type": "GENERATION", "startTime": "2026-03-01T09:30:01Z"}
+    call |= {"input": {"role": "user", "content": "Is it open?"}, "output": "Until six."}
+    asked = {"prompt": "Is it open?", "system": "Be brief."}
+    content = {"id": "t", "timestamp": "2026-03-01T09:30:00Z", "input": asked, "observations": [call]}
+    assert turns(content) == [("system", "Be brief."), ("user", "Is it open?"), ("assistant", "Until six.")]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from sourcekeep.ledger.histories.event_records import Record, Withdrawn
+from sourcekeep.ledger.importers import unknown_fields
 from sourcekeep.ledger.importers.fields import (
     Json,
     JsonObject,
@@ -108,11 +109,18 @@ def _read_tree(where: str, conversation: JsonObject, options: Options) -> Iterat
         # A message without a time is no older than the one that it follows.
         parent_time = times.get(parents[key], conversation.get("create_time"))
         times[key] = as_object(message).get("create_time") or parent_time
-        if message is not None:
-            place = f"{where}, node {number}"
+        place = f"{where}, node {number}"
+        if message is None:
+            yield from read_or_skip(place, _read_empty_node, nodes[key])
+        else:
             yield from read_or_skip(
                 place, _read_message, place, message, options, key=key, logged_time=times[key], branch=branch
             )
+
+
+def _read_empty_node(node: JsonObject) -> list[Record]:
+    unknown_fields.require_no_words(node, expected="message")
+    return []
 
 
 def _find_parents(nodes: dict[str, JsonObject]) -> dict[str, str]:

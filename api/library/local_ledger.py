@@ -89,6 +89,7 @@ class LocalLedger:
         *files: str | Path | IOBase,
         subject: Name | None = None,
         subject_field: str | None = None,
+        by_project: bool = False,
         retention: Name | None = None,
         format: str | None = None,
         date_order: DateOrder | None = None,
@@ -105,6 +106,7 @@ class LocalLedger:
         options = ingesting.checked_options(
             subject=subject,
             subject_field=subject_field,
+            by_project=by_project,
             format=format,
             date_order=date_order,
             encoding=encoding,

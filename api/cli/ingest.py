@@ -36,6 +36,9 @@ def ingest(
     subject_field: Annotated[
         str | None, typer.Option(metavar="PATH", help="The field or column that names the subject, such as user.id.")
     ] = None,
+    by_project: Annotated[
+        bool, typer.Option("--by-project", help="Make a coding session's subject the folder in which it began.")
+    ] = False,
     retention: Annotated[str | None, typer.Option(help="The class of new histories. Default: standard.")] = None,
     format: Annotated[
         str | None,
@@ -75,6 +78,7 @@ def ingest(
         subject=subject,
         format=format,
         subject_field=subject_field,
+        by_project=by_project,
         date_order=date_order,
         encoding=encoding,
         columns=_by_field("--column", column or [], form="FIELD=HEADING", example="text=Remark"),

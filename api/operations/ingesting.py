@@ -22,7 +22,7 @@ from sourcekeep.ledger.importers import postgres_databases, reading_apart
 from sourcekeep.ledger.importers.buckets import Objects
 from sourcekeep.ledger.importers.files import Reader, Source, files_in
 from sourcekeep.ledger.importers.mapping import check_mapping
-from sourcekeep.ledger.importers.options import Options
+from sourcekeep.ledger.importers.options import PROJECT_FIELD, Options
 from sourcekeep.ledger.importers.postgres_databases import PostgresUrl
 from sourcekeep.ledger.importers.reading_apart import ReaderApart
 from sourcekeep.ledger.importers.table_headings import FIELDS
@@ -81,6 +81,7 @@ def checked_options(
     *,
     subject: str | None,
     subject_field: str | None,
+    by_project: bool,
     format: str | None,
     date_order: DateOrder | None,
     encoding: str | None,
@@ -91,6 +92,8 @@ def checked_options(
     """Return what a user said about an import in the form that importers take, or raise UsageError."""
     if subject_field is not None and not subject_field.strip():
         raise UsageError("--subject-field is empty.", "name a field, or leave it out")
+    if by_project and subject_field:
+        raise UsageError("--by-project and --subject-field each say whose a history is.", "keep the one that you mean")
     if not set(columns).issubset(FIELDS):
         raise UsageError("--column takes FIELD=HEADING.", f"for FIELD, write one of: {', '.join(FIELDS)}")
     roles = {speaker.strip().lower(): role for speaker, role in roles.items()}
@@ -102,7 +105,7 @@ def checked_options(
     return Options(
         subject=clean_name(subject, "subject"),
         format=format,
-        subject_field=subject_field,
+        subject_field=PROJECT_FIELD if by_project else subject_field,
         date_order=date_order,
         encoding=encoding and _codec_name(encoding),
         columns=columns,

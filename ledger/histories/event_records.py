@@ -87,6 +87,7 @@ class Record:
     # It is no part of the content, since a later export may move it.
     chat_time: float | None = None
     origin: Origin | None = None
+    former_subject: str | None = None  # the other subject that an earlier release would have recorded it under
     whole_chat: bool = False  # Its file gives all of its chat, so what a later file lacks or rewords was edited away.
     edited: bool = False  # Its file says that it was reworded, so another wording under its id was edited away.
 

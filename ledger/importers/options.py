@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from sourcekeep.ledger.base.spelled_dates import AmbiguousDate, DateOrder
-from sourcekeep.ledger.importers.fields import NO_SUBJECT, Json, at_path, name_of, time_of, with_lower_keys
+from sourcekeep.ledger.importers.fields import NO_SUBJECT, Json, JsonObject, at_path, name_of, time_of, with_lower_keys
 
+PROJECT_FIELD = "cwd"  # As the subject's field, it means the folder in which a session began, in any agent's log.
 _MAIL_FIELDS = frozenset({"from", "to", "cc"})
 _SUBJECT_ADVICE = (
     "if it is a topic, as in an e-mail, pass --column subject= with --subject PERSON;"
@@ -36,6 +37,15 @@ class Options:
     def ignores_subjects(self) -> bool:
         """Return whether the user said that a field or column called 'subject' names no person."""
         return self.columns.get("subject") == ""
+
+    @property
+    def by_project(self) -> bool:
+        """Return whether a session's subject is the folder in which it began."""
+        return self.subject_field == PROJECT_FIELD
+
+    def project(self, folder: Json) -> JsonObject:
+        """Return a scope for `subject_of` that names a session's folder, for a log that calls it something else."""
+        return {PROJECT_FIELD: folder} if self.by_project else {}
 
     def require_person(self, subject: str, fields: Collection[str]) -> None:
         """Raise InDoubt if the value of a record's 'subject' may be a topic. `fields` are in lower case.
@@ -71,6 +81,8 @@ class Options:
         """Return the subject that these objects name, or else the default. Raises ValueError if there is neither."""
         if subject := self.named_in(*scopes) or self.subject:
             return subject
+        if self.by_project:
+            raise ValueError(f"it names no project's folder (it has no '{PROJECT_FIELD}'): add --subject as a default")
         if self.subject_field:
             raise ValueError(f"it has no '{self.subject_field}': check --subject-field, or add --subject as a default")
         raise ValueError(NO_SUBJECT)

@@ -14,7 +14,7 @@ from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.deletion import withdrawals
 from sourcekeep.ledger.histories import recalled
 from sourcekeep.ledger.histories.event_records import Record, Withdrawn
-from sourcekeep.ledger.ingest import appending, generated_names, masking
+from sourcekeep.ledger.ingest import appending, generated_names, masking, split_sessions
 from sourcekeep.ledger.ingest.admission import Submission
 from sourcekeep.ledger.ingest.authorizing import authorize_append
 from sourcekeep.ledger.ingest.content_matching import ContentMatcher
@@ -118,6 +118,7 @@ class Ingest:
         tenant = self._caller.tenant
         if not tenants.exists(tx, tenant):
             self.report.new_tenant = tenant
+        split_sessions.keep_former_subjects(tx, tenant, records)
         deleted_earlier = file.chats.trace(tx, records)
         submission = Submission(
             records=self._rereading.review(tx, records),

@@ -17,6 +17,7 @@ from sourcekeep.ledger.importers.messages.records import (
     objects_in,
     read_or_skip,
 )
+from sourcekeep.ledger.importers.messages.session_subjects import SessionSubjects
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
 
@@ -58,7 +59,7 @@ class _Log:
         self._seed: Json = None
         self._began: float | None = None
         self._last_time: float | None = None
-        self._subjects: dict[str | None, str] = {}  # by session
+        self._subjects = SessionSubjects(options)
         self._parents: dict[str, str] = {}  # by message id
         self._branches: dict[str, str] = {}  # by message id
         self._latest_prompts: dict[str, str] = {}  # by parent
@@ -72,8 +73,7 @@ class _Log:
         parent = str(line.get("parentUuid") or "")
         if uuid and parent:
             self._parents[uuid] = parent
-        if subject := self._options.named_in(line):
-            self._subjects[self._session] = subject
+        self._subjects.note(where, self._session, line, is_sub_agents=bool(line.get("isSidechain")))
 
         turns = _turns_of(line, self._tools)
         if not turns:
@@ -84,7 +84,7 @@ class _Log:
         time = self._options.logged_time(line.get("timestamp"))
         self._seed = self._seed or [time, turns[0].text]
         message_id = uuid or self._ids.generate(self._session, time)
-        subject = self._subjects.get(self._session) or self._options.subject_of()
+        subject = self._subjects.subject_of(self._session)
         self._began = self._began or time
         branch = _sub_agent_of(line)
         drafts = draft_records(
@@ -93,6 +93,7 @@ class _Log:
         for record in assign_history(drafts, subject, self._session, seed=self._seed):
             if isinstance(record, Record):
                 self._ids.make_distinct(record)
+                self._subjects.mark_former(record, self._session)
                 if uuid:
                     self._give_origin(record, line, uuid)
                 self._waiting.append((message_id, record))

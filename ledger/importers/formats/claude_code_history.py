@@ -65,8 +65,9 @@ def _read_line(where: str, line: Json, options: Options, ids_used: Counter[int])
         prompt.origin = claude_prompts.origin_of_shown(time, session)
         for paste in pastes:
             paste.origin = Origin(attached=True)
+    subject = options.subject_of(line, options.project(project))
     # Older lines name no session, and then each project is one history.
-    return assign_history(records, options.subject_of(line), session, seed=[claude_prompts.HISTORY_FORMAT, project])
+    return assign_history(records, subject, session, seed=[claude_prompts.HISTORY_FORMAT, project])
 
 
 def _turns_of(line: JsonObject) -> list[Turn]:

@@ -91,6 +91,7 @@ class _Rollout:
         self._ids = Ids()
         self._tools: ToolNames = {}
         self._header: JsonObject = {}
+        self._project: str | None = None  # by project, the folder in the session's first header
         self._seed: Json = None
         self._began: float | None = None
         self._lineage = Lineage({})
@@ -139,12 +140,15 @@ class _Rollout:
         self._seed = self._seed or [time, turns[0].text]
         session_id = name_of(first_of(self._session, "id", "session_id"), "id")
         message_id = self._ids.generate(session_id, time)
-        subject = self._options.subject_of(line, self._header, self._session)
+        named = self._options.named_in(line, self._header, self._session)
+        subject = self._project or named or self._options.subject_of()
         drafts = draft_records(where, turns, message_id, time=time, format="codex", chat_time=self._began)
 
         may_have_copies = payload.get("type") in _MESSAGE_TYPES
         for record in assign_history(drafts, subject, session_id, seed=self._seed):
             if isinstance(record, Record):
+                if named != subject:
+                    record.former_subject = named
                 message = _Message(record.role, record.text.strip(), {stream}, record, self._lineage.standing)
                 earlier_copy = self._match_or_remember(message, stream) if may_have_copies else None
                 yield from self._record_once(message, stream, earlier_copy)
@@ -177,6 +181,7 @@ class _Rollout:
             yield from self._thread.release()
             self._thread = Thread()
             self._lineage = Lineage(payload)
+            self._project = self._options.named_in(line, payload) if self._options.by_project else None
             self._began = self._options.logged_time(payload.get("timestamp") or line.get("timestamp"))
 
     def _match_or_remember(self, message: _Message, stream: str) -> _Message | None:

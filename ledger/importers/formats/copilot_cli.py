@@ -96,7 +96,8 @@ class _Session:
         )
 
         scopes = (line, data, self._header, start)
-        subject = self._options.subject_of(*scopes)
+        project = self._options.project(as_object(start.get("context")).get("cwd"))
+        subject = self._options.subject_of(project, *scopes)
         records = assign_history(drafts, subject, name, seed=self._seed, others=also_about(*scopes))
         yield from map(self._ids.make_distinct, records)
 

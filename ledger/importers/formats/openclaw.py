@@ -99,7 +99,7 @@ class _Log:
         self._seed = self._seed or [time, turns[0].text]
         began = self._options.logged_time(self._header.get("timestamp"))
         drafts = draft_records(where, turns, entry_id, time=time, format="openclaw", chat_time=began)
-        subject = self._options.subject_of(line, self._header)
+        subject = self._options.subject_of(self._options.project(self._header.get("cwd")), line, self._header)
         for record in assign_history(drafts, subject, name, seed=self._seed, others=also_about(line, self._header)):
             if isinstance(record, Record):
                 self._ids.make_distinct(record)

@@ -19,6 +19,7 @@ from sourcekeep.ledger.importers.messages.records import (
     objects_in,
     read_or_skip,
 )
+from sourcekeep.ledger.importers.messages.session_subjects import SessionSubjects
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
 
@@ -63,7 +64,7 @@ class _Log:
         self._options = options
         self._ids = Ids()
         self._tools: ToolNames = {}
-        self._subjects: dict[str, str] = {}  # by session
+        self._subjects = SessionSubjects(options)
         self._trees: dict[tuple[str, str | None], _Tree] = defaultdict(_Tree)  # by session and sub-agent
         self.waiting_bytes = 0
 
@@ -81,14 +82,13 @@ class _Log:
             tree.parents.setdefault(uuid, tree.leaf)
         if line.get("message") or line.get("subtype") == "rewind":  # Bookkeeping may hang from any line.
             tree.leaf = uuid
-        if subject := self._options.named_in(line):
-            self._subjects[session] = subject
+        self._subjects.note(where, session, line, is_sub_agents=bool(sub_agent))
 
         turns = _turns_of(line, self._tools)
         if not turns:
             return []
         time = self._options.logged_time(line.get("timestamp"))
-        subject = self._subjects.get(session) or self._options.subject_of()
+        subject = self._subjects.subject_of(session)
         drafts = draft_records(where, turns, uuid, time=time, format="qwen-code", branch=sub_agent)
         records = assign_history(drafts, subject, session, seed=None, others=also_about(line))
         for record in map(self._ids.make_distinct, records):

@@ -509,6 +509,33 @@ class BackupRecord(BaseRow, table=True):
     failure: str | None = None
 
 
+class WatchRow(BaseRow, table=True):
+    """The last look that one [watch.NAME] took at its files. See ingest/bookmarks.py."""
+
+    __tablename__ = "watches"
+    name: str = Field(primary_key=True)
+    time: float = _time()
+    files: int
+    unreadable: int
+    failure: str
+
+
+class WatchedFile(BaseRow, table=True):
+    """How far one watched file has been read. ingest/bookmarks.py explains the columns."""
+
+    __tablename__ = "watched_files"
+    watch: str = Field(primary_key=True)
+    file: bytes = Field(primary_key=True)  # a keyed hash of its path, and of the options that it is read with
+    stamp: bytes
+    unreadable: bool
+    waits: bool
+    format: str  # empty unless it is a log that can be read on from `read_to`
+    read_to: int = _bigint()
+    size: int = _bigint()
+    edges: bytes
+    last: bytes
+
+
 class Alert(BaseRow, table=True):
     """One condition that a webhook reports, as the webhook was last told of it."""
 

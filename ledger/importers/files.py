@@ -59,7 +59,7 @@ class Reader:
                 errors.append(error)
                 continue
             with stream:
-                yield from self.of_stream(stream, _printable(file), named, file)
+                yield from self.of_stream(stream, printable(file), named, file)
         yield map(_unopened, errors)
 
     def of_stream(self, stream: IO[bytes], name: str, named: bool = True, path: Path | None = None) -> Iterator[Source]:
@@ -137,12 +137,13 @@ def files_in(folder: Path, problems: list[OSError]) -> list[Path]:
     return sorted(files, key=lambda path: (archives.natural_order(str(path)), path))
 
 
-def _printable(path: str | Path) -> str:
+def printable(path: str | Path) -> str:
+    """Return a path as messages show it, even if it is not Unicode."""
     return os.fsencode(path).decode(errors="replace")
 
 
 def _unopened(error: OSError) -> Skipped:
-    return Skipped(_printable(error.filename), f"it cannot be opened ({error.strerror})")
+    return Skipped(printable(error.filename), f"it cannot be opened ({error.strerror})")
 
 
 def _rest_unread(name: str, error: limits.OverLimit) -> Skipped:

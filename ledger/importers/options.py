@@ -18,9 +18,13 @@ class InDoubt(ValueError):
     """It cannot be told whose words these are. The message names the option that would say."""
 
 
+def _never() -> bool:
+    return False
+
+
 @dataclass(frozen=True)
 class Options:
-    """The options of one import, and the two functions through which importers report back."""
+    """The options of one import, and the functions through which importers report back."""
 
     subject: str | None = None
     format: str | None = None
@@ -32,6 +36,8 @@ class Options:
     mapping: Mapping[str, str] = field(default_factory=dict)  # a JMESPath expression, by field
     warn: Callable[[str], None] = lambda _: None
     report_encoding: Callable[[str, str], None] = lambda _name, _encoding: None
+    # An importer asks this before it gives records that a log's next lines could change. If so, it leaves them out.
+    will_read_again: Callable[[], bool] = _never
 
     @property
     def ignores_subjects(self) -> bool:

@@ -6,5 +6,6 @@ chooses segments, and writing.py stores them.
 
 Three modules relate a file to the files before it. copies.py keeps out the turns that it only repeats, branches.py
 follows its edits and rollbacks, and rereading.py deals with what an earlier release made of it.
-split_sessions.py leaves in place the sessions that it divided among folders.
+split_sessions.py leaves in place the sessions that it divided among folders. bookmarks.py remembers how far each
+watched file has been read.
 """

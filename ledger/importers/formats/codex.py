@@ -156,7 +156,8 @@ class _Rollout:
     def finish(self) -> Iterator[Record]:
         """Yield what still waits at the end of the file."""
         # In a log that announces its prompts, the line that tells what the last input was is yet to be written.
-        if not self._announced:
+        can_wait = bool(self._waiting) and self._options.will_read_again()
+        if not self._announced and not can_wait:
             yield from self._join_thread(self._settle())
         yield from self._thread.release()
 

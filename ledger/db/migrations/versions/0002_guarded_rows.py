@@ -21,8 +21,33 @@ def upgrade() -> None:
     _change_state()
     _add_columns()
     _add_tables()
+    _add_watches()
     _add_backups()
     _widen_indexes()
+
+
+def _add_watches() -> None:
+    op.create_table(
+        "watches",
+        sa.Column("name", sa.String(), primary_key=True),
+        sa.Column("time", sa.Double(), nullable=False),
+        sa.Column("files", sa.Integer(), nullable=False),
+        sa.Column("unreadable", sa.Integer(), nullable=False),
+        sa.Column("failure", sa.String(), nullable=False),
+    )
+    op.create_table(
+        "watched_files",
+        sa.Column("watch", sa.String(), primary_key=True),
+        sa.Column("file", sa.LargeBinary(), primary_key=True),
+        sa.Column("stamp", sa.LargeBinary(), nullable=False),
+        sa.Column("unreadable", sa.Boolean(), nullable=False),
+        sa.Column("waits", sa.Boolean(), nullable=False),
+        sa.Column("format", sa.String(), nullable=False),
+        sa.Column("read_to", sa.BigInteger(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("edges", sa.LargeBinary(), nullable=False),
+        sa.Column("last", sa.LargeBinary(), nullable=False),
+    )
 
 
 def _add_backups() -> None:

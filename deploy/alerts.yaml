@@ -61,6 +61,12 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "Keys have outlived their deadline by over an hour. Next: sourcekeep sweep"
+      - alert: SourcekeepWatchFailed
+        expr: max by (tenant, watch) (sourcekeep_watch_failed) == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "A watched folder is missing, or not all of it is recorded. Next: sourcekeep doctor"
       - alert: SourcekeepSinkUnpurged
         expr: max by (tenant) (sourcekeep_sinks_unpurged) > 0
         for: 15m

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from sourcekeep.api.health import backup_health
+from sourcekeep.api.health import backup_health, watch_health
+from sourcekeep.api.health.watch_health import WatchHealth
 from sourcekeep.api.operations import verdicts
 from sourcekeep.api.operations.calls import Call, Permitted, operation
 from sourcekeep.errors import IntegrityFailure, KeyMissing
@@ -41,6 +42,7 @@ class Conditions:
     stores: list[StoreCondition]  # those that the caller may see
     sweep_overdue_seconds: float  # 0 unless keys have outlived their deadline by more than a sweep or two
     unpurged_sinks: list[str]  # They did not answer, and may hold what was deleted.
+    watches: list[WatchHealth]
     open_requests: list[str]  # the ids of erasure requests, oldest first
     oldest_request_seconds: float
     clock_jump_seconds: float  # how far a doubted system clock is ahead of the ledger's time, or else 0
@@ -68,6 +70,7 @@ def observe(call: Permitted) -> Conditions:
         stores=[_store_condition(call, store, now) for store in visible],
         sweep_overdue_seconds=_sweep_overdue_seconds(call),
         unpurged_sinks=unpurged_sinks,
+        watches=watch_health.observe(call.service, call.tenant),
         open_requests=[request.id for request in requests],
         oldest_request_seconds=oldest_request_seconds,
         clock_jump_seconds=clock_jump,

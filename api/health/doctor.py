@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from sourcekeep.api.health import backup_health, conditions, readiness, vault_health
+from sourcekeep.api.health import backup_health, conditions, readiness, vault_health, watch_health
 from sourcekeep.api.health.conditions import StoreCondition
 from sourcekeep.api.jobs.temporal import Temporal
 from sourcekeep.api.oidc.loading import ProviderLoader
@@ -82,6 +82,8 @@ def diagnose(call: Permitted) -> Diagnosis:
         "sinks": _check_sinks,
         "plugins": _check_plugins,
     }
+    if call.service.settings.watch:
+        areas["watch"] = _check_watches
     if call.service.settings.vault:
         areas["vault"] = _check_vault
     if call.service.settings.temporal:
@@ -260,6 +262,11 @@ def _check_sinks(call: Call) -> Iterator[_Warning]:
         if sink.behind:
             publish = f"sourcekeep store publish {sink.store} --sink {sink.name}"
             yield _Warning(f"The sink '{sink.name}' is behind.", publish)
+
+
+def _check_watches(call: Call) -> Iterator[_Warning]:
+    for finding in watch_health.check(call.service, call.tenant):
+        yield _Warning(*finding)
 
 
 def _check_plugins(call: Call) -> Iterator[_Warning]:

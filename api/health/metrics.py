@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from sourcekeep.api.health import conditions
 from sourcekeep.api.health.conditions import Conditions, StoreCondition
+from sourcekeep.api.health.watch_health import WatchHealth
 from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.ledger.base.times import parse_time
 from sourcekeep.repair.verdict.verdict import EXIT_STATUS
@@ -67,6 +68,14 @@ _TENANT_METRICS: list[_Metric[Conditions]] = [
         "last_backup_timestamp_seconds", "When the data was last backed up.", lambda tenant: tenant.last_backup_time
     ),
 ]
+_WATCH_METRICS: list[_Metric[WatchHealth]] = [
+    _Metric(
+        "watch_failed", "1 if a watched folder is missing, or not all of it is read.", lambda watch: watch.is_failing
+    ),
+    _Metric("watch_unreadable_files", "Watched files that cannot be read whole.", lambda watch: watch.unreadable),
+    _Metric("watch_last_look_timestamp_seconds", "When a watch last looked.", lambda watch: watch.last_look),
+]
+
 _STORE_METRICS: list[_Metric[StoreCondition]] = [
     _Metric("evidence_required", "Source events that a rebuild needs.", lambda store: store.verdict.evidence.required),
     _Metric(
@@ -104,6 +113,10 @@ def _add_tenant_metrics(registry: CollectorRegistry, tenant: str, current: Condi
     for metric in _TENANT_METRICS:
         gauge = _add_gauge(registry, metric.name, metric.meaning)
         _set_if_known(gauge, [tenant], metric.read(current))
+    for watch_metric in _WATCH_METRICS:
+        gauge = _add_gauge(registry, watch_metric.name, watch_metric.meaning, "watch")
+        for watch in current.watches:
+            _set_if_known(gauge, [tenant, watch.name], watch_metric.read(watch))
 
 
 def _add_verdicts(registry: CollectorRegistry, tenant: str, stores: list[StoreCondition]) -> None:

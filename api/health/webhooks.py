@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypedDict
 import httpx2 as httpx
 import standardwebhooks
 
+from sourcekeep.api.health import watch_health
 from sourcekeep.api.health.conditions import Conditions, StoreCondition
 from sourcekeep.api.settings.schema import Webhook
 from sourcekeep.api.settings.wiring import Service
@@ -85,6 +86,7 @@ def _tenant_states(conditions: Conditions) -> dict[str, dict[str, Any]]:
     states = dict.fromkeys(["sweep.overdue", "sink.unpurged", "erasure.requested", "backup.failed"], _ALL_IS_WELL)
     if conditions.sweep_overdue_seconds:
         states["sweep.overdue"] = {"overdue": True}
+    states["watch.failed"] = watch_health.alert_state(conditions.watches)
     if conditions.unpurged_sinks:
         states["sink.unpurged"] = {"sinks": conditions.unpurged_sinks}
     if conditions.failed_backups:

@@ -1,5 +1,6 @@
 """What `serve` does unasked.
 
 scheduler.py lists the tasks and repeats them, due_jobs.py starts jobs, and scheduled_backups.py makes backups.
+watches.py looks at the watched folders.
 What is due, and how replicas agree on who does it, is in repair/upkeep/.
 """

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 
 from sourcekeep.api.health import conditions, webhooks
 from sourcekeep.api.jobs.jobs import Jobs
-from sourcekeep.api.operations import erasures, stores
+from sourcekeep.api.operations import erasures, stores, watched_files
 from sourcekeep.api.scheduler import scheduled_backups
 from sourcekeep.api.scheduler.due_jobs import JobStarter, call_as_scheduler
 from sourcekeep.api.scheduler.failure_log import FailureLog
+from sourcekeep.api.scheduler.watches import Watcher
 from sourcekeep.api.settings.settings import PASSPHRASE_VARIABLE
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import BadSetting
@@ -45,6 +46,7 @@ class Scheduler:
         self._failure_log = FailureLog()
         self._job_starter = JobStarter(service, jobs, self._failure_log)
         self._stopping = threading.Event()
+        self._watcher = Watcher(service, self._failure_log, self._stopping.is_set)
         self._threads = [threading.Thread(target=self._repeat, args=[task], daemon=True) for task in self._tasks()]
         self._threads.append(threading.Thread(target=self._sweep_at_start, daemon=True))
 
@@ -53,6 +55,7 @@ class Scheduler:
         tasks = [
             _Task("start_due", self.start_due, every=1),
             _Task("purge_sinks", self.purge_sinks, every=1),
+            _Task("watch", self._watcher.look_at_due, every=1),
             _Task("attend", self._jobs.attend, every=5),
             _Task("sweep", self.sweep, every=settings.sweep.every, one_replica=True),
             _Task("read_adopted", self.read_adopted, every=settings.adoption.read_every, one_replica=True),
@@ -109,7 +112,8 @@ class Scheduler:
         """Tell the webhooks of every tenant's changed conditions."""
         if not self._service.settings.webhooks:
             return
-        for tenant in timetable.tenants(self._service.ledger):
+        watched = {watch.tenant for watch in self._service.settings.watch.values()}  # These may have no history yet.
+        for tenant in sorted(watched.union(timetable.tenants(self._service.ledger))):
             with self._failure_log.catching(f"The alerts of {tenant}"):
                 current = conditions.observe(call_as_scheduler(self._service, tenant))
                 webhooks.notify(self._service, tenant, current)
@@ -146,6 +150,8 @@ def _check_settings(service: Service) -> None:
     settings = service.settings
     for webhook in settings.webhooks:
         webhooks.signing_key(webhook)
+    for name in settings.watch:
+        watched_files.checked_options(service, name)
     if settings.keys.backup_file and not service.ledger.config.passphrase:
         raise BadSetting(f"keys.backup_file is set, but {PASSPHRASE_VARIABLE} is not.", "set it, for the server")
     if settings.backup:

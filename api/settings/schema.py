@@ -22,6 +22,7 @@ from pydantic import (
 
 from sourcekeep.api.settings.sign_in_tables import OidcTable, ServerTable
 from sourcekeep.api.settings.trace_tables import TracesTable
+from sourcekeep.api.settings.watch_tables import WatchTable
 from sourcekeep.errors import BadSetting
 from sourcekeep.ledger.base import storage
 from sourcekeep.ledger.base.times import parse_duration
@@ -280,6 +281,7 @@ class Settings(_Table):
     backup: BackupTable | None = None
     limits: LimitsTable = LimitsTable()
     traces: TracesTable = TracesTable()
+    watch: dict[Slug, WatchTable] = {}
     alerts: AlertsTable = AlertsTable()
     webhooks: list[Webhook] = []
     temporal: TemporalTable | None = None

@@ -10,7 +10,7 @@ import pytest
 import sourcekeep.api
 from sourcekeep.api.jobs import job_operations
 from sourcekeep.api.jobs.jobs import Jobs
-from sourcekeep.api.operations import appending, backups, captured, ingesting, recall, traces
+from sourcekeep.api.operations import appending, backups, captured, ingesting, recall, traces, watching
 from sourcekeep.api.operations.calls import OPERATIONS, Call, Permitted, call_as_owner
 from sourcekeep.errors import Denied
 from sourcekeep.ledger.importers.options import Options
@@ -29,6 +29,8 @@ def acts(keep):
 def test_every_operation_is_denied_by_a_policy_that_denies_all(built, service, tmp_path):
     built("backup", tmp_path / "backup")
     built("keys", "backup", tmp_path / "keys.backup")
+    built.configure(f'[watch.people]\npath = "{built.file(PEOPLE)}"')
+    service.follow_settings()
     call = call_as_owner(service)
     key = captured.capture_key(call).key
     built.force_rego({"mine.rego": 'package sourcekeep\ndeny contains "nothing is allowed" if true'})
@@ -41,6 +43,7 @@ def test_every_operation_is_denied_by_a_policy_that_denies_all(built, service, t
     asking_as_they_go = {
         appending.append: lambda: appending.append(call, PEOPLE),
         ingesting.ingest: lambda: ingesting.ingest(call, [io.BytesIO(b'{"subject": "a", "text": "x"}')], Options()),
+        watching.look: lambda: watching.look(call, "people"),
         captured.capture_key: lambda: captured.capture_key(call),
         captured.take: lambda: captured.take(call, ["entry"], key, None),
         traces.receive: lambda: traces.receive(call, traces.TraceReceiver(service), {}),

@@ -16,7 +16,7 @@ import typer
 from sourcekeep.api.cli.main import app
 from sourcekeep.api.settings import settings
 from sourcekeep.repair.builders.kg_schema import Schema, read_schema_file
-from support import histories
+from support import agent_logs, histories
 from support.keep import KEYWORD_SEARCH, event
 from support.outside import ROOT, free_port, need
 from support.readers import FACTS, Model
@@ -65,6 +65,12 @@ def prepare(page, keep, folder, stack):
         (folder / "traces.jsonl.gz").write_bytes(
             gzip.compress(json.dumps(histories.otlp(histories.span("s1", 0, call))).encode())
         )
+    elif page == "watching":
+        for place in ("shop", ".claude/projects", ".codex/sessions"):
+            (folder / place).mkdir(parents=True)
+        log = agent_logs.as_bytes(agent_logs.claude_code(2)).replace(b"/home/ada", bytes(folder))
+        (folder / ".claude/projects/log.jsonl").write_bytes(log)
+        keep.configure("".join(blocks(ROOT / "docs/watching.md", "toml")))
     elif page in ("migration", "bench"):
         for name, style in (("small", "then"), ("big", "now")):
             keep.configure((model := stack.enter_context(Model(style))).settings(name))

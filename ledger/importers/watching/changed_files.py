@@ -102,7 +102,12 @@ class ChangeReader:
         if resumed is None:
             return False
         self._last = self._digest(_describe(resumed.last))
-        return self._record(iter(resumed.records))  # A clash of ids may be settled by a line further back.
+        events_before = self._job.report.events
+        is_readable = self._record(iter(resumed.records))
+        if log.rules.ends_opening is None:
+            return is_readable
+        # A session's record may clash with an id, or pass for another file's turn, only for want of the lines above.
+        return self._job.report.events - events_before == len(resumed.records)
 
     def _read_whole(self, file: ChangedFile, stream: IO[bytes]) -> bool:
         """Record a file as an import would, and return whether all of it was readable."""

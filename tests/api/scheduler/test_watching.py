@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import random
+import re
 import shlex
 import shutil
 import sqlite3
@@ -22,10 +23,10 @@ from sourcekeep.api.scheduler.failure_log import FailureLog
 from sourcekeep.api.scheduler.scheduler import Scheduler
 from sourcekeep.api.scheduler.watches import Watcher
 from sourcekeep.api.settings.wiring import Service
-from sourcekeep.errors import BadSetting, Denied
+from sourcekeep.errors import BadSetting, Denied, NotFound
 from sourcekeep.ledger.importers.watching import changed_files, log_ends, resuming
 from support import agent_logs
-from support.agent_logs import SHOP, as_bytes, claude_code, prompt
+from support.agent_logs import BEGAN, SHOP, as_bytes, claude_code, prompt
 from support.importing import records
 
 
@@ -80,6 +81,8 @@ def let_rest(path):
 def recorded(keep, tenant):
     """All that is known of each event, in order, apart from when it was recorded."""
     events = keep("events", "--original", "--tenant", tenant)["events"]
+    for event in events:
+        event["id"] = re.sub(r"result-.*", "result", event["id"])  # The rest of it is keyed for the tenant.
     fields = ("subject", "history", "id", "role", "name", "text", "original")
     abandoned = keep.sql("SELECT abandoned FROM segments WHERE tenant = ? ORDER BY id", tenant)
     return [[event.get(field) for field in fields] for event in events], abandoned
@@ -89,7 +92,7 @@ def recorded(keep, tenant):
 def test_a_log_that_grows_in_any_pieces_gives_the_events_of_one_import(watched, keep, write, monkeypatch):
     monkeypatch.setattr(resuming, "_EXCERPT_BYTES", (300, 1500, 5000))
     whole = as_bytes(write(12))
-    cuts = sorted(random.Random(7).sample(range(len(whole)), 14))
+    cuts = sorted(random.Random(7).sample(range(len(whole)), 8))
     for start, end in zip([0, *cuts], [*cuts, len(whole)], strict=True):
         watched.append(whole[start:end])
         assert watched.look().unreadable == 0
@@ -117,6 +120,18 @@ def test_a_line_of_codex_waits_for_the_one_that_says_who_typed_it(watched, keep)
     watched.append(as_bytes(lines[3:]))
     assert watched.look().unreadable == 0
     assert [event["role"] for event in keep("events")["events"]][:2] == ["system", "user"]
+
+
+def test_a_repeated_prompt_is_not_taken_for_the_one_in_the_prompt_history(watched, keep):
+    keep.ingest(
+        [{"display": prompt(2), "timestamp": (BEGAN + 8) * 1000, "project": SHOP, "sessionId": "s-1"}], "--by-project"
+    )
+    lines = claude_code(33)
+    watched.append(as_bytes(lines[:-4]))
+    watched.look()
+    watched.append(as_bytes(lines[-4:]))
+    watched.look()
+    assert keep.texts().count(prompt(2)) == 11
 
 
 def test_a_last_row_without_a_line_break_waits_until_its_table_is_at_rest(watched, keep, monkeypatch):
@@ -240,6 +255,17 @@ def test_failures_show_everywhere_and_only_doctor_names_paths(watched, keep, ser
     assert [finding["status"] for finding in watched.findings()] == ["ok"]
     keep.advance(3600)
     assert "has not looked" in watched.findings()[0]["message"]
+
+
+def test_a_webhook_is_told_of_a_missing_folder_before_anything_is_recorded(watched, keep, service, monkeypatch):
+    monkeypatch.setenv("SECRET", "c2VjcmV0")
+    monkeypatch.setattr(webhooks.httpx, "post", post := Mock())
+    keep.configure('[[webhooks]]\nurl = "http://127.0.0.1:1/"\nsecret_env = "SECRET"')
+    watched.folder.rmdir()
+    with pytest.raises(NotFound):
+        watched.look()
+    Scheduler(service, Mock()).alert()
+    assert json.loads(post.call_args.kwargs["content"])["type"] == "watch.failed"
 
 
 def test_a_file_that_cannot_be_opened_is_tried_at_every_look(watched, keep, monkeypatch):

@@ -91,7 +91,7 @@ def _check_files(service: Service, health: WatchHealth) -> Iterator[Finding]:
     with service.ledger.unchecked() as tx:
         known = bookmarks.load(tx, health.name)
     unread = [printable(error.filename) for error in listing.problems]
-    partly_read = []
+    partly_read: list[str] = []
     for key, file in listing.files.items():
         if key in known and known[key].is_unreadable:
             paths = partly_read if known[key].position else unread

@@ -65,7 +65,7 @@ def _payload_type(line: JsonObject) -> object:
 
 def _has_copilot_requests(excerpt: Excerpt) -> bool:
     """Return whether it has the message that asked for each new tool call, which is otherwise recorded again."""
-    requested = set()
+    requested: set[str] = set()
     for line in (*excerpt.old_lines, *excerpt.new_lines):
         requests = as_list(as_object(line.get("data")).get("toolRequests"))
         requested.update(str(as_object(request).get("toolCallId")) for request in requests)

@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from sourcekeep.api.health import conditions
 from sourcekeep.api.health.conditions import Conditions, StoreCondition
+from sourcekeep.api.health.watch_health import WatchHealth
 from sourcekeep.api.operations import spending
 from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.ledger.base.times import parse_time
@@ -88,6 +89,14 @@ _TENANT_METRICS: list[_Metric[Conditions]] = [
         "budget_exhausted", "1 if the month's budget has run out.", lambda tenant: bool(tenant.budget_exhausted_until)
     ),
 ]
+_WATCH_METRICS: list[_Metric[WatchHealth]] = [
+    _Metric(
+        "watch_failed", "1 if a watched folder is missing, or not all of it is read.", lambda watch: watch.is_failing
+    ),
+    _Metric("watch_unreadable_files", "Watched files that cannot be read whole.", lambda watch: watch.unreadable),
+    _Metric("watch_last_look_timestamp_seconds", "When a watch last looked.", lambda watch: watch.last_look),
+]
+
 _STORE_METRICS: list[_Metric[StoreCondition]] = [
     _Metric("evidence_required", "Source events that a rebuild needs.", lambda store: store.verdict.evidence.required),
     _Metric(
@@ -127,10 +136,12 @@ def exposition(call: Permitted, *, all_tenants: bool = False) -> bytes:
     names = _readable_tenants(call) if all_tenants else [call.tenant]
     tenants = {(name,): conditions.observe(call.in_tenant(name)) for name in names}
     stores = {(name, store.name): store for (name,), tenant in tenants.items() for store in tenant.stores}
+    watches = {(name, watch.name): watch for (name,), tenant in tenants.items() for watch in tenant.watches}
 
     registry = CollectorRegistry()
     _add_metrics(registry, _TENANT_METRICS, ["tenant"], tenants)
     _add_metrics(registry, _STORE_METRICS, ["tenant", "store"], stores)
+    _add_metrics(registry, _WATCH_METRICS, ["tenant", "watch"], watches)
     _add_verdicts(registry, stores)
     _add_gates(registry, stores)
 

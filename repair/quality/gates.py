@@ -20,6 +20,7 @@ class Mark(NamedTuple):
 
     kind: ProbeKind
     right: bool
+    tags: tuple[str, ...] = ()  # their ids
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,16 @@ class ProbeFigure:
     kind: ProbeKind
     value: float
     of: int
+
+
+@dataclass(frozen=True)
+class TagFigure:
+    """What a gate measured on the probes that have one tag. They must reach a declared threshold by themselves."""
+
+    tag: str  # its id
+    value: float
+    of: int
+    passed: bool
 
 
 @dataclass(frozen=True)
@@ -42,12 +53,14 @@ class Gate:
     of: int | None = None  # how many probes, facts or events it was measured on
     probes: Sequence[ProbeFigure] = ()  # the kinds of probe that it rests on
     default: bool = False  # whether its threshold is a default one, which fails only on clear evidence
+    tags: Sequence[TagFigure] = ()  # It passes only if each of these does.
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
         """Read a gate from the record of a run."""
         figures = [ProbeFigure(**figure) for figure in stored.get("probes", ())]
-        return replace(cls(**stored), probes=figures)
+        tags = [TagFigure(**figure) for figure in stored.get("tags", ())]
+        return replace(cls(**stored), probes=figures, tags=tags)
 
 
 @dataclass(frozen=True)
@@ -107,14 +120,16 @@ def at_least(name: str, hits: int, total: int, threshold: float | None) -> Gate:
 
 
 def probe_gate(name: str, marks: list[Mark], threshold: float | None) -> Gate:
-    """Check the share of some probes that a build got right, and give the share for each kind of probe."""
+    """Check the share of some probes that a build got right, in all and for each tag. Give it for each kind too."""
     figures = []
     for kind in get_args(ProbeKind):
         right = [mark.right for mark in marks if mark.kind == kind]
         if right:
             figures.append(ProbeFigure(kind, value=round(sum(right) / len(right), 4), of=len(right)))
     gate = at_least(name, sum(mark.right for mark in marks), len(marks), threshold)
-    return replace(gate, probes=figures)
+    tags = _tag_figures(marks, threshold)
+    passed = gate.passed and all(figure.passed for figure in tags)
+    return replace(gate, passed=passed, probes=figures, tags=tags)
 
 
 def by_default(gate: Gate, threshold: float, *, hits: int, total: int) -> Gate:
@@ -148,6 +163,17 @@ def cost_gates(spend: Spend, limits: Limits) -> list[Gate]:
 def failures(gates: list[Gate]) -> list[Reason]:
     """Return a reason for each gate that failed. In its advice, the word STORE stands for the store's name."""
     return [_failure(gate) for gate in gates if not gate.passed]
+
+
+def _tag_figures(marks: list[Mark], threshold: float | None) -> list[TagFigure]:
+    asked = Counter(tag for mark in marks for tag in mark.tags)
+    right = Counter(tag for mark in marks if mark.right for tag in mark.tags)
+    figures = []
+    for tag, total in sorted(asked.items()):
+        share = right[tag] / total
+        passed = not threshold or share >= threshold
+        figures.append(TagFigure(tag, value=round(share, 4), of=total, passed=passed))
+    return figures
 
 
 def _yielded_nothing(tally: Counter[str], chances: int) -> bool:
@@ -189,7 +215,18 @@ def _failure(gate: Gate) -> Reason:
         return Reason(code, message, advice)
     if gate.value is None:
         return Reason(code, f"The {gate.name} gate had nothing to measure.", "sourcekeep store probes STORE FILE")
+    if not all(figure.passed for figure in gate.tags):
+        return _tag_failure(gate)
     return Reason(code, f"The {gate.name} gate failed: {gate.value:g}, against {gate.threshold:g}.")
+
+
+def _tag_failure(gate: Gate) -> Reason:
+    shortfalls = [f"{figure.value:g} for the tag {figure.tag}" for figure in gate.tags if not figure.passed]
+    message = (
+        f"The {gate.name} gate failed: {', '.join(shortfalls)}, against {gate.threshold:g}. "
+        f"On all the probes it is {gate.value:g}."
+    )
+    return Reason(f"gate_{gate.name}", message, "sourcekeep store tags STORE")
 
 
 def _yield_failure(gate: Gate) -> Reason:

@@ -10,7 +10,7 @@ from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.engine.building import Build
 from sourcekeep.repair.models import workers
 from sourcekeep.repair.models.specs import EXTRACTIVE
-from sourcekeep.repair.quality import gates, generated_probes, index_checks, measures, stored_probes, yields
+from sourcekeep.repair.quality import gates, generated_probes, index_checks, measures, stored_probes, tags, yields
 from sourcekeep.repair.quality.gates import Gate
 from sourcekeep.repair.quality.probe import Probe, kind_of
 from sourcekeep.repair.quality.samples import Sample
@@ -120,7 +120,8 @@ def _read(build: Build, sample: Sample, *, probing: bool, searching: bool) -> _M
         users_probes = []
         if searching:
             # The answer to a probe of any other subject may lie in a history that was not built.
-            users_probes = stored_probes.of_store(tx, store, sample.of_whole_subjects(retained))
+            stored = stored_probes.of_store(tx, store, sample.of_whole_subjects(retained))
+            users_probes = [tags.with_ids(store, probe) for probe in stored]
 
         classes = {segment.retention for segment in retained}
         denied_classes = evidence.denied_classes(tx, classes, filter(None, [store.reader]))

@@ -107,7 +107,7 @@ def ask_reader(
                 answer = reader.ask(probe.question, shown)
         except calls.Withdrawn:
             return None
-        return Mark(kind_of(probe), right=probe.accepts(answer.text))
+        return Mark(kind_of(probe), right=probe.accepts(answer.text), tags=probe.tags)
 
     marks = []
     for finished in workers.run_all(ask, range(len(probes)), spec.concurrency, budget):
@@ -119,8 +119,13 @@ def mark(probes: list[Probe], entries_by_probe: list[list[Entry]]) -> list[Mark]
     """Mark each probe as right if one of its entries holds its answer, or what that is inferred from."""
     marks = []
     for probe, candidates in zip(probes, entries_by_probe, strict=True):
-        marks.append(Mark(kind_of(probe), right=any(_serves(entry, probe) for entry in candidates)))
+        marks.append(Mark(kind_of(probe), right=any_serves(candidates, probe), tags=probe.tags))
     return marks
+
+
+def any_serves(candidates: list[Entry], probe: Probe) -> bool:
+    """Return whether one of the entries holds the probe's answer, or what that is inferred from."""
+    return any(_serves(entry, probe) for entry in candidates)
 
 
 def _serves(entry: Entry, probe: Probe) -> bool:

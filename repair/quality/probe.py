@@ -10,6 +10,8 @@ from sourcekeep.repair.text import scoring
 from sourcekeep.repair.text.words import stems
 
 BLANK = "____"  # stands for the answer in a question that was made from a sentence
+MOST_TAGS = 50  # of one store or plan, whose reports have a part for each
+_LONGEST_TAG = 64
 
 # A history's name and an event's id. A user may leave the history empty where the id alone names one event.
 EventName = tuple[str, str]
@@ -27,12 +29,13 @@ class Probe:
     answer: str
     sources: tuple[EventName, ...] = ()
     inferred: bool = field(default=False, compare=False)  # whether its sources imply the answer without spelling it out
+    tags: tuple[str, ...] = ()  # sorted; see tags.py
 
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> Self:
         """Read a probe as a user gives it. A source is an event's id, or an object with `history` and `id`.
 
-        Raise ValueError if a source is not valid.
+        Raise ValueError if a source or a tag is not valid.
         """
         given = record.get("sources") or []
         if not isinstance(given, list):
@@ -40,7 +43,8 @@ class Probe:
         sources = tuple(map(_event_name, given))
         if not all(event_id for _, event_id in sources):
             raise ValueError("each source needs an id")
-        return cls(record["subject"], record["question"], record["answer"], sources)
+        tags = _tag_names(record.get("tags") or record.get("tag") or [])
+        return cls(record["subject"], record["question"], record["answer"], sources, tags=tags)
 
     def search_text(self) -> str:
         """Return what a retriever is given."""
@@ -87,3 +91,15 @@ def _event_name(source: object) -> EventName:
     history = name_of(fields.get("history"), "history")
     event_id = name_of(fields.get("id"), "id")
     return history or "", event_id or ""
+
+
+def _tag_names(given: object) -> tuple[str, ...]:
+    """Read one tag, or a list of them. No message repeats a tag, since it may be personal."""
+    listed = given if isinstance(given, list) else [given]
+    names = set()
+    for tag in listed:
+        name = " ".join((name_of(tag, "tags") or "").split())
+        if not 1 <= len(name) <= _LONGEST_TAG or not name.isprintable():
+            raise ValueError(f"each tag must be 1 to {_LONGEST_TAG} printable characters")
+        names.add(name)
+    return tuple(sorted(names))

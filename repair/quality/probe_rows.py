@@ -5,7 +5,7 @@ segment's row of a generation that holds nothing else, beside the sealed probe.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -42,12 +42,11 @@ class NewRows:
     def add(self, probe: Probe, homes: list[Home]) -> None:
         """Seal a probe, so that it opens only while all of these segments keep their memory."""
         shares = [new_key() for _ in homes]
-        plain = orjson.dumps([probe.subject, probe.question, probe.answer, probe.sources, probe.inferred])
-        sealed = seal(_key_of(shares), plain, _CONTEXT)
+        sealed = _seal(probe, shares)
         for home, share in zip(homes, shares, strict=True):
             gathered = self._homes.setdefault(home.segment.id, Home(home.segment))
             gathered.positions += home.positions
-            self._pairs[home.segment.id].append((sealed.hex(), share.hex()))
+            self._pairs[home.segment.id].append((sealed, share.hex()))
 
     def save(self, tx: Transaction, holder: Generation) -> None:
         """Write the rows. The probes that a segment holds already stay as they are."""
@@ -77,18 +76,26 @@ class NewRows:
 
 def open_probes(tx: Transaction, holder: Generation, segments: Iterable[Segment]) -> dict[str, Probe]:
     """Return the probes for which these segments still hold every share, by their sealed form."""
-    shares_by_probe = defaultdict(list)
-    for row in _open_rows(tx, holder, segments):
-        for sealed, share in orjson.loads(row.body or b"[]"):
-            shares_by_probe[sealed].append(bytes.fromhex(share))
-
     probes = {}
-    for sealed, shares in shares_by_probe.items():
+    for sealed, shares in _shares_by_probe(_open_rows(tx, holder, segments)).items():
         with suppress(Damaged):  # A share has gone with its evidence.
-            plain = unseal(_key_of(shares), bytes.fromhex(sealed), _CONTEXT)
-            subject, question, answer, sources, *inferred = orjson.loads(plain)  # Format 1 lacks the last.
-            probes[sealed] = Probe(subject, question, answer, tuple(map(tuple, sources)), inferred=any(inferred))
+            probes[sealed] = _unseal(sealed, shares)
     return probes
+
+
+def reseal(tx: Transaction, holder: Generation, segments: Iterable[Segment], changed: Mapping[str, Probe]) -> None:
+    """Put new probes in the place of some that still open, which are named by their sealed form. Each keeps its homes."""
+    opened = list(_open_rows(tx, holder, segments))
+    shares_by_probe = _shares_by_probe(opened)
+    new_seals = {sealed: _seal(probe, shares_by_probe[sealed]) for sealed, probe in changed.items()}
+
+    rows = []
+    for row in opened:
+        pairs = orjson.loads(row.body or b"[]")
+        if any(sealed in new_seals for sealed, _ in pairs):
+            new_pairs = [(new_seals.get(sealed, sealed), share) for sealed, share in pairs]
+            rows.append((row.header, orjson.dumps(new_pairs)))
+    memory.write(tx, rows)
 
 
 def homes(tx: Transaction, holder: Generation, segments: Iterable[Segment]) -> set[int]:
@@ -105,6 +112,26 @@ def _open_rows(tx: Transaction, holder: Generation, segments: Iterable[Segment])
         if header.readable(segment, tx.now):
             readable.append((header, segment))
     return memory.read(tx, readable)
+
+
+def _shares_by_probe(rows: Iterable[OpenedMemory]) -> dict[str, list[bytes]]:
+    shares_by_probe = defaultdict(list)
+    for row in rows:
+        for sealed, share in orjson.loads(row.body or b"[]"):
+            shares_by_probe[sealed].append(bytes.fromhex(share))
+    return shares_by_probe
+
+
+def _seal(probe: Probe, shares: list[bytes]) -> str:
+    plain = orjson.dumps([probe.subject, probe.question, probe.answer, probe.sources, probe.inferred, probe.tags])
+    return seal(_key_of(shares), plain, _CONTEXT).hex()
+
+
+def _unseal(sealed: str, shares: list[bytes]) -> Probe:
+    plain = unseal(_key_of(shares), bytes.fromhex(sealed), _CONTEXT)
+    subject, question, answer, sources, *later_fields = orjson.loads(plain)
+    inferred, tags = later_fields or (False, ())  # Storage format 1 has neither.
+    return Probe(subject, question, answer, tuple(map(tuple, sources)), inferred, tuple(tags))
 
 
 def _key_of(shares: list[bytes]) -> bytes:

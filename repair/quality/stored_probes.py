@@ -4,11 +4,13 @@ They are kept in a generation that is never activated, the holder. A store has o
 migration, which is then its `owner`.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 from sqlmodel import col
 
+from sourcekeep.errors import UsageError
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
@@ -17,23 +19,15 @@ from sourcekeep.ledger.histories import manifests, memory
 from sourcekeep.ledger.histories.manifests import Manifest
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.histories.segments import by_id
-from sourcekeep.repair.quality import probe_rows
-from sourcekeep.repair.quality.probe import Probe
+from sourcekeep.repair.quality import probe_rows, tags
+from sourcekeep.repair.quality.probe import MOST_TAGS, Probe
 from sourcekeep.repair.quality.probe_evidence import NoHome, Placer
 from sourcekeep.repair.stores import generations, stores
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
-from sourcekeep.results import Skipped
+from sourcekeep.results import ProbesAdded, Skipped, Tag
 
 GivenProbes = Sequence[tuple[str, Probe]]  # each after its place in a file or a request, for messages
-
-
-@dataclass(frozen=True)
-class ProbesAdded:
-    """What became of some probes. One that the store had already is neither added nor skipped."""
-
-    added: int
-    skipped: list[Skipped]
 
 
 def add(runtime: Runtime, permit: Permit, name: str, given: GivenProbes, *, replace: bool = False) -> ProbesAdded:
@@ -45,7 +39,7 @@ def add(runtime: Runtime, permit: Permit, name: str, given: GivenProbes, *, repl
         if replace:
             _drop_all(tx, store)
         report = keep(tx, store, given)
-        if report.added or replace:
+        if report.added or report.tagged or replace:
             store.row.probes = tx.version  # A proof that rested on the old probes ends with this.
             guarded.save(tx, store.row)
         tx.record(permit, "probes.add", store=store.row.id, probes=report.added, subjects=sorted(subjects))
@@ -53,30 +47,55 @@ def add(runtime: Runtime, permit: Permit, name: str, given: GivenProbes, *, repl
 
 
 def keep(tx: Transaction, store: Store, given: GivenProbes, owner: str = "") -> ProbesAdded:
-    """Seal the probes that are new to the owner's holder, each with the events on which it rests."""
+    """Seal the probes that are new to the owner's holder, each with the events on which it rests.
+
+    A probe that is given again keeps its tags, and gets any new ones.
+    """
     holder = _holder(tx, store, owner)
     if holder is None:
         holder = generations.stage(tx, store, generations.PROBES, {}, owner)
-    stored = probe_rows.open_probes(tx, holder, store.segments(tx))
-    known = set(map(_without_sources, stored.values()))
+    segments = store.segments(tx)
+    stored = probe_rows.open_probes(tx, holder, segments)
+    tags_by_wording = _gather_tags([*stored.values(), *(probe for _, probe in given)])
+    _check_tag_count(tags_by_wording)
 
+    def with_all_tags(probe: Probe) -> Probe:
+        return replace(probe, tags=tuple(sorted(tags_by_wording[_wording(probe)])))
+
+    retagged = {sealed: with_all_tags(probe) for sealed, probe in stored.items() if with_all_tags(probe) != probe}
+    if retagged:
+        probe_rows.reseal(tx, holder, segments, retagged)
+
+    known = set(map(_wording, stored.values()))
     placer = Placer(tx, store)
     new_rows = probe_rows.NewRows()
     added = 0
     skipped = []
     for where, probe in given:
-        if _without_sources(probe) in known:
+        if _wording(probe) in known:
             continue
         try:
-            placed = placer.place(probe)
+            placed = placer.place(with_all_tags(probe))
         except NoHome as problem:
             skipped.append(Skipped(where, str(problem)))
             continue
         new_rows.add(placed.probe, placed.homes)
-        known.add(_without_sources(probe))
+        known.add(_wording(probe))
         added += 1
     new_rows.save(tx, holder)
-    return ProbesAdded(added, skipped)
+    return ProbesAdded(added, skipped, tagged=len(retagged))
+
+
+def list_tags(runtime: Runtime, permit: Permit, name: str) -> list[Tag]:
+    """Return the tags of a store's probes and of its migrations', in the order of their names. The read is audited."""
+
+    def read(tx: Transaction) -> list[Tag]:
+        store = stores.find(runtime, tx, permit.tenant, name)
+        tags_by_wording = _gather_tags(of_store_and_plans(tx, store, store.segments(tx)))
+        counts = Counter(tag for of_probe in tags_by_wording.values() for tag in of_probe)
+        return [Tag(tags.tag_id(store, tag), tag, probes=count) for tag, count in sorted(counts.items())]
+
+    return stores.read_items(runtime, permit, name, None, read)
 
 
 def of_store(tx: Transaction, store: Store, segments: list[Segment]) -> list[Probe]:
@@ -140,5 +159,21 @@ def _holder(tx: Transaction, store: Store, owner: str = "") -> Generation | None
     return generations.find_latest(tx, store, col(Generation.number).is_(None), holds_probes, Generation.owner == owner)
 
 
-def _without_sources(probe: Probe) -> Probe:
+def _wording(probe: Probe) -> Probe:
+    """Return what makes two probes the same one, whatever their sources and tags."""
     return Probe(probe.subject, probe.question, probe.answer)
+
+
+def _gather_tags(probes: list[Probe]) -> dict[Probe, set[str]]:
+    """Return, for each wording, the tags of all the probes that have it."""
+    tags_by_wording = defaultdict[Probe, set[str]](set)
+    for probe in probes:
+        tags_by_wording[_wording(probe)].update(probe.tags)
+    return tags_by_wording
+
+
+def _check_tag_count(tags_by_wording: dict[Probe, set[str]]) -> None:
+    count = len(set[str]().union(*tags_by_wording.values()))
+    if count > MOST_TAGS:
+        message = f"The probes would have {count:,} different tags, and may have {MOST_TAGS}. None was added."
+        raise UsageError(message, "give one tag to all the probes of one kind of fact, such as deadline")

@@ -68,6 +68,11 @@ class Reader:
                 self._answers[prompt] = self._call_model(prompt, max_tokens)
         return self._answers[prompt]
 
+    def in_prompt(self, items: Sequence[results.Item]) -> list[results.Item]:
+        """Return those of the ranked items that `ask` has room for by default."""
+        fitting, _ = context.fit(items, min(CONTEXT_TOKENS, self._max_recalled_tokens))
+        return fitting
+
     def _call_model(self, prompt: str, max_tokens: int) -> Answer:
         messages = [*_opening_messages(), {"role": "user", "content": prompt}]
         request = Request(messages, min(max_tokens, self.spec.max_output_tokens))

@@ -26,27 +26,30 @@ _PIECE = regex.compile(
 
 def frame(ranked: Sequence[results.Item], max_tokens: int) -> Context:
     """Return the items that fit in `max_tokens`, best first, each as a line of JSON between fixed markers."""
+    items, tokens = fit(ranked, max_tokens)
+    sources = [source for item in items for source in item.sources]
+    return Context(
+        context=OPENING + "".join(map(_line, items)) + CLOSING,
+        tokens=tokens,
+        items=len(items),
+        left_out=len(ranked) - len(items),
+        sources=list(dict.fromkeys(sources)),
+    )
+
+
+def fit(ranked: Sequence[results.Item], max_tokens: int) -> tuple[list[results.Item], int]:
+    """Return the items that a frame of `max_tokens` has room for, and the tokens that it then takes."""
     used = estimate_tokens(OPENING + CLOSING)
     if used > max_tokens:
         raise UsageError(f"The frame alone takes {used} tokens.", "allow more tokens")
 
-    lines = []
-    sources = []
+    items = []
     for item in ranked:
-        line = _line(item)
-        size = estimate_tokens(line)
+        size = estimate_tokens(_line(item))
         if used + size <= max_tokens:
             used += size
-            lines.append(line)
-            sources += item.sources
-
-    return Context(
-        context=OPENING + "".join(lines) + CLOSING,
-        tokens=used,
-        items=len(lines),
-        left_out=len(ranked) - len(lines),
-        sources=list(dict.fromkeys(sources)),
-    )
+            items.append(item)
+    return items, used
 
 
 def estimate_tokens(text: str) -> int:

@@ -346,6 +346,24 @@ class Store:
 
 
 @dataclass(frozen=True)
+class ProbesAdded:
+    """What became of some probes. One that the store had already is neither added nor skipped."""
+
+    added: int
+    skipped: list[Skipped]
+    tagged: int = 0  # probes that the store had already, and that got a new tag
+
+
+@dataclass(frozen=True)
+class Tag:
+    """A kind of fact that some probes ask about. Reports give its id, since its name is sealed with the probes."""
+
+    id: str
+    name: str
+    probes: int
+
+
+@dataclass(frozen=True)
 class Evidence:
     """How many source events a rebuild needs, and how many of them it can use."""
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from sourcekeep.api.cli import tags
 from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.options import StoreName, Subject
 from sourcekeep.api.cli.registry import app, command
@@ -46,7 +47,7 @@ def repair(
     )
     with call.progress(f"Repairing {name}") as report_progress:
         report = rebuilding.repair(call.as_owner, name, request, Watch(report_progress, started=call.started))
-    call.reply(report, rebuild_text.repair, report.exit_status)
+    tags.reply_with_names(call, name, vars(report), rebuild_text.repair(report), report.exit_status)
 
 
 @command(app, "drill", "drill notes --sample 50")
@@ -70,7 +71,7 @@ def drill(
             fidelity = recall.show_fidelity(call.as_owner, name)
 
     text = rebuild_text.drill(report, fidelity)
-    call.reply({**vars(report), "fidelity": fidelity}, text, report.exit_status)
+    tags.reply_with_names(call, name, {**vars(report), "fidelity": fidelity}, text, report.exit_status)
 
 
 @command(app, "recoverable", "recoverable notes --at 90d")

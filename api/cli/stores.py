@@ -1,4 +1,4 @@
-"""Commands: store add, set, list, show, items, graph, probes, schema, rollback and remove."""
+"""Commands: store add, set, list, show, items, graph, probes, tags, schema, rollback and remove."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,7 +11,6 @@ from sourcekeep.api.cli.options import DryRun, StoreName, Subject
 from sourcekeep.api.cli.registry import app, command, group
 from sourcekeep.api.cli.store_options import parse_store_options, with_store_options
 from sourcekeep.api.presenters import history_text, item_text, rebuild_text, store_text
-from sourcekeep.api.presenters.layout import count
 from sourcekeep.errors import UsageError
 
 store_group = group(app, "store", "Add, change and read stores of derived memory.")
@@ -108,7 +107,7 @@ def look_up_entity(
 def add_probes(
     call: Invocation,
     name: StoreName,
-    file: Annotated[Path, typer.Argument(help="JSON Lines of subject, question, answer and perhaps sources.")],
+    file: Annotated[Path, typer.Argument(help="JSON Lines of subject, question, answer and perhaps sources and tags.")],
     replace: Annotated[bool, typer.Option("--replace", help="Drop the probes that the store has.")] = False,
 ) -> None:
     """Add your own probes to a store's drills. They are sealed, and go with their evidence."""
@@ -117,9 +116,18 @@ def add_probes(
     report = probes.add_probes(call.as_owner, name, inputs.read_probes(file), replace=replace)
     for warning in history_text.skips(report.skipped):
         terminal.warn(warning)
-    call.reply(report, f"Added {count(report.added, 'probe')}.")
+    call.reply(report, store_text.probes_added)
     if report.skipped:
         call.exit_status = 1
+
+
+@command(store_group, "tags", "store tags notes")
+def list_tags(call: Invocation, name: StoreName) -> None:
+    """Name the tags of a store's probes and of its migrations'. Stored and signed reports give only their ids."""
+    from sourcekeep.api.operations import probes
+
+    tags = probes.list_tags(call.as_owner, name)
+    call.reply({"tags": tags}, store_text.tag_table(tags))
 
 
 @command(store_group, "schema", "store schema > my-schema.toml")

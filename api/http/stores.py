@@ -12,8 +12,7 @@ from sourcekeep.api.http.guard import router
 from sourcekeep.api.operations import probes, rebuilding, stores
 from sourcekeep.errors import UsageError
 from sourcekeep.repair.operations import rollbacks
-from sourcekeep.repair.quality.probe import Probe
-from sourcekeep.repair.quality.stored_probes import ProbesAdded
+from sourcekeep.repair.quality.probe import MOST_TAGS, Probe
 from sourcekeep.repair.stores.options import Kind, Loss, StoreOptions
 
 routes = router("stores")
@@ -41,12 +40,13 @@ class ProbeSource(BaseModel):
 
 
 class NewProbe(Body):
-    """A question about a subject, and its right answer."""
+    """A question about a subject, and its right answer. The probes of each tag are reported and gated apart."""
 
     subject: Name
     question: Text
     answer: Text
     sources: list[ProbeSource | str] = Field(default_factory=list, max_length=10_000, fail_fast=True)
+    tags: list[Name] = Field(default_factory=list, max_length=MOST_TAGS, fail_fast=True)
 
 
 class NewProbes(Body):
@@ -57,6 +57,11 @@ class NewProbes(Body):
 @dataclass(frozen=True)
 class StoreList:
     stores: list[results.Store]
+
+
+@dataclass(frozen=True)
+class TagList:
+    tags: list[results.Tag]
 
 
 @dataclass(frozen=True)
@@ -104,9 +109,15 @@ def roll_back(call: Authenticated, name: StoreName, dry_run: bool = False) -> ro
 
 
 @routes.post("/stores/{name}/probes")
-def add_probes(call: Authenticated, name: StoreName, body: NewProbes) -> ProbesAdded:
+def add_probes(call: Authenticated, name: StoreName, body: NewProbes) -> results.ProbesAdded:
     """Add questions that the store should be able to answer."""
     return probes.add_probes(call, name, parse_probes(body.probes), replace=body.replace)
+
+
+@routes.get("/stores/{name}/tags")
+def list_tags(call: Authenticated, name: StoreName) -> TagList:
+    """Name the tags of the store's probes and of its migrations'. Reports give only their ids."""
+    return TagList(probes.list_tags(call, name))
 
 
 def parse_probes(given: list[NewProbe]) -> list[tuple[str, Probe]]:

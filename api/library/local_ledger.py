@@ -13,6 +13,7 @@ from pydantic import Field, SkipValidation
 from sourcekeep import results
 from sourcekeep.api.jobs import job_operations
 from sourcekeep.api.jobs.jobs import Jobs
+from sourcekeep.api.library import given_probes
 from sourcekeep.api.library.guard import guarded, our_errors
 from sourcekeep.api.operations import (
     appending,
@@ -29,6 +30,7 @@ from sourcekeep.api.operations import (
     tokens,
     verdicts,
 )
+from sourcekeep.api.operations import probes as probe_operations
 from sourcekeep.api.operations.calls import Call
 from sourcekeep.client import conventions
 from sourcekeep.client.conventions import log
@@ -193,6 +195,19 @@ class LocalLedger:
     def fidelity(self, store: str, *, subject: Name | None = None) -> results.Fidelity:
         """Return the last drill's fidelity by subject, with the adopted items that did not come back."""
         return recall.show_fidelity(self._call, store, subject)
+
+    @guarded
+    def add_probes(
+        self, store: str, probes: SkipValidation[Iterable[Mapping[str, Any]]], *, replace: bool = False
+    ) -> results.ProbesAdded:
+        """Seal probes into a store, for its drills. Each is as a line of the file for `store probes`."""
+        given = given_probes.parse(conventions.list_of_probes(probes))
+        return probe_operations.add_probes(self._call, store, given, replace=replace)
+
+    @guarded
+    def tags(self, store: str) -> list[results.Tag]:
+        """Return the name of each tag that the store's reports give by its id."""
+        return probe_operations.list_tags(self._call, store)
 
     @guarded
     def set_store(self, /, store: str, **options: Any) -> results.Store:

@@ -144,7 +144,7 @@ def _gates(gates: "list[Gate]") -> list[str]:
         measures.append(measure)
     if not measures:
         return []
-    return [f"Gates: {', '.join(measures)}.", *_by_kind_of_probe(gates)]
+    return [f"Gates: {', '.join(measures)}.", *_by_kind_of_probe(gates), *_by_tag(gates)]
 
 
 def _by_kind_of_probe(gates: "list[Gate]") -> list[str]:
@@ -156,6 +156,17 @@ def _by_kind_of_probe(gates: "list[Gate]") -> list[str]:
         if shares:
             lines.append(f"{title}: {', '.join(shares)}.")
     return lines
+
+
+def _by_tag(gates: "list[Gate]") -> list[str]:
+    shares_by_tag: dict[str, list[str]] = {}
+    for gate in gates:
+        for figure in gate.tags:
+            share = f"{gate.name} {figure.value:.0%} of {figure.of:,}"
+            if not figure.passed:
+                share += " (failed)"
+            shares_by_tag.setdefault(figure.tag, []).append(share)
+    return [f"Tag {tag}: {', '.join(shares)}." for tag, shares in shares_by_tag.items()]
 
 
 def _worst_subjects(fidelity: Fidelity) -> list[str]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from sourcekeep.api.presenters import cost_text, verdict_text
 from sourcekeep.api.presenters.layout import block, count, table
-from sourcekeep.results import Generation, Store
+from sourcekeep.results import Generation, ProbesAdded, Store, Tag
 
 if TYPE_CHECKING:
     from sourcekeep.repair.portable.exporting import ExportReport
@@ -49,6 +49,20 @@ def store_table(stores: list[Store]) -> str:
         last_drill = store.last_drill and store.last_drill.at
         rows.append((store.name, store.kind, store.writer, store.generation, last_drill, store.next_drill))
     return table(header, rows, "There are no stores. Add one with: sourcekeep store add NAME --kind notes")
+
+
+def probes_added(report: ProbesAdded) -> str:
+    """Say how many probes were added, and how many that the store had got a new tag."""
+    text = f"Added {count(report.added, 'probe')}."
+    if report.tagged:
+        text += f" Gave new tags to {count(report.tagged, 'probe')} that the store had already."
+    return text
+
+
+def tag_table(tags: list[Tag]) -> str:
+    """Return a table with a row for each tag."""
+    rows = [(tag.name, tag.id, tag.probes) for tag in tags]
+    return table(["TAG", "ID", "PROBES"], rows, "No probe has a tag. See: sourcekeep store probes --help")
 
 
 def exported(report: "ExportReport", files: list[Path]) -> str:

@@ -20,6 +20,15 @@ def list_of_events(events: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any
     return list(events)
 
 
+def list_of_probes(probes: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """Return probes as a list. A lone probe or text is refused, as a lone event is."""
+    if isinstance(probes, str | Mapping):
+        raise UsageError(
+            "add_probes takes a list of probes.", 'pass [{"subject": ..., "question": ..., "answer": ...}]'
+        )
+    return list(probes)
+
+
 def job_id(job: results.Job | str) -> str:
     """Return the id of a job that is given as itself or by its id."""
     if isinstance(job, results.Job):

@@ -72,6 +72,20 @@ class Methods:
         return _ask(results.Fidelity, "GET", f"{_store_path(store)}/fidelity", subject=subject)
 
     @method
+    def add_probes(
+        self, store: str, probes: Iterable[Mapping[str, Any]], *, replace: bool = False
+    ) -> Steps[results.ProbesAdded]:
+        """Seal probes into a store, for its drills. Each is as a line of the file for `store probes`."""
+        listed = conventions.list_of_probes(probes)
+        return _ask(results.ProbesAdded, "POST", f"{_store_path(store)}/probes", probes=listed, replace=replace)
+
+    @method
+    def tags(self, store: str) -> Steps[list[results.Tag]]:
+        """Return the name of each tag that the store's reports give by its id."""
+        reply = yield Request("GET", f"{_store_path(store)}/tags")
+        return to_result(list[results.Tag], reply.get("tags"))
+
+    @method
     def set_store(self, /, store: str, **options: Any) -> Steps[results.Store]:
         """Change a store's options. One that is given as None goes back to its default."""
         return _ask(results.Store, "PATCH", _store_path(store), **options)

@@ -22,6 +22,7 @@ ROUTES = {
     "PATCH /v1/stores/{name}": (OPERATOR, {"max_tokens": 9}),
     "POST /v1/stores/{name}/rollback": (OPERATOR, {}),
     "POST /v1/stores/{name}/probes": (OPERATOR, {"probes": []}),
+    "GET /v1/stores/{name}/tags": (PRIVACY, {}),
     "GET /v1/stores/{name}/items": (READERS, A),
     "GET /v1/stores/{name}/graph": (READERS, {**A, "entity": "alice-s"}),
     "POST /v1/stores/{name}/search": ("agent", {**A, "query": "order"}),

@@ -20,7 +20,7 @@ from sourcekeep.repair.stores.stores import Store
 # As a user gave them, and not yet checked: fields of StoreOptions, and `subject`. None stands for the default.
 GivenOptions = Mapping[str, Any]
 
-_NO_EMBEDDER = "none"
+NO_EMBEDDER = "none"
 _KINDS_THAT_TAKE = {
     "writer": ("notes", "kg"),
     "pipeline": ("notes", "kg"),
@@ -75,9 +75,9 @@ def _check_applicable(row: StoreRow, changes: GivenOptions) -> None:
         raise UsageError("A pipeline takes the writer's place, so give only one of them.")
 
     has_pipeline = changes.get("pipeline", row.options.get("pipeline")) and not changes.get("writer")
-    if has_pipeline and changes.get("embedder") not in (None, _NO_EMBEDDER):
+    if has_pipeline and changes.get("embedder") not in (None, NO_EMBEDDER):
         raise UsageError("A pipeline's items are searched by keyword, so its store takes no --embedder.")
-    if row.kind == "embeddings" and changes.get("embedder") == _NO_EMBEDDER:
+    if row.kind == "embeddings" and changes.get("embedder") == NO_EMBEDDER:
         raise UsageError("An index cannot do without an embedder.")
 
 
@@ -107,7 +107,7 @@ def _choose_embedder(runtime: Runtime, kind: str, given: str | None) -> str | No
         return runtime.embedder if given is None else given
     if given is None:
         return runtime.embedder if runtime.hybrid_search else None
-    return None if given == _NO_EMBEDDER else given
+    return None if given == NO_EMBEDDER else given
 
 
 def _changed_options(row: StoreRow, changes: GivenOptions) -> StoreOptions:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sourcekeep.api.cli import outputs
+from sourcekeep.api.cli import outputs, tags
 from sourcekeep.api.cli.inputs import read_probes
 from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.registry import app, command, group, optional
@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 
 migrate = group(app, "migrate", "Test a change of models in both directions, cut over, and roll back.")
 Name = Annotated[str, typer.Argument(help="The migration's name.")]
-Model = Annotated[str, typer.Option(metavar="MODEL")]
 _THRESHOLD_OPTIONS: dict[str, tuple[Any, str]] = {
     "max_drop": (float, "Of a reader's score, from its own baseline. Default: 0.05, which is five points."),
+    "max_tag_drop": (float, "The same, on the probes of each tag. Default: as --max-drop."),
     "min_baseline": (float, "The floor under both baselines. Default: 0.5."),
     "min_lift": (float, "How far each baseline must be above the same reader with no memory. Default: 0.1."),
     "max_misses": (float, "Probes whose answer the new store does not retrieve. Default: 0.3."),
@@ -41,8 +41,8 @@ def plan(
     call: Invocation,
     name: Name,
     store: Annotated[str, typer.Option(help="The store to migrate.")],
-    old_reader: Model,
-    new_reader: Model,
+    old_reader: Annotated[str | None, typer.Option(metavar="MODEL", help="Default: the store's own.")] = None,
+    new_reader: Annotated[str | None, typer.Option(metavar="MODEL", help="Default: the old one.")] = None,
     new_writer: Annotated[str | None, typer.Option(metavar="MODEL", help="Default: the store's own.")] = None,
     new_embedder: Annotated[str | None, typer.Option(metavar="MODEL", help="Default: the store's own.")] = None,
     new_pipeline: Annotated[str | None, typer.Option(metavar="NAME", help="In a writer's place.")] = None,
@@ -51,7 +51,10 @@ def plan(
     ] = None,
     **threshold_options: Any,
 ) -> None:
-    """Record both sides, the probes and the thresholds, and commit to them in the log."""
+    """Record both sides, the probes and the thresholds, and commit to them in the log.
+
+    With --new-embedder alone, the change is judged on retrieval, and needs no reader.
+    """
     from sourcekeep.api.operations import migrations
     from sourcekeep.repair.migration.plans import PlanRequest
 
@@ -69,7 +72,7 @@ def plan(
     planned = migrations.plan_migration(call.as_owner, name, request)
     for line in history_text.skips(planned.skipped):
         warn(line)
-    call.reply(planned, migration_text.migration)
+    tags.reply_with_names(call, store, vars(planned), migration_text.migration(planned))
 
 
 @command(migrate, "run", "migrate run upgrade --report upgrade.html")
@@ -88,7 +91,7 @@ def run(
         result = migrations.run_migration(call.as_owner, name, Watch(update, started=call.started))
     if report and result.report:
         _write_report(report, result.report)
-    call.reply(result, migration_text.run, result.exit_status)
+    tags.reply_with_names(call, result.store, vars(result), migration_text.run(result), result.exit_status)
 
 
 @command(migrate, "cutover", "migrate cutover upgrade")
@@ -99,7 +102,7 @@ def cutover(call: Invocation, name: Name) -> None:
 
     with call.progress(f"Catching up {name}") as update:
         report = migrations.cut_over(call.as_owner, name, Watch(update))
-    call.reply(report, migration_text.cutover, report.exit_status)
+    tags.reply_with_names(call, report.store, vars(report), migration_text.cutover(report), report.exit_status)
 
 
 @command(migrate, "rollback", "migrate rollback upgrade")
@@ -133,7 +136,8 @@ def show(call: Invocation, name: Name) -> None:
     """Show a plan, and every run of it and of its earlier revisions."""
     from sourcekeep.api.operations import migrations
 
-    call.reply(migrations.show_migration(call.as_owner, name), migration_text.migration)
+    view = migrations.show_migration(call.as_owner, name)
+    tags.reply_with_names(call, view.store, vars(view), migration_text.migration(view))
 
 
 @command(migrate, "list", "migrate list")

@@ -9,8 +9,10 @@ from sourcekeep.errors import Denied, NotFound
 def reply_with_names(
     call: Invocation, store: str | None, fields: dict[str, object], text: str, exit_status: int = 0
 ) -> None:
-    """Print the text with a name in the place of each id. Under --json, print the fields and `tag_names` beside them."""
-    names = _look_up_names(call, store, text)
+    """Print the text with a name in the place of each id. Under --json, print the fields with `tag_names`."""
+    import orjson
+
+    names = _look_up_names(call, store, orjson.dumps(fields).decode() if call.as_json else text)
     for tag_id, name in names.items():
         text = text.replace(tag_id, name)
     call.reply({**fields, "tag_names": names}, text, exit_status)

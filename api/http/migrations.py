@@ -24,12 +24,16 @@ RunNumber = Annotated[int | None, Query(ge=1, le=2**31, description="Default: th
 
 
 class NewPlan(Thresholds, Body):
-    """A change of models to be tested, with its thresholds. Without `probes`, the store's own are used."""
+    """A change of models to be tested, with its thresholds. Without `probes`, the store's own are used.
+
+    A change of embedder alone, with no reader given, is judged on retrieval. Otherwise the old reader is by default
+    the store's own, and the new reader the old one.
+    """
 
     name: Slug
     store: Slug
-    old_reader: Name
-    new_reader: Name
+    old_reader: Name | None = None
+    new_reader: Name | None = None
     new_writer: Name | None = None
     new_embedder: Name | None = None
     new_pipeline: Name | None = None
@@ -85,7 +89,7 @@ def list_migrations(call: Authenticated) -> MigrationList:
 
 @routes.get("/migrations/{name}")
 def show_migration(call: Authenticated, name: StoreName) -> MigrationView:
-    """Show a plan, with every run of it and of its earlier revisions."""
+    """Show a plan, with every run of it and of its earlier revisions. `status` says where it stands now."""
     return migrations.show_migration(call, name)
 
 

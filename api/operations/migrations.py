@@ -5,7 +5,7 @@ from typing import Any
 from sourcekeep.api.operations import probes
 from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.repair.engine.watch import Watch
-from sourcekeep.repair.migration import closing, cutover, plans, records, rollback, running, summaries
+from sourcekeep.repair.migration import closing, cutover, plans, records, rollback, running, standing, summaries
 from sourcekeep.repair.migration.plans import Planned, PlanRequest
 from sourcekeep.repair.migration.reports import MigrationReport
 from sourcekeep.repair.migration.summaries import MigrationView
@@ -61,13 +61,13 @@ def close_migration(call: Permitted, name: str) -> str:
 def show_migration(call: Permitted, name: str) -> MigrationView:
     """Return a plan, with every run of it and of its earlier revisions."""
     _authorize_store(call, name)
-    return summaries.show(call.ledger, call.permit, name)
+    return standing.show(call.runtime, call.tenant, name)
 
 
 @operation("stores.read")
 def list_migrations(call: Permitted) -> list[MigrationView]:
     """Return the migrations of the stores that the caller may see."""
-    views = summaries.list_migrations(call.ledger, call.permit)
+    views = standing.list_migrations(call.runtime, call.tenant)
     return [view for view in views if call.may_use_store("stores.read", view.store)]
 
 

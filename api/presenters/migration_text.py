@@ -6,12 +6,29 @@ from typing import TYPE_CHECKING, Any
 from sourcekeep.api.presenters import cost_text, layout, rebuild_text
 
 if TYPE_CHECKING:  # The command line imports this module at start-up, and these are slow to load.
-    from sourcekeep.repair.migration.judging import Direction, Findings
+    from sourcekeep.repair.migration.comparisons import Comparison
+    from sourcekeep.repair.migration.judging import TagResult
     from sourcekeep.repair.migration.reports import MigrationReport
     from sourcekeep.repair.migration.summaries import MigrationView
     from sourcekeep.results import Loss
 
-_NEXT_COMMAND_BY_STATE = {"planned": "run", "passed": "cutover"}
+_NEXT_COMMAND_BY_STATUS = {"planned": "run", "interrupted": "run", "passed": "cutover"}
+_TITLES = {
+    "forward": "Forward, the new reader on the old store against the new store",
+    "backward": "Backward, the old reader on the new store against the old store",
+    "quality": "Quality, the new reader against the old, each on its own store",
+    "retrieval": "Retrieval, the new embedder against the old",
+    "vector_retrieval": "Retrieval by vectors alone, the new embedder against the old",
+}
+# The readings whose misses a run's text explains, by what its plan is judged on.
+_MISSES_SHOWN = {
+    "directions": {
+        "forward": "new_reader_old_store",
+        "backward": "old_reader_new_store",
+        "new side": "new_reader_new_store",
+    },
+    "readers": {"new reader": "new_reader_new_store", "old reader": "old_reader_old_store"},
+}
 
 
 def migration(view: "MigrationView") -> str:
@@ -20,15 +37,18 @@ def migration(view: "MigrationView") -> str:
     evidence = view.evidence
     histories = layout.count(view.probes["histories"], "history")
 
-    headline = f"{view.name}, revision {view.revision}, of {store}: {_words(view.state)}"
+    headline = f"{view.name}, revision {view.revision}, of {store}: {_words(view.status)}"
     lines = [
         *_differences(view),
         f"The same on both: {_parts_in_common(view)}.",
         f"Evidence: {evidence['retained']:,} of {evidence['required']:,} events ({evidence['status']}).",
         f"Probes: {view.probes['count']:,}, over {histories}.",
+        _planned_tags(view),
         f"Thresholds: {brief(view.thresholds)}.",
         f"The plan {view.fingerprint[:16]} is at index {view.log_index} of the log.",
     ]
+    if view.judged_on == "retrieval":
+        lines.append("It is judged on retrieval, with no reader.")
     if view.warning:
         lines.append(f"WARNING: {view.warning}")
     for number, past_run in enumerate(view.runs, 1):
@@ -38,28 +58,29 @@ def migration(view: "MigrationView") -> str:
         lines.append(f"It can be rolled back until {view.observe_until}.")
     if view.reversed_for:
         lines.append(f"A drill reversed the cutover, for: {', '.join(view.reversed_for)}.")
-    if view.state in _NEXT_COMMAND_BY_STATE:
-        lines.append(f"Next: sourcekeep migrate {_NEXT_COMMAND_BY_STATE[view.state]} {view.name}")
+    lines += rebuild_text.reasons(view.reasons)
+    if view.status in _NEXT_COMMAND_BY_STATUS:
+        lines.append(f"Next: sourcekeep migrate {_NEXT_COMMAND_BY_STATUS[view.status]} {view.name}")
     return layout.block(headline, *lines)
 
 
 def migration_list(views: "list[MigrationView]") -> str:
     """Return a table with a row for each migration."""
-    header = ["MIGRATION", "REVISION", "STORE", "STATE", "RUNS", "OBSERVED UNTIL"]
-    rows = [(view.name, view.revision, view.store, view.state, len(view.runs), view.observe_until) for view in views]
+    header = ["MIGRATION", "REVISION", "STORE", "STATUS", "RUNS", "OBSERVED UNTIL"]
+    rows = [
+        (view.name, view.revision, view.store, _words(view.status), len(view.runs), view.observe_until)
+        for view in views
+    ]
     return layout.table(header, rows, "There are none. See: sourcekeep migrate plan --help")
 
 
 def run(report: "MigrationReport") -> str:
-    """Return the result of a run, in both directions, with the reasons why it did not pass."""
+    """Return the result of a run, in all and for each tag, with the reasons why it did not pass."""
     headline = f"{report.migration}: {report.status}"
-    lines = []
-    if report.forward.difference:
-        lines.append(f"Forward, the new reader on the old store: {_direction(report.forward)}.")
-    if report.backward.difference:
-        lines.append(f"Backward, the old reader on the new store: {_direction(report.backward)}.")
+    lines = [f"{comparison_title(each.name)}: {_comparison(each)}." for each in report.comparisons]
+    lines += [_tag(result) for result in report.tags]
     if report.findings:
-        lines += _findings(report.findings)
+        lines += _findings(report)
         lines += _left_out(report)
     if report.accepted_losses:
         losses = _losses(report.accepted_losses)
@@ -89,6 +110,11 @@ def rollback(report: "MigrationReport") -> str:
     return _switched(report)
 
 
+def comparison_title(name: str) -> str:
+    """Say what one of a run's comparisons holds against what."""
+    return _TITLES[name]
+
+
 def brief(part: Any) -> str:
     """Return one part of an inventory, or any other flat mapping, in a few words."""
     if part is None:
@@ -116,28 +142,46 @@ def _parts_in_common(view: "MigrationView") -> str:
     return ", ".join(names)
 
 
-def _direction(direction: "Direction") -> str:
-    difference = direction.difference
-    assert difference is not None
-    scores = f"{direction.inherited:.2f} against its own {direction.baseline:.2f}"
+def _planned_tags(view: "MigrationView") -> str:
+    if not view.tags:
+        return ""
+    counts = [f"{tag} {probes:,}" for tag, probes in view.tags.items()]
+    return f"Probes by tag: {', '.join(counts)}."
+
+
+def _comparison(comparison: "Comparison") -> str:
+    difference = comparison.difference
     change = f"{difference.value:+.2f} ({difference.low:+.2f} to {difference.high:+.2f})"
-    return f"{scores}, {change}: {direction.status}"
+    return f"{_scores(comparison)}, {change}: {comparison.status}"
 
 
-def _findings(findings: "Findings") -> list[str]:
+def _scores(comparison: "Comparison") -> str:
+    return f"{comparison.score:.2f} against {comparison.baseline:.2f}"
+
+
+def _tag(result: "TagResult") -> str:
+    scores = ", ".join(f"{_words(each.name)} {_scores(each)}" for each in result.comparisons)
+    line = f"Tag {result.tag}, {layout.count(result.probes, 'probe')}: {scores}: {result.status}."
+    if result.loss and any(result.loss.values()):
+        line += f" The new side's misses: {brief(result.loss)}."
+    return line
+
+
+def _findings(report: "MigrationReport") -> list[str]:
+    findings = report.findings
+    assert findings is not None
     probes = layout.count(findings.probes, "probe")
+    if report.judged_on == "retrieval":
+        return [f"On {probes}, with no reader."]
+
     old = findings.scores["old_reader_no_memory"].value
     new = findings.scores["new_reader_no_memory"].value
     lines = [f"On {probes}. With no memory the old reader scores {old:.2f}, and the new {new:.2f}."]
-
-    misses_by_direction = {
-        "forward": findings.loss["new_reader_old_store"],
-        "backward": findings.loss["old_reader_new_store"],
-    }
     leads = []
-    for direction, misses_by_stage in misses_by_direction.items():
+    for title, cell in _MISSES_SHOWN[report.judged_on].items():
+        misses_by_stage = findings.loss[cell]
         if any(misses_by_stage.values()):
-            leads.append(f"{direction}, {brief(misses_by_stage)}")
+            leads.append(f"{title}, {brief(misses_by_stage)}")
     if leads:
         lines.append(f"Where missed probes seem to be lost: {'; '.join(leads)}.")
     return lines
@@ -163,11 +207,10 @@ def _refused(step: str, report: "MigrationReport") -> str:
 
 
 def _switched(report: "MigrationReport", *more_lines: str) -> str:
-    return layout.block(
-        f"{report.migration}: {report.store} is at generation {report.generation}, with the reader {report.reader}",
-        f"Catching up took {cost_text.spend(report.spent)}.",
-        *more_lines,
-    )
+    headline = f"{report.migration}: {report.store} is at generation {report.generation}"
+    if report.reader:
+        headline += f", with the reader {report.reader}"
+    return layout.block(headline, f"Catching up took {cost_text.spend(report.spent)}.", *more_lines)
 
 
 def _words(name: str) -> str:

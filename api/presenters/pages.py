@@ -40,6 +40,7 @@ def _environment() -> Environment:
     )
     environment.filters |= {
         "brief": migration_text.brief,
+        "comparison_title": migration_text.comparison_title,
         "count": count,
         "day": _day,
         "distance": _distance,

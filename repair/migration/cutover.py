@@ -10,7 +10,16 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.repair.adoption import adoptions
 from sourcekeep.repair.engine.attempts import one_at_a_time
 from sourcekeep.repair.engine.watch import Watch
-from sourcekeep.repair.migration import closing, preconditions, records, rejudging, reports, stored, switching
+from sourcekeep.repair.migration import (
+    closing,
+    inventory,
+    preconditions,
+    records,
+    rejudging,
+    reports,
+    stored,
+    switching,
+)
 from sourcekeep.repair.migration.preconditions import Refused, Spaces
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.migration.reports import MigrationReport
@@ -53,9 +62,9 @@ def cut_over(runtime: Runtime, permit: Permit, name: str, watch: Watch | None = 
                 cutover.require_passed(tx, record.reload(tx))
 
             # 3. Check the fingerprints. Measuring calls the embedders, so it waits for the checks that are free.
-            cutover.spaces = preconditions.measure_spaces(record, Budget(record.limits))
+            cutover.measure_spaces()
             with runtime.ledger.read() as tx:
-                cutover.require_as_tested(tx, record.reload(tx))
+                preconditions.require_as_tested(tx, record.reload(tx), cutover.spaces)
 
             # 4. Catch up, and 5. switch.
             built = _catch_up_and_activate(cutover)
@@ -81,7 +90,7 @@ class _Cutover:
     watch: Watch
     report: MigrationReport
     spaces: Spaces = field(default_factory=dict)  # once they are measured
-    judged_on: set[str] | None = None  # the ids of the probes from which the report's gates come
+    judged_probes: set[str] | None = None  # the ids of the probes from which the report's gates come
 
     def require_passed(self, tx: Transaction, record: Record) -> None:
         """Raise Conflict or Refused unless the last run passed, and still does on the probes that remain."""
@@ -92,34 +101,37 @@ class _Cutover:
         if other:
             message = f"{record.store.name} is under observation after '{other.row.name}'."
             raise Conflict(message, other.command("close"))
+        if stored.is_unfinished(record.row):  # No run is going on, since the cutover has its lock.
+            raise Refused([Reason("not_passed", "The last run was interrupted.", record.command("run"))])
         if not record.runs:
             raise Refused([Reason("not_run", "The plan has not been run.", record.command("run"))])
 
         preconditions.require_evidence(tx, record)
         if state != "passed":
-            why = ", ".join(stored.reason_codes(record.runs[-1])) or "it was interrupted"
+            why = ", ".join(stored.reason_codes(record.runs[-1]))
             raise Refused([Reason("not_passed", f"The last run did not pass ({why}).", record.command("show"))])
 
         remaining = set(preconditions.require_probes(tx, record))
-        if remaining != self.judged_on:  # Judging is too slow to repeat for nothing under the writers' lock.
+        if remaining != self.judged_probes:  # Judging is too slow to repeat for nothing under the writers' lock.
             self.report = rejudging.judge_again(record, remaining)
-            self.judged_on = remaining
+            self.judged_probes = remaining
         if self.report.reasons:
             raise Refused(self.report.reasons)
 
-    def require_as_tested(self, tx: Transaction, record: Record) -> None:
-        """Raise Refused unless both sides are as planned, and the generation that was tested is still staged."""
-        preconditions.require_same_fingerprints(tx, record, self.spaces)
-        staged = record.staged(tx, "new")
-        if staged is None or staged.id != record.work["tested"]:
-            message = "The generation that was tested is no longer there."
-            raise Refused([Reason("not_run", message, record.command("run"))])
+    def measure_spaces(self) -> None:
+        """Ask the embedders for their spaces. Those are saved, since nothing else can tell that one has changed."""
+        self.spaces = preconditions.measure_spaces(self.record, Budget(self.record.limits))
+        if not any(self.spaces.values()):
+            return
+        measured = {side: inventory.describe_space(space) for side, space in self.spaces.items()}
+        with self.record.ledger.write() as tx:
+            self.record.reload(tx).save(tx, spaces=measured)
 
     def before_activation(self, tx: Transaction) -> None:
         """Check again, keep the old generation until the window ends, and switch the models."""
         record = self.record.reload(tx)
         self.require_passed(tx, record)
-        self.require_as_tested(tx, record)
+        preconditions.require_as_tested(tx, record, self.spaces)
 
         old_generation = generations.active(tx, record.store)
         if old_generation:  # An adopted store's own items are in none.

@@ -1,14 +1,14 @@
 """Decide whether a run passed, from its gates and whatever stopped it. Nothing here does I/O.
 
-- It failed if something stopped it or a gate failed.
-- Otherwise it is inconclusive if too few probes count, or a gate is inconclusive.
+- It failed if something stopped it, or a gate or a tag failed.
+- Otherwise it is inconclusive if too few probes count, or a gate or a tag is inconclusive.
 - Otherwise it passed.
 """
 
 from collections.abc import Sequence
 
 from sourcekeep.repair.migration import judging, summaries
-from sourcekeep.repair.migration.judging import Gate
+from sourcekeep.repair.migration.judging import Gate, TagResult
 from sourcekeep.repair.migration.outcomes import Outcome
 from sourcekeep.repair.migration.reports import MigrationReport
 from sourcekeep.repair.migration.stored import Plan
@@ -25,6 +25,8 @@ _MEASURES = {
     "latency_ms": "The 95th percentile of an answer's time, in ms,",
     "answer_usd": "The mean cost of an answer, in dollars,",
     "quality": "The new baseline, less the old,",
+    "retrieval": "The share of answers that the new store retrieves, less the old store's,",
+    "vector_retrieval": "The share of answers that the new vectors alone retrieve, less the old vectors',",
 }
 
 
@@ -34,7 +36,8 @@ def decide(report: MigrationReport, plan: Plan, outcomes: Sequence[Outcome]) -> 
     `outcomes` are those from which the gates were judged.
     """
     was_stopped = bool(report.reasons)
-    failed = was_stopped or any(gate.status == "failed" for gate in report.gates)
+    statuses = [gate.status for gate in report.gates] + [result.status for result in report.tags]
+    failed = was_stopped or "failed" in statuses
 
     too_few_probes = None
     if not was_stopped:
@@ -47,6 +50,9 @@ def decide(report: MigrationReport, plan: Plan, outcomes: Sequence[Outcome]) -> 
             # With too few probes, one reason stands for all the inconclusive gates.
             if gate.status == "failed" or (gate.status == "inconclusive" and not too_few_probes):
                 report.reasons.append(_explain(gate, run_failed=failed))
+        for result in report.tags:
+            if result.status != "passed" and not too_few_probes:
+                report.reasons.append(_explain_tag(result, plan, run_failed=failed))
 
     report.passed = not report.reasons
     if report.passed:
@@ -94,6 +100,16 @@ def _explain(gate: Gate, *, run_failed: bool) -> Reason:
     if run_failed:  # More probes would not make it pass.
         return Reason(code, f"{finding}: inconclusive.")
     return Reason(code, f"{finding}: inconclusive.", _MORE_PROBES)
+
+
+def _explain_tag(result: TagResult, plan: Plan, *, run_failed: bool) -> Reason:
+    """Return the reason that a tag gives when it has not passed: that of the first of its worst comparisons."""
+    worst = next(comparison for comparison in result.comparisons if comparison.status == result.status)
+    difference = worst.difference
+    lowest = 0.0 - Thresholds.model_validate(plan["thresholds"]).allowed_tag_drop
+    as_gate = Gate(worst.name, worst.status, difference.value, difference.low, difference.high, at_least=lowest)
+    reason = _explain(as_gate, run_failed=run_failed)
+    return Reason(f"tag_{worst.name}", f"Tag {result.tag}: {reason.message}", reason.next_step)
 
 
 def _bound(gate: Gate) -> str:

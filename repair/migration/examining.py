@@ -1,4 +1,4 @@
-"""Put a plan's probes to the reader of each side, on the store of each side.
+"""Search the store of each side for a plan's probes, and put them to the reader of each side if there are readers.
 
 Only the evidence that all sides share is searched, and only the probes that rest on it are put. If something that a
 probe would show to a reader is deleted meanwhile, that probe is withdrawn and the others go on.
@@ -21,13 +21,13 @@ from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.plugins import OutsideItem
 from sourcekeep.repair.engine.watch import Progress
 from sourcekeep.repair.migration import adopted_side
-from sourcekeep.repair.migration.outcomes import Outcome, Reading, SideName, locate_loss
+from sourcekeep.repair.migration.outcomes import SIDES, Outcome, Reading, SideName, locate_loss
 from sourcekeep.repair.migration.probe_sources import ProbeSources, history_of
 from sourcekeep.repair.migration.shared_evidence import SharedEvidence
 from sourcekeep.repair.models import calls, workers
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.quality import measures
-from sourcekeep.repair.quality.probe import Probe
+from sourcekeep.repair.quality.probe import EventName, Probe
 from sourcekeep.repair.recall import views
 from sourcekeep.repair.recall.answering import Answer, Reader
 from sourcekeep.repair.stores import entries, evidence
@@ -52,8 +52,8 @@ class _Recall:
 
     hits: list[results.Item]
     right_items: list[results.Item]  # empty unless one of them holds the answer
-    retrieved: bool  # whether one of the hits holds it
-    milliseconds: float
+    # A prompt has the answer if it has a hit from each of these lists: one for the answer, and one for each step to it.
+    needed_hits: list[list[results.Item]]
 
 
 @dataclass
@@ -61,6 +61,7 @@ class _Case:
     """One probe, with all that a reader may be shown for it and all that has been measured so far."""
 
     probe: Probe
+    steps: tuple[EventName, ...]  # the sources that its user named, all of which the answer may take
     excerpts: list[results.Item]  # of its source events
     recalls: dict[SideName, _Recall]  # by store
     draws_on: set[int]  # the ids of the segments from which all of that comes
@@ -69,13 +70,14 @@ class _Case:
 
 
 _Ask = Callable[[list[results.Item]], Answer]  # has one reader answer one probe from these items
-_Round = Callable[[SideName, _Ask, _Case], None]
+_Round = Callable[[SideName, Reader, _Ask, _Case], None]
 
 
 class Examination:
     """Measures how some probes fare on one or both sides.
 
-    Everything is read when this is made, in the transaction that gave the probes. Run it once that has ended.
+    Everything is read when this is made, in the transaction that gave the probes. Once that has ended, call either
+    `search` or `read`.
     """
 
     def __init__(
@@ -107,7 +109,20 @@ class Examination:
         self.last_event = sources.last_event()
         self.subject_sizes = _sizes_in_recorded_order(sources.segments_by_subject)
 
-    def run(self, progress: Progress, *, thorough: bool) -> list[Outcome]:
+    def search(self) -> list[Outcome]:
+        """Return the outcome of each probe, with no reader.
+
+        Keywords can hide a poor embedder. So if both sides have vectors, they are searched by those alone as well.
+        """
+        if not self._cases:
+            return []
+        workers.run_one(self._search_stores, self._budget)
+        with_vectors = [side for side in self._sides.values() if side.store.embedder]
+        if len(with_vectors) == len(SIDES):
+            workers.run_one(self._search_by_vectors, self._budget)
+        return [case.outcome for case in self._cases]
+
+    def read(self, progress: Progress, *, thorough: bool) -> list[Outcome]:
         """Return the outcome of each probe that was read to the end.
 
         `thorough` adds the control without memory, and finds where the answer to each missed probe was lost.
@@ -162,12 +177,20 @@ class Examination:
                 recall = _Recall(
                     hits=[views.item_view(entry) for entry in hits],
                     right_items=[views.item_view(entry) for entry in right_entries],
-                    retrieved=any(case.probe.answered_by(entry.text) for entry in hits),
-                    milliseconds=milliseconds,
+                    needed_hits=_needed_hits(case, hits, citing),
                 )
                 case.recalls[name] = recall
-                case.outcome.covered[name] = bool(recall.right_items)
-                case.outcome.retrieved[name] = recall.retrieved
+                case.outcome.covered[name] = measures.any_serves(citing, case.probe)
+                case.outcome.retrieved[name] = measures.any_serves(hits, case.probe)
+                if name == "new":
+                    case.outcome.milliseconds = milliseconds
+
+    def _search_by_vectors(self) -> None:
+        probes = [case.probe for case in self._cases]
+        for name, side in self._sides.items():
+            all_hits, _ = measures.rank(side.store, probes, self._entries[name], self._budget, "dense")
+            for case, hits in zip(self._cases, all_hits, strict=True):
+                case.outcome.by_vectors[name] = measures.any_serves(hits, case.probe)
 
     def _load_readers(self) -> dict[SideName, Reader]:
         """Return each side's reader, once policy has let it see the evidence and any disclosure is on record."""
@@ -201,7 +224,7 @@ class Examination:
                 return reader.ask(case.probe.question, shown)
 
         try:
-            one_round(side, ask, case)
+            one_round(side, reader, ask, case)
         except calls.Withdrawn:
             case.withdrawn = True
 
@@ -214,18 +237,17 @@ def check_reader(tx: Transaction, store: Store, store_segments: list[Segment]) -
         raise Denied(f"Policy does not let '{store.options.reader}' see the retention class '{min(denied)}'.")
 
 
-def _answer_from_hits(side: SideName, ask: _Ask, case: _Case) -> None:
+def _answer_from_hits(side: SideName, reader: Reader, ask: _Ask, case: _Case) -> None:
     """Have one side's reader answer the probe from the hits of each store."""
     for store, recall in case.recalls.items():
         answer = ask(recall.hits)
-        case.outcome.readings[side, store] = Reading(
-            right=case.probe.accepts(answer.text),
-            milliseconds=recall.milliseconds + 1000 * answer.seconds,
-            usd=answer.usd,
-        )
+        case.outcome.readings[side, store] = Reading(right=case.probe.accepts(answer.text))
+        if side == store == "new":
+            case.outcome.milliseconds += 1000 * answer.seconds
+            case.outcome.usd = answer.usd
 
 
-def _explain_misses(side: SideName, ask: _Ask, case: _Case) -> None:
+def _explain_misses(side: SideName, reader: Reader, ask: _Ask, case: _Case) -> None:
     """Have the reader answer with no memory. Where it missed, have it answer from the right items and events too."""
 
     def is_right_from(shown: list[results.Item]) -> bool:
@@ -237,9 +259,10 @@ def _explain_misses(side: SideName, ask: _Ask, case: _Case) -> None:
         if reading.right:
             continue
         covered = bool(recall.right_items)
+        prompt = reader.in_prompt(recall.hits)
         loss = locate_loss(
             covered=covered,
-            retrieved=recall.retrieved,
+            in_prompt=all(any(hit in prompt for hit in choices) for choices in recall.needed_hits),
             right_from_item=covered and is_right_from(recall.right_items),
             right_from_event=bool(case.excerpts) and is_right_from(case.excerpts),
         )
@@ -248,10 +271,11 @@ def _explain_misses(side: SideName, ask: _Ask, case: _Case) -> None:
 
 def _new_case(probe_id: str, probe: Probe, sources: ProbeSources) -> _Case:
     draws_on = sources.segments_of(probe)
+    steps = probe.sources
     probe = sources.with_sources(probe)
     excerpts = [_excerpt(event, probe.answer) for event in sources.last_events(probe, _MAX_SHOWN)]
-    outcome = Outcome(probe_id, probe.subject, history_of(probe))
-    return _Case(probe, excerpts, recalls={}, draws_on=draws_on, outcome=outcome)
+    outcome = Outcome(probe_id, probe.subject, history_of(probe), probe.tags)
+    return _Case(probe, steps, excerpts, recalls={}, draws_on=draws_on, outcome=outcome)
 
 
 def _excerpt(event: Event, answer: str) -> results.Item:
@@ -282,6 +306,20 @@ def _right_entries(probe: Probe, citing: Sequence[Entry]) -> list[Entry]:
     if probe.sources:  # The answer may take several steps, and the other entries hold the earlier ones.
         chosen += [entry for entry in citing if entry not in with_answer]
     return chosen[: 2 * _MAX_SHOWN]
+
+
+def _needed_hits(case: _Case, hits: list[Entry], citing: list[Entry]) -> list[list[results.Item]]:
+    """Return the hits that hold a probe's answer, and then those of each step for which the store has an item.
+
+    `citing` are the entries that cite the probe's sources. The same words in any other are not the answer.
+    """
+    relevant = [entry for entry in hits if entry in citing]
+    needed = [[entry for entry in relevant if case.probe.answered_by(entry.text)]]
+    for step in case.steps:
+        from_step = [entry for entry in citing if any((source.history, source.id) == step for source in entry.sources)]
+        if from_step:
+            needed.append([entry for entry in relevant if entry in from_step])
+    return [list(map(views.item_view, choices)) for choices in needed]
 
 
 def _sizes_in_recorded_order(segments_by_subject: Mapping[str, list[Segment]]) -> dict[str, int]:

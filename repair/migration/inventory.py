@@ -34,7 +34,7 @@ class ModelPart(TypedDict):
 
 
 class SpacePart(TypedDict):
-    """The fields of an index's embedding space."""
+    """The fields of an embedding space."""
 
     fingerprint: str
     model: str
@@ -98,7 +98,7 @@ class InventoryView(Inventory):
 
 
 def describe(store: Store, space: Space | None, *, as_adopted: bool = False) -> Inventory:
-    """Return the inventory of a store. `space` is its embedding space, if it is an index.
+    """Return the inventory of a store. `space` is its embedding space, if that was measured.
 
     With `as_adopted`, it is that of the store's own items outside, which something else wrote.
     """
@@ -109,7 +109,7 @@ def describe(store: Store, space: Space | None, *, as_adopted: bool = False) -> 
         reader=None,
         reader_prompt=recipes.fingerprint(prompt_file("reader")),
         embedder=None,
-        space=None,
+        space=describe_space(space),
         format=FormatPart(kind=store.kind, max_bytes=None),
         schema=recipe.get("schema"),
         chunking=ChunkingPart(
@@ -144,16 +144,22 @@ def describe(store: Store, space: Space | None, *, as_adopted: bool = False) -> 
         inventory["format"]["max_bytes"] = store.max_bytes
     if store.reader:
         inventory["reader"] = _describe_model(store.reader)
-    if space:
-        inventory["space"] = cast(SpacePart, asdict(space))
     return inventory
 
 
-def measure_space(store: Store, budget: Budget) -> Space | None:
-    """Return the space that the store's embedder gives now, or None if the store is not an index."""
-    if store.kind != "embeddings":
+def describe_space(space: Space | None) -> SpacePart | None:
+    """Return a space as an inventory has it."""
+    if space is None:
         return None
-    return workers.run_one(lambda: spaces.measure(catalogue.embedder(store.spec), budget), budget)
+    return cast(SpacePart, asdict(space))
+
+
+def measure_space(store: Store, options: Mapping[str, str], budget: Budget) -> Space | None:
+    """Return the space that a side's embedder gives now, or None if it has none or its options do not name one."""
+    embedder = store.embedder
+    if embedder is None or "embedder" not in options:
+        return None
+    return workers.run_one(lambda: spaces.measure(catalogue.embedder(embedder), budget), budget)
 
 
 def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:

@@ -1,8 +1,9 @@
 """Drill a store during the window after its cutover, and reverse the cutover on a breach.
 
 A breach is a failed drill, or the new system falling clearly below the plan's floor, or clearly further below its own
-measured baseline than the plan allows. Both scores are taken on those of the plan's probes that are left, so that
-losing the easy ones reverses nothing. Nor does a later event that changes an answer, since it is not searched.
+measured baseline than the plan allows, in all or for one tag. Both scores are taken on those of the plan's probes that
+are left, so that losing the easy ones reverses nothing. Nor does a later event that changes an answer, since it is not
+searched. If the plan has no readers, the score is that of retrieval.
 """
 
 from dataclasses import replace
@@ -11,9 +12,8 @@ from sourcekeep.errors import Conflict, MissingExtra, NotFound, Stopped
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.repair.engine.watch import Watch
-from sourcekeep.repair.migration import intervals, records, rejudging, reports, rollback
+from sourcekeep.repair.migration import comparisons, intervals, records, rejudging, reports, rollback
 from sourcekeep.repair.migration.examining import BuiltSide, Examination
-from sourcekeep.repair.migration.judging import Judge
 from sourcekeep.repair.migration.outcomes import Outcome
 from sourcekeep.repair.migration.plan_probes import PlanProbes
 from sourcekeep.repair.migration.records import Record
@@ -92,12 +92,15 @@ def _check_answers(record: Record, watch: Watch, budget: Budget) -> list[Reason]
         as_tested = BuiltSide(record.store, generation, record.work.get("last_event"))
         examination = Examination(tx, {"new": as_tested}, probes, budget)
     try:
-        outcomes = examination.run(watch.progress, thorough=False)
+        if record.judged_on == "retrieval":
+            outcomes = examination.search()
+        else:
+            outcomes = examination.read(watch.progress, thorough=False)
     except (Stopped, MissingExtra) as error:
         return [Reason(error.code, f"The plan's probes were not all read. {error.message}")]
     finally:
         budget.close()
-    return _compare_with_floor(record, outcomes)
+    return _compare_with_floor(record, outcomes) or _compare_tags(record, outcomes)
 
 
 def _compare_with_floor(record: Record, outcomes: list[Outcome]) -> list[Reason]:
@@ -105,18 +108,45 @@ def _compare_with_floor(record: Record, outcomes: list[Outcome]) -> list[Reason]
     if len(histories) < 2:  # The interval of one history has no width, so nothing is clear.
         return []
     thresholds = record.thresholds
-    tested_baseline = record.runs[-1]["forward"]["baseline"]
-    tested = rejudging.tested_outcomes(record, {outcome.probe for outcome in outcomes})
-    if tested:
-        tested_baseline = Judge(tested, thresholds).score("new", "new").value
+    tested_baseline = _tested_baseline(record, outcomes)
     lowest_allowed = max(thresholds.min_baseline, tested_baseline - thresholds.max_drop)
     floor = min(lowest_allowed, tested_baseline)  # To do as well as in the test is never a breach.
 
-    score = Judge(outcomes, thresholds).score("new", "new")
+    score = comparisons.mean(outcomes, _new_success)
     if intervals.at_least(score, floor) != "failed":
         return []
-    message = f"The new reader now answers {score.value:g} of the plan's probes, under {floor:g}."
-    return [Reason("gate_answers", message)]
+    return [_breach(record, score.value, floor, "the plan's probes")]
+
+
+def _compare_tags(record: Record, outcomes: list[Outcome]) -> list[Reason]:
+    reasons = []
+    for tag, tagged in comparisons.by_tag(outcomes).items():
+        floor = round(_tested_baseline(record, tagged) - record.thresholds.allowed_tag_drop, 4)
+        score = comparisons.mean(tagged, _new_success)
+        histories = {outcome.history for outcome in tagged}
+        if len(histories) > 1 and comparisons.status_of_tag(score, floor, len(tagged)) == "failed":
+            reasons.append(_breach(record, score.value, floor, f"the probes with the tag {tag}"))
+    return reasons
+
+
+def _tested_baseline(record: Record, outcomes: list[Outcome]) -> float:
+    """Return the new side's score in the test, on the probes that have these outcomes now."""
+    tested = rejudging.tested_outcomes(record, {outcome.probe for outcome in outcomes})
+    if tested:
+        return comparisons.share(tested, _new_success)
+    forward = record.runs[-1]["forward"]  # of a run of storage format 1, which had readers
+    assert forward is not None
+    return float(forward["baseline"])
+
+
+def _new_success(outcome: Outcome) -> int:
+    return outcome.success("new")
+
+
+def _breach(record: Record, score: float, floor: float, probes: str) -> Reason:
+    if record.judged_on == "retrieval":
+        return Reason("gate_retrieval", f"Search now finds the answers to {score:g} of {probes}, under {floor:g}.")
+    return Reason("gate_answers", f"The new reader now answers {score:g} of {probes}, under {floor:g}.")
 
 
 def _reverse(record: Record, permit: Permit, breach: list[Reason]) -> Reason:

@@ -7,7 +7,7 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.repair.adoption import store_evidence
 from sourcekeep.repair.migration.records import Record
-from sourcekeep.repair.quality import stored_probes
+from sourcekeep.repair.quality import stored_probes, tags
 from sourcekeep.repair.quality.probe import Probe
 
 
@@ -22,8 +22,9 @@ class PlanProbes:
         self._by_seal = stored_probes.by_seal(tx, record.store, self._sound, record.row.id)
 
     def remaining(self) -> dict[str, Probe]:
-        """Return the probes whose evidence is still there. Each is under an id that says nothing of its text."""
-        return {_hash([seal])[:16]: probe for seal, probe in self._by_seal.items()}
+        """Return the probes whose evidence is still there. They and their tags go by ids that say nothing of them."""
+        store = self._record.store
+        return {_hash([seal])[:16]: tags.with_ids(store, probe) for seal, probe in self._by_seal.items()}
 
     def commitment(self) -> str:
         """Return a hash of the remaining probes' seals, which changes if any probe is added or lost."""

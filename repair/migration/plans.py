@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -28,7 +29,7 @@ from sourcekeep.repair.operations import registry, store_options
 from sourcekeep.repair.quality import generated_probes, stored_probes
 from sourcekeep.repair.quality.probe import Probe
 from sourcekeep.repair.recall import views
-from sourcekeep.repair.stores import evidence, masking, recipes, stores
+from sourcekeep.repair.stores import evidence, item_spaces, masking, recipes, stores
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.verdict import recoverability
@@ -41,11 +42,14 @@ _SEGMENTS_TO_SPREAD_OVER = 50
 
 @dataclass(frozen=True)
 class PlanRequest:
-    """A change of models to be tested. A writer, embedder or pipeline that is not given stays the store's own."""
+    """A change of models to be tested. A model or pipeline that is not given stays the store's own.
+
+    A change of embedder alone, with no reader given, is judged on retrieval.
+    """
 
     store: str
-    old_reader: str
-    new_reader: str
+    old_reader: str | None = None
+    new_reader: str | None = None  # by default, the old one
     new_writer: str | None = None
     new_embedder: str | None = None
     new_pipeline: str | None = None
@@ -69,14 +73,14 @@ def plan(runtime: Runtime, permit: Permit, name: str, request: PlanRequest) -> P
         options = _side_options(store, request)
         old = store_options.with_options(runtime, store.row, options["old"])
         new = store_options.with_options(runtime, store.row, options["new"])
-        _check_sides(tx, old, new, request.thresholds)
+        _check_sides(tx, old, new, request.thresholds, with_readers="reader" in options["new"])
         is_adopted = adopted_side.is_in_use(store)
-        old_space = None if is_adopted else _built_space(tx, store)
+        old_space = None if is_adopted else _built_space(tx, store, options["old"])
 
     # Measuring calls the embedder, so no transaction may be open.
-    new_space = inventory.measure_space(new, Budget(new.limits))
+    new_space = inventory.measure_space(new, options["new"], Budget(new.limits))
     if is_adopted:
-        old_space = inventory.measure_space(old, Budget(old.limits))
+        old_space = inventory.measure_space(old, options["old"], Budget(old.limits))
     sides: dict[SideName, Inventory] = {
         "old": inventory.describe(old, old_space, as_adopted=is_adopted),
         "new": inventory.describe(new, new_space),
@@ -96,6 +100,7 @@ def plan(runtime: Runtime, permit: Permit, name: str, request: PlanRequest) -> P
             thresholds=request.thresholds.model_dump(),
             evidence=_describe_evidence(tx, record.store),
             probes=_describe_probes(tx, record.store, probes),
+            tags=_count_tags(probes),
         )
         if is_adopted:
             declared["old_is_adopted"] = True
@@ -110,12 +115,31 @@ def plan(runtime: Runtime, permit: Permit, name: str, request: PlanRequest) -> P
 
 
 def _side_options(store: Store, request: PlanRequest) -> dict[SideName, SideOptions]:
-    new_models = {"writer": request.new_writer, "embedder": request.new_embedder}
-    for use, model in new_models.items():
-        if model and use != store.use:
-            raise UsageError(
-                f"A store of kind {store.kind} has no {use} to migrate.", f"pass --new-{store.use}, or leave it out"
-            )
+    """Return the store options that make each side."""
+    old, new = _maker_options(store, request)
+    if request.new_embedder and store.kind != "embeddings":
+        if adopted_side.is_in_use(store):
+            raise UsageError("An adopted store's own notes or facts have no vectors of ours, so it has no embedder.")
+        old["embedder"] = store.options.embedder or store_options.NO_EMBEDDER
+        new["embedder"] = request.new_embedder
+
+    others = (request.old_reader, request.new_reader, request.new_writer, request.new_pipeline)
+    if request.new_embedder and not any(others):
+        return {"old": old, "new": new}
+
+    old_reader = request.old_reader or store.options.reader
+    if not old_reader:
+        message = f"{store.name} has no reader of its own, and only a change of embedder alone is judged without one."
+        raise UsageError(message, "pass --old-reader MODEL")
+    return {"old": old | {"reader": old_reader}, "new": new | {"reader": request.new_reader or old_reader}}
+
+
+def _maker_options(store: Store, request: PlanRequest) -> tuple[SideOptions, SideOptions]:
+    """Return the option that names what builds the old store, and the one for the new."""
+    if request.new_writer and store.use != "writer":
+        raise UsageError(
+            f"A store of kind {store.kind} has no writer to migrate.", "pass --new-embedder, or leave it out"
+        )
     if request.new_writer and request.new_pipeline:
         raise UsageError("A pipeline takes the writer's place, so give only one of them.")
 
@@ -123,16 +147,15 @@ def _side_options(store: Store, request: PlanRequest) -> dict[SideName, SideOpti
     if store.options.pipeline:
         old_maker = {"pipeline": store.options.pipeline}
 
-    new_maker = old_maker
-    if new_model := new_models[store.use]:
-        new_maker = {store.use: new_model}
-    elif request.new_pipeline:
-        new_maker = {"pipeline": request.new_pipeline}
+    new_model = request.new_embedder if store.use == "embedder" else request.new_writer
+    if new_model:
+        return old_maker, {store.use: new_model}
+    if request.new_pipeline:
+        return old_maker, {"pipeline": request.new_pipeline}
+    return old_maker, dict(old_maker)
 
-    return {"old": old_maker | {"reader": request.old_reader}, "new": new_maker | {"reader": request.new_reader}}
 
-
-def _check_sides(tx: Transaction, old: Store, new: Store, thresholds: Thresholds) -> None:
+def _check_sides(tx: Transaction, old: Store, new: Store, thresholds: Thresholds, *, with_readers: bool) -> None:
     """Refuse a plan that could never be run."""
     if not adopted_side.is_in_use(old) and _has_another_recipe(tx, old):
         raise Conflict(
@@ -142,7 +165,8 @@ def _check_sides(tx: Transaction, old: Store, new: Store, thresholds: Thresholds
     cost_limits = (thresholds.max_usd, thresholds.max_answer_usd, old.runtime.limits.max_usd)
     needs_prices = any(limit is not None for limit in cost_limits)
     for side in (old, new):
-        examining.check_reader(tx, side, side.segments(tx))
+        if with_readers:
+            examining.check_reader(tx, side, side.segments(tx))
         if needs_prices:
             for spec, use in side.models():
                 spec.require_price(use)
@@ -152,12 +176,19 @@ def _has_another_recipe(tx: Transaction, store: Store) -> bool:
     return views.built_generation(tx, store).fingerprint != recipes.recipe_fingerprint(store)
 
 
-def _built_space(tx: Transaction, store: Store) -> Space | None:
-    """Return the space in which the active generation was built, or None if the store is not an index."""
-    fields = views.built_generation(tx, store).recipe["space"]
-    if not fields:
+def _built_space(tx: Transaction, store: Store, options: SideOptions) -> Space | None:
+    """Return the space of the active generation's vectors, or None if the plan does not concern any."""
+    if "embedder" not in options or store.embedder is None:
         return None
-    return Space(**fields)
+    generation = views.built_generation(tx, store)
+    if store.kind == "embeddings":
+        return Space(**generation.recipe["space"])
+
+    item_space = item_spaces.of(generation)
+    if item_space is None or item_space.embedder != store.options.embedder:
+        message = f"{store.name} has no vectors by its embedder yet, so there is no old side to compare with."
+        raise Conflict(message, store.command("repair"))
+    return item_space.space
 
 
 def _next_revision(tx: Transaction, permit: Permit, name: str, store: Store) -> Migration:
@@ -221,6 +252,11 @@ def _describe_probes(tx: Transaction, store: Store, probes: PlanProbes) -> Plann
     sources = ProbeSources(tx, store, sealed)
     histories = {history_of(sources.with_sources(probe)) for probe in sealed}
     return PlannedProbes(count=len(sealed), histories=len(histories), commitment=probes.commitment())
+
+
+def _count_tags(probes: PlanProbes) -> dict[str, int]:
+    counts = Counter(tag for probe in probes.remaining().values() for tag in probe.tags)
+    return dict(sorted(counts.items()))
 
 
 def _commit(tx: Transaction, permit: Permit, record: Record, declared: Plan, probe_homes: set[int]) -> None:

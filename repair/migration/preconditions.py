@@ -77,14 +77,26 @@ def require_same_fingerprints(tx: Transaction, record: Record, spaces: Spaces) -
             changed.append(f"the {side} {part.replace('_', ' ')}")
     if not _is_on_old_side(tx, record):
         changed.append(f"{record.store.name}'s own {record.store.use}")
+    elif _has_another_embedder(record):
+        changed.append(f"{record.store.name}'s own embedder")
     if changed:
         message = f"These have changed since the plan was made: {', '.join(changed)}."
         raise Refused([Reason("fingerprint_changed", message, "put them back, or make a new plan")])
 
 
+def require_as_tested(tx: Transaction, record: Record, spaces: Spaces) -> None:
+    """Require that both sides are as planned, and that the generation that was tested is still staged."""
+    require_same_fingerprints(tx, record, spaces)
+    staged = record.staged(tx, "new")
+    if staged is None or staged.id != record.work["tested"]:
+        message = "The generation that was tested is no longer there."
+        raise Refused([Reason("not_run", message, record.command("run"))])
+
+
 def measure_spaces(record: Record, budget: Budget) -> Spaces:
     """Return the embedding space that each side gives now. This calls the embedders, so hold no transaction."""
-    return {side: inventory.measure_space(record.side(side), budget) for side in SIDES}
+    options = record.plan["options"]
+    return {side: inventory.measure_space(record.side(side), options[side], budget) for side in SIDES}
 
 
 def _is_on_old_side(tx: Transaction, record: Record) -> bool:
@@ -97,3 +109,8 @@ def _is_on_old_side(tx: Transaction, record: Record) -> bool:
     if record.is_adopted("old"):
         return active is None
     return active is not None and active.fingerprint == planned
+
+
+def _has_another_embedder(record: Record) -> bool:
+    """Return whether the store has left the old side's embedder. That of notes or facts is no part of a recipe."""
+    return record.side("old").options.embedder != record.store.options.embedder

@@ -1,5 +1,6 @@
 """Load and save a migration, and find the probes and generations that it owns."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
@@ -10,7 +11,7 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Generation, Migration, StoreRow
 from sourcekeep.repair.migration import stored
-from sourcekeep.repair.migration.outcomes import SideName
+from sourcekeep.repair.migration.outcomes import JudgedOn, SideName
 from sourcekeep.repair.migration.stored import Plan, SignedRun, Work
 from sourcekeep.repair.migration.thresholds import Thresholds
 from sourcekeep.repair.operations import store_options
@@ -60,6 +61,11 @@ class Record:
         declared = self.thresholds.model_dump(include=_LIMIT_THRESHOLDS, exclude_none=True)
         return replace(self.store.runtime.limits, **declared)
 
+    @property
+    def judged_on(self) -> JudgedOn:
+        """What the two sides are compared on."""
+        return stored.judged_on(self.plan)
+
     def is_adopted(self, side: SideName) -> bool:
         """Return whether a side is an adopted store's own items, which are neither built nor switched to here."""
         return side == "old" and self.plan.get("old_is_adopted", False)
@@ -83,7 +89,7 @@ class Record:
     def reload(self, tx: Transaction) -> "Record":
         """Return this revision and its store as they are in the transaction."""
         row = rows(tx, Migration.id == self.row.id)[0]
-        return _with_store(self.store.runtime, tx, row)
+        return with_store(self.store.runtime, tx, row)
 
     def save(self, tx: Transaction, state: str | None = None, **work: Unpack[Work]) -> None:
         """Save the row, with a new state if one is given, and with these additions to its work."""
@@ -97,7 +103,7 @@ def load(runtime: Runtime, tenant: str, name: str) -> Record:
     """Return the latest revision of a migration. Raise NotFound if there is none, or its store was removed."""
     with runtime.ledger.read() as tx:
         latest = revisions(tx, tenant, name)[-1]
-        return _with_store(runtime, tx, latest)
+        return with_store(runtime, tx, latest)
 
 
 def revisions(tx: Transaction, tenant: str, name: str) -> list[Migration]:
@@ -134,7 +140,13 @@ def state(row: Migration, now: float) -> str:
     return row.state
 
 
-def _with_store(runtime: Runtime, tx: Transaction, row: Migration) -> Record:
+def run_lock(ledger: Ledger, row: Migration, wait: float | None = None) -> AbstractContextManager[None]:
+    """Take the lock that a run holds until it has ended or is killed. With `wait`, raise Busy after that long."""
+    return ledger.locks.hold(f"{row.id}.run", wait)
+
+
+def with_store(runtime: Runtime, tx: Transaction, row: Migration) -> Record:
+    """Return a revision with its store. Raise NotFound if that was removed."""
     store_row = guarded.first(tx, StoreRow, StoreRow.id == row.store)
     if store_row is None:
         raise NotFound(f"The store of the migration '{row.name}' was removed.")

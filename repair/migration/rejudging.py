@@ -17,7 +17,7 @@ def tested_outcomes(record: Record, probe_ids: Collection[str]) -> list[Outcome]
 
 
 def judge_again(record: Record, probe_ids: Collection[str]) -> MigrationReport:
-    """Return the last run's directions and gates as these probes give them, with reasons if they no longer pass."""
+    """Return the last run's comparisons and gates as these probes give them, with reasons if they no longer pass."""
     report = reports.after_last_run(record)
     planned = record.plan["probes"]["count"]
     if len(probe_ids) == planned:
@@ -26,9 +26,8 @@ def judge_again(record: Record, probe_ids: Collection[str]) -> MigrationReport:
     remaining = tested_outcomes(record, probe_ids)
     report.probes_left_out = planned - len(remaining)
     if remaining:
-        judge = Judge(remaining, record.thresholds)
-        report.forward = judge.direction(reader="new", store="old")
-        report.backward = judge.direction(reader="old", store="new")
+        judge = Judge(remaining, record.thresholds, record.judged_on)
+        reports.note_comparisons(report, judge, with_losses=False)
         judged = {gate.name: gate for gate in judge.gates()}
         report.gates = [judged.get(gate.name, gate) for gate in report.gates]
     deciding.decide(report, record.plan, remaining)

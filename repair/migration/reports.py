@@ -9,8 +9,10 @@ from sourcekeep import results
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.repair.migration import records, summaries
+from sourcekeep.repair.migration.comparisons import Comparison
 from sourcekeep.repair.migration.intervals import Status
-from sourcekeep.repair.migration.judging import Direction, Findings, Gate
+from sourcekeep.repair.migration.judging import Direction, Findings, Gate, Judge, TagResult
+from sourcekeep.repair.migration.outcomes import JudgedOn
 from sourcekeep.repair.migration.records import Record
 from sourcekeep.repair.migration.stored import SignedReason
 from sourcekeep.repair.stores import generations
@@ -40,8 +42,11 @@ class MigrationReport:
     store: str
     passed: bool = False  # of a cutover or a rollback: whether it was made
     status: Status = "failed"
-    forward: Direction = field(default_factory=Direction)
-    backward: Direction = field(default_factory=Direction)
+    judged_on: JudgedOn = "directions"
+    comparisons: list[Comparison] = field(default_factory=list)  # those that say what the change did
+    tags: list[TagResult] = field(default_factory=list)  # the worst first
+    forward: Direction | None = None  # None if there are no readers
+    backward: Direction | None = None
     gates: list[Gate] = field(default_factory=list)
     reasons: list[Reason] = field(default_factory=list)
     repair_path_exists: bool = True
@@ -68,15 +73,28 @@ class MigrationReport:
 
 def blank(record: Record) -> MigrationReport:
     """Return a report that only names its migration. It has not passed."""
-    return MigrationReport(migration=record.row.name, revision=record.row.revision, store=record.store.name)
+    report = MigrationReport(record.row.name, record.row.revision, record.store.name, judged_on=record.judged_on)
+    if record.judged_on != "retrieval":
+        report.forward = report.backward = Direction()
+    return report
+
+
+def note_comparisons(report: MigrationReport, judge: Judge, *, with_losses: bool) -> None:
+    """Put in the report how the two sides compare, on all the probes and on those of each tag."""
+    report.comparisons = judge.leading()
+    report.tags = judge.tags(with_losses=with_losses)
+    report.forward = judge.direction("forward")
+    report.backward = judge.direction("backward")
 
 
 def after_last_run(record: Record) -> MigrationReport:
-    """Begin the report of a cutover or a rollback, with the two directions and the gates of the last run."""
+    """Begin the report of a cutover or a rollback, with the comparisons and the gates of the last run."""
     report = blank(record)
     if record.runs:
         last_run = record.runs[-1]
-        parse_direction = TypeAdapter(Direction).validate_python
+        parse_direction = TypeAdapter[Direction | None](Direction | None).validate_python
+        report.comparisons = TypeAdapter(list[Comparison]).validate_python(last_run.get("comparisons", []))
+        report.tags = TypeAdapter(list[TagResult]).validate_python(last_run.get("tags", []))
         report.forward = parse_direction(last_run["forward"])
         report.backward = parse_direction(last_run["backward"])
         report.gates = [Gate(**gate) for gate in last_run["gates"]]

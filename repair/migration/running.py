@@ -65,20 +65,24 @@ class _Measurements:
 def run_plan(runtime: Runtime, permit: Permit, name: str, watch: Watch | None = None) -> MigrationReport:
     """Test a migration's latest plan, and return the report.
 
-    1. Mark the plan as failed, so that a run that is killed cannot leave an earlier pass standing.
+    1. Mark the run as unfinished, so that one that is killed cannot leave an earlier pass standing.
     2. Check that neither the evidence nor the probes are at fault, and that both sides are as planned.
     3. Build the new store beside the active one, from the source that remains. Bring a copy of the old one up to date.
-    4. Put the probes to both readers on both stores, as far as the stores share their evidence.
+    4. Put the probes to both stores, and to both readers if there are any, as far as the stores share their evidence.
     5. Judge the outcomes of the probes that still remain against the plan's thresholds.
     6. Rehearse the cutover and the rollback, in a transaction that is thrown away.
     7. Check that both sides are still as planned.
     8. Check the evidence again, decide, and sign and save the report, whatever it says.
     """
     record = records.load(runtime, permit.tenant, name)
-    with one_at_a_time(record.store, "migration"), Budget(record.limits).limiting_waits():
+    with (
+        one_at_a_time(record.store, "migration"),
+        records.run_lock(runtime.ledger, record.row),
+        Budget(record.limits).limiting_waits(),
+    ):
         adopted_items = adoptions.refresh(record.store)
 
-        # 1. Mark the plan as failed.
+        # 1. Mark the run as unfinished.
         run = _begin(record, permit, watch or Watch())
         report = run.report
         try:
@@ -122,7 +126,7 @@ def _begin(record: Record, permit: Permit, watch: Watch) -> _Run:
         state = records.state(record.row, tx.now)
         if state not in BEFORE_CUTOVER:
             raise Conflict(f"'{record.row.name}' is {state.replace('_', ' ')}.", "make a new plan")
-        record.save(tx, "failed")
+        record.save(tx, "failed", unfinished=True, spaces={})
         tx.record(permit, "migration.start", migration=record.row.id, plan=record.work["fingerprint"])
     return _Run(record, permit, watch, report=reports.blank(record))
 
@@ -143,8 +147,15 @@ def _check_sides(run: _Run) -> None:
 
 
 def _build_new_side(run: _Run) -> None:
-    """Build a whole new store or index. Nothing is used again but the work of this plan's earlier runs."""
-    built = _build(run, "new", base=None)
+    """Build a whole new store or index. Nothing is used again but the work of this plan's earlier runs.
+
+    The exception is notes or facts that are only to get other vectors. No writer is asked for those again.
+    """
+    record = run.record
+    base = None
+    if record.judged_on == "retrieval" and record.store.kind != "embeddings":
+        base = record.store.row.active
+    built = _build(run, "new", base)
     earlier_spend = Spend()
     if not built.from_scratch:
         earlier_spend = Spend(**run.record.work.get("rebuild", {}))
@@ -195,7 +206,10 @@ def _examine(run: _Run, adopted_items: list[OutsideItem]) -> _Measurements:
     run.last_event = examination.last_event
 
     try:
-        measured = examination.run(run.watch.progress, thorough=True)
+        if record.judged_on == "retrieval":
+            measured = examination.search()
+        else:
+            measured = examination.read(run.watch.progress, thorough=True)
         budget.check_spend()
         spaces = preconditions.measure_spaces(record, budget)
     finally:
@@ -216,9 +230,8 @@ def _judge(run: _Run, measured: _Measurements) -> None:
     report.probes_left_out = record.plan["probes"]["count"] - len(run.outcomes)
     if not run.outcomes:
         return
-    judge = Judge(run.outcomes, record.thresholds)
-    report.forward = judge.direction(reader="new", store="old")
-    report.backward = judge.direction(reader="old", store="new")
+    judge = Judge(run.outcomes, record.thresholds, record.judged_on)
+    reports.note_comparisons(report, judge, with_losses=True)
     report.findings = judge.findings(report.rebuild, measured.subject_sizes)
     report.gates += judge.gates()
 
@@ -279,5 +292,11 @@ def _save_for_cutover(tx: Transaction, record: Record, run: _Run) -> None:
     if run.report.state == "passed":
         saved_outcomes = outcomes.to_saved(run.outcomes)
     record.save(
-        tx, run.report.state, outcomes=saved_outcomes, last_event=run.last_event, tested=tested, rebuild=rebuild
+        tx,
+        run.report.state,
+        outcomes=saved_outcomes,
+        last_event=run.last_event,
+        tested=tested,
+        rebuild=rebuild,
+        unfinished=False,
     )

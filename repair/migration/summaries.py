@@ -11,8 +11,12 @@ from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Migration, StoreRow
 from sourcekeep.repair.migration import inventory, judging, records, stored
 from sourcekeep.repair.migration.inventory import InventoryView
+from sourcekeep.repair.migration.outcomes import JudgedOn
 from sourcekeep.repair.migration.stored import Plan, PlannedEvidence, PlannedProbes, ThresholdValues
 from sourcekeep.repair.migration.thresholds import Thresholds
+from sourcekeep.results import Reason
+
+_CUT_SHORT = frozenset({"cancelled", "interrupted"})  # A run that ended for these says nothing of the models.
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,10 @@ class MigrationView:
     name: str
     revision: int
     store: str | None  # None once it is removed
-    state: str
+    state: str  # `failed` for any run that has not passed, and `passed` even once that is out of date
+    status: str  # the state, or else: running, interrupted, inconclusive or out_of_date
+    reasons: list[Reason]  # why it is failed, inconclusive, interrupted or out of date
+    judged_on: JudgedOn
     fingerprint: str
     log_index: int  # of the commitment to the plan and its probes
     created: str
@@ -43,23 +50,11 @@ class MigrationView:
     evidence: PlannedEvidence
     thresholds: ThresholdValues
     probes: PlannedProbes
+    tags: dict[str, int]  # how many probes have each, by its id
     warning: str | None
     runs: list[RunRecord]
     observe_until: str | None
     reversed_for: list[str]  # the breach, if a drill reversed the cutover
-
-
-def show(ledger: Ledger, permit: Permit, name: str) -> MigrationView:
-    """Return the migration with this name, or raise NotFound."""
-    with ledger.read() as tx:
-        return view(tx, records.revisions(tx, permit.tenant, name))
-
-
-def list_migrations(ledger: Ledger, permit: Permit) -> list[MigrationView]:
-    """Return all of the tenant's migrations, in the order of their names."""
-    with ledger.read() as tx:
-        names = {row.name for row in records.rows(tx, Migration.tenant == permit.tenant)}
-        return [view(tx, records.revisions(tx, permit.tenant, name)) for name in sorted(names)]
 
 
 def signed_report(ledger: Ledger, permit: Permit, name: str, number: int | None = None) -> dict[str, Any]:
@@ -85,12 +80,16 @@ def store_of(ledger: Ledger, tenant: str, name: str) -> str | None:
 
 
 def view(tx: Transaction, revisions: list[Migration]) -> MigrationView:
-    """Return the view of a migration that has these revisions, oldest first."""
+    """Return the view of a migration that has these revisions, oldest first.
+
+    Its status is as the row alone gives it. standing.py finds out whether it is running, or is out of date.
+    """
     row = revisions[-1]
     plan = stored.plan_of(row)
     work = stored.work_of(row)
     old = plan["sides"]["old"]
     new = plan["sides"]["new"]
+    state = records.state(row, tx.now)
     observe_until = None
     if "observe_until" in work:
         observe_until = iso_second(work["observe_until"])
@@ -98,7 +97,10 @@ def view(tx: Transaction, revisions: list[Migration]) -> MigrationView:
         name=row.name,
         revision=row.revision,
         store=_store_name(tx, row),
-        state=records.state(row, tx.now),
+        state=state,
+        status=_recorded_status(row, state),
+        reasons=_recorded_reasons(row),
+        judged_on=stored.judged_on(plan),
         fingerprint=work["fingerprint"],
         log_index=work["log_index"],
         created=iso_second(row.created),
@@ -108,6 +110,7 @@ def view(tx: Transaction, revisions: list[Migration]) -> MigrationView:
         evidence=plan["evidence"],
         thresholds=plan["thresholds"],
         probes=plan["probes"],
+        tags=plan.get("tags", {}),
         warning=too_few_probes(plan),
         runs=_run_records(revisions),
         observe_until=observe_until,
@@ -119,6 +122,24 @@ def too_few_probes(plan: Plan) -> str | None:
     """Return a warning if the plan's probes are too few to pass or fail a gate, and otherwise None."""
     thresholds = Thresholds.model_validate(plan["thresholds"])
     return judging.too_few_probes(plan["probes"]["count"], plan["probes"]["histories"], thresholds)
+
+
+def _recorded_status(row: Migration, state: str) -> str:
+    if state != "failed":
+        return state
+    if stored.is_unfinished(row):
+        return "interrupted"
+    last_run = stored.runs_of(row)[-1]
+    if _CUT_SHORT.intersection(stored.reason_codes(last_run)):
+        return "interrupted"
+    return last_run["status"]
+
+
+def _recorded_reasons(row: Migration) -> list[Reason]:
+    if row.state != "failed" or stored.is_unfinished(row):
+        return []
+    last_run = stored.runs_of(row)[-1]
+    return [Reason(reason["code"], reason["message"]) for reason in last_run["reasons"]]
 
 
 def _store_name(tx: Transaction, row: Migration) -> str | None:

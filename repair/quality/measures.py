@@ -14,6 +14,7 @@ from sourcekeep.repair.quality.gates import Gate, Mark
 from sourcekeep.repair.quality.probe import Probe, kind_of
 from sourcekeep.repair.recall import search, views
 from sourcekeep.repair.recall.answering import Reader
+from sourcekeep.repair.recall.ranking import Mode
 from sourcekeep.repair.stores import entries
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.stores import Store
@@ -28,8 +29,11 @@ class Ranking(NamedTuple):
     milliseconds: list[float]  # without the time to embed the question
 
 
-def rank(store: Store, probes: list[Probe], arranged: list[Entry], budget: Budget) -> Ranking:
-    """Search for each probe's question among the entries of its subject, in the store's default mode."""
+def rank(store: Store, probes: list[Probe], arranged: list[Entry], budget: Budget, mode: Mode = "hybrid") -> Ranking:
+    """Search for each probe's question among the entries of its subject.
+
+    A question that gets no vector goes by keyword in a hybrid search, and finds nothing in a dense one.
+    """
     rankers = {group[0].label.subject: search.make_ranker(store, group) for group in entries.by_subject(arranged)}
     questions = [probe.search_text() for probe in probes]
     queries = [search.Query(question, probe.subject) for question, probe in zip(questions, probes, strict=True)]
@@ -41,8 +45,8 @@ def rank(store: Store, probes: list[Probe], arranged: list[Entry], budget: Budge
         started = time.perf_counter()
         ranker = rankers.get(probe.subject)
         hits = []
-        if ranker:
-            hits = [entry for entry, _ in search.best_matches(ranker, questions[index], vectors[index], "hybrid", TOP)]
+        if ranker and (mode != "dense" or vectors[index] is not None):
+            hits = [entry for entry, _ in search.best_matches(ranker, questions[index], vectors[index], mode, TOP)]
         ranking.hits.append(hits)
         ranking.milliseconds.append(1000 * (time.perf_counter() - started))
     return ranking

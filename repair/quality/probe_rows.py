@@ -84,7 +84,7 @@ def open_probes(tx: Transaction, holder: Generation, segments: Iterable[Segment]
 
 
 def reseal(tx: Transaction, holder: Generation, segments: Iterable[Segment], changed: Mapping[str, Probe]) -> None:
-    """Put new probes in the place of some that still open, which are named by their sealed form. Each keeps its homes."""
+    """Replace some probes that still open, which are named by their sealed form. Each keeps its homes."""
     opened = list(_open_rows(tx, holder, segments))
     shares_by_probe = _shares_by_probe(opened)
     new_seals = {sealed: _seal(probe, shares_by_probe[sealed]) for sealed, probe in changed.items()}

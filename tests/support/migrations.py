@@ -20,6 +20,11 @@ def said(facts, **more):
     return [event(subject, "h", thing, f"My {thing} has the code {code}.", **more) for subject, thing, code in facts]
 
 
+def tagged(facts):
+    """Return probes that each have the tag of their thing, such as `kind-locker`."""
+    return [probe | {"tags": [f"kind-{thing}"]} for probe, (_, thing, _) in zip(asked(facts), facts, strict=True)]
+
+
 def asked(facts):
     return [{"subject": name, "question": f"What code has my {thing}?", "answer": code} for name, thing, code in facts]
 

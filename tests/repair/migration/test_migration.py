@@ -240,6 +240,7 @@ def test_a_changed_embedder_of_the_same_name_refuses_the_cutover(keep, models):
     keep("migrate", "run", "m")
     models[1].salt = b"changed behind the same name"
     assert "the new space" in keep("migrate", "cutover", "m", exit=6)["reasons"][0]["message"]
+    assert keep("migrate", "show", "m")["status"] == "out_of_date"
 
 
 @starting("built")
@@ -288,10 +289,17 @@ def test_scoring(answer, reply, right):
 
 @pytest.mark.parametrize(
     ("facts", "loss"),
-    [("FFFT", "writing"), ("TTFT", "writing"), ("TFTT", "retrieval"), ("TTTT", "reading"), ("TTFF", "reading")],
+    [
+        ("FFFT", "writing"),
+        ("TTFT", "writing"),
+        ("TFTT", "retrieval"),
+        ("TFFF", "retrieval"),
+        ("TTTT", "reading"),
+        ("TTFF", "reading"),
+    ],
 )
 def test_where_a_loss_is_put(facts, loss):
-    names = "covered", "retrieved", "right_from_item", "right_from_event"
+    names = "covered", "in_prompt", "right_from_item", "right_from_event"
     assert locate_loss(**{name: letter == "T" for name, letter in zip(names, facts, strict=True)}) == loss
 
 

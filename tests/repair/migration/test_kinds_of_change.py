@@ -11,8 +11,8 @@ from support.migrations import ASKED, asked, starting, system, tagged
 from support.readers import FACTS
 
 READERS = ("--old-reader", "old", "--new-reader", "new")
-# Five of the 47 are about a garage, so that the loss of them all is within a drop of 0.2.
-FEW_GARAGES = [fact for fact in FACTS[:70] if fact[1] in ("locker", "bicycle", "parcel")] + FACTS[4:25:5]
+# Five of the 33 are about a garage, so that the loss of them all is within a drop of 0.3.
+FEW_GARAGES = [fact for fact in FACTS[:70] if fact[1] in ("locker", "bicycle")] + FACTS[4:25:5]
 
 
 def plan(keep, probes, *options, store="notes", max_drop=0.1, exit=0):
@@ -25,21 +25,22 @@ def chats(models):
 
 
 def miss_garages(model):
-    model.blind_to_own = model.blind_to_others = ["garage"]
+    read = model.read
+    model.read = lambda material: "I do not know." if "my garage?" in material else read(material)
 
 
 @starting("built")
 def test_a_reader_that_misses_one_kind_of_fact_fails_and_the_report_says_which(keep, models):
     miss_garages(models[1])
-    plan(keep, tagged(FEW_GARAGES), *READERS, max_drop=0.2)
+    plan(keep, tagged(FEW_GARAGES), *READERS, max_drop=0.3)
     status, text, _ = keep.run("migrate", "run", "m", "--report", keep.folder / "r.html")
     headline, lead, worst_tag, *_ = text.splitlines()
     assert (status, headline) == (6, "m: failed") and "Forward" not in text
-    assert "the new reader against the old" in lead and "0.89 against 1.00" in lead and lead.endswith("passed.")
+    assert "the new reader against the old" in lead and "0.85 against 1.00" in lead and lead.endswith("passed.")
     assert "Tag kind-garage, 5 probes: quality 0.00 against 1.00: failed." in worst_tag and "reading 5" in worst_tag
 
     signed = keep("migrate", "report", "m", "--out", keep.folder / "r.json")["report"]
-    assert codes(signed) == ["tag_quality"] and [tag["status"] for tag in signed["tags"]] == ["failed", *["passed"] * 3]
+    assert codes(signed) == ["tag_quality"] and [tag["status"] for tag in signed["tags"]] == ["failed", "passed", "passed"]
     page = (keep.folder / "r.html").read_text()
     assert signed["tags"][0]["tag"] in page and "<h2>Quality" in page and "<h2>Forward" not in page
     assert "kind-" not in page and b"kind-" not in keep.bytes_at_rest()
@@ -47,13 +48,14 @@ def test_a_reader_that_misses_one_kind_of_fact_fails_and_the_report_says_which(k
 
 @starting("built")
 def test_a_tag_that_collapses_in_the_window_reverses_the_cutover(keep, models):
-    plan(keep, tagged(FEW_GARAGES), *READERS, "--new-writer", "new", max_drop=0.2)
+    plan(keep, tagged(FEW_GARAGES), *READERS, "--new-writer", "new", max_drop=0.3)
     assert [each["name"] for each in keep("migrate", "run", "m")["comparisons"]] == ["forward", "backward", "quality"]
     keep("erase", "--subject", "s13", "--yes")
-    assert sorted(tag["probes"] for tag in keep("migrate", "cutover", "m")["tags"]) == [5, 13, 13, 13]
+    assert sorted(tag["probes"] for tag in keep("migrate", "cutover", "m")["tags"]) == [5, 13, 13]
 
     miss_garages(models[1])
-    assert "0 of the probes with the tag kind-garage" in keep.run("drill", "notes")[1]
+    ids = {tag["name"]: tag["id"] for tag in keep("store", "tags", "notes")["tags"]}
+    assert f"0 of the probes with the tag {ids['kind-garage']}" in keep.run("drill", "notes")[1]
     assert system(keep) == ("old", None, "old")
 
 

@@ -38,7 +38,8 @@ def test_a_pass_is_out_of_date_without_its_generation_or_its_probes(keep, servic
         with service.ledger.write() as tx:
             generations.discard(tx, record.staged(tx, "new"))
     else:
-        keep("erase", "--subjects-from", keep.file(b"s0\ns1\ns2\n"), "--yes")
+        for subject in ("s0", "s1", "s2"):
+            keep("erase", "--subject", subject, "--yes")
     assert standing(keep) == ("passed", "out_of_date", code) and refused(keep) == [code]
 
 

@@ -32,7 +32,7 @@ def miss_garages(model):
 @starting("built")
 def test_a_reader_that_misses_one_kind_of_fact_fails_and_the_report_says_which(keep, models):
     miss_garages(models[1])
-    plan(keep, tagged(FEW_GARAGES), *READERS, max_drop=0.3)
+    plan(keep, tagged(FEW_GARAGES), *READERS, "--min-repair-success", 0.2, max_drop=0.3)
     status, text, _ = keep.run("migrate", "run", "m", "--report", keep.folder / "r.html")
     headline, lead, worst_tag, *_ = text.splitlines()
     assert (status, headline) == (6, "m: failed") and "Forward" not in text

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from sourcekeep.api.presenters import cost_text, verdict_text
 from sourcekeep.api.presenters.layout import block, count, table
-from sourcekeep.results import Generation, Status, Store
+from sourcekeep.results import Generation, ProbesAdded, Status, Store, Tag
 
 if TYPE_CHECKING:
     from sourcekeep.repair.portable.exporting import ExportReport
@@ -73,6 +73,20 @@ def none_here(tenant: str, elsewhere: Mapping[str, int]) -> str:
         named.append("and more")
     total = count(sum(elsewhere.values()), "store")
     return f"The tenant '{tenant}' has no store, but the ledger has {total} in other tenants: {', '.join(named)}."
+
+
+def probes_added(report: ProbesAdded) -> str:
+    """Say how many probes were added, and how many that the store had got a new tag."""
+    text = f"Added {count(report.added, 'probe')}."
+    if report.tagged:
+        text += f" Gave new tags to {count(report.tagged, 'probe')} that the store had already."
+    return text
+
+
+def tag_table(tags: list[Tag]) -> str:
+    """Return a table with a row for each tag."""
+    rows = [(tag.name, tag.id, tag.probes) for tag in tags]
+    return table(["TAG", "ID", "PROBES"], rows, "No probe has a tag. See: sourcekeep store probes --help")
 
 
 def exported(report: "ExportReport", files: list[Path]) -> str:

@@ -40,7 +40,11 @@ def test_a_reader_that_misses_one_kind_of_fact_fails_and_the_report_says_which(k
     assert "Tag kind-garage, 5 probes: quality 0.00 against 1.00: failed." in worst_tag and "reading 5" in worst_tag
 
     signed = keep("migrate", "report", "m", "--out", keep.folder / "r.json")["report"]
-    assert codes(signed) == ["tag_quality"] and [tag["status"] for tag in signed["tags"]] == ["failed", "passed", "passed"]
+    assert codes(signed) == ["tag_quality"] and [tag["status"] for tag in signed["tags"]] == [
+        "failed",
+        "passed",
+        "passed",
+    ]
     page = (keep.folder / "r.html").read_text()
     assert signed["tags"][0]["tag"] in page and "<h2>Quality" in page and "<h2>Forward" not in page
     assert "kind-" not in page and b"kind-" not in keep.bytes_at_rest()

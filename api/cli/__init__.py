@@ -2,7 +2,7 @@
 
 holds.py is a short example. main.py is the entry point, and lists the modules of commands. They share registry.py
 (the `@command` decorator), invocation.py (a command's first argument), options.py, inputs.py, outputs.py and
-terminal.py.
+terminal.py. help_sections.py groups the commands by task.
 
 A command's docstring is its `--help`. It imports what is heavy inside its function, so that start-up stays quick.
 """

@@ -92,7 +92,7 @@ def _print_as_json(stream: "EventStream") -> SourcekeepError | None:
     """Print one JSON object, a page at a time. A failure after the first page becomes its `error`, and is returned."""
     import orjson
 
-    write = sys.stdout.buffer.write
+    write = terminal.write_json
     pages = iter(stream)
     first_page = next(pages, [])
     write(b'{"events":[' + _inside_brackets(orjson.dumps(first_page)))
@@ -117,5 +117,5 @@ def _inside_brackets(array_or_object: bytes) -> bytes:
 
 
 def _warn_of_damage(call: Invocation, message: str) -> None:
-    terminal.warn(block(f"WARNING: {message}", "Next: sourcekeep verify"))
+    terminal.warn_at_length(block(f"WARNING: {message}", "Next: sourcekeep verify"))
     call.exit_status = IntegrityFailure.exit_status

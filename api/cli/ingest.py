@@ -12,6 +12,7 @@ from sourcekeep.api.cli.options import DryRun, Subject
 from sourcekeep.api.cli.registry import app, command
 from sourcekeep.api.cli.terminal import warn
 from sourcekeep.api.presenters import history_text
+from sourcekeep.api.presenters.layout import Verbatim, one_per_line
 from sourcekeep.errors import UsageError
 from sourcekeep.ledger.base import listing
 
@@ -154,4 +155,5 @@ def _text(report: "Ingested") -> str:
     for name, encoding in report.encodings.items():
         files_by_encoding[encoding].append(name)
     read_as = [f"Read {listing.first_few(names)} as {encoding}." for encoding, names in files_by_encoding.items()]
-    return "\n".join([summary, *history_text.reading(report), *read_as, *history_text.preview(report.preview)])
+    lines = [summary, *history_text.reading(report), *read_as, *history_text.preview(report.preview)]
+    return Verbatim(one_per_line(lines))

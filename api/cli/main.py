@@ -17,6 +17,7 @@ from sourcekeep.api.cli import IMPORTED_AT, terminal
 from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.registry import app
 from sourcekeep.api.operations import failures
+from sourcekeep.api.presenters.layout import block
 from sourcekeep.errors import SourcekeepError, UsageError
 from sourcekeep.repair.models import environment
 from sourcekeep.version import __version__
@@ -24,7 +25,7 @@ from sourcekeep.version import __version__
 _INTERRUPTED = 130  # the status that Typer makes of Ctrl-C
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000  # At Python's 700, collecting takes a third of a start, and of an ingest.
 
-# Importing one registers its commands, so this is the order of the help.
+# Importing one registers its commands. help_sections.py says where each stands in the help.
 _COMMAND_MODULES = (
     "demo",
     "setup",
@@ -87,10 +88,8 @@ def run(arguments: list[str]) -> int:
     if "--json" in arguments:
         fields = {**failures.as_json(failure), **failure.details}
         terminal.print_json({"error": fields})
-    text = f"Error: {failure.message}"
-    if failure.next_step:
-        text += f"\n  Next: {failure.next_step}"
-    terminal.warn(text)
+    next_step = failure.next_step and f"Next: {failure.next_step}"
+    terminal.warn_at_length(block(f"Error: {failure.message}", next_step))
     return failure.exit_status
 
 

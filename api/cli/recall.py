@@ -10,6 +10,7 @@ from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.options import StoreName, Subject
 from sourcekeep.api.cli.registry import app, command
 from sourcekeep.api.presenters import item_text
+from sourcekeep.api.presenters.layout import Verbatim
 from sourcekeep.api.settings import record_files
 from sourcekeep.errors import UsageError
 
@@ -65,7 +66,7 @@ def context(
     options = SearchOptions(mode=mode, reranker=rerank)
     recalled = recall.context(call.as_owner, name, query, subject, options, max_tokens)
     _warn([recalled.warning])
-    call.reply(recalled, recalled.context)
+    call.reply(recalled, Verbatim(recalled.context))
 
 
 def _warn(warnings: list[str | None]) -> None:

@@ -9,9 +9,12 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from sourcekeep.api.cli import help_sections, terminal
 from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.options import AsJson, Purpose, Tenant
+from sourcekeep.api.operations import advice
 from sourcekeep.errors import UsageError
+from sourcekeep.ledger.base.suggestions import acts_in_one_tenant
 
 Command = Callable[..., None]
 
@@ -35,10 +38,15 @@ class _StrictGroup(TyperGroup):
         return super().parse_args(ctx, args)
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        """List each command with its whole first sentence, which Typer would cut off."""
-        rows = [(name, child.get_short_help_str(limit=1000)) for name, child in self.commands.items()]
-        with formatter.section("Commands"):
-            formatter.write_dl(rows)
+        """List each command with its whole first sentence, which Typer would cut off. The top level goes by task."""
+        sections = {"Commands": list(self.commands)}
+        if ctx.parent is None:
+            sections = help_sections.by_task(self.commands)
+        width = max(map(len, self.commands), default=0)  # so that all the sections line up
+        for title, names in sections.items():
+            rows = [(name.ljust(width), self.commands[name].get_short_help_str(limit=1000)) for name in names]
+            with formatter.section(title):
+                formatter.write_dl(rows)
 
 
 app = typer.Typer(
@@ -97,8 +105,11 @@ def _as_callback(function: Command, *, is_groups_own: bool) -> Command:
             _refuse_options_before_subcommand(context)
             return
         call = Invocation(as_json, tenant, purpose)
+        # A command on the whole ledger speaks of any tenant, so each of its suggestions names its own.
+        advised_tenant = tenant if acts_in_one_tenant(context.command_path) else "default"
         try:
-            function(call, **arguments)
+            with terminal.suggesting_for(advised_tenant), advice.errors_for_tenant(advised_tenant):
+                function(call, **arguments)
         finally:
             call.close()
         raise typer.Exit(call.exit_status)

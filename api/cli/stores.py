@@ -100,7 +100,7 @@ def list_items(
 
     page = recall.list_items(call.as_owner, name, subject, everything=everything)
     for warning in item_text.item_warnings(page, name):
-        terminal.warn(warning)
+        terminal.warn_at_length(warning)
     call.reply(page, item_text.items)
 
 
@@ -161,7 +161,8 @@ def compare_generations(
     from sourcekeep.repair.operations.differences import Comparison
 
     asked = Comparison(_parse_generation(old), _parse_generation(new))
-    call.reply(recall.compare_generations(call.as_owner, name, asked, subject), item_text.difference)
+    compared = recall.compare_generations(call.as_owner, name, asked, subject)
+    call.reply(compared, item_text.difference(compared, call.tenant))
 
 
 def _parse_generation(given: str | None) -> GenerationName | None:

@@ -6,27 +6,49 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import typer
 
+from sourcekeep.api.presenters.layout import Verbatim, one_per_line
 from sourcekeep.errors import UsageError
+from sourcekeep.ledger.base.suggestions import name_tenant_in_prose
 
 # Stored text must not be able to move the cursor or retitle the terminal.
-_CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+# Those of them that JSON does not escape by itself, in UTF-8.
+_CONTROL_CHARACTERS_IN_JSON = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
 _SECONDS_BETWEEN_PROGRESS_LINES = 10
+
+_tenant = ContextVar("tenant", default="default")
 
 # It takes how much is done, and the total if that is known.
 ReportProgress = Callable[[float, float | None], None]
 
 
+@contextmanager
+def suggesting_for(tenant: str) -> Iterator[None]:
+    """Name the tenant in each command that is suggested by the text which the block prints."""
+    token = _tenant.set(tenant)
+    try:
+        yield
+    finally:
+        _tenant.reset(token)
+
+
 def say(text: str) -> None:
     """Print a result, with its control characters replaced."""
-    print(_harmless(text), flush=True)
+    print(_printable(text), flush=True)
 
 
-def warn(text: str) -> None:
-    """Print to standard error, with control characters replaced."""
-    print(_harmless(text), file=sys.stderr, flush=True)
+def warn(line: str) -> None:
+    """Print one line to standard error, with control characters replaced."""
+    warn_at_length(one_per_line([line]))
+
+
+def warn_at_length(text: str) -> None:
+    """Do as `warn` does, for several lines that a presenter has laid out."""
+    print(_printable(text), file=sys.stderr, flush=True)
 
 
 def print_json(data: object) -> None:
@@ -34,8 +56,14 @@ def print_json(data: object) -> None:
     import orjson
 
     sys.stdout.flush()
-    sys.stdout.buffer.write(orjson.dumps(data, option=orjson.OPT_APPEND_NEWLINE))
+    write_json(orjson.dumps(data, option=orjson.OPT_APPEND_NEWLINE))
     sys.stdout.flush()
+
+
+def write_json(encoded: bytes) -> None:
+    """Write JSON, or a part of it, with its control characters escaped. It still reads as the same value."""
+    escaped = _CONTROL_CHARACTERS_IN_JSON.sub(lambda found: rb"\u%04x" % ord(found[0].decode()), encoded)
+    sys.stdout.buffer.write(escaped)
 
 
 def is_interactive() -> bool:
@@ -45,7 +73,7 @@ def is_interactive() -> bool:
 
 def confirm(preview: str) -> None:
     """Show a preview, and return only if the user agrees to it."""
-    warn(preview)
+    warn_at_length(preview)
     if not is_interactive():
         raise UsageError("Nothing was changed: this needs confirming.", "add --yes")
     if not typer.confirm("Go ahead?", err=True):
@@ -82,5 +110,7 @@ def progress(doing: str) -> Iterator[ReportProgress]:
         yield report
 
 
-def _harmless(text: str) -> str:
+def _printable(text: str) -> str:
+    if not isinstance(text, Verbatim):
+        text = name_tenant_in_prose(text, _tenant.get())
     return _CONTROL_CHARACTERS.sub("\ufffd", text)

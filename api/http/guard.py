@@ -18,6 +18,8 @@ from fastapi.routing import APIRoute
 
 from sourcekeep.api.http import admission, authentication, bodies, fields, openapi, private_parameters, problems
 from sourcekeep.api.http.admission import Handler
+from sourcekeep.api.operations import advice
+from sourcekeep.errors import SourcekeepError
 
 log = logging.getLogger("sourcekeep")
 _refused_bodies = bodies.RefusedBodies()
@@ -62,6 +64,7 @@ class _Guard:
         try:
             response = await self._take_steps(request)
         except Exception as error:
+            _address_to_caller(error, request)
             response = self._refusal(request, problems.from_exception(error, self._path))
         response.headers["Cache-Control"] = "no-store"
         log.debug("%s %s %d", request.method, self._path, response.status_code)
@@ -90,6 +93,13 @@ class _Guard:
         if in_headers:
             private_parameters.acknowledge(response, in_headers)
         return response
+
+
+def _address_to_caller(error: Exception, request: Request) -> None:
+    """Name the tenant in the advice of an error that no operation raised, such as a refusal of the caller's role."""
+    bearer = getattr(request.state, "bearer", None)
+    if bearer and isinstance(error, SourcekeepError):
+        advice.address_error(error, request.query_params.get("tenant") or bearer.principal.tenant)
 
 
 def _dispose_of_body(request: Request, response: Response) -> Response:

@@ -11,8 +11,9 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypedDict, TypeVar, Unpack
+from typing import Any, Concatenate, ParamSpec, TypedDict, TypeVar, Unpack, cast
 
+from sourcekeep.api.operations import advice
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import IntegrityFailure, KeyMissing
 from sourcekeep.ledger.core import gate
@@ -124,8 +125,7 @@ def operation(
             bound.arguments["call"] = Permitted(call.service, call.caller, permit)
             return function(*bound.args, **bound.kwargs)
 
-        OPERATIONS[run] = action
-        return run
+        return _register(run, action)
 
     return declare
 
@@ -137,10 +137,24 @@ def asks_as_it_goes(action: str) -> Callable[[Function], Function]:
     """
 
     def declare(function: Function) -> Function:
-        OPERATIONS[function] = action
-        return function
+        return _register(function, action)
 
     return declare
+
+
+def _register(function: Function, action: str) -> Function:
+    """List an operation, and return it as fronts call it: with the caller's tenant named in its advice."""
+
+    @wraps(function)
+    def advising(*args: Any, **kwargs: Any) -> Any:
+        if not args or not isinstance(args[0], Call):  # It acts on a whole ledger, which need not be open.
+            return function(*args, **kwargs)
+        tenant = args[0].tenant
+        with advice.errors_for_tenant(tenant):
+            return advice.for_tenant(function(*args, **kwargs), tenant)
+
+    OPERATIONS[advising] = action
+    return cast(Function, advising)
 
 
 def _clean_names(arguments: dict[str, Any]) -> Names:

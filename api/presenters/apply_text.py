@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from sourcekeep.api.presenters import deletion_text, verdict_text
 from sourcekeep.api.presenters.layout import block, count
+from sourcekeep.ledger.base.suggestions import name_tenant
 
 if TYPE_CHECKING:
     from sourcekeep.api.operations.applying import Applied, Change
@@ -100,6 +101,6 @@ def _notes(report: "Applied") -> list[str]:
 def _next_step(report: "Applied") -> list[str]:
     for change in report.changes:
         if change.action == "add":
-            repair = f"sourcekeep repair {change.store} --tenant {change.tenant}"
+            repair = name_tenant(f"sourcekeep repair {change.store}", change.tenant)
             return [f"A new store is empty until it is repaired. Next: {repair}"]
     return []

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from sourcekeep.api.presenters.layout import count, nonzero_counts, table
+from sourcekeep.api.presenters.layout import Verbatim, count, nonzero_counts, one_per_line, table
 from sourcekeep.ledger.base.listing import first_few
 from sourcekeep.results import Appended, Event, History, Ingested, PreviewedEvent, Skipped
 
@@ -69,7 +69,7 @@ def history_table(page: "HistoryPage") -> str:
 
 def events(page: Sequence[Event]) -> str:
     """List events, each as `2026-03-04T10:00:00Z ada/ticket-41/3 user: Hello.` with any further lines indented."""
-    return "\n".join(map(_event, page))
+    return Verbatim(one_per_line(line for event in page for line in _event(event)))
 
 
 def _previewed_event(event: PreviewedEvent) -> str:
@@ -103,12 +103,13 @@ def _history_row(history: History) -> list[object]:
     ]
 
 
-def _event(event: Event) -> str:
+def _event(event: Event) -> list[str]:
     speaker = event.role
     if event.corrected:
         speaker += " (corrected)"
     if event.branch:
         speaker += f" (branch {event.branch})"
     second = event.time[:19]
-    text = event.text.replace("\n", "\n    ")
-    return f"{second}Z {event.subject}/{event.history}/{event.id} {speaker}: {text}"
+    first, *further = event.text.expandtabs(4).splitlines() or [""]
+    heading = f"{second}Z {event.subject}/{event.history}/{event.id} {speaker}: {first}"
+    return [heading, *(f"    {line}" for line in further)]

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from sourcekeep.api.presenters.layout import block, count, one_line, table
+from sourcekeep.api.presenters.layout import Verbatim, block, count, one_line, one_per_line, table
+from sourcekeep.ledger.base.suggestions import name_tenant
 from sourcekeep.results import Difference, Fidelity, GenerationName, Item
 
 if TYPE_CHECKING:
@@ -16,10 +17,10 @@ def items(page: "ItemPage") -> str:
     if page.generation is None:
         return block(f"{page.store} has not been built yet", f"Next: sourcekeep repair {page.store}")
     headline = f"{page.store}, generation {page.generation} by {page.writer}: {count(len(page.items), 'item')}"
-    return block(headline, *map(_item, page.items), *left_out(page.did_not_fit))
+    return Verbatim(block(headline, *map(_item, page.items), *left_out(page.did_not_fit)))
 
 
-def difference(compared: Difference) -> str:
+def difference(compared: Difference, tenant: str) -> str:
     """List the items that a generation removes and adds, each subject's together."""
     headline = (
         f"{compared.store}, from {_generation(compared.from_generation)} to {_generation(compared.to_generation)}: "
@@ -29,8 +30,8 @@ def difference(compared: Difference) -> str:
     signed.sort(key=lambda change: change[1].sources[0].subject)
     lines = [f"{sign} {_item(item)}" for sign, item in signed]
     if compared.to_generation == "waiting":
-        lines.append(f"Next: sourcekeep store activate {compared.store}")
-    return block(headline, *lines)
+        lines.append("Next: " + name_tenant(f"sourcekeep store activate {compared.store}", tenant))
+    return Verbatim(block(headline, *lines))
 
 
 def _generation(name: GenerationName | None) -> str:
@@ -70,19 +71,19 @@ def left_out(notes: "LeftOut") -> list[str]:
 def hits(result: "Hits") -> str:
     """List the hits of one query, each after its score."""
     lines = [f"{hit.score:6.2f}  {_item(hit)}" for hit in result.hits]
-    return "\n".join(lines) or "Nothing matches."
+    return Verbatim(one_per_line(lines) or "Nothing matches.")
 
 
 def hits_by_query(queries: "list[Query]", results: "list[Hits]") -> str:
     """List each query with its hits."""
-    paragraphs = [f"{query.text}\n{hits(result)}" for query, result in zip(queries, results, strict=True)]
-    return "\n\n".join(paragraphs)
+    paragraphs = [f"{one_line(query.text)}\n{hits(result)}" for query, result in zip(queries, results, strict=True)]
+    return Verbatim("\n\n".join(paragraphs))
 
 
 def neighbours(facts: "list[Neighbour]") -> str:
     """List the facts around an entity, each after its distance in hops."""
     lines = [f"{fact.hops}  {_item(fact)}" for fact in facts]
-    return "\n".join(lines) or "No fact names that entity."
+    return Verbatim(one_per_line(lines) or "No fact names that entity.")
 
 
 def links(page: "AdoptedItems") -> str:
@@ -115,4 +116,4 @@ def fidelity(comparison: Fidelity) -> str:
     for each in comparison.subjects:
         lines.append(f"{each.subject or '(no subject)'}: {each.value:.0%} of {count(each.of, 'item')}")
         lines += [f"  would not come back: {item.text}" for item in each.missing]
-    return block(f"{comparison.store}: as the drill of {comparison.compared_at} found", *lines)
+    return Verbatim(block(f"{comparison.store}: as the drill of {comparison.compared_at} found", *lines))

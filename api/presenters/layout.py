@@ -1,12 +1,24 @@
-"""The pieces that every printed reply is made of: a block, a counted noun and a table."""
+"""The pieces that every printed reply is made of: a block, a list of rows, a counted noun and a table.
+
+None lets a row span several lines, so nothing that a user wrote can pass for another row.
+"""
 
 from collections.abc import Iterable, Sequence
+
+
+class Verbatim(str):
+    """Text that is printed as it is. It shows what users wrote, so a command in it is no suggestion of ours."""
 
 
 def block(headline: str, *lines: object) -> str:
     """Return a headline with the lines indented under it. A line that is empty or None is left out."""
     indented = [f"  {line}" for line in lines if line]
-    return "\n".join([headline, *indented])
+    return one_per_line([headline, *indented])
+
+
+def one_per_line(lines: Iterable[str]) -> str:
+    """Return the rows, one to a line. A line break or a tab within a row becomes a space."""
+    return "\n".join(" ".join(line.splitlines()).replace("\t", " ") for line in lines)
 
 
 def count(number: int, noun: str) -> str:
@@ -33,7 +45,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -
     for row in grid:
         padded = [cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
         lines.append("  ".join(padded).rstrip())
-    return "\n".join(lines)
+    return Verbatim("\n".join(lines))
 
 
 def one_line(text: str) -> str:

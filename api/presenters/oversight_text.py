@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from sourcekeep.api.presenters.layout import block, table
+from sourcekeep.api.presenters.layout import block, one_per_line, table
 
 if TYPE_CHECKING:
     from sourcekeep.api.health.doctor import Diagnosis
@@ -58,7 +58,7 @@ def diagnosis(report: "Diagnosis") -> str:
         lines.append(line)
         if check.fix:
             lines.append(f"        Fix: {check.fix}")
-    return "\n".join(lines)
+    return one_per_line(lines)
 
 
 def _audit_row(entry: "AuditEntry") -> list[object]:

@@ -1,25 +1,38 @@
 """Fill the HTML templates of api/templates. Everything that is put into one is escaped."""
 
 import calendar
+import html
+import re
 from collections.abc import Mapping
 from functools import cache
 from importlib import resources
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from sourcekeep.api.presenters import cost_text, migration_text
 from sourcekeep.api.presenters.layout import count
+from sourcekeep.ledger.base.suggestions import name_tenant
 from sourcekeep.ledger.base.times import parse_time
 from sourcekeep.results import Spend
 
 _SECONDS_IN = {"day": 86400, "hour": 3600, "minute": 60}
+_SUGGESTED_COMMAND = re.compile(r'(?:(?<=<code>)|(?<=<pre class="command">))sourcekeep [^<]*')
 
 
 def render(template: str, values: Mapping[str, object]) -> str:
     """Return the HTML of a template, which is named by its path within api/templates."""
     return _environment().get_template(template).render(values)
+
+
+def name_tenant_in_commands(page: str, tenant: str) -> str:
+    """Return a page in which each suggested command names the tenant."""
+
+    def named(match: re.Match[str]) -> str:
+        return str(escape(name_tenant(html.unescape(match[0]), tenant)))
+
+    return _SUGGESTED_COMMAND.sub(named, page)
 
 
 def migration_report(signed: Mapping[str, Any]) -> str:

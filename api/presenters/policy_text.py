@@ -14,7 +14,8 @@ def check(report: "PolicyCheck") -> str:
     if report.ok:
         headline = f"The policy works, on the {report.engine} engine"
 
-    lines = [*report.problems, f"In force: {report.in_force}"]
+    lines = [line for problem in report.problems for line in problem.splitlines()]
+    lines.append(f"In force: {report.in_force}")
     if report.ok and report.pending:
         lines.append("It is not yet in force. Next: sourcekeep policy apply")
     return block(headline, *lines)

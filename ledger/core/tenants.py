@@ -17,7 +17,7 @@ def require(tx: Transaction, tenant: str) -> None:
     if not exists(tx, tenant):
         raise NotFound(
             f"There is no tenant '{tenant}', so nothing was done.",
-            f"check its spelling; to start it: sourcekeep token create --role agent --tenant {tenant}",
+            "check its spelling; to start it: sourcekeep token create --role agent",
         )
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sqlmodel import col
 
+from sourcekeep.ledger.base.suggestions import name_tenant
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.failures import RESTORE_LEDGER
@@ -73,9 +74,7 @@ def _report(findings: Findings, stores: dict[str, StoreRow], fault: _Fault) -> N
     if store is None:
         findings.add("store_dropped", "Rows belong to a store that does not exist.", RESTORE_LEDGER)
     elif findings.only_tenant in (None, store.tenant):
-        mend = f"sourcekeep repair {store.name}"
-        if store.tenant != "default":
-            mend += f" --tenant {store.tenant}"
+        mend = name_tenant(f"sourcekeep repair {store.name}", store.tenant)
         findings.add(fault.code, f"{store.name}: {message}", mend)
     else:
         findings.add(fault.code, f"A store of another tenant: {message}", "sourcekeep verify")

@@ -9,6 +9,7 @@ from sqlmodel import col
 from sourcekeep.errors import NotFound, UsageError
 from sourcekeep.ledger.access import audit
 from sourcekeep.ledger.access.audited_reads import read_content
+from sourcekeep.ledger.base.suggestions import name_tenant
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
@@ -192,9 +193,7 @@ class Store:
     def command(self, verb: str, *flags: str, name: str | None = None) -> str:
         """Return a command line to suggest to the user. It acts on this store, or else on `name` in the same tenant."""
         words = ["sourcekeep", verb, name or self.name, *flags]
-        if self.row.tenant != "default":
-            words += ["--tenant", self.row.tenant]
-        return " ".join(words)
+        return name_tenant(" ".join(words), self.row.tenant)
 
     def segments(self, tx: Transaction, subject: bytes | None = None) -> list[Segment]:
         """Load the segments in the store's scope: all of them, or those of the subject with this keyed hash."""

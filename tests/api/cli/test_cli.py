@@ -4,6 +4,8 @@ import sys
 import pytest
 import typer.main
 
+from sourcekeep.api.cli import help_sections
+from sourcekeep.api.cli.main import run
 from sourcekeep.api.cli.registry import app
 from sourcekeep.api.settings import settings
 from support.keep import event
@@ -75,6 +77,18 @@ def test_every_command_has_an_example_and_json():
     for path, command in found:
         assert command.epilog.startswith(f"Example: sourcekeep {' '.join(path)}")
         assert "as_json" in [parameter.name for parameter in command.params]
+
+
+def test_every_command_is_in_one_section_of_the_help():
+    grouped = [name for names in help_sections.SECTIONS.values() for name in names]
+    assert sorted(grouped) == sorted(typer.main.get_command(app).commands), "See api/cli/help_sections.py."
+
+
+def test_the_help_lists_the_commands_under_their_tasks(capsys):
+    assert run(["--help"]) == 0
+    shown = capsys.readouterr().out
+    assert re.search(r"\nBack up and restore:\n  backup +Copy the ledger", shown)
+    assert help_sections.UNGROUPED not in shown
 
 
 def test_replies_for_people(built):

@@ -4,6 +4,7 @@ import orjson
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
+from sourcekeep.api.operations.calls import Call
 from sourcekeep.api.presenters import pages
 
 
@@ -18,6 +19,8 @@ def render(template: str, status: int = 200, *, root: str, **values: object) -> 
     It must put `root` before each of the console's paths, except in `ui.form`, which does so itself.
     """
     html = pages.render(f"console/{template}.html", {"root": root, **values})
+    if isinstance(visit := values.get("visit"), Call):
+        html = pages.name_tenant_in_commands(html, visit.tenant)
     return HTMLResponse(html, status)
 
 

@@ -8,7 +8,7 @@ FOLDERS := $(shell find sdk policy ledger repair api -type d -not -name __pycach
 # Tests start the program many times, and each start would compile it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo cluster bench test test-fast lint openapi install frameworks bytecode
+.PHONY: demo cluster bench test test-fast lint openapi reference install frameworks bytecode
 
 demo: install
 	$(BIN)/sourcekeep demo
@@ -43,6 +43,9 @@ lint: install
 
 openapi: install
 	$(BIN)/python tests/system/test_openapi.py
+
+reference: openapi
+	$(BIN)/python scripts/reference.py
 
 install: .venv/linked
 

@@ -191,6 +191,7 @@ class Connector:
     # Its own settings, each with its type: str, int, float, bool or Path, or else a tuple of the texts that it may be.
     settings: Mapping[str, type | tuple[str, ...]] = field(default_factory=dict)
     detect: Callable[[Path], bool] | None = None  # tells whether a file or a folder is a place of this kind
+    meanings: Mapping[str, str] = field(default_factory=dict)  # a sentence on each of its own settings
 
 
 @dataclass(frozen=True)

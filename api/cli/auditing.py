@@ -105,13 +105,15 @@ def proof(
 @command(app, "audit", "audit --subject alice --since 30d --out audit.jsonl")
 def audit(
     call: Invocation,
-    action: Annotated[str | None, typer.Option(help="Such as events.read, search, denied or erase.")] = None,
+    action: Annotated[
+        str | None, typer.Option(help="Only this action, such as events.read, search, denied or erase.")
+    ] = None,
     principal: Annotated[
         str | None, typer.Option(help="A token's id or label, a person's id or name, owner or scheduler.")
     ] = None,
     subject: Subject = None,
-    since: Annotated[str | None, typer.Option(help="A time, or a duration ago.")] = None,
-    until: Annotated[str | None, typer.Option(help="A time, or a duration ago.")] = None,
+    since: Annotated[str | None, typer.Option(help="Only entries from this time, or this long ago.")] = None,
+    until: Annotated[str | None, typer.Option(help="Only entries up to this time, or this long ago.")] = None,
     out: Annotated[str | None, typer.Option(metavar="FILE", help="Export it as JSON Lines, here or to s3://.")] = None,
 ) -> None:
     """Print or export the audit trail."""

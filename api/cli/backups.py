@@ -12,9 +12,7 @@ from sourcekeep.api.cli.registry import app, command
 from sourcekeep.api.presenters import admin_text, rehearsal_text
 from sourcekeep.ledger.base import storage
 
-BackupToTry = Annotated[
-    str | None, typer.Option(metavar="FILE", help="A path, or s3://BUCKET/KEY. Default: the last one on record.")
-]
+_WHERE = "a path, or s3://BUCKET/KEY. Default: the last one on record."
 
 
 @command(app, "backup", "backup ledger.backup")
@@ -29,8 +27,8 @@ def backup(call: Invocation, file: FileOrUrl) -> None:
 @command(app, "rehearse", "rehearse --backup ledger.backup --key-backup keys.backup")
 def rehearse(
     call: Invocation,
-    backup: BackupToTry = None,
-    key_backup: BackupToTry = None,
+    backup: Annotated[str | None, typer.Option(metavar="FILE", help=f"The backup of the data: {_WHERE}")] = None,
+    key_backup: Annotated[str | None, typer.Option(metavar="FILE", help=f"The backup of the keys: {_WHERE}")] = None,
     passphrase_file: PassphraseFile = None,
     sample: Annotated[int, typer.Option(min=0, help="Histories to rebuild in each store; 0 drills nothing.")] = 10,
     without_journal: Annotated[

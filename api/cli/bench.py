@@ -12,8 +12,8 @@ from sourcekeep.api.presenters import bench_text, layout
 from sourcekeep.errors import UsageError
 
 bench = group(app, "bench", "Compare memory formats and repairs on generated histories.")
-Histories = Annotated[int, typer.Option(min=1, max=1000)]
-Questions = Annotated[int, typer.Option(min=1, max=600, help="For each history.")]
+Histories = Annotated[int, typer.Option(min=1, max=1000, help="How many histories to generate.")]
+Questions = Annotated[int, typer.Option(min=1, max=600, help="How many questions each history gets.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same histories.")]
 _EXAMPLE = "bench --old-model smollm2-135m --new-model smollm2-360m --histories 10 --questions 5 --out results"
 _ONLY_HELP = "Some of raw, rag, notes, kg, index and repair, with commas between. Default: all."
@@ -27,17 +27,27 @@ def _model_option(meaning: str) -> Any:
 def compare(
     call: Invocation,
     old_model: Annotated[str | None, _model_option("Writes and reads before the change. Required.")] = None,
-    new_model: Annotated[str | None, _model_option("Writes and reads after it. Required.")] = None,
+    new_model: Annotated[str | None, _model_option("Writes and reads after the change. Required.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Where the work is kept. Required.")] = None,
-    old_embedder: Annotated[str | None, _model_option("Default: the settings' embedder.")] = None,
-    new_embedder: Annotated[str | None, _model_option("Default: another built-in one, such as e5-small-v2.")] = None,
+    old_embedder: Annotated[
+        str | None, _model_option("Embeds before the change. Default: the settings' embedder.")
+    ] = None,
+    new_embedder: Annotated[
+        str | None, _model_option("Embeds after the change. Default: another built-in one.")
+    ] = None,
     only: Annotated[list[str] | None, typer.Option(metavar="COMPARISONS", help=_ONLY_HELP)] = None,
     histories: Histories = 48,
     questions: Questions = 160,
     seed: Seed = 0,
-    max_tokens: Annotated[int | None, typer.Option(help="For one run. Default: from the settings.")] = None,
-    max_usd: Annotated[float | None, typer.Option(help="For one run. Default: from the settings.")] = None,
-    max_seconds: Annotated[float | None, typer.Option(help="For one run. Default: from the settings.")] = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(help="The most tokens for one run. Default: from the settings.")
+    ] = None,
+    max_usd: Annotated[
+        float | None, typer.Option(help="The most dollars for one run. Default: from the settings.")
+    ] = None,
+    max_seconds: Annotated[
+        float | None, typer.Option(help="The most seconds for one run. Default: from the settings.")
+    ] = None,
 ) -> None:
     """Compare memory formats and repairs on generated histories. The same command goes on where a run stopped."""
     # These are checked here, since the parser would require them of `generate` too.

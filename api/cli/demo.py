@@ -17,10 +17,11 @@ from sourcekeep.api.presenters.layout import block
 def demo(
     call: Invocation,
     writer: Annotated[
-        str | None, typer.Option(help="Default: smollm2-360m, if it can run; with --serve, extractive.")
+        str | None,
+        typer.Option(help="The model that writes. Default: smollm2-360m, if it can run; with --serve, extractive."),
     ] = None,
     serve: Annotated[bool, typer.Option("--serve", help="Open the console on the demo's data, until Ctrl-C.")] = False,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="For --serve. Default: any that is free.")] = 0,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port for --serve. Default: any that is free.")] = 0,
 ) -> None:
     """Show the main job on invented data, in a throwaway home."""
     if serve:

@@ -16,7 +16,7 @@ hold_group = group(app, "hold", "Legal holds, which block erasure and expiry.")
 def add_hold(
     call: Invocation,
     subject: RequiredSubject,
-    reason: Annotated[str, typer.Option()],
+    reason: Annotated[str, typer.Option(help="Why the data must be kept, such as a case number.")],
     history: History = None,
     exact: Exact = False,
 ) -> None:

@@ -45,7 +45,7 @@ def ingest(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="Such as native, chatgpt or csv. An unknown name lists them all. Default: told from the content.",
+            help="The format, such as chatgpt or csv. An unknown name lists them all. Default: told from the content.",
         ),
     ] = None,
     date_order: Annotated[
@@ -53,7 +53,7 @@ def ingest(
     ] = None,
     encoding: Annotated[
         str | None,
-        typer.Option(help="Of files that are not Unicode. Default: a table's is detected."),
+        typer.Option(help="The encoding of files that are not Unicode. Default: a table's is detected."),
     ] = None,
     column: Annotated[
         list[str] | None, typer.Option(metavar="FIELD=HEADING", help="A table's column, such as text=Remark.")

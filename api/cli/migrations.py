@@ -18,19 +18,18 @@ if TYPE_CHECKING:
 
 migrate = group(app, "migrate", "Test a change of models in both directions, cut over, and roll back.")
 Name = Annotated[str, typer.Argument(help="The migration's name.")]
-Model = Annotated[str, typer.Option(metavar="MODEL")]
 _THRESHOLD_OPTIONS: dict[str, tuple[Any, str]] = {
-    "max_drop": (float, "Of a reader's score, from its own baseline. Default: 0.05, which is five points."),
+    "max_drop": (float, "The most that a reader's score may fall from its baseline. Default: 0.05, or five points."),
     "min_baseline": (float, "The floor under both baselines. Default: 0.5."),
     "min_lift": (float, "How far each baseline must be above the same reader with no memory. Default: 0.1."),
-    "max_misses": (float, "Probes whose answer the new store does not retrieve. Default: 0.3."),
-    "min_coverage": (float, "Probes whose answer the new store holds. Default: 0.7."),
-    "min_repair_success": (float, "Histories that reach 90% of their old score. Default: 0.5."),
-    "max_latency_ms": (float, "The 95th percentile of a new answer. Default: 60000."),
-    "max_answer_usd": (float, "The mean cost of a new answer."),
-    "max_tokens": (int, "For one run."),
-    "max_usd": (float, "For one run."),
-    "max_seconds": (float, "For one run."),
+    "max_misses": (float, "The largest share of probes whose answer the new store fails to retrieve. Default: 0.3."),
+    "min_coverage": (float, "The least share of probes whose answer the new store holds. Default: 0.7."),
+    "min_repair_success": (float, "The least share of histories that reach 90% of their old score. Default: 0.5."),
+    "max_latency_ms": (float, "The longest that a new answer may take, at the 95th percentile. Default: 60000."),
+    "max_answer_usd": (float, "The most that a new answer may cost, on average. Default: no limit."),
+    "max_tokens": (int, "The most tokens for one run. Default: from the settings."),
+    "max_usd": (float, "The most dollars for one run. Default: from the settings."),
+    "max_seconds": (float, "The most seconds for one run. Default: from the settings."),
     "observe": (str, "How long the old side is kept after the cutover. Default: 7d."),
 }
 
@@ -41,13 +40,22 @@ def plan(
     call: Invocation,
     name: Name,
     store: Annotated[str, typer.Option(help="The store to migrate.")],
-    old_reader: Model,
-    new_reader: Model,
-    new_writer: Annotated[str | None, typer.Option(metavar="MODEL", help="Default: the store's own.")] = None,
-    new_embedder: Annotated[str | None, typer.Option(metavar="MODEL", help="Default: the store's own.")] = None,
-    new_pipeline: Annotated[str | None, typer.Option(metavar="NAME", help="In a writer's place.")] = None,
+    old_reader: Annotated[str, typer.Option(metavar="MODEL", help="The model that answers from the store today.")],
+    new_reader: Annotated[str, typer.Option(metavar="MODEL", help="The model that will answer from it afterwards.")],
+    new_writer: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="The model that writes the new store. Default: the store's own.")
+    ] = None,
+    new_embedder: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="The model that embeds the new store. Default: the store's own.")
+    ] = None,
+    new_pipeline: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A pipeline that builds it, in a writer's place.")
+    ] = None,
     probes: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Default: the store's probes, or some made from its source.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The probes, as JSON Lines. Default: the store's, or some made from its source."
+        ),
     ] = None,
     **threshold_options: Any,
 ) -> None:
@@ -150,7 +158,9 @@ def write_report(
     call: Invocation,
     name: Name,
     out: Annotated[Path, typer.Option(metavar="FILE", help="A page if it ends in .html; otherwise signed JSON.")],
-    run: Annotated[int | None, typer.Option(min=1, help="As numbered by `migrate show`. Default: the last.")] = None,
+    run: Annotated[
+        int | None, typer.Option(min=1, help="Which run, as numbered by `migrate show`. Default: the last.")
+    ] = None,
 ) -> None:
     """Write a run's report. The JSON is checked with `verify --receipt`."""
     from sourcekeep.api.operations import migrations

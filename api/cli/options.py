@@ -18,7 +18,7 @@ def _trimmed_name(value: str | None) -> str | None:
 _SUBJECT_HELP = "The person whose data it is."
 
 StoreName = Annotated[str, typer.Argument(metavar="STORE", help="The store's name.")]
-Id = Annotated[str, typer.Argument(metavar="ID")]
+Id = Annotated[str, typer.Argument(metavar="ID", help="Its id, as the `list` command shows it.")]
 FileOrUrl = Annotated[str, typer.Argument(metavar="FILE", help="A path, or s3://BUCKET/KEY.")]
 
 Subject = Annotated[str | None, typer.Option("--subject", callback=_trimmed_name, help=_SUBJECT_HELP)]
@@ -30,7 +30,10 @@ Exact = Annotated[
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 ReceiptFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the signed receipt here.")]
-PassphraseFile = Annotated[Path | None, typer.Option(help="Default: SOURCEKEEP_PASSPHRASE, or a prompt.")]
+PassphraseFile = Annotated[
+    Path | None,
+    typer.Option(help="A file with the key backup's passphrase. Default: SOURCEKEEP_PASSPHRASE, or a prompt."),
+]
 WithoutJournal = Annotated[
     bool, typer.Option("--without-journal", help="Go on though no journal survives. It is logged.")
 ]

@@ -24,10 +24,12 @@ def adopt_store(
     ],
     format: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Such as mem0, chroma, langgraph or a plug-in's name. Default: detected."),
+        typer.Option(metavar="NAME", help="Its kind: mem0, chroma, langgraph or another. Default: detected."),
     ] = None,
-    table: Annotated[str | None, typer.Option(help="Of pgvector.")] = None,
-    collection: Annotated[str | None, typer.Option(help="Of Qdrant or Chroma, if it has several.")] = None,
+    table: Annotated[str | None, typer.Option(help="The table to read, for pgvector.")] = None,
+    collection: Annotated[
+        str | None, typer.Option(help="The collection to read, if Qdrant or Chroma has several.")
+    ] = None,
     kind: Annotated[
         Literal["notes", "kg", "embeddings"] | None, typer.Option(help="What to rebuild it as. Default: by its format.")
     ] = None,
@@ -119,7 +121,7 @@ def list_sinks(call: Invocation) -> None:
 @command(sink_group, "remove", "sink remove agent")
 def remove_sink(
     call: Invocation,
-    name: Annotated[str, typer.Argument(metavar="SINK")],
+    name: Annotated[str, typer.Argument(metavar="SINK", help="The sink's name.")],
     abandon: Annotated[
         bool, typer.Option("--abandon", help="If it cannot be reached: give it up. Receipts will say so.")
     ] = False,

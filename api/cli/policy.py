@@ -27,12 +27,16 @@ def check_policy(call: Invocation) -> None:
 @command(policy_group, "explain", "policy explain --role agent --action events.read")
 def explain_policy(
     call: Invocation,
-    role: Annotated[list[str] | None, typer.Option(help="Default: each role in turn.")] = None,
-    action: Annotated[str | None, typer.Option(help="Default: each action in turn.")] = None,
+    role: Annotated[
+        list[str] | None, typer.Option(help="The role of the imagined caller. Default: each role in turn.")
+    ] = None,
+    action: Annotated[str | None, typer.Option(help="What it asks to do. Default: each action in turn.")] = None,
     subject: Subject = None,
     history: History = None,
     store: Annotated[str | None, typer.Option(help="The store of the imagined request.")] = None,
-    retention: Annotated[str | None, typer.Option(metavar="CLASS", help="Its retention class.")] = None,
+    retention: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="The retention class of the imagined request.")
+    ] = None,
     for_purpose: Annotated[str, typer.Option(help="The purpose of the imagined request.")] = "operations",
 ) -> None:
     """Show what the policy in force would decide, and why."""
@@ -50,7 +54,7 @@ def explain_policy(
 @command(policy_group, "show", "policy show access.rego > policy/access.rego")
 def show_policy(
     call: Invocation,
-    file: Annotated[str | None, typer.Argument(help="Default: every file.")] = None,
+    file: Annotated[str | None, typer.Argument(help="The name of one Rego file. Default: every file.")] = None,
 ) -> None:
     """Print the Rego in force."""
     from sourcekeep.api.operations import policies

@@ -82,7 +82,9 @@ def import_store(
         typer.Option(help="The signer's public key: ed25519:BASE64, hex, a verifier key, or a file that holds one."),
     ] = None,
     subject: Subject = None,
-    retention: Annotated[str | None, typer.Option(metavar="CLASS", help="Default: standard.")] = None,
+    retention: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="The retention class of its items. Default: standard.")
+    ] = None,
     allow_unsigned: Annotated[
         bool, typer.Option("--allow-unsigned", help="Accept a file that has no signature. This is logged.")
     ] = False,

@@ -58,7 +58,7 @@ def drill(
     call: Invocation,
     name: StoreName,
     sample: Annotated[
-        int | None, typer.Option(min=1, help="Rebuild only this many histories, and estimate the rest.")
+        int | None, typer.Option(min=1, help="Rebuild only this many histories, and estimate the rest. Default: all.")
     ] = None,
 ) -> None:
     """Rebuild a store into scratch with its real model and limits, grade it, and throw it away."""
@@ -84,7 +84,9 @@ def recoverable(
     all_stores: Annotated[bool, typer.Option("--all", help="Every store of the tenant. Exits as the worst.")] = False,
     all_tenants: Annotated[bool, typer.Option("--all-tenants", help="With --all: every tenant's stores.")] = False,
     subject: Subject = None,
-    generation: Annotated[int | None, typer.Option(min=1, max=2**31, help="Default: the active one.")] = None,
+    generation: Annotated[
+        int | None, typer.Option(min=1, max=2**31, help="The generation to ask about. Default: the active one.")
+    ] = None,
     at: Annotated[
         str | None, typer.Option(metavar="TIME", help="Forecast for a time, or for a duration from now.")
     ] = None,

@@ -15,7 +15,8 @@ from sourcekeep.api.settings import record_files
 from sourcekeep.errors import UsageError
 
 Mode = Annotated[
-    Literal["hybrid", "dense", "keyword"] | None, typer.Option(help="Default: hybrid, or keyword with no embedder.")
+    Literal["hybrid", "dense", "keyword"] | None,
+    typer.Option(help="How items are ranked. Default: hybrid, or keyword with no embedder."),
 ]
 Rerank = Annotated[str | None, typer.Option(metavar="MODEL", help="A reranker, such as ms-marco-minilm.")]
 
@@ -24,7 +25,7 @@ Rerank = Annotated[str | None, typer.Option(metavar="MODEL", help="A reranker, s
 def search(
     call: Invocation,
     name: StoreName,
-    query: Annotated[str | None, typer.Argument()] = None,
+    query: Annotated[str | None, typer.Argument(help="What to look for.")] = None,
     k: Annotated[int, typer.Option("-k", min=1, help="How many hits.")] = 10,
     subject: Subject = None,
     queries: Annotated[Path | None, typer.Option(help="JSON Lines of query and subject, instead of QUERY.")] = None,
@@ -53,7 +54,7 @@ def search(
 def context(
     call: Invocation,
     name: StoreName,
-    query: Annotated[str, typer.Argument()],
+    query: Annotated[str, typer.Argument(help="What the memory should be about.")],
     subject: Subject = None,
     max_tokens: Annotated[int, typer.Option(min=1, help="The budget, frame included.")] = 1000,
     mode: Mode = None,

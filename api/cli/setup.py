@@ -46,8 +46,12 @@ def doctor(call: Invocation) -> None:
 @command(app, "serve", "serve --port 8750")
 def serve(
     call: Invocation,
-    host: Annotated[str, typer.Option(help="Beyond loopback, put TLS in front of it.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535)] = 8750,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Beyond loopback, put TLS in front of it.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port to listen on. With 0, any that is free.")
+    ] = 8750,
 ) -> None:
     """Serve the console and the HTTP API, and run scheduled drills, refreshes and sweeps."""
     from sourcekeep.api.server import server

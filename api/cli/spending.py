@@ -13,7 +13,8 @@ from sourcekeep.api.presenters import spending_text
 def show_spending(
     call: Invocation,
     since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="A time, or a duration ago. Default: the start of the month.")
+        str | None,
+        typer.Option(metavar="TIME", help="Count from this time, or this long ago. Default: the start of the month."),
     ] = None,
     all_tenants: Annotated[bool, typer.Option("--all-tenants", help="Every tenant's stores.")] = False,
 ) -> None:

@@ -18,7 +18,8 @@ from sourcekeep.api.settings import record_files
 from sourcekeep.errors import Denied, UsageError
 from sourcekeep.results import GenerationName
 
-_GENERATION_HELP = "A generation's number, or `waiting`."
+_FROM_HELP = "The older one: a number, or `waiting`. Default: the active one if another waits, else the previous."
+_TO_HELP = "The newer one: a number, or `waiting`. Default: the waiting one, or else the active."
 
 store_group = group(app, "store", "Add, change and read stores of derived memory.")
 
@@ -28,7 +29,10 @@ store_group = group(app, "store", "Add, change and read stores of derived memory
 def add_store(
     call: Invocation,
     name: StoreName,
-    kind: Annotated[Literal["notes", "kg", "embeddings"], typer.Option()],
+    kind: Annotated[
+        Literal["notes", "kg", "embeddings"],
+        typer.Option(help="What it holds: notes, a knowledge graph, or an index of vectors."),
+    ],
     **flags: Any,
 ) -> None:
     """Declare a store. It is built by `repair`."""
@@ -48,7 +52,10 @@ def change_store(
     ] = None,
     **flags: Any,
 ) -> None:
-    """Change a store's options."""
+    """Change a store's options.
+
+    One that is not given stays as it is. Its default is what a new store gets.
+    """
     from sourcekeep.api.operations import stores
 
     unset_options = [flag.lstrip("-").replace("-", "_") for flag in unset or []]
@@ -110,7 +117,7 @@ def look_up_entity(
     name: StoreName,
     entity: Annotated[str, typer.Argument(help="A name, an alias or a value.")],
     subject: Subject = None,
-    hops: Annotated[int, typer.Option(min=1, max=8)] = 2,
+    hops: Annotated[int, typer.Option(min=1, max=8, help="How many links to follow from the entity.")] = 2,
 ) -> None:
     """Print the facts within some hops of an entity."""
     from sourcekeep.api.operations import recall
@@ -149,8 +156,8 @@ def show_default_schema(call: Invocation) -> None:
 def compare_generations(
     call: Invocation,
     name: StoreName,
-    old: Annotated[str | None, typer.Option("--from", metavar="GENERATION", help=_GENERATION_HELP)] = None,
-    new: Annotated[str | None, typer.Option("--to", metavar="GENERATION", help=_GENERATION_HELP)] = None,
+    old: Annotated[str | None, typer.Option("--from", metavar="GENERATION", help=_FROM_HELP)] = None,
+    new: Annotated[str | None, typer.Option("--to", metavar="GENERATION", help=_TO_HELP)] = None,
     subject: Subject = None,
 ) -> None:
     """Show the items that one generation adds and removes.

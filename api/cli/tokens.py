@@ -17,7 +17,7 @@ token_group = group(app, "token", "Bearer tokens for the HTTP API.")
 def create_token(
     call: Invocation,
     role: Annotated[
-        list[str], typer.Option(help="agent, operator, privacy, auditor, admin or your own. Repeat it for several.")
+        list[str], typer.Option(help="A role: agent, operator, privacy, auditor, admin or your own. Repeatable.")
     ],
     label: Annotated[str | None, typer.Option(help="Who or what it is for. Lists and the audit trail show it.")] = None,
     subject: Subject = None,

@@ -11,7 +11,9 @@ class BudgetTable(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, strict=True)
 
     tokens_per_month: int | None = Field(default=None, ge=0)
+    """The most tokens in a month. Default: no cap."""
     usd_per_month: float | None = Field(default=None, ge=0)
+    """The most dollars in a month. Default: no cap."""
 
     def caps(self) -> Caps:
         """Return the caps as repairs take them."""

@@ -43,15 +43,20 @@ class ServerTable(_Table):
     """[server]: the address at which browsers and clients reach the server, through a proxy."""
 
     public_url: _Address | None = None
+    """The server's address from outside, such as `https://example.com/sourcekeep`."""
 
 
 class OidcRoles(_Table):
     """[[oidc.roles]]: the roles in one tenant of those whose claim has a value."""
 
-    claim: _Text | Annotated[tuple[_Text, ...], Field(min_length=1)] = "groups"  # a name, or a path of names
+    claim: _Text | Annotated[tuple[_Text, ...], Field(min_length=1)] = "groups"
+    """The name of the claim to look in, or a list of names that lead to a nested one."""
     value: _Text
+    """The value that the claim must have, or hold, such as the name of a group."""
     tenant: _Slug = "default"
+    """The tenant in which these people get the roles."""
     roles: tuple[_Slug, ...] = Field(min_length=1)
+    """The roles that they get."""
 
     def as_mapping(self) -> RoleMapping:
         """Return the table as policy is told of it."""
@@ -63,14 +68,23 @@ class OidcTable(_Table):
     """[oidc]: the company's identity provider. The API needs `audience`, and the console needs `client_id`."""
 
     issuer: _Address
+    """The provider's issuer URL."""
     audience: _Text | None = None
+    """For the API: what the provider's access tokens have as `aud`."""
     client_id: _Text | None = None
+    """For the console: its client id at the provider. It needs `server.public_url`."""
     client_secret_env: _Text | None = None
+    """The variable that holds the console's client secret."""
     scopes: tuple[_Text, ...] = ("openid", "email", "profile")
-    userinfo: bool = True  # whether the console asks the provider for the claims that its ID token leaves out
+    """The scopes that the console asks for. They must include "openid"."""
+    userinfo: bool = True
+    """Whether the console asks the provider for the claims that its ID token leaves out."""
     name_claims: tuple[_Text, ...] = ("email", "preferred_username", "name")
+    """The claims in which a person's name is looked for, in order."""
     algorithms: tuple[Algorithm, ...] = Field(default=("RS256", "PS256", "ES256"), min_length=1)
+    """The algorithms with which a token may be signed."""
     ca_file: Path | None = None
+    """A PEM file of the authority that signed the provider's certificate. Default: the public authorities."""
     roles: tuple[OidcRoles, ...] = ()
 
     @model_validator(mode="after")

@@ -29,13 +29,21 @@ class StoreTable(BaseModel):
     model_config = ConfigDict(extra="allow", frozen=True)
 
     tenant: _Tenants = ["default"]
-    name: _Slug | None = None  # default: the table's own
+    """The tenant that has the store, or a list of several."""
+    name: _Slug | None = None
+    """The store's name. Default: the table's name."""
     kind: Literal["notes", "kg", "embeddings"] | None = None
+    """What the store holds. It is required, unless `adopt` or `remove` is set."""
     subject: str | None = Field(default=None, pattern=r"\S")
-    adopt: _Slug | None = None  # the name of an [adoptable] table
+    """The one subject whom the store is for. Default: the whole tenant."""
+    adopt: _Slug | None = None
+    """The name of an [adoptable] table, whose place this store answers for."""
     schema_file: Path | None = Field(default=None, alias="schema")
+    """The file of a graph's schema, in TOML or JSON. Default: the one that `store schema` prints."""
     probes: Path | None = None
+    """A JSON Lines file of your own probes, for the store's drills."""
     remove: StrictBool = False
+    """Whether `apply` removes the store. Deleting its table does not."""
 
     @model_validator(mode="after")
     def _require_kind(self) -> Self:

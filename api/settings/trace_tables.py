@@ -16,7 +16,11 @@ class TracesTable(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    subject_field: _Name = "user.id"  # the attribute that names the subject
-    subject: _Name | None = None  # for traces that lack it
+    subject_field: _Name = "user.id"
+    """The attribute of a span that names the subject."""
+    subject: _Name | None = None
+    """The subject of traces that lack that attribute. Default: such traces are rejected."""
     retention: str | None = None
+    """The retention class of new histories. Default: `"standard"`."""
     wait: _Duration = Field(default=300, ge=1, le=86400)
+    """How long a span waits for the spans above it."""

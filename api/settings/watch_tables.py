@@ -17,20 +17,34 @@ class WatchTable(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     path: Path
+    """The folder or the file that `sourcekeep serve` imports from."""
     every: _Duration = Field(default=30, ge=1, le=30 * 86400)
-    exclude: tuple[str, ...] = ()  # patterns of paths within the folder
+    """How often it looks for changes."""
+    exclude: tuple[str, ...] = ()
+    """Patterns of paths within the folder that are left out, such as `"*/scratch/*"`."""
     tenant: str = Field(default="default", pattern=SLUG)
+    """The tenant in which the events are recorded."""
 
     subject: str | None = None
+    """The subject of files that name none."""
     subject_field: str | None = None
+    """The field or column that names the subject, such as `user.id`."""
     by_project: bool = False
+    """Whether a coding session's subject is the folder in which it began."""
     retention: str | None = None
+    """The retention class of new histories. Default: `"standard"`."""
     format: str | None = None
+    """The format of the files, as for `ingest --format`. Default: told from the content."""
     date_order: Literal["dmy", "mdy"] | None = None
+    """Whether 01/02/2026 has the day or the month first."""
     encoding: str | None = None
+    """The encoding of files that are not Unicode. Default: a table's is detected."""
     column: dict[str, str] = {}
+    """The headings of a table's columns, such as `{ text = "Remark" }`."""
     role: dict[str, str] = {}
+    """The roles of speakers in a table or under `map`, such as `{ Sam = "assistant" }`."""
     map: dict[str, str] = {}
+    """For any other JSON: where each field is, in JMESPath, such as `{ text = "body.plain" }`."""
 
     @field_validator("path", mode="before")
     @classmethod

@@ -28,14 +28,22 @@ class Location(BaseModel):
     model_config = ConfigDict(extra="allow", frozen=True)
 
     kind: str
+    """The kind of place, such as "qdrant" or "markdown". [Connectors](connectors.md) lists them."""
     tenant: str = "default"
+    """The tenant that may use the place."""
     path: Path | None = None
+    """The file or folder, for a place on this machine."""
     url: str | None = None
-    url_env: str | None = None  # the name of an environment variable that holds the URL
+    """The URL, for a place on a server."""
+    url_env: str | None = None
+    """The variable that holds that URL, in place of `url`."""
     api_key_env: str | None = None
+    """The variable that holds the API key of a Qdrant or Chroma server."""
     table: str | None = Field(default=None, pattern=r"^[^.\x00]{1,63}(\.[^.\x00]{1,63})?$")
+    """The table, for pgvector."""
     # As a counted repeat of \w, this pattern would take a tenth of a second to compile, at every start.
     collection: str | None = Field(default=None, pattern=r"^[\w.-]+$", max_length=200)
+    """The collection, for Qdrant or Chroma."""
 
     @model_validator(mode="after")
     def _check_against_connector(self) -> Self:
@@ -179,9 +187,12 @@ class Location(BaseModel):
 class SinkSpec(Location):
     """A place that we publish to, as a `[sinks.NAME]` table of the settings declares it."""
 
-    classes: tuple[str, ...] = ()  # the retention classes that it may hold
-    embedder: str | None = None  # for notes and facts; an index brings its own vectors
+    classes: tuple[str, ...] = ()
+    """The retention classes that it may hold. Default: none."""
+    embedder: str | None = None
+    """The embedder that the agent queries with, for notes and facts. An index brings its own vectors."""
     follow: bool = False
+    """Whether `sourcekeep serve` publishes again after each repair or deletion."""
 
     @model_validator(mode="after")
     def _check_sink(self) -> Self:

@@ -47,30 +47,54 @@ class ModelSpec(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     name: str
+    """Not a setting."""
     backend: Literal["vllm", "openai", "transformers", "onnx", "extractive"]
+    """What runs the model. With "vllm", that is a server if `url` is set, and otherwise this process."""
     model: str = Field(min_length=1)
-    use: Use | None = None  # None for whatever the back end can do
+    """The model's name at its server or on Hugging Face, or its folder."""
+    use: Use | None = None
+    """The one use to which the model may be put. Default: whatever its back end can do."""
     revision: str | None = None
+    """The branch or commit of a model on Hugging Face."""
     url: str | None = None
+    """The server's URL, such as `http://127.0.0.1:8000/v1`. The "openai" back end needs it."""
     api_key_env: str | None = None
+    """The variable that holds the server's API key."""
     api_key_header: str | None = Field(default=None, pattern=r"^[A-Za-z0-9-]+$")
+    """The header in which the key is sent. Default: `Authorization`, or `api-key` if the URL has `?api-version=`."""
     reasoning_effort: str | None = Field(default=None, min_length=1)
-    extra_body: dict[str, JsonValue] = {}  # fields for each request to a server
-    max_reasoning_tokens: int | None = Field(default=None, ge=0)  # None for as many as its replies show that it needs
-    uncapped_reasoning_tokens: int | None = Field(default=None, ge=0)  # what it may think beyond a limit on output
+    """How hard a model that reasons should think, such as "low". It is sent with each request."""
+    extra_body: dict[str, JsonValue] = {}
+    """A table of the provider's own fields, which are sent with each request."""
+    max_reasoning_tokens: int | None = Field(default=None, ge=0)
+    """The room for reasoning in each call. Default: as much as its replies show that it needs."""
+    uncapped_reasoning_tokens: int | None = Field(default=None, ge=0)
+    """The most that it can think in one call, if the provider's limit on a reply does not cover that."""
     context_tokens: int | None = Field(default=None, ge=64)
+    """The size of its context. Default: the model's own, or else 4,096."""
     max_output_tokens: int = Field(default=1024, ge=8)
+    """The length of its longest reply."""
     chunk_tokens: int = Field(default=800, ge=16)
+    """How much source a writer is shown in one call."""
     concurrency: int = Field(default=8, ge=1, le=256)
+    """How many calls are made at once, or the size of a batch."""
     timeout_seconds: float = Field(default=300, gt=0)
+    """The longest that a reply may take."""
     usd_per_million_input: float | None = Field(default=None, ge=0)
+    """The price of a million tokens of input. Default: unknown for a server, and otherwise free."""
     usd_per_million_output: float | None = Field(default=None, ge=0)
+    """The price of a million tokens of output. Default: unknown for a server, and otherwise free."""
     file: str = "onnx/model.onnx"
+    """For the "onnx" back end: the file of the model, within its folder."""
     # Where these three are not set, a local model's own files decide: see embedding_methods.py.
     pooling: Literal["mean", "cls"] = "mean"
+    """How a local embedder makes one vector of a text's tokens. Default: as its own files say, or else `"mean"`."""
     query_prefix: str = ""
+    """What an embedder puts before each query. Default: as a local model's own files say, or else nothing."""
     passage_prefix: str = ""
-    engine_options: dict[str, Any] = {}  # for vLLM in process
+    """What an embedder puts before each stored text. Default: as a local model's own files say, or else nothing."""
+    engine_options: dict[str, Any] = {}
+    """A table of options for vLLM, when it runs in this process."""
 
     @field_validator("extra_body")
     @classmethod

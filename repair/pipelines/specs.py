@@ -23,16 +23,26 @@ class PipelineSpec(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    name: str = ""  # that of its table
+    name: str = ""
+    """Not a setting."""
     entry: str
+    """Your function, as `module:function`, or a built-in pipeline: "mem0", "langmem" or "graphiti"."""
     python: str = sys.executable
+    """The interpreter that runs it, which need not have Sourcekeep installed. Default: Sourcekeep's own."""
     folder: Path | None = None
+    """A folder that is put first on its import path. `python` and `config` start from it."""
     config: Path | None = None
+    """For a built-in pipeline: the file of settings that the agent itself uses."""
     models: tuple[str, ...] = ()
+    """The names of the models that it may call."""
     check: str | None = None
+    """A function, as `module:function`, that raises an exception to fail a drill or a repair."""
     env: tuple[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], ...] = ()
-    concurrency: int = Field(default=8, ge=1, le=256)  # how many subjects are replayed at once
-    timeout_seconds: float = Field(default=300, gt=0)  # for which it may be silent, while no model is at work for it
+    """The environment variables that it is given, besides `PATH` and those of the locale."""
+    concurrency: int = Field(default=8, ge=1, le=256)
+    """How many subjects are replayed at once."""
+    timeout_seconds: float = Field(default=300, gt=0)
+    """How long it may be silent, while no model is at work for it."""
 
     @field_validator("entry")
     @classmethod

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from sourcekeep.plugins import Connector, Mode, Place, Target
+from sourcekeep.repair.connectors.kinds import HISTORY_DB_MEANING
 
 
 def connect(place: Place, mode: Mode) -> AbstractContextManager[Target]:
@@ -26,5 +27,12 @@ CONNECTOR = Connector(
     vectors="always",
     keeps_ids=True,
     settings={"layout": ("mem0", "langchain"), "history_db": Path, "chroma_tenant": str, "chroma_database": str},
+    meanings={
+        "layout": 'Where the text is kept: "mem0" has it in the metadata, and "langchain" as the document. '
+        "Default: both are read, and mem0 can read what is written.",
+        "history_db": HISTORY_DB_MEANING,
+        "chroma_tenant": "The tenant of Chroma that holds the collection. Default: Chroma's own default.",
+        "chroma_database": "The database of Chroma that holds the collection. Default: Chroma's own default.",
+    },
     detect=detect,
 )

@@ -26,5 +26,10 @@ CONNECTOR = Connector(
     vectors="optional",
     keeps_ids=True,
     settings={"subject_at": int, "index_field": str},
+    meanings={
+        "subject_at": "Which part of a namespace is the subject. Default: `-1`, the last.",
+        "index_field": "The field of the agent's index under which our vectors are filed. "
+        "Default: the one that the index uses most, or else `$`.",
+    },
     detect=detect,
 )

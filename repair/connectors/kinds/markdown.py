@@ -13,4 +13,12 @@ def connect(place: Place, mode: Mode) -> AbstractContextManager[Target]:
     return nullcontext(Notes(place.file, mode))
 
 
-CONNECTOR = Connector(connect, is_sink=True, settings={"adopted": bool})
+CONNECTOR = Connector(
+    connect,
+    is_sink=True,
+    settings={"adopted": bool},
+    meanings={
+        "adopted": "Whether a purge judges every note in the file, and not only those in our block. "
+        "Default: only if the file is an adopted store that we have never written to."
+    },
+)

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from sourcekeep.plugins import Connector, Mode, Place, Target
+from sourcekeep.repair.connectors.kinds import HISTORY_DB_MEANING
 
 
 def connect(place: Place, mode: Mode) -> AbstractContextManager[Target]:
@@ -21,4 +22,5 @@ CONNECTOR = Connector(
     vectors="always",
     keeps_ids=True,
     settings={"history_db": Path},
+    meanings={"history_db": HISTORY_DB_MEANING},
 )

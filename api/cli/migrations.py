@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sourcekeep.api.cli import outputs
+from sourcekeep.api.cli import outputs, tags
 from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.registry import app, command, group, optional
 from sourcekeep.api.cli.terminal import warn
@@ -20,6 +20,7 @@ migrate = group(app, "migrate", "Test a change of models in both directions, cut
 Name = Annotated[str, typer.Argument(help="The migration's name.")]
 _THRESHOLD_OPTIONS: dict[str, tuple[Any, str]] = {
     "max_drop": (float, "The most that a reader's score may fall from its baseline. Default: 0.05, or five points."),
+    "max_tag_drop": (float, "The same, on the probes of each tag. Default: as --max-drop."),
     "min_baseline": (float, "The floor under both baselines. Default: 0.5."),
     "min_lift": (float, "How far each baseline must be above the same reader with no memory. Default: 0.1."),
     "max_misses": (float, "The largest share of probes whose answer the new store fails to retrieve. Default: 0.3."),
@@ -40,8 +41,12 @@ def plan(
     call: Invocation,
     name: Name,
     store: Annotated[str, typer.Option(help="The store to migrate.")],
-    old_reader: Annotated[str, typer.Option(metavar="MODEL", help="The model that answers from the store today.")],
-    new_reader: Annotated[str, typer.Option(metavar="MODEL", help="The model that will answer from it afterwards.")],
+    old_reader: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="The model that answers today. Default: the store's own.")
+    ] = None,
+    new_reader: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="The model that will answer afterwards. Default: the old one.")
+    ] = None,
     new_writer: Annotated[
         str | None, typer.Option(metavar="MODEL", help="The model that writes the new store. Default: the store's own.")
     ] = None,
@@ -59,7 +64,10 @@ def plan(
     ] = None,
     **threshold_options: Any,
 ) -> None:
-    """Record both sides, the probes and the thresholds, and commit to them in the log."""
+    """Record both sides, the probes and the thresholds, and commit to them in the log.
+
+    With --new-embedder alone, the change is judged on retrieval, and needs no reader.
+    """
     from sourcekeep.api.operations import migrations
     from sourcekeep.repair.migration.plans import PlanRequest
 
@@ -77,7 +85,7 @@ def plan(
     planned = migrations.plan_migration(call.as_owner, name, request)
     for line in history_text.skips(planned.skipped):
         warn(line)
-    call.reply(planned, migration_text.migration)
+    tags.reply_with_names(call, store, vars(planned), migration_text.migration(planned))
 
 
 @command(migrate, "run", "migrate run upgrade --report upgrade.html")
@@ -96,7 +104,7 @@ def run(
         result = migrations.run_migration(call.as_owner, name, Watch(update, started=call.started))
     if report and result.report:
         _write_report(report, result.report)
-    call.reply(result, migration_text.run, result.exit_status)
+    tags.reply_with_names(call, result.store, vars(result), migration_text.run(result), result.exit_status)
 
 
 @command(migrate, "cutover", "migrate cutover upgrade")
@@ -107,7 +115,7 @@ def cutover(call: Invocation, name: Name) -> None:
 
     with call.progress(f"Catching up {name}") as update:
         report = migrations.cut_over(call.as_owner, name, Watch(update))
-    call.reply(report, migration_text.cutover, report.exit_status)
+    tags.reply_with_names(call, report.store, vars(report), migration_text.cutover(report), report.exit_status)
 
 
 @command(migrate, "rollback", "migrate rollback upgrade")
@@ -141,7 +149,8 @@ def show(call: Invocation, name: Name) -> None:
     """Show a plan, and every run of it and of its earlier revisions."""
     from sourcekeep.api.operations import migrations
 
-    call.reply(migrations.show_migration(call.as_owner, name), migration_text.migration)
+    view = migrations.show_migration(call.as_owner, name)
+    tags.reply_with_names(call, view.store, vars(view), migration_text.migration(view))
 
 
 @command(migrate, "list", "migrate list")

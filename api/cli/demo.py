@@ -34,7 +34,7 @@ def _take_tour(call: Invocation, writer: str | None) -> None:
     from sourcekeep.api.demo import tour
 
     if call.as_json:
-        summary = tour.run(writer, say=terminal.warn_at_length)
+        summary = tour.run(writer, say=terminal.warn)
         terminal.print_json(summary)
     else:
         tour.run(writer, say=terminal.say)

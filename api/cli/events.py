@@ -117,5 +117,5 @@ def _inside_brackets(array_or_object: bytes) -> bytes:
 
 
 def _warn_of_damage(call: Invocation, message: str) -> None:
-    terminal.warn_at_length(block(f"WARNING: {message}", "Next: sourcekeep verify"))
+    terminal.warn(block(f"WARNING: {message}", "Next: sourcekeep verify"))
     call.exit_status = IntegrityFailure.exit_status

@@ -10,9 +10,9 @@ SECTIONS = {
     "Build and use memory": ("store", "repair", "search", "context", "sink"),
     "Know that memory can be recovered": ("recoverable", "drill"),
     "Change models and watch their cost": ("migrate", "bench", "spending"),
-    "Answer privacy requests": ("export", "erase", "erasure-request", "hold", "receipt"),
+    "Answer privacy requests": ("subjects", "export", "erase", "erasure-request", "hold", "receipt"),
     "Set policy and access": ("apply", "policy", "sweep", "token", "tenant"),
-    "Audit the ledger": ("audit", "verify", "checkpoint", "proof"),
+    "Audit the ledger": ("audit", "report", "verify", "checkpoint", "proof"),
     "Back up and restore": ("backup", "rehearse", "restore", "keys", "move"),
     "Serve agents and people": ("serve", "worker", "mcp", "capture-key"),
 }

@@ -96,8 +96,9 @@ def ingest(
         progress=call.progress,
         may_start_processes=True,
     )
-    for line in [*history_text.skips(report.skipped), *_first_warnings(report.warnings)]:
-        warn(line)
+    warnings = [*history_text.skips(report.skipped), *_first_warnings(report.warnings)]
+    if warnings:
+        warn(one_per_line(warnings))
     call.reply(report, _text(report), 1 if report.unreadable else 0)
 
 

@@ -89,7 +89,7 @@ def run(arguments: list[str]) -> int:
         fields = {**failures.as_json(failure), **failure.details}
         terminal.print_json({"error": fields})
     next_step = failure.next_step and f"Next: {failure.next_step}"
-    terminal.warn_at_length(block(f"Error: {failure.message}", next_step))
+    terminal.warn(block(f"Error: {failure.message}", next_step))
     return failure.exit_status
 
 

@@ -19,7 +19,7 @@ from sourcekeep.api.cli.stores import store_group
 from sourcekeep.api.presenters import (
     store_text,
 )
-from sourcekeep.api.presenters.layout import count
+from sourcekeep.api.presenters.layout import count, one_line
 from sourcekeep.api.settings import record_files
 from sourcekeep.errors import BadInput
 
@@ -106,7 +106,8 @@ def import_store(
     file = record_files.existing(file)
     report = local_stores.import_from_file(call.as_owner, name, file, trust, subject=subject, retention=retention)
     for skip in report.skipped:
-        terminal.warn(f"WARNING: {count(skip.records, 'record')} NOT STORED, from {skip.where}: {skip.reason}.")
+        warning = f"WARNING: {count(skip.records, 'record')} NOT STORED, from {skip.where}: {skip.reason}."
+        terminal.warn(one_line(warning))
     call.reply(report, store_text.imported)
 
 

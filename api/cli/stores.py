@@ -106,7 +106,7 @@ def list_items(
 
     page = recall.list_items(call.as_owner, name, subject, everything=everything)
     for warning in item_text.item_warnings(page, name):
-        terminal.warn_at_length(warning)
+        terminal.warn(warning)
     call.reply(page, item_text.items)
 
 

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 
 import typer
 
-from sourcekeep.api.presenters.layout import Verbatim, one_per_line
+from sourcekeep.api.presenters.layout import Verbatim
 from sourcekeep.errors import UsageError
 from sourcekeep.ledger.base.suggestions import name_tenant_in_prose
 
@@ -41,13 +41,8 @@ def say(text: str) -> None:
     print(_printable(text), flush=True)
 
 
-def warn(line: str) -> None:
-    """Print one line to standard error, with control characters replaced."""
-    warn_at_length(one_per_line([line]))
-
-
-def warn_at_length(text: str) -> None:
-    """Do as `warn` does, for several lines that a presenter has laid out."""
+def warn(text: str) -> None:
+    """Print to standard error, with control characters replaced."""
     print(_printable(text), file=sys.stderr, flush=True)
 
 
@@ -73,7 +68,7 @@ def is_interactive() -> bool:
 
 def confirm(preview: str) -> None:
     """Show a preview, and return only if the user agrees to it."""
-    warn_at_length(preview)
+    warn(preview)
     if not is_interactive():
         raise UsageError("Nothing was changed: this needs confirming.", "add --yes")
     if not typer.confirm("Go ahead?", err=True):

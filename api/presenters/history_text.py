@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from sourcekeep.api.presenters.layout import Verbatim, count, nonzero_counts, one_per_line, table
+from sourcekeep.api.presenters.layout import Verbatim, count, nonzero_counts, one_line, one_per_line, table
 from sourcekeep.ledger.base.listing import first_few
 from sourcekeep.results import Appended, Event, History, Ingested, PreviewedEvent, Skipped
 
@@ -49,7 +49,7 @@ def skips(skipped: Sequence[Skipped]) -> list[str]:
     by_reason = defaultdict(list)
     for skip in skipped:
         by_reason[skip.reason, skip.by_policy].append(skip)
-    lines = [_skipped_alike(group) for group in by_reason.values()]
+    lines = [one_line(_skipped_alike(group)) for group in by_reason.values()]
 
     unshown = len(lines) - _MAX_SKIP_REASONS
     if unshown > 0:

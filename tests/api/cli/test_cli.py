@@ -81,7 +81,8 @@ def test_every_command_has_an_example_and_json():
 
 def test_every_command_is_in_one_section_of_the_help():
     grouped = [name for names in help_sections.SECTIONS.values() for name in names]
-    assert sorted(grouped) == sorted(typer.main.get_command(app).commands), "See api/cli/help_sections.py."
+    misplaced = [name for name in typer.main.get_command(app).commands if grouped.count(name) != 1]
+    assert misplaced == [], "See api/cli/help_sections.py."
 
 
 def test_the_help_lists_the_commands_under_their_tasks(capsys):

@@ -19,7 +19,7 @@ from sourcekeep.api.cli.stores import store_group
 from sourcekeep.api.presenters import (
     store_text,
 )
-from sourcekeep.api.presenters.layout import count
+from sourcekeep.api.presenters.layout import count, one_line
 from sourcekeep.api.settings import record_files
 from sourcekeep.errors import BadInput
 
@@ -82,7 +82,9 @@ def import_store(
         typer.Option(help="The signer's public key: ed25519:BASE64, hex, a verifier key, or a file that holds one."),
     ] = None,
     subject: Subject = None,
-    retention: Annotated[str | None, typer.Option(metavar="CLASS", help="Default: standard.")] = None,
+    retention: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="The retention class of its items. Default: standard.")
+    ] = None,
     allow_unsigned: Annotated[
         bool, typer.Option("--allow-unsigned", help="Accept a file that has no signature. This is logged.")
     ] = False,
@@ -104,7 +106,8 @@ def import_store(
     file = record_files.existing(file)
     report = local_stores.import_from_file(call.as_owner, name, file, trust, subject=subject, retention=retention)
     for skip in report.skipped:
-        terminal.warn(f"WARNING: {count(skip.records, 'record')} NOT STORED, from {skip.where}: {skip.reason}.")
+        warning = f"WARNING: {count(skip.records, 'record')} NOT STORED, from {skip.where}: {skip.reason}."
+        terminal.warn(one_line(warning))
     call.reply(report, store_text.imported)
 
 

@@ -596,6 +596,7 @@ class DeletionStatement(TypedDict):
     key_copies: NotRequired[list[KeyCopyAnswer]]
     adopted: NotRequired[list[AdoptedAnswer]]
     similar_subjects: NotRequired[int]
+    links_left: NotRequired[int]  # linked subjects that its caller was not allowed to erase
     not_covered: NotCovered
     selector: NotRequired[str | None]  # of an erasure: subject, history, event or tenant
     completes: NotRequired[str]  # the id of the deferred erasure that this one finishes
@@ -639,6 +640,20 @@ HOW_TO_PURGE = (
     "Delete them there or, to let Sourcekeep do so, name its place in a [sinks] table of sourcekeep.toml. "
     "Then run: sourcekeep sweep"
 )
+LINKS_LEFT = (
+    "This person is linked to other subjects, which policy does not let this caller reach. "
+    "Someone who may reach them all must do this again."
+)
+
+
+@dataclass(frozen=True)
+class OtherHistory:
+    """Another person's history that is also about the subject."""
+
+    id: str
+    subject: str | None  # None if the caller may not be told, or if the name is no longer held
+    history: str | None
+    events: int
 
 
 @dataclass(frozen=True)
@@ -663,6 +678,9 @@ class Erasure:
     unpurged_sinks: list[str] = field(default_factory=list)
     waiting: bool = False  # whether anything is restricted, which may be memory without events
     others_histories: int = 0  # how many of its histories are other people's, and are only also about the subject
+    others: list[OtherHistory] = field(default_factory=list)  # those of them of which anything was still kept
+    linked: list[str] = field(default_factory=list)  # the same person's other subjects, which it erases too
+    links_left: int = 0  # such subjects that it leaves, since the caller may not reach them
     similar_subjects: list[str] = field(default_factory=list)  # other spellings of the subject, which it leaves
     adopted: list[AdoptedLeft] = field(default_factory=list)  # which it does not reach, since they are no sinks
     incomplete: list[str] = field(default_factory=list)  # why the receipt is incomplete, if it is
@@ -742,6 +760,24 @@ class Hold:
     history: str | None
     reason: str
     created: str
+    linked: list[str] = field(default_factory=list)  # of a new hold: the person's other subjects, which it covers too
+
+
+@dataclass(frozen=True)
+class Linked:
+    """Subjects that are one person."""
+
+    subjects: list[str]
+    empty: list[str]  # those of them about which the ledger keeps nothing, which may be misspelt
+
+
+@dataclass(frozen=True)
+class Unlinked:
+    """A subject that was taken out of a person."""
+
+    subject: str
+    others: list[str]  # those that it was linked to
+    holds: list[str]  # those that now cover only the side that they were placed on
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ def carry_out_request(
                 receipt = request_targets.erase_nothing(ledger, permit, request, exact=exact)
                 report = erasure.with_receipt(report, ledger, receipt)
 
-        if report.receipt and not report.similar_subjects:
+        if report.receipt and not report.similar_subjects and not report.links_left:
             receipt_id = report.receipt["id"]
             with outages.after_commit(outages.effect_of_deletions([receipt_id])):
                 erasure_requests.close_as_carried_out(ledger, call.permit, request_id, receipt_id)
@@ -81,8 +81,13 @@ def carry_out_request(
 
 
 def carry_out_if_allowed(call: Call, request_id: str, subject: str) -> None:
-    """Carry a request out at once. It stays open if the caller may not decide it, and is deferred if it is held."""
+    """Carry a request out at once. It stays open if the caller may not decide it, and is deferred if it is held.
+
+    It also stays open if it would follow a link, since nobody has looked at what that reaches.
+    """
     try:
+        if erasure_requests.reaches_linked_subjects(call.ledger, call.tenant, request_id):
+            return
         carry_out_request(call, request_id, subject, defer=True)
     except Conflict:
         return  # it was decided when it was first sent

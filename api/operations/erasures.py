@@ -1,11 +1,13 @@
 """Operations that destroy data. Their steps are in ledger/deletion/erasure.py and ledger/deletion/sweeping.py."""
 
+from dataclasses import replace
 from functools import partial
 
 from sourcekeep.api.operations.calls import Permitted, operation
-from sourcekeep.ledger.deletion import erasure, sweeping
+from sourcekeep.ledger.deletion import erasure, other_people, sweeping
 from sourcekeep.ledger.deletion.erasure_plans import ErasureOrder
 from sourcekeep.ledger.deletion.plans import Plan
+from sourcekeep.ledger.histories import selection
 from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.repair.adoption import erasure_previews
 from sourcekeep.repair.operations import tenant_closing
@@ -30,21 +32,25 @@ def erase(
     def verdict_changes(plan: Plan) -> list[VerdictChange]:
         return previews.verdict_changes(call.runtime, plan.tx, plan.after)
 
-    order = ErasureOrder(Selector(subject, history, event), defer=defer, exact=exact)
+    selector = Selector(subject, history, event)
+    if subject and not history:
+        selector = selection.whole_person(call.ledger, call.permit, subject)
+    order = ErasureOrder(selector, defer=defer, exact=exact)
 
     # An adopted store may be slow, so a preview reads it before the ledger is locked. An erasure reads it afterwards.
     readings = erasure_previews.read_adopted(call.runtime, call.tenant, order) if dry_run else []
 
     previews.prepare(call.runtime, call.tenant)
-    return erasure.erase(
+    report = erasure.erase(
         call.ledger,
         call.permit,
         order,
         verdict_changes=verdict_changes,
-        adopted_items=partial(erasure_previews.left_behind, readings, order),
+        adopted_items=partial(erasure_previews.left_behind, readings),
         dry_run=dry_run,
         confirmation=confirmation,
     )
+    return replace(report, others=other_people.as_shown_to(call.ledger, call.caller, report.others))
 
 
 @operation("sweep")

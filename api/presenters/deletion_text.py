@@ -3,7 +3,7 @@
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
-from sourcekeep.api.presenters import verdict_text
+from sourcekeep.api.presenters import subject_text, verdict_text
 from sourcekeep.api.presenters.layout import block, count, table
 from sourcekeep.results import HOW_TO_PURGE, Erasure, ErasureRequest, Hold, Receipt, Released, Swept
 
@@ -23,9 +23,7 @@ def erasure(report: Erasure) -> str:
         lines.append(_deferred_part(report))
     elif not report.events and not report.items:
         lines.append("Nothing is held under that name; check its spelling.")
-    if report.others_histories:
-        histories = count(report.others_histories, "history")
-        lines.append(f"That includes {histories} of other people, also about this subject.")
+    lines += subject_text.reach_of_erasure(report)
     if report.similar_subjects:
         lines.append(f"Not erased, under a similar name: {', '.join(report.similar_subjects)}.")
     if report.dry_run:

@@ -211,6 +211,18 @@ class HeldSubject(Guarded, table=True):
     holds: dict[str, str] = _json()  # by id, the keyed hash of the history's name; empty for all of their histories
 
 
+class LinkRow(Guarded, table=True):
+    """One of the subjects that are linked as one person. Each has a row, so that the journal can be asked for it."""
+
+    __tablename__ = "links"
+
+    subject: str = Field(primary_key=True)  # a keyed hash, in hexadecimal
+    tenant: str = Field(index=True)
+    person: list[str] = _json()  # the same of all the person's subjects, this one included
+    sealed: bytes  # its name; emptied if it is erased without the others
+    erasure: str = Field(default="", index=True)  # the id of the person's erasure, while that is deferred
+
+
 class Deletion(Guarded, table=True):
     """One erasure or expiry: what it covers, and its receipt."""
 
@@ -530,6 +542,7 @@ GUARDED: tuple[type[Guarded], ...] = (
     Tombstone,
     HoldRow,
     HeldSubject,
+    LinkRow,
     Deletion,
     ErasureRequestRow,
     SinkRow,

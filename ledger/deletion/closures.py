@@ -9,7 +9,7 @@ from sourcekeep.ledger.access import tokens
 from sourcekeep.ledger.core import guarded, tenants
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db.tables import HoldRow, SinkRow
+from sourcekeep.ledger.db.tables import HoldRow, LinkRow, SinkRow
 from sourcekeep.ledger.deletion import committing, erasure_plans, erasure_requests, sink_rows
 from sourcekeep.ledger.deletion.committing import Origin
 from sourcekeep.ledger.deletion.plans import Plan, SelectedEvents
@@ -34,6 +34,8 @@ def plan_closure(tx: Transaction, tenant: str, outside_subjects: Set[bytes]) -> 
     plan.outside_subjects.update(subject for segment in everything for subject in segment.subjects())
     plan.outside_subjects.update(request.subject for request in erasure_requests.still_open(tx, tenant))
     plan.outside_subjects.update(hold.subject for hold in holds)
+    linked = guarded.rows(tx, LinkRow, LinkRow.tenant == tenant)
+    plan.person = {bytes.fromhex(row.subject): None for row in linked}
 
     on_whole_subjects = [hold.id for hold in holds if not hold.name]
     has_sinks = bool(sink_rows.open_sinks(tx, SinkRow.tenant == tenant))

@@ -15,6 +15,7 @@ from sourcekeep.ledger.deletion import (
     key_backup_file,
     key_copies,
     key_destruction,
+    linking,
     sink_rows,
 )
 from sourcekeep.ledger.deletion.plans import Plan
@@ -41,6 +42,7 @@ class Origin(TypedDict, total=False):
     completes: str
     selector: str | None
     similar_subjects: int
+    links_left: int
 
 
 def commit(
@@ -82,13 +84,15 @@ def commit(
     tx.state.shred_through = tx.version
     guarded.save(tx, deletion)
     tx.raise_epoch(plan.tenant)
+    linking.forget_erased(tx, plan.tenant)
+    linking.note_erasure(tx, plan.person, deletion_id, deferred=plan.waiting)
 
     tx.record(
         permit,
         _AUDITED_ACTIONS[kind],
         receipt=deletion_id,
         subject=subject_hash,
-        subjects=audit.subjects_of(marked),
+        subjects=sorted({*audit.subjects_of(marked), *(subject.hex() for subject in plan.person)}),
         events=plan.events,
     )
     tx.effect = outages.effect_of_deletions([deletion_id])
@@ -120,6 +124,7 @@ def _statement(plan: Plan, permit: Permit, kind: Kind, stores: list[StoreRow]) -
         key_copies=key_copies.existing(tx.ledger),
         adopted=_adopted_stores(plan, stores) if kind == "erasure" else [],
         similar_subjects=len(plan.similar_subjects),
+        links_left=plan.links_left,
         not_covered=_not_covered(plan),
     )
 

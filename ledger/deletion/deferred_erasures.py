@@ -101,5 +101,6 @@ def _commit(plan: Plan, permit: Permit, original_id: str) -> str:
         asker_id = original.statement["principal"]
         origin["selector"] = original.statement.get("selector")
         origin["similar_subjects"] = original.statement.get("similar_subjects", 0)
+        origin["links_left"] = original.statement.get("links_left", 0)
     asker = replace(permit.principal, id=asker_id)
     return committing.commit(plan, replace(permit, principal=asker), "erasure", origin=origin)

@@ -26,9 +26,9 @@ class ErasedSources:
     with_deferred: bool = False  # whether what awaits an erasure counts as erased already
     # For an item with no time: the ids of the erasures that it is taken to be older than.
     newer_erasures: Container[str] = ()
-    # For a preview: the segments as they would be, by id, and the subject who would be erased whole.
+    # For a preview: the segments as they would be, by id, and the subjects who would be erased whole.
     planned: Mapping[int, Segment] = field(default_factory=dict)
-    erasing: bytes | None = None
+    erasing: Container[bytes] = ()
 
     _citations: dict[bytes, Citations] = field(default_factory=dict)  # by subject
     _erasure_times: dict[bytes, float] = field(default_factory=dict)  # by subject or history
@@ -95,7 +95,7 @@ class ErasedSources:
         if not self.with_deferred and any(segment.awaits_erasure for segment in theirs):
             return False
 
-        erased_at = math.inf if subject == self.erasing else self._erasure_time(subject)
+        erased_at = math.inf if subject in self.erasing else self._erasure_time(subject)
         return item.time is not None and item.time <= erased_at
 
     def _was_erased(self, segment: Segment) -> bool:

@@ -10,10 +10,11 @@ from sourcekeep.ledger.core import gate
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.confirmations import require_confirmed
 from sourcekeep.ledger.core.ledger import Ledger
-from sourcekeep.ledger.deletion import committing, erasure_plans, purging, reaches, receipts, shredding
+from sourcekeep.ledger.deletion import committing, erasure_plans, other_people, purging, reaches, receipts, shredding
 from sourcekeep.ledger.deletion.committing import Origin
 from sourcekeep.ledger.deletion.erasure_plans import ErasureOrder
 from sourcekeep.ledger.deletion.plans import Plan
+from sourcekeep.ledger.histories import links
 from sourcekeep.results import AdoptedLeft, Erasure, Receipt, VerdictChange
 
 
@@ -101,21 +102,22 @@ def with_receipt(preview: Erasure, ledger: Ledger, receipt: Receipt) -> Erasure:
 def _preview(plan: Plan, order: ErasureOrder, verdict_changes: list[VerdictChange]) -> Erasure:
     """Describe what the plan would do.
 
-    The confirmation covers the order, the other people whom it reaches, and the histories that it takes from them.
+    The confirmation covers the order, the linked subjects and other people whom it reaches, and others' histories.
     What the subject adds to their own histories meanwhile is erased too, so it is no part of the confirmation.
     """
     keys = plan.tx.ledger.keys
     named_subject = plan.named_subject
+    linked = {subject: name for subject, name in plan.person.items() if subject != named_subject}
 
-    other_people: set[bytes] = set()
+    other_subjects = set(linked)
     their_histories: set[bytes] = set()
     for segment in plan.after.values():
-        other_people.update(subject for subject in segment.subjects() if subject != named_subject)
-        if segment.subject != named_subject:
+        other_subjects.update(subject for subject in segment.subjects() if subject != named_subject)
+        if segment.subject != named_subject and segment.subject not in linked:
             their_histories.add(segment.history)
 
     asked = canonical([plan.tenant, vars(order.selector), order.defer])
-    confirmation = keys.digest("erasure", asked, *sorted(other_people | their_histories))
+    confirmation = keys.digest("erasure", asked, *sorted(other_subjects | their_histories))
     return Erasure(
         dry_run=True,
         events=plan.events,
@@ -125,6 +127,9 @@ def _preview(plan: Plan, order: ErasureOrder, verdict_changes: list[VerdictChang
         stores=verdict_changes,
         waiting=plan.waiting,
         others_histories=len(their_histories) if named_subject else 0,
+        others=other_people.describe(plan.tx, plan.shared_by_others),
+        linked=links.listed(linked),
+        links_left=plan.links_left,
         similar_subjects=plan.similar_subjects,
         confirmation=confirmation.hex(),
     )

@@ -9,7 +9,8 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import SinkRow
 from sourcekeep.ledger.deletion import restatements, sink_rows
 from sourcekeep.ledger.deletion.plans import Plan, SelectedEvents
-from sourcekeep.ledger.histories import segments, spellings, tombstones
+from sourcekeep.ledger.histories import segments, spellings, tombstones, version_sums
+from sourcekeep.ledger.histories.links import Names
 from sourcekeep.ledger.histories.selection import Selector
 
 
@@ -52,15 +53,17 @@ def plan_erasure(tx: Transaction, tenant: str, order: ErasureOrder) -> Plan:
     if selector.subject:
         named_subject = tx.ledger.keys.subject(tenant, selector.subject)
     plan = Plan.start(tx, tenant, named_subject)
-    if selector.subject and not selector.event and not order.exact:
-        plan.similar_subjects = spellings.other_spellings(tx, tenant, selector.subject, selector.history)
+    person = selector.person(tx, tenant)
+    if not selector.event and not order.exact:
+        plan.similar_subjects = spellings.other_spellings(tx, tenant, person, selector.history)
 
     selected = _select(tx, tenant, selector)
+    if selector.kind == "subject":
+        _note_person(plan, person, selected)
+        plan.links_left = selector.links_left_out(tx, tenant)
     if not any(events.segment.kept for events in selected):
         subjects = {events.segment.subject for events in selected}
-        if selector.subject:
-            subjects.add(tx.ledger.keys.subject(tenant, selector.subject))
-        refuse_if_held_in_sinks(plan, subjects)
+        refuse_if_held_in_sinks(plan, subjects | set(person))
 
     for segment, mask in selected:
         if selector.event and segment.never_retained:
@@ -109,8 +112,16 @@ def leave_tombstones(tx: Transaction, tenant: str, selector: Selector) -> None:
         return  # an erased event's tag stays on its segment
     names = {events.segment.history for events in _select(tx, tenant, selector)}
     if selector.subject and not selector.history:
-        names.add(tx.ledger.keys.subject(tenant, selector.subject))
+        names.update(selector.person(tx, tenant))
     tombstones.leave(tx, names)
+
+
+def _note_person(plan: Plan, person: Names, selected: list[SelectedEvents]) -> None:
+    """Note on the plan whom it erases whole, and what it takes from other people for their sake."""
+    for subject in person.keys() - {plan.named_subject}:
+        version_sums.require_whole_for(plan.tx, plan.tenant, subject)
+    plan.person = person
+    plan.shared_by_others = [segment for segment, _ in selected if segment.subject not in person]
 
 
 def _select(tx: Transaction, tenant: str, selector: Selector) -> list[SelectedEvents]:
@@ -118,8 +129,7 @@ def _select(tx: Transaction, tenant: str, selector: Selector) -> list[SelectedEv
     if selector.event:
         return _select_event(tx, tenant, selector, selector.event)
     if selector.subject and not selector.history:
-        subject_hash = tx.ledger.keys.subject(tenant, selector.subject)
-        named = segments.about_subject(tx, tenant, subject_hash)
+        named = segments.about_person(tx, tenant, selector.person(tx, tenant))
     else:
         named = selector.find_or_raise(tx, tenant)
     return [SelectedEvents(segment, segment.all_events) for segment in named]

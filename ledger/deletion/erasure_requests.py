@@ -17,7 +17,7 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Deletion, ErasureRequestRow
 from sourcekeep.ledger.deletion import request_targets
-from sourcekeep.ledger.histories import segments
+from sourcekeep.ledger.histories import links, segments
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.results import ErasureRequest
 
@@ -115,6 +115,13 @@ def find_open(tx: Transaction, tenant: str, request_id: str) -> ErasureRequestRo
     if outcome != _DECLINED:
         outcome = f"carried out (receipt {outcome})"
     raise Conflict(f"That request was {outcome} already.", "to erase anew: sourcekeep erase --subject NAME")
+
+
+def reaches_linked_subjects(ledger: Ledger, tenant: str, request_id: str) -> bool:
+    """Return whether an open request is for a whole subject to whom others are linked."""
+    with ledger.read() as tx:
+        request = find_open(tx, tenant, request_id)
+        return not request.name and bool(links.linked_to(tx, request.subject))
 
 
 def decline(ledger: Ledger, permit: Permit, request_id: str) -> ErasureRequest:

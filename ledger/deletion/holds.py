@@ -1,6 +1,10 @@
 """Legal holds, on a subject or on one of their histories. Policy decides what a hold blocks."""
 
+from dataclasses import replace
+from typing import Any
+
 import orjson
+from sqlmodel import col
 
 from sourcekeep.errors import Conflict, NotFound, UsageError
 from sourcekeep.ledger.base.outages import Effect
@@ -9,8 +13,8 @@ from sourcekeep.ledger.core import guarded, tenants
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import HoldRow
-from sourcekeep.ledger.deletion import holds_in_force
-from sourcekeep.ledger.histories import spellings
+from sourcekeep.ledger.deletion import holds_in_force, linking
+from sourcekeep.ledger.histories import links, selection, spellings
 from sourcekeep.ledger.keys.key_sets import KeySetGivenUp
 from sourcekeep.ledger.keys.sealing import context, new_id
 from sourcekeep.results import Hold
@@ -23,7 +27,7 @@ def add(ledger: Ledger, permit: Permit, subject: str, history: str | None, reaso
     """Hold one of a subject's histories or, with None, all of them.
 
     It is refused if data is also kept under another spelling of the subject. `exact` is the caller's word that the
-    other spellings are other people.
+    other spellings are other people. The hold also covers the subjects that are linked to this one.
     """
     if not reason.strip():
         raise UsageError("A hold needs a reason.", "pass --reason")
@@ -34,10 +38,12 @@ def add(ledger: Ledger, permit: Permit, subject: str, history: str | None, reaso
     if history:
         name = keys.name(tenant, history)
 
+    selector = selection.whole_person(ledger, permit, subject)
     with ledger.write() as tx:
         tenants.require(tx, tenant)
+        person = selector.person(tx, tenant)
         if not exact:
-            _refuse_if_spelled_otherwise(tx, tenant, subject, history)
+            _refuse_if_spelled_otherwise(tx, tenant, person, history)
         personal_data = orjson.dumps([subject, history, reason])
         hold = HoldRow(
             id=hold_id,
@@ -50,9 +56,10 @@ def add(ledger: Ledger, permit: Permit, subject: str, history: str | None, reaso
         )
         guarded.save(tx, hold)
         holds_in_force.note(tx, hold)
-        tx.record(permit, "hold.add", hold=hold_id, subject=hold.subject.hex())
+        tx.record(permit, "hold.add", hold=hold_id, subject=hold.subject.hex(), subjects=_covered_by(tx, hold))
         tx.effect = Effect(f"The hold {hold_id}", _LIST_COMMAND)
-    return _unsealed(ledger, hold)
+    del person[hold.subject]
+    return replace(_unsealed(ledger, hold), linked=links.listed(person))
 
 
 def release(ledger: Ledger, permit: Permit, hold_id: str) -> None:
@@ -68,28 +75,36 @@ def release(ledger: Ledger, permit: Permit, hold_id: str) -> None:
         guarded.save(tx, hold)
         holds_in_force.note(tx, hold)
         tx.raise_epoch(permit.tenant)  # a sink may have erased items that only this hold kept
-        tx.record(permit, "hold.release", hold=hold_id, subject=hold.subject.hex())
+        linking.forget_erased(tx, permit.tenant)
+        tx.record(permit, "hold.release", hold=hold_id, subject=hold.subject.hex(), subjects=_covered_by(tx, hold))
         tx.effect = Effect(f"The release of {hold_id}", _LIST_COMMAND)
 
 
 def in_force(ledger: Ledger, permit: Permit, subject: str | None = None) -> list[Hold]:
-    """Return the holds in force in the tenant, or on one subject, oldest first."""
-    conditions = [HoldRow.tenant == permit.tenant, HoldRow.released == 0]
-    if subject:
-        conditions.append(HoldRow.subject == ledger.keys.subject(permit.tenant, subject))
+    """Return the holds in force in the tenant, or on one person, oldest first."""
+    conditions: list[Any] = [HoldRow.tenant == permit.tenant, HoldRow.released == 0]
+    selector = selection.whole_person(ledger, permit, subject) if subject else None
     with ledger.write() as tx:  # names and reasons are personal data, so the read goes on record first
+        if selector:
+            conditions.append(col(HoldRow.subject).in_(list(selector.person(tx, permit.tenant))))
         rows = guarded.rows(tx, HoldRow, *conditions, order=HoldRow.created)
         reached = sorted({hold.subject.hex() for hold in rows})
         tx.record(permit, "holds.list", subject=ledger.hash_subject(permit, subject), subjects=reached)
     return [_unsealed(ledger, hold) for hold in rows]
 
 
-def _refuse_if_spelled_otherwise(tx: Transaction, tenant: str, subject: str, history: str | None) -> None:
-    similar = spellings.other_spellings(tx, tenant, subject, history)
+def _covered_by(tx: Transaction, hold: HoldRow) -> list[str]:
+    """Return the subjects that a hold covers, in the form that an act's `subjects` takes."""
+    person = links.people_of(tx, [hold.subject])[hold.subject]
+    return sorted(subject.hex() for subject in person)
+
+
+def _refuse_if_spelled_otherwise(tx: Transaction, tenant: str, person: links.Names, history: str | None) -> None:
+    similar = spellings.other_spellings(tx, tenant, person, history)
     if similar:
         raise Conflict(
             f"No hold was placed. Data is also kept under {', '.join(similar)}, which this hold would not cover.",
-            "add --exact to hold this spelling alone; if they are one person, hold each spelling that way",
+            "add --exact to hold this spelling alone; if they are one person: sourcekeep subjects link NAME NAME",
             details={"similar_subjects": similar},
         )
 

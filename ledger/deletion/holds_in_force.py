@@ -1,5 +1,9 @@
-"""Look up the legal holds that cover a subject or a segment. holds.py places and releases them."""
+"""Look up the legal holds that cover a subject or a segment. holds.py places and releases them.
 
+A hold on a subject also covers the subjects that are linked to it, for as long as they are linked.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterable
 
 from sqlalchemy import func, select
@@ -9,6 +13,7 @@ from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import HeldSubject, HoldRow
+from sourcekeep.ledger.histories import links
 from sourcekeep.ledger.histories.segment_state import Segment
 
 ALL_HISTORIES = b""  # in place of the keyed hash of a history's name
@@ -29,12 +34,19 @@ class Holds:
         if not unread:
             return self
 
-        rows = guarded.by_keys(self._tx, HeldSubject, unread)
+        people = links.people_of(self._tx, unread, with_journal=self._with_journal)
+        subjects_of_all = set[bytes]().union(*people.values())
+        rows = guarded.by_keys(self._tx, HeldSubject, subjects_of_all)
         if self._with_journal:
-            rows += self._journalled(unread)
-        self._by_subject |= {subject: {} for subject in unread}
+            rows += self._journalled(subjects_of_all)
+
+        placed_on: dict[bytes, dict[str, str]] = defaultdict(dict)
         for row in rows:
-            self._by_subject[row.subject] |= row.holds
+            placed_on[row.subject] |= row.holds
+        for subject, person in people.items():
+            self._by_subject[subject] = {}
+            for member in person:
+                self._by_subject[subject] |= placed_on[member]
         return self
 
     def read_for(self, segments: Iterable[Segment]) -> "Holds":
@@ -43,9 +55,9 @@ class Holds:
 
     def on(self, segment: Segment) -> tuple[str, ...]:
         """Return the sorted ids of the holds that cover a segment, through any of the subjects that it is about."""
-        hold_ids = []
+        hold_ids: set[str] = set()
         for subject in segment.subjects():
-            hold_ids += self._on_histories(subject, {ALL_HISTORIES, segment.name})
+            hold_ids.update(self._on_histories(subject, {ALL_HISTORIES, segment.name}))
         return tuple(sorted(hold_ids))
 
     def on_all_of(self, subject: bytes) -> list[str]:

@@ -16,6 +16,7 @@ from sourcekeep.ledger.deletion import condemned_rows
 from sourcekeep.ledger.deletion.holds_in_force import Holds
 from sourcekeep.ledger.histories import segments, version_sums
 from sourcekeep.ledger.histories.gaps import UNKNOWN_SUBJECT
+from sourcekeep.ledger.histories.links import Names
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.policy.decisions import DeletionKind, DeletionTarget
 
@@ -49,6 +50,9 @@ class Plan:
     deferred: int = 0  # how many would be restricted instead
     named_subject: bytes | None = None  # whom an erasure names, who may have no segment
     outside_subjects: set[bytes] = field(default_factory=set)  # the same of a tenant's closure, which names none
+    person: Names = field(default_factory=dict)  # the subjects that it erases whole: that one, and those linked to it
+    links_left: int = 0  # linked subjects that it leaves, since its caller may not reach them
+    shared_by_others: list[Segment] = field(default_factory=list)  # as they were: those only also about the person
     waiting: bool = False  # whether any part of an erasure is left for later
     similar_subjects: list[str] = field(default_factory=list)  # other spellings of its subject, which it leaves
 
@@ -239,7 +243,7 @@ class Plan:
 
     def subjects(self) -> set[bytes]:
         """Return everyone whose data an erasure reaches, in the ledger or outside it."""
-        subjects = {segment.subject for segment in self.after.values()} | self.outside_subjects
+        subjects = {segment.subject for segment in self.after.values()} | self.outside_subjects | set(self.person)
         if self.named_subject:
             subjects.add(self.named_subject)
         return subjects

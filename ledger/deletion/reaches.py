@@ -44,15 +44,14 @@ def subject_names(tx: Transaction, tenant: str, selector: Selector) -> dict[byte
 
     Return None if a name is no longer on record or cannot be put in a query, or if there are too many.
     """
-    names = {}
-    if selector.subject:
-        names[tx.ledger.keys.subject(tenant, selector.subject)] = selector.subject
+    person = selector.person(tx, tenant)
+    names = {subject: name for subject, name in person.items() if name}
     if selector.subject and not selector.history:
-        selected = segments.about_subject(tx, tenant, tx.ledger.keys.subject(tenant, selector.subject))
+        selected = segments.about_person(tx, tenant, person)
     else:
         selected = selector.find(tx, tenant)
 
-    unnamed = {segment.subject for segment in selected} - names.keys()
+    unnamed = {*person, *(segment.subject for segment in selected)} - names.keys()
     if len(unnamed) > _MAX_TERMS:
         return None
     labelled = {segment.subject: segment for segment in selected if segment.subject in unnamed and segment.kept}

@@ -9,7 +9,7 @@ from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Deletion
 from sourcekeep.ledger.deletion import answers, key_copies, shredding, signing
-from sourcekeep.results import HOW_TO_PURGE, AdoptedAnswer, AdoptedLeft, Receipt
+from sourcekeep.results import HOW_TO_PURGE, LINKS_LEFT, AdoptedAnswer, AdoptedLeft, Receipt
 
 
 @dataclass(frozen=True)
@@ -99,6 +99,8 @@ def explain_incomplete(ledger: Ledger, receipts: Sequence[Receipt], *, failed_si
         reasons.append(
             "Data under a similar name was not erased. Erase that too or, if it is another person's, add --exact."
         )
+    if any(receipt.get("links_left") for receipt in receipts):
+        reasons.append(LINKS_LEFT)
     return reasons
 
 

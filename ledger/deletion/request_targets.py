@@ -12,7 +12,7 @@ from sourcekeep.ledger.db.tables import ErasureRequestRow
 from sourcekeep.ledger.deletion import committing, erasure_plans, resuming
 from sourcekeep.ledger.deletion.committing import Origin
 from sourcekeep.ledger.deletion.plans import Plan
-from sourcekeep.ledger.histories import events, segments, spellings, tombstones
+from sourcekeep.ledger.histories import events, links, segments, spellings, tombstones
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.results import Receipt
@@ -34,7 +34,7 @@ def selector_of(tx: Transaction, request: ErasureRequestRow, subject: str | None
         raise UsageError("That request is about another subject.", "sourcekeep erasure-request list --subject NAME")
     kept = kept_segments(tx, request)
     names = read_names(tx, request, kept)
-    subject = names.subject or subject
+    subject = names.subject or subject or _name_from_link(tx, request)
     if subject and (names.history or not request.name):
         return Selector(subject, names.history)
     if not kept:
@@ -98,3 +98,12 @@ def scope(request: ErasureRequestRow) -> str:
     if request.name:
         return "history"
     return "subject"
+
+
+def _name_from_link(tx: Transaction, request: ErasureRequestRow) -> str | None:
+    """Return a name of the person whom a request is for as a whole. Any of them selects all that person's subjects."""
+    if request.name:
+        return None
+    rows = links.rows_of_person(tx, request.subject)
+    rows.sort(key=lambda row: row.subject != request.subject.hex())
+    return next(filter(None, (links.name_in(tx, row) for row in rows)), None)

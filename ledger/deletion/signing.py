@@ -46,9 +46,9 @@ def sign_receipt(ledger: Ledger, deletion: Deletion) -> None:
 
 
 def _status(statement: DeletionStatement) -> str:
-    """A deletion is incomplete while any copy is unpurged, or if it left data under another spelling of its subject."""
+    """A deletion is incomplete while any copy is unpurged, or if it left data under another name of its person."""
     all_purged = _answers(statement) <= {"purged"}
-    if not all_purged or statement.get("similar_subjects"):
+    if not all_purged or statement.get("similar_subjects") or statement.get("links_left"):
         return "incomplete"
     return statement["status"]
 

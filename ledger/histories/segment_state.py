@@ -15,6 +15,7 @@ from sourcekeep.ledger.log.stored_log import split_blob
 CORRECTION = struct.Struct(">HQH")  # the correcting position; the corrected segment and position
 TAG_BYTES = 8
 _HASH_BYTES = 16
+_HISTORY_ID_DIGITS = 16
 _EVERY_POSITION = -1  # a mask with all its bits set
 
 
@@ -196,6 +197,11 @@ class Segment:
     def identity(self) -> bytes:
         """The associated data of its labels, which ties them to its tenant, subject and history."""
         return context("label", self.id, self.tenant, self.subject, self.history, self.name)
+
+    @property
+    def history_id(self) -> str:
+        """The id by which a user can choose its history without naming anyone."""
+        return "hi_" + self.history.hex()[:_HISTORY_ID_DIGITS]
 
     def subjects(self) -> list[bytes]:
         """Return the keyed hashes of everyone whom it is about, with its own subject first."""

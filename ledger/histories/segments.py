@@ -6,7 +6,7 @@ rules to plain tuples. version_sums.py shows that none is missing.
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import fields
 from itertools import count
 from operator import attrgetter, itemgetter
@@ -89,9 +89,15 @@ def of_subjects(tx: Transaction, tenant: str, subjects: Iterable[bytes]) -> list
 
 def about_subject(tx: Transaction, tenant: str, subject: bytes) -> list[Segment]:
     """Return the subject's own segments, and then those of others' histories that are also about them."""
-    shared_by_others = load_shared(tx, tenant, SegmentRow.subject != subject)
-    also_about = [segment for segment in shared_by_others if subject in segment.subjects()]
-    return in_scope(tx, tenant, subject) + also_about
+    return about_person(tx, tenant, {subject})
+
+
+def about_person(tx: Transaction, tenant: str, subjects: Collection[bytes]) -> list[Segment]:
+    """Do as about_subject does, for all of one person's subjects together."""
+    person = set(subjects)
+    shared_by_others = load_shared(tx, tenant, col(SegmentRow.subject).not_in(person))
+    also_about = [segment for segment in shared_by_others if not person.isdisjoint(segment.subjects())]
+    return of_subjects(tx, tenant, person) + also_about
 
 
 def load_shared(tx: Transaction, tenant: str, *where: Any) -> list[Segment]:

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from sourcekeep.errors import NotFound, UsageError
-from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.histories import segments
+from sourcekeep.ledger.core.callers import Permit
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
+from sourcekeep.ledger.histories import links, segments
 from sourcekeep.ledger.histories.segment_state import Segment
 
 
@@ -15,6 +16,7 @@ class Selector:
     subject: str | None = None
     history: str | None = None
     event: str | None = None
+    alone: bool = False  # whether `person` leaves out the subjects that are linked to this one
 
     def __post_init__(self) -> None:
         for kind in ("subject", "history", "event"):
@@ -38,6 +40,22 @@ class Selector:
         """Raise UsageError if nothing is named. This is for acts that must never reach a whole tenant."""
         if self.kind == "tenant":
             raise UsageError("Nothing is selected.", "pass --subject or --history")
+
+    def person(self, tx: Transaction, tenant: str) -> links.Names:
+        """Return the subject that is named and, if it is named whole, those that are linked to it as one person."""
+        if not self.subject:
+            return {}
+        subject_hash = tx.ledger.keys.subject(tenant, self.subject)
+        named: links.Names = {subject_hash: self.subject}
+        if self.history or self.alone:
+            return named
+        return named | links.linked_to(tx, subject_hash)
+
+    def links_left_out(self, tx: Transaction, tenant: str) -> int:
+        """Return how many linked subjects `person` leaves out because the subject is selected alone."""
+        if not self.subject or self.history or not self.alone:
+            return 0
+        return len(links.linked_to(tx, tx.ledger.keys.subject(tenant, self.subject)))
 
     def find(self, tx: Transaction, tenant: str) -> list[Segment]:
         """Return the selected segments, deleted ones included. For an event, return those of its whole history.
@@ -64,6 +82,11 @@ class Selector:
             missing = "history" if self.history else "subject"
             raise NotFound(f"There is no such {missing}.", "sourcekeep histories")
         return matches
+
+
+def whole_person(ledger: Ledger, permit: Permit, subject: str) -> Selector:
+    """Select a subject, with those that are linked to it if the permit's holder may reach them too."""
+    return Selector(subject, alone=not links.may_follow(ledger, permit, subject))
 
 
 def clean_name(name: str | None, kind: str) -> str | None:

@@ -9,35 +9,48 @@ from collections.abc import Iterator
 from typing import Any
 
 import orjson
+from sqlmodel import col
 
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import SegmentRow
 from sourcekeep.ledger.histories import events, segments
+from sourcekeep.ledger.histories.links import Names
 from sourcekeep.ledger.histories.segment_state import Segment, join_hashes
 
 _LABELS_AT_ONCE = 4000
 _NAME_SEPARATOR = re.compile("[,;|]")  # A table's cell may list several names.
 
 
-def other_spellings(tx: Transaction, tenant: str, subject: str, history: str | None) -> list[str]:
-    """Return the other spellings of a subject under which anything is kept, perhaps only in histories of one name."""
+def other_spellings(tx: Transaction, tenant: str, person: Names, history: str | None) -> list[str]:
+    """Return the other spellings of a person's subjects under which anything is kept.
+
+    With `history`, only histories of that name count.
+    """
     keys = tx.ledger.keys
     name_hash = b""
     if history:
         name_hash = keys.name(tenant, history)
-    return other_spellings_by_hash(tx, tenant, keys.subject(tenant, subject), keys.folded(tenant, subject), name_hash)
+
+    spellings: set[str] = set()
+    for subject in filter(None, person.values()):
+        spellings |= _spellings_left_out(tx, tenant, set(person), keys.folded(tenant, subject), name_hash)
+    return sorted(spellings)
 
 
 def other_spellings_by_hash(tx: Transaction, tenant: str, subject: bytes, folded: bytes, name: bytes) -> list[str]:
     """Do as other_spellings does, for a caller that has only keyed hashes. An empty `name` stands for any history."""
     if not folded:
         return []
-    uncovered = _segments_spelled_otherwise(tx, tenant, subject, folded)
+    return sorted(_spellings_left_out(tx, tenant, {subject}, folded, name))
+
+
+def _spellings_left_out(tx: Transaction, tenant: str, covered: set[bytes], folded: bytes, name: bytes) -> set[str]:
+    uncovered = _segments_spelled_otherwise(tx, tenant, covered, folded)
     if name:
         uncovered = [segment for segment in uncovered if segment.name == name]
 
-    names = _recover_names(tx, tenant, uncovered)
+    names = recover_names(tx, tenant, uncovered)
     spellings = set()
     for segment in uncovered:
         known_names = {names[subject_hash] for subject_hash in segment.subjects() if subject_hash in names}
@@ -46,12 +59,12 @@ def other_spellings_by_hash(tx: Transaction, tenant: str, subject: bytes, folded
             spellings |= matching
         else:
             spellings.add(_describe_unnamed(tx, segment))
-    return sorted(spellings)
+    return spellings
 
 
 def add_folded_hashes(tx: Transaction, tenant: str, old_segments: list[Segment]) -> None:
     """Give segments of storage format 1 their folded hashes, and save them."""
-    names = _recover_names(tx, tenant, old_segments)
+    names = recover_names(tx, tenant, old_segments)
     folded = {subject_hash: tx.ledger.keys.folded(tenant, name) for subject_hash, name in names.items()}
     for segment in old_segments:
         segment.folded = folded.get(segment.subject, b"")
@@ -59,12 +72,12 @@ def add_folded_hashes(tx: Transaction, tenant: str, old_segments: list[Segment])
     segments.save(tx, old_segments)
 
 
-def _segments_spelled_otherwise(tx: Transaction, tenant: str, subject: bytes, folded: bytes) -> list[Segment]:
-    """Return the segments that are about another spelling of the subject, and that an act on the subject would miss."""
-    own = segments.load(tx, SegmentRow.folded == folded, SegmentRow.subject != subject)
+def _segments_spelled_otherwise(tx: Transaction, tenant: str, covered: set[bytes], folded: bytes) -> list[Segment]:
+    """Return the segments that are about one of these spellings, and that an act on the covered subjects would miss."""
+    own = segments.load(tx, SegmentRow.folded == folded, col(SegmentRow.subject).not_in(covered))
     also_about = [segment for segment in segments.load_shared(tx, tenant) if folded in segment.folded_others()]
     # A segment that is about the subject too is covered, whatever other spelling it has.
-    return [segment for segment in own + also_about if subject not in segment.subjects() and not segment.doomed]
+    return [segment for segment in own + also_about if covered.isdisjoint(segment.subjects()) and not segment.doomed]
 
 
 def _describe_unnamed(tx: Transaction, segment: Segment) -> str:
@@ -75,7 +88,7 @@ def _describe_unnamed(tx: Transaction, segment: Segment) -> str:
     return f"(another spelling, which {label.subject}'s history {label.history} is about)"
 
 
-def _recover_names(tx: Transaction, tenant: str, named_in: list[Segment]) -> dict[bytes, str]:
+def recover_names(tx: Transaction, tenant: str, named_in: list[Segment]) -> dict[bytes, str]:
     """Return, by keyed hash, the names of these segments' subjects, as far as their keys still tell."""
     keys = tx.ledger.keys
     names: dict[bytes, str] = {}

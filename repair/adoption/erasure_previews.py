@@ -43,16 +43,13 @@ def read_adopted(runtime: Runtime, tenant: str, order: ErasureOrder) -> list[Rea
     return [_read(store, location, names) for store, location in adopted if not own_sinks.sink_at(store, location)]
 
 
-def left_behind(readings: list[Reading], order: ErasureOrder, plan: Plan) -> list[AdoptedLeft]:
+def left_behind(readings: list[Reading], plan: Plan) -> list[AdoptedLeft]:
     """Return the stores that would still hold items which draw on what the plan erases."""
-    is_whole_subject = not order.selector.history and not order.selector.event
-    erasing = plan.named_subject if is_whole_subject else None
-
     left = []
     for store, location, items, subjects in readings:
         if subjects is not None and not plan.subjects() <= subjects:  # A shared history has been recorded since.
             items = _read(store, location, names=None).items
-        if count := leftovers.preview(store, items, plan, erasing):
+        if count := leftovers.preview(store, items, plan):
             left.append(AdoptedLeft(store.row.public_name, count))
     return left
 

@@ -46,18 +46,15 @@ def _find(
     return found
 
 
-def preview(store: Store, items: list[OutsideItem] | None, plan: Plan, erasing: bytes | None) -> int:
-    """Return how many of the items an erasure would leave behind. `items` is None if the store could not be read.
-
-    `erasing` is the subject who would be erased whole, if one would.
-    """
+def preview(store: Store, items: list[OutsideItem] | None, plan: Plan) -> int:
+    """Return how many of the items an erasure would leave behind. `items` is None if the store could not be read."""
     tx = plan.tx
     record = adoption_records.load(tx, store)
     subjects = [subject.hex() for subject in plan.subjects()]
     if items is None:
         return _last_known(record, subjects)
 
-    erased = ErasedSources(tx, plan.tenant, planned=plan.after, erasing=erasing)
+    erased = ErasedSources(tx, plan.tenant, planned=plan.after, erasing=plan.person)
     return len(_find(tx, store, _of(tx, store, items, subjects), Sightings(tx, store, record), erased))
 
 

@@ -72,6 +72,14 @@ def _add_tables() -> None:
         sa.Column("subject", sa.LargeBinary(), primary_key=True),
         sa.Column("holds", sa.JSON(), nullable=False),
     )
+    _create_guarded(
+        "links",
+        sa.Column("subject", sa.String(), primary_key=True),
+        sa.Column("tenant", sa.String(), nullable=False, index=True),
+        sa.Column("person", sa.JSON(), nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=False),
+        sa.Column("erasure", sa.String(), nullable=False, index=True),
+    )
 
     _create_guarded(
         "accepted_losses",

@@ -101,6 +101,25 @@ class History:
     minimum_until: str | None
     holds: list[str]
     shared: bool  # whether it is also about other subjects
+    last_source_deadline: str | None  # when the last of its source goes, unless a hold keeps it; None for never
+    last_memory_deadline: str | None
+
+
+@dataclass(frozen=True)
+class Person:
+    """A subject, with those that are linked to it, and what is kept about them all."""
+
+    subject: str
+    linked: list[str]
+    kept: bool  # whether anything is kept but the link
+    histories: int  # their own
+    others_histories: int  # other people's that are also about them
+    events: int  # in all those histories, that may be read
+    held_events: int  # that are kept only by a hold or for a deferred erasure
+    last_event: str | None
+    first_deadline: str | None  # when the first of it goes; None for never, or if nothing is kept
+    last_deadline: str | None  # when the last of it goes, unless a hold keeps it
+    holds: list[str]
 
 
 # Memory

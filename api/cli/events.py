@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -11,12 +11,16 @@ from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.options import History, RequiredSubject, Subject
 from sourcekeep.api.cli.registry import app, command
 from sourcekeep.api.operations import failures
-from sourcekeep.api.presenters import history_text
+from sourcekeep.api.presenters import history_text, subject_text
 from sourcekeep.api.presenters.layout import block, count
-from sourcekeep.errors import IntegrityFailure, SourcekeepError
+from sourcekeep.errors import IntegrityFailure, SourcekeepError, UsageError
+from sourcekeep.ledger.base import storage
 
 if TYPE_CHECKING:
     from sourcekeep.ledger.reading.event_listing import EventStream
+    from sourcekeep.repair.operations.exports import SubjectExport
+
+_HTML_SUFFIXES = (".html", ".htm")
 
 
 @command(app, "events", "events --subject alice --purpose support")
@@ -54,29 +58,54 @@ def export(
         bool,
         typer.Option("--include-others", help="Add the text of other people's histories that are also about them."),
     ] = False,
+    include: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Add the text of one such history. It may be repeated.")
+    ] = None,
+    format: Annotated[
+        Literal["json", "html"] | None,
+        typer.Option(help="html is a page for the person to read. Default: html if --out ends in .html, or else json."),
+    ] = None,
 ) -> None:
-    """Export all that is held about one person, source and derived, with provenance."""
+    """Export all that is held about one person, source and derived, with provenance. It says what it lacks."""
     from sourcekeep.api.operations import exports
 
     out = out and outputs.writable(out)
-    exported = exports.export_subject(call.as_owner, subject, include_others=include_others)
-    if exported.withheld:
-        terminal.warn(
-            f"Left out: {count(exported.withheld, 'event')} of other people's histories, which are only listed. "
-            "--include-others adds them."
-        )
+    as_html = format == "html" or (format is None and out is not None and out.suffix.lower() in _HTML_SUFFIXES)
+    if as_html and out is None:
+        raise UsageError("An export as HTML needs a file.", "add --out FILE.html")
+
+    exported = exports.export_subject(call.as_owner, subject, include_others=include_others, include=include or ())
+    if not exported.complete:
+        terminal.warn(subject_text.export_gaps(exported))
     if exported.unreadable:
-        _warn_of_damage(call, f"the export is incomplete: {exported.unreadable:,} values did not open.")
+        call.exit_status = IntegrityFailure.exit_status
     if out is None:
         terminal.print_json(exported)
         return
 
-    outputs.write_json(out, exported)
+    _write_export(out, exported, as_html=as_html)
     event_count = len(exported.events)
     item_count = sum(len(store.items) for store in exported.stores)
-    summary = {"file": str(out), "events": event_count, "items": item_count, "withheld": exported.withheld}
+    summary = {
+        "file": str(out),
+        "events": event_count,
+        "items": item_count,
+        "withheld": exported.withheld,
+        "linked": exported.linked,
+        "complete": exported.complete,
+        "lacks": exported.lacks,
+    }
     text = f"Wrote {event_count:,} events and {item_count:,} items to {out}. Erasure does not reach that file."
-    call.reply(summary, text)
+    call.reply(summary, block(text, subject_text.including_linked(exported.linked)))
+
+
+def _write_export(out: Path, exported: "SubjectExport", *, as_html: bool) -> None:
+    from sourcekeep.api.presenters import pages
+
+    if as_html:
+        storage.write_private(out, pages.subject_export(exported).encode())
+    else:
+        outputs.write_json(out, exported)
 
 
 def _print_as_text(stream: "EventStream") -> None:

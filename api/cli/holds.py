@@ -7,7 +7,7 @@ import typer
 from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.options import Exact, History, Id, RequiredSubject, Subject
 from sourcekeep.api.cli.registry import app, command, group
-from sourcekeep.api.presenters import deletion_text
+from sourcekeep.api.presenters import deletion_text, subject_text
 
 hold_group = group(app, "hold", "Legal holds, which block erasure and expiry.")
 
@@ -24,7 +24,7 @@ def add_hold(
     from sourcekeep.api.operations import holds
 
     hold = holds.add_hold(call.as_owner, subject, history, reason, exact=exact)
-    call.reply(hold, f"The hold {hold.id} is in force.")
+    call.reply(hold, subject_text.new_hold)
 
 
 @command(hold_group, "release", "hold release ho_4kq7m2x9wtab")

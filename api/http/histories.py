@@ -1,8 +1,10 @@
 """Routes for events, histories and exports."""
 
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
+from fastapi import Query
+from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, GetPydanticSchema, model_validator
 from pydantic_core import core_schema
 
@@ -11,6 +13,7 @@ from sourcekeep.api.http.batching import Batcher
 from sourcekeep.api.http.fields import Body, Confirmation, Name, Page
 from sourcekeep.api.http.guard import router
 from sourcekeep.api.operations import appending, deadlines, exports, histories
+from sourcekeep.api.presenters import pages
 from sourcekeep.ledger.ingest import group_commit
 from sourcekeep.ledger.reading.event_listing import EventPage
 from sourcekeep.ledger.reading.history_listing import HistoryPage
@@ -22,6 +25,7 @@ _MAX_EVENTS = 10_000
 _MAX_FIELDS = 1000
 _MAX_ALSO_ABOUT = 1000
 _MAX_TIME_LENGTH = 200
+_AS_DOWNLOAD = {"Content-Disposition": 'attachment; filename="subject.html"'}
 _appends: Batcher[group_commit.Append, Appended] = Batcher(
     appending.append_together, max_delay=0.05, start_when_all_back=True
 )
@@ -125,10 +129,20 @@ def set_retention(call: Authenticated, body: NewRetention) -> deadlines.Moved:
     )
 
 
-@routes.get("/export")
-def export_subject(call: Authenticated, subject: Name, include_others: bool = False) -> SubjectExport:
-    """Return what is held about a subject.
+@routes.get("/export", response_model=SubjectExport, responses={200: {"content": {"text/html": {}}}})
+def export_subject(
+    call: Authenticated,
+    subject: Name,
+    include_others: bool = False,
+    include: Annotated[list[str] | None, Query()] = None,
+    format: Literal["json", "html"] = "json",
+) -> SubjectExport | HTMLResponse:
+    """Return what is held about a person. If it is not `complete`, `lacks` says what is missing.
 
-    Other people's histories that are also about the subject are listed. `include_others` adds their content.
+    Other people's histories that are also about them are listed under `others`. `include` adds the content of one by
+    its id, and may be repeated. `include_others` adds that of all. The format `html` is for the person to read.
     """
-    return exports.export_subject(call, subject, include_others=include_others)
+    export = exports.export_subject(call, subject, include_others=include_others, include=include or ())
+    if format == "html":
+        return HTMLResponse(pages.subject_export(export), headers=_AS_DOWNLOAD)
+    return export

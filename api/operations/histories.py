@@ -51,9 +51,3 @@ def list_histories(
     """Return one page of histories, with their classes, counts, deadlines and holds."""
     selector = Selector(subject, history)
     return history_listing.list_histories(call.ledger, call.permit, selector, after=after, limit=limit)
-
-
-@operation("histories.list", each_class=True)
-def histories_about(call: Permitted, subject: str, *, limit: int | None = None) -> HistoryPage:
-    """Return the subject's histories, and those of other people that are also about them."""
-    return history_listing.histories_about(call.ledger, call.permit, subject, limit=limit)

@@ -59,7 +59,7 @@ def skips(skipped: Sequence[Skipped]) -> list[str]:
 
 def history_table(page: "HistoryPage") -> str:
     """Tabulate histories, with their classes, counts, deadlines and holds."""
-    header = ["SUBJECT", "HISTORY", "CLASS", "EVENTS", "GONE", "SOURCE UNTIL", "MEMORY UNTIL", "HOLDS"]
+    header = ["SUBJECT", "HISTORY", "CLASS", "EVENTS", "GONE", "FIRST EXPIRY", "SOURCE UNTIL", "MEMORY UNTIL", "HOLDS"]
     rows = map(_history_row, page.histories)
     text = table(header, rows, "No history is held. Record one with: sourcekeep ingest FILE")
     if page.never_retained:
@@ -97,8 +97,9 @@ def _history_row(history: History) -> list[object]:
         history.retention,
         history.events,
         sum(history.gone.values()),
-        history.source_deadline or "forever",
-        history.memory_deadline or "forever",
+        history.source_deadline or "never",
+        history.last_source_deadline or "forever",
+        history.last_memory_deadline or "forever",
         " ".join(history.holds),
     ]
 

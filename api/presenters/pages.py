@@ -1,18 +1,22 @@
 """Fill the HTML templates of api/templates. Everything that is put into one is escaped."""
 
 import calendar
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache
 from importlib import resources
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from sourcekeep.api.presenters import cost_text, migration_text
+from sourcekeep.api.presenters import cost_text, migration_text, subject_text
 from sourcekeep.api.presenters.layout import count
 from sourcekeep.ledger.base.times import parse_time
 from sourcekeep.results import Spend
+
+if TYPE_CHECKING:
+    from sourcekeep.repair.operations.exports import SubjectExport
 
 _SECONDS_IN = {"day": 86400, "hour": 3600, "minute": 60}
 
@@ -24,9 +28,21 @@ def render(template: str, values: Mapping[str, object]) -> str:
 
 def migration_report(signed: Mapping[str, Any]) -> str:
     """Return a migration's signed report as one page, which loads nothing and runs nothing."""
+    return render("migration_page.html", {"report": signed, "style": _inline_style()})
+
+
+def subject_export(export: "SubjectExport") -> str:
+    """Return a person's export as one page for them to read, which loads nothing and runs nothing."""
+    events_by_history = defaultdict(list)
+    for event in export.events:
+        events_by_history[event.subject, event.history].append(event)
+    values = {"export": export, "events_by_history": dict(events_by_history), "style": _inline_style()}
+    return render("subject_export.html", values)
+
+
+def _inline_style() -> Markup:
     stylesheet = resources.files("sourcekeep.api") / "static" / "base.css"
-    style = Markup(stylesheet.read_text("utf-8"))
-    return render("migration_page.html", {"report": signed, "style": style})
+    return Markup(stylesheet.read_text("utf-8"))
 
 
 @cache
@@ -45,6 +61,7 @@ def _environment() -> Environment:
         "distance": _distance,
         "limits": cost_text.limits,
         "number": _number,
+        "omitted": subject_text.omitted,
         "percent": _percent,
         "points": _percentage_points,
         "spend": _spend,

@@ -22,14 +22,21 @@ MAX_SUBJECTS = 100  # of one person
 _LIST_COMMAND = "sourcekeep subjects --search NAME"
 
 
+def require_linkable(subjects: Sequence[str]) -> None:
+    """Raise UsageError if there are too few subjects to link, or too many."""
+    distinct = set(subjects)
+    if len(distinct) < 2:
+        raise UsageError("A link needs at least two different subjects.")
+    _refuse_too_many(len(distinct))
+
+
 def link(ledger: Ledger, permit: Permit, subjects: Sequence[str]) -> Linked:
-    """Make one person of these subjects, and of all that are linked to any of them already."""
+    """Make one person of these subjects, and of all that are linked to any of them already.
+
+    The caller has checked them with require_linkable.
+    """
     tenant = permit.tenant
     names = {ledger.keys.subject(tenant, subject): subject for subject in subjects}
-    if len(names) < 2:
-        raise UsageError("A link needs at least two different subjects.")
-    _refuse_too_many(len(names))
-
     with ledger.write() as tx:
         tenants.require(tx, tenant)
         tenants.require_open(tx, tenant)

@@ -88,13 +88,24 @@ def _describe_unnamed(tx: Transaction, segment: Segment) -> str:
     return f"(another spelling, which {label.subject}'s history {label.history} is about)"
 
 
-def recover_names(tx: Transaction, tenant: str, named_in: list[Segment]) -> dict[bytes, str]:
-    """Return, by keyed hash, the names of these segments' subjects, as far as their keys still tell."""
-    keys = tx.ledger.keys
-    names: dict[bytes, str] = {}
+def names_on_labels(tx: Transaction, tenant: str, named_in: list[Segment]) -> dict[bytes, str]:
+    """Return, by keyed hash, the names of the subjects whose own segments these are, as far as the labels open."""
+    names = {}
     for batch in batching.batches(named_in, _LABELS_AT_ONCE):
         for label in events.labels(tx, batch).values():
-            names[keys.subject(tenant, label.subject)] = label.subject
+            names[tx.ledger.keys.subject(tenant, label.subject)] = label.subject
+    return names
+
+
+def recover_names(
+    tx: Transaction, tenant: str, named_in: list[Segment], *, known: dict[bytes, str] | None = None
+) -> dict[bytes, str]:
+    """Return, by keyed hash, the names of everyone whom these segments are about, as far as their keys still tell.
+
+    Those that are `known` are not looked for, and are returned too.
+    """
+    keys = tx.ledger.keys
+    names = names_on_labels(tx, tenant, named_in) | (known or {})
 
     # Someone whom a history is only also about has no label. Their name is in the record that said so.
     for segment in named_in:

@@ -78,10 +78,7 @@ class Keyring:
 
     def folded(self, tenant: str, subject: str) -> bytes:
         """Return one hash for all the spellings of a subject that differ only in case, spaces or Unicode form."""
-        normalized = unicodedata.normalize("NFKC", subject)
-        caseless = unicodedata.normalize("NFKC", normalized.casefold())
-        visible = (char for char in caseless if not char.isspace() and unicodedata.category(char) != _INVISIBLE)
-        return self.hash("folded", tenant, "".join(visible))
+        return self.hash("folded", tenant, fold(subject))
 
     def name(self, tenant: str, history: str) -> bytes:
         """Return the hash of a history's name alone, which several subjects may share."""
@@ -94,3 +91,11 @@ class Keyring:
     def tag(self, history: bytes, event_id: str) -> bytes:
         """Return the short hash by which an event's id is found without opening its history, which is given by hash."""
         return keyed_hash(self.names, history + event_id.encode("utf-8", "surrogatepass"), _TAG_BYTES)
+
+
+def fold(name: str) -> str:
+    """Return a name without its case, its spaces and the differences between Unicode's forms."""
+    normalized = unicodedata.normalize("NFKC", name)
+    caseless = unicodedata.normalize("NFKC", normalized.casefold())
+    visible = (char for char in caseless if not char.isspace() and unicodedata.category(char) != _INVISIBLE)
+    return "".join(visible)

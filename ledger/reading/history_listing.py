@@ -13,7 +13,6 @@ from sourcekeep.ledger.histories import events, segments
 from sourcekeep.ledger.histories.events import Label
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.histories.selection import Selector
-from sourcekeep.ledger.reading.subject_reads import read_about
 
 
 @dataclass(frozen=True)
@@ -52,17 +51,6 @@ def list_histories(
     return audited_reads.read_between_deletions(ledger, permit.tenant, read)
 
 
-def histories_about(ledger: Ledger, permit: Permit, subject: str, *, limit: int | None = None) -> HistoryPage:
-    """Return all that the subject's erasure would take: their histories, and others' that are also about them."""
-
-    def read(tx: Transaction) -> HistoryPage:
-        subject_hash = ledger.keys.subject(permit.tenant, subject)
-        selected = segments.about_subject(tx, permit.tenant, subject_hash)
-        return history_page(tx, selected, limit=limit)
-
-    return read_about(ledger, permit, subject, read)
-
-
 def history_page(tx: Transaction, selected: list[Segment], *, after: int = -1, limit: int | None = None) -> HistoryPage:
     """Describe the histories of some segments. The caller has put the read in the audit trail.
 
@@ -73,7 +61,7 @@ def history_page(tx: Transaction, selected: list[Segment], *, after: int = -1, l
     for group in segments.group_by_history(selected).values():
         if group[0].id <= after:
             continue
-        kept = [segment for segment in group if segment.events and _is_kept(segment, tx.now, holds)]
+        kept = [segment for segment in group if segment.events and is_kept(segment, tx.now, holds)]
         if kept:
             listed.append(_Listed(group, kept))
 
@@ -88,7 +76,7 @@ def history_page(tx: Transaction, selected: list[Segment], *, after: int = -1, l
     for segment in selected:
         if segment.never_retained:
             never_retained += segment.gone(tx.now).get("never_retained", 0)
-        if not segment.events and _is_kept(segment, tx.now, holds):
+        if not segment.events and is_kept(segment, tx.now, holds):
             sourceless_deadlines.append(segment.memory_deadline)
 
     return HistoryPage(
@@ -100,7 +88,8 @@ def history_page(tx: Transaction, selected: list[Segment], *, after: int = -1, l
     )
 
 
-def _is_kept(segment: Segment, now: float, holds: Holds) -> bool:
+def is_kept(segment: Segment, now: float, holds: Holds) -> bool:
+    """Return whether anything of a segment is kept, other than by a sweep that has yet to run."""
     if not segment.kept:
         return False
     return now < segment.memory_deadline or bool(holds.on(segment))
@@ -129,4 +118,6 @@ def _describe(history: _Listed, now: float, labels: dict[int, Label], holds: Hol
         minimum_until=iso_deadline(max(segment.minimum for segment in kept)),
         holds=sorted(hold_ids),
         shared=any(segment.shared for segment in kept),
+        last_source_deadline=iso_deadline(max(segment.source_deadline for segment in with_source)),
+        last_memory_deadline=iso_deadline(max(segment.memory_deadline for segment in kept)),
     )

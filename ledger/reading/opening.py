@@ -42,6 +42,12 @@ def readable(tx: Transaction, segments: list[Segment], sees_held: bool) -> dict[
     return masks
 
 
+def count_held(tx: Transaction, segments: list[Segment]) -> int:
+    """Count the events that are kept, but that may be shown only to a reader who sees held data."""
+    with_held = readable(tx, segments, sees_held=True)
+    return sum((with_held[segment.id] & ~segment.retained(tx.now)).bit_count() for segment in segments)
+
+
 def open_events(
     tx: Transaction, wanted: list[tuple[Segment, int]], corrected: dict[int, int], *, original: bool
 ) -> OpenedEvents:

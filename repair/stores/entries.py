@@ -66,6 +66,7 @@ class Loaded(NamedTuple):
 
     entries: list[Entry]
     damaged: int  # items that did not open
+    left_out: int  # items that opened, but cite an event that no view shows
 
 
 def load(
@@ -102,7 +103,21 @@ def load(
 
     hidden = visibility.out_of_view(in_scope)
     mask_all = not as_stored and not masking.keeps_secrets(tx, generation)
-    return Loaded(list(from_parts(tx, built, hidden, item_spaces.of(generation), mask_all=mask_all)), damaged)
+    shown = list(from_parts(tx, built, hidden, item_spaces.of(generation), mask_all=mask_all))
+    opened_items = sum(len(part.items) for _, _, parts in built for part in parts.values())
+    return Loaded(shown, damaged, left_out=opened_items - len(shown))
+
+
+def count_held(tx: Transaction, generation: Generation, in_scope: list[Segment]) -> int:
+    """Count the generation's items in these segments that `load` gives only with `sees_held`. It opens none."""
+    homes = {segment.id: segment for segment in in_scope}
+    holds = Holds(tx).read_for(in_scope)
+    held = 0
+    for row in Manifest(generation).rows(tx, in_scope):
+        segment = homes[row.segment]
+        if row.complete and _is_visible(row, segment, holds, tx.now) and not row.readable(segment, tx.now):
+            held += row.items
+    return held
 
 
 def from_parts(

@@ -30,6 +30,9 @@ PAGES = {
     "GET /subjects/{reference}": {"agent", "operator", "privacy"},
     "POST /subjects/{reference}/holds": {"privacy"},
     "POST /subjects/{reference}/holds/{id}/release": {"privacy"},
+    "POST /subjects/search": ANYONE,
+    "POST /subjects/{reference}/links": {"privacy"},
+    "POST /subjects/{reference}/links/remove": {"privacy"},
     "POST /subjects/{reference}/export": {"privacy"},
     "GET /subjects/{reference}/memory": {"agent", "privacy"},
     "POST /subjects/{reference}/memory": ANYONE,
@@ -86,8 +89,9 @@ def test_each_role_reaches_only_its_part(built, console, service, role):
     user = console(role)
     session = sessions.current(service, SimpleNamespace(cookies=user.http.cookies)).session
     reference, target = (session.reference(service.ledger, kind, subject="alice-s") for kind in ("subject", "target"))
+    fields = {**FIELDS, "other": reference}
     for page, allowed in PAGES.items():
-        reply = ask(user.http, page, reference, csrf=session.csrf, target=target, confirmation=target, **FIELDS)
+        reply = ask(user.http, page, reference, csrf=session.csrf, target=target, confirmation=target, **fields)
         assert "An unexpected" not in reply.text, page
         if page == "POST /erasures":
             assert reply.status_code == 404

@@ -31,6 +31,7 @@ _COMMAND_MODULES = (
     "worker",
     "ingest",
     "histories",
+    "subjects",
     "events",
     "stores",
     "applying",

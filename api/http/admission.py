@@ -60,6 +60,7 @@ BY_ROUTE = {
     "erase": Admission("erase"),
     "close_tenant": Admission("erase"),
     "sweep": Admission("sweep"),
+    "link_subjects": Admission("holds.manage"),
     "add_hold": Admission("holds.manage"),
     "verify_ledger": Admission("verify"),
     "create_token": Admission("tokens.manage"),

@@ -16,6 +16,7 @@ _APPLIED_HEADER = "Sourcekeep-Applied"
 _HEADER_BY_PARAMETER = {
     "subject": "Sourcekeep-Subject",
     "history": "Sourcekeep-History",
+    "search": "Sourcekeep-Search",
     "entity": "Sourcekeep-Entity",
 }
 

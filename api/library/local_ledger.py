@@ -31,6 +31,7 @@ from sourcekeep.api.operations import (
     tokens,
     verdicts,
 )
+from sourcekeep.api.operations import subjects as subject_operations
 from sourcekeep.api.operations.calls import Call
 from sourcekeep.client import conventions
 from sourcekeep.client.conventions import log
@@ -161,6 +162,23 @@ class LocalLedger:
         """Return histories, with their retention classes, counts, deadlines and holds."""
         page = histories.list_histories(self._call, subject, history, limit=limit or None)
         return page.histories[:limit]
+
+    @guarded
+    def subjects(self, *, search: str | None = None, limit: Limit | None = None) -> list[results.Person]:
+        """Return people in the order of their names. `search` is any part of any of their names, in any case."""
+        page = subject_operations.list_subjects(self._call, search, limit=limit or None)
+        conventions.warn_of_damage(page.unreadable, "subjects")
+        return page.subjects[:limit]
+
+    @guarded
+    def link_subjects(self, subjects: list[Name]) -> results.Linked:
+        """Link subjects as one person, so that finding, holding, exporting and erasing cover them all."""
+        return subject_operations.link_subjects(self._call, subjects)
+
+    @guarded
+    def unlink_subject(self, subject: Name, *, despite_holds: bool = False) -> results.Unlinked:
+        """Take a subject out of its person. While the person is on hold, that needs `despite_holds`."""
+        return subject_operations.unlink_subject(self._call, subject, despite_holds=despite_holds)
 
     # Stores
 

@@ -24,6 +24,7 @@ from sourcekeep.api.http import (
     rebuilding,
     recall,
     stores,
+    subjects,
     tenants,
     traces,
 )
@@ -69,6 +70,7 @@ def create_app(service: Service, jobs: Jobs) -> FastAPI:
     for routes in (
         liveness.routes,
         histories.routes,
+        subjects.routes,
         stores.routes,
         recall.routes,
         rebuilding.routes,

@@ -48,6 +48,21 @@ class Methods:
         """Return histories, with their retention classes, counts, deadlines and holds."""
         return _ask_pages(results.History, "histories", limit, subject=subject, history=history)
 
+    @method
+    def subjects(self, *, search: str | None = None, limit: int | None = None) -> Steps[list[results.Person]]:
+        """Return people in the order of their names. `search` is any part of any of their names, in any case."""
+        return _ask_pages(results.Person, "subjects", limit, search=search or None)
+
+    @method
+    def link_subjects(self, subjects: list[str]) -> Steps[results.Linked]:
+        """Link subjects as one person, so that finding, holding, exporting and erasing cover them all."""
+        return _ask(results.Linked, "POST", "links", subjects=subjects)
+
+    @method
+    def unlink_subject(self, subject: str, *, despite_holds: bool = False) -> Steps[results.Unlinked]:
+        """Take a subject out of its person. While the person is on hold, that needs `despite_holds`."""
+        return _ask(results.Unlinked, "DELETE", "links", subject=subject, despite_holds=despite_holds)
+
     # Stores
 
     @method

@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 Reply = dict[str, Any]  # the server's JSON
 
 # Proxies log addresses, so a request without a body carries these fields in headers, percent-encoded.
-PRIVATE_FIELDS = {"subject": "Sourcekeep-Subject", "history": "Sourcekeep-History"}
+PRIVATE_FIELDS = {"subject": "Sourcekeep-Subject", "history": "Sourcekeep-History", "search": "Sourcekeep-Search"}
 _APPLIED_HEADER = "Sourcekeep-Applied"
 _PROBLEM_FIELDS = ("type", "title", "status", "detail", "code", "next_step")
 _ERRORS_BY_STATUS: dict[int, type[SourcekeepError]] = {

@@ -64,6 +64,9 @@ ROUTES = {
     "DELETE /v1/jobs/{id}": (OPERATOR, {}),
     "POST /v1/erasures": (PRIVACY, {**A, "dry_run": True}),
     "POST /v1/sweeps": (PRIVACY, {}),
+    "GET /v1/subjects": ("operator privacy", {}),
+    "POST /v1/links": (PRIVACY, {"subjects": ["x", "y"]}),
+    "DELETE /v1/links": (PRIVACY, {"subject": "x"}),
     "POST /v1/holds": (PRIVACY, {"subject": "z", "reason": "case"}),
     "GET /v1/holds": ("privacy auditor", {}),
     "DELETE /v1/holds/{id}": (PRIVACY, {}),
@@ -122,7 +125,7 @@ def test_every_route_against_every_role_and_a_second_tenant(keep, client, server
             return http.request(
                 method,
                 url,
-                params=query | (data if method == "GET" else {}),
+                params=query | (data if method in ("GET", "DELETE") else {}),
                 json=data if method in ("POST", "PATCH") else None,
             )
 

@@ -1,7 +1,8 @@
 """Sign checkpoints of the log, prove things about it, and give receipts for statements that are put in it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from sourcekeep.errors import UsageError
@@ -88,12 +89,23 @@ def attest(ledger: Ledger, statement: Mapping[str, Any]) -> dict[str, Any]:
 
     The statement is an act of the audit trail too, so it must have an act's common fields.
     """
+    [receipt] = attest_all(ledger, [statement])
+    return receipt
+
+
+def attest_all(ledger: Ledger, unsigned: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Do as `attest` does for several statements, in one write. Each receipt can be checked without the others."""
     with ledger.write() as tx:
-        act = sealed_acts.append_act(tx, statement)
-        hashes = merkle.inclusion_proof(tx.log.subtree, act.seq, tx.log.size)
+        acts = sealed_acts.append_acts(tx, unsigned)
+        subtree = cache(tx.log.subtree)  # Neighbours' proofs have most of their nodes in common.
+        paths = [merkle.inclusion_proof(subtree, act.seq, tx.log.size) for act in acts]
         head = _head(tx.log)
         signers = tx.signers()
-    return statements.sign(statement, act.seq, act.salt, hashes, head, signers)
+
+    return [
+        statements.sign(statement, act.seq, act.salt, hashes, head, signers)
+        for statement, act, hashes in zip(unsigned, acts, paths, strict=True)
+    ]
 
 
 def _head(log: Log) -> Checkpoint:

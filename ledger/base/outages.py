@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sourcekeep.errors import KeyMissing, OutOfStep, SourcekeepError, StorageFailure, Unfinished
+from sourcekeep.ledger.base.listing import first_few
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ def effect_of_deletions(receipt_ids: Sequence[str]) -> Effect | None:
     """Describe the deletions that have these receipts. Return None if there are none."""
     if not receipt_ids:
         return None
-    listed = ", ".join(receipt_ids)
+    listed = first_few(list(receipt_ids))
     return Effect(
         what=f"The deletion {listed}, which makes its data unreadable,",
         check=f"sourcekeep receipt show {receipt_ids[0]}",

@@ -70,13 +70,21 @@ def by_keys(tx: Snapshot, model: type[Row], keys: Iterable[str | bytes]) -> list
 
 def save(tx: Snapshot, row: Guarded) -> None:
     """Write a row that is new, or that was loaded and then changed. Raise Altered if the stored one is out of date."""
-    model = type(row)
-    values = {name: getattr(row, name) for name in row_macs.columns(model)}
-    if row.changed != tx.version:  # Otherwise this transaction has checked and written it already.
-        key = values[row_macs.key_column(model)]
-        require_latest(tx, model, [key])
-    row.changed = tx.version
-    overwrite(tx, model, [values])
+    save_all(tx, type(row), [row])
+
+
+def save_all(tx: Snapshot, model: type[Row], changed_rows: Iterable[Row]) -> None:
+    """Do as `save` does for several rows of one table, with one look at the journal for them all."""
+    key_column = row_macs.key_column(model)
+    by_key = {getattr(row, key_column): row for row in changed_rows}
+    # This transaction has checked and written the others already.
+    require_latest(tx, model, [key for key, row in by_key.items() if row.changed != tx.version])
+
+    values = []
+    for row in by_key.values():
+        row.changed = tx.version
+        values.append({name: getattr(row, name) for name in row_macs.columns(model)})
+    overwrite(tx, model, values)
 
 
 def overwrite(tx: Snapshot, model: type[Guarded], values: Iterable[Mapping[str, Any]]) -> None:

@@ -1,7 +1,7 @@
 """An open ledger, and the transactions that read and write it. Ledger.write gives the order of every write."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -76,15 +76,30 @@ class Transaction(Snapshot):
 
     def record(self, permit: Permit, action: str, **details: Any) -> sealed_acts.LoggedAct:
         """Put an act of the permit's holder in the audit trail and the log."""
-        body = {
+        [logged] = self.record_all(permit, action, [details])
+        return logged
+
+    def record_all(
+        self, permit: Permit, action: str, details: Iterable[Mapping[str, Any]]
+    ) -> list[sealed_acts.LoggedAct]:
+        """Do as `record` does for several acts of one kind, given the details of each."""
+        common = {
             "tenant": permit.tenant,
             "principal": permit.principal.id,
             "purpose": permit.purpose,
             "action": action,
             "time": iso_second(self.now),
-            **details,
         }
-        return sealed_acts.append_act(self, body)
+        return sealed_acts.append_acts(self, [{**common, **of_one} for of_one in details])
+
+    def reserve_versions(self, count: int) -> range:
+        """Give this write `count` versions, of which its own is the last. Call it before anything is written.
+
+        Rows that are ordered by their version can then be added together, and still each have a place.
+        """
+        first = self.version
+        self.state.version += count - 1
+        return range(first, first + count)
 
     def save_state(self) -> None:
         """Store the version, the log's head and the time. Ledger.write does this itself."""

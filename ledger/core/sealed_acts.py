@@ -5,7 +5,7 @@ guess at an act cannot be confirmed from the log.
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -34,17 +34,28 @@ class LoggedAct(NamedTuple):
 
 def append_act(tx: Snapshot, body: Mapping[str, Any]) -> LoggedAct:
     """Put an act in the audit trail and the log. Its body must name a `tenant` and an `action`."""
-    seq = tx.log.size
-    tenant = body["tenant"]
-    action = body["action"]
-    salt = os.urandom(SALT_BYTES)
-    salted_body = salt + canonical(body)
-    sealed = tx.key_set.seal("act", salted_body, _identity(seq, tenant, action))
-    commitment = sha256(salted_body).digest()
+    [logged] = append_acts(tx, [body])
+    return logged
 
-    tx.log.append([act_leaf(commitment)])
-    queries.save(tx.db, Act(seq=seq, tenant=tenant, action=action, sealed=sealed))
-    return LoggedAct(seq, salt)
+
+def append_acts(tx: Snapshot, bodies: Sequence[Mapping[str, Any]]) -> list[LoggedAct]:
+    """Do as `append_act` does for several acts, in their order."""
+    logged = []
+    leaves = []
+    rows = []
+    for seq, body in enumerate(bodies, start=tx.log.size):
+        tenant = body["tenant"]
+        action = body["action"]
+        salt = os.urandom(SALT_BYTES)
+        salted_body = salt + canonical(body)
+        sealed = tx.key_set.seal("act", salted_body, _identity(seq, tenant, action))
+        logged.append(LoggedAct(seq, salt))
+        leaves.append(act_leaf(sha256(salted_body).digest()))
+        rows.append({"seq": seq, "tenant": tenant, "action": action, "sealed": sealed})
+
+    tx.log.append(leaves)
+    queries.upsert(tx.db, Act, rows)
+    return logged
 
 
 def read_act_body(ledger: Custody, act: Act | Row[*tuple[Any, ...]]) -> dict[str, Any]:

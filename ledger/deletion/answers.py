@@ -30,6 +30,7 @@ def record_sink_answer(
 ) -> None:
     """Save a sink's row, and give its answer to the deletions up to the version `through` that await it."""
     guarded.save(tx, row)
+    answered = []
     for deletion in awaiting(tx, Deletion.tenant == row.tenant, col(Deletion.version) <= through):
         for answer in deletion.statement["sinks"]:
             if answer["id"] != row.id or answer["status"] != "pending":
@@ -38,7 +39,8 @@ def record_sink_answer(
             if status == "purged":
                 answer["removed"] = removed
                 answer["remaining"] = 0
-            guarded.save(tx, deletion)
+            answered.append(deletion)
+    guarded.save_all(tx, Deletion, answered)
 
 
 def pending_adopted(tx: Transaction, tenant: str) -> list[tuple[Deletion, AdoptedAnswer]]:

@@ -46,11 +46,13 @@ def purge(ledger: Ledger) -> None:
 def record_purged(ledger: Ledger, copy: str, through: int) -> None:
     """Tell the deletions up to the version `through` that this copy holds none of their keys."""
     with ledger.write() as tx:
+        answered = []
         for deletion in answers.awaiting(tx, col(Deletion.version) <= through):
             for entry in deletion.statement.get("key_copies", []):
                 if entry["copy"] == copy and entry["status"] == "pending":
                     entry["status"] = "purged"
-                    guarded.save(tx, deletion)
+                    answered.append(deletion)
+        guarded.save_all(tx, Deletion, answered)
 
 
 def awaited(tx: Transaction) -> set[str]:

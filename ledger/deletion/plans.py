@@ -5,7 +5,7 @@ A plan changes only its own copies of the segments. committing.py saves them.
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -247,6 +247,14 @@ class Plan:
     def items_by_store(self) -> Counter[str]:
         """Count the items that would go, in every generation, by the id of their store."""
         return condemned_rows.count_items(self.tx, self.segments_losing_keys())
+
+
+def as_left_by(plans: Iterable[Plan]) -> dict[int, Segment]:
+    """Return, by id, the segments that plans which follow one another change, as the last of them leaves each."""
+    changed: dict[int, Segment] = {}
+    for plan in plans:
+        changed |= plan.after | plan.pooled
+    return changed
 
 
 def awaiting_erasure(segment: Segment) -> SelectedEvents:

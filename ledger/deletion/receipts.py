@@ -26,8 +26,7 @@ def sign_answered(ledger: Ledger, tenant: str) -> None:
 
     with ledger.exclusive():
         shredding.finish_deletions(ledger)  # another process may have died after committing one
-        for deletion in _unsigned(ledger, tenant):
-            signing.sign_receipt(ledger, deletion)
+        signing.sign_receipts(ledger, _unsigned(ledger, tenant))
 
 
 def _unsigned(ledger: Ledger, tenant: str) -> list[Deletion]:
@@ -37,12 +36,9 @@ def _unsigned(ledger: Ledger, tenant: str) -> list[Deletion]:
 
 def load(ledger: Ledger, receipt_ids: list[str]) -> list[Receipt]:
     """Return the receipts with these ids, in their order. Each must have been signed."""
-    loaded = []
     with ledger.read() as tx:
-        for receipt_id in receipt_ids:
-            [deletion] = guarded.rows(tx, Deletion, Deletion.id == receipt_id)
-            loaded.append(deletion.receipt)
-    return loaded
+        by_id = {deletion.id: deletion.receipt for deletion in guarded.by_keys(tx, Deletion, receipt_ids)}
+    return [by_id[receipt_id] for receipt_id in receipt_ids]
 
 
 def list_receipts(

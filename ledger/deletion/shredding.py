@@ -50,16 +50,12 @@ def finish_deletions(ledger: Ledger) -> None:
 
         # 4. Remove the rows, which nothing can open any longer.
         with ledger.write() as tx:
-            for segment in marked:
-                _remove_rows(tx, segment)
+            _remove_rows(tx, marked)
             is_recent = col(Deletion.version) > shredded_through
             nothing_to_purge = guarded.rows(tx, Deletion, is_recent, ~col(Deletion.awaiting))
 
         # A deletion with no sink and no copy of the keys to wait for skips step 5.
-        for deletion in nothing_to_purge:
-            if not deletion.receipt:
-                signing.sign_receipt(ledger, deletion)
-
+        signing.sign_receipts(ledger, [deletion for deletion in nothing_to_purge if not deletion.receipt])
         ledger.keystore.set_mark(SHREDDED_MARK, committed_through)
 
 
@@ -97,6 +93,7 @@ def _store_survivors_key(tx: Transaction, segment: Segment) -> None:
     keystore.put({segment.source_key: latest_key.only_for(sealed_values)})
 
 
-def _remove_rows(tx: Transaction, segment: Segment) -> None:
-    queries.remove(tx.db, EventRow, condemned_rows.events_of(segment))
-    memory.remove(tx, [(header.generation, segment.id) for header in condemned_rows.memory_of(tx, [segment])])
+def _remove_rows(tx: Transaction, marked: list[Segment]) -> None:
+    for condition in condemned_rows.events_of(marked):
+        queries.remove(tx.db, EventRow, condition)
+    memory.remove(tx, [(header.generation, header.segment) for header in condemned_rows.memory_of(tx, marked)])

@@ -4,45 +4,57 @@ from typing import cast
 
 from sourcekeep.errors import IntegrityFailure
 from sourcekeep.ledger.access import proofs
+from sourcekeep.ledger.base.listing import first_few
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import guarded
-from sourcekeep.ledger.core.ledger import Ledger
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Deletion
 from sourcekeep.ledger.deletion import condemned_rows, key_destruction
 from sourcekeep.ledger.histories import segments
 from sourcekeep.results import DeletionStatement, Receipt
 
 
-def sign_receipt(ledger: Ledger, deletion: Deletion) -> None:
-    """Sign a deletion's statement as it stands, and save that as its receipt.
+def sign_receipts(ledger: Ledger, deletions: list[Deletion]) -> None:
+    """Sign each deletion's statement as it stands, and save that as its receipt.
 
-    If any key, event or item that it condemned is still in the ledger, raise IntegrityFailure and sign nothing.
+    If any key, event or item that they condemned is still in the ledger, raise IntegrityFailure and sign nothing.
     """
-    with ledger.read() as tx:
-        marked = segments.by_id(tx, deletion.segments["ids"])
-        events_left = condemned_rows.count_events(tx, marked)
-        items_left = condemned_rows.count_items(tx, marked)
-        keys_left = len(key_destruction.condemned_keys(ledger, marked))
-        completed = iso_second(tx.clock.own)
-    if events_left or keys_left or items_left.total():
-        message = f"The deletion {deletion.id} left data behind, so it has no receipt."
-        raise IntegrityFailure(message, "sourcekeep verify")
+    if not deletions:
+        return
 
-    statement = deletion.statement
-    stores = zip(deletion.segments["stores"], statement["stores"], strict=True)
-    unsigned = {
+    with ledger.read() as tx:
+        _require_nothing_left(tx, deletions)
+        completed = iso_second(tx.clock.own)
+
+    signed = proofs.attest_all(ledger, [_as_read_back(deletion.statement, completed) for deletion in deletions])
+    for deletion, receipt in zip(deletions, signed, strict=True):
+        deletion.awaiting = "pending" in _answers(deletion.statement)
+        deletion.receipt = cast(Receipt, receipt)
+    with ledger.write() as tx:
+        guarded.save_all(tx, Deletion, deletions)
+
+
+def _require_nothing_left(tx: Transaction, deletions: list[Deletion]) -> None:
+    marked = segments.by_id(tx, {segment_id for deletion in deletions for segment_id in deletion.segments["ids"]})
+    events_left = condemned_rows.count_events(tx, marked)
+    items_left = condemned_rows.count_items(tx, marked).total()
+    keys_left = len(key_destruction.condemned_keys(tx.ledger, marked))
+    if events_left or items_left or keys_left:
+        ids = first_few([deletion.id for deletion in deletions])
+        raise IntegrityFailure(f"The deletion {ids} left data behind, so it has no receipt.", "sourcekeep verify")
+
+
+def _as_read_back(statement: DeletionStatement, completed: str) -> dict[str, object]:
+    """Return all of a receipt but its proof and its signature, once nothing was found left in the ledger."""
+    return {
         **statement,
-        "stores": [{**removal, "remaining": items_left[store_id]} for store_id, removal in stores],
-        "events_remaining": events_left,
-        "keys_remaining": keys_left,
+        "stores": [{**removal, "remaining": 0} for removal in statement["stores"]],
+        "events_remaining": 0,
+        "keys_remaining": 0,
         "status": _status(statement),
         "action": "receipt",
         "time": completed,
     }
-    deletion.awaiting = "pending" in _answers(statement)
-    deletion.receipt = cast(Receipt, proofs.attest(ledger, unsigned))  # it adds the proof and the signature
-    with ledger.write() as tx:
-        guarded.save(tx, deletion)
 
 
 def _status(statement: DeletionStatement) -> str:

@@ -89,3 +89,8 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: An erasure request has waited for a decision for over a week.
+      - alert: SourcekeepErasureRequestOverdue
+        expr: max by (tenant) (sourcekeep_erasure_requests_overdue) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "An erasure request is past its due date. Next: sourcekeep erasure-request list"

@@ -20,6 +20,7 @@ from sourcekeep.api.operations.calls import Call, Permitted, operation
 from sourcekeep.api.settings.wiring import Place
 from sourcekeep.errors import MissingExtra, PolicyUnavailable, SourcekeepError
 from sourcekeep.ledger.admin import key_backups, key_rotation, root_wrapping
+from sourcekeep.ledger.base.listing import first_few
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import gate, missing_keys
 from sourcekeep.ledger.core.sinks import Unanswered
@@ -228,6 +229,9 @@ def _check_schedules(call: Call) -> Iterator[_Warning]:
             "Expired data is unreadable, but its keys have not been destroyed.",
             "sourcekeep sweep, or keep 'sourcekeep serve' running",
         )
+    if current.overdue_requests:
+        overdue = first_few(current.overdue_requests)
+        yield _Warning(f"An erasure request is past its due date: {overdue}.", "sourcekeep erasure-request list")
     for store in current.stores:
         verdict = store.verdict
         if store.drill_overdue:

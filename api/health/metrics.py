@@ -59,6 +59,11 @@ _TENANT_METRICS: list[_Metric[Conditions]] = [
         lambda tenant: tenant.oldest_request_seconds,
     ),
     _Metric(
+        "erasure_requests_overdue",
+        "Erasure requests that are past their due date.",
+        lambda tenant: len(tenant.overdue_requests),
+    ),
+    _Metric(
         "backup_overdue",
         "1 if there is no backup of the data or of the keys, or it is old.",
         lambda tenant: bool(tenant.overdue_backups),

@@ -219,6 +219,12 @@ class LimitsTable(_Table):
     requests_per_second: float = Field(default=500, gt=0)
 
 
+class ErasureRequestsTable(_Table):
+    """[erasure_requests]: how soon after it is filed a request must be decided."""
+
+    due_within: Interval = 30 * _DAY
+
+
 class AlertsTable(_Table):
     """[alerts]: how often a server looks for trouble, and how early it warns of an expiry."""
 
@@ -285,6 +291,7 @@ class Settings(_Table):
     backup: BackupTable | None = None
     limits: LimitsTable = LimitsTable()
     traces: TracesTable = TracesTable()
+    erasure_requests: ErasureRequestsTable = ErasureRequestsTable()
     alerts: AlertsTable = AlertsTable()
     webhooks: list[Webhook] = []
     temporal: TemporalTable | None = None

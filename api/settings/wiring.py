@@ -82,6 +82,7 @@ class Place:
             journal_mirror=mirror and self.path(mirror),
             clock_tolerance=settings.sweep.clock_tolerance,
             max_event_bytes=settings.limits.max_event_bytes,
+            request_due=settings.erasure_requests.due_within,
             clock=self.clock,
             sinks=sinks,
             database_url=settings.database.address(),

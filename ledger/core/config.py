@@ -36,6 +36,7 @@ class Config:
     journal_mirror: Path | None = None
     clock_tolerance: int | None = None  # None leaves it to timekeeping.py
     max_event_bytes: int = 32 << 20
+    request_due: int = 30 * 86400  # the seconds within which an erasure request must be decided
     clock: Clock = field(default_factory=Clock)
     sinks: Mapping[str, Sink] = field(default_factory=dict)
     database_url: str | None = field(default=None, repr=False)  # of PostgreSQL; otherwise it is the SQLite file

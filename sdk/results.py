@@ -599,6 +599,7 @@ class DeletionStatement(TypedDict):
     not_covered: NotCovered
     selector: NotRequired[str | None]  # of an erasure: subject, history, event or tenant
     completes: NotRequired[str]  # the id of the deferred erasure that this one finishes
+    completed_by: NotRequired[list[str]]  # of a deferred erasure: the ids of the later ones that took what it left
 
 
 class LogProof(TypedDict):
@@ -670,6 +671,37 @@ class Erasure:
 
 
 @dataclass(frozen=True)
+class SubjectOutcome:
+    """What became of one subject on a list or, in a dry run, would."""
+
+    subject: str
+    outcome: str  # erased, incomplete, deferred, blocked or unknown
+    receipt: Receipt | None = None  # None in a dry run, and for one that is blocked
+    events: int = 0
+    deferred: int = 0  # events that are restricted, and will be erased once nothing blocks it
+    holds: list[str] = field(default_factory=list)
+    linked: list[str] = field(default_factory=list)  # the same person's other subjects, which are erased too
+    similar_subjects: list[str] = field(default_factory=list)  # other spellings of the subject, which are left
+    reason: str | None = None  # why it is blocked
+
+
+@dataclass(frozen=True)
+class ListErasure:
+    """What the erasure of a list of subjects did or, in a dry run, would do."""
+
+    dry_run: bool
+    subjects: list[SubjectOutcome]  # in the list's order, each once
+    events: int = 0
+    items: int = 0
+    stores: list[VerdictChange] = field(default_factory=list)
+    others: list[OtherHistory] = field(default_factory=list)  # of people who are not on the list, and erased too
+    unpurged_sinks: list[str] = field(default_factory=list)
+    adopted: list[AdoptedLeft] = field(default_factory=list)  # which it does not reach, since they are no sinks
+    incomplete: list[str] = field(default_factory=list)  # why any of the receipts is incomplete
+    confirmation: str | None = None  # of a dry run; an erasure that is given it reaches no further
+
+
+@dataclass(frozen=True)
 class Tenant:
     """A tenant, and how much it has."""
 
@@ -729,6 +761,9 @@ class ErasureRequest:
     events: int  # held now; 0 for whoever may only file requests
     principal: str
     created: str
+    age_days: int  # whole days from then until now, or until it was decided
+    due: str  # when it must have been decided
+    overdue: bool  # whether it is still open after that
     closed: str | None
     receipt: str | None
 

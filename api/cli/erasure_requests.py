@@ -24,7 +24,9 @@ def add_request(call: Invocation, subject: RequiredSubject, history: History = N
     from sourcekeep.api.operations import erasure_requests
 
     request = erasure_requests.file_request(call.as_owner, subject, history)
-    text = block(f"Filed {request.id}.", f"Next: sourcekeep erasure-request carry-out {request.id}")
+    text = block(
+        f"Filed {request.id}. It is due by {request.due}.", f"Next: sourcekeep erasure-request carry-out {request.id}"
+    )
     call.reply(request, text)
 
 

@@ -42,6 +42,7 @@ class Conditions:
     sweep_overdue_seconds: float  # 0 unless keys have outlived their deadline by more than a sweep or two
     unpurged_sinks: list[str]  # They did not answer, and may hold what was deleted.
     open_requests: list[str]  # the ids of erasure requests, oldest first
+    overdue_requests: list[str]  # those of them that are past their due date
     oldest_request_seconds: float
     clock_jump_seconds: float  # how far a doubted system clock is ahead of the ledger's time, or else 0
     failed_backups: list[str]  # `data` and `keys`, if the last scheduled backup of that failed
@@ -71,6 +72,7 @@ def observe(call: Permitted) -> Conditions:
         sweep_overdue_seconds=_sweep_overdue_seconds(call),
         unpurged_sinks=unpurged_sinks,
         open_requests=[request.id for request in requests],
+        overdue_requests=[request.id for request in requests if request.overdue],
         oldest_request_seconds=oldest_request_seconds,
         clock_jump_seconds=clock_jump,
         failed_backups=[backups.kind for backups in (data_backups, key_backups) if backups.failure],

@@ -83,7 +83,7 @@ def current_alerts(conditions: Conditions) -> Iterator[Alert]:
 
 def _tenant_states(conditions: Conditions) -> dict[str, dict[str, Any]]:
     states = dict.fromkeys(["sweep.overdue", "sink.unpurged", "erasure.requested", "backup.failed"], _ALL_IS_WELL)
-    states |= dict.fromkeys(["backup.overdue", "rehearsal.failed"], _ALL_IS_WELL)
+    states |= dict.fromkeys(["erasure.overdue", "backup.overdue", "rehearsal.failed"], _ALL_IS_WELL)
     if conditions.sweep_overdue_seconds:
         states["sweep.overdue"] = {"overdue": True}
     if conditions.unpurged_sinks:
@@ -97,6 +97,9 @@ def _tenant_states(conditions: Conditions) -> dict[str, dict[str, Any]]:
     requests = conditions.open_requests
     if requests:
         states["erasure.requested"] = {"open": len(requests), "newest": requests[-1]}
+    overdue = conditions.overdue_requests
+    if overdue:
+        states["erasure.overdue"] = {"overdue": len(overdue), "oldest": overdue[0]}
     return states
 
 

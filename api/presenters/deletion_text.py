@@ -88,7 +88,7 @@ def hold_table(holds: list[Hold]) -> str:
 
 def request_table(requests: list[ErasureRequest]) -> str:
     """Tabulate erasure requests, with the receipts of those that were carried out."""
-    header = ["REQUEST", "SUBJECT", "HISTORY", "EVENTS", "FILED", "STATE", "RECEIPT"]
+    header = ["REQUEST", "SUBJECT", "HISTORY", "EVENTS", "FILED", "AGE", "DUE", "STATE", "RECEIPT"]
     return table(header, map(_request_row, requests), "No erasure request is open.")
 
 
@@ -116,7 +116,11 @@ def _request_row(request: ErasureRequest) -> list[object]:
     history = request.history
     if request.scope == "subject":
         history = "(all)"
-    return [request.id, request.subject, history, request.events, request.created, request.state, request.receipt]
+    subject = request.subject or "(no name on record)"
+    age = count(request.age_days, "day")
+    due_day, _, _ = request.due.partition("T")
+    state = "OVERDUE" if request.overdue else request.state
+    return [request.id, subject, history, request.events, request.created, age, due_day, state, request.receipt]
 
 
 def _events_and_items(events: int, items: int) -> str:

@@ -1,6 +1,7 @@
 """Finish the erasures that `--defer` left waiting, once no hold or minimum blocks them.
 
-Each is finished as a new erasure, whose receipt names the one that it completes.
+Each is finished as a new erasure, whose receipt names the one that it completes. deferred_receipts.py then makes the
+first receipt name the new one.
 """
 
 from dataclasses import replace
@@ -13,7 +14,7 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Deletion, SegmentRow
-from sourcekeep.ledger.deletion import committing, plans, resuming, shredding
+from sourcekeep.ledger.deletion import committing, deferred_receipts, plans, resuming, shredding
 from sourcekeep.ledger.deletion.committing import Origin
 from sourcekeep.ledger.deletion.plans import Plan
 from sourcekeep.ledger.histories import segments
@@ -24,7 +25,9 @@ from sourcekeep.results import Receipt
 def finish_unblocked(ledger: Ledger, permit: Permit) -> list[Receipt]:
     """Carry out the tenant's deferred erasures that nothing blocks any longer, and return their receipts."""
     receipt_ids = shred_unblocked(ledger, permit)
-    return resuming.finish(ledger, permit.tenant, receipt_ids)
+    signed = resuming.finish(ledger, permit.tenant, receipt_ids)
+    deferred_receipts.sign_completed(ledger, signed)
+    return signed
 
 
 def shred_unblocked(ledger: Ledger, permit: Permit) -> list[str]:

@@ -7,8 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlmodel import col
-
 from sourcekeep.errors import Conflict, NotFound
 from sourcekeep.ledger.access.audited_reads import read_content
 from sourcekeep.ledger.base.times import iso_second
@@ -16,13 +14,13 @@ from sourcekeep.ledger.core import guarded, tenants
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Deletion, ErasureRequestRow
-from sourcekeep.ledger.deletion import request_targets
-from sourcekeep.ledger.histories import segments
+from sourcekeep.ledger.deletion import deferred_receipts, request_targets, signing
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.results import ErasureRequest
 
 _DECLINED = "declined"  # the outcome of such a request; that of any other is the id of a receipt
 _ID_DIGITS = 20
+_DAY = 86400
 
 
 @dataclass(frozen=True)
@@ -100,6 +98,16 @@ def list_requests(
 def still_open(tx: Transaction, tenant: str) -> list[ErasureRequestRow]:
     """Return the requests that await a decision, oldest first."""
     return _load(tx, tenant, ErasureRequestRow.closed == 0)
+
+
+def due_time(tx: Transaction, request: ErasureRequestRow) -> float:
+    """Return the time by which the settings say that a request must be decided."""
+    return request.created + tx.ledger.config.request_due
+
+
+def is_overdue(tx: Transaction, request: ErasureRequestRow) -> bool:
+    """Return whether a request is still open although it is past due."""
+    return not request.closed and tx.now > due_time(tx, request)
 
 
 def find_open(tx: Transaction, tenant: str, request_id: str) -> ErasureRequestRow:
@@ -183,6 +191,7 @@ def _view(tx: Transaction, request: ErasureRequestRow, subject: str | None = Non
 
 def _view_without_data(tx: Transaction, request: ErasureRequestRow) -> ErasureRequest:
     """Describe a request as whoever filed it may see it, with no word of what the ledger keeps."""
+    waited = (request.closed or tx.now) - request.created
     view = ErasureRequest(
         id=request.id,
         subject=None,
@@ -192,6 +201,9 @@ def _view_without_data(tx: Transaction, request: ErasureRequestRow) -> ErasureRe
         events=0,
         principal=request.principal,
         created=iso_second(request.created),
+        age_days=max(0, int(waited // _DAY)),
+        due=iso_second(due_time(tx, request)),
+        overdue=is_overdue(tx, request),
         closed=None,
         receipt=None,
     )
@@ -208,15 +220,13 @@ def _view_without_data(tx: Transaction, request: ErasureRequestRow) -> ErasureRe
 
 def _state_of_erasure(tx: Transaction, deletion: Deletion) -> str:
     """What an erasure deferred has since been erased, if at all, under other receipts. So those count too."""
-    deferred = segments.by_id(tx, deletion.segments["deferred"])
-    later_ids = {segment.deletion for segment in deferred}
-    later = guarded.rows(tx, Deletion, col(Deletion.id).in_(later_ids))
-    for part in (deletion, *later):
-        if not part.receipt or part.receipt["status"] == "incomplete":
-            return "incomplete"
-    if any(segment.awaits_erasure for segment in deferred):
-        return "deferred"
-    return "erased"
+    if not signing.is_finished(deletion):
+        return "incomplete"
+
+    status = "complete"
+    if deferred_receipts.may_move_on(deletion):
+        status = deferred_receipts.progress_of(tx, deletion).status
+    return "erased" if status == "complete" else status
 
 
 def _load(tx: Transaction, tenant: str, *where: Any) -> list[ErasureRequestRow]:

@@ -8,7 +8,7 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Deletion
-from sourcekeep.ledger.deletion import answers, key_copies, shredding, signing
+from sourcekeep.ledger.deletion import answers, deferred_receipts, key_copies, shredding, signing
 from sourcekeep.results import HOW_TO_PURGE, AdoptedAnswer, AdoptedLeft, Receipt
 
 
@@ -54,7 +54,9 @@ def list_receipts(
     next_cursor = None
     if len(page) < len(rows):
         next_cursor = str(page[-1].version)
-    return ReceiptPage([deletion.receipt for deletion in page if deletion.receipt], next_cursor)
+
+    deferred_receipts.update(ledger, [deletion.id for deletion in page if deferred_receipts.may_move_on(deletion)])
+    return ReceiptPage(load(ledger, [deletion.id for deletion in page if deletion.receipt]), next_cursor)
 
 
 def unpurged_sinks(receipts: Sequence[Receipt]) -> list[str]:

@@ -6,7 +6,7 @@ from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.db.tables import Deletion
-from sourcekeep.ledger.deletion import purging, receipts, shredding
+from sourcekeep.ledger.deletion import deferred_receipts, purging, receipts, shredding
 from sourcekeep.results import Receipt
 
 
@@ -17,6 +17,9 @@ def get_receipt(ledger: Ledger, permit: Permit, receipt_id: str) -> Receipt:
     if deletion is None:
         raise NotFound("There is no receipt with that id.", "sourcekeep receipt list")
     [receipt] = finish(ledger, permit.tenant, [receipt_id])
+    if receipt["status"] != "complete":
+        deferred_receipts.update(ledger, [receipt_id])
+        [receipt] = receipts.load(ledger, [receipt_id])
     return receipt
 
 

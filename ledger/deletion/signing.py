@@ -34,6 +34,11 @@ def sign_receipts(ledger: Ledger, deletions: list[Deletion]) -> None:
         guarded.save_all(tx, Deletion, deletions)
 
 
+def is_finished(deletion: Deletion) -> bool:
+    """Return whether the deletion's receipt shows all of its own work as done, leaving aside what it deferred."""
+    return bool(deletion.receipt) and not _left_something(deletion.receipt)
+
+
 def _require_nothing_left(tx: Transaction, deletions: list[Deletion]) -> None:
     marked = segments.by_id(tx, {segment_id for deletion in deletions for segment_id in deletion.segments["ids"]})
     events_left = condemned_rows.count_events(tx, marked)
@@ -58,11 +63,15 @@ def _as_read_back(statement: DeletionStatement, completed: str) -> dict[str, obj
 
 
 def _status(statement: DeletionStatement) -> str:
-    """A deletion is incomplete while any copy is unpurged, or if it left data under another spelling of its subject."""
-    all_purged = _answers(statement) <= {"purged"}
-    if not all_purged or statement.get("similar_subjects"):
+    if _left_something(statement):
         return "incomplete"
     return statement["status"]
+
+
+def _left_something(statement: DeletionStatement) -> bool:
+    """Return whether any copy is unpurged, or the deletion left data under another name of its person."""
+    all_purged = _answers(statement) <= {"purged"}
+    return not all_purged or bool(statement.get("similar_subjects"))
 
 
 def _answers(statement: DeletionStatement) -> set[str]:

@@ -11,6 +11,7 @@ from sourcekeep.ledger.deletion import (
     clock_jumps,
     committing,
     deferred_erasures,
+    deferred_receipts,
     expiry,
     purging,
     receipts,
@@ -67,6 +68,7 @@ def sweep(ledger: Ledger, permit: Permit, *, trust_clock: bool = False) -> Swept
         # 6. Sign. If step 5 had nothing to purge, each receipt was signed straight after step 4.
         receipts.sign_answered(ledger, tenant)
         signed = receipts.load(ledger, receipt_ids)
+        deferred_receipts.sign_completed(ledger, signed)
 
     _raise_if_clock_blocked(plan)
     return _report(

@@ -36,6 +36,7 @@ class OpenRequest(NamedTuple):
 
     id: str
     created: float
+    overdue: bool
 
 
 class FinishedRun(NamedTuple):
@@ -70,7 +71,7 @@ def unpurged_sinks(tx: Transaction, tenant: str) -> list[str]:
 def open_requests(tx: Transaction, tenant: str) -> list[OpenRequest]:
     """Return the tenant's undecided erasure requests, oldest first."""
     rows = erasure_requests.still_open(tx, tenant)
-    return [OpenRequest(row.id, row.created) for row in rows]
+    return [OpenRequest(row.id, row.created, erasure_requests.is_overdue(tx, row)) for row in rows]
 
 
 def latest_dated_run(tx: Transaction) -> FinishedRun | None:

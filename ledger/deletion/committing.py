@@ -20,6 +20,7 @@ from sourcekeep.ledger.deletion import (
     key_backup_file,
     key_copies,
     key_destruction,
+    linking,
     sink_rows,
 )
 from sourcekeep.ledger.deletion.plans import Plan, as_left_by
@@ -47,6 +48,7 @@ class Origin(TypedDict, total=False):
     completes: str
     selector: str | None
     similar_subjects: int
+    links_left: int
 
 
 class Commitment(NamedTuple):
@@ -113,7 +115,7 @@ def commit_all(commitments: Sequence[Commitment], permit: Permit, kind: Kind) ->
             {
                 "receipt": statement["id"],
                 "subject": commitment.subject_hash,
-                "subjects": audit.subjects_of(plan.after.values()),
+                "subjects": sorted({*audit.subjects_of(plan.after.values()), *map(bytes.hex, plan.person)}),
                 "events": plan.events,
             }
         )
@@ -123,6 +125,10 @@ def commit_all(commitments: Sequence[Commitment], permit: Permit, kind: Kind) ->
     tx.state.shred_through = tx.version
     guarded.save_all(tx, Deletion, deletions)
     tx.raise_epoch(tenant)
+    linking.forget_erased(tx, tenant)
+    for plan, deletion_id in zip(plans, deletion_ids, strict=True):
+        linking.note_erasure(tx, plan.person, deletion_id, deferred=plan.waiting)
+
     tx.record_all(permit, _AUDITED_ACTIONS[kind], acts)
     tx.effect = outages.effect_of_deletions(deletion_ids)
     return deletion_ids
@@ -219,6 +225,7 @@ def _statement(
         key_copies=surroundings.key_copies,
         adopted=_adopted_stores(plan, stores) if kind == "erasure" else [],
         similar_subjects=len(plan.similar_subjects),
+        links_left=plan.links_left,
         not_covered=_not_covered(plan, surroundings),
     )
 

@@ -71,7 +71,7 @@ def _status(statement: DeletionStatement) -> str:
 def _left_something(statement: DeletionStatement) -> bool:
     """Return whether any copy is unpurged, or the deletion left data under another name of its person."""
     all_purged = _answers(statement) <= {"purged"}
-    return not all_purged or bool(statement.get("similar_subjects"))
+    return not all_purged or bool(statement.get("similar_subjects") or statement.get("links_left"))
 
 
 def _answers(statement: DeletionStatement) -> set[str]:

@@ -22,7 +22,7 @@ routes = router()
 class _Target:
     """What an Erase button stands for: a subject, one of their histories, or whatever an erasure request names."""
 
-    subject: str | None  # None only for a request under whose name nothing is held
+    subject: str | None  # None only for a request whose subject has no name on record
     history: str | None = None
     request: str | None = None
 

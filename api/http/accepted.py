@@ -21,7 +21,9 @@ def may_be_incomplete(model: type) -> dict[int | str, dict[str, Any]]:
     return {202: {"model": model, "description": "The receipt is incomplete; `incomplete` says why."}}
 
 
-def flag_if_incomplete(response: Response, deletion: results.Erasure | results.Released | results.Closure) -> None:
+def flag_if_incomplete(
+    response: Response, deletion: results.Erasure | results.ListErasure | results.Released | results.Closure
+) -> None:
     """Give the reply the status 202 if the deletion's receipt is incomplete."""
     if deletion.incomplete:
         response.status_code = 202

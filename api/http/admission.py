@@ -58,6 +58,7 @@ BY_ROUTE = {
     "file_request": Admission("erasure.request"),
     "carry_out_request": Admission("erasure.review"),
     "erase": Admission("erase"),
+    "erase_subjects": Admission("erase", bulk=True),
     "close_tenant": Admission("erase"),
     "sweep": Admission("sweep"),
     "add_hold": Admission("holds.manage"),

@@ -10,7 +10,7 @@ from sourcekeep.api.http.accepted import flag_if_incomplete, may_be_incomplete
 from sourcekeep.api.http.authentication import Authenticated
 from sourcekeep.api.http.fields import Body, Confirmation, Exact, Id, Name, Page
 from sourcekeep.api.http.guard import router
-from sourcekeep.api.operations import erasures, holds, receipts
+from sourcekeep.api.operations import erasure_lists, erasures, holds, receipts
 from sourcekeep.ledger.deletion.receipts import ReceiptPage
 from sourcekeep.results import Erasure, Receipt, Released, Swept
 
@@ -23,6 +23,16 @@ class Erase(Body):
     subject: Name | None = None
     history: Name | None = None
     event: Name | None = None
+    dry_run: bool = False
+    defer: bool = False
+    exact: Exact = False
+    confirmation: Confirmation = None
+
+
+class EraseList(Body):
+    """The subjects to erase, each of whom gets an outcome and a receipt."""
+
+    subjects: list[Name] = Field(min_length=1, max_length=erasure_lists.MAX_SUBJECTS)
     dry_run: bool = False
     defer: bool = False
     exact: Exact = False
@@ -51,6 +61,14 @@ class HoldList:
 def erase(call: Authenticated, body: Erase, response: Response) -> Erasure:
     """Erase what the body names, and answer once the keys are destroyed and the receipt is signed."""
     erasure = erasures.erase(call, **body.model_dump())
+    flag_if_incomplete(response, erasure)
+    return erasure
+
+
+@routes.post("/erasure-lists", responses=may_be_incomplete(results.ListErasure))
+def erase_subjects(call: Authenticated, body: EraseList, response: Response) -> results.ListErasure:
+    """Erase a list of subjects. One that is blocked does not stop the others, so look at each `outcome`."""
+    erasure = erasure_lists.erase_subjects(call, **body.model_dump())
     flag_if_incomplete(response, erasure)
     return erasure
 

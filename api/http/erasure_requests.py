@@ -23,7 +23,7 @@ class NewRequest(Body):
 
 
 class CarryOut(Body):
-    subject: Name | None = Field(default=None, description="Needed only where no history of their own is held.")
+    subject: Name | None = Field(default=None, description="If it is given, the request must be about this subject.")
     dry_run: bool = False
     defer: bool = False
     exact: Exact = False

@@ -17,6 +17,7 @@ from sourcekeep.api.jobs.jobs import Jobs
 from sourcekeep.api.library.guard import guarded, our_errors
 from sourcekeep.api.operations import (
     appending,
+    erasure_lists,
     erasure_requests,
     erasures,
     histories,
@@ -371,6 +372,21 @@ class LocalLedger:
         """Erase, and return once the keys are destroyed. It is complete only if `incomplete` is empty."""
         return erasures.erase(
             self._call, subject, history, event, dry_run=dry_run, defer=defer, exact=exact, confirmation=confirmation
+        )
+
+    @guarded
+    def erase_subjects(
+        self,
+        subjects: list[Name],
+        *,
+        dry_run: bool = False,
+        defer: bool = False,
+        exact: bool = False,
+        confirmation: str | None = None,
+    ) -> results.ListErasure:
+        """Erase a list of subjects. One that is blocked does not stop the others, so look at each `outcome`."""
+        return erasure_lists.erase_subjects(
+            self._call, subjects, dry_run=dry_run, defer=defer, exact=exact, confirmation=confirmation
         )
 
     @guarded

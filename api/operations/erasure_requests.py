@@ -1,14 +1,21 @@
 """Operations on erasure requests, which agents file and the privacy role decides."""
 
+from dataclasses import replace
+from functools import partial
+
 from sourcekeep.api.operations import erasures
 from sourcekeep.api.operations.calls import Call, Permitted, operation
 from sourcekeep.errors import Conflict, Denied, PolicyUnavailable
 from sourcekeep.ledger.base import outages
-from sourcekeep.ledger.deletion import erasure, erasure_requests, request_targets
+from sourcekeep.ledger.core import gate
+from sourcekeep.ledger.db.tables import ErasureRequestRow
+from sourcekeep.ledger.deletion import erasure_requests, other_people, request_targets, unnamed_erasure
 from sourcekeep.ledger.deletion.erasure_requests import RequestPage
-from sourcekeep.results import Erasure, ErasureRequest
-
-_NOTHING_KEPT = "0"  # the confirmation of a preview that would erase nothing, which no other erasure matches
+from sourcekeep.ledger.deletion.plans import Plan
+from sourcekeep.policy.decisions import Topic
+from sourcekeep.repair.adoption import erasure_previews
+from sourcekeep.repair.verdict import previews
+from sourcekeep.results import Erasure, ErasureRequest, VerdictChange
 
 
 @operation("erasure.request")
@@ -52,9 +59,6 @@ def carry_out_request(
         with ledger.read() as tx:
             request = erasure_requests.find_open(tx, call.tenant, request_id)
             selector = request_targets.selector_of(tx, request, subject)
-            similar_subjects = []
-            if selector is None and not exact:
-                similar_subjects = request_targets.similar_subjects(tx, request)
 
         if selector:
             report = erasures.erase(
@@ -67,11 +71,7 @@ def carry_out_request(
                 confirmation=confirmation,
             )
         else:
-            permit = call.authorize("erase", subject=subject)
-            report = Erasure(dry_run=True, similar_subjects=similar_subjects, confirmation=_NOTHING_KEPT)
-            if not dry_run:
-                receipt = request_targets.erase_nothing(ledger, permit, request, exact=exact)
-                report = erasure.with_receipt(report, ledger, receipt)
+            report = _erase_unnamed(call, request, defer=defer, exact=exact, dry_run=dry_run, confirmation=confirmation)
 
         if report.receipt and not report.similar_subjects and not report.links_left:
             receipt_id = report.receipt["id"]
@@ -83,10 +83,10 @@ def carry_out_request(
 def carry_out_if_allowed(call: Call, request_id: str, subject: str) -> None:
     """Carry a request out at once. It stays open if the caller may not decide it, and is deferred if it is held.
 
-    It also stays open if it would follow a link, since nobody has looked at what that reaches.
+    It also stays open if it would follow a link or name another person's history, since nobody has looked at that.
     """
     try:
-        if erasure_requests.reaches_linked_subjects(call.ledger, call.tenant, request_id):
+        if erasure_requests.needs_review(call.ledger, call.tenant, request_id):
             return
         carry_out_request(call, request_id, subject, defer=True)
     except Conflict:
@@ -95,3 +95,32 @@ def carry_out_if_allowed(call: Call, request_id: str, subject: str) -> None:
         raise  # an outage is no refusal, so the sender must try again
     except Denied:
         return
+
+
+def _erase_unnamed(
+    call: Permitted, request: ErasureRequestRow, *, defer: bool, exact: bool, dry_run: bool, confirmation: str | None
+) -> Erasure:
+    """Do as erasures.erase does, for a request whose names are not on record."""
+
+    def verdict_changes(plan: Plan) -> list[VerdictChange]:
+        return previews.verdict_changes(call.runtime, plan.tx, plan.after)
+
+    with call.ledger.read() as tx:
+        person = request_targets.person_of(tx, request)
+    topics = [Topic(subject=subject.hex(), history=request.name.hex() or None) for subject in person]
+    permits = [gate.authorize_each_class(call.ledger, call.caller, "erase", about) for about in topics]
+
+    readings = erasure_previews.read_adopted(call.runtime, call.tenant, order=None) if dry_run else []
+    previews.prepare(call.runtime, call.tenant)
+    report = unnamed_erasure.erase(
+        call.ledger,
+        permits[0],
+        request,
+        verdict_changes=verdict_changes,
+        adopted_items=partial(erasure_previews.left_behind, readings),
+        defer=defer,
+        exact=exact,
+        dry_run=dry_run,
+        confirmation=confirmation,
+    )
+    return replace(report, others=other_people.as_shown_to(call.ledger, call.caller, report.others))

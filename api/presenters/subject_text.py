@@ -14,11 +14,12 @@ def reach_of_erasure(report: Erasure) -> list[str]:
     if report.others_histories:
         histories = count(report.others_histories, "history")
         lines.append(f"That includes {histories} of other people, also about this subject.")
-        lines += [f"  {_other_history(history)}" for history in report.others]
+        lines += [f"  {other_history(history)}" for history in report.others]
     return lines
 
 
-def _other_history(history: OtherHistory) -> str:
+def other_history(history: OtherHistory) -> str:
+    """Name one history of another person's, as far as the caller may be told."""
     name = "another person's history"
     if history.subject:
         name = one_line(f"{history.subject}/{history.history}")

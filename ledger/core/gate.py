@@ -1,12 +1,14 @@
 """The one gate: ask the policy in force about a request, and give a Permit or record the denial."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from sqlalchemy import select
 from sqlmodel import col
 
 from sourcekeep.errors import Denied, KeyMissing, OutOfStep, SourcekeepError
+from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import sealed_acts
 from sourcekeep.ledger.core.callers import Caller, Permit
@@ -69,6 +71,28 @@ def authorize_each_class(ledger: Ledger, caller: Caller, action: str, about: Top
     permits = [authorize(ledger, caller, action, class_topic, policy=policy) for class_topic in class_topics]
     sees_held = all(permit.sees_held for permit in permits)
     return replace(permits[0], sees_held=sees_held)
+
+
+def denied_subjects(ledger: Ledger, caller: Caller, action: str, subjects: Collection[bytes]) -> dict[bytes, Denied]:
+    """Ask as authorize_each_class does about each of these subjects. Record the denials, and return them."""
+    query = select(col(SegmentRow.subject), col(SegmentRow.retention)).distinct()
+    query = query.where(col(SegmentRow.tenant) == caller.tenant, col(SegmentRow.memory_kept))
+    topics: dict[bytes, list[Topic]] = defaultdict(list)
+    with ledger.unchecked() as tx:
+        policy = ledger.policy(tx)
+        for batch in batching.batches(subjects):
+            for subject, retention in tx.db.execute(query.where(col(SegmentRow.subject).in_(batch))):
+                topics[subject].append(Topic(subject=subject.hex(), retention=retention))
+
+    denials = {}
+    for subject in subjects:
+        for about in topics[subject] or [Topic(subject=subject.hex())]:
+            access = _decide(policy, caller, action, about)
+            if not access.allow:
+                record_denial(ledger, caller, action, {"subject": about.subject, "reasons": access.reasons})
+                denials[subject] = _denial(action, access)
+                break
+    return denials
 
 
 def authorize_unrecorded(

@@ -10,7 +10,7 @@ Deleting is destroying keys, and only key_destruction.py destroys any. Every del
 6. Read back, and sign the receipt       receipts.py, signing.py
 
 The rest is about what can block a deletion (holds.py, deferred_erasures.py), how one is taken up again (resuming.py),
-whom else it reaches (linking.py, other_people.py),
-what an agent may ask for (erasure_requests.py, withdrawals.py), and what moves a deadline (retention.py,
-clock_jumps.py).
+whom else it reaches (linking.py, other_people.py), erasing many at once (list_erasure.py, list_plans.py),
+what an agent may ask for (erasure_requests.py, unnamed_erasure.py, withdrawals.py), and what moves a deadline
+(retention.py, clock_jumps.py).
 """

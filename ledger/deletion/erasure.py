@@ -47,24 +47,25 @@ def erase(
     tenant = permit.tenant
     selector = order.selector
     selector.require_not_empty()
+    subject_hash = ledger.hash_subject(permit, selector.subject)
+    asked = [vars(selector), order.defer]
 
     # 0. Preview. Writers go on meanwhile, since the verdicts can be slow.
-    with _recording_refusal(ledger, permit, order), ledger.read() as tx:
+    with recording_refusal(ledger, permit, subject_hash), ledger.read() as tx:
         plan = erasure_plans.plan_erasure(tx, tenant, order)
         changes = verdict_changes(plan)
         if dry_run:
-            return replace(_preview(plan, order, changes), adopted=adopted_items(plan))
+            return replace(describe(plan, asked, changes), adopted=adopted_items(plan))
 
     with ledger.exclusive():
         # 1. Commit, once any earlier deletion that was interrupted is out of the way.
         shredding.finish_deletions(ledger)
-        with _recording_refusal(ledger, permit, order), ledger.write() as tx:
+        with recording_refusal(ledger, permit, subject_hash), ledger.write() as tx:
             plan = erasure_plans.plan_erasure(tx, tenant, order)
-            preview = _preview(plan, order, changes)
+            preview = describe(plan, asked, changes)
             require_confirmed(confirmation, preview.confirmation)
             reach = reaches.of_erasure(plan, selector)
             erasure_plans.leave_tombstones(tx, tenant, selector)
-            subject_hash = ledger.hash_subject(permit, selector.subject)
             receipt_id = committing.commit(plan, permit, "erasure", subject_hash, Origin(selector=selector.kind))
 
         # 2, 3 and 4. Write the journal, destroy the keys and remove the rows.
@@ -99,10 +100,10 @@ def with_receipt(preview: Erasure, ledger: Ledger, receipt: Receipt) -> Erasure:
     )
 
 
-def _preview(plan: Plan, order: ErasureOrder, verdict_changes: list[VerdictChange]) -> Erasure:
+def describe(plan: Plan, asked: object, verdict_changes: list[VerdictChange]) -> Erasure:
     """Describe what the plan would do.
 
-    The confirmation covers the order, the linked subjects and other people whom it reaches, and others' histories.
+    The confirmation covers what was `asked`, the other subjects whom it reaches, and other people's histories.
     What the subject adds to their own histories meanwhile is erased too, so it is no part of the confirmation.
     """
     keys = plan.tx.ledger.keys
@@ -116,8 +117,7 @@ def _preview(plan: Plan, order: ErasureOrder, verdict_changes: list[VerdictChang
         if segment.subject != named_subject and segment.subject not in linked:
             their_histories.add(segment.history)
 
-    asked = canonical([plan.tenant, vars(order.selector), order.defer])
-    confirmation = keys.digest("erasure", asked, *sorted(other_subjects | their_histories))
+    confirmation = keys.digest("erasure", canonical([plan.tenant, asked]), *sorted(other_subjects | their_histories))
     return Erasure(
         dry_run=True,
         events=plan.events,
@@ -136,11 +136,10 @@ def _preview(plan: Plan, order: ErasureOrder, verdict_changes: list[VerdictChang
 
 
 @contextmanager
-def _recording_refusal(ledger: Ledger, permit: Permit, order: ErasureOrder) -> Iterator[None]:
+def recording_refusal(ledger: Ledger, permit: Permit, subject_hash: str | None) -> Iterator[None]:
     """Put it in the audit trail if the erasure is blocked. This must enclose the transaction, which is rolled back."""
     try:
         yield
     except erasure_plans.Blocked as blocked:
-        subject_hash = ledger.hash_subject(permit, order.selector.subject)
         gate.record_denial(ledger, permit, "erase", {"subject": subject_hash, **blocked.details})
         raise

@@ -59,20 +59,22 @@ def plan_erasure(tx: Transaction, tenant: str, order: ErasureOrder) -> Plan:
 
     selected = _select(tx, tenant, selector)
     if selector.kind == "subject":
-        _note_person(plan, person, selected)
+        note_person(plan, person, selected)
         plan.links_left = selector.links_left_out(tx, tenant)
-    if not any(events.segment.kept for events in selected):
-        subjects = {events.segment.subject for events in selected}
-        refuse_if_held_in_sinks(plan, subjects | set(person))
-
     for segment, mask in selected:
         if selector.event and segment.never_retained:
             plan.edit(segment).erased |= mask  # or it could be imported later, under another class
-
-    erase_or_restrict(plan, selected)
-    if plan.blockers and not order.defer:
-        raise Blocked(plan)
+    take(plan, selected, set(person), defer=order.defer)
     return plan
+
+
+def take(plan: Plan, selected: list[SelectedEvents], named: set[bytes], *, defer: bool) -> None:
+    """Add to the plan what an erasure of the `named` subjects selects. Raise Blocked as `plan_erasure` does."""
+    if not any(events.segment.kept for events in selected):
+        refuse_if_held_in_sinks(plan, named | {events.segment.subject for events in selected})
+    erase_or_restrict(plan, selected)
+    if plan.blockers and not defer:
+        raise Blocked(plan)
 
 
 def erase_or_restrict(plan: Plan, selected: list[SelectedEvents]) -> None:
@@ -116,7 +118,7 @@ def leave_tombstones(tx: Transaction, tenant: str, selector: Selector) -> None:
     tombstones.leave(tx, names)
 
 
-def _note_person(plan: Plan, person: Names, selected: list[SelectedEvents]) -> None:
+def note_person(plan: Plan, person: Names, selected: list[SelectedEvents]) -> None:
     """Note on the plan whom it erases whole, and what it takes from other people for their sake."""
     for subject in person.keys() - {plan.named_subject}:
         version_sums.require_whole_for(plan.tx, plan.tenant, subject)

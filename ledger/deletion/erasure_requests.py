@@ -126,11 +126,13 @@ def find_open(tx: Transaction, tenant: str, request_id: str) -> ErasureRequestRo
     raise Conflict(f"That request was {outcome} already.", "to erase anew: sourcekeep erase --subject NAME")
 
 
-def reaches_linked_subjects(ledger: Ledger, tenant: str, request_id: str) -> bool:
-    """Return whether an open request is for a whole subject to whom others are linked."""
+def needs_review(ledger: Ledger, tenant: str, request_id: str) -> bool:
+    """Return whether an open request is for a subject to whom others are linked, or for another person's history."""
     with ledger.read() as tx:
         request = find_open(tx, tenant, request_id)
-        return not request.name and bool(links.linked_to(tx, request.subject))
+        if not request.name:
+            return bool(links.linked_to(tx, request.subject))
+        return any(segment.subject != request.subject for segment in request_targets.kept_segments(tx, request))
 
 
 def decline(ledger: Ledger, permit: Permit, request_id: str) -> ErasureRequest:

@@ -36,6 +36,20 @@ class DueKey(NamedTuple):
 
 
 @dataclass
+class Lookups:
+    """What is known in one transaction, and is shared by the plans that follow one another in it."""
+
+    planned: dict[int, Segment] = field(default_factory=dict)  # by id, the segments as earlier plans leave them
+    checked_ids: set[int] = field(default_factory=set)  # of the segments that were compared with the journal
+    blockers: dict[tuple[DeletionKind, DeletionTarget], list[str]] = field(default_factory=dict)  # policy's answers
+    with_pools: dict[bytes, list[Segment]] = field(default_factory=dict)  # by subject, those that have pooled rows
+
+    def latest(self, segment: Segment) -> Segment:
+        """Return a segment as the earlier plans leave it."""
+        return self.planned.get(segment.id, segment)
+
+
+@dataclass
 class Plan:
     """What one erasure or sweep would do, and what policy has said against it so far."""
 
@@ -60,8 +74,8 @@ class Plan:
     blocking_holds: set[str] = field(default_factory=set)
     minimum: int = 0  # the latest end of a minimum retention among what was refused
 
-    # By subject: their segments that have pooled rows, and the erasures of theirs that have been applied to those.
-    _with_pools: dict[bytes, list[Segment]] = field(default_factory=dict)
+    lookups: Lookups = field(default_factory=Lookups)
+    # By subject, the erasures of theirs that have been applied to their pooled rows.
     _applied: dict[tuple[bytes, bool], float] = field(default_factory=dict)
 
     @classmethod
@@ -92,7 +106,9 @@ class Plan:
         return bool(self._blocked_targets("erase", [target]))
 
     def _blocked_segments(self, kind: DeletionKind, keys: Sequence[DueKey]) -> set[int]:
-        guarded.require_latest(self.tx, SegmentRow, [key.segment.id for key in keys])
+        unchecked_ids = {key.segment.id for key in keys} - self.lookups.checked_ids
+        guarded.require_latest(self.tx, SegmentRow, unchecked_ids)
+        self.lookups.checked_ids |= unchecked_ids
         self.holds.read_for(key.segment for key in keys)
         targets = {
             segment.id: DeletionTarget(holds=self.holds.on(segment), minimum=segment.minimum, deadline=deadline)
@@ -102,19 +118,27 @@ class Plan:
         return {segment_id for segment_id, target in targets.items() if target in blocked}
 
     def _blocked_targets(self, kind: DeletionKind, targets: list[DeletionTarget]) -> set[DeletionTarget]:
-        clock = self.tx.clock
-        doubt = clock.latest - clock.earliest  # what the ledger tolerates is no part of it
-        policy = self.tx.ledger.policy(self.tx)
-        answers = policy.blockers(kind, targets, now=clock.latest, jump=doubt, tolerance=0)
+        unasked = [target for target in targets if (kind, target) not in self.lookups.blockers]
+        if unasked:
+            self._ask_policy(kind, unasked)
 
         blocked = set()
-        for target, blockers in zip(targets, answers, strict=True):
+        for target in targets:
+            blockers = self.lookups.blockers[kind, target]
             if blockers:
                 blocked.add(target)
                 self.blockers.update(blockers)
                 self.blocking_holds.update(target.holds)
                 self.minimum = max(self.minimum, target.minimum)
         return blocked
+
+    def _ask_policy(self, kind: DeletionKind, targets: list[DeletionTarget]) -> None:
+        clock = self.tx.clock
+        doubt = clock.latest - clock.earliest  # what the ledger tolerates is no part of it
+        policy = self.tx.ledger.policy(self.tx)
+        answers = policy.blockers(kind, targets, now=clock.latest, jump=doubt, tolerance=0)
+        for target, blockers in zip(targets, answers, strict=True):
+            self.lookups.blockers[kind, target] = blockers
 
     # Marking segments. The caller has asked policy.
 
@@ -201,18 +225,20 @@ class Plan:
             self.after[segment.id] = replace(latest, closed=True)
         return self.after[segment.id]
 
-    def note_pools(self, whole_tenant: Sequence[Segment]) -> None:
-        """Take every subject's pooled rows from all of the tenant's segments, so that none need be loaded again."""
-        self._with_pools = {segment.subject: [] for segment in whole_tenant}
-        for segment in filter(_has_pools, whole_tenant):
-            self._with_pools[segment.subject].append(segment)
+    def note_pools(self, whole_subjects: Sequence[Segment]) -> None:
+        """Take some subjects' pooled rows from all of those subjects' segments, so that none need be loaded again."""
+        with_pools: dict[bytes, list[Segment]] = {segment.subject: [] for segment in whole_subjects}
+        for segment in filter(_has_pools, whole_subjects):
+            with_pools[segment.subject].append(segment)
+        self.lookups.with_pools |= with_pools
 
     def _segments_with_pools(self, subject: bytes) -> list[Segment]:
-        if subject not in self._with_pools:
+        with_pools = self.lookups.with_pools
+        if subject not in with_pools:
             version_sums.require_whole_for(self.tx, self.tenant, subject)
             theirs = segments.in_scope(self.tx, self.tenant, subject)
-            self._with_pools[subject] = list(filter(_has_pools, theirs))
-        return self._with_pools[subject]
+            with_pools[subject] = list(filter(_has_pools, theirs))
+        return list(filter(_has_pools, map(self.lookups.latest, with_pools[subject])))
 
     def _retire_pool(self, as_read: Segment, since: float, *, destroy: bool) -> None:
         segment = self.after.get(as_read.id) or self.pooled.get(as_read.id) or replace(as_read)

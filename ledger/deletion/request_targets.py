@@ -1,21 +1,18 @@
-"""Work out what an erasure request would erase, and settle one that would erase nothing.
+"""Work out what an erasure request would erase: by its names if they are on record, and otherwise by its hashes.
 
 A request holds only keyed hashes. Its names are read from the labels of what it would erase, and go with them.
 """
 
 from typing import NamedTuple
 
-from sourcekeep.errors import Conflict, UsageError
-from sourcekeep.ledger.core.callers import Permit
-from sourcekeep.ledger.core.ledger import Ledger, Transaction
+from sourcekeep.errors import UsageError
+from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import ErasureRequestRow
-from sourcekeep.ledger.deletion import committing, erasure_plans, resuming
-from sourcekeep.ledger.deletion.committing import Origin
-from sourcekeep.ledger.deletion.plans import Plan
-from sourcekeep.ledger.histories import events, links, segments, spellings, tombstones
+from sourcekeep.ledger.deletion import erasure_plans
+from sourcekeep.ledger.deletion.plans import Plan, SelectedEvents
+from sourcekeep.ledger.histories import events, links, segments, spellings
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.histories.selection import Selector
-from sourcekeep.results import Receipt
 
 
 class RequestNames(NamedTuple):
@@ -26,7 +23,7 @@ class RequestNames(NamedTuple):
 
 
 def selector_of(tx: Transaction, request: ErasureRequestRow, subject: str | None) -> Selector | None:
-    """Return what to erase for a request, or None if nothing is kept and its names are unknown.
+    """Return what to erase for a request, or None if its names are not on record.
 
     `subject` is the name as the reviewer gave it, which serves where no label does.
     """
@@ -37,29 +34,35 @@ def selector_of(tx: Transaction, request: ErasureRequestRow, subject: str | None
     subject = names.subject or subject or _name_from_link(tx, request)
     if subject and (names.history or not request.name):
         return Selector(subject, names.history)
-    if not kept:
-        return None
+    return None
 
-    message = "Data is held about this request's subject, but no label gives the name: it is in histories of others."
+
+def person_of(tx: Transaction, request: ErasureRequestRow) -> links.Names:
+    """Return the request's subject and, if it is for all of their histories, the subjects that are linked to it."""
+    named: links.Names = {request.subject: None}
     if request.name:
-        raise Conflict(message, "erase that history under its own subject, then carry this out")
-    raise Conflict(message, "name them with --subject")
+        return named
+    return named | links.linked_to(tx, request.subject)
 
 
-def erase_nothing(ledger: Ledger, permit: Permit, request: ErasureRequestRow, *, exact: bool) -> Receipt:
-    """Commit and finish an erasure of no segments, for a request that has no selector.
+def plan_by_hashes(tx: Transaction, request: ErasureRequestRow, *, defer: bool, exact: bool) -> Plan:
+    """Plan the erasure for a request that has no selector, as erasure_plans.plan_erasure would by its names."""
+    plan = Plan.start(tx, request.tenant, request.subject)
+    person = person_of(tx, request)
+    if not exact:
+        plan.similar_subjects = similar_subjects(tx, request)
 
-    It gives a receipt, purges the sinks, and leaves a tombstone for what may yet arrive from a spool.
-    """
-    with ledger.write() as tx:
-        tombstones.leave(tx, [request.history or request.subject])
-        plan = Plan.start(tx, request.tenant, request.subject)
-        if not exact:
-            plan.similar_subjects = similar_subjects(tx, request)
-        erasure_plans.refuse_if_held_in_sinks(plan, {request.subject})
-        receipt_id = committing.commit(plan, permit, "erasure", request.subject.hex(), Origin(selector=scope(request)))
-    [receipt] = resuming.finish(ledger, request.tenant, [receipt_id])
-    return receipt
+    if request.name:
+        named = kept_segments(tx, request)
+        plan.shared_by_others = [segment for segment in named if segment.subject != request.subject]
+    else:
+        named = segments.about_person(tx, request.tenant, person)
+    selected = [SelectedEvents(segment, segment.all_events) for segment in named]
+    if not request.name:
+        erasure_plans.note_person(plan, person, selected)
+
+    erasure_plans.take(plan, selected, set(person), defer=defer)
+    return plan
 
 
 def kept_segments(tx: Transaction, request: ErasureRequestRow) -> list[Segment]:

@@ -27,9 +27,13 @@ class Reading(NamedTuple):
     subjects: Set[bytes] | None  # those who were asked about, or None if it was read whole
 
 
-def read_adopted(runtime: Runtime, tenant: str, order: ErasureOrder) -> list[Reading]:
-    """Read what the order concerns of each of the tenant's adopted stores that is not also a sink."""
-    order.selector.require_not_empty()
+def read_adopted(runtime: Runtime, tenant: str, order: ErasureOrder | None) -> list[Reading]:
+    """Read what the order concerns of each of the tenant's adopted stores that is not also a sink.
+
+    Without an order, each is read whole.
+    """
+    if order:
+        order.selector.require_not_empty()
     adopted = []
     names = None
     # A store whose rows are damaged must not stop an erasure.
@@ -37,7 +41,7 @@ def read_adopted(runtime: Runtime, tenant: str, order: ErasureOrder) -> list[Rea
         for store in stores.list_stores(runtime, tx, tenant):
             if store.row.adopted:
                 adopted.append((store, adoption_records.load(tx, store).location))
-        if adopted:
+        if adopted and order:
             names = reaches.subject_names(tx, tenant, order.selector)
 
     return [_read(store, location, names) for store, location in adopted if not own_sinks.sink_at(store, location)]

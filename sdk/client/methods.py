@@ -259,6 +259,28 @@ class Methods:
         )
 
     @method
+    def erase_subjects(
+        self,
+        subjects: list[str],
+        *,
+        dry_run: bool = False,
+        defer: bool = False,
+        exact: bool = False,
+        confirmation: str | None = None,
+    ) -> Steps[results.ListErasure]:
+        """Erase a list of subjects. One that is blocked does not stop the others, so look at each `outcome`."""
+        return _ask(
+            results.ListErasure,
+            "POST",
+            "erasure-lists",
+            subjects=subjects,
+            dry_run=dry_run,
+            defer=defer,
+            exact=exact,
+            confirmation=confirmation,
+        )
+
+    @method
     def sweep(self, *, dry_run: bool = False) -> Steps[results.Swept]:
         """Destroy what has passed its deadline, and finish the deletions that had to wait."""
         return _ask(results.Swept, "POST", "sweeps", dry_run=dry_run)

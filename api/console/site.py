@@ -5,7 +5,18 @@ from typing import Literal
 
 from fastapi import Response
 
-from sourcekeep.api.console import audit, erasures, memory, migrations, receipts, sign_in, stores, subjects, tokens
+from sourcekeep.api.console import (
+    audit,
+    erasure_lists,
+    erasures,
+    memory,
+    migrations,
+    receipts,
+    sign_in,
+    stores,
+    subjects,
+    tokens,
+)
 from sourcekeep.api.console.routing import router
 
 _MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -18,6 +29,7 @@ ROUTERS = (
     subjects.routes,
     memory.routes,
     erasures.routes,
+    erasure_lists.routes,
     receipts.routes,
     migrations.routes,
     audit.routes,

@@ -114,7 +114,7 @@ async def _admit(request: Request) -> Visit:
 
     form = {}
     if request.method == "POST":
-        form = await read_form(request)
+        form = await read_form(request, may_upload=True)
         if not session.has_csrf_token(form.get("csrf", "")):
             raise Denied("That form is from another sign-in, so nothing was done.", "reload the page, and try again")
 

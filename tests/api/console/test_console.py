@@ -37,6 +37,10 @@ PAGES = {
     "POST /subjects/{reference}/sources": ANYONE,
     "POST /erasures/preview": {"privacy"},
     "POST /erasures": set(),  # without a preview
+    "GET /erasure-lists": {"privacy"},
+    "POST /erasure-lists/preview": {"privacy"},
+    "POST /erasure-lists": ANYONE,  # Without a preview it does nothing.
+    "POST /erasure-lists/outcomes": ANYONE,
     "POST /erasure-requests/{id}/decline": {"privacy"},
     "GET /receipts": {"privacy", "auditor"},
     "GET /receipts/{id}": {"privacy", "auditor"},

@@ -63,6 +63,7 @@ ROUTES = {
     "GET /v1/jobs/{id}": (OPERATOR, {}),
     "DELETE /v1/jobs/{id}": (OPERATOR, {}),
     "POST /v1/erasures": (PRIVACY, {**A, "dry_run": True}),
+    "POST /v1/erasure-lists": (PRIVACY, {"subjects": ["alice-s"], "dry_run": True}),
     "POST /v1/sweeps": (PRIVACY, {}),
     "POST /v1/holds": (PRIVACY, {"subject": "z", "reason": "case"}),
     "GET /v1/holds": ("privacy auditor", {}),

@@ -12,6 +12,7 @@ from sourcekeep.ledger.importers.fields import MAX_NAME_LENGTH
 
 _ONE_A_LINE = "save the subjects as plain text, one a line"
 _DELIMITERS = "\t;,"
+_EMPTY_CELLS_BACKWARDS = re.compile(f'^(?:(?:"")?[{_DELIMITERS}] *)+')
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _HEADING = re.compile("subjects?|sep=", re.IGNORECASE)  # Excel takes a first line of "sep=;" for a setting.
 _SURNAME_FIRST = re.compile(r"[^\W\d_][^,;@\d\t]*, [^,;@\d\t]+")
@@ -40,8 +41,10 @@ def read_subjects(content: bytes) -> list[str]:
 
 
 def _without_empty_cells(line: str) -> str:
-    """A spreadsheet writes a delimiter for each empty column, on either side."""
-    return line.strip().strip(f"{_DELIMITERS} ").strip()
+    """A spreadsheet writes a delimiter for each empty column, on either side, and may put quotes in the empty cell."""
+    cell = line.strip().lstrip(f"{_DELIMITERS} ")
+    backwards = cell[::-1]  # A pattern that is anchored at the end would take quadratic time.
+    return _EMPTY_CELLS_BACKWARDS.sub("", backwards)[::-1].strip()
 
 
 def _name_in(cell: str, number: int) -> str:

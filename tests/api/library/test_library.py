@@ -71,6 +71,8 @@ def test_the_three_main_jobs_give_the_same_results_on_both_fronts(front, served)
     request = front.request_erasure("alice-s", id="mine")
     assert front.holds() == [hold] and [each.id for each in front.erasure_requests()] == [request.id]
     assert front.carry_out_request(request.id, defer=True).deferred == 3
+    blocked, unknown = front.erase_subjects(["alice-s", "nobody"]).subjects
+    assert (blocked.outcome, unknown.outcome, unknown.receipt["status"]) == ("blocked", "unknown", "complete")
     [receipt] = front.release_hold(hold.id).erasures
     assert front.receipt(receipt["id"]) == receipt
     (served.keep.folder / "receipt.json").write_text(json.dumps(receipt))

@@ -3,7 +3,7 @@ import pytest
 from sourcekeep import errors
 from sourcekeep.api.health import conditions, webhooks
 from sourcekeep.api.operations.calls import call_as_owner
-from support.keep import PEOPLE, event
+from support.keep import DAY, PEOPLE, event
 
 
 def listed(keep, *options):
@@ -46,17 +46,55 @@ def test_a_hold_leaves_it_open_unless_it_is_deferred(built):
     assert listed(built, "--closed")[0][-1] == "erased"
 
 
-def test_a_subject_without_a_label_is_never_falsely_erased(keep):
-    keep.ingest([event("b", "h", "1", "About c.", also_about=["c"])])
-    shared, unknown = file(keep, "c"), file(keep, "d")
-    assert listed(keep) == [(None, None, 1, "open"), (None, None, 0, "open")]
-    assert "--subject" in keep("erasure-request", "carry-out", shared, "--yes", exit=1)["error"]["next_step"]
-    one_history = file(keep, "c", "--history", "h")
-    keep("erasure-request", "carry-out", one_history, "--yes", "--subject", "c", exit=1)
-    assert keep("erasure-request", "carry-out", shared, "--yes", "--subject", "c")["events"] == 1
+def test_a_request_with_no_name_on_record_is_carried_out_by_its_hashes(keep):
+    keep.ingest([event("b", name, "1", f"{name}, about c.", also_about=["c"]) for name in ("h", "i")])
+    shared, one_history, unknown = file(keep, "c"), file(keep, "c", "--history", "h"), file(keep, "d")
+    assert listed(keep) == [(None, None, 2, "open"), (None, None, 1, "open"), (None, None, 0, "open")]
+
+    preview = keep("erasure-request", "carry-out", one_history, "--dry-run")
+    assert [(other["subject"], other["history"]) for other in preview["others"]] == [("b", "h")]
+    keep("erasure-request", "carry-out", one_history, "--yes")
+    assert keep.texts() == ["i, about c."]
+
+    hold = keep("hold", "add", "--subject", "b", "--reason", "case")["id"]
+    keep("erasure-request", "carry-out", shared, "--yes", exit=5)
+    assert keep("erasure-request", "carry-out", shared, "--yes", "--defer")["deferred"] == 1
+    keep("hold", "release", hold)
     assert keep("erasure-request", "carry-out", unknown, "--yes")["receipt"]["status"] == "complete"
-    assert keep.ingest([event("d", "h", "1", "late", time=keep.time(-5))])["events"] == 0
+    assert [state for *_, state in listed(keep, "--closed")] == ["erased"] * 3 and keep.texts() == []
+    late = [event(name, history, "2", "late", time=keep.time(-5)) for name, history in ("dh", "cj", "bh", "bi")]
+    assert keep.ingest(late)["events"] == 0
     keep("verify")
+
+
+def test_a_request_has_an_age_and_a_due_date_after_which_it_is_warned_of(keep, service):
+    def age_and_due():
+        [request] = keep("erasure-request", "list", "--closed")["requests"]
+        return request["age_days"], request["due"], request["overdue"]
+
+    request = file(keep, "a")
+    due = keep.time(30 * DAY)
+    keep.advance(30 * DAY)
+    assert age_and_due() == (30, due, False) and request not in keep.run("doctor")[1]
+    keep.advance(1)
+    assert age_and_due() == (30, due, True) and "OVERDUE" in keep.run("erasure-request", "list")[1]
+    assert f"past its due date: {request}" in keep.run("doctor")[1]
+    alerts = webhooks.current_alerts(conditions.observe(call_as_owner(service)))
+    assert ("erasure.overdue", {}, {"overdue": 1, "oldest": request}) in alerts
+
+    keep.configure('[erasure_requests]\ndue_within = "45d"')
+    assert age_and_due() == (30, keep.time(15 * DAY - 1), False)
+    keep("erasure-request", "decline", request)
+    keep.advance(20 * DAY)
+    assert age_and_due()[::2] == (30, False)
+
+
+def test_nobody_elses_history_is_erased_at_once(served):
+    served.keep.ingest([event("b", "h", "1", "About a.", also_about=["a"])])
+    capture = served.capture(served.token("agent", "privacy"), erase_at_once=True)
+    capture.request_erasure("a", history="h")
+    assert capture.flush()
+    assert len(served.keep.texts()) == len(listed(served.keep)) == 1
 
 
 def test_a_restore_keeps_later_requests_and_webhooks_hear_of_them(built, service):

@@ -63,7 +63,7 @@ def export_gaps(export: "SubjectExport") -> str:
     for omission in export.lacks:
         lines.append(f"{omitted(omission)} {_HOW_TO_INCLUDE.get(omission.reason, '')}".rstrip())
         if omission.reason == "other_people":
-            lines += [f"  {_other_history(history)}" for history in export.others if history.id not in export.included]
+            lines += [f"  {other_history(history)}" for history in export.others if history.id not in export.included]
     return block("WARNING: the export is incomplete.", *lines)
 
 
@@ -86,7 +86,7 @@ def reach_of_erasure(report: Erasure) -> list[str]:
     if report.others_histories:
         histories = count(report.others_histories, "history")
         lines.append(f"That includes {histories} of other people, also about this subject.")
-        lines += [f"  {_other_history(history)}" for history in report.others]
+        lines += [f"  {other_history(history)}" for history in report.others]
     return lines
 
 
@@ -100,7 +100,8 @@ def _person_row(person: Person) -> list[object]:
     return [person.subject, ", ".join(person.linked), histories, person.events, *deadlines, " ".join(person.holds)]
 
 
-def _other_history(history: OtherHistory) -> str:
+def other_history(history: OtherHistory) -> str:
+    """Name one history of another person's, as far as the caller may be told."""
     name = "another person's history"
     if history.subject:
         name = one_line(f"{history.subject}/{history.history}")

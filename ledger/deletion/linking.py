@@ -72,7 +72,7 @@ def unlink(ledger: Ledger, permit: Permit, subject: str, *, despite_holds: bool 
         if hold_ids and not despite_holds:
             raise Conflict(
                 f"Nothing was unlinked. The legal hold {', '.join(hold_ids)} covers this person through the link.",
-                "add --despite-holds; each hold then covers only the side that it was placed on",
+                "add --despite-holds; the next sweep then destroys what only a hold kept on the other side",
                 details={"holds": hold_ids},
             )
 

@@ -47,7 +47,8 @@ def test_a_person_is_found_linked_exported_and_erased(served):
         with page.expect_download() as download:
             page.get_by_role("button", name="A readable copy").press("Enter")
         saved = download.value.path().read_text()
-        assert "ZZ9PLU" in saved and "a pound" in saved and "What this copy lacks" in saved and "loom" not in saved
+        assert "ZZ9PLU" in saved and "a pound" in saved and "What this copy lacks" in saved
+        assert "loom" not in saved and "rumour" not in saved
 
         page.get_by_role("button", name="Preview the erasure").press("Enter")
         expect(main).to_contain_text("linked subjects: C-1815.")

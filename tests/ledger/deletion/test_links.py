@@ -6,6 +6,7 @@ from sourcekeep.api.operations import erasure_requests, erasures
 from sourcekeep.api.operations.calls import call_as_owner
 from sourcekeep.errors import PreviewChanged
 from sourcekeep.ledger.db.tables import LinkRow
+from support.adopted import Memories
 from support.keep import DAY, event
 
 ADA, OLD, NUMBER = PERSON = ["ada", "countess@example.org", "C-1815"]
@@ -50,6 +51,19 @@ def test_an_erasure_under_any_name_takes_the_person_and_no_restore_brings_the_li
     assert linked.ingest(EVENTS, "--retention", "short", exit=None)["events"] == 0
     assert (people(linked), count_links(linked)) == ({"bob": []}, 0)
     linked("verify")
+
+
+def test_a_linked_subject_that_only_an_outside_store_knows_is_purged_too(linked, server):
+    linked.configure(server.settings())
+    theirs = Memories(linked, server)
+    theirs.add(NUMBER, "Likes gondolas")
+    theirs.add("carl", "Travels in spring")
+    linked("store", "adopt", "agent", theirs.path)
+    linked.advance(60)
+    assert linked("erase", "--subject", ADA, "--dry-run")["adopted"] == [{"store": "agent", "items": 1}]
+    theirs.make_sink()
+    assert linked("erase", "--subject", ADA, "--yes")["receipt"]["status"] == "complete"
+    assert theirs.texts() == ["Travels in spring"]
 
 
 def test_links_join_and_are_undone_one_subject_at_a_time(linked):

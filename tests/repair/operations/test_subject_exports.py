@@ -54,7 +54,7 @@ def test_other_peoples_histories_are_listed_in_a_preview_and_chosen_one_by_one(k
         assert (lacks(export), export["included"]) == ([("other_people", 1, 0)], [ids["bob"]])
     assert "chosen" in keep("export", "--subject", "carl", "--include", ids["bob"], exit=None)["error"]["message"]
 
-    assert "chat, of carl 1 event" in page.subject("alice-s").press("Preview the erasure").text
+    assert "chat, of carl (1 event)" in page.subject("alice-s").press("Preview the erasure").text
     tied = client("privacy", options=["--subject", "alice-s"])
     assert tied.get("/v1/export", params=asked).status_code == 403
     others = tied.post("/v1/erasures", json={"subject": "alice-s", "dry_run": True}).json()["others"]

@@ -1,6 +1,7 @@
 """Read a form that carries a file, or more than an ordinary form may. All of it stays in memory."""
 
 from collections.abc import AsyncGenerator
+from hashlib import sha256
 
 from fastapi import Request
 from starlette.formparsers import MultiPartException, MultiPartParser
@@ -18,7 +19,10 @@ def is_multipart(request: Request) -> bool:
 
 
 async def read_multipart(request: Request) -> dict[str, str]:
-    """Return the form's fields, less those that are empty. Its one file is kept for `uploaded_file`."""
+    """Return the form's fields, less those that are empty.
+
+    Its one file is kept for `uploaded_file`. That field has the file's hash, so that forms with different files differ.
+    """
     body = await body_within(request, _MAX_FORM_BYTES)
     if body is None:
         raise _too_large()
@@ -37,6 +41,7 @@ async def read_multipart(request: Request) -> dict[str, str]:
     for name, value in form.items():
         if not isinstance(value, str):
             request.state.upload = await value.read()
+            fields[name] = sha256(request.state.upload).hexdigest()
         elif value:
             fields[name] = value
     await form.close()

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from sourcekeep.errors import UsageError
@@ -97,7 +96,7 @@ def attest_all(ledger: Ledger, unsigned: Sequence[Mapping[str, Any]]) -> list[di
     """Do as `attest` does for several statements, in one write. Each receipt can be checked without the others."""
     with ledger.write() as tx:
         acts = sealed_acts.append_acts(tx, unsigned)
-        subtree = cache(tx.log.subtree)  # Neighbours' proofs have most of their nodes in common.
+        subtree = tx.log.cached_subtree()  # Neighbours' proofs have most of their nodes in common.
         paths = [merkle.inclusion_proof(subtree, act.seq, tx.log.size) for act in acts]
         head = _head(tx.log)
         signers = tx.signers()

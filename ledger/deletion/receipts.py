@@ -26,7 +26,9 @@ def sign_answered(ledger: Ledger, tenant: str) -> None:
 
     with ledger.exclusive():
         shredding.finish_deletions(ledger)  # another process may have died after committing one
-        signing.sign_receipts(ledger, _unsigned(ledger, tenant))
+        answered = _unsigned(ledger, tenant)
+        signing.sign_receipts(ledger, answered)
+        deferred_receipts.sign_completed(ledger, [deletion.receipt for deletion in answered])
 
 
 def _unsigned(ledger: Ledger, tenant: str) -> list[Deletion]:

@@ -6,7 +6,7 @@ A leaf is a kind (E for an event, A for an act), a segment, a position and a sal
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 from sqlalchemy import Connection, bindparam, func, select
 from sqlmodel import col
@@ -101,6 +101,25 @@ class Log:
         if node is None:
             raise Damaged("The log")
         return node.hash
+
+    def cached_subtree(self) -> merkle.Subtree:
+        """Return a function like `subtree` that reads and hashes nothing twice. The log must not grow meanwhile."""
+        block_size = 1 << LOWEST_STORED
+
+        @cache
+        def block_from(start: int) -> list[bytes]:
+            return self.leaves(start, min(start + block_size, self.size))
+
+        @cache
+        def subtree(level: int, position: int) -> bytes:
+            if level >= LOWEST_STORED:
+                return self.subtree(level, position)
+            if level == 0:
+                offset = position % block_size
+                return merkle.leaf_hash(block_from(position - offset)[offset])
+            return merkle.node_hash(subtree(level - 1, 2 * position), subtree(level - 1, 2 * position + 1))
+
+        return subtree
 
     def _compute_node(self, level: int, position: int) -> bytes:
         width = 1 << level

@@ -11,8 +11,9 @@ def words(markup):
 
 
 class Console:
-    def __init__(self, app, token, purpose="operations"):
-        self.http = TestClient(app, base_url="http://127.0.0.1")
+    def __init__(self, app, token, purpose="operations", *, http=None):
+        """With `http`, which must follow redirects, it visits a real server in place of `app`."""
+        self.http = http or TestClient(app, base_url="http://127.0.0.1")
         self.reply = self.http.post("/sign-in", data={"token": token, "purpose": purpose})
 
     @property
@@ -46,6 +47,10 @@ class Console:
     def press(self, button, **typed):
         action, hidden = self.form(button)
         return self._arrive(self.http.post(action, data=hidden | typed))
+
+    def upload(self, button, content, **typed):
+        action, hidden = self.form(button)
+        return self._arrive(self.http.post(action, data=hidden | typed, files={"list": ("list.txt", content)}))
 
     def subject(self, name):
         return self.open("/subjects").press("Look up", subject=name)

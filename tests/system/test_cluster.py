@@ -16,6 +16,7 @@ import pytest
 from support import cluster as clusters
 from support import pipelines
 from support.cluster import ended
+from support.console import Console
 from support.keep import codes, event
 from support.models import ScriptedServer, echo
 from support.outside import listening, wait_for
@@ -40,7 +41,10 @@ def cluster(model, tmp_path_factory):
 
     settings = model.settings(more=f"concurrency = {WIDTH}\nmax_output_tokens = 64")
     settings += f'[pipelines.mine]\nentry = "mine:rebuild"\nfolder = "{folder}"\nmodels = ["remote"]\nconcurrency = 1\n'
+    notes = folder / "notes.md"
+    settings += f'[sinks.out]\nkind = "markdown"\npath = "{notes}"\ntenant = "desk"\nclasses = ["standard"]\n'
     with clusters.running(settings=settings) as running:
+        running.notes = notes
         running.http = running.connect("agent", "operator", "privacy", "auditor")
         said = [event(f"marmot-{n % 8}", f"ticket-{n}", "1", f"My order is QX-{n}7K.") for n in range(HISTORIES)]
         running.http[0].post("/v1/events", json={"events": said}).raise_for_status()
@@ -240,6 +244,38 @@ def test_an_outage_refuses_clearly_deletes_nothing_and_mends_by_itself(cluster, 
     assert one.post("/v1/events", json=append).json()["events"] == 1
     assert (ended(other, job)["state"], status(one, store)) == ("succeeded", "recoverable")
     assert one.post("/v1/erasures", json={"subject": f"during-{part}"}).json()["events"] == 1
+
+
+def test_the_console_repairs_and_erases_across_replicas_and_shows_what_a_sink_left_incomplete(cluster):
+    one, other = cluster.connect("agent", "operator", "privacy", "auditor", tenant="desk")
+    said = [event(f"marmot-{name}", "ticket-1", "1", f"My order is QX-{n}7K.") for n, name in enumerate("abc")]
+    one.post("/v1/events", json={"events": said}).raise_for_status()
+    store = new_store(one, writer="extractive")
+    token = one.headers["Authorization"].split()[1]
+
+    with httpx.Client(base_url=one.base_url, follow_redirects=True, trust_env=False, timeout=60) as browser:
+        page = Console(None, token, http=browser).open(f"/stores/{store}").press("Repair")
+        wait_for(lambda: status(other, store) == "recoverable")
+        assert f"{store} recoverable" in page.open(f"/stores/{store}").text
+        one.post(f"/v1/stores/{store}/publications", json={"sink": "out"}).raise_for_status()
+        wait_for(lambda: cluster.notes.exists() and "QX-27K" in cluster.notes.read_text())
+        page.subject("marmot-b").press("Place a hold", reason="case")
+
+        published = cluster.notes.rename(cluster.notes.with_name("away.md"))
+        cluster.notes.mkdir()  # The sink can no longer be read.
+        page.open("/erasure-lists").upload("Preview the erasure", b"marmot-a\nmarmot-b\n", defer="on")
+        browser.base_url = other.base_url
+        assert "2 incomplete" in page.press("Erase for good").text and "The sink 'out' did not answer" in page.text
+        receipt = page.link("er_")
+        assert "incomplete" in page.open(receipt).text and "A sink did not answer" in page.text
+
+        cluster.notes.rmdir()
+        published.rename(cluster.notes)
+        assert "Sink out purged" in page.open(receipt).text and "incomplete" not in page.text
+        page.subject("marmot-b").press("Release the hold").follow("er_")
+        assert "has since been finished" in page.text
+        assert page.open("/audit").press("Verify now").reply.is_success
+    assert re.findall(r"QX-\d+7K", cluster.notes.read_text()) == ["QX-27K"]
 
 
 def test_a_job_waits_for_temporal_and_appends_do_not(cluster):

@@ -6,7 +6,9 @@ from sqlalchemy import event as sql_event
 from sourcekeep import errors
 from sourcekeep.api.operations import erasure_lists, holds, receipts
 from sourcekeep.api.operations.calls import call_as_owner
+from sourcekeep.ledger.access import proofs
 from sourcekeep.ledger.deletion import linking
+from sourcekeep.ledger.log import statements
 from support.faults import full_disk
 from support.keep import PEOPLE, event
 
@@ -121,6 +123,12 @@ def test_a_longer_list_takes_no_more_transactions(keep, service):
 
     transactions(names[:1])
     assert 0 < transactions(names[1:3]) == transactions(names[3:])
+
+
+def test_every_receipt_of_a_long_list_is_proved_in_the_log(keep, service):
+    report = erasure_lists.erase_subjects(call_as_owner(service), [f"person-{number}" for number in range(300)])
+    trusted = proofs.verifiers(service.ledger)
+    assert [statements.find_fault(each.receipt, trusted) for each in report.subjects] == [None] * 300
 
 
 def test_options_that_do_not_fit_a_list_are_refused(built):

@@ -11,10 +11,12 @@ from sourcekeep.ledger.base import decoding
 from sourcekeep.ledger.importers.fields import MAX_NAME_LENGTH
 
 _ONE_A_LINE = "save the subjects as plain text, one a line"
+_OR_QUOTE = "if that is one name, put it in double quotes"
 _DELIMITERS = "\t;,"
 _EMPTY_CELLS_BACKWARDS = re.compile(f'^(?:(?:"")?[{_DELIMITERS}] *)+')
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _HEADING = re.compile("subjects?|sep=", re.IGNORECASE)  # Excel takes a first line of "sep=;" for a setting.
+_CODE_FENCE = re.compile(r"```\w*")  # around a list that was copied from a chat or a ticket
 _SURNAME_FIRST = re.compile(r"[^\W\d_][^,;@\d\t]*, [^,;@\d\t]+")
 _ROUNDED_NUMBER = re.compile(r"\d(?:[.,]\d+)?E\+\d\d")
 _NOT_TEXT = re.compile(f"[\\x00-\\x08\\x0e-\\x1f{decoding.UNDECODED}]")
@@ -30,9 +32,12 @@ def read_subjects(content: bytes) -> list[str]:
     encoding = decoding.encoding_of(content)
     subjects: list[str] = []
     for number, line in enumerate(decoding.text_stream(io.BytesIO(content), encoding), start=1):
-        subject = _name_in(_without_empty_cells(line.removeprefix(_BYTE_ORDER_MARK)), number)
+        cell = _without_empty_cells(line.removeprefix(_BYTE_ORDER_MARK))
+        if subjects and _HEADING.fullmatch(cell):
+            raise _refusal(number, "is a heading with lines above it", f"remove any title; {_OR_QUOTE}")
+        subject = _name_in(cell, number)
         is_heading = not subjects and _HEADING.fullmatch(subject)
-        if subject and not is_heading:
+        if subject and not is_heading and not _CODE_FENCE.fullmatch(cell):
             subjects.append(subject)
 
     if not subjects:
@@ -57,13 +62,14 @@ def _name_in(cell: str, number: int) -> str:
     if quoted:
         return quoted[1].replace('""', '"').strip()
 
-    or_quote = "if that is one name, put it in double quotes"
     if _JSON.match(cell):
-        raise _refusal(number, "looks like JSON", f"{_ONE_A_LINE}; {or_quote}")
+        raise _refusal(number, "looks like JSON", f"{_ONE_A_LINE}; {_OR_QUOTE}")
     if _ROUNDED_NUMBER.fullmatch(cell):
-        raise _refusal(number, "is a number that a spreadsheet has rounded", f"format its column as text; {or_quote}")
+        raise _refusal(number, "is a number that a spreadsheet has rounded", f"format its column as text; {_OR_QUOTE}")
     if _has_several_cells(cell):
-        raise _refusal(number, "has several columns", f"keep only the column of subjects; {or_quote}")
+        raise _refusal(number, "has several columns", f"keep only the column of subjects; {_OR_QUOTE}")
+    if cell.startswith('"') and cell.count('"') % 2:
+        raise _refusal(number, "opens a quotation that it does not close", "put each name on one line")
     return cell
 
 

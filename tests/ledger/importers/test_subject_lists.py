@@ -15,6 +15,7 @@ PLAIN = "\n".join(NAMES)
         PLAIN.encode(),
         PLAIN.encode("utf-8-sig"),
         PLAIN.encode("cp1252"),
+        f"```csv\nsubject\n{PLAIN}\n```".encode(),
         PLAIN.replace("\n", "\r\n").encode("utf-16"),
         PLAIN.replace("\n", "\r").encode(),
         ("\n\n" + PLAIN.replace("\n", " \u00a0\n \n\t") + "\n\n").encode(),
@@ -28,8 +29,15 @@ def test_each_way_of_saving_a_list_gives_the_same_names(content):
 
 
 def test_a_name_may_have_punctuation():
-    lines = ["Doe, Jane", '"cn=jo,dc=org"', '"Jo ""JJ"" Lee"', "#41", "subject", "[guest]"]
-    assert read_subjects("\n".join(lines).encode()) == ["Doe, Jane", "cn=jo,dc=org", 'Jo "JJ" Lee', *lines[3:]]
+    lines = ["Doe, Jane", '"cn=jo,dc=org"', '"Jo ""JJ"" Lee"', "#41", "[guest]", '"subject"']
+    assert read_subjects("\n".join(lines).encode()) == [
+        "Doe, Jane",
+        "cn=jo,dc=org",
+        'Jo "JJ" Lee',
+        "#41",
+        "[guest]",
+        "subject",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -39,6 +47,8 @@ def test_a_name_may_have_punctuation():
         (b"ada\tasked by phone", "several columns"),
         (b'"ada";"bo"', "several columns"),
         (b"ada@example.org, bo@example.org", "several columns"),
+        (b"Leavers in May\nsubject\nada", "Line 2 of the list is a heading"),
+        (b'"ada\nlovelace"', "does not close"),
         (b'["ada"]', "JSON"),
         (b'{"subject": "ada"}', "JSON"),
         (b"1.23457E+11", "rounded"),

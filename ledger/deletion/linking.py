@@ -59,7 +59,7 @@ def link(ledger: Ledger, permit: Permit, subjects: Sequence[str]) -> Linked:
 def unlink(ledger: Ledger, permit: Permit, subject: str, *, despite_holds: bool = False) -> Unlinked:
     """Take one subject out of its person. The others stay linked to each other.
 
-    Every hold on the person would then stop covering one side, so it is refused unless that is `despite_holds`.
+    A hold on the person would then stop covering one side, so while there is one this needs `despite_holds`.
     """
     subject_hash = ledger.keys.subject(permit.tenant, subject)
     with ledger.write() as tx:

@@ -101,6 +101,25 @@ class History:
     minimum_until: str | None
     holds: list[str]
     shared: bool  # whether it is also about other subjects
+    last_source_deadline: str | None  # when the last of its source goes, unless a hold keeps it; None for never
+    last_memory_deadline: str | None
+
+
+@dataclass(frozen=True)
+class Person:
+    """A subject, with those that are linked to it, and what is kept about them all."""
+
+    subject: str
+    linked: list[str]
+    kept: bool  # whether anything is kept but the link
+    histories: int  # their own
+    others_histories: int  # other people's that are also about them
+    events: int  # in all those histories, that may be read
+    held_events: int  # that are kept only by a hold or for a deferred erasure
+    last_event: str | None
+    first_deadline: str | None  # when the first of it goes; None for never, or if nothing is kept
+    last_deadline: str | None  # when the last of it goes, unless a hold keeps it
+    holds: list[str]
 
 
 # Memory
@@ -649,9 +668,11 @@ class DeletionStatement(TypedDict):
     key_copies: NotRequired[list[KeyCopyAnswer]]
     adopted: NotRequired[list[AdoptedAnswer]]
     similar_subjects: NotRequired[int]
+    links_left: NotRequired[int]  # linked subjects that its caller was not allowed to erase
     not_covered: NotCovered
     selector: NotRequired[str | None]  # of an erasure: subject, history, event or tenant
     completes: NotRequired[str]  # the id of the deferred erasure that this one finishes
+    completed_by: NotRequired[list[str]]  # of a deferred erasure: the ids of the later ones that took what it left
 
 
 class LogProof(TypedDict):
@@ -692,6 +713,20 @@ HOW_TO_PURGE = (
     "Delete them there or, to let Sourcekeep do so, name its place in a [sinks] table of sourcekeep.toml. "
     "Then run: sourcekeep sweep"
 )
+LINKS_LEFT = (
+    "This person is linked to other subjects, which policy does not let this caller reach. "
+    "Someone who may reach them all must do this again."
+)
+
+
+@dataclass(frozen=True)
+class OtherHistory:
+    """Another person's history that is also about the subject."""
+
+    id: str
+    subject: str | None  # None if the caller may not be told, or if the name is no longer held
+    history: str | None
+    events: int
 
 
 @dataclass(frozen=True)
@@ -716,9 +751,43 @@ class Erasure:
     unpurged_sinks: list[str] = field(default_factory=list)
     waiting: bool = False  # whether anything is restricted, which may be memory without events
     others_histories: int = 0  # how many of its histories are other people's, and are only also about the subject
+    others: list[OtherHistory] = field(default_factory=list)  # those of them of which anything was still kept
+    linked: list[str] = field(default_factory=list)  # the same person's other subjects, which it erases too
+    links_left: int = 0  # such subjects that it leaves, since the caller may not reach them
     similar_subjects: list[str] = field(default_factory=list)  # other spellings of the subject, which it leaves
     adopted: list[AdoptedLeft] = field(default_factory=list)  # which it does not reach, since they are no sinks
     incomplete: list[str] = field(default_factory=list)  # why the receipt is incomplete, if it is
+    confirmation: str | None = None  # of a dry run; an erasure that is given it reaches no further
+
+
+@dataclass(frozen=True)
+class SubjectOutcome:
+    """What became of one subject on a list or, in a dry run, would."""
+
+    subject: str
+    outcome: str  # erased, incomplete, deferred, blocked or unknown
+    receipt: Receipt | None = None  # None in a dry run, and for one that is blocked
+    events: int = 0
+    deferred: int = 0  # events that are restricted, and will be erased once nothing blocks it
+    holds: list[str] = field(default_factory=list)
+    linked: list[str] = field(default_factory=list)  # the same person's other subjects, which are erased too
+    similar_subjects: list[str] = field(default_factory=list)  # other spellings of the subject, which are left
+    reason: str | None = None  # why it is blocked
+
+
+@dataclass(frozen=True)
+class ListErasure:
+    """What the erasure of a list of subjects did or, in a dry run, would do."""
+
+    dry_run: bool
+    subjects: list[SubjectOutcome]  # in the list's order, each once
+    events: int = 0
+    items: int = 0
+    stores: list[VerdictChange] = field(default_factory=list)
+    others: list[OtherHistory] = field(default_factory=list)  # of people who are not on the list, and erased too
+    unpurged_sinks: list[str] = field(default_factory=list)
+    adopted: list[AdoptedLeft] = field(default_factory=list)  # which it does not reach, since they are no sinks
+    incomplete: list[str] = field(default_factory=list)  # why any of the receipts is incomplete
     confirmation: str | None = None  # of a dry run; an erasure that is given it reaches no further
 
 
@@ -782,6 +851,9 @@ class ErasureRequest:
     events: int  # held now; 0 for whoever may only file requests
     principal: str
     created: str
+    age_days: int  # whole days from then until now, or until it was decided
+    due: str  # when it must have been decided
+    overdue: bool  # whether it is still open after that
     closed: str | None
     receipt: str | None
 
@@ -795,6 +867,24 @@ class Hold:
     history: str | None
     reason: str
     created: str
+    linked: list[str] = field(default_factory=list)  # of a new hold: the person's other subjects, which it covers too
+
+
+@dataclass(frozen=True)
+class Linked:
+    """Subjects that are one person."""
+
+    subjects: list[str]
+    empty: list[str]  # those of them about which the ledger keeps nothing, which may be misspelt
+
+
+@dataclass(frozen=True)
+class Unlinked:
+    """A subject that was taken out of a person."""
+
+    subject: str
+    others: list[str]  # those that it was linked to
+    holds: list[str]  # those that now cover only the side that they were placed on
 
 
 @dataclass(frozen=True)

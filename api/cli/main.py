@@ -32,6 +32,7 @@ _COMMAND_MODULES = (
     "worker",
     "ingest",
     "histories",
+    "subjects",
     "events",
     "stores",
     "applying",

@@ -46,6 +46,7 @@ class Conditions:
     unpurged_sinks: list[str]  # They did not answer, and may hold what was deleted.
     watches: list[WatchHealth]
     open_requests: list[str]  # the ids of erasure requests, oldest first
+    overdue_requests: list[str]  # those of them that are past their due date
     oldest_request_seconds: float
     clock_jump_seconds: float  # how far a doubted system clock is ahead of the ledger's time, or else 0
     failed_backups: list[str]  # `data` and `keys`, if the last scheduled backup of that failed
@@ -79,6 +80,7 @@ def observe(call: Permitted) -> Conditions:
         unpurged_sinks=unpurged_sinks,
         watches=watch_health.observe(call.service, call.tenant),
         open_requests=[request.id for request in requests],
+        overdue_requests=[request.id for request in requests if request.overdue],
         oldest_request_seconds=oldest_request_seconds,
         clock_jump_seconds=clock_jump,
         failed_backups=[backups.kind for backups in (data_backups, key_backups) if backups.failure],

@@ -3,7 +3,7 @@
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
-from sourcekeep.api.presenters import verdict_text
+from sourcekeep.api.presenters import subject_text, verdict_text
 from sourcekeep.api.presenters.layout import block, count, table
 from sourcekeep.results import HOW_TO_PURGE, Erasure, ErasureRequest, Hold, Receipt, Released, Swept
 
@@ -23,9 +23,7 @@ def erasure(report: Erasure) -> str:
         lines.append(_deferred_part(report))
     elif not report.events and not report.items:
         lines.append("Nothing is held under that name; check its spelling.")
-    if report.others_histories:
-        histories = count(report.others_histories, "history")
-        lines.append(f"That includes {histories} of other people, also about this subject.")
+    lines += subject_text.reach_of_erasure(report)
     if report.similar_subjects:
         lines.append(f"Not erased, under a similar name: {', '.join(report.similar_subjects)}.")
     if report.dry_run:
@@ -88,7 +86,7 @@ def hold_table(holds: list[Hold]) -> str:
 
 def request_table(requests: list[ErasureRequest]) -> str:
     """Tabulate erasure requests, with the receipts of those that were carried out."""
-    header = ["REQUEST", "SUBJECT", "HISTORY", "EVENTS", "FILED", "STATE", "RECEIPT"]
+    header = ["REQUEST", "SUBJECT", "HISTORY", "EVENTS", "FILED", "AGE", "DUE", "STATE", "RECEIPT"]
     return table(header, map(_request_row, requests), "No erasure request is open.")
 
 
@@ -116,7 +114,11 @@ def _request_row(request: ErasureRequest) -> list[object]:
     history = request.history
     if request.scope == "subject":
         history = "(all)"
-    return [request.id, request.subject, history, request.events, request.created, request.state, request.receipt]
+    subject = request.subject or "(no name on record)"
+    age = count(request.age_days, "day")
+    due_day, _, _ = request.due.partition("T")
+    state = "OVERDUE" if request.overdue else request.state
+    return [request.id, subject, history, request.events, request.created, age, due_day, state, request.receipt]
 
 
 def _events_and_items(events: int, items: int) -> str:

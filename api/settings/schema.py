@@ -262,6 +262,13 @@ class LimitsTable(_Table):
     """How many requests each token may make in a second."""
 
 
+class ErasureRequestsTable(_Table):
+    """[erasure_requests]: how soon after it is filed a request must be decided."""
+
+    due_within: Interval = 30 * _DAY
+    """How long after it is filed a request falls due."""
+
+
 class AlertsTable(_Table):
     """[alerts]: how often a server looks for trouble, and how early it warns of an expiry."""
 
@@ -351,6 +358,7 @@ class Settings(_Table):
     limits: LimitsTable = LimitsTable()
     traces: TracesTable = TracesTable()
     watch: dict[Slug, WatchTable] = {}
+    erasure_requests: ErasureRequestsTable = ErasureRequestsTable()
     alerts: AlertsTable = AlertsTable()
     webhooks: list[Webhook] = []
     temporal: TemporalTable | None = None

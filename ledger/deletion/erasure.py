@@ -10,10 +10,11 @@ from sourcekeep.ledger.core import gate
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.confirmations import require_confirmed
 from sourcekeep.ledger.core.ledger import Ledger
-from sourcekeep.ledger.deletion import committing, erasure_plans, purging, reaches, receipts, shredding
+from sourcekeep.ledger.deletion import committing, erasure_plans, other_people, purging, reaches, receipts, shredding
 from sourcekeep.ledger.deletion.committing import Origin
 from sourcekeep.ledger.deletion.erasure_plans import ErasureOrder
 from sourcekeep.ledger.deletion.plans import Plan
+from sourcekeep.ledger.histories import links
 from sourcekeep.results import AdoptedLeft, Erasure, Receipt, VerdictChange
 
 
@@ -46,24 +47,25 @@ def erase(
     tenant = permit.tenant
     selector = order.selector
     selector.require_not_empty()
+    subject_hash = ledger.hash_subject(permit, selector.subject)
+    asked = [vars(selector), order.defer]
 
     # 0. Preview. Writers go on meanwhile, since the verdicts can be slow.
-    with _recording_refusal(ledger, permit, order), ledger.read() as tx:
+    with recording_refusal(ledger, permit, subject_hash), ledger.read() as tx:
         plan = erasure_plans.plan_erasure(tx, tenant, order)
         changes = verdict_changes(plan)
         if dry_run:
-            return replace(_preview(plan, order, changes), adopted=adopted_items(plan))
+            return replace(describe(plan, asked, changes), adopted=adopted_items(plan))
 
     with ledger.exclusive():
         # 1. Commit, once any earlier deletion that was interrupted is out of the way.
         shredding.finish_deletions(ledger)
-        with _recording_refusal(ledger, permit, order), ledger.write() as tx:
+        with recording_refusal(ledger, permit, subject_hash), ledger.write() as tx:
             plan = erasure_plans.plan_erasure(tx, tenant, order)
-            preview = _preview(plan, order, changes)
+            preview = describe(plan, asked, changes)
             require_confirmed(confirmation, preview.confirmation)
             reach = reaches.of_erasure(plan, selector)
             erasure_plans.leave_tombstones(tx, tenant, selector)
-            subject_hash = ledger.hash_subject(permit, selector.subject)
             receipt_id = committing.commit(plan, permit, "erasure", subject_hash, Origin(selector=selector.kind))
 
         # 2, 3 and 4. Write the journal, destroy the keys and remove the rows.
@@ -98,24 +100,24 @@ def with_receipt(preview: Erasure, ledger: Ledger, receipt: Receipt) -> Erasure:
     )
 
 
-def _preview(plan: Plan, order: ErasureOrder, verdict_changes: list[VerdictChange]) -> Erasure:
+def describe(plan: Plan, asked: object, verdict_changes: list[VerdictChange]) -> Erasure:
     """Describe what the plan would do.
 
-    The confirmation covers the order, the other people whom it reaches, and the histories that it takes from them.
+    The confirmation covers what was `asked`, the other subjects whom it reaches, and other people's histories.
     What the subject adds to their own histories meanwhile is erased too, so it is no part of the confirmation.
     """
     keys = plan.tx.ledger.keys
     named_subject = plan.named_subject
+    linked = {subject: name for subject, name in plan.person.items() if subject != named_subject}
 
-    other_people: set[bytes] = set()
+    other_subjects = set(linked)
     their_histories: set[bytes] = set()
     for segment in plan.after.values():
-        other_people.update(subject for subject in segment.subjects() if subject != named_subject)
-        if segment.subject != named_subject:
+        other_subjects.update(subject for subject in segment.subjects() if subject != named_subject)
+        if segment.subject != named_subject and segment.subject not in linked:
             their_histories.add(segment.history)
 
-    asked = canonical([plan.tenant, vars(order.selector), order.defer])
-    confirmation = keys.digest("erasure", asked, *sorted(other_people | their_histories))
+    confirmation = keys.digest("erasure", canonical([plan.tenant, asked]), *sorted(other_subjects | their_histories))
     return Erasure(
         dry_run=True,
         events=plan.events,
@@ -125,17 +127,19 @@ def _preview(plan: Plan, order: ErasureOrder, verdict_changes: list[VerdictChang
         stores=verdict_changes,
         waiting=plan.waiting,
         others_histories=len(their_histories) if named_subject else 0,
+        others=other_people.describe(plan.tx, plan.shared_by_others),
+        linked=links.listed(linked),
+        links_left=plan.links_left,
         similar_subjects=plan.similar_subjects,
         confirmation=confirmation.hex(),
     )
 
 
 @contextmanager
-def _recording_refusal(ledger: Ledger, permit: Permit, order: ErasureOrder) -> Iterator[None]:
+def recording_refusal(ledger: Ledger, permit: Permit, subject_hash: str | None) -> Iterator[None]:
     """Put it in the audit trail if the erasure is blocked. This must enclose the transaction, which is rolled back."""
     try:
         yield
     except erasure_plans.Blocked as blocked:
-        subject_hash = ledger.hash_subject(permit, order.selector.subject)
         gate.record_denial(ledger, permit, "erase", {"subject": subject_hash, **blocked.details})
         raise

@@ -8,8 +8,8 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Deletion
-from sourcekeep.ledger.deletion import answers, key_copies, shredding, signing
-from sourcekeep.results import HOW_TO_PURGE, AdoptedAnswer, AdoptedLeft, Receipt
+from sourcekeep.ledger.deletion import answers, deferred_receipts, key_copies, shredding, signing
+from sourcekeep.results import HOW_TO_PURGE, LINKS_LEFT, AdoptedAnswer, AdoptedLeft, Receipt
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,9 @@ def sign_answered(ledger: Ledger, tenant: str) -> None:
 
     with ledger.exclusive():
         shredding.finish_deletions(ledger)  # another process may have died after committing one
-        for deletion in _unsigned(ledger, tenant):
-            signing.sign_receipt(ledger, deletion)
+        answered = _unsigned(ledger, tenant)
+        signing.sign_receipts(ledger, answered)
+        deferred_receipts.sign_completed(ledger, [deletion.receipt for deletion in answered])
 
 
 def _unsigned(ledger: Ledger, tenant: str) -> list[Deletion]:
@@ -37,12 +38,9 @@ def _unsigned(ledger: Ledger, tenant: str) -> list[Deletion]:
 
 def load(ledger: Ledger, receipt_ids: list[str]) -> list[Receipt]:
     """Return the receipts with these ids, in their order. Each must have been signed."""
-    loaded = []
     with ledger.read() as tx:
-        for receipt_id in receipt_ids:
-            [deletion] = guarded.rows(tx, Deletion, Deletion.id == receipt_id)
-            loaded.append(deletion.receipt)
-    return loaded
+        by_id = {deletion.id: deletion.receipt for deletion in guarded.by_keys(tx, Deletion, receipt_ids)}
+    return [by_id[receipt_id] for receipt_id in receipt_ids]
 
 
 def list_receipts(
@@ -58,7 +56,9 @@ def list_receipts(
     next_cursor = None
     if len(page) < len(rows):
         next_cursor = str(page[-1].version)
-    return ReceiptPage([deletion.receipt for deletion in page if deletion.receipt], next_cursor)
+
+    deferred_receipts.update(ledger, [deletion.id for deletion in page if deferred_receipts.may_move_on(deletion)])
+    return ReceiptPage(load(ledger, [deletion.id for deletion in page if deletion.receipt]), next_cursor)
 
 
 def unpurged_sinks(receipts: Sequence[Receipt]) -> list[str]:
@@ -99,6 +99,8 @@ def explain_incomplete(ledger: Ledger, receipts: Sequence[Receipt], *, failed_si
         reasons.append(
             "Data under a similar name was not erased. Erase that too or, if it is another person's, add --exact."
         )
+    if any(receipt.get("links_left") for receipt in receipts):
+        reasons.append(LINKS_LEFT)
     return reasons
 
 

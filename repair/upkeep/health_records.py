@@ -37,6 +37,7 @@ class OpenRequest(NamedTuple):
 
     id: str
     created: float
+    overdue: bool
 
 
 class FinishedRun(NamedTuple):
@@ -71,7 +72,7 @@ def unpurged_sinks(tx: Transaction, tenant: str) -> list[str]:
 def open_requests(tx: Transaction, tenant: str) -> list[OpenRequest]:
     """Return the tenant's undecided erasure requests, oldest first."""
     rows = erasure_requests.still_open(tx, tenant)
-    return [OpenRequest(row.id, row.created) for row in rows]
+    return [OpenRequest(row.id, row.created, erasure_requests.is_overdue(tx, row)) for row in rows]
 
 
 def last_drill_gates(tx: Transaction, store_id: str) -> list[Gate]:

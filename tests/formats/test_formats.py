@@ -3,20 +3,24 @@
 import json
 import shutil
 import zipfile
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import count
 
 import pytest
 
+from sourcekeep.api.operations import watching
+from sourcekeep.api.operations.calls import call_as_owner
+from sourcekeep.api.settings.wiring import Service
 from support.faults import full_disk, killed
 from support.keep import Keep, codes
 from support.outside import ROOT
 from support.serving import Served
 
 STORES = ("notes", "kg", "embeddings")
+of_format_1 = pytest.mark.parametrize("frozen", ["1"], indirect=True)
 
 
-@pytest.fixture(params=["1"])
+@pytest.fixture(params=["1", "2"])
 def frozen(request, tmp_path, monkeypatch):
     monkeypatch.setenv("SOURCEKEEP_PASSPHRASE", "only for tests")
     keep = Keep(tmp_path / "keep")
@@ -49,7 +53,26 @@ def test_it_opens_verifies_and_says_what_it_said(frozen):
     for store in STORES:
         assert frozen("recoverable", store, exit=None)["evidence"] == {"required": 6, "retained": 6}
         assert frozen.verdict(store, "--generation", 1)[:2] == ("unavailable", "erased")
-        assert frozen("store", "show", store)["default_gates"] == {}
+
+
+@of_format_1
+def test_an_upgrade_gives_no_store_a_gate(frozen):
+    assert not any(store["default_gates"] for store in frozen("store", "list")["stores"])
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("frozen", ["2"], indirect=True)
+def test_what_format_2_added_still_works(frozen):
+    acme = "--tenant", "acme"
+    assert frozen("apply", "--check")["changes"] == []
+    assert frozen("store", "activate", "notes", *acme)["segments_built"] == 0
+    frozen("repair", "notes", "--full", *acme)
+    assert {"My reservation is ZZ9PLX.", "My seat is 14C."} <= set(frozen.items("notes", *acme))
+    with closing(Service(frozen.place)) as service:
+        watching.look(call_as_owner(service, "acme"), "logs")
+    assert len(frozen.texts("--subject", "bobby-s", *acme)) == 3
+    assert frozen("erase", "--subject", "C-1815", "--dry-run", *acme)["events"] >= 3
+    frozen.ingest(frozen.expected["recorded"], "--tenant", "closed", exit=5)
 
 
 @pytest.mark.models
@@ -79,6 +102,14 @@ def test_its_key_backup_restores(frozen):
     assert_whole(frozen)
 
 
+@of_format_1
+def test_its_key_backup_takes_a_passphrase_that_was_saved_as_utf_16(frozen):
+    shutil.rmtree(frozen.keys)
+    passphrase = frozen.file("only for tests\r\n".encode("utf-16"))
+    frozen("keys", "restore", frozen.folder / "keys.backup", "--without-journal", "--passphrase-file", passphrase)
+    assert len(frozen.texts()) == 6
+
+
 def test_its_backup_restores_without_what_was_erased_since(frozen):
     frozen("restore", frozen.folder / "before-erasure.backup", "--yes")
     assert frozen.texts() == [event["text"] for event in frozen.expected["replies"]["events --original"]["events"]]
@@ -91,6 +122,7 @@ def test_its_token_delivers_its_spool(frozen):
     assert frozen.texts("--subject", "spooled-s") == ["Sent from the spool."]
 
 
+@of_format_1
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("fault", [full_disk, killed])
 def test_an_upgrade_that_is_stopped_at_any_write_is_finished_by_the_next_command(frozen, tmp_path, fault):
@@ -106,6 +138,7 @@ def test_an_upgrade_that_is_stopped_at_any_write_is_finished_by_the_next_command
     assert step > 4
 
 
+@of_format_1
 def test_after_the_upgrade_its_backup_revives_no_store_and_keeps_a_later_one(frozen):
     frozen("store", "remove", "kg", "--drop-orphans")
     frozen("store", "add", "later", "--kind", "notes")
@@ -117,13 +150,7 @@ def test_after_the_upgrade_its_backup_revives_no_store_and_keeps_a_later_one(fro
 def test_both_of_its_backups_restore_a_lost_machine(frozen):
     shutil.rmtree(frozen.keys)
     frozen.database.unlink()
-    frozen(
-        "keys",
-        "restore",
-        frozen.folder / "keys.backup",
-        "--passphrase-file",
-        frozen.file("only for tests\r\n".encode("utf-16")),
-    )
+    frozen("keys", "restore", frozen.folder / "keys.backup")
     frozen("restore", frozen.folder / "before-erasure.backup", "--yes", "--without-journal")
     assert len(frozen.texts()) == 6 and frozen("verify")["ok"]
     frozen("keys", "backup", frozen.folder / "keys.backup")
@@ -139,6 +166,7 @@ def test_its_subjects_are_found_under_other_spellings(frozen):
     assert frozen("erase", "--subject", "Bobby-S", "--dry-run")["similar_subjects"] == ["bobby-s"]
 
 
+@of_format_1
 def test_an_edit_from_before_the_upgrade_is_not_vouched_for(frozen):
     frozen.sql("UPDATE holds SET released = 1")
     assert "restore" in frozen("erase", "--subject", "carol-s", "--yes", exit=7)["error"]["next_step"]
@@ -146,6 +174,7 @@ def test_an_edit_from_before_the_upgrade_is_not_vouched_for(frozen):
     frozen("erase", "--subject", "carol-s", "--yes", exit=5)
 
 
+@of_format_1
 def test_an_upgraded_ledger_cannot_be_passed_off_as_an_old_one(frozen):
     frozen("verify")
     frozen.sql("UPDATE state SET format = 1")

@@ -13,6 +13,12 @@ _FACTS_TO_JUDGE_A_WRITER = 10  # In a repair of a few new events, a fair writer 
 _MOST_FILTERED = 0.5  # the share of chunks beyond which a provider's filter, and not the writer, decides what is built
 _LATENCY_QUANTILE = 0.95
 _STANDARD_ERRORS = 3.09  # A share that is really at its threshold falls this far below it once in a thousand samples.
+_HOW_TO_MEET = {
+    "coverage": "raise the store's --max-bytes, or choose another writer: sourcekeep store set STORE --writer MODEL",
+    "retrieval": "try another embedder: sourcekeep store set STORE --embedder MODEL",
+    "answers": "try another reader: sourcekeep store set STORE --reader MODEL",
+    "latency_ms": "drill again when the machine is idle, or allow more: sourcekeep store set STORE --max-latency-ms N",
+}
 
 
 class Mark(NamedTuple):
@@ -217,7 +223,8 @@ def _failure(gate: Gate) -> Reason:
         return Reason(code, f"The {gate.name} gate had nothing to measure.", "sourcekeep store probes STORE FILE")
     if not all(figure.passed for figure in gate.tags):
         return _tag_failure(gate)
-    return Reason(code, f"The {gate.name} gate failed: {gate.value:g}, against {gate.threshold:g}.")
+    message = f"The {gate.name} gate failed: {gate.value:g}, against {gate.threshold:g}."
+    return Reason(code, message, _HOW_TO_MEET.get(gate.name))
 
 
 def _tag_failure(gate: Gate) -> Reason:

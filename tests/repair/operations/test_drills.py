@@ -35,7 +35,9 @@ def test_declared_gates_bind_drills_and_repairs(built, server):
     built.configure(server.settings())
     built("store", "set", "notes", "--reader", "remote", "--min-answers", 0.9)
     server.write = lambda material: "I do not know."
-    assert codes(built("drill", "notes", exit=6)) == ["gate_answers"]
+    [reason] = built("drill", "notes", exit=6)["reasons"]
+    assert reason["code"] == "gate_answers"
+    assert reason["next_step"].endswith("sourcekeep store set notes --reader MODEL")
     built(
         "store", "set", "notes", "--unset", "reader", "--unset", "min-answers", "--min-coverage", 0.9, "--max-bytes", 30
     )

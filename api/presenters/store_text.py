@@ -42,6 +42,8 @@ def description(store: Store) -> str:
         lines.append(f"Next drill: {store.next_drill}, if 'sourcekeep serve' is running.")
     if store.waiting:
         lines.append(f"Next: sourcekeep store diff {store.name}")
+    elif store.adopted and store.adopted.fault:
+        lines.append(f"Next: sourcekeep recoverable {store.name}")
     elif store.generation is None:
         command = "drill" if store.adopted else "repair"
         lines.append(f"Next: sourcekeep {command} {store.name}")

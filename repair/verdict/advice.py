@@ -7,13 +7,15 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.verdict.totals import Totals
-from sourcekeep.results import Live, Reason
+from sourcekeep.results import Copy, Live, Reason
 
 _INGEST = "sourcekeep ingest FILE"
 _LOSS_CODES = frozenset({"erased", "expired", "never_retained", "lost", "restricted", "corrupt"})
 
 
-def next_step(store: Store, generation: Generation | None, reasons: list[Reason], live: Live) -> str | None:
+def next_step(
+    store: Store, generation: Generation | None, reasons: list[Reason], live: Live, copy: Copy | None
+) -> str | None:
     """Return the command to run next, or None if all is well. Getting evidence back comes before giving it up."""
     for reason in reasons:
         if reason.next_step:
@@ -40,7 +42,7 @@ def next_step(store: Store, generation: Generation | None, reasons: list[Reason]
     if codes:
         return store.command("drill")
     if live.generation is None:
-        return None  # An adopted store need never be built here.
+        return _bring_back(store, copy) if live.missing else None  # An adopted store need never be built here.
     if live.missing or live.corrupt or live.stale:
         return store.command("repair")
     return None
@@ -57,6 +59,13 @@ def with_advice_on_lost_keys(tx: Transaction, counted: Totals, reasons: list[Rea
         else:
             advised.append(reason)
     return advised
+
+
+def _bring_back(store: Store, copy: Copy | None) -> str:
+    """Advise on an adopted store that could not be read. It may only be locked or out of reach."""
+    if copy and copy.items:
+        return f"if it is lost, {store.command('store restore', '--sink SINK')}"
+    return f"if it is lost, {store.command('repair')}"
 
 
 def _flags_to_give_up(codes: set[str]) -> list[str]:

@@ -29,11 +29,12 @@ def report(snapshot: Snapshot, facts: Facts, decision: Decision) -> Verdict:
     last_drill = next((run for run in snapshot.past_runs if run.kind == "drill"), None)
     live = _count_items(snapshot, last_drill)
     reasons = advice.with_advice_on_lost_keys(tx, counted, decision.reasons)
-    next_step = advice.next_step(store, generation, reasons, live)
 
     adopted = adoptions.summary(tx, store)
     if adopted and generation is None:
         live = adopted_live(adopted)
+    copy = _copy(snapshot)
+    next_step = advice.next_step(store, generation, reasons, live, copy)
 
     confirmation = None
     if facts.missing or facts.orphans:
@@ -55,7 +56,7 @@ def report(snapshot: Snapshot, facts: Facts, decision: Decision) -> Verdict:
         as_of=iso_second(snapshot.now),
         next_step=next_step,
         adopted=adopted,
-        copy=_copy(snapshot),
+        copy=copy,
         rolling=bool(store.options.rolling),
         behind_since=iso_deadline(counted.behind_since) if live.stale else None,
         confirmation=confirmation,

@@ -8,7 +8,7 @@ FOLDERS := $(shell find sdk policy ledger repair api -type d -not -name __pycach
 # Tests start the program many times, and each start would compile it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo cluster bench test test-fast lint openapi install frameworks bytecode
+.PHONY: demo cluster bench test test-fast lint docs openapi install frameworks bytecode
 
 demo: install
 	$(BIN)/sourcekeep demo
@@ -40,6 +40,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p sourcekeep
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/mkdocs build
 
 openapi: install
 	$(BIN)/python tests/system/test_openapi.py

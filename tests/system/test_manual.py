@@ -22,7 +22,9 @@ from support.outside import ROOT, free_port, need
 from support.readers import FACTS, Model
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-NOT_RUN = re.compile(r"^(make|docker|kubectl|systemctl) ", re.M)
+PROJECT_PAGES = [ROOT / "CONTRIBUTING.md", ROOT / "SECURITY.md"]
+TUTORIAL = ROOT / "docs/tutorial.md"  # test_tutorial.py runs it
+NOT_RUN = re.compile(r"^(make|pip|docker|kubectl|systemctl) ", re.M)
 SAID = [("user", "My order is QX-7F3K."), ("assistant", "It ships on 14 March."), ("user", "I live in Leiden.")]
 
 
@@ -33,6 +35,12 @@ def flags_of(command):
 
 def blocks(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```$", page.read_text())
+
+
+def anchors(page):
+    """The anchors of a page's headings, as a code host makes them. `make docs` checks those of the site."""
+    headings = re.findall(r"(?m)^#+ (.*)$", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 def script(page):
@@ -94,7 +102,9 @@ def prepare(page, keep, folder, stack):
 
 
 @pytest.mark.models
-@pytest.mark.parametrize("page", [page for page in PAGES if script(page)], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if script(page) and page != TUTORIAL], ids=lambda page: page.stem
+)
 def test_the_commands_run(page, real, tmp_path):
     if "curl " in script(page):
         need("curl")
@@ -132,7 +142,7 @@ def test_the_python_examples_run(served, monkeypatch):
     assert "AA-1001" in names["prompt"] and "My order is QX-7F3L." in served.keep.texts()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES + PROJECT_PAGES, ids=lambda page: page.stem)
 def test_the_settings_flags_and_links_exist(page, tmp_path):
     for block in blocks(page, "toml"):
         if block.startswith("[predicates]"):
@@ -150,8 +160,14 @@ def test_the_settings_flags_and_links_exist(page, tmp_path):
     for target, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", prose):
         linked = page.parent / target if target else page
         assert linked.exists(), target
-        assert not anchor or re.search(f"(?im)^#+ {anchor.replace('-', ' ')}$", linked.read_text()), anchor
-    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
+        assert not anchor or anchor in anchors(linked), anchor
+
+
+def test_the_index_and_the_site_list_every_page_in_the_same_order():
+    in_index = re.findall(r"(?m)^\| \[.*?\]\(([\w-]+\.md)\)", (ROOT / "docs/index.md").read_text())
+    on_site = re.findall(r"(?m)^ +- .*?\b([a-z][\w-]*\.md)$", (ROOT / "mkdocs.yml").read_text())
+    assert ["index.md", *in_index] == on_site
+    assert sorted(on_site) == sorted(page.name for page in ROOT.glob("docs/*.md"))
 
 
 def test_the_rego_example_is_accepted_and_binds(built):

@@ -15,6 +15,8 @@ theme:
   name: readthedocs
   highlightjs: false  # It would come from a CDN.
 
+extra_css: [site.css]
+
 markdown_extensions:
   - toc: { permalink: "#" }
 

@@ -35,11 +35,14 @@ nav:
       - outside.md
       - pipelines.md
       - markdown.md
+      - erasure.md
+      - failed-drill.md
       - disaster.md
       - migration.md
       - bench.md
       - budget.md
       - platform.md
+      - console.md
       - sign-in.md
       - scaling.md
       - deployment.md
@@ -53,7 +56,6 @@ nav:
       - connectors.md
       - models.md
       - library.md
-      - console.md
       - portable.md
       - storage-format.md
       - benchmarks.md

@@ -490,6 +490,7 @@ class JobRow(BaseRow, table=True):
     cancel: bool = False
     progress: dict[str, Any] = _json()
     result: dict[str, Any] = _json()
+    store_id: str = ""  # since a later store may be given the same name
 
 
 class JobAccount(BaseRow, table=True):
@@ -516,6 +517,15 @@ class Offer(BaseRow, table=True):
     taken_through: int = _bigint(default=-1)  # a segment's id
     seats: int = 0  # how many helpers' locks may be held
     made: dict[str, Any] = _json()  # what all the workers have built so far
+
+
+class FormAnswer(BaseRow, table=True):
+    """What the console has just answered to a form, for a second click on its button."""
+
+    __tablename__ = "form_answers"
+    id: bytes = Field(primary_key=True)
+    expires: float = _time()
+    sealed: bytes  # empty while the form is being carried out
 
 
 class Tick(BaseRow, table=True):

@@ -21,9 +21,28 @@ def upgrade() -> None:
     _change_state()
     _add_columns()
     _add_tables()
+    _tie_jobs_to_stores()
+    _add_form_answers()
     _add_backups()
     _add_spending()
     _widen_indexes()
+
+
+def _tie_jobs_to_stores() -> None:
+    _add("jobs", "store_id", sa.String(), "''")
+    its_store = "SELECT id FROM stores WHERE tenant = jobs.tenant AND name = jobs.store"
+    # One that had ended before today's store was added belongs to an earlier store of that name.
+    is_its_own = "jobs.state IN ('queued', 'running') OR created <= jobs.created"
+    op.execute(f"UPDATE jobs SET store_id = coalesce(({its_store} AND ({is_its_own})), '')")
+
+
+def _add_form_answers() -> None:
+    op.create_table(
+        "form_answers",
+        sa.Column("id", sa.LargeBinary(), primary_key=True),
+        sa.Column("expires", sa.Double(), nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=False),
+    )
 
 
 def _add_backups() -> None:

@@ -6,6 +6,8 @@ Times are ISO 8601, in UTC. The client ignores fields that a newer server adds.
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
+from sourcekeep.amounts import dollars
+
 Status = Literal["recoverable", "unproven", "unavailable"]
 Cause = Literal["policy", "fault", "proof"]  # It was meant to go; something broke; nothing recent shows that it works.
 
@@ -227,7 +229,7 @@ class Spend:
         if self.tokens > limits.max_tokens:
             excesses.append(f"{self.tokens:,} tokens, over the limit of {limits.max_tokens:,}")
         if limits.max_usd is not None and (self.usd is None or self.usd > limits.max_usd):
-            excesses.append(f"${self.usd or 0:g}, over the limit of ${limits.max_usd:g}")
+            excesses.append(f"{dollars(self.usd or 0)}, over the limit of {dollars(limits.max_usd)}")
         if self.seconds > limits.max_seconds:
             excesses.append(f"{self.seconds:,.1f} s, over the limit of {limits.max_seconds:g} s")
         return excesses
@@ -536,6 +538,8 @@ class Job:
     created: str
     progress: dict[str, float] | None
     result: dict[str, Any] | None  # the fields of the command's reply, or `error`
+    operation: str = ""  # the kind, or one of its steps, such as `migration.cutover`
+    migration: str | None = None  # the name of the one that it runs, cuts over or rolls back
 
     @property
     def done(self) -> bool:

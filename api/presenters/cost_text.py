@@ -1,5 +1,6 @@
 """What work costs, and what it may cost."""
 
+from sourcekeep.amounts import dollars
 from sourcekeep.api.presenters.layout import count
 from sourcekeep.results import Limits, Spend
 
@@ -16,7 +17,7 @@ def limits(declared: Limits) -> str:
     """Return a phrase such as "100,000 tokens, $2, 600 s"."""
     cost = "no cost limit"
     if declared.max_usd is not None:
-        cost = f"${declared.max_usd:g}"
+        cost = dollars(declared.max_usd)
     return f"{declared.max_tokens:,} tokens, {cost}, {declared.max_seconds:g} s"
 
 
@@ -25,7 +26,7 @@ def price(usd: float | None) -> str:
     if usd is None:
         return "an unknown cost"
     if 0 < usd < _CENT:
-        return f"${usd:.2g}"
+        return dollars(usd, digits=2)
     return f"${usd:.2f}"
 
 

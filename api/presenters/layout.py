@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from sourcekeep.amounts import plain_number
+
 
 def block(headline: str, *lines: object) -> str:
     """Return a headline with the lines indented under it. A line that is empty or None is left out."""
@@ -50,3 +52,10 @@ def _cell(value: object) -> str:
     if value in (None, ""):
         return "-"
     return one_line(str(value))
+
+
+def setting(name: str, value: object) -> str:
+    """Return an option or a threshold after its name, such as "max_usd 0.00005"."""
+    if isinstance(value, float):
+        return f"{name} {plain_number(value)}"
+    return f"{name} {value}"

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sourcekeep.api.presenters import cost_text, verdict_text
-from sourcekeep.api.presenters.layout import block, count, table
+from sourcekeep.api.presenters.layout import block, count, setting, table
 from sourcekeep.results import Generation, Status, Store
 
 if TYPE_CHECKING:
@@ -20,13 +20,12 @@ _TENANTS_NAMED = 10
 
 def description(store: Store) -> str:
     """Describe a store: its scope, limits, options, generations and drills."""
-    scope = "one subject" if store.one_subject else "the whole tenant"
-    headline = f"{store.name}: {store.kind} by {store.writer}, for {scope}"
+    headline = f"{store.name}: {store.kind} by {store.writer}, for {scope(store)}"
 
     lines = verdict_text.adoption(store.adopted)
     lines += verdict_text.copy(store.copy)
     lines.append(f"Limits: {cost_text.limits(store.limits)}.")
-    options = [f"{name} {value}" for name, value in store.options.items() if name not in _UNLISTED_OPTIONS]
+    options = [setting(name, value) for name, value in store.options.items() if name not in _UNLISTED_OPTIONS]
     if store.kind != "embeddings" and "embedder" in store.options:
         options.append(f"embedder {store.options['embedder']}")
     if options:
@@ -46,6 +45,18 @@ def description(store: Store) -> str:
         command = "drill" if store.adopted else "repair"
         lines.append(f"Next: sourcekeep {command} {store.name}")
     return block(headline, *lines)
+
+
+def scope(store: Store) -> str:
+    """Say which histories a store is built from, such as "the whole tenant"."""
+    retention = store.options.get("retention")
+    if retention and store.one_subject:
+        return f"one subject's histories of the retention class '{retention}'"
+    if retention:
+        return f"the histories of the retention class '{retention}'"
+    if store.one_subject:
+        return "one subject"
+    return "the whole tenant"
 
 
 def store_table(stores: list[Store], statuses: Mapping[str, Status]) -> str:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from sourcekeep.amounts import dollars
 from sourcekeep.errors import MissingExtra, Stopped
 from sourcekeep.repair.bench.workfolder import Work
 from sourcekeep.repair.models.budget import Budget
@@ -96,7 +97,7 @@ class Meter:
         limits = self._limits
         limit_by_code = {
             "max_tokens": f"token limit of {limits.max_tokens:,}",
-            "max_usd": f"cost limit of ${limits.max_usd or 0:g}",
+            "max_usd": f"cost limit of {dollars(limits.max_usd or 0)}",
             "max_seconds": f"time limit of {limits.max_seconds:g} s",
         }
         if error.code not in limit_by_code:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 
+from sourcekeep.amounts import dollars
 from sourcekeep.errors import Stopped
 from sourcekeep.ledger.base import leases
 from sourcekeep.repair.models.allowances import Allowance
@@ -248,7 +249,7 @@ class Budget:
 
         total_usd = self._usd + (self._spent_by_others.usd or 0) + usd
         if limits.max_usd is not None and total_usd > limits.max_usd + _USD_TOLERANCE:
-            return self._out_of("usd", f"cost limit of ${limits.max_usd:g}")
+            return self._out_of("usd", f"cost limit of {dollars(limits.max_usd)}")
         return None
 
     def _out_of(self, amount: str, limit: str, remark: str = "") -> Stopped:

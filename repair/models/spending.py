@@ -11,6 +11,7 @@ from typing import NamedTuple
 from sqlalchemy import func, select
 from sqlmodel import col
 
+from sourcekeep.amounts import dollars
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import HourSpending, MonthSpending, StoreRow
@@ -32,7 +33,7 @@ class Caps:
         if self.tokens is not None and more.tokens and total.tokens > self.tokens:
             return f"{self.tokens:,} tokens"
         if self.usd is not None and more.usd and (total.usd or 0) > self.usd:
-            return f"${self.usd:g}"
+            return dollars(self.usd)
         return None
 
 

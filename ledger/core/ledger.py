@@ -185,7 +185,7 @@ class Ledger(Custody):
             if not known_heads or not all(head.reached_by(tx.log) for head in known_heads):
                 raise OutOfStep(
                     "The ledger's database is older than its journal, so it may lack events, holds and erasures.",
-                    f"{self.config.restore_in_place}; or put the newest database back",
+                    f"put the newest database back; only if it is lost: {self.config.restore_in_place}",
                 )
             self.key_sets.in_force(tx.state.key_revision)  # Raises if the key store is from before a rotation.
             tx.checked = True

@@ -22,7 +22,8 @@ from sourcekeep.ledger.keys.sealing import context
 from sourcekeep.ledger.log.stored_log import Log
 
 REBUILD_JOURNAL = (
-    "put the journal or its mirror back; if neither survives: sourcekeep restore LEDGER --yes --without-journal"
+    "check that SOURCEKEEP_KEYS or [vault] leads to the newest keys, and put the journal or its mirror back; "
+    "only if neither survives: sourcekeep restore LEDGER --yes --without-journal"
 )
 HEAD_KIND = "head"
 _REMOVED = b"null"  # the entry of a removed row, once it is unsealed

@@ -10,7 +10,11 @@ from typing import NamedTuple, Protocol
 
 from sourcekeep.ledger.keys.sealing import Damaged, context, seal, unseal
 
-RESTORE_KEYS = "check SOURCEKEEP_KEYS, or: sourcekeep keys restore FILE"
+# A restore gives up the keys that are newer than its backup, so looking for the real ones comes first.
+RESTORE_KEYS = (
+    "check that SOURCEKEEP_KEYS or [vault] leads to the newest keys, and put them back if they were moved; "
+    "only if they are lost: sourcekeep keys restore FILE"
+)
 SHREDDED_MARK = "shredded"  # the last version of the ledger whose deletions the key store has carried out
 ROOT_ID_BYTES = 8
 

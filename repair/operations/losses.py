@@ -10,6 +10,7 @@ from sourcekeep.ledger.core.confirmations import require_confirmed
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories.accepted_losses import Losses
+from sourcekeep.ledger.keys.keystore import RESTORE_KEYS
 from sourcekeep.repair.operations.repair_state import Repair
 from sourcekeep.repair.stores import evidence, generations, orphans
 from sourcekeep.repair.stores.evidence import Evidence
@@ -74,6 +75,8 @@ def refuse_if_lost(tx: Transaction, repair: Repair, surveyed: Evidence, agreed: 
     advice = "sourcekeep ingest FILE"
     if something_left:
         advice = _advice_to_accept(repair)
+    if any(reason.code == "key_missing" for reason in reasons):  # Those events return with their keys.
+        advice = f"{RESTORE_KEYS}; or, to go on without them: {advice}"
     repair.attempt.reasons += [replace(reason, next_step=reason.next_step or advice) for reason in reasons]
     repair.report.refused = True
     return True

@@ -5,6 +5,7 @@ from dataclasses import replace
 from sourcekeep.ledger.core import missing_keys
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
+from sourcekeep.ledger.keys.keystore import RESTORE_KEYS
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.verdict.totals import Totals
 from sourcekeep.results import Live, Reason
@@ -14,7 +15,7 @@ _LOSS_CODES = frozenset({"erased", "expired", "never_retained", "lost", "restric
 
 
 def next_step(store: Store, generation: Generation | None, reasons: list[Reason], live: Live) -> str | None:
-    """Return the command to run next, or None if all is well. Getting evidence back comes before giving it up."""
+    """Return what to do next, or None if all is well. Getting evidence back comes before giving it up."""
     for reason in reasons:
         if reason.next_step:
             return reason.next_step
@@ -23,7 +24,7 @@ def next_step(store: Store, generation: Generation | None, reasons: list[Reason]
 
     codes = {reason.code for reason in reasons}
     if "key_missing" in codes:
-        return "sourcekeep keys restore FILE"
+        return RESTORE_KEYS
     if "policy_denied" in codes and store.options.pipeline:
         return f"change the models of [pipelines.{store.options.pipeline}] in sourcekeep.toml"
     if "policy_denied" in codes:

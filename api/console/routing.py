@@ -1,6 +1,7 @@
-"""What surrounds every page: its security headers, and the page that is shown when it fails."""
+"""What surrounds every page: its security headers, the answer to a double click, and the page of a failure."""
 
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -9,6 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
+from sourcekeep.api.console import double_clicks
 from sourcekeep.api.console.responses import redirect, render, root_of
 from sourcekeep.api.operations import failures
 from sourcekeep.errors import SourcekeepError, Unauthenticated, UsageError
@@ -36,7 +38,11 @@ class _PageRoute(APIRoute):
         handle_page = super().get_route_handler()
 
         async def handle(request: Request) -> Response:
-            response = await self._page_or_failure(handle_page, request)
+            response = Response(status_code=500)  # stands if even the page of a failure fails
+            try:
+                response = await self._page_or_failure(handle_page, request)
+            finally:
+                await double_clicks.settle(request, response)
             response.headers.update(HEADERS)
             return response
 
@@ -46,22 +52,26 @@ class _PageRoute(APIRoute):
         failure: SourcekeepError
         try:
             return await handle_page(request)
+        except double_clicks.AlreadyAnswered as answered:
+            return answered.response
         except Unauthenticated:
             return redirect("/sign-in")
         except ClientDisconnect:
             return Response(status_code=400)
         except RequestValidationError:
-            failure = UsageError("That address is not valid.")
+            failure = UsageError("That address is not valid.", "check it, or follow a link of the console")
         except SourcekeepError as error:
             failure = error
         except Exception as error:
             failure = failures.explain_and_log(error, self.path)
-        return await run_in_threadpool(_failure_page, request, failure)
+        return await run_in_threadpool(failure_page, request, failure)
 
 
-def _failure_page(request: Request, error: SourcekeepError) -> Response:
+def failure_page(request: Request, error: SourcekeepError) -> Response:
+    """Answer with a page that says what went wrong, and what to do next."""
     visit = getattr(request.state, "visit", None)
+    page = partial(render, "failure", error.http_status, root=root_of(request), error=error)
     try:
-        return render("failure", error.http_status, root=root_of(request), visit=visit, error=error)
+        return page(visit=visit)
     except SourcekeepError:  # The menu asks the policy, which may be what failed.
-        return render("failure", error.http_status, root=root_of(request), visit=None, error=error)
+        return page(visit=None)

@@ -5,7 +5,18 @@ from typing import Literal
 
 from fastapi import Response
 
-from sourcekeep.api.console import audit, erasures, memory, migrations, receipts, sign_in, stores, subjects, tokens
+from sourcekeep.api.console import (
+    audit,
+    erasures,
+    jobs,
+    memory,
+    migrations,
+    receipts,
+    sign_in,
+    stores,
+    subjects,
+    tokens,
+)
 from sourcekeep.api.console.routing import router
 
 _MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -15,6 +26,7 @@ ROUTERS = (
     _static_routes,
     sign_in.routes,
     stores.routes,
+    jobs.routes,
     subjects.routes,
     memory.routes,
     erasures.routes,

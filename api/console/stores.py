@@ -1,22 +1,20 @@
 """Pages for stores: the overview, one store, and its jobs."""
 
 from fastapi import Response
-from fastapi.responses import JSONResponse
 
 from sourcekeep.api.console import charts
+from sourcekeep.api.console.jobs import worth_showing
 from sourcekeep.api.console.responses import redirect
 from sourcekeep.api.console.routing import router
 from sourcekeep.api.console.visits import Visitor
 from sourcekeep.api.health import conditions
 from sourcekeep.api.health.conditions import StoreCondition
-from sourcekeep.api.http.fields import Id, StoreName
+from sourcekeep.api.http.fields import StoreName
 from sourcekeep.api.jobs import job_operations
 from sourcekeep.api.operations import rebuilding, stores, verdicts
-from sourcekeep.repair.upkeep import job_rows
 
 routes = router()
 
-_JOBS_SHOWN = 5
 _WORST_FIRST = ("unavailable", "unproven", "recoverable")
 
 
@@ -51,8 +49,7 @@ def store_page(visit: Visitor, name: StoreName) -> Response:
         drills=outlook.drills,
         drill_charts=charts.drill_charts(outlook.drills),
         rollback=rollback,
-        jobs=jobs[:_JOBS_SHOWN],
-        open_states=job_rows.OPEN,
+        jobs=worth_showing(jobs),
     )
 
 
@@ -84,21 +81,6 @@ def roll_back(visit: Visitor, name: StoreName, to: int | None = None) -> Respons
     """Go back to the previous generation, if that is still the one that the page showed."""
     rebuilding.roll_back(visit, name, to)
     return redirect(f"/stores/{name}")
-
-
-@routes.get("/jobs/{id}/progress")
-def job_progress(visit: Visitor, id: Id) -> Response:
-    """Tell console.js how far a job has got."""
-    job = job_operations.get_job(visit, visit.jobs, id)
-    progress = job.progress or {}
-    return JSONResponse({"open": job.state in job_rows.OPEN, "state": job.state, **progress})
-
-
-@routes.post("/jobs/{id}/cancel")
-def cancel_job(visit: Visitor, id: Id) -> Response:
-    """Cancel a job, and go back to its store."""
-    job = job_operations.cancel_job(visit, visit.jobs, id)
-    return redirect(f"/stores/{job.store}")
 
 
 def _urgency(store: StoreCondition) -> tuple[int, bool, str, str]:

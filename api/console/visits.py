@@ -1,5 +1,6 @@
 """A request from a browser that has signed in: who it is from, what they may see, and what they posted."""
 
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Annotated, Any, NamedTuple
 from fastapi import Depends, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from sourcekeep.api.console import sessions
+from sourcekeep.api.console import double_clicks, sessions
 from sourcekeep.api.console.forms import read_form
 from sourcekeep.api.console.responses import render, root_of
 from sourcekeep.api.console.sessions import Session
@@ -62,6 +63,11 @@ class Visit(HttpCall):
         """The visitor's menu."""
         return [section for section in _MENU if self.may_enter(section)]
 
+    @cached_property
+    def page_id(self) -> str:
+        """What tells the forms of this page from the same forms on any other. See double_clicks.py."""
+        return secrets.token_urlsafe(16)
+
     def field(self, name: str, *, max_length: int | None = None) -> str:
         """Return a field of the form, trimmed. Raise if it is empty or too long."""
         value = self.form.get(name, "").strip()
@@ -102,8 +108,8 @@ class Visit(HttpCall):
         return Permissions(self)
 
 
-async def _admit(request: Request) -> Visit:
-    """Check the session and, for a form, its origin and its CSRF token."""
+async def admit(request: Request) -> Visit:
+    """Check the session and, for a form, its origin, its CSRF token, and that it was not carried out just now."""
     service = request.app.state.service
     service.follow_settings()
     signed_in = await run_in_threadpool(sessions.current, service, request)
@@ -129,8 +135,9 @@ async def _admit(request: Request) -> Visit:
         form=form,
     )
     request.state.visit = visit  # so that the page of a failure can show the menu
+    await double_clicks.claim(visit.ledger, request, form)
     return visit
 
 
 # A page that takes one of these is reached only by someone who has signed in.
-Visitor = Annotated[Visit, Depends(_admit)]
+Visitor = Annotated[Visit, Depends(admit)]

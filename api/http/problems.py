@@ -5,7 +5,7 @@ from http import HTTPStatus
 from typing import Any
 
 import orjson
-from fastapi import FastAPI, Request, Response
+from fastapi import Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
@@ -46,13 +46,10 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 }
 
 
-def install(app: FastAPI) -> None:
-    """Make the app reply with a problem where no route is reached, as for an unknown path or method."""
-
-    @app.exception_handler(HTTPException)
-    def reply(request: Request, error: HTTPException) -> Response:
-        code = HTTPStatus(error.status_code).name.lower()
-        return problem(error.status_code, code, str(error.detail), headers=error.headers)
+def for_no_route(error: HTTPException) -> Response:
+    """Return the reply to a request that reached no route, as one with an unknown path or method."""
+    code = HTTPStatus(error.status_code).name.lower()
+    return problem(error.status_code, code, str(error.detail), headers=error.headers)
 
 
 def from_exception(error: Exception, route: str) -> Response:

@@ -11,10 +11,11 @@ from sourcekeep.api.observability import logs
 from sourcekeep.api.operations import failures, rebuilding
 from sourcekeep.api.operations.calls import Call
 from sourcekeep.api.settings.wiring import Service
-from sourcekeep.errors import PolicyUnavailable, StorageFailure
+from sourcekeep.errors import Conflict, PolicyUnavailable, StorageFailure
 from sourcekeep.ledger.base.locks import Busy
 from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.repair.models.accounts import Account
+from sourcekeep.repair.stores import stores
 from sourcekeep.repair.upkeep import job_rows
 from sourcekeep.repair.upkeep.job_rows import Ending, FinalState, StoredJob
 
@@ -141,4 +142,7 @@ def _record(ledger: Ledger, job: StoredJob, ending: Ending) -> FinalState:
 
 def _read_order(ledger: Ledger, job: StoredJob) -> Order:
     with ledger.read() as tx:
-        return Order.from_job(tx, job)
+        order = Order.from_job(tx, job)
+        if stores.find_row(tx, job.tenant, job.store).id != job.store_id:
+            raise Conflict(f"The job is for an earlier store named {job.store}, which was removed.", "start it again")
+    return order

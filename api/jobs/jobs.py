@@ -51,7 +51,8 @@ class Jobs:
         with self._ledger.read() as tx:
             store = stores.find(self._service.runtime, tx, tenant, order.store)
             store.check_price()
-            job = order.to_job(tx, job_id or new_id("jb"), schedule=schedule, request_id=logs.request_id())
+            job_id = job_id or new_id("jb")
+            job = order.to_job(tx, job_id, store_id=store.row.id, schedule=schedule, request_id=logs.request_id())
 
         # A job that a dead replica left open would stand in this one's way.
         with suppress(Unreachable):
@@ -124,6 +125,10 @@ def _view(job: StoredJob) -> results.Job:
     result = None
     if job.result and not job.is_open:  # Success is noted before the job ends.
         result = job.result
+    order = job.request.get("order", {})
+    migration = None
+    if job.kind == "migration":
+        migration = order.get("arguments", {}).get("name")
     return results.Job(
         id=job.id,
         kind=job.kind,
@@ -132,4 +137,6 @@ def _view(job: StoredJob) -> results.Job:
         created=iso_second(job.created),
         progress=job.progress or None,
         result=result,
+        operation=order.get("operation", job.kind),
+        migration=migration,
     )

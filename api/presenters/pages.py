@@ -9,7 +9,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from sourcekeep.api.presenters import cost_text, migration_text
+from sourcekeep.amounts import plain_number
+from sourcekeep.api.presenters import cost_text, migration_text, store_text
 from sourcekeep.api.presenters.layout import count
 from sourcekeep.ledger.base.times import parse_time
 from sourcekeep.results import Spend
@@ -46,12 +47,15 @@ def _environment() -> Environment:
         "limits": cost_text.limits,
         "number": _number,
         "percent": _percent,
+        "plain": plain_number,
         "points": _percentage_points,
+        "scope": store_text.scope,
         "spend": _spend,
         "thousands": "{:,}".format,
         "words": _words,
     }
     environment.tests["ahead_of"] = _is_ahead_of
+    environment.tests["command"] = _is_command
     return environment
 
 
@@ -79,7 +83,7 @@ def _distance(time: str, now: float) -> str:
 def _number(value: float) -> str:
     if value >= 100:
         return f"{value:,.0f}"
-    return f"{value:.3g}"
+    return plain_number(value, digits=3)
 
 
 def _percent(fraction: float | None) -> str:
@@ -104,3 +108,8 @@ def _words(name: str) -> str:
 
 def _is_ahead_of(time: str, now: float) -> bool:
     return parse_time(time) > now
+
+
+def _is_command(next_step: str) -> bool:
+    """Tell whether a next step is one command, and not a sentence that begins with one."""
+    return next_step.startswith("sourcekeep ") and not any(mark in next_step for mark in (", ", "; ", " ("))

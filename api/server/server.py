@@ -6,9 +6,10 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 import uvicorn
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
 
-from sourcekeep.api.console import site
+from sourcekeep.api.console import site, unknown_pages
 from sourcekeep.api.http import (
     capture,
     deletion,
@@ -60,7 +61,7 @@ def create_app(service: Service, jobs: Jobs) -> FastAPI:
     app.state.traces = TraceReceiver(service)
     app.state.passed_roles = PassedRoles()
     app.state.provider = ProviderLoader(service)
-    problems.install(app)
+    app.exception_handler(HTTPException)(_answer_without_route)
     openapi.install(app)
     app.add_middleware(PublicAddress, service=service)
     app.add_middleware(RequestIds)
@@ -109,6 +110,12 @@ def serve(service: Service, host: str, port: int, announce: Callable[[str], None
         announce(_url(host, listener))
         server.run([listener])
         logs.log.info("Stopping")
+
+
+async def _answer_without_route(request: Request, error: HTTPException) -> Response:
+    if unknown_pages.is_for_console(request):
+        return await unknown_pages.unknown_page(request)
+    return problems.for_no_route(error)
 
 
 def _uvicorn_server(app: FastAPI) -> uvicorn.Server:

@@ -31,13 +31,16 @@ class StoredOrder:
         """The operation's first word. A store has one open job of a kind at a time."""
         return self.operation.partition(".")[0]
 
-    def to_job(self, tx: Transaction, job_id: str, *, schedule: str, request_id: str | None) -> StoredJob:
+    def to_job(
+        self, tx: Transaction, job_id: str, *, store_id: str, schedule: str, request_id: str | None
+    ) -> StoredJob:
         """Return a queued job for this order, which the caller must then add."""
         request = JobRequest(order=asdict(self), request_id=request_id)
         return StoredJob(
             id=job_id,
             tenant=self.caller.tenant,
             store=self.store,
+            store_id=store_id,
             kind=self.kind,
             state="queued",
             created=tx.clock.own,

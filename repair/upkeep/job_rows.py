@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
-from sqlalchemy import update
+from sqlalchemy import select, update
 from sqlmodel import col
 
 from sourcekeep.errors import Conflict
@@ -17,7 +17,7 @@ from sourcekeep.ledger.base.locks import Busy
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.json_columns import JobRequest
-from sourcekeep.ledger.db.tables import JobAccount, JobRow, Offer
+from sourcekeep.ledger.db.tables import JobAccount, JobRow, Offer, StoreRow
 from sourcekeep.results import Failure
 
 FinalState = Literal["succeeded", "failed", "cancelled", "interrupted"]
@@ -28,6 +28,7 @@ _EXPLANATIONS = {
     "cancelled": "It was cancelled.",
     "interrupted": "The process that ran it stopped, or lost the database, before it could record how the job ended.",
 }
+_NEXT_STEPS = {"interrupted": "start it again"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +37,8 @@ class StoredJob:
 
     id: str
     tenant: str
-    store: str
+    store: str  # its name, which a later store may be given too
+    store_id: str
     kind: str
     state: str
     created: float
@@ -109,17 +111,17 @@ def all_open(tx: Transaction) -> list[StoredJob]:
 
 def open_of_kind(tx: Transaction, tenant: str, store: str, kind: str) -> list[StoredJob]:
     """Return a store's open jobs of one kind, oldest first."""
-    return _open_where(tx, JobRow.tenant == tenant, JobRow.store == store, JobRow.kind == kind)
+    return _open_where(tx, _is_of_store(tenant, store), JobRow.kind == kind)
 
 
 def recent(tx: Transaction, tenant: str, store: str | None = None) -> list[StoredJob]:
-    """Return the latest jobs of a tenant, or of one of its stores, newest first."""
-    where = [JobRow.tenant == tenant]
-    if store:
-        where.append(JobRow.store == store)
+    """Return the latest jobs of a tenant, or of one of its stores, newest first. No open job is left out."""
+    in_scope = _is_of_store(tenant, store) if store else JobRow.tenant == tenant
     newest_first = col(JobRow.created).desc()
-    rows = queries.rows(tx.db, JobRow, *where, order=newest_first, limit=_MOST_LISTED)
-    return [_from_row(row) for row in rows]
+    rows = queries.rows(tx.db, JobRow, in_scope, order=newest_first, limit=_MOST_LISTED)
+    listed = {row.id for row in rows}
+    older_and_open = [job for job in reversed(_open_where(tx, in_scope)) if job.id not in listed]
+    return [*map(_from_row, rows), *older_and_open]
 
 
 def change(ledger: Ledger, job_id: str, **changes: Unpack[Changes]) -> bool:
@@ -169,7 +171,7 @@ def end_if_abandoned(ledger: Ledger, job: StoredJob, state: FinalState) -> None:
 
 def running_lock(ledger: Ledger, job: StoredJob, wait: float) -> AbstractContextManager[None]:
     """Take the lock that is held from before a job is marked as running until it has ended. Raise Busy after `wait`."""
-    digest = ledger.keys.digest("job lock", job.tenant, job.store, job.kind)
+    digest = ledger.keys.digest("job lock", job.store_id, job.kind)
     name = digest.hex()[:24]
     return ledger.locks.hold(f"job.{name}", wait)
 
@@ -180,7 +182,7 @@ def _has_taken_effect(job: StoredJob) -> bool:
 
 def _stock_result(state: FinalState) -> dict[str, Any]:
     """Return the result of a job that was stopped before it could report anything."""
-    failure = Failure(code=state, message=_EXPLANATIONS[state], next_step=None)
+    failure = Failure(code=state, message=_EXPLANATIONS[state], next_step=_NEXT_STEPS.get(state))
     return {"error": failure}
 
 
@@ -188,6 +190,12 @@ def _delete_old(tx: Transaction) -> None:
     is_old = col(JobRow.created) < tx.now - _KEPT_SECONDS
     has_ended = col(JobRow.state).not_in(OPEN)
     queries.remove(tx.db, JobRow, is_old, has_ended)
+
+
+def _is_of_store(tenant: str, name: str) -> Any:
+    """Return the condition that a job is of the store that has this name now."""
+    store_id = select(col(StoreRow.id)).where(col(StoreRow.tenant) == tenant, col(StoreRow.name) == name)
+    return col(JobRow.store_id).in_(store_id)
 
 
 def _open_where(tx: Transaction, *where: Any) -> list[StoredJob]:
@@ -208,6 +216,7 @@ def _from_row(row: JobRow) -> StoredJob:
         id=row.id,
         tenant=row.tenant,
         store=row.store,
+        store_id=row.store_id,
         kind=row.kind,
         state=row.state,
         created=row.created,

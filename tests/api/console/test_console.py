@@ -320,7 +320,10 @@ def test_a_second_press_does_not_roll_back_further(built, console):
         built("repair", "notes", "--full")
     page = console("operator").follow("notes")
     action, hidden = page.form("Activate generation 2")
-    assert [page.http.post(action, data=hidden).status_code for _ in range(2)] == [200, 409]
+    assert [page.http.post(action, data=hidden).status_code for _ in range(2)] == [200, 200]
+    built.advance(10)  # By now it is no double click, but a page that is out of date.
+    assert page.http.post(action, data=hidden).status_code == 409
+    assert built("store", "show", "notes")["generation"] == 2
 
 
 def test_a_csv_that_would_lack_events_is_refused(built, console):

@@ -194,7 +194,7 @@ def test_revoking_a_person_ends_their_tokens_sessions_and_jobs(keep, provider, a
     [person] = keep("token", "list")["tokens"]
     order = Order(Caller(Principal(person["id"], "default", ("operator",)), "default"), "drill", "notes")
     with service.ledger.read() as tx:
-        job = order.to_job(tx, "jb_1", schedule="", request_id=None)
+        job = order.to_job(tx, "jb_1", store_id="st_1", schedule="", request_id=None)
 
     def may_run():
         with service.ledger.read() as tx:

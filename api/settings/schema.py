@@ -24,6 +24,7 @@ from sourcekeep.api.settings.budget_table import BudgetTable
 from sourcekeep.api.settings.sign_in_tables import OidcTable, ServerTable
 from sourcekeep.api.settings.store_tables import StoreTable, refuse_repeats
 from sourcekeep.api.settings.trace_tables import TracesTable
+from sourcekeep.api.settings.watch_tables import WatchTable
 from sourcekeep.errors import BadSetting
 from sourcekeep.ledger.base import storage
 from sourcekeep.ledger.base.times import parse_duration
@@ -287,6 +288,7 @@ class Settings(_Table):
     backup: BackupTable | None = None
     limits: LimitsTable = LimitsTable()
     traces: TracesTable = TracesTable()
+    watch: dict[Slug, WatchTable] = {}
     alerts: AlertsTable = AlertsTable()
     webhooks: list[Webhook] = []
     temporal: TemporalTable | None = None

@@ -14,6 +14,7 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.histories.segment_state import Segment
+from sourcekeep.repair.builders.items import CORRECTED
 from sourcekeep.repair.models import calls, catalogue, spaces
 from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.models.protocols import Embedder, ModelFailure, Reranker
@@ -276,7 +277,8 @@ def _warn_of_missing_vectors(store: Store, generation: Generation, loaded: list[
     item_space = item_spaces.of(generation)
     if item_space and item_space.complete:
         return None
-    if all(entry.vector or entry.orphan or entry.item.imported or entry.item.given for entry in loaded):
+    built = [entry for entry in loaded if entry.item.origin != CORRECTED]
+    if all(entry.vector or entry.orphan or entry.item.imported or entry.item.given for entry in built):
         return None
     advice = store.command("repair")
     return f"Items of {store.name} have no vectors yet, and were searched by keyword alone. Next: {advice}"

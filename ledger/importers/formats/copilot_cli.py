@@ -96,7 +96,8 @@ class _Session:
         )
 
         scopes = (line, data, self._header, start)
-        subject = self._options.subject_of(*scopes)
+        project = self._options.project(as_object(start.get("context")).get("cwd"))
+        subject = self._options.subject_of(project, *scopes)
         records = assign_history(drafts, subject, name, seed=self._seed, others=also_about(*scopes))
         yield from map(self._ids.make_distinct, records)
 
@@ -135,7 +136,7 @@ def _turns_of_prompt(data: JsonObject, *, is_sub_agent: bool) -> list[Turn]:
 
 
 def _result_text(data: JsonObject) -> str:
-    result = data.get("result")
+    result = blocks.result_in(without(data, "error", "model", "toolTelemetry"), ["result"])
     if isinstance(result, dict):
         result = result.get("content", result)
     error = data.get("error")

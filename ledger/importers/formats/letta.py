@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.importers import json_leaves
 from sourcekeep.ledger.importers.fields import (
     Json,
     JsonObject,
@@ -111,6 +112,8 @@ def _role_of_message(message: JsonObject) -> str:
 
 def _assistant_turn(message: JsonObject, text: str, thinks_aloud: bool, tools: ToolNames) -> Turn:
     calls = as_list(message.get("tool_calls"))
+    if not calls and any(leaf.value == "send_message" for leaf in json_leaves.leaves(without(message, "content"))):
+        raise ValueError("it sends a reply, but not in a list of 'tool_calls'")
     said = []
     other_calls = []
     for call in calls:

@@ -1,11 +1,14 @@
 """Open WebUI's export. Each chat has its tree under `history`, and repeats its live thread under `messages`."""
 
+from sourcekeep.ledger.importers import unknown_fields
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, name_of, role_of, without
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.messages import blocks, open_webui_replies
 from sourcekeep.ledger.importers.messages.blocks import Turn
 from sourcekeep.ledger.importers.messages.records import objects_in
 from sourcekeep.ledger.importers.messages.trees import ChatApp, Node, Tree
+
+_BESIDE_CONTENT = ("output", "files", "error", "sources", "citations", "statusHistory", "followUps")
 
 
 def recognises(data: Json) -> bool:
@@ -59,7 +62,10 @@ def _tree_of(item: JsonObject) -> Tree:
 
 def _turns_of(message: JsonObject) -> list[Turn]:
     # The server adds a reply before it has a role, and an interrupted one stays so.
-    role = role_of(message.get("role") or "assistant")
+    is_first = "parentId" in message and message["parentId"] is None
+    role = role_of(message.get("role") or (None if is_first else "assistant"))
+    if "content" not in message:
+        unknown_fields.require_no_words(message, *_BESIDE_CONTENT, expected="content")
     if role == "assistant":
         content = open_webui_replies.list_blocks(message.get("content"), as_list(message.get("output")))
         message = without(message, "output")

@@ -124,7 +124,7 @@ def brief(part: Any) -> str:
     if "fingerprint" in part:  # It is a model or an embedding space.
         name = part.get("name") or part["model"]
         return f"{name} ({part['fingerprint']})"
-    pairs = [f"{name} {value}" for name, value in part.items() if value is not None]
+    pairs = [layout.setting(name, value) for name, value in part.items() if value is not None]
     return ", ".join(pairs) or "none"
 
 

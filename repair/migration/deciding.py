@@ -7,6 +7,7 @@
 
 from collections.abc import Sequence
 
+from sourcekeep.amounts import plain_number
 from sourcekeep.repair.migration import judging, summaries
 from sourcekeep.repair.migration.judging import Gate, TagResult
 from sourcekeep.repair.migration.outcomes import Outcome
@@ -90,9 +91,9 @@ def _explain(gate: Gate, *, run_failed: bool) -> Reason:
         return Reason(code, f"The {gate.name} gate failed.")
 
     measure = _MEASURES.get(gate.name, gate.name.replace("_", " ").capitalize())
-    value = f"{gate.value:g}"
-    if gate.low is not None:
-        value += f" ({gate.low:g} to {gate.high:g})"
+    value = plain_number(gate.value)
+    if gate.low is not None and gate.high is not None:
+        value += f" ({plain_number(gate.low)} to {plain_number(gate.high)})"
     finding = f"{measure} is {value}, and must be {_bound(gate)}"
 
     if gate.status == "failed":
@@ -114,5 +115,6 @@ def _explain_tag(result: TagResult, plan: Plan, *, run_failed: bool) -> Reason:
 
 def _bound(gate: Gate) -> str:
     if gate.at_least is not None:
-        return f"at least {gate.at_least:g}"
-    return f"at most {gate.at_most:g}"
+        return f"at least {plain_number(gate.at_least)}"
+    assert gate.at_most is not None
+    return f"at most {plain_number(gate.at_most)}"

@@ -10,6 +10,7 @@ from sourcekeep.api.console import (
     erasures,
     jobs,
     memory,
+    migration_plans,
     migrations,
     receipts,
     sign_in,
@@ -32,6 +33,7 @@ ROUTERS = (
     erasures.routes,
     receipts.routes,
     migrations.routes,
+    migration_plans.routes,
     audit.routes,
     tokens.routes,
 )

@@ -40,7 +40,7 @@ class Console:
     def form(self, button):
         for action, inside in re.findall(r'<form method="post" action="([^"]+)"(.*?)</form>', self.reply.text, re.S):
             if re.search(f"<button[^>]*>{re.escape(button)}", inside):
-                return action, dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', inside))
+                return html.unescape(action), dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', inside))
         return None
 
     def press(self, button, **typed):

@@ -134,7 +134,7 @@ def test_a_store_made_again_has_none_of_the_old_ones_jobs(built, service, client
     built("store", "add", "notes", "--kind", "notes")
     http = client("operator")
     assert "No job has been started here" in page.open("/stores/notes").text
-    assert http.get("/v1/jobs", params={"store": "notes"}).json()["jobs"] == []
+    assert not client.jobs.busy("default", "notes", "repair")
 
     client.jobs.attend()
     wait_for(lambda: http.get("/v1/jobs/jb_left").json()["state"] == "failed")

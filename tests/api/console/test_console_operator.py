@@ -124,6 +124,7 @@ def test_newer_jobs_hide_neither_a_running_job_nor_its_end(built, service, conso
         short_list.setattr(job_rows, "_MOST_LISTED", 5)
         page = console("operator").follow("notes")
     assert page.text.index("Drill queued") < page.text.index("Repair cancelled")
+    assert re.findall(r" disabled>(\w+)", page.reply.text) == ["Drill"]
     assert "Drill cancelled" in page.press("Cancel").text and page.text.count("Repair cancelled") == 5
 
 

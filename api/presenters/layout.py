@@ -5,6 +5,8 @@ None lets a row span several lines, so nothing that a user wrote can pass for an
 
 from collections.abc import Iterable, Sequence
 
+from sourcekeep.amounts import plain_number
+
 
 class Verbatim(str):
     """Text that is printed as it is. It shows what users wrote, so a command in it is no suggestion of ours."""
@@ -62,3 +64,10 @@ def _cell(value: object) -> str:
     if value in (None, ""):
         return "-"
     return one_line(str(value))
+
+
+def setting(name: str, value: object) -> str:
+    """Return an option or a threshold after its name, such as "max_usd 0.00005"."""
+    if isinstance(value, float):
+        return f"{name} {plain_number(value)}"
+    return f"{name} {value}"

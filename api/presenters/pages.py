@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from sourcekeep.api.presenters import cost_text, migration_text, subject_text
+from sourcekeep.amounts import plain_number
+from sourcekeep.api.presenters import cost_text, migration_text, store_text, subject_text
 from sourcekeep.api.presenters.layout import count
 from sourcekeep.ledger.base.suggestions import name_tenant
 from sourcekeep.ledger.base.times import parse_time
@@ -77,12 +78,15 @@ def _environment() -> Environment:
         "number": _number,
         "omitted": subject_text.omitted,
         "percent": _percent,
+        "plain": plain_number,
         "points": _percentage_points,
+        "scope": store_text.scope,
         "spend": _spend,
         "thousands": "{:,}".format,
         "words": _words,
     }
     environment.tests["ahead_of"] = _is_ahead_of
+    environment.tests["command"] = _is_command
     return environment
 
 
@@ -110,7 +114,7 @@ def _distance(time: str, now: float) -> str:
 def _number(value: float) -> str:
     if value >= 100:
         return f"{value:,.0f}"
-    return f"{value:.3g}"
+    return plain_number(value, digits=3)
 
 
 def _percent(fraction: float | None) -> str:
@@ -135,3 +139,8 @@ def _words(name: str) -> str:
 
 def _is_ahead_of(time: str, now: float) -> bool:
     return parse_time(time) > now
+
+
+def _is_command(next_step: str) -> bool:
+    """Tell whether a next step is one command, and not a sentence that begins with one."""
+    return next_step.startswith("sourcekeep ") and not any(mark in next_step for mark in (", ", "; ", " ("))

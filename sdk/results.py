@@ -770,6 +770,7 @@ class TokenView:
     revoked: str | None
     label: str | None  # A person's label is their name.
     person: bool
+    state: Literal["active", "expired", "revoked"] = field(kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import math
 import re
 import secrets
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import bindparam, select
 from sqlmodel import col
@@ -176,7 +176,16 @@ def _view(tx: Transaction, token: Token) -> TokenView:
         revoked=revoked,
         label=labels.unseal(tx, token.id, token.label),
         person=is_person(token.id),
+        state=_state(tx, token),
     )
+
+
+def _state(tx: Transaction, token: Token) -> Literal["active", "expired", "revoked"]:
+    if is_revoked(token):
+        return "revoked"
+    if token.expires <= tx.now:
+        return "expired"
+    return "active"
 
 
 # Authenticating

@@ -129,6 +129,7 @@ def sign(attempt: Attempt, permit: Permit, report: DrillReport) -> SignedDrill:
     del statement["report"], statement["warnings"]
     statement.update(
         store=attempt.store.row.public_name,
+        store_id=attempt.store.row.id,
         reasons=[reason.code for reason in report.reasons],
         tenant=permit.tenant,
         principal=permit.principal.id,

@@ -172,7 +172,7 @@ def discard(tx: Transaction, permit: Permit, store: Store) -> None:
     for table in (Generation, AcceptedLosses, Run, Adoption):
         guarded.remove(tx, table, table.store == row.id)
     guarded.remove(tx, StoreRow, StoreRow.id == row.id)
-    tx.record(permit, "store.remove", store=row.id)
+    tx.record(permit, "store.remove", store=row.id, store_name=row.public_name)
 
 
 def check_name(name: str, noun: str) -> None:

@@ -62,6 +62,7 @@ class SignedDrill(TypedDict):
     """A drill's report as plain JSON, with who ran it, its place in the log, and the signature over all of that."""
 
     store: str  # its public name, which is never a person's
+    store_id: NotRequired[str]  # An earlier release's reports lack it.
     writer: str
     passed: bool
     reasons: list[str]  # their codes alone

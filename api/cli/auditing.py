@@ -17,6 +17,8 @@ from sourcekeep.ledger.base import storage
 if TYPE_CHECKING:
     from sourcekeep.ledger.verify.findings import Verification
 
+Until = Annotated[str | None, typer.Option(help="A time, a duration ago, or a date, whose whole day is included.")]
+
 
 @command(app, "verify", "verify --receipt receipt.json --key VERIFIER_KEY")
 def verify(
@@ -111,7 +113,7 @@ def audit(
     ] = None,
     subject: Subject = None,
     since: Annotated[str | None, typer.Option(help="A time, or a duration ago.")] = None,
-    until: Annotated[str | None, typer.Option(help="A time, or a duration ago.")] = None,
+    until: Until = None,
     out: Annotated[str | None, typer.Option(metavar="FILE", help="Export it as JSON Lines, here or to s3://.")] = None,
 ) -> None:
     """Print or export the audit trail."""

@@ -46,15 +46,16 @@ def audit_page(visit: Visitor, page: Page, filter: str = "") -> Response:
 
 @routes.post("/audit")
 def filter_audit(visit: Visitor) -> Response:
-    """Seal the form's criteria into the trail's URL, since they may name a subject."""
+    """Go to the trail, or to its export, with the form's criteria. They may name a subject, so they are sealed."""
     criteria = {}
     for name in _CRITERIA:
         value = visit.form.get(name, "").strip()
         if value:
             criteria[name] = value[:_MAX_CRITERION_LENGTH]
+    path = "/audit/export" if "export" in visit.form else "/audit"
     if not criteria:
-        return redirect("/audit")
-    return redirect(f"/audit?filter={visit.reference('filter', **criteria)}")
+        return redirect(path)
+    return redirect(f"{path}?filter={visit.reference('filter', **criteria)}")
 
 
 @routes.get("/audit/export")

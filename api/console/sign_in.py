@@ -16,9 +16,13 @@ from sourcekeep.api.console.routing import router
 from sourcekeep.api.console.visits import Visitor
 from sourcekeep.api.http.authentication import DEFAULT_PURPOSE, authenticate, count_request
 from sourcekeep.api.oidc.attempts import Attempt, refused_by_provider
+from sourcekeep.api.operations.calls import Call
+from sourcekeep.api.operations.permissions import Permissions
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import Denied, NotFound, SourcekeepError, Unauthenticated, UsageError
 from sourcekeep.ledger.access import people, tokens
+from sourcekeep.ledger.access.tokens import Bearer
+from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.names import SLUG
 
 if TYPE_CHECKING:
@@ -77,7 +81,7 @@ async def return_from_provider(request: Request, state: str = "", code: str = ""
         bearer = await run_in_threadpool(people.admit, service.ledger, identity, provider.mappings, wishes.tenant)
         count_request(request, bearer)
         response = _onward_page(request, f"{root_of(request)}/")
-        await run_in_threadpool(sessions.begin, service.ledger, request, response, bearer, terms, wishes.purpose)
+        await run_in_threadpool(_begin_session, request, response, bearer, terms, wishes.purpose)
     except _REFUSALS as refusal:
         return _form_page(request, refusal)
     _ATTEMPT_COOKIE.delete(service.ledger, request, response)
@@ -100,8 +104,16 @@ async def _sign_in_with_token(request: Request, token: str, wishes: _Wishes) -> 
         raise UsageError("That token is for another tenant.", "leave the tenant empty")
     proof = terms if tokens.is_person(bearer.principal.id) else token
     response = redirect("/")
-    await run_in_threadpool(sessions.begin, service.ledger, request, response, bearer, proof, wishes.purpose)
+    await run_in_threadpool(_begin_session, request, response, bearer, proof, wishes.purpose)
     return response
+
+
+def _begin_session(request: Request, response: Response, bearer: Bearer, proof: str, purpose: str) -> None:
+    """Begin a session, unless policy would refuse its every page for that purpose."""
+    service: Service = request.app.state.service
+    caller = Caller(bearer.principal, bearer.principal.tenant, purpose)
+    Permissions(Call(service, caller)).require_usable_purpose()
+    sessions.begin(service.ledger, request, response, bearer, proof, purpose)
 
 
 async def _send_to_provider(request: Request, wishes: _Wishes) -> Response:

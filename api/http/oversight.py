@@ -85,7 +85,10 @@ def audit_trail(
     since: Name | None = None,
     until: Name | None = None,
 ) -> audit.AuditPage:
-    """List the recorded acts that match. `since` and `until` are times, or durations ago."""
+    """List the recorded acts that match.
+
+    `since` and `until` are times, or durations ago. A date as `until` takes in that whole day.
+    """
     return oversight.audit_trail(
         call, action=action, principal=principal, subject=subject, since=since, until=until, **page
     )

@@ -6,7 +6,7 @@ from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.ledger.access import audit, proofs
 from sourcekeep.ledger.access.audit import AuditFilter, AuditPage, LastVerification
 from sourcekeep.ledger.access.proofs import ConsistencyProof, InclusionProof, SignedCheckpoint
-from sourcekeep.ledger.base.times import moment
+from sourcekeep.ledger.base.times import last_moment, moment
 from sourcekeep.ledger.verify import verify
 from sourcekeep.ledger.verify.findings import Verification
 from sourcekeep.repair.verdict import totals_check
@@ -36,14 +36,17 @@ def audit_trail(
     limit: int | None = None,
     newest_first: bool = False,
 ) -> AuditPage:
-    """Return one page of the acts that match. `since` and `until` are times, or durations ago."""
+    """Return one page of the acts that match.
+
+    `since` and `until` are times, or durations ago. A date as `until` takes in that whole day.
+    """
     clock = call.ledger.config.clock
     wanted = AuditFilter(
         action=action,
         principal=principal,
         subject=subject,
         since=moment(since, clock, direction=-1),
-        until=moment(until, clock, direction=-1),
+        until=last_moment(until, clock),
     )
     return audit.trail(call.ledger, call.permit, wanted, after=after, limit=limit, newest_first=newest_first)
 

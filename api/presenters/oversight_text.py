@@ -43,7 +43,7 @@ def audit_table(page: "AuditPage") -> str:
 
 def token_table(tokens: "list[TokenView]") -> str:
     """Tabulate the tokens, without their secrets."""
-    header = ["TOKEN", "ROLES", "SUBJECT", "EXPIRES", "REVOKED", "LABEL"]
+    header = ["TOKEN", "STATE", "ROLES", "SUBJECT", "EXPIRES", "REVOKED", "LABEL"]
     empty = "There are no tokens. Make one with: sourcekeep token create --role agent"
     return table(header, map(_token_row, tokens), empty)
 
@@ -64,7 +64,7 @@ def diagnosis(report: "Diagnosis") -> str:
 def _audit_row(entry: "AuditEntry") -> list[object]:
     details = []
     for name, value in entry.details.items():
-        if value and isinstance(value, str | int):
+        if value and isinstance(value, str | int) and name != "store_id":
             details.append(f"{name}={value}")
     summary = " ".join(details)[:_MAX_DETAILS_LENGTH]
     principal = entry.principal
@@ -76,4 +76,4 @@ def _audit_row(entry: "AuditEntry") -> list[object]:
 def _token_row(token: "TokenView") -> list[object]:
     subjects = "one" if token.tied_to_subject else "any"
     expires = "by provider" if token.person else token.expires or "never"
-    return [token.id, ",".join(token.roles), subjects, expires, token.revoked, token.label]
+    return [token.id, token.state, ",".join(token.roles), subjects, expires, token.revoked, token.label]

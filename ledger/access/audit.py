@@ -1,7 +1,7 @@
 """Read the audit trail: the acts that the log commits to."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -9,6 +9,7 @@ from sqlalchemy import select
 from sqlmodel import col
 
 from sourcekeep.ledger.access import labels
+from sourcekeep.ledger.access.store_names import StoreNames
 from sourcekeep.ledger.base.times import iso_second, parse_time
 from sourcekeep.ledger.core import sealed_acts
 from sourcekeep.ledger.core.callers import Permit
@@ -41,7 +42,7 @@ class AuditEntry:
     action: str
     principal: str
     purpose: str
-    details: dict[str, Any]  # They differ from action to action. A subject appears as a keyed hash.
+    details: dict[str, Any]  # They differ from action to action. A subject is a keyed hash, and a store a name.
     label: str | None  # the principal's, as it is now: a person's name, or a token's label
 
 
@@ -81,6 +82,7 @@ def trail(
     entries: list[AuditEntry] = []
     with ledger.read() as tx, queries.stream(tx.db, query) as acts:
         label_of = cache(partial(labels.find, tx))
+        store_names = StoreNames(tx, permit.tenant)
         for act in acts:
             body = sealed_acts.read_act_body(ledger, act)
             entry = _entry(act.seq, body, label_of(body["principal"]))
@@ -88,7 +90,7 @@ def trail(
                 continue
             if len(entries) == limit:
                 return AuditPage(entries, next_cursor=str(entries[-1].index))
-            entries.append(entry)
+            entries.append(replace(entry, details=store_names.in_details(entry.details)))
     return AuditPage(entries, next_cursor=None)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from sourcekeep.errors import NotFound, UsageError
-from sourcekeep.ledger.access import audit
+from sourcekeep.ledger.access import audit, store_names
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.histories.selection import Selector
@@ -62,6 +62,8 @@ def record_read(
         except (NotFound, UsageError) as error:  # A mistaken name must not undo the others' work.
             refusal = error
         else:
+            if isinstance(store := details.get("store"), str):
+                details["store"] = store_names.id_to_record(tx, permit.tenant, store)
             tx.record(permit, action, subject=subject_hash, **details)
 
     ledger.write_shared(record)

@@ -3,6 +3,7 @@
 import math
 import re
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from sourcekeep.errors import UsageError
@@ -116,6 +117,18 @@ def moment(text: str | None, clock: Clock, direction: int) -> float | None:
             "A time is not understood.", "write it as 2026-03-01T09:30:00Z, as a date, or as a duration such as 30d"
         ) from None
     return max(0, min(FOREVER - 1, seconds))
+
+
+def last_moment(text: str | None, clock: Clock) -> float | None:
+    """Return the end of a period that a user gave. A date takes in its whole day, and a duration counts back."""
+    if text is None:
+        return None
+    named = moment(text, clock, direction=-1)
+    with suppress(ValueError):
+        end_of_day = parse_time(f"{text.strip()} 23:59:59")
+        if end_of_day - _UNITS["d"] + 1 == named:  # Otherwise the text had a time of its own.
+            return end_of_day
+    return named
 
 
 def iso(seconds: float) -> str:

@@ -144,12 +144,15 @@ def _item_page(
 
     in_scope = views.subject_segments(tx, store, subject)
     loaded = entries.load(tx, generation, in_scope, sees_held)
-    listed = views.arrange(store, loaded.entries)
-    left_out = LeftOut()
-    if not everything:
-        listed, left_out = views.capped(store, listed)
+    arranged = views.arrange(store, loaded.entries)
+    kept, left_out = views.capped(store, arranged)
+    listed = kept
+    if everything:
+        listed = arranged
+        left_out = LeftOut()
 
     page = paginate(listed, after, limit)
+    fitting = set(kept)
     return ItemPage(
         store=store.name,
         generation=generation.number,
@@ -159,6 +162,7 @@ def _item_page(
         damaged=loaded.damaged,
         next_cursor=page.next_cursor,
         adopted=bool(store.row.adopted),
+        past_cap=[position for position, entry in enumerate(page.members) if entry not in fitting],
     )
 
 

@@ -37,6 +37,7 @@ class ItemPage:
     damaged: int  # items that did not open
     next_cursor: str | None
     adopted: bool  # if so, it has items of its own outside, which are not among these
+    past_cap: list[int] = field(default_factory=list)  # the positions among `items` of notes beyond the size cap
 
 
 @dataclass(frozen=True)

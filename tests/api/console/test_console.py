@@ -271,7 +271,7 @@ def test_both_spreadsheets_go_through_that(keep, console):
     keep.ingest([event("=s", "=h", "=i", "=t")])
     keep("events", "--purpose", "=p", exit=5)
     page = console("privacy", "auditor")
-    assert '"\'=p"' in page.open("/audit").follow("Export CSV").reply.text
+    assert '"\'=p"' in page.open("/audit").press("Export CSV", export="csv").reply.text
     assert '"\'=s","\'=h","\'=i","user","\'=t"' in page.subject("=s").press("Events", format="csv").reply.text
 
 

@@ -753,6 +753,112 @@ class Released:
     incomplete: list[str] = field(default_factory=list)  # why any of them is incomplete
 
 
+# The report for a period. It stays plain JSON too, and holds no person's name or text.
+
+
+class ReportedSpan(TypedDict):
+    """A stretch of time in which a store had one status."""
+
+    status: str  # a verdict's, or unknown
+    reasons: list[str]  # their codes
+    began: str
+    ended: str
+
+
+class ReportedStore(TypedDict):
+    """For how long a store had each status."""
+
+    store: str  # its id, if it is for one subject
+    id: str
+    added: str | None
+    removed: str | None
+    seconds: dict[str, int]  # by status, unknown included; they add up to the time for which it existed in the period
+    spans: list[ReportedSpan]
+
+
+class ReportedDrill(TypedDict):
+    """How one drill ended."""
+
+    store: str
+    time: str  # when it ended or, if it has not, when it began
+    result: str  # passed, failed, inconclusive (it was cancelled or interrupted) or unfinished
+    reasons: list[str]  # their codes
+    sampled: bool | None
+    seconds: float | None
+    verdict: str | None  # the store's, just afterwards
+    index: int  # of its entry in the audit trail
+
+
+class ReportedErasure(TypedDict):
+    """One erasure, as it stood when the report was signed."""
+
+    receipt: str
+    selector: str | None  # subject, history, event or tenant
+    requested: str  # when a request for it was filed or, without one, when it began
+    began: str
+    status: str  # complete, deferred or incomplete
+    completed: str | None
+    seconds: int | None  # from `requested` to `completed`
+    events: int  # erased so far
+    later_receipts: list[str]  # of the deletions that took what it had deferred
+
+
+class ReportedRequest(TypedDict):
+    """An erasure request that has not been carried out."""
+
+    id: str
+    filed: str
+    declined: str | None  # None while it is open
+
+
+class ReportedHold(TypedDict):
+    """A legal hold, without its subject or its reason."""
+
+    id: str
+    scope: str  # subject or history
+    placed: str
+    released: str | None
+
+
+class ReportedRestore(TypedDict):
+    """A restore, or the rehearsal of one."""
+
+    kind: str  # ledger, keys, rehearsal, or copy for an adopted store's
+    time: str
+    result: str  # complete, with_losses or failed; begun for a copy, whose end is not recorded
+    store: str | None  # of a copy
+
+
+class PeriodStatement(TypedDict):
+    """What the ledger has on record of one tenant, from `since` through `until`."""
+
+    ledger: str
+    tenant: str
+    since: str
+    until: str
+    stores: list[ReportedStore]
+    drills: list[ReportedDrill]
+    erasures: list[ReportedErasure]
+    requests: list[ReportedRequest]
+    holds: list[ReportedHold]
+    restores: list[ReportedRestore]
+    notes: list[str]  # what the figures rest on, and what may be missing
+    principal: str
+    purpose: str
+    action: str
+    time: str
+
+
+class SignedPeriod(PeriodStatement):
+    """A period's statement, with its place in the log and the signature."""
+
+    proof: LogProof
+    signature: str
+
+
+PeriodReport = Annotated[SignedPeriod, AsSigned()]
+
+
 # Tokens
 
 

@@ -1,4 +1,4 @@
-"""Commands for auditors: verify, checkpoint, proof and audit."""
+"""Commands for auditors: verify, checkpoint, proof, audit and report."""
 
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
@@ -27,7 +27,7 @@ def verify(
         str | None, typer.Option(metavar="FILE", help="An earlier checkpoint that the log must extend; may be in S3.")
     ] = None,
     receipt: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Check a receipt or a drill's report instead; may be in S3.")
+        str | None, typer.Option(metavar="FILE", help="Check a receipt or a signed report instead; may be in S3.")
     ] = None,
     key: Annotated[str | None, typer.Option(metavar="VERIFIER_KEY", help="With it, a receipt needs no ledger.")] = None,
 ) -> None:
@@ -43,9 +43,21 @@ def verify(
 
 
 def _verify_receipt(call: Invocation, receipt: str, key: str | None) -> "Verification":
-    from sourcekeep.api.operations import signatures
+    """Check a signed document. A report's page must also show just what the signed JSON in it says."""
+    from sourcekeep.api.presenters import report_page
+    from sourcekeep.ledger.verify import signed_documents
 
     text = inputs.read_text(storage.parse(receipt))
+    carried = report_page.carried_json(text)
+    verification = _verify_signature(call, carried or text, key)
+    if verification.ok and carried and not report_page.shows_just(text, carried):
+        return signed_documents.page_differs()
+    return verification
+
+
+def _verify_signature(call: Invocation, text: str, key: str | None) -> "Verification":
+    from sourcekeep.api.operations import signatures
+
     if not key:
         return signatures.verify_statement(text, "\n".join(signatures.verifier_keys(call.service)))
     looks_like_key = key.count("+") > 1
@@ -129,3 +141,31 @@ def audit(
     outputs.write_json(file, page.entries, lines=True)
     entries = len(page.entries)
     call.reply({"file": str(file), "entries": entries}, f"Wrote {count(entries, 'entry')} to {file}.")
+
+
+@command(app, "report", "report --since 2026-01-01 --until 2026-03-31 --out first-quarter.html")
+def period_report(
+    call: Invocation,
+    since: Annotated[str, typer.Option(help="A time, a date, or a duration ago.")],
+    until: Until = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write it here or to s3://: a page if it ends in .html, or JSON.")
+    ] = None,
+) -> None:
+    """Sign a report for an auditor: how long each store was recoverable, drills, erasures, holds and restores.
+
+    It holds no person's name or text. `verify --receipt` checks both the JSON and the page.
+    """
+    from sourcekeep.api.operations import oversight
+    from sourcekeep.api.presenters import report_page, report_text
+
+    file = None if out is None else outputs.writable_here_or_in_s3(out)
+    report = oversight.period_report(call.as_owner, since, until)
+    ending = "For the whole signed report, add: --out report.html"
+    if file is not None:
+        if str(file).lower().endswith((".html", ".htm")):
+            storage.write_private(file, report_page.render(report).encode())
+        else:
+            outputs.write_json(file, report)
+        ending = f"Wrote {file}."
+    call.reply(report, f"{report_text.summary(report)}\n{ending}")

@@ -1,15 +1,16 @@
-"""Pages for the audit trail, and for verifying the ledger."""
+"""Pages for the audit trail, the signed report for a period, and verifying the ledger."""
 
 from typing import Any
 
 from fastapi import Response
 
 from sourcekeep.api.console import spreadsheets
-from sourcekeep.api.console.responses import download, redirect
+from sourcekeep.api.console.responses import download, download_json, redirect
 from sourcekeep.api.console.routing import router
 from sourcekeep.api.console.visits import Visit, Visitor
 from sourcekeep.api.http.fields import Page
 from sourcekeep.api.operations import oversight
+from sourcekeep.api.presenters import report_page
 from sourcekeep.errors import IntegrityFailure, KeyMissing
 from sourcekeep.ledger.access.audit import AuditEntry
 from sourcekeep.ledger.verify import verify
@@ -64,6 +65,18 @@ def download_audit(visit: Visitor, filter: str = "") -> Response:
     trail = oversight.audit_trail(visit, **_criteria(visit, filter))
     content = spreadsheets.records_as_csv(AuditEntry, trail.entries)
     return download(content, "audit.csv", "text/csv")
+
+
+@routes.post("/audit/report")
+def download_report(visit: Visitor) -> Response:
+    """Sign the report for the form's period, and give it as a page or as JSON."""
+    since = visit.form.get("since", "").strip()
+    until = visit.form.get("until", "").strip() or None
+    report = oversight.period_report(visit, since, until)
+    name = f"report-{report['since'][:10]}-to-{report['until'][:10]}"
+    if visit.form.get("format") == "json":
+        return download_json(report, f"{name}.json")
+    return download(report_page.render(report).encode(), f"{name}.html", "text/html")
 
 
 @routes.post("/audit/verify")

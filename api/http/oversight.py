@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from fastapi import Query, Response
+from fastapi.responses import HTMLResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import Field
 
@@ -14,6 +15,7 @@ from sourcekeep.api.http.fields import Body, Count, Id, Name, Page, Slug
 from sourcekeep.api.http.guard import router
 from sourcekeep.api.operations import oversight, policies, tokens
 from sourcekeep.api.operations.calls import Names
+from sourcekeep.api.presenters import report_page
 from sourcekeep.ledger.access import audit, proofs
 from sourcekeep.ledger.verify.findings import Verification
 from sourcekeep.results import TokenView
@@ -92,6 +94,21 @@ def audit_trail(
     return oversight.audit_trail(
         call, action=action, principal=principal, subject=subject, since=since, until=until, **page
     )
+
+
+@routes.get("/audit/report")
+def period_report(call: Authenticated, since: Name, until: Name | None = None) -> results.PeriodReport:
+    """Sign a report for a period: how long each store was recoverable, drills, erasures, holds and restores.
+
+    `since` and `until` are as for the audit trail. The report holds no person's name or text.
+    """
+    return oversight.period_report(call, since, until)
+
+
+@routes.get("/audit/report.html", response_class=HTMLResponse)
+def period_page(call: Authenticated, since: Name, until: Name | None = None) -> str:
+    """Sign the report for a period, and return it as a page that loads nothing and carries the signed JSON."""
+    return report_page.render(oversight.period_report(call, since, until))
 
 
 @routes.get("/policy")

@@ -9,7 +9,9 @@ from sourcekeep.ledger.access.proofs import ConsistencyProof, InclusionProof, Si
 from sourcekeep.ledger.base.times import last_moment, moment
 from sourcekeep.ledger.verify import verify
 from sourcekeep.ledger.verify.findings import Verification
+from sourcekeep.repair.operations import period_reports
 from sourcekeep.repair.verdict import totals_check
+from sourcekeep.results import PeriodReport
 
 
 @operation("verify", reports_faults=True)
@@ -49,6 +51,14 @@ def audit_trail(
         until=last_moment(until, clock),
     )
     return audit.trail(call.ledger, call.permit, wanted, after=after, limit=limit, newest_first=newest_first)
+
+
+@operation("audit.read")
+def period_report(call: Permitted, since: str, until: str | None = None) -> PeriodReport:
+    """Sign a report of the tenant's verdicts, drills, erasures, holds and restores. The times are as for the trail."""
+    clock = call.ledger.config.clock
+    start = moment(since, clock, direction=-1) or 0
+    return period_reports.sign(call.ledger, call.permit, start, last_moment(until, clock))
 
 
 @operation("audit.read")

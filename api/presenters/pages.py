@@ -24,9 +24,13 @@ def render(template: str, values: Mapping[str, object]) -> str:
 
 def migration_report(signed: Mapping[str, Any]) -> str:
     """Return a migration's signed report as one page, which loads nothing and runs nothing."""
+    return render("migration_page.html", {"report": signed, "style": own_style()})
+
+
+def own_style() -> Markup:
+    """Return the style sheet for a page that stands alone, and so has it inside."""
     stylesheet = resources.files("sourcekeep.api") / "static" / "base.css"
-    style = Markup(stylesheet.read_text("utf-8"))
-    return render("migration_page.html", {"report": signed, "style": style})
+    return Markup(stylesheet.read_text("utf-8"))
 
 
 @cache

@@ -1,5 +1,6 @@
 """What `serve` does unasked.
 
-scheduler.py lists the tasks and repeats them, due_jobs.py starts jobs, and scheduled_backups.py makes and
-rehearses backups. What is due, and how replicas agree on who does it, is in repair/upkeep/.
+scheduler.py lists the tasks and repeats them, due_jobs.py starts jobs, verdict_looks.py records verdicts, and
+scheduled_backups.py makes and rehearses backups. What is due, and how replicas agree on who does it, is in
+repair/upkeep/.
 """

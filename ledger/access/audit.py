@@ -1,6 +1,6 @@
 """Read the audit trail: the acts that the log commits to."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -13,7 +13,7 @@ from sourcekeep.ledger.access.store_names import StoreNames
 from sourcekeep.ledger.base.times import iso_second, parse_time
 from sourcekeep.ledger.core import sealed_acts
 from sourcekeep.ledger.core.callers import Permit
-from sourcekeep.ledger.core.ledger import Ledger
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Act, table
 from sourcekeep.ledger.histories.segment_state import Segment
@@ -92,6 +92,15 @@ def trail(
                 return AuditPage(entries, next_cursor=str(entries[-1].index))
             entries.append(replace(entry, details=store_names.in_details(entry.details)))
     return AuditPage(entries, next_cursor=None)
+
+
+def entries_of(tx: Transaction, actions: Collection[str], *, tenant: str | None, start: int = 0) -> list[AuditEntry]:
+    """Return the acts of these kinds from the index `start` on, as they were recorded. None is for every tenant."""
+    conditions = [col(Act.action).in_(actions), col(Act.seq) >= start]
+    if tenant is not None:
+        conditions.append(col(Act.tenant) == tenant)
+    acts = queries.rows(tx.db, Act, *conditions, order=col(Act.seq))
+    return [_entry(act.seq, sealed_acts.read_act_body(tx.ledger, act), label=None) for act in acts]
 
 
 def last_verification(ledger: Ledger, permit: Permit) -> LastVerification:

@@ -4,6 +4,7 @@ import math
 import re
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from sourcekeep.errors import UsageError
@@ -37,6 +38,18 @@ def _first_word(path: str) -> str:
     # Every transaction asks, and a text file takes four times as long to open.
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123
         return file.read(100).decode().split()[0]
+
+
+@dataclass(frozen=True)
+class Period:
+    """The whole seconds from `start` up to, but not including, `end`."""
+
+    start: int
+    end: int
+
+    def overlaps(self, began: float, ended: float | None) -> bool:
+        """Return whether any of a stretch of time falls in the period. None is for one that has not ended."""
+        return began < self.end and (ended is None or ended >= self.start)
 
 
 def parse_duration(text: str) -> int:
@@ -146,3 +159,10 @@ def iso_deadline(seconds: int) -> str | None:
     if 0 < seconds < FOREVER:
         return iso(seconds)
     return None
+
+
+def iso_if_set(seconds: float | None) -> str | None:
+    """Return a time as `iso_second` does, or None if it is 0 or None."""
+    if not seconds:
+        return None
+    return iso_second(seconds)

@@ -429,6 +429,22 @@ class Run(Guarded, table=True):
     report: dict[str, Any] = _json()
 
 
+class VerdictSpan(Guarded, table=True):
+    """A stretch of time in which every look at a store's verdict found one status. It outlives the store."""
+
+    __tablename__ = "verdict_spans"
+    __table_args__ = (Index("ix_verdict_spans_of_store", "store", "id"),)
+    id: int = _bigint_key()
+    tenant: str
+    store: str
+    status: str
+    reasons: list[str] = _json()  # the codes that any of the looks found
+    began: float = _time()  # just after its first look
+    ended: float = _time()  # just before its last look, and so no later than `began` until it has had two
+    log_origin: str  # The log had this origin and this size at `ended`.
+    log_size: int = _bigint()
+
+
 class Migration(Guarded, table=True):
     """One plan to migrate a store, with its runs. A changed plan is a new row, with the next revision."""
 
@@ -542,6 +558,7 @@ GUARDED: tuple[type[Guarded], ...] = (
     AcceptedLosses,
     KeptTotals,
     Run,
+    VerdictSpan,
     Migration,
     Damage,
 )

@@ -1,4 +1,4 @@
-"""Check what the ledger signed and a user has kept: a receipt, a drill's report or a checkpoint.
+"""Check what the ledger signed and a user has kept: a receipt, a report or a checkpoint.
 
 Each may be given alone, or within the JSON reply of the command that made it.
 """
@@ -32,13 +32,21 @@ def read_verifiers(text: str) -> list[Verifier]:
 
 
 def verify_receipt(text: str, trusted: Sequence[Verifier]) -> Verification:
-    """Check a receipt or a drill's signed report against the keys that the user trusts. This needs no ledger."""
+    """Check a receipt or a signed report against the keys that the user trusts. This needs no ledger."""
     findings = Findings()
     findings.checked["receipts"] = 1
     receipt = _unwrap(text, "receipt", "report")
     fault = statements.find_fault(receipt, trusted)
     if fault:
         findings.add("receipt", f"The receipt is not valid: {fault}.", _MEND_RECEIPT)
+    return findings.report()
+
+
+def page_differs() -> Verification:
+    """Return the finding for a page that carries a sound report, but does not show just that."""
+    findings = Findings()
+    message = "The page differs from the signed report in it: it was changed, or another release wrote it."
+    findings.add("page", message, "save the signed JSON that the page links to, and read and verify that")
     return findings.report()
 
 

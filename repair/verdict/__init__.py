@@ -9,4 +9,5 @@ To follow one, read `recoverable` in recoverability.py. It lists the steps, and 
 
 loss_acceptance.py says which losses count against a generation. by_subject.py gives a verdict for each subject,
 previews.py says how a deletion would change verdicts, and totals_check.py is what `verify` asks of the totals.
+spans.py keeps the record of past verdicts.
 """

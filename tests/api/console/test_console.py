@@ -46,6 +46,7 @@ PAGES = {
     "GET /audit": {"auditor"},
     "POST /audit": ANYONE,
     "GET /audit/export": {"auditor"},
+    "POST /audit/report": {"auditor"},
     "POST /audit/verify": {"auditor"},
     "GET /tokens": {"admin"},
     "POST /tokens/{id}/revoke": {"admin"},

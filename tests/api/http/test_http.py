@@ -74,6 +74,8 @@ ROUTES = {
     "GET /v1/proofs/inclusion": (AUDITOR, {"index": 0}),
     "GET /v1/proofs/consistency": (AUDITOR, {"old_size": 1}),
     "GET /v1/audit": (AUDITOR, {}),
+    "GET /v1/audit/report": (AUDITOR, {"since": "30d"}),
+    "GET /v1/audit/report.html": (AUDITOR, {"since": "30d"}),
     "GET /v1/policy": ("operator privacy auditor", {}),
     "GET /v1/policy/check": ("operator privacy auditor", {}),
     "GET /v1/policy/explain": ("operator privacy auditor", {}),

@@ -22,6 +22,7 @@ def upgrade() -> None:
     _add_columns()
     _add_tables()
     _add_backups()
+    _add_verdict_spans()
     _widen_indexes()
 
 
@@ -33,6 +34,22 @@ def _add_backups() -> None:
         sa.Column("file", sa.String()),
         sa.Column("failure", sa.String()),
     )
+
+
+def _add_verdict_spans() -> None:
+    _create_guarded(
+        "verdict_spans",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True, autoincrement=False),
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("store", sa.String(), nullable=False),
+        sa.Column("status", sa.String(), nullable=False),
+        sa.Column("reasons", sa.JSON(), nullable=False),
+        sa.Column("began", sa.Double(), nullable=False),
+        sa.Column("ended", sa.Double(), nullable=False),
+        sa.Column("log_origin", sa.String(), nullable=False),
+        sa.Column("log_size", sa.BigInteger(), nullable=False),
+    )
+    op.create_index("ix_verdict_spans_of_store", "verdict_spans", ["store", "id"])
 
 
 def _add_columns() -> None:

@@ -23,6 +23,7 @@ from sourcekeep.api.operations import (
     holds,
     ingesting,
     local_stores,
+    oversight,
     recall,
     receipts,
     sinks,
@@ -382,6 +383,11 @@ class LocalLedger:
     def receipt(self, id: str) -> results.Receipt:
         """Return the signed receipt of an erasure or a sweep."""
         return receipts.get_receipt(self._call, id)
+
+    @guarded
+    def report(self, since: str, until: str | None = None) -> results.PeriodReport:
+        """Sign a report for an auditor. The times are ISO 8601, or durations ago; a last day is included whole."""
+        return oversight.period_report(self._call, since, until)
 
     @guarded
     def request_erasure(

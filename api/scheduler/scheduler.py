@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from sourcekeep.api.health import conditions, webhooks
 from sourcekeep.api.jobs.jobs import Jobs
 from sourcekeep.api.operations import erasures, stores
-from sourcekeep.api.scheduler import scheduled_backups
+from sourcekeep.api.scheduler import scheduled_backups, verdict_looks
 from sourcekeep.api.scheduler.due_jobs import JobStarter, call_as_scheduler
 from sourcekeep.api.scheduler.failure_log import FailureLog
 from sourcekeep.api.settings.settings import PASSPHRASE_VARIABLE
@@ -24,6 +24,7 @@ from sourcekeep.ledger.keys.key_file import KeyFile
 from sourcekeep.ledger.keys.wrapping import PLAIN
 from sourcekeep.repair.stores.stores import list_stores
 from sourcekeep.repair.upkeep import ticks, timetable
+from sourcekeep.repair.verdict import spans
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Scheduler:
             _Task("sweep", self.sweep, every=settings.sweep.every, one_replica=True),
             _Task("read_adopted", self.read_adopted, every=settings.adoption.read_every, one_replica=True),
             _Task("alert", self.alert, every=settings.alerts.every, one_replica=True),
+            _Task("record_verdicts", self.record_verdicts, every=spans.SECONDS_BETWEEN_LOOKS, one_replica=True),
             _Task("back_up", self.back_up, every=scheduled_backups.seconds_between_looks(self._service)),
             _Task("rehearse", self.rehearse, every=scheduled_backups.seconds_between_looks(self._service)),
         ]
@@ -111,6 +113,10 @@ class Scheduler:
             with self._failure_log.catching(f"The alerts of {tenant}"):
                 current = conditions.observe(call_as_scheduler(self._service, tenant))
                 webhooks.notify(self._service, tenant, current)
+
+    def record_verdicts(self) -> None:
+        """Put every store's verdict on record."""
+        verdict_looks.record_verdicts(self._service, self._failure_log)
 
     def back_up(self) -> None:
         """Back up the ledger, if that is due."""

@@ -270,6 +270,12 @@ class Methods:
         return cast(results.Receipt, reply)
 
     @method
+    def report(self, since: str, until: str | None = None) -> Steps[results.PeriodReport]:
+        """Sign a report for an auditor. The times are ISO 8601, or durations ago; a last day is included whole."""
+        reply = yield Request("GET", "audit/report", {"since": since, "until": until})
+        return cast(results.PeriodReport, reply)
+
+    @method
     def request_erasure(
         self, subject: str, *, history: str | None = None, id: str | None = None
     ) -> Steps[results.ErasureRequest]:

@@ -52,6 +52,14 @@ def test_it_opens_verifies_and_says_what_it_said(frozen):
         assert frozen("store", "show", store)["default_gates"] == {}
 
 
+def test_a_report_covers_what_it_had_recorded_and_claims_no_verdict(frozen):
+    report = frozen("report", "--since", "2020-01-01")
+    assert {(drill["store"], drill["result"]) for drill in report["drills"]} == {(name, "passed") for name in STORES}
+    assert [erasure["status"] for erasure in report["erasures"]] == ["complete", "complete"]
+    assert len(report["holds"]) == 1
+    assert [store["seconds"]["recoverable"] for store in report["stores"]] == [0, 0, 0]
+
+
 @pytest.mark.models
 def test_its_erasures_and_its_hold_still_bind_and_its_stores_still_repair(frozen):
     assert frozen.ingest(frozen.expected["recorded"])["events"] == 0

@@ -117,10 +117,13 @@ def test_a_server_records_the_verdicts_unasked(built, service, client):
 
 
 def test_drills_are_listed_however_they_ended(built, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
     built("drill", "notes")
     built.advance(DAY)
     with monkeypatch.context() as patched:
-        patched.setattr(drill_outcomes, "record", lambda *arguments: (_ for _ in ()).throw(KeyboardInterrupt))
+        patched.setattr(drill_outcomes, "record", interrupt)
         built.run("drill", "notes")
     built("store", "set", "notes", "--max-seconds", "0.000001")
     built("drill", "notes", exit=6)
@@ -174,6 +177,17 @@ def test_an_erasure_that_left_data_is_given_no_time(built):
     built("erase", "--subject", "alice-s", "--yes", exit=1)
     [erasure] = report(built)["erasures"]
     assert (erasure["status"], erasure["completed"], erasure["seconds"]) == ("incomplete", None, None)
+
+
+def test_a_closure_is_not_complete_while_a_hold_keeps_a_sink_open(built):
+    built.configure('[sinks.file]\nkind = "markdown"\npath = "MEMORY.md"\nclasses = ["standard"]')
+    built("store", "publish", "notes", "--sink", "file")
+    hold = built("hold", "add", "--subject", "known-only-outside", "--reason", "case")["id"]
+    assert built("tenant", "close", "default", "--yes")["receipt"]["status"] == "deferred"
+    assert [erasure["status"] for erasure in report(built)["erasures"]] == ["deferred"]
+    built("hold", "release", hold)
+    built("sweep")
+    assert [erasure["status"] for erasure in report(built)["erasures"]] == ["complete"]
 
 
 def test_every_form_of_it_verifies_and_names_nobody(built, look, client, console, tmp_path):

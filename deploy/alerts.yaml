@@ -50,6 +50,11 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.store }} is not keeping up with new events. Next: sourcekeep doctor"
+      - alert: SourcekeepBudgetExhausted
+        expr: max(sourcekeep_budget_exhausted) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "The month's budget has run out, so repairs and drills stop. Next: sourcekeep spending --all-tenants"
       - alert: SourcekeepSourceExpiring
         expr: max by (tenant, store) (sourcekeep_source_expiring) == 1
         labels: { severity: info }
@@ -61,6 +66,12 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "Keys have outlived their deadline by over an hour. Next: sourcekeep sweep"
+      - alert: SourcekeepWatchFailed
+        expr: max by (tenant, watch) (sourcekeep_watch_failed) == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "A watched folder is missing, or not all of it is recorded. Next: sourcekeep doctor"
       - alert: SourcekeepSinkUnpurged
         expr: max by (tenant) (sourcekeep_sinks_unpurged) > 0
         for: 15m

@@ -71,6 +71,7 @@ class Row:
     fact: tuple[str, str, str] | None = None  # subject, predicate and object
     vector: Sequence[float] | None = None  # None if the sink holds no vectors, or has this row already
     key: str = ""  # a short keyed hash of its subject and text, which stays the same from one publication to the next
+    category: str | None = None  # decision, deadline, owner or task, if it is one of those
 
 
 @dataclass(frozen=True)
@@ -190,6 +191,7 @@ class Connector:
     # Its own settings, each with its type: str, int, float, bool or Path, or else a tuple of the texts that it may be.
     settings: Mapping[str, type | tuple[str, ...]] = field(default_factory=dict)
     detect: Callable[[Path], bool] | None = None  # tells whether a file or a folder is a place of this kind
+    meanings: Mapping[str, str] = field(default_factory=dict)  # a sentence on each of its own settings
 
 
 @dataclass(frozen=True)

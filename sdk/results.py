@@ -233,6 +233,41 @@ class Spend:
         return excesses
 
 
+@dataclass(frozen=True)
+class StoreSpending:
+    """What one store has spent on models."""
+
+    tenant: str
+    store: str  # its id, if its name may be a person's
+    tokens: int
+    usd: float | None  # None if some of it went to a remote model with no declared price
+    removed: bool = False
+
+
+@dataclass(frozen=True)
+class BudgetStanding:
+    """How this month's budget stands. It is the whole ledger's. A cap that is not set is None."""
+
+    tokens_per_month: int | None
+    usd_per_month: float | None
+    exhausted: bool
+    resets: str
+    # These are None for a caller who may not see every tenant that has spent.
+    tokens_spent: int | None = None
+    usd_spent: float | None = None
+
+
+@dataclass(frozen=True)
+class Spending:
+    """What some stores have spent on models since a time. `tokens` and `usd` are their sums."""
+
+    since: str
+    tokens: int
+    usd: float | None
+    stores: list[StoreSpending]
+    budget: BudgetStanding
+
+
 def round_usd(usd: float) -> float:
     """Round away the error that sums of floats gather."""
     return round(usd, 9) + 0.0  # the sum turns -0.0 into 0.0
@@ -385,6 +420,24 @@ class Store:
     copy: Copy | None = field(default=None, kw_only=True)
     default_gates: dict[str, float] = field(default_factory=dict, kw_only=True)  # the thresholds of those in force
     waiting: WaitingGeneration | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True)
+class ProbesAdded:
+    """What became of some probes. One that the store had already is neither added nor skipped."""
+
+    added: int
+    skipped: list[Skipped]
+    tagged: int = 0  # probes that the store had already, and that got a new tag
+
+
+@dataclass(frozen=True)
+class Tag:
+    """A kind of fact that some probes ask about. Reports give its id, since its name is sealed with the probes."""
+
+    id: str
+    name: str
+    probes: int
 
 
 @dataclass(frozen=True)

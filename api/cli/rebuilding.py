@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from sourcekeep.api.cli import tags
 from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.options import StoreName, Subject
 from sourcekeep.api.cli.registry import app, command
@@ -50,7 +51,7 @@ def repair(
     )
     with call.progress(f"Repairing {name}") as report_progress:
         report = rebuilding.repair(call.as_owner, name, request, Watch(report_progress, started=call.started))
-    call.reply(report, rebuild_text.repair, report.exit_status)
+    tags.reply_with_names(call, name, vars(report), rebuild_text.repair(report), report.exit_status)
 
 
 @command(app, "drill", "drill notes --sample 50")
@@ -58,7 +59,7 @@ def drill(
     call: Invocation,
     name: StoreName,
     sample: Annotated[
-        int | None, typer.Option(min=1, help="Rebuild only this many histories, and estimate the rest.")
+        int | None, typer.Option(min=1, help="Rebuild only this many histories, and estimate the rest. Default: all.")
     ] = None,
 ) -> None:
     """Rebuild a store into scratch with its real model and limits, grade it, and throw it away."""
@@ -74,7 +75,7 @@ def drill(
             fidelity = recall.show_fidelity(call.as_owner, name)
 
     text = rebuild_text.drill(report, fidelity)
-    call.reply({**vars(report), "fidelity": fidelity}, text, report.exit_status)
+    tags.reply_with_names(call, name, {**vars(report), "fidelity": fidelity}, text, report.exit_status)
 
 
 @command(app, "recoverable", "recoverable notes --at 90d")
@@ -84,7 +85,9 @@ def recoverable(
     all_stores: Annotated[bool, typer.Option("--all", help="Every store of the tenant. Exits as the worst.")] = False,
     all_tenants: Annotated[bool, typer.Option("--all-tenants", help="With --all: every tenant's stores.")] = False,
     subject: Subject = None,
-    generation: Annotated[int | None, typer.Option(min=1, max=2**31, help="Default: the active one.")] = None,
+    generation: Annotated[
+        int | None, typer.Option(min=1, max=2**31, help="The generation to ask about. Default: the active one.")
+    ] = None,
     at: Annotated[
         str | None, typer.Option(metavar="TIME", help="Forecast for a time, or for a duration from now.")
     ] = None,

@@ -1,4 +1,4 @@
-"""Commands: store add, set, list, show, items, graph, probes, schema, diff, activate, rollback and remove."""
+"""Commands: store add, set, list, show, items, graph, probes, tags, schema, diff, activate, rollback and remove."""
 
 import re
 from contextlib import suppress
@@ -13,12 +13,12 @@ from sourcekeep.api.cli.options import DryRun, StoreName, Subject
 from sourcekeep.api.cli.registry import app, command, group
 from sourcekeep.api.cli.store_options import parse_store_options, with_store_options
 from sourcekeep.api.presenters import history_text, item_text, rebuild_text, store_text
-from sourcekeep.api.presenters.layout import count
 from sourcekeep.api.settings import record_files
 from sourcekeep.errors import Denied, UsageError
 from sourcekeep.results import GenerationName
 
-_GENERATION_HELP = "A generation's number, or `waiting`."
+_FROM_HELP = "The older one: a number, or `waiting`. Default: the active one if another waits, else the previous."
+_TO_HELP = "The newer one: a number, or `waiting`. Default: the waiting one, or else the active."
 
 store_group = group(app, "store", "Add, change and read stores of derived memory.")
 
@@ -28,7 +28,10 @@ store_group = group(app, "store", "Add, change and read stores of derived memory
 def add_store(
     call: Invocation,
     name: StoreName,
-    kind: Annotated[Literal["notes", "kg", "embeddings"], typer.Option()],
+    kind: Annotated[
+        Literal["notes", "kg", "embeddings"],
+        typer.Option(help="What it holds: notes, a knowledge graph, or an index of vectors."),
+    ],
     **flags: Any,
 ) -> None:
     """Declare a store. It is built by `repair`."""
@@ -48,7 +51,10 @@ def change_store(
     ] = None,
     **flags: Any,
 ) -> None:
-    """Change a store's options."""
+    """Change a store's options.
+
+    One that is not given stays as it is. Its default is what a new store gets.
+    """
     from sourcekeep.api.operations import stores
 
     unset_options = [flag.lstrip("-").replace("-", "_") for flag in unset or []]
@@ -110,7 +116,7 @@ def look_up_entity(
     name: StoreName,
     entity: Annotated[str, typer.Argument(help="A name, an alias or a value.")],
     subject: Subject = None,
-    hops: Annotated[int, typer.Option(min=1, max=8)] = 2,
+    hops: Annotated[int, typer.Option(min=1, max=8, help="How many links to follow from the entity.")] = 2,
 ) -> None:
     """Print the facts within some hops of an entity."""
     from sourcekeep.api.operations import recall
@@ -123,7 +129,7 @@ def look_up_entity(
 def add_probes(
     call: Invocation,
     name: StoreName,
-    file: Annotated[Path, typer.Argument(help="JSON Lines of subject, question, answer and perhaps sources.")],
+    file: Annotated[Path, typer.Argument(help="JSON Lines of subject, question, answer and perhaps sources and tags.")],
     replace: Annotated[bool, typer.Option("--replace", help="Drop the probes that the store has.")] = False,
 ) -> None:
     """Add your own probes to a store's drills. They are sealed, and go with their evidence."""
@@ -132,9 +138,18 @@ def add_probes(
     report = probes.add_probes(call.as_owner, name, record_files.read_probes(file), replace=replace)
     for warning in history_text.skips(report.skipped):
         terminal.warn(warning)
-    call.reply(report, f"Added {count(report.added, 'probe')}.")
+    call.reply(report, store_text.probes_added)
     if report.skipped:
         call.exit_status = 1
+
+
+@command(store_group, "tags", "store tags notes")
+def list_tags(call: Invocation, name: StoreName) -> None:
+    """Name the tags of a store's probes and of its migrations'. Stored and signed reports give only their ids."""
+    from sourcekeep.api.operations import probes
+
+    tags = probes.list_tags(call.as_owner, name)
+    call.reply({"tags": tags}, store_text.tag_table(tags))
 
 
 @command(store_group, "schema", "store schema > my-schema.toml")
@@ -149,8 +164,8 @@ def show_default_schema(call: Invocation) -> None:
 def compare_generations(
     call: Invocation,
     name: StoreName,
-    old: Annotated[str | None, typer.Option("--from", metavar="GENERATION", help=_GENERATION_HELP)] = None,
-    new: Annotated[str | None, typer.Option("--to", metavar="GENERATION", help=_GENERATION_HELP)] = None,
+    old: Annotated[str | None, typer.Option("--from", metavar="GENERATION", help=_FROM_HELP)] = None,
+    new: Annotated[str | None, typer.Option("--to", metavar="GENERATION", help=_TO_HELP)] = None,
     subject: Subject = None,
 ) -> None:
     """Show the items that one generation adds and removes.
@@ -161,7 +176,8 @@ def compare_generations(
     from sourcekeep.repair.operations.differences import Comparison
 
     asked = Comparison(_parse_generation(old), _parse_generation(new))
-    call.reply(recall.compare_generations(call.as_owner, name, asked, subject), item_text.difference)
+    compared = recall.compare_generations(call.as_owner, name, asked, subject)
+    call.reply(compared, item_text.difference(compared, call.tenant))
 
 
 def _parse_generation(given: str | None) -> GenerationName | None:

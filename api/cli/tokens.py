@@ -17,13 +17,14 @@ token_group = group(app, "token", "Bearer tokens for the HTTP API.")
 def create_token(
     call: Invocation,
     role: Annotated[
-        list[str], typer.Option(help="agent, operator, privacy, auditor, admin or your own. Repeat it for several.")
+        list[str], typer.Option(help="A role: agent, operator, privacy, auditor, admin or your own. Repeatable.")
     ],
     label: Annotated[str | None, typer.Option(help="Who or what it is for. Lists and the audit trail show it.")] = None,
     subject: Subject = None,
     expires: Annotated[str, typer.Option(metavar="DURATION", help="How long it lasts.")] = "90d",
     all_tenants: Annotated[
-        bool, typer.Option("--all-tenants", help="Let an admin manage tokens in every tenant, not only its own.")
+        bool,
+        typer.Option("--all-tenants", help="In every tenant, let an admin manage tokens, or an auditor read metrics."),
     ] = False,
 ) -> None:
     """Make a token. With --subject, it works for that subject alone."""

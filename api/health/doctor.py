@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from sourcekeep.api.health import backup_health, conditions, readiness, vault_health
+from sourcekeep.api.health import backup_health, budget_health, conditions, readiness, vault_health, watch_health
 from sourcekeep.api.health.conditions import StoreCondition
 from sourcekeep.api.jobs.temporal import Temporal
 from sourcekeep.api.oidc.loading import ProviderLoader
@@ -79,10 +79,13 @@ def diagnose(call: Permitted) -> Diagnosis:
         "clock": _check_clock,
         "policy": _check_policy,
         "models": _check_models,
+        "budget": _check_budget,
         "schedules": _check_schedules,
         "sinks": _check_sinks,
         "plugins": _check_plugins,
     }
+    if call.service.settings.watch:
+        areas["watch"] = _check_watches
     if call.service.settings.vault:
         areas["vault"] = _check_vault
     if call.service.settings.temporal:
@@ -221,6 +224,10 @@ def _is_backend_installed(spec: ModelSpec) -> bool:
     return all(find_spec(module) for module in modules)
 
 
+def _check_budget(call: Call) -> list[_Warning]:
+    return [_Warning(*remark) for remark in budget_health.describe(call.service)]
+
+
 def _check_schedules(call: Call) -> Iterator[_Warning]:
     current = conditions.observe(call)
     if current.sweep_overdue_seconds:
@@ -254,6 +261,11 @@ def _check_sinks(call: Call) -> Iterator[_Warning]:
         if sink.behind:
             publish = f"sourcekeep store publish {sink.store} --sink {sink.name}"
             yield _Warning(f"The sink '{sink.name}' is behind.", publish)
+
+
+def _check_watches(call: Call) -> Iterator[_Warning]:
+    for finding in watch_health.check(call.service, call.tenant):
+        yield _Warning(*finding)
 
 
 def _check_plugins(call: Call) -> Iterator[_Warning]:

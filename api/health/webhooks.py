@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypedDict
 import httpx2 as httpx
 import standardwebhooks
 
+from sourcekeep.api.health import watch_health
 from sourcekeep.api.health.conditions import Conditions, StoreCondition
 from sourcekeep.api.settings.schema import Webhook
 from sourcekeep.api.settings.wiring import Service
@@ -83,9 +84,10 @@ def current_alerts(conditions: Conditions) -> Iterator[Alert]:
 
 def _tenant_states(conditions: Conditions) -> dict[str, dict[str, Any]]:
     states = dict.fromkeys(["sweep.overdue", "sink.unpurged", "erasure.requested", "backup.failed"], _ALL_IS_WELL)
-    states |= dict.fromkeys(["backup.overdue", "rehearsal.failed"], _ALL_IS_WELL)
+    states |= dict.fromkeys(["backup.overdue", "rehearsal.failed", "budget.exhausted"], _ALL_IS_WELL)
     if conditions.sweep_overdue_seconds:
         states["sweep.overdue"] = {"overdue": True}
+    states["watch.failed"] = watch_health.alert_state(conditions.watches)
     if conditions.unpurged_sinks:
         states["sink.unpurged"] = {"sinks": conditions.unpurged_sinks}
     if conditions.failed_backups:
@@ -94,6 +96,8 @@ def _tenant_states(conditions: Conditions) -> dict[str, dict[str, Any]]:
         states["backup.overdue"] = {"backups": conditions.overdue_backups}
     if conditions.rehearsal_failed:
         states["rehearsal.failed"] = {"failed": True}
+    if conditions.budget_exhausted_until:
+        states["budget.exhausted"] = {"until": conditions.budget_exhausted_until}
     requests = conditions.open_requests
     if requests:
         states["erasure.requested"] = {"open": len(requests), "newest": requests[-1]}

@@ -14,6 +14,7 @@ from pydantic import Field, SkipValidation
 from sourcekeep import results
 from sourcekeep.api.jobs import job_operations
 from sourcekeep.api.jobs.jobs import Jobs
+from sourcekeep.api.library import given_probes
 from sourcekeep.api.library.guard import guarded, our_errors
 from sourcekeep.api.operations import (
     appending,
@@ -27,11 +28,13 @@ from sourcekeep.api.operations import (
     recall,
     receipts,
     sinks,
+    spending,
     stores,
     tenants,
     tokens,
     verdicts,
 )
+from sourcekeep.api.operations import probes as probe_operations
 from sourcekeep.api.operations.calls import Call
 from sourcekeep.client import conventions
 from sourcekeep.client.conventions import log
@@ -93,6 +96,7 @@ class LocalLedger:
         *files: str | Path | IOBase,
         subject: Name | None = None,
         subject_field: str | None = None,
+        by_project: bool = False,
         retention: Name | None = None,
         format: str | None = None,
         date_order: DateOrder | None = None,
@@ -109,6 +113,7 @@ class LocalLedger:
         options = ingesting.checked_options(
             subject=subject,
             subject_field=subject_field,
+            by_project=by_project,
             format=format,
             date_order=date_order,
             encoding=encoding,
@@ -199,6 +204,19 @@ class LocalLedger:
         return recall.show_fidelity(self._call, store, subject)
 
     @guarded
+    def add_probes(
+        self, store: str, probes: SkipValidation[Iterable[Mapping[str, Any]]], *, replace: bool = False
+    ) -> results.ProbesAdded:
+        """Seal probes into a store, for its drills. Each is as a line of the file for `store probes`."""
+        given = given_probes.parse(conventions.list_of_probes(probes))
+        return probe_operations.add_probes(self._call, store, given, replace=replace)
+
+    @guarded
+    def tags(self, store: str) -> list[results.Tag]:
+        """Return the name of each tag that the store's reports give by its id."""
+        return probe_operations.list_tags(self._call, store)
+
+    @guarded
     def set_store(self, /, store: str, **options: Any) -> results.Store:
         """Change a store's options. One that is given as None goes back to its default."""
         return stores.change_store(self._call, store, options)
@@ -255,6 +273,11 @@ class LocalLedger:
     ) -> results.Verdict:
         """Return the verdict, which is true only if its status is `recoverable`."""
         return verdicts.recoverable(self._call, store, subject, generation, at)
+
+    @guarded
+    def spending(self, *, since: Name | None = None, all_tenants: bool = False) -> results.Spending:
+        """Return what each store has spent on models since a time or a duration ago, or else in this month."""
+        return spending.show_spending(self._call, since, all_tenants=all_tenants)
 
     @guarded
     def recoverable_all(self, *, at: Name | None = None) -> results.StoreVerdicts:

@@ -29,6 +29,8 @@ def repair(report: "RepairReport") -> str:
 def drill(report: "DrillReport", fidelity: Fidelity | None = None) -> str:
     """Say whether a drill passed, what it spent, and what its gates measured."""
     outcome = "passed" if report.passed else "failed"
+    if [reason.code for reason in report.reasons] == ["over_budget"]:
+        outcome = "was stopped by the budget"
     headline = f"{report.store}: drill with {report.writer} {outcome}"
     if report.sample:
         headline += f" on a sample of {report.sample.histories:,} of {report.sample.of:,} histories"
@@ -151,7 +153,7 @@ def _gates(gates: "list[Gate]") -> list[str]:
         measures.append(measure)
     if not measures:
         return []
-    return [f"Gates: {', '.join(measures)}.", *_by_kind_of_probe(gates)]
+    return [f"Gates: {', '.join(measures)}.", *_by_kind_of_probe(gates), *_by_tag(gates)]
 
 
 def _by_kind_of_probe(gates: "list[Gate]") -> list[str]:
@@ -163,6 +165,17 @@ def _by_kind_of_probe(gates: "list[Gate]") -> list[str]:
         if shares:
             lines.append(f"{title}: {', '.join(shares)}.")
     return lines
+
+
+def _by_tag(gates: "list[Gate]") -> list[str]:
+    shares_by_tag: dict[str, list[str]] = {}
+    for gate in gates:
+        for figure in gate.tags:
+            share = f"{gate.name} {figure.value:.0%} of {figure.of:,}"
+            if not figure.passed:
+                share += " (failed)"
+            shares_by_tag.setdefault(figure.tag, []).append(share)
+    return [f"Tag {tag}: {', '.join(shares)}." for tag, shares in shares_by_tag.items()]
 
 
 def _worst_subjects(fidelity: Fidelity) -> list[str]:

@@ -281,7 +281,7 @@ class Token(Guarded, table=True):
     created: float = _time()
     expires: int = _bigint()
     revoked: float = _time()
-    all_tenants: bool = False  # whether it may manage the tokens of other tenants
+    all_tenants: bool = False  # whether policy lets it reach into other tenants
     sign_outs: int = 0  # each ends the console sessions that were begun before it
     label: bytes = b""  # sealed; empty if it has none
     issued: float = _time(default=0.0)  # of a person: when the provider issued the token that last changed this row
@@ -429,6 +429,32 @@ class Run(Guarded, table=True):
     report: dict[str, Any] = _json()
 
 
+class MonthSpending(Guarded, table=True):
+    """What all stores have spent on models in one calendar month, with what runs have claimed ahead."""
+
+    __tablename__ = "month_spending"
+    month: str = Field(primary_key=True)  # such as 2026-03, in UTC
+    tokens: int = _bigint(default=0)
+    usd: float = Field(default=0.0, sa_type=Double)
+    refused_tokens: int = _bigint(default=0)  # of the last call for which the budget had no room
+    refused_usd: float = Field(default=0.0, sa_type=Double)
+
+
+class HourSpending(Guarded, table=True):
+    """One store's part of that in one hour. It stays when the store is removed."""
+
+    __tablename__ = "hour_spending"
+    id: str = Field(primary_key=True)  # the hour, a slash, and the store's id
+    hour: int = _bigint(index=True)  # when it began
+    tenant: str
+    store: str
+    name: str  # the store's public one
+    tokens: int = _bigint(default=0)
+    usd: float = Field(default=0.0, sa_type=Double)
+    priced: bool = True  # whether `usd` is all of the cost
+    last_charged: float = _time(default=0.0)
+
+
 class VerdictSpan(Guarded, table=True):
     """A stretch of time in which every look at a store's verdict found one status. It outlives the store."""
 
@@ -526,6 +552,33 @@ class BackupRecord(BaseRow, table=True):
     failure: str | None = None
 
 
+class WatchRow(BaseRow, table=True):
+    """The last look that one [watch.NAME] took at its files. See ingest/bookmarks.py."""
+
+    __tablename__ = "watches"
+    name: str = Field(primary_key=True)
+    time: float = _time()
+    files: int
+    unreadable: int
+    failure: str
+
+
+class WatchedFile(BaseRow, table=True):
+    """How far one watched file has been read. ingest/bookmarks.py explains the columns."""
+
+    __tablename__ = "watched_files"
+    watch: str = Field(primary_key=True)
+    file: bytes = Field(primary_key=True)  # a keyed hash of its path, and of the options that it is read with
+    stamp: bytes
+    unreadable: bool
+    waits: bool
+    format: str  # empty unless it is a log that can be read on from `read_to`
+    read_to: int = _bigint()
+    size: int = _bigint()
+    edges: bytes
+    last: bytes
+
+
 class Alert(BaseRow, table=True):
     """One condition that a webhook reports, as the webhook was last told of it."""
 
@@ -558,6 +611,8 @@ GUARDED: tuple[type[Guarded], ...] = (
     AcceptedLosses,
     KeptTotals,
     Run,
+    MonthSpending,
+    HourSpending,
     VerdictSpan,
     Migration,
     Damage,

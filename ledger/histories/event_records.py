@@ -83,10 +83,13 @@ class Record:
     recurs: bool = False  # `id` is a digest of content, yet to be keyed, and the event comes again under later times.
     occasion: Occasion | None = None  # of one that recurs
     restates: bool = False  # Its text is drawn from the event that it corrects, so it must not outlive that event.
+    # If it is an item correction, the ids of the item's events, which stay in view. An added item has none.
+    corrects_item_of: tuple[str, ...] | None = None
     # When its chat began or, if the file does not say, the chat's only date. It stands in for a missing `time`.
     # It is no part of the content, since a later export may move it.
     chat_time: float | None = None
     origin: Origin | None = None
+    former_subject: str | None = None  # the other subject that an earlier release would have recorded it under
     whole_chat: bool = False  # Its file gives all of its chat, so what a later file lacks or rewords was edited away.
     edited: bool = False  # Its file says that it was reworded, so another wording under its id was edited away.
 
@@ -96,6 +99,13 @@ class Record:
         if self.time is None:
             return self.chat_time
         return self.time
+
+    @property
+    def corrected_ids(self) -> tuple[str, ...]:
+        """The ids of the events that it overrides, whether as a whole or in one item."""
+        if self.corrects is not None:
+            return (self.corrects,)
+        return self.corrects_item_of or ()
 
     @property
     def content(self) -> Content:

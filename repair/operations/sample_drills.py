@@ -16,6 +16,7 @@ from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.db.tables import StoreRow
 from sourcekeep.policy.decisions import Topic, owner
 from sourcekeep.repair.engine.watch import Watch
+from sourcekeep.repair.models.allowances import OVER_BUDGET
 from sourcekeep.repair.operations import drills
 from sourcekeep.repair.stores import stores
 from sourcekeep.repair.stores.runtime import Runtime
@@ -31,7 +32,7 @@ _NO_JOURNAL = Reason(
     "if nothing was, add --without-journal",
 )
 _ERASED_MEANWHILE = Reason("erased_meanwhile", "An erasure began in its tenant during the rehearsal.")
-_PROVES_NOTHING = {"cancelled"}  # A drill that stops for one of these has not failed.
+_PROVES_NOTHING = {"cancelled", OVER_BUDGET}  # A drill that stops for one of these has not failed.
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from sourcekeep.ledger.histories.event_records import Origin, Record
+from sourcekeep.ledger.importers import unknown_fields
 from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_list, as_object, role_of, without
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.json_values import Value, to_json
@@ -50,6 +51,9 @@ def _read_prompt(entry: Entry, repeats: Counter[str], options: Options) -> Itera
     chunks = prompt["chunkedPrompt"].get("chunks") or []
     if not isinstance(chunks, list):
         raise ValueError("'chunks' must be a list")
+
+    if "systemInstruction" not in prompt:
+        unknown_fields.require_no_words(prompt, "chunkedPrompt", "runSettings", "citations", expected="chunkedPrompt")
 
     drafts = []
     for number, chunk in enumerate(chunks, 1):

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from sourcekeep.ledger.histories.event_records import Origin, Record
+from sourcekeep.ledger.importers import unknown_fields
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_object, name_of, without
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.json_values import Value
@@ -65,12 +66,15 @@ def _read_line(where: str, line: Json, options: Options, ids_used: Counter[int])
         prompt.origin = claude_prompts.origin_of_shown(time, session)
         for paste in pastes:
             paste.origin = Origin(attached=True)
+    subject = options.subject_of(line, options.project(project))
     # Older lines name no session, and then each project is one history.
-    return assign_history(records, options.subject_of(line), session, seed=[claude_prompts.HISTORY_FORMAT, project])
+    return assign_history(records, subject, session, seed=[claude_prompts.HISTORY_FORMAT, project])
 
 
 def _turns_of(line: JsonObject) -> list[Turn]:
     """Return the prompt, and then each paste as a document. A command is the system's, as in a transcript."""
+    if "pastedContents" not in line:
+        unknown_fields.require_no_words(line, "display", "project", expected="pastedContents")
     pastes = {key: as_object(paste) for key, paste in as_object(line.get("pastedContents")).items()}
     emptied = {key: without(paste, "content") for key, paste in pastes.items()}
     role = "system" if _COMMAND.match(line["display"]) else "user"
@@ -79,6 +83,7 @@ def _turns_of(line: JsonObject) -> list[Turn]:
     for part, paste in enumerate(pastes.values(), 1):
         content = paste.get("content")
         if not content:
+            unknown_fields.require_no_words(paste, expected="content")
             continue
         is_image = paste.get("type") == "image" or "mediaType" in paste
         text = "[image]" if is_image else str(content)

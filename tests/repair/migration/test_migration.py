@@ -240,6 +240,7 @@ def test_a_changed_embedder_of_the_same_name_refuses_the_cutover(keep, models):
     keep("migrate", "run", "m")
     models[1].salt = b"changed behind the same name"
     assert "the new space" in keep("migrate", "cutover", "m", exit=6)["reasons"][0]["message"]
+    assert keep("migrate", "show", "m")["status"] == "out_of_date"
 
 
 @starting("built")
@@ -288,10 +289,17 @@ def test_scoring(answer, reply, right):
 
 @pytest.mark.parametrize(
     ("facts", "loss"),
-    [("FFFT", "writing"), ("TTFT", "writing"), ("TFTT", "retrieval"), ("TTTT", "reading"), ("TTFF", "reading")],
+    [
+        ("FFFT", "writing"),
+        ("TTFT", "writing"),
+        ("TFTT", "retrieval"),
+        ("TFFF", "retrieval"),
+        ("TTTT", "reading"),
+        ("TTFF", "reading"),
+    ],
 )
 def test_where_a_loss_is_put(facts, loss):
-    names = "covered", "retrieved", "right_from_item", "right_from_event"
+    names = "covered", "in_prompt", "right_from_item", "right_from_event"
     assert locate_loss(**{name: letter == "T" for name, letter in zip(names, facts, strict=True)}) == loss
 
 
@@ -325,6 +333,15 @@ def test_a_drill_in_the_window_stays_within_the_stores_limits(keep, models):
     stopped = keep("drill", "notes", exit=6)
     assert codes(stopped) == stopped["report"]["reasons"] == ["max_tokens"] and models[1].tokens - before <= limit
     assert system(keep) == ("new", "new", "new")
+
+
+@starting("cut_over")
+def test_a_drill_that_the_months_budget_stops_reverses_nothing(keep, models):
+    whole = keep("drill", "notes")["spent"]["tokens"]
+    keep.configure(f"[budget]\ntokens_per_month = {keep('spending')['tokens'] + whole - 2000}")
+    for _ in ("during the plan's probes", "during the rebuild"):
+        assert codes(keep("drill", "notes", exit=6)) == ["over_budget"]
+    assert system(keep) == ("new", "new", "new") and keep.verdict() == ("recoverable",)
 
 
 @starting("planned")

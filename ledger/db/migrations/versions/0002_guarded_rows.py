@@ -21,9 +21,35 @@ def upgrade() -> None:
     _change_state()
     _add_columns()
     _add_tables()
+    _add_watches()
     _add_backups()
+    _add_spending()
     _add_verdict_spans()
     _widen_indexes()
+
+
+def _add_watches() -> None:
+    op.create_table(
+        "watches",
+        sa.Column("name", sa.String(), primary_key=True),
+        sa.Column("time", sa.Double(), nullable=False),
+        sa.Column("files", sa.Integer(), nullable=False),
+        sa.Column("unreadable", sa.Integer(), nullable=False),
+        sa.Column("failure", sa.String(), nullable=False),
+    )
+    op.create_table(
+        "watched_files",
+        sa.Column("watch", sa.String(), primary_key=True),
+        sa.Column("file", sa.LargeBinary(), primary_key=True),
+        sa.Column("stamp", sa.LargeBinary(), nullable=False),
+        sa.Column("unreadable", sa.Boolean(), nullable=False),
+        sa.Column("waits", sa.Boolean(), nullable=False),
+        sa.Column("format", sa.String(), nullable=False),
+        sa.Column("read_to", sa.BigInteger(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("edges", sa.LargeBinary(), nullable=False),
+        sa.Column("last", sa.LargeBinary(), nullable=False),
+    )
 
 
 def _add_backups() -> None:
@@ -34,6 +60,30 @@ def _add_backups() -> None:
         sa.Column("file", sa.String()),
         sa.Column("failure", sa.String()),
     )
+
+
+def _add_spending() -> None:
+    _create_guarded(
+        "month_spending",
+        sa.Column("month", sa.String(), primary_key=True),
+        sa.Column("tokens", sa.BigInteger(), nullable=False),
+        sa.Column("usd", sa.Double(), nullable=False),
+        sa.Column("refused_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("refused_usd", sa.Double(), nullable=False),
+    )
+    _create_guarded(
+        "hour_spending",
+        sa.Column("id", sa.String(), primary_key=True),
+        sa.Column("hour", sa.BigInteger(), nullable=False),
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("store", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("tokens", sa.BigInteger(), nullable=False),
+        sa.Column("usd", sa.Double(), nullable=False),
+        sa.Column("priced", sa.Boolean(), nullable=False),
+        sa.Column("last_charged", sa.Double(), nullable=False),
+    )
+    op.create_index("ix_hour_spending_hour", "hour_spending", ["hour"])
 
 
 def _add_verdict_spans() -> None:

@@ -42,7 +42,7 @@ def name_tenant_in_commands(page: str, tenant: str) -> str:
 
 def migration_report(signed: Mapping[str, Any]) -> str:
     """Return a migration's signed report as one page, which loads nothing and runs nothing."""
-    return render("migration_page.html", {"report": signed, "style": _inline_style()})
+    return render("migration_page.html", {"report": signed, "style": own_style()})
 
 
 def subject_export(export: "SubjectExport") -> str:
@@ -50,11 +50,12 @@ def subject_export(export: "SubjectExport") -> str:
     events_by_history = defaultdict(list)
     for event in export.events:
         events_by_history[event.subject, event.history].append(event)
-    values = {"export": export, "events_by_history": dict(events_by_history), "style": _inline_style()}
+    values = {"export": export, "events_by_history": dict(events_by_history), "style": own_style()}
     return render("subject_export.html", values)
 
 
-def _inline_style() -> Markup:
+def own_style() -> Markup:
+    """Return the style sheet for a page that stands alone, and so has it inside."""
     stylesheet = resources.files("sourcekeep.api") / "static" / "base.css"
     return Markup(stylesheet.read_text("utf-8"))
 

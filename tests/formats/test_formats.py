@@ -75,6 +75,14 @@ def test_what_format_2_added_still_works(frozen):
     frozen.ingest(frozen.expected["recorded"], "--tenant", "closed", exit=5)
 
 
+def test_a_report_covers_what_it_had_recorded_and_claims_no_verdict(frozen):
+    report = frozen("report", "--since", "2020-01-01")
+    assert {(drill["store"], drill["result"]) for drill in report["drills"]} == {(name, "passed") for name in STORES}
+    assert [erasure["status"] for erasure in report["erasures"]] == ["complete", "complete"]
+    assert len(report["holds"]) == 1
+    assert [store["seconds"]["recoverable"] for store in report["stores"]] == [0, 0, 0]
+
+
 @pytest.mark.models
 def test_its_erasures_and_its_hold_still_bind_and_its_stores_still_repair(frozen):
     assert frozen.ingest(frozen.expected["recorded"])["events"] == 0

@@ -61,6 +61,7 @@ PAGES = {
     "GET /audit": {"auditor"},
     "POST /audit": ANYONE,
     "GET /audit/export": {"auditor"},
+    "POST /audit/report": {"auditor"},
     "POST /audit/verify": {"auditor"},
     "GET /tokens": {"admin"},
     "POST /tokens/{id}/revoke": {"admin"},
@@ -287,7 +288,7 @@ def test_both_spreadsheets_go_through_that(keep, console):
     keep.ingest([event("=s", "=h", "=i", "=t")])
     keep("events", "--purpose", "=p", exit=5)
     page = console("privacy", "auditor")
-    assert '"\'=p"' in page.open("/audit").follow("Export CSV").reply.text
+    assert '"\'=p"' in page.open("/audit").press("Export CSV", export="csv").reply.text
     assert '"\'=s","\'=h","\'=i","user","\'=t"' in page.subject("=s").press("Events", format="csv").reply.text
 
 

@@ -193,7 +193,7 @@ def _view(tx: Transaction, request: ErasureRequestRow, subject: str | None = Non
     names = request_targets.read_names(tx, request, kept)
     return replace(
         _view_without_data(tx, request),
-        subject=names.subject or subject,
+        subject=names.subject or subject or request_targets.name_elsewhere(tx, request, kept),
         history=names.history,
         events=sum(segment.stored.bit_count() for segment in kept),
     )

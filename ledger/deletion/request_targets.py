@@ -91,6 +91,11 @@ def read_names(tx: Transaction, request: ErasureRequestRow, kept: list[Segment])
     return RequestNames(subject=None, history=None)
 
 
+def name_elsewhere(tx: Transaction, request: ErasureRequestRow, kept: list[Segment]) -> str | None:
+    """Return the name of a subject who has no label, if a link or another person's history still tells it."""
+    return _name_from_link(tx, request) or spellings.recover_names(tx, request.tenant, kept).get(request.subject)
+
+
 def similar_subjects(tx: Transaction, request: ErasureRequestRow) -> list[str]:
     """Return the other spellings of the request's subject under which data is kept."""
     return spellings.other_spellings_by_hash(tx, request.tenant, request.subject, request.folded, request.name)

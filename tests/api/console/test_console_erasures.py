@@ -38,20 +38,29 @@ def test_a_file_that_is_no_list_is_refused(built, console):
     assert len(built.texts()) == 5
 
 
-def test_a_request_with_no_name_on_record_is_overdue_and_can_be_declined(keep, console):
-    keep.ingest([event("bobby-s", "gossip", "1", "Cleo has moved.", also_about=["cleo"])])
-    keep("erasure-request", "add", "--subject", "cleo")
-    keep.advance(31 * DAY)
+def test_overdue_requests_with_no_name_on_record_are_declined_and_carried_out(keep, console):
+    keep.configure('[erasure_requests]\ndue_within = "10d"')
+    keep.ingest(
+        [event("bobby-s", "gossip", "1", "Her order is CC-1234.", also_about=["cleo"])], "--retention", "remembered"
+    )
+    keep.build("notes")
+    for _ in range(2):
+        keep("erasure-request", "add", "--subject", "cleo")
+    keep.advance(11 * DAY)
+    keep("sweep")  # The record that named her is gone, and a note is left.
+
     page = console("privacy", "operator").open("/")
-    assert "1 erasure request to decide. 1 overdue." in page.text
-    assert "31 days filed 2027-01-15 08:00 overdue 2027-02-14 08:00" in page.open("/subjects").text
-    assert "Erasure requests" not in page.press("Decline the request").text and len(keep.texts()) == 1
+    assert "2 erasure requests to decide. 2 overdue." in page.text
+    assert "11 days filed 2027-01-15 08:00 overdue 2027-01-25 08:00" in page.open("/subjects").text
+    assert page.press("Decline the request").text.count("No name on record") == len(keep.items()) == 1
+    assert "1 items destroyed" in page.press("Preview the erasure").press("Erase for good").text
+    assert "Erasure requests" not in page.open("/subjects").text and keep.items() == []
 
 
 def test_the_privacy_desk_by_keyboard_and_without_a_script(real):
     notes = real.folder / "notes.md"
     real.configure(f'[sinks.out]\nkind = "markdown"\npath = "{notes}"\nclasses = ["standard"]')
-    real.ingest([*PEOPLE, event("dara", "gossip", "1", "Cleo has moved.", also_about=["cleo"])])
+    real.ingest(PEOPLE)
     real.build("notes")
     real("store", "publish", "notes", "--sink", "out")
     hold = real("hold", "add", "--subject", "bobby-s", "--reason", "case")["id"]
@@ -73,7 +82,7 @@ def test_the_privacy_desk_by_keyboard_and_without_a_script(real):
         page.goto("/subjects")
         expect(main.get_by_role("row").filter(has_text="No name on record")).to_contain_text("in 30 days")
         press("button", "Preview the erasure")
-        expect(main).to_contain_text("gossip, of dara")
+        expect(main).to_contain_text("No name is on record for this request")
         press("button", "Erase for good")
         expect(page.locator("h1 .badge")).to_have_text("complete")
 

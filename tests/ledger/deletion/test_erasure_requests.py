@@ -46,10 +46,10 @@ def test_a_hold_leaves_it_open_unless_it_is_deferred(built):
     assert listed(built, "--closed")[0][-1] == "erased"
 
 
-def test_a_request_with_no_name_on_record_is_carried_out_by_its_hashes(keep):
+def test_a_request_whose_subject_has_no_label_is_carried_out_by_its_hashes(keep):
     keep.ingest([event("b", name, "1", f"{name}, about c.", also_about=["c"]) for name in ("h", "i")])
     shared, one_history, unknown = file(keep, "c"), file(keep, "c", "--history", "h"), file(keep, "d")
-    assert listed(keep) == [(None, None, 2, "open"), (None, None, 1, "open"), (None, None, 0, "open")]
+    assert listed(keep) == [("c", None, 2, "open"), ("c", None, 1, "open"), (None, None, 0, "open")]
 
     preview = keep("erasure-request", "carry-out", one_history, "--dry-run")
     assert [(other["subject"], other["history"]) for other in preview["others"]] == [("b", "h")]

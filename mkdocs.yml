@@ -2,7 +2,7 @@
 site_name: Sourcekeep
 site_description: Keeps AI agents' raw history under policy, rebuilds their memory from it, and says when it no longer can.
 strict: true
-hooks: [.ci/site_links.py]
+hooks: [.ci/site_hooks.py]
 
 validation:
   omitted_files: warn

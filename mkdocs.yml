@@ -45,6 +45,8 @@ nav:
       - deployment.md
       - operations.md
   - Reference:
+      - commands.md
+      - settings.md
       - verdict.md
       - repair.md
       - retention.md

@@ -92,7 +92,7 @@ def _print_as_json(stream: "EventStream") -> SourcekeepError | None:
     """Print one JSON object, a page at a time. A failure after the first page becomes its `error`, and is returned."""
     import orjson
 
-    write = sys.stdout.buffer.write
+    write = terminal.write_json
     pages = iter(stream)
     first_page = next(pages, [])
     write(b'{"events":[' + _inside_brackets(orjson.dumps(first_page)))

@@ -12,6 +12,7 @@ from sourcekeep.api.cli.options import DryRun, Subject
 from sourcekeep.api.cli.registry import app, command
 from sourcekeep.api.cli.terminal import warn
 from sourcekeep.api.presenters import history_text
+from sourcekeep.api.presenters.layout import Verbatim, one_per_line
 from sourcekeep.errors import UsageError
 from sourcekeep.ledger.base import listing
 
@@ -44,7 +45,7 @@ def ingest(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="Such as native, chatgpt or csv. An unknown name lists them all. Default: told from the content.",
+            help="The format, such as chatgpt or csv. An unknown name lists them all. Default: told from the content.",
         ),
     ] = None,
     date_order: Annotated[
@@ -52,7 +53,7 @@ def ingest(
     ] = None,
     encoding: Annotated[
         str | None,
-        typer.Option(help="Of files that are not Unicode. Default: a table's is detected."),
+        typer.Option(help="The encoding of files that are not Unicode. Default: a table's is detected."),
     ] = None,
     column: Annotated[
         list[str] | None, typer.Option(metavar="FIELD=HEADING", help="A table's column, such as text=Remark.")
@@ -95,8 +96,9 @@ def ingest(
         progress=call.progress,
         may_start_processes=True,
     )
-    for line in [*history_text.skips(report.skipped), *_first_warnings(report.warnings)]:
-        warn(line)
+    warnings = [*history_text.skips(report.skipped), *_first_warnings(report.warnings)]
+    if warnings:
+        warn(one_per_line(warnings))
     call.reply(report, _text(report), 1 if report.unreadable else 0)
 
 
@@ -154,4 +156,5 @@ def _text(report: "Ingested") -> str:
     for name, encoding in report.encodings.items():
         files_by_encoding[encoding].append(name)
     read_as = [f"Read {listing.first_few(names)} as {encoding}." for encoding, names in files_by_encoding.items()]
-    return "\n".join([summary, *history_text.reading(report), *read_as, *history_text.preview(report.preview)])
+    lines = [summary, *history_text.reading(report), *read_as, *history_text.preview(report.preview)]
+    return Verbatim(one_per_line(lines))

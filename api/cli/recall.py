@@ -10,11 +10,13 @@ from sourcekeep.api.cli.invocation import Invocation
 from sourcekeep.api.cli.options import StoreName, Subject
 from sourcekeep.api.cli.registry import app, command
 from sourcekeep.api.presenters import item_text
+from sourcekeep.api.presenters.layout import Verbatim
 from sourcekeep.api.settings import record_files
 from sourcekeep.errors import UsageError
 
 Mode = Annotated[
-    Literal["hybrid", "dense", "keyword"] | None, typer.Option(help="Default: hybrid, or keyword with no embedder.")
+    Literal["hybrid", "dense", "keyword"] | None,
+    typer.Option(help="How items are ranked. Default: hybrid, or keyword with no embedder."),
 ]
 Rerank = Annotated[str | None, typer.Option(metavar="MODEL", help="A reranker, such as ms-marco-minilm.")]
 
@@ -23,7 +25,7 @@ Rerank = Annotated[str | None, typer.Option(metavar="MODEL", help="A reranker, s
 def search(
     call: Invocation,
     name: StoreName,
-    query: Annotated[str | None, typer.Argument()] = None,
+    query: Annotated[str | None, typer.Argument(help="What to look for.")] = None,
     k: Annotated[int, typer.Option("-k", min=1, help="How many hits.")] = 10,
     subject: Subject = None,
     queries: Annotated[Path | None, typer.Option(help="JSON Lines of query and subject, instead of QUERY.")] = None,
@@ -52,7 +54,7 @@ def search(
 def context(
     call: Invocation,
     name: StoreName,
-    query: Annotated[str, typer.Argument()],
+    query: Annotated[str, typer.Argument(help="What the memory should be about.")],
     subject: Subject = None,
     max_tokens: Annotated[int, typer.Option(min=1, help="The budget, frame included.")] = 1000,
     mode: Mode = None,
@@ -65,7 +67,7 @@ def context(
     options = SearchOptions(mode=mode, reranker=rerank)
     recalled = recall.context(call.as_owner, name, query, subject, options, max_tokens)
     _warn([recalled.warning])
-    call.reply(recalled, recalled.context)
+    call.reply(recalled, Verbatim(recalled.context))
 
 
 def _warn(warnings: list[str | None]) -> None:

@@ -50,9 +50,6 @@ nav:
   - Reference:
       - commands.md
       - settings.md
-      - verdict.md
-      - repair.md
-      - retention.md
       - policy.md
       - formats.md
       - connectors.md
@@ -63,6 +60,9 @@ nav:
       - benchmarks.md
   - Explanation:
       - concepts.md
+      - verdict.md
+      - repair.md
+      - retention.md
       - threat-model.md
       - architecture.md
   - Project:

@@ -2,7 +2,7 @@
 site_name: Sourcekeep
 site_description: Keeps AI agents' raw history under policy, rebuilds their memory from it, and says when it no longer can.
 strict: true
-hooks: [.ci/site_links.py]
+hooks: [.ci/site_hooks.py]
 
 validation:
   omitted_files: warn
@@ -48,9 +48,8 @@ nav:
       - deployment.md
       - operations.md
   - Reference:
-      - verdict.md
-      - repair.md
-      - retention.md
+      - commands.md
+      - settings.md
       - policy.md
       - formats.md
       - connectors.md
@@ -61,6 +60,9 @@ nav:
       - benchmarks.md
   - Explanation:
       - concepts.md
+      - verdict.md
+      - repair.md
+      - retention.md
       - threat-model.md
       - architecture.md
   - Project:

@@ -17,6 +17,12 @@ def publish(
 
 
 @operation("sinks.manage")
+def list_destinations(call: Permitted, store: str) -> list[str]:
+    """Return the names of the tenant's sinks in the settings. Policy is asked again when `store` is written to one."""
+    return sorted(name for name, spec in call.runtime.sinks.items() if spec.tenant == call.tenant)
+
+
+@operation("sinks.manage")
 def hash_for_restore(call: Permitted, store: str, subject: str | None) -> str | None:
     """Return the keyed hash by which `restore_copy` takes a subject. A job's order is stored, so it holds no name."""
     return call.ledger.hash_subject(call.permit, subject)

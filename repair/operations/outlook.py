@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from sourcekeep.ledger.base.times import FOREVER, iso_deadline
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.db.tables import Run
 from sourcekeep.repair.adoption import store_evidence
@@ -11,6 +12,7 @@ from sourcekeep.repair.quality.gates import Gate
 from sourcekeep.repair.stores import runs, stores
 from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.runtime import Runtime
+from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import LastDrill
 
 _DRILLS_SHOWN = 30
@@ -39,6 +41,9 @@ class Outlook:
     retained: int  # source events
     expiries: list[Expiry]  # soonest first
     drills: list[PastDrill]  # oldest first
+    # A rolling store's recovery ends at the first of these two times, and not at the first deadline.
+    first_orphans: str | None  # when items would first outlive their source
+    last_expiry: str | None  # when no event is left; None if some are kept for ever
 
     def left_at(self, time: float) -> int:
         """Return how many of today's source events will still be retained at that time."""
@@ -52,11 +57,14 @@ def outlook(runtime: Runtime, permit: Permit, name: str) -> Outlook:
         store = stores.find(runtime, tx, permit.tenant, name)
         surveyed = store_evidence.survey_store(tx, store, store.known_makers)
         newest_first = runs.recent_drills(tx, store, _DRILLS_SHOWN)
+        expiries = _expiries(surveyed)
         return Outlook(
             now=tx.now,
             retained=surveyed.retained,
-            expiries=_expiries(surveyed),
+            expiries=expiries,
             drills=[_past_drill(run) for run in reversed(newest_first)],
+            first_orphans=_first_orphans(store, surveyed),
+            last_expiry=iso_deadline(expiries[-1].deadline) if expiries else None,
         )
 
 
@@ -66,6 +74,14 @@ def _expiries(surveyed: Evidence) -> list[Expiry]:
         deadline = surveyed.segments[segment_id].source_deadline
         events_by_deadline[deadline] += event_mask.bit_count()
     return sorted(Expiry(deadline, events) for deadline, events in events_by_deadline.items())
+
+
+def _first_orphans(store: Store, surveyed: Evidence) -> str | None:
+    if store.kind == "embeddings":  # An index's items are the events themselves, and go with them.
+        return None
+    segments = [surveyed.segments[segment_id] for segment_id in surveyed.usable]
+    deadlines = [segment.source_deadline for segment in segments if segment.memory_deadline > segment.source_deadline]
+    return iso_deadline(min(deadlines, default=FOREVER))
 
 
 def _past_drill(run: Run) -> PastDrill:

@@ -13,7 +13,7 @@ _DAY = 86400
 _HORIZON = 372 * _DAY  # a week over a year, or the default class's deadline would lie on the edge
 _FORECAST_DAYS = {"In a week": 7, "In 30 days": 30, "In 90 days": 90, "In 180 days": 180, "In a year": 365}
 
-_FRACTIONS = ("coverage", "retrieval", "answers")
+_FRACTIONS = ("coverage", "retrieval", "answers", "fidelity")
 _CHARTED_GATES = ("tokens", "seconds", "usd", *_FRACTIONS, "latency_ms")
 _TITLES = {"usd": "Cost, $", "latency_ms": "Latency, ms"}
 _MARGIN = 4  # beside the first dot and the last

@@ -6,16 +6,20 @@ from typing import Literal
 from fastapi import Response
 
 from sourcekeep.api.console import (
+    adopted_stores,
     audit,
     erasures,
+    generations,
     jobs,
     memory,
     migrations,
     receipts,
     sign_in,
     stores,
+    subject_verdicts,
     subjects,
     tokens,
+    upkeep,
 )
 from sourcekeep.api.console.routing import router
 
@@ -26,6 +30,10 @@ ROUTERS = (
     _static_routes,
     sign_in.routes,
     stores.routes,
+    subject_verdicts.routes,
+    generations.routes,
+    adopted_stores.routes,
+    upkeep.routes,
     jobs.routes,
     subjects.routes,
     memory.routes,

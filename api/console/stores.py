@@ -2,7 +2,7 @@
 
 from fastapi import Response
 
-from sourcekeep.api.console import charts
+from sourcekeep.api.console import charts, tag_scores
 from sourcekeep.api.console.jobs import worth_showing
 from sourcekeep.api.console.responses import redirect
 from sourcekeep.api.console.routing import router
@@ -11,7 +11,7 @@ from sourcekeep.api.health import conditions
 from sourcekeep.api.health.conditions import StoreCondition
 from sourcekeep.api.http.fields import StoreName
 from sourcekeep.api.jobs import job_operations
-from sourcekeep.api.operations import rebuilding, stores, verdicts
+from sourcekeep.api.operations import pipelines, rebuilding, stores, verdicts
 
 routes = router()
 
@@ -45,9 +45,12 @@ def store_page(visit: Visitor, name: StoreName) -> Response:
         "store",
         store=store,
         verdict=verdict,
+        pipeline=pipelines.show_pipeline(visit, name),
+        outlook=outlook,
         evidence=charts.evidence_chart(outlook),
         drills=outlook.drills,
         drill_charts=charts.drill_charts(outlook.drills),
+        tag_scores=tag_scores.of_last_drill(visit, name, outlook.drills),
         rollback=rollback,
         jobs=worth_showing(jobs),
     )
@@ -71,6 +74,7 @@ def start_repair(visit: Visitor, name: StoreName) -> Response:
         full=visit.is_ticked("full"),
         accept_loss=visit.is_ticked("accept_loss"),
         drop_orphans=visit.is_ticked("drop_orphans"),
+        activate=not visit.is_ticked("no_activate"),
         confirmation=visit.form.get("confirmation", ""),
     )
     return redirect(f"/stores/{name}")
@@ -83,8 +87,9 @@ def roll_back(visit: Visitor, name: StoreName, to: int | None = None) -> Respons
     return redirect(f"/stores/{name}")
 
 
-def _urgency(store: StoreCondition) -> tuple[int, bool, str, str]:
-    """Order stores by their status, then by an overdue drill, then by the next expiry."""
+def _urgency(store: StoreCondition) -> tuple[int, bool, bool, str, str]:
+    """Order stores by their status, then by a fault, then by an overdue drill, then by the next expiry."""
     verdict = store.verdict
+    has_fault = any(reason.cause == "fault" for reason in verdict.reasons)
     next_expiry = verdict.valid_until or "never"  # which sorts after every date
-    return _WORST_FIRST.index(verdict.status), not store.drill_overdue, next_expiry, verdict.store
+    return _WORST_FIRST.index(verdict.status), not has_fault, not store.drill_overdue, next_expiry, verdict.store

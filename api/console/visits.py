@@ -33,6 +33,8 @@ _MENU = (
     Section("/", "Stores", ("verdict.read",)),
     SUBJECTS,
     Section("/migrations", "Migrations", ("stores.read",)),
+    Section("/spending", "Spending", ("verdict.read",)),
+    Section("/upkeep", "Upkeep", ("verdict.read",)),
     Section("/receipts", "Receipts", ("receipts.read",)),
     Section("/audit", "Audit", ("audit.read",)),
     Section("/tokens", "Tokens", ("tokens.manage",)),

@@ -51,6 +51,7 @@ def _environment() -> Environment:
         "plain": plain_number,
         "points": _percentage_points,
         "scope": store_text.scope,
+        "price": cost_text.price,
         "spend": _spend,
         "thousands": "{:,}".format,
         "words": _words,

@@ -35,7 +35,7 @@ class Console:
         return html.unescape(next(path for path, inside in found if words(inside).startswith(label)))
 
     def follow(self, label):
-        return self.open(self.link(label))
+        return self.open(self.reply.url.join(self.link(label)))
 
     def form(self, button):
         for action, inside in re.findall(r'<form method="post" action="([^"]+)"(.*?)</form>', self.reply.text, re.S):

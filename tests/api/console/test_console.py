@@ -23,6 +23,17 @@ PAGES = {
     "POST /stores/{name}/drill": {"operator"},
     "POST /stores/{name}/repair": {"operator"},
     "POST /stores/{name}/rollback": {"operator"},
+    "GET /stores/{name}/subjects": {"operator", "auditor"},
+    "POST /stores/{name}/subjects": ANYONE,
+    "GET /stores/{name}/subjects/{reference}": {"operator", "auditor"},
+    "GET /stores/{name}/changes": {"privacy"},
+    "POST /stores/{name}/activate": {"operator"},
+    "GET /stores/{name}/fidelity": {"privacy"},
+    "GET /stores/{name}/copy": {"operator", "auditor"},
+    "POST /stores/{name}/read": {"operator"},
+    "POST /stores/{name}/restore": {"operator"},
+    "GET /spending": {"operator", "auditor"},
+    "GET /upkeep": {"operator", "auditor"},
     "GET /jobs/{id}/progress": {"operator"},
     "POST /jobs/{id}/cancel": {"operator"},
     "GET /subjects": {"agent", "operator", "privacy"},
@@ -97,9 +108,9 @@ def test_each_role_reaches_only_its_part(built, console, service, role):
     assert len(built.texts()) == 5
     assert user.menu == {
         "agent": ["Subjects"],
-        "operator": ["Stores", "Subjects", "Migrations"],
+        "operator": ["Stores", "Subjects", "Migrations", "Spending", "Upkeep"],
         "privacy": ["Subjects", "Receipts"],
-        "auditor": ["Stores", "Migrations", "Receipts", "Audit"],
+        "auditor": ["Stores", "Migrations", "Spending", "Upkeep", "Receipts", "Audit"],
         "admin": ["Tokens"],
     }[role]  # fmt: skip
 

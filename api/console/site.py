@@ -12,6 +12,7 @@ from sourcekeep.api.console import (
     generations,
     jobs,
     memory,
+    migration_plans,
     migrations,
     receipts,
     sign_in,
@@ -40,6 +41,7 @@ ROUTERS = (
     erasures.routes,
     receipts.routes,
     migrations.routes,
+    migration_plans.routes,
     audit.routes,
     tokens.routes,
 )

@@ -6,6 +6,7 @@ from sourcekeep.ledger.core import missing_keys
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
 from sourcekeep.ledger.keys.keystore import RESTORE_KEYS
+from sourcekeep.repair.stores import generations
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.repair.verdict.totals import Totals
 from sourcekeep.results import Live, Reason
@@ -14,7 +15,9 @@ _INGEST = "sourcekeep ingest FILE"
 _LOSS_CODES = frozenset({"erased", "expired", "never_retained", "lost", "restricted", "corrupt"})
 
 
-def next_step(store: Store, generation: Generation | None, reasons: list[Reason], live: Live) -> str | None:
+def next_step(
+    tx: Transaction, store: Store, generation: Generation | None, reasons: list[Reason], live: Live
+) -> str | None:
     """Return what to do next, or None if all is well. Getting evidence back comes before giving it up."""
     for reason in reasons:
         if reason.next_step:
@@ -37,13 +40,13 @@ def next_step(store: Store, generation: Generation | None, reasons: list[Reason]
         return store.command("store set", "--max-tokens N --max-usd X --max-seconds N")
 
     if live.generation is None and not store.row.adopted:
-        return store.command("repair")  # The first build is proof as well.
+        return _build_or_review(tx, store)  # The first build is proof as well.
     if codes:
         return store.command("drill")
     if live.generation is None:
         return None  # An adopted store need never be built here.
     if live.missing or live.corrupt or live.stale:
-        return store.command("repair")
+        return _build_or_review(tx, store)
     return None
 
 
@@ -58,6 +61,12 @@ def with_advice_on_lost_keys(tx: Transaction, counted: Totals, reasons: list[Rea
         else:
             advised.append(reason)
     return advised
+
+
+def _build_or_review(tx: Transaction, store: Store) -> str:
+    if generations.waiting(tx, store):  # A repair would drop it, and switch to one that nobody has reviewed.
+        return store.command("store diff")
+    return store.command("repair")
 
 
 def _flags_to_give_up(codes: set[str]) -> list[str]:

@@ -29,7 +29,7 @@ def report(snapshot: Snapshot, facts: Facts, decision: Decision) -> Verdict:
     last_drill = next((run for run in snapshot.past_runs if run.kind == "drill"), None)
     live = _count_items(snapshot, last_drill)
     reasons = advice.with_advice_on_lost_keys(tx, counted, decision.reasons)
-    next_step = advice.next_step(store, generation, reasons, live)
+    next_step = advice.next_step(tx, store, generation, reasons, live)
 
     adopted = adoptions.summary(tx, store)
     if adopted and generation is None:

@@ -1,5 +1,6 @@
 """What a store's pages, and those of spending and upkeep, show to each role."""
 
+import os
 import re
 
 import pytest
@@ -30,7 +31,7 @@ def test_the_day_on_which_retention_ends_recovery_is_the_day_on_which_the_verdic
 
     keep.advance(10 * DAY)
     page = console("auditor")
-    assert "already unavailable more expires on 2027-02-14" in page.text
+    assert "already unavailable next expiry 2027-02-14" in page.text
     assert "Forgotten or accepted 3 events expired" in page.follow("rolls").text
     assert "no_evidence" not in keep.verdict("rolls", "--at", "19d")
     assert "no_evidence" in keep.verdict("rolls", "--at", "20d")
@@ -76,6 +77,7 @@ def test_a_generation_is_built_reviewed_and_then_activated(built, console, monke
     operator = console("operator").follow("notes")
     text = finished(operator.press("Repair", no_activate="on"))
     assert "A generation is waiting" in text and "left a generation to be activated" in text and "CC-1234" not in text
+    assert "Next: sourcekeep store diff notes" in text
     assert "Changes" not in text and built("store", "show", "notes")["generation"] == 1
 
     reviewer = console("privacy").open("/stores/notes/changes")
@@ -184,7 +186,8 @@ def test_upkeep_shows_backups_rehearsals_and_watches_without_their_paths(built, 
     built("backup", tmp_path / "of-marmot")
     built("keys", "backup", tmp_path / "keys-of-marmot")
     built("rehearse", "--sample", 0)
-    assert page.open("/upkeep").text.count("up to date") == 3 and "is due" not in page.open("/").text
+    assert re.findall(r"by hand (\w+)", page.open("/upkeep").text) == ["made", "made", "passed"]
+    assert "is due" not in page.open("/").text
     (tmp_path / "keys-of-marmot").write_bytes(b"torn")
     built("rehearse", "--sample", 0, exit=None)
     assert "rehearsal of a restore failed" in page.open("/").text
@@ -196,8 +199,9 @@ def test_upkeep_shows_backups_rehearsals_and_watches_without_their_paths(built, 
     built.configure(f'[watch.agent]\npath = "{folder}"\n[watch.foreign]\npath = "{folder}"\ntenant = "other"')
     assert "agent 0 files none yet" in page.open("/upkeep").text
     watching.look(call_as_owner(service), "agent")
-    assert "agent 1 file up to date" in page.open("/upkeep").text
-    (folder / "marmot.jsonl").write_text("{broken\n")
+    assert "agent 1 file recording" in page.open("/upkeep").text
+    (folder / "marmot.txt").write_text("User: is this a transcript?\n")
+    os.utime(folder / "marmot.txt", (1, 1))  # A file that has only just changed is left for a later look.
     watching.look(call_as_owner(service), "agent")
     assert "agent 2 files failed 1 file cannot be read" in page.open("/").follow("See the watched folders").text
     assert not re.search("marmot|foreign", page.reply.text)

@@ -6,9 +6,11 @@ from typing import Literal
 from fastapi import Response
 
 from sourcekeep.api.console import (
+    adopted_stores,
     audit,
     erasure_lists,
     erasures,
+    generations,
     jobs,
     memory,
     migration_plans,
@@ -16,8 +18,10 @@ from sourcekeep.api.console import (
     receipts,
     sign_in,
     stores,
+    subject_verdicts,
     subjects,
     tokens,
+    upkeep,
 )
 from sourcekeep.api.console.routing import router
 
@@ -28,6 +32,10 @@ ROUTERS = (
     _static_routes,
     sign_in.routes,
     stores.routes,
+    subject_verdicts.routes,
+    generations.routes,
+    adopted_stores.routes,
+    upkeep.routes,
     jobs.routes,
     subjects.routes,
     memory.routes,

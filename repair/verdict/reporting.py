@@ -34,7 +34,7 @@ def report(snapshot: Snapshot, facts: Facts, decision: Decision) -> Verdict:
     if adopted and generation is None:
         live = adopted_live(adopted)
     copy = _copy(snapshot)
-    next_step = advice.next_step(store, generation, reasons, live, copy)
+    next_step = advice.next_step(tx, store, generation, reasons, live, copy)
 
     confirmation = None
     if facts.missing or facts.orphans:

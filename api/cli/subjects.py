@@ -41,7 +41,7 @@ def link_subjects(
 @command(subjects_group, "unlink", "subjects unlink C-1815")
 def unlink_subject(
     call: Invocation,
-    subject: Annotated[str, typer.Argument(metavar="SUBJECT")],
+    subject: Annotated[str, typer.Argument(metavar="SUBJECT", help="The one to take out of its link.")],
     despite_holds: Annotated[
         bool, typer.Option("--despite-holds", help="Unlink although a hold then stops covering one side.")
     ] = False,

@@ -102,11 +102,13 @@ def _deferred_part(report: Erasure) -> str:
     if report.deferred:
         restricted = count(report.deferred, "event")
 
-    condition = "their minimum retention has passed"
+    condition = "the minimum retention has passed"
     if report.holds:
         condition = f"the hold {', '.join(report.holds)} is released"
 
-    verb = "would be" if report.dry_run else "are"
+    verb = "is" if report.deferred == 1 else "are"
+    if report.dry_run:
+        verb = "would be"
     return f"{restricted} {verb} restricted, and erased once {condition}."
 
 

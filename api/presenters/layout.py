@@ -25,11 +25,16 @@ def one_per_line(lines: Iterable[str]) -> str:
 
 def count(number: int, noun: str) -> str:
     """Return a number with its noun, such as "1 history" or "1,200 events"."""
+    return f"{number:,} {noun_for(number, noun)}"
+
+
+def noun_for(number: int, noun: str) -> str:
+    """Return a noun in the form that goes with a number."""
     if number == 1:
-        return f"1 {noun}"
+        return noun
     if noun.endswith("ry"):
-        return f"{number:,} {noun.removesuffix('y')}ies"
-    return f"{number:,} {noun}s"
+        return f"{noun.removesuffix('y')}ies"
+    return f"{noun}s"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> str:

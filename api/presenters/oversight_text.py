@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from sourcekeep.api.presenters.layout import block, one_per_line, table
+from sourcekeep.api.presenters.layout import block, count, one_per_line, table
 
 if TYPE_CHECKING:
     from sourcekeep.api.health.doctor import Diagnosis
@@ -17,7 +17,11 @@ _MAX_DETAILS_LENGTH = 100
 def verification(report: "Verification") -> str:
     """Say how much was verified, or list each finding with what mends it."""
     if report.ok:
-        counts = [f"{report.checked[name]:,} {name}" for name in _COUNTED_WHEN_VERIFIED if name in report.checked]
+        counts = [
+            count(report.checked[name], name.removesuffix("s"))
+            for name in _COUNTED_WHEN_VERIFIED
+            if name in report.checked
+        ]
         if not counts:
             return "Verified."
         summary = f"Verified: {', '.join(counts)}."

@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 
 from sourcekeep.amounts import plain_number
 from sourcekeep.api.presenters import cost_text, migration_text, store_text, subject_text
-from sourcekeep.api.presenters.layout import count
+from sourcekeep.api.presenters.layout import count, noun_for
 from sourcekeep.ledger.base.suggestions import name_tenant
 from sourcekeep.ledger.base.times import parse_time
 from sourcekeep.results import Spend
@@ -76,6 +76,7 @@ def _environment() -> Environment:
         "day": _day,
         "distance": _distance,
         "limits": cost_text.limits,
+        "noun": noun_for,
         "number": _number,
         "omitted": subject_text.omitted,
         "percent": _percent,

@@ -239,7 +239,7 @@ def test_an_erasure_is_previewed_and_a_hold_defers_it(built, console):
     assert "gossip of bobby-s, and also about this subject" in page.text
     chosen = re.search(r'<option value="([^"]+)">ticket-two', page.reply.text)[1]
     page.press("Place a hold", reason="case 9", history=chosen).press("Preview the erasure")
-    assert "3 events to destroy 2 items to destroy 1 events to restrict" in page.text
+    assert "3 events to destroy 2 items to destroy 1 event to restrict" in page.text
     assert "notes goes from recoverable to unavailable" in page.text
     assert len(built.texts()) == 6
     assert "deferred" in page.press("Restrict now").text and "Not all of it is erased" in page.text

@@ -53,7 +53,7 @@ def test_overdue_requests_with_no_name_on_record_are_declined_and_carried_out(ke
     assert "2 erasure requests to decide. 2 overdue." in page.text
     assert "11 days filed 2027-01-15 08:00 overdue 2027-01-25 08:00" in page.open("/subjects").text
     assert page.press("Decline the request").text.count("No name on record") == len(keep.items()) == 1
-    assert "1 items destroyed" in page.press("Preview the erasure").press("Erase for good").text
+    assert "1 item destroyed" in page.press("Preview the erasure").press("Erase for good").text
     assert "Erasure requests" not in page.open("/subjects").text and keep.items() == []
 
 

@@ -8,7 +8,7 @@ FOLDERS := $(shell find sdk policy ledger repair api -type d -not -name __pycach
 # Tests start the program many times, and each start would compile it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo cluster bench test test-fast lint openapi install frameworks bytecode
+.PHONY: demo cluster bench test test-fast lint docs openapi reference install frameworks bytecode
 
 demo: install
 	$(BIN)/sourcekeep demo
@@ -41,8 +41,14 @@ lint: install
 	$(BIN)/mypy -p sourcekeep
 	$(BIN)/lint-imports
 
+docs: .venv/installed
+	$(BIN)/mkdocs build
+
 openapi: install
 	$(BIN)/python tests/system/test_openapi.py
+
+reference: openapi
+	$(BIN)/python scripts/reference.py
 
 install: .venv/linked
 

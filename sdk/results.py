@@ -6,6 +6,8 @@ Times are ISO 8601, in UTC. The client ignores fields that a newer server adds.
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
+from sourcekeep.amounts import dollars
+
 Status = Literal["recoverable", "unproven", "unavailable"]
 Cause = Literal["policy", "fault", "proof"]  # It was meant to go; something broke; nothing recent shows that it works.
 
@@ -101,6 +103,25 @@ class History:
     minimum_until: str | None
     holds: list[str]
     shared: bool  # whether it is also about other subjects
+    last_source_deadline: str | None  # when the last of its source goes, unless a hold keeps it; None for never
+    last_memory_deadline: str | None
+
+
+@dataclass(frozen=True)
+class Person:
+    """A subject, with those that are linked to it, and what is kept about them all."""
+
+    subject: str
+    linked: list[str]
+    kept: bool  # whether anything is kept but the link
+    histories: int  # their own
+    others_histories: int  # other people's that are also about them
+    events: int  # in all those histories, that may be read
+    held_events: int  # that are kept only by a hold or for a deferred erasure
+    last_event: str | None
+    first_deadline: str | None  # when the first of it goes; None for never, or if nothing is kept
+    last_deadline: str | None  # when the last of it goes, unless a hold keeps it
+    holds: list[str]
 
 
 # Memory
@@ -227,7 +248,7 @@ class Spend:
         if self.tokens > limits.max_tokens:
             excesses.append(f"{self.tokens:,} tokens, over the limit of {limits.max_tokens:,}")
         if limits.max_usd is not None and (self.usd is None or self.usd > limits.max_usd):
-            excesses.append(f"${self.usd or 0:g}, over the limit of ${limits.max_usd:g}")
+            excesses.append(f"{dollars(self.usd or 0)}, over the limit of {dollars(limits.max_usd)}")
         if self.seconds > limits.max_seconds:
             excesses.append(f"{self.seconds:,.1f} s, over the limit of {limits.max_seconds:g} s")
         return excesses
@@ -554,6 +575,8 @@ class Job:
     created: str
     progress: dict[str, float] | None
     result: dict[str, Any] | None  # the fields of the command's reply, or `error`
+    operation: str = ""  # the kind, or one of its steps, such as `migration.cutover`
+    migration: str | None = None  # the name of the one that it runs, cuts over or rolls back
 
     @property
     def done(self) -> bool:
@@ -649,9 +672,11 @@ class DeletionStatement(TypedDict):
     key_copies: NotRequired[list[KeyCopyAnswer]]
     adopted: NotRequired[list[AdoptedAnswer]]
     similar_subjects: NotRequired[int]
+    links_left: NotRequired[int]  # linked subjects that its caller was not allowed to erase
     not_covered: NotCovered
     selector: NotRequired[str | None]  # of an erasure: subject, history, event or tenant
     completes: NotRequired[str]  # the id of the deferred erasure that this one finishes
+    completed_by: NotRequired[list[str]]  # of a deferred erasure: the ids of the later ones that took what it left
 
 
 class LogProof(TypedDict):
@@ -692,6 +717,20 @@ HOW_TO_PURGE = (
     "Delete them there or, to let Sourcekeep do so, name its place in a [sinks] table of sourcekeep.toml. "
     "Then run: sourcekeep sweep"
 )
+LINKS_LEFT = (
+    "This person is linked to other subjects, which policy does not let this caller reach. "
+    "Someone who may reach them all must do this again."
+)
+
+
+@dataclass(frozen=True)
+class OtherHistory:
+    """Another person's history that is also about the subject."""
+
+    id: str
+    subject: str | None  # None if the caller may not be told, or if the name is no longer held
+    history: str | None
+    events: int
 
 
 @dataclass(frozen=True)
@@ -716,9 +755,43 @@ class Erasure:
     unpurged_sinks: list[str] = field(default_factory=list)
     waiting: bool = False  # whether anything is restricted, which may be memory without events
     others_histories: int = 0  # how many of its histories are other people's, and are only also about the subject
+    others: list[OtherHistory] = field(default_factory=list)  # those of them of which anything was still kept
+    linked: list[str] = field(default_factory=list)  # the same person's other subjects, which it erases too
+    links_left: int = 0  # such subjects that it leaves, since the caller may not reach them
     similar_subjects: list[str] = field(default_factory=list)  # other spellings of the subject, which it leaves
     adopted: list[AdoptedLeft] = field(default_factory=list)  # which it does not reach, since they are no sinks
     incomplete: list[str] = field(default_factory=list)  # why the receipt is incomplete, if it is
+    confirmation: str | None = None  # of a dry run; an erasure that is given it reaches no further
+
+
+@dataclass(frozen=True)
+class SubjectOutcome:
+    """What became of one subject on a list or, in a dry run, would."""
+
+    subject: str
+    outcome: str  # erased, incomplete, deferred, blocked or unknown
+    receipt: Receipt | None = None  # None in a dry run, and for one that is blocked
+    events: int = 0
+    deferred: int = 0  # events that are restricted, and will be erased once nothing blocks it
+    holds: list[str] = field(default_factory=list)
+    linked: list[str] = field(default_factory=list)  # the same person's other subjects, which are erased too
+    similar_subjects: list[str] = field(default_factory=list)  # other spellings of the subject, which are left
+    reason: str | None = None  # why it is blocked
+
+
+@dataclass(frozen=True)
+class ListErasure:
+    """What the erasure of a list of subjects did or, in a dry run, would do."""
+
+    dry_run: bool
+    subjects: list[SubjectOutcome]  # in the list's order, each once
+    events: int = 0
+    items: int = 0
+    stores: list[VerdictChange] = field(default_factory=list)
+    others: list[OtherHistory] = field(default_factory=list)  # of people who are not on the list, and erased too
+    unpurged_sinks: list[str] = field(default_factory=list)
+    adopted: list[AdoptedLeft] = field(default_factory=list)  # which it does not reach, since they are no sinks
+    incomplete: list[str] = field(default_factory=list)  # why any of the receipts is incomplete
     confirmation: str | None = None  # of a dry run; an erasure that is given it reaches no further
 
 
@@ -782,6 +855,9 @@ class ErasureRequest:
     events: int  # held now; 0 for whoever may only file requests
     principal: str
     created: str
+    age_days: int  # whole days from then until now, or until it was decided
+    due: str  # when it must have been decided
+    overdue: bool  # whether it is still open after that
     closed: str | None
     receipt: str | None
 
@@ -795,6 +871,24 @@ class Hold:
     history: str | None
     reason: str
     created: str
+    linked: list[str] = field(default_factory=list)  # of a new hold: the person's other subjects, which it covers too
+
+
+@dataclass(frozen=True)
+class Linked:
+    """Subjects that are one person."""
+
+    subjects: list[str]
+    empty: list[str]  # those of them about which the ledger keeps nothing, which may be misspelt
+
+
+@dataclass(frozen=True)
+class Unlinked:
+    """A subject that was taken out of a person."""
+
+    subject: str
+    others: list[str]  # those that it was linked to
+    holds: list[str]  # those that now cover only the side that they were placed on
 
 
 @dataclass(frozen=True)
@@ -804,6 +898,112 @@ class Released:
     id: str
     erasures: list[Receipt]  # of the deferred erasures that this finished
     incomplete: list[str] = field(default_factory=list)  # why any of them is incomplete
+
+
+# The report for a period. It stays plain JSON too, and holds no person's name or text.
+
+
+class ReportedSpan(TypedDict):
+    """A stretch of time in which a store had one status."""
+
+    status: str  # a verdict's, or unknown
+    reasons: list[str]  # their codes
+    began: str
+    ended: str
+
+
+class ReportedStore(TypedDict):
+    """For how long a store had each status."""
+
+    store: str  # its id, if it is for one subject
+    id: str
+    added: str | None
+    removed: str | None
+    seconds: dict[str, int]  # by status, unknown included; they add up to the time for which it existed in the period
+    spans: list[ReportedSpan]
+
+
+class ReportedDrill(TypedDict):
+    """How one drill ended."""
+
+    store: str
+    time: str  # when it ended or, if it has not, when it began
+    result: str  # passed, failed, inconclusive (it was cancelled or interrupted) or unfinished
+    reasons: list[str]  # their codes
+    sampled: bool | None
+    seconds: float | None
+    verdict: str | None  # the store's, just afterwards
+    index: int  # of its entry in the audit trail
+
+
+class ReportedErasure(TypedDict):
+    """One erasure, as it stood when the report was signed."""
+
+    receipt: str
+    selector: str | None  # subject, history, event or tenant
+    requested: str  # when a request for it was filed or, without one, when it began
+    began: str
+    status: str  # complete, deferred or incomplete
+    completed: str | None
+    seconds: int | None  # from `requested` to `completed`
+    events: int  # erased so far
+    later_receipts: list[str]  # of the deletions that took what it had deferred
+
+
+class ReportedRequest(TypedDict):
+    """An erasure request that has not been carried out."""
+
+    id: str
+    filed: str
+    declined: str | None  # None while it is open
+
+
+class ReportedHold(TypedDict):
+    """A legal hold, without its subject or its reason."""
+
+    id: str
+    scope: str  # subject or history
+    placed: str
+    released: str | None
+
+
+class ReportedRestore(TypedDict):
+    """A restore, or the rehearsal of one."""
+
+    kind: str  # ledger, keys, rehearsal, or copy for an adopted store's
+    time: str
+    result: str  # complete, with_losses or failed; begun for a copy, whose end is not recorded
+    store: str | None  # of a copy
+
+
+class PeriodStatement(TypedDict):
+    """What the ledger has on record of one tenant, from `since` through `until`."""
+
+    ledger: str
+    tenant: str
+    since: str
+    until: str
+    stores: list[ReportedStore]
+    drills: list[ReportedDrill]
+    erasures: list[ReportedErasure]
+    requests: list[ReportedRequest]
+    holds: list[ReportedHold]
+    restores: list[ReportedRestore]
+    notes: list[str]  # what the figures rest on, and what may be missing
+    principal: str
+    purpose: str
+    action: str
+    time: str
+
+
+class SignedPeriod(PeriodStatement):
+    """A period's statement, with its place in the log and the signature."""
+
+    proof: LogProof
+    signature: str
+
+
+PeriodReport = Annotated[SignedPeriod, AsSigned()]
 
 
 # Tokens
@@ -823,6 +1023,7 @@ class TokenView:
     revoked: str | None
     label: str | None  # A person's label is their name.
     person: bool
+    state: Literal["active", "expired", "revoked"] = field(kw_only=True)
 
 
 @dataclass(frozen=True)

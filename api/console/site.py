@@ -5,7 +5,24 @@ from typing import Literal
 
 from fastapi import Response
 
-from sourcekeep.api.console import audit, erasures, memory, migrations, receipts, sign_in, stores, subjects, tokens
+from sourcekeep.api.console import (
+    adopted_stores,
+    audit,
+    erasure_lists,
+    erasures,
+    generations,
+    jobs,
+    memory,
+    migration_plans,
+    migrations,
+    receipts,
+    sign_in,
+    stores,
+    subject_verdicts,
+    subjects,
+    tokens,
+    upkeep,
+)
 from sourcekeep.api.console.routing import router
 
 _MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -15,11 +32,18 @@ ROUTERS = (
     _static_routes,
     sign_in.routes,
     stores.routes,
+    subject_verdicts.routes,
+    generations.routes,
+    adopted_stores.routes,
+    upkeep.routes,
+    jobs.routes,
     subjects.routes,
     memory.routes,
     erasures.routes,
+    erasure_lists.routes,
     receipts.routes,
     migrations.routes,
+    migration_plans.routes,
     audit.routes,
     tokens.routes,
 )

@@ -1,5 +1,6 @@
 """A request from a browser that has signed in: who it is from, what they may see, and what they posted."""
 
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Annotated, Any, NamedTuple
 from fastapi import Depends, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from sourcekeep.api.console import sessions
+from sourcekeep.api.console import double_clicks, sessions
 from sourcekeep.api.console.forms import read_form
 from sourcekeep.api.console.responses import render, root_of
 from sourcekeep.api.console.sessions import Session
@@ -32,6 +33,8 @@ _MENU = (
     Section("/", "Stores", ("verdict.read",)),
     SUBJECTS,
     Section("/migrations", "Migrations", ("stores.read",)),
+    Section("/spending", "Spending", ("verdict.read",)),
+    Section("/upkeep", "Upkeep", ("verdict.read",)),
     Section("/receipts", "Receipts", ("receipts.read",)),
     Section("/audit", "Audit", ("audit.read",)),
     Section("/tokens", "Tokens", ("tokens.manage",)),
@@ -61,6 +64,11 @@ class Visit(HttpCall):
     def sections(self) -> list[Section]:
         """The visitor's menu."""
         return [section for section in _MENU if self.may_enter(section)]
+
+    @cached_property
+    def page_id(self) -> str:
+        """What tells the forms of this page from the same forms on any other. See double_clicks.py."""
+        return secrets.token_urlsafe(16)
 
     def field(self, name: str, *, max_length: int | None = None) -> str:
         """Return a field of the form, trimmed. Raise if it is empty or too long."""
@@ -102,8 +110,8 @@ class Visit(HttpCall):
         return Permissions(self)
 
 
-async def _admit(request: Request) -> Visit:
-    """Check the session and, for a form, its origin and its CSRF token."""
+async def admit(request: Request) -> Visit:
+    """Check the session and, for a form, its origin, its CSRF token, and that it was not carried out just now."""
     service = request.app.state.service
     service.follow_settings()
     signed_in = await run_in_threadpool(sessions.current, service, request)
@@ -114,7 +122,7 @@ async def _admit(request: Request) -> Visit:
 
     form = {}
     if request.method == "POST":
-        form = await read_form(request)
+        form = await read_form(request, may_upload=True)
         if not session.has_csrf_token(form.get("csrf", "")):
             raise Denied("That form is from another sign-in, so nothing was done.", "reload the page, and try again")
 
@@ -129,8 +137,9 @@ async def _admit(request: Request) -> Visit:
         form=form,
     )
     request.state.visit = visit  # so that the page of a failure can show the menu
+    await double_clicks.claim(visit.ledger, request, form)
     return visit
 
 
 # A page that takes one of these is reached only by someone who has signed in.
-Visitor = Annotated[Visit, Depends(_admit)]
+Visitor = Annotated[Visit, Depends(admit)]

@@ -18,12 +18,14 @@ from sourcekeep.api.library import given_probes
 from sourcekeep.api.library.guard import guarded, our_errors
 from sourcekeep.api.operations import (
     appending,
+    erasure_lists,
     erasure_requests,
     erasures,
     histories,
     holds,
     ingesting,
     local_stores,
+    oversight,
     recall,
     receipts,
     sinks,
@@ -34,6 +36,7 @@ from sourcekeep.api.operations import (
     verdicts,
 )
 from sourcekeep.api.operations import probes as probe_operations
+from sourcekeep.api.operations import subjects as subject_operations
 from sourcekeep.api.operations.calls import Call
 from sourcekeep.client import conventions
 from sourcekeep.client.conventions import log
@@ -166,6 +169,23 @@ class LocalLedger:
         """Return histories, with their retention classes, counts, deadlines and holds."""
         page = histories.list_histories(self._call, subject, history, limit=limit or None)
         return page.histories[:limit]
+
+    @guarded
+    def subjects(self, *, search: str | None = None, limit: Limit | None = None) -> list[results.Person]:
+        """Return people in the order of their names. `search` is any part of any of their names, in any case."""
+        page = subject_operations.list_subjects(self._call, search, limit=limit or None)
+        conventions.warn_of_damage(page.unreadable, "subjects")
+        return page.subjects[:limit]
+
+    @guarded
+    def link_subjects(self, subjects: list[Name]) -> results.Linked:
+        """Link subjects as one person, so that finding, holding, exporting and erasing cover them all."""
+        return subject_operations.link_subjects(self._call, subjects)
+
+    @guarded
+    def unlink_subject(self, subject: Name, *, despite_holds: bool = False) -> results.Unlinked:
+        """Take a subject out of its person. While the person is on hold, that needs `despite_holds`."""
+        return subject_operations.unlink_subject(self._call, subject, despite_holds=despite_holds)
 
     # Stores
 
@@ -397,6 +417,21 @@ class LocalLedger:
         )
 
     @guarded
+    def erase_subjects(
+        self,
+        subjects: list[Name],
+        *,
+        dry_run: bool = False,
+        defer: bool = False,
+        exact: bool = False,
+        confirmation: str | None = None,
+    ) -> results.ListErasure:
+        """Erase a list of subjects. One that is blocked does not stop the others, so look at each `outcome`."""
+        return erasure_lists.erase_subjects(
+            self._call, subjects, dry_run=dry_run, defer=defer, exact=exact, confirmation=confirmation
+        )
+
+    @guarded
     def sweep(self, *, dry_run: bool = False) -> results.Swept:
         """Destroy what has passed its deadline, and finish the deletions that had to wait."""
         return erasures.sweep(self._call, dry_run=dry_run)
@@ -405,6 +440,11 @@ class LocalLedger:
     def receipt(self, id: str) -> results.Receipt:
         """Return the signed receipt of an erasure or a sweep."""
         return receipts.get_receipt(self._call, id)
+
+    @guarded
+    def report(self, since: str, until: str | None = None) -> results.PeriodReport:
+        """Sign a report for an auditor. The times are ISO 8601, or durations ago; a last day is included whole."""
+        return oversight.period_report(self._call, since, until)
 
     @guarded
     def request_erasure(

@@ -6,10 +6,12 @@ from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.ledger.access import audit, proofs
 from sourcekeep.ledger.access.audit import AuditFilter, AuditPage, LastVerification
 from sourcekeep.ledger.access.proofs import ConsistencyProof, InclusionProof, SignedCheckpoint
-from sourcekeep.ledger.base.times import moment
+from sourcekeep.ledger.base.times import last_moment, moment
 from sourcekeep.ledger.verify import verify
 from sourcekeep.ledger.verify.findings import Verification
+from sourcekeep.repair.operations import period_reports
 from sourcekeep.repair.verdict import totals_check
+from sourcekeep.results import PeriodReport
 
 
 @operation("verify", reports_faults=True)
@@ -36,16 +38,27 @@ def audit_trail(
     limit: int | None = None,
     newest_first: bool = False,
 ) -> AuditPage:
-    """Return one page of the acts that match. `since` and `until` are times, or durations ago."""
+    """Return one page of the acts that match.
+
+    `since` and `until` are times, or durations ago. A date as `until` takes in that whole day.
+    """
     clock = call.ledger.config.clock
     wanted = AuditFilter(
         action=action,
         principal=principal,
         subject=subject,
         since=moment(since, clock, direction=-1),
-        until=moment(until, clock, direction=-1),
+        until=last_moment(until, clock),
     )
     return audit.trail(call.ledger, call.permit, wanted, after=after, limit=limit, newest_first=newest_first)
+
+
+@operation("audit.read")
+def period_report(call: Permitted, since: str, until: str | None = None) -> PeriodReport:
+    """Sign a report of the tenant's verdicts, drills, erasures, holds and restores. The times are as for the trail."""
+    clock = call.ledger.config.clock
+    start = moment(since, clock, direction=-1) or 0
+    return period_reports.sign(call.ledger, call.permit, start, last_moment(until, clock))
 
 
 @operation("audit.read")

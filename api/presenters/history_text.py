@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from sourcekeep.api.presenters.layout import count, nonzero_counts, table
+from sourcekeep.api.presenters.layout import Verbatim, count, nonzero_counts, one_line, one_per_line, table
 from sourcekeep.ledger.base.listing import first_few
 from sourcekeep.results import Appended, Event, History, Ingested, PreviewedEvent, Skipped
 
@@ -49,7 +49,7 @@ def skips(skipped: Sequence[Skipped]) -> list[str]:
     by_reason = defaultdict(list)
     for skip in skipped:
         by_reason[skip.reason, skip.by_policy].append(skip)
-    lines = [_skipped_alike(group) for group in by_reason.values()]
+    lines = [one_line(_skipped_alike(group)) for group in by_reason.values()]
 
     unshown = len(lines) - _MAX_SKIP_REASONS
     if unshown > 0:
@@ -59,7 +59,7 @@ def skips(skipped: Sequence[Skipped]) -> list[str]:
 
 def history_table(page: "HistoryPage") -> str:
     """Tabulate histories, with their classes, counts, deadlines and holds."""
-    header = ["SUBJECT", "HISTORY", "CLASS", "EVENTS", "GONE", "SOURCE UNTIL", "MEMORY UNTIL", "HOLDS"]
+    header = ["SUBJECT", "HISTORY", "CLASS", "EVENTS", "GONE", "FIRST EXPIRY", "SOURCE UNTIL", "MEMORY UNTIL", "HOLDS"]
     rows = map(_history_row, page.histories)
     text = table(header, rows, "No history is held. Record one with: sourcekeep ingest FILE")
     if page.never_retained:
@@ -69,7 +69,7 @@ def history_table(page: "HistoryPage") -> str:
 
 def events(page: Sequence[Event]) -> str:
     """List events, each as `2026-03-04T10:00:00Z ada/ticket-41/3 user: Hello.` with any further lines indented."""
-    return "\n".join(map(_event, page))
+    return Verbatim(one_per_line(line for event in page for line in _event(event)))
 
 
 def _previewed_event(event: PreviewedEvent) -> str:
@@ -97,18 +97,20 @@ def _history_row(history: History) -> list[object]:
         history.retention,
         history.events,
         sum(history.gone.values()),
-        history.source_deadline or "forever",
-        history.memory_deadline or "forever",
+        history.source_deadline or "never",
+        history.last_source_deadline or "forever",
+        history.last_memory_deadline or "forever",
         " ".join(history.holds),
     ]
 
 
-def _event(event: Event) -> str:
+def _event(event: Event) -> list[str]:
     speaker = event.role
     if event.corrected:
         speaker += " (corrected)"
     if event.branch:
         speaker += f" (branch {event.branch})"
     second = event.time[:19]
-    text = event.text.replace("\n", "\n    ")
-    return f"{second}Z {event.subject}/{event.history}/{event.id} {speaker}: {text}"
+    first, *further = event.text.expandtabs(4).splitlines() or [""]
+    heading = f"{second}Z {event.subject}/{event.history}/{event.id} {speaker}: {first}"
+    return [heading, *(f"    {line}" for line in further)]

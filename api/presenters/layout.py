@@ -1,21 +1,40 @@
-"""The pieces that every printed reply is made of: a block, a counted noun and a table."""
+"""The pieces that every printed reply is made of: a block, a list of rows, a counted noun and a table.
+
+None lets a row span several lines, so nothing that a user wrote can pass for another row.
+"""
 
 from collections.abc import Iterable, Sequence
+
+from sourcekeep.amounts import plain_number
+
+
+class Verbatim(str):
+    """Text that is printed as it is. It shows what users wrote, so a command in it is no suggestion of ours."""
 
 
 def block(headline: str, *lines: object) -> str:
     """Return a headline with the lines indented under it. A line that is empty or None is left out."""
     indented = [f"  {line}" for line in lines if line]
-    return "\n".join([headline, *indented])
+    return one_per_line([headline, *indented])
+
+
+def one_per_line(lines: Iterable[str]) -> str:
+    """Return the rows, one to a line. A line break or a tab within a row becomes a space."""
+    return "\n".join(" ".join(line.splitlines()).replace("\t", " ") for line in lines)
 
 
 def count(number: int, noun: str) -> str:
     """Return a number with its noun, such as "1 history" or "1,200 events"."""
+    return f"{number:,} {noun_for(number, noun)}"
+
+
+def noun_for(number: int, noun: str) -> str:
+    """Return a noun in the form that goes with a number."""
     if number == 1:
-        return f"1 {noun}"
+        return noun
     if noun.endswith("ry"):
-        return f"{number:,} {noun.removesuffix('y')}ies"
-    return f"{number:,} {noun}s"
+        return f"{noun.removesuffix('y')}ies"
+    return f"{noun}s"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> str:
@@ -33,7 +52,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -
     for row in grid:
         padded = [cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
         lines.append("  ".join(padded).rstrip())
-    return "\n".join(lines)
+    return Verbatim("\n".join(lines))
 
 
 def one_line(text: str) -> str:
@@ -50,3 +69,10 @@ def _cell(value: object) -> str:
     if value in (None, ""):
         return "-"
     return one_line(str(value))
+
+
+def setting(name: str, value: object) -> str:
+    """Return an option or a threshold after its name, such as "max_usd 0.00005"."""
+    if isinstance(value, float):
+        return f"{name} {plain_number(value)}"
+    return f"{name} {value}"

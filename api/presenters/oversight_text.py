@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from sourcekeep.api.presenters.layout import block, table
+from sourcekeep.api.presenters.layout import block, count, one_per_line, table
 
 if TYPE_CHECKING:
     from sourcekeep.api.health.doctor import Diagnosis
@@ -17,7 +17,11 @@ _MAX_DETAILS_LENGTH = 100
 def verification(report: "Verification") -> str:
     """Say how much was verified, or list each finding with what mends it."""
     if report.ok:
-        counts = [f"{report.checked[name]:,} {name}" for name in _COUNTED_WHEN_VERIFIED if name in report.checked]
+        counts = [
+            count(report.checked[name], name.removesuffix("s"))
+            for name in _COUNTED_WHEN_VERIFIED
+            if name in report.checked
+        ]
         if not counts:
             return "Verified."
         summary = f"Verified: {', '.join(counts)}."
@@ -43,7 +47,7 @@ def audit_table(page: "AuditPage") -> str:
 
 def token_table(tokens: "list[TokenView]") -> str:
     """Tabulate the tokens, without their secrets."""
-    header = ["TOKEN", "ROLES", "SUBJECT", "EXPIRES", "REVOKED", "LABEL"]
+    header = ["TOKEN", "STATE", "ROLES", "SUBJECT", "EXPIRES", "REVOKED", "LABEL"]
     empty = "There are no tokens. Make one with: sourcekeep token create --role agent"
     return table(header, map(_token_row, tokens), empty)
 
@@ -58,13 +62,13 @@ def diagnosis(report: "Diagnosis") -> str:
         lines.append(line)
         if check.fix:
             lines.append(f"        Fix: {check.fix}")
-    return "\n".join(lines)
+    return one_per_line(lines)
 
 
 def _audit_row(entry: "AuditEntry") -> list[object]:
     details = []
     for name, value in entry.details.items():
-        if value and isinstance(value, str | int):
+        if value and isinstance(value, str | int) and name != "store_id":
             details.append(f"{name}={value}")
     summary = " ".join(details)[:_MAX_DETAILS_LENGTH]
     principal = entry.principal
@@ -76,4 +80,4 @@ def _audit_row(entry: "AuditEntry") -> list[object]:
 def _token_row(token: "TokenView") -> list[object]:
     subjects = "one" if token.tied_to_subject else "any"
     expires = "by provider" if token.person else token.expires or "never"
-    return [token.id, ",".join(token.roles), subjects, expires, token.revoked, token.label]
+    return [token.id, token.state, ",".join(token.roles), subjects, expires, token.revoked, token.label]

@@ -1,20 +1,29 @@
 """Fill the HTML templates of api/templates. Everything that is put into one is escaped."""
 
 import calendar
+import html
+import re
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache
 from importlib import resources
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
-from sourcekeep.api.presenters import cost_text, migration_text
-from sourcekeep.api.presenters.layout import count
+from sourcekeep.amounts import plain_number
+from sourcekeep.api.presenters import cost_text, migration_text, store_text, subject_text
+from sourcekeep.api.presenters.layout import count, noun_for
+from sourcekeep.ledger.base.suggestions import name_tenant
 from sourcekeep.ledger.base.times import parse_time
 from sourcekeep.results import Spend
 
+if TYPE_CHECKING:
+    from sourcekeep.repair.operations.exports import SubjectExport
+
 _SECONDS_IN = {"day": 86400, "hour": 3600, "minute": 60}
+_SUGGESTED_COMMAND = re.compile(r'(?:(?<=<code>)|(?<=<pre class="command">))sourcekeep [^<]*')
 
 
 def render(template: str, values: Mapping[str, object]) -> str:
@@ -22,11 +31,33 @@ def render(template: str, values: Mapping[str, object]) -> str:
     return _environment().get_template(template).render(values)
 
 
+def name_tenant_in_commands(page: str, tenant: str) -> str:
+    """Return a page in which each suggested command names the tenant."""
+
+    def named(match: re.Match[str]) -> str:
+        return str(escape(name_tenant(html.unescape(match[0]), tenant)))
+
+    return _SUGGESTED_COMMAND.sub(named, page)
+
+
 def migration_report(signed: Mapping[str, Any]) -> str:
     """Return a migration's signed report as one page, which loads nothing and runs nothing."""
+    return render("migration_page.html", {"report": signed, "style": own_style()})
+
+
+def subject_export(export: "SubjectExport") -> str:
+    """Return a person's export as one page for them to read, which loads nothing and runs nothing."""
+    events_by_history = defaultdict(list)
+    for event in export.events:
+        events_by_history[event.subject, event.history].append(event)
+    values = {"export": export, "events_by_history": dict(events_by_history), "style": own_style()}
+    return render("subject_export.html", values)
+
+
+def own_style() -> Markup:
+    """Return the style sheet for a page that stands alone, and so has it inside."""
     stylesheet = resources.files("sourcekeep.api") / "static" / "base.css"
-    style = Markup(stylesheet.read_text("utf-8"))
-    return render("migration_page.html", {"report": signed, "style": style})
+    return Markup(stylesheet.read_text("utf-8"))
 
 
 @cache
@@ -45,14 +76,20 @@ def _environment() -> Environment:
         "day": _day,
         "distance": _distance,
         "limits": cost_text.limits,
+        "noun": noun_for,
         "number": _number,
+        "omitted": subject_text.omitted,
         "percent": _percent,
+        "plain": plain_number,
         "points": _percentage_points,
+        "scope": store_text.scope,
+        "price": cost_text.price,
         "spend": _spend,
         "thousands": "{:,}".format,
         "words": _words,
     }
     environment.tests["ahead_of"] = _is_ahead_of
+    environment.tests["command"] = _is_command
     return environment
 
 
@@ -80,7 +117,7 @@ def _distance(time: str, now: float) -> str:
 def _number(value: float) -> str:
     if value >= 100:
         return f"{value:,.0f}"
-    return f"{value:.3g}"
+    return plain_number(value, digits=3)
 
 
 def _percent(fraction: float | None) -> str:
@@ -105,3 +142,8 @@ def _words(name: str) -> str:
 
 def _is_ahead_of(time: str, now: float) -> bool:
     return parse_time(time) > now
+
+
+def _is_command(next_step: str) -> bool:
+    """Tell whether a next step is one command, and not a sentence that begins with one."""
+    return next_step.startswith("sourcekeep ") and not any(mark in next_step for mark in (", ", "; ", " ("))

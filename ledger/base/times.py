@@ -3,6 +3,8 @@
 import math
 import re
 import time
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from sourcekeep.errors import UsageError
@@ -36,6 +38,18 @@ def _first_word(path: str) -> str:
     # Every transaction asks, and a text file takes four times as long to open.
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123
         return file.read(100).decode().split()[0]
+
+
+@dataclass(frozen=True)
+class Period:
+    """The whole seconds from `start` up to, but not including, `end`."""
+
+    start: int
+    end: int
+
+    def overlaps(self, began: float, ended: float | None) -> bool:
+        """Return whether any of a stretch of time falls in the period. None is for one that has not ended."""
+        return began < self.end and (ended is None or ended >= self.start)
 
 
 def parse_duration(text: str) -> int:
@@ -118,6 +132,18 @@ def moment(text: str | None, clock: Clock, direction: int) -> float | None:
     return max(0, min(FOREVER - 1, seconds))
 
 
+def last_moment(text: str | None, clock: Clock) -> float | None:
+    """Return the end of a period that a user gave. A date takes in its whole day, and a duration counts back."""
+    if text is None:
+        return None
+    named = moment(text, clock, direction=-1)
+    with suppress(ValueError):
+        end_of_day = parse_time(f"{text.strip()} 23:59:59")
+        if end_of_day - _UNITS["d"] + 1 == named:  # Otherwise the text had a time of its own.
+            return end_of_day
+    return named
+
+
 def iso(seconds: float) -> str:
     """Return a time in ISO 8601 and UTC, with its microseconds if it has any."""
     return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
@@ -133,3 +159,10 @@ def iso_deadline(seconds: int) -> str | None:
     if 0 < seconds < FOREVER:
         return iso(seconds)
     return None
+
+
+def iso_if_set(seconds: float | None) -> str | None:
+    """Return a time as `iso_second` does, or None if it is 0 or None."""
+    if not seconds:
+        return None
+    return iso_second(seconds)

@@ -211,6 +211,18 @@ class HeldSubject(Guarded, table=True):
     holds: dict[str, str] = _json()  # by id, the keyed hash of the history's name; empty for all of their histories
 
 
+class LinkRow(Guarded, table=True):
+    """One of the subjects that are linked as one person. Each has a row, so that the journal can be asked for it."""
+
+    __tablename__ = "links"
+
+    subject: str = Field(primary_key=True)  # a keyed hash, in hexadecimal
+    tenant: str = Field(index=True)
+    person: list[str] = _json()  # the same of all the person's subjects, this one included
+    sealed: bytes  # its name; emptied if it is erased without the others
+    erasure: str = Field(default="", index=True)  # the id of the person's erasure, while that is deferred
+
+
 class Deletion(Guarded, table=True):
     """One erasure or expiry: what it covers, and its receipt."""
 
@@ -455,6 +467,22 @@ class HourSpending(Guarded, table=True):
     last_charged: float = _time(default=0.0)
 
 
+class VerdictSpan(Guarded, table=True):
+    """A stretch of time in which every look at a store's verdict found one status. It outlives the store."""
+
+    __tablename__ = "verdict_spans"
+    __table_args__ = (Index("ix_verdict_spans_of_store", "store", "id"),)
+    id: int = _bigint_key()
+    tenant: str
+    store: str
+    status: str
+    reasons: list[str] = _json()  # the codes that any of the looks found
+    began: float = _time()  # just after its first look
+    ended: float = _time()  # just before its last look, and so no later than `began` until it has had two
+    log_origin: str  # The log had this origin and this size at `ended`.
+    log_size: int = _bigint()
+
+
 class Migration(Guarded, table=True):
     """One plan to migrate a store, with its runs. A changed plan is a new row, with the next revision."""
 
@@ -490,6 +518,7 @@ class JobRow(BaseRow, table=True):
     cancel: bool = False
     progress: dict[str, Any] = _json()
     result: dict[str, Any] = _json()
+    store_id: str = ""  # since a later store may be given the same name
 
 
 class JobAccount(BaseRow, table=True):
@@ -516,6 +545,15 @@ class Offer(BaseRow, table=True):
     taken_through: int = _bigint(default=-1)  # a segment's id
     seats: int = 0  # how many helpers' locks may be held
     made: dict[str, Any] = _json()  # what all the workers have built so far
+
+
+class FormAnswer(BaseRow, table=True):
+    """What the console has just answered to a form, for a second click on its button."""
+
+    __tablename__ = "form_answers"
+    id: bytes = Field(primary_key=True)
+    expires: float = _time()
+    sealed: bytes  # empty while the form is being carried out
 
 
 class Tick(BaseRow, table=True):
@@ -583,6 +621,7 @@ GUARDED: tuple[type[Guarded], ...] = (
     Tombstone,
     HoldRow,
     HeldSubject,
+    LinkRow,
     Deletion,
     ErasureRequestRow,
     SinkRow,
@@ -597,6 +636,7 @@ GUARDED: tuple[type[Guarded], ...] = (
     Run,
     MonthSpending,
     HourSpending,
+    VerdictSpan,
     Migration,
     Damage,
 )

@@ -27,9 +27,13 @@ class Reading(NamedTuple):
     subjects: Set[bytes] | None  # those who were asked about, or None if it was read whole
 
 
-def read_adopted(runtime: Runtime, tenant: str, order: ErasureOrder) -> list[Reading]:
-    """Read what the order concerns of each of the tenant's adopted stores that is not also a sink."""
-    order.selector.require_not_empty()
+def read_adopted(runtime: Runtime, tenant: str, order: ErasureOrder | None) -> list[Reading]:
+    """Read what the order concerns of each of the tenant's adopted stores that is not also a sink.
+
+    Without an order, each is read whole.
+    """
+    if order:
+        order.selector.require_not_empty()
     adopted = []
     names = None
     # A store whose rows are damaged must not stop an erasure.
@@ -37,22 +41,19 @@ def read_adopted(runtime: Runtime, tenant: str, order: ErasureOrder) -> list[Rea
         for store in stores.list_stores(runtime, tx, tenant):
             if store.row.adopted:
                 adopted.append((store, adoption_records.load(tx, store).location))
-        if adopted:
+        if adopted and order:
             names = reaches.subject_names(tx, tenant, order.selector)
 
     return [_read(store, location, names) for store, location in adopted if not own_sinks.sink_at(store, location)]
 
 
-def left_behind(readings: list[Reading], order: ErasureOrder, plan: Plan) -> list[AdoptedLeft]:
+def left_behind(readings: list[Reading], plan: Plan) -> list[AdoptedLeft]:
     """Return the stores that would still hold items which draw on what the plan erases."""
-    is_whole_subject = not order.selector.history and not order.selector.event
-    erasing = plan.named_subject if is_whole_subject else None
-
     left = []
     for store, location, items, subjects in readings:
         if subjects is not None and not plan.subjects() <= subjects:  # A shared history has been recorded since.
             items = _read(store, location, names=None).items
-        if count := leftovers.preview(store, items, plan, erasing):
+        if count := leftovers.preview(store, items, plan):
             left.append(AdoptedLeft(store.row.public_name, count))
     return left
 

@@ -48,6 +48,21 @@ class Methods:
         """Return histories, with their retention classes, counts, deadlines and holds."""
         return _ask_pages(results.History, "histories", limit, subject=subject, history=history)
 
+    @method
+    def subjects(self, *, search: str | None = None, limit: int | None = None) -> Steps[list[results.Person]]:
+        """Return people in the order of their names. `search` is any part of any of their names, in any case."""
+        return _ask_pages(results.Person, "subjects", limit, search=search or None)
+
+    @method
+    def link_subjects(self, subjects: list[str]) -> Steps[results.Linked]:
+        """Link subjects as one person, so that finding, holding, exporting and erasing cover them all."""
+        return _ask(results.Linked, "POST", "links", subjects=subjects)
+
+    @method
+    def unlink_subject(self, subject: str, *, despite_holds: bool = False) -> Steps[results.Unlinked]:
+        """Take a subject out of its person. While the person is on hold, that needs `despite_holds`."""
+        return _ask(results.Unlinked, "DELETE", "links", subject=subject, despite_holds=despite_holds)
+
     # Stores
 
     @method
@@ -278,6 +293,28 @@ class Methods:
         )
 
     @method
+    def erase_subjects(
+        self,
+        subjects: list[str],
+        *,
+        dry_run: bool = False,
+        defer: bool = False,
+        exact: bool = False,
+        confirmation: str | None = None,
+    ) -> Steps[results.ListErasure]:
+        """Erase a list of subjects. One that is blocked does not stop the others, so look at each `outcome`."""
+        return _ask(
+            results.ListErasure,
+            "POST",
+            "erasure-lists",
+            subjects=subjects,
+            dry_run=dry_run,
+            defer=defer,
+            exact=exact,
+            confirmation=confirmation,
+        )
+
+    @method
     def sweep(self, *, dry_run: bool = False) -> Steps[results.Swept]:
         """Destroy what has passed its deadline, and finish the deletions that had to wait."""
         return _ask(results.Swept, "POST", "sweeps", dry_run=dry_run)
@@ -287,6 +324,12 @@ class Methods:
         """Return the signed receipt of an erasure or a sweep."""
         reply = yield Request("GET", f"receipts/{_path_part(id)}")
         return cast(results.Receipt, reply)
+
+    @method
+    def report(self, since: str, until: str | None = None) -> Steps[results.PeriodReport]:
+        """Sign a report for an auditor. The times are ISO 8601, or durations ago; a last day is included whole."""
+        reply = yield Request("GET", "audit/report", {"since": since, "until": until})
+        return cast(results.PeriodReport, reply)
 
     @method
     def request_erasure(

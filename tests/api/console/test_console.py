@@ -23,6 +23,17 @@ PAGES = {
     "POST /stores/{name}/drill": {"operator"},
     "POST /stores/{name}/repair": {"operator"},
     "POST /stores/{name}/rollback": {"operator"},
+    "GET /stores/{name}/subjects": {"operator", "auditor"},
+    "POST /stores/{name}/subjects": ANYONE,
+    "GET /stores/{name}/subjects/{reference}": {"operator", "auditor"},
+    "GET /stores/{name}/changes": {"privacy"},
+    "POST /stores/{name}/activate": {"operator"},
+    "GET /stores/{name}/fidelity": {"privacy"},
+    "GET /stores/{name}/copy": {"operator", "auditor"},
+    "POST /stores/{name}/read": {"operator"},
+    "POST /stores/{name}/restore": {"operator"},
+    "GET /spending": {"operator", "auditor"},
+    "GET /upkeep": {"operator", "auditor"},
     "GET /jobs/{id}/progress": {"operator"},
     "POST /jobs/{id}/cancel": {"operator"},
     "GET /subjects": {"agent", "operator", "privacy"},
@@ -30,6 +41,9 @@ PAGES = {
     "GET /subjects/{reference}": {"agent", "operator", "privacy"},
     "POST /subjects/{reference}/holds": {"privacy"},
     "POST /subjects/{reference}/holds/{id}/release": {"privacy"},
+    "POST /subjects/search": ANYONE,
+    "POST /subjects/{reference}/links": {"privacy"},
+    "POST /subjects/{reference}/links/remove": {"privacy"},
     "POST /subjects/{reference}/export": {"privacy"},
     "GET /subjects/{reference}/memory": {"agent", "privacy"},
     "POST /subjects/{reference}/memory": ANYONE,
@@ -37,15 +51,28 @@ PAGES = {
     "POST /subjects/{reference}/sources": ANYONE,
     "POST /erasures/preview": {"privacy"},
     "POST /erasures": set(),  # without a preview
+    "GET /erasure-lists": {"privacy"},
+    "POST /erasure-lists/preview": {"privacy"},
+    "POST /erasure-lists": ANYONE,  # Without a preview it does nothing.
+    "POST /erasure-lists/outcomes": ANYONE,
     "POST /erasure-requests/{id}/decline": {"privacy"},
     "GET /receipts": {"privacy", "auditor"},
     "GET /receipts/{id}": {"privacy", "auditor"},
     "GET /receipts/{id}/signed": {"privacy", "auditor"},
     "GET /migrations": {"operator", "auditor"},
     "GET /migrations/{name}": {"operator", "auditor"},
+    "GET /migrations/{name}/signed": {"operator", "auditor"},
+    "GET /migrations/{name}/plan": {"operator"},
+    "POST /migrations/{name}/run": {"operator"},
+    "POST /migrations/{name}/cutover": {"operator"},
+    "POST /migrations/{name}/rollback": {"operator"},
+    "POST /migrations/{name}/close": {"operator"},
+    "GET /plan-migration": {"operator"},
+    "POST /plan-migration": {"operator"},
     "GET /audit": {"auditor"},
     "POST /audit": ANYONE,
     "GET /audit/export": {"auditor"},
+    "POST /audit/report": {"auditor"},
     "POST /audit/verify": {"auditor"},
     "GET /tokens": {"admin"},
     "POST /tokens/{id}/revoke": {"admin"},
@@ -86,8 +113,9 @@ def test_each_role_reaches_only_its_part(built, console, service, role):
     user = console(role)
     session = sessions.current(service, SimpleNamespace(cookies=user.http.cookies)).session
     reference, target = (session.reference(service.ledger, kind, subject="alice-s") for kind in ("subject", "target"))
+    fields = {**FIELDS, "other": reference}
     for page, allowed in PAGES.items():
-        reply = ask(user.http, page, reference, csrf=session.csrf, target=target, confirmation=target, **FIELDS)
+        reply = ask(user.http, page, reference, csrf=session.csrf, target=target, confirmation=target, **fields)
         assert "An unexpected" not in reply.text, page
         if page == "POST /erasures":
             assert reply.status_code == 404
@@ -97,9 +125,9 @@ def test_each_role_reaches_only_its_part(built, console, service, role):
     assert len(built.texts()) == 5
     assert user.menu == {
         "agent": ["Subjects"],
-        "operator": ["Stores", "Subjects", "Migrations"],
+        "operator": ["Stores", "Subjects", "Migrations", "Spending", "Upkeep"],
         "privacy": ["Subjects", "Receipts"],
-        "auditor": ["Stores", "Migrations", "Receipts", "Audit"],
+        "auditor": ["Stores", "Migrations", "Spending", "Upkeep", "Receipts", "Audit"],
         "admin": ["Tokens"],
     }[role]  # fmt: skip
 
@@ -211,7 +239,7 @@ def test_an_erasure_is_previewed_and_a_hold_defers_it(built, console):
     assert "gossip of bobby-s, and also about this subject" in page.text
     chosen = re.search(r'<option value="([^"]+)">ticket-two', page.reply.text)[1]
     page.press("Place a hold", reason="case 9", history=chosen).press("Preview the erasure")
-    assert "3 events to destroy 2 items to destroy 1 events to restrict" in page.text
+    assert "3 events to destroy 2 items to destroy 1 event to restrict" in page.text
     assert "notes goes from recoverable to unavailable" in page.text
     assert len(built.texts()) == 6
     assert "deferred" in page.press("Restrict now").text and "Not all of it is erased" in page.text
@@ -271,7 +299,7 @@ def test_both_spreadsheets_go_through_that(keep, console):
     keep.ingest([event("=s", "=h", "=i", "=t")])
     keep("events", "--purpose", "=p", exit=5)
     page = console("privacy", "auditor")
-    assert '"\'=p"' in page.open("/audit").follow("Export CSV").reply.text
+    assert '"\'=p"' in page.open("/audit").press("Export CSV", export="csv").reply.text
     assert '"\'=s","\'=h","\'=i","user","\'=t"' in page.subject("=s").press("Events", format="csv").reply.text
 
 
@@ -320,7 +348,10 @@ def test_a_second_press_does_not_roll_back_further(built, console):
         built("repair", "notes", "--full")
     page = console("operator").follow("notes")
     action, hidden = page.form("Activate generation 2")
-    assert [page.http.post(action, data=hidden).status_code for _ in range(2)] == [200, 409]
+    assert [page.http.post(action, data=hidden).status_code for _ in range(2)] == [200, 200]
+    built.advance(10)  # By now it is no double click, but a page that is out of date.
+    assert page.http.post(action, data=hidden).status_code == 409
+    assert built("store", "show", "notes")["generation"] == 2
 
 
 def test_a_csv_that_would_lack_events_is_refused(built, console):

@@ -21,10 +21,30 @@ def upgrade() -> None:
     _change_state()
     _add_columns()
     _add_tables()
+    _tie_jobs_to_stores()
+    _add_form_answers()
     _add_watches()
     _add_backups()
     _add_spending()
+    _add_verdict_spans()
     _widen_indexes()
+
+
+def _tie_jobs_to_stores() -> None:
+    _add("jobs", "store_id", sa.String(), "''")
+    its_store = "SELECT id FROM stores WHERE tenant = jobs.tenant AND name = jobs.store"
+    # One that had ended before today's store was added belongs to an earlier store of that name.
+    is_its_own = "jobs.state IN ('queued', 'running') OR created <= jobs.created"
+    op.execute(f"UPDATE jobs SET store_id = coalesce(({its_store} AND ({is_its_own})), '')")
+
+
+def _add_form_answers() -> None:
+    op.create_table(
+        "form_answers",
+        sa.Column("id", sa.LargeBinary(), primary_key=True),
+        sa.Column("expires", sa.Double(), nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=False),
+    )
 
 
 def _add_watches() -> None:
@@ -85,6 +105,22 @@ def _add_spending() -> None:
     op.create_index("ix_hour_spending_hour", "hour_spending", ["hour"])
 
 
+def _add_verdict_spans() -> None:
+    _create_guarded(
+        "verdict_spans",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True, autoincrement=False),
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("store", sa.String(), nullable=False),
+        sa.Column("status", sa.String(), nullable=False),
+        sa.Column("reasons", sa.JSON(), nullable=False),
+        sa.Column("began", sa.Double(), nullable=False),
+        sa.Column("ended", sa.Double(), nullable=False),
+        sa.Column("log_origin", sa.String(), nullable=False),
+        sa.Column("log_size", sa.BigInteger(), nullable=False),
+    )
+    op.create_index("ix_verdict_spans_of_store", "verdict_spans", ["store", "id"])
+
+
 def _add_columns() -> None:
     _add("tenants", "segment_versions", sa.BigInteger(), "0")
     _add("tenants", "version_parts", sa.LargeBinary(), _no_bytes())
@@ -121,6 +157,14 @@ def _add_tables() -> None:
         "held_subjects",
         sa.Column("subject", sa.LargeBinary(), primary_key=True),
         sa.Column("holds", sa.JSON(), nullable=False),
+    )
+    _create_guarded(
+        "links",
+        sa.Column("subject", sa.String(), primary_key=True),
+        sa.Column("tenant", sa.String(), nullable=False, index=True),
+        sa.Column("person", sa.JSON(), nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=False),
+        sa.Column("erasure", sa.String(), nullable=False, index=True),
     )
 
     _create_guarded(

@@ -100,7 +100,7 @@ def _notes(report: "Applied") -> list[str]:
 
 def _next_step(report: "Applied") -> list[str]:
     for change in report.changes:
-        if change.action == "add":
+        if change.action == "add" and change.tenant:
             repair = name_tenant(f"sourcekeep repair {change.store}", change.tenant)
             return [f"A new store is empty until it is repaired. Next: {repair}"]
     return []

@@ -4,9 +4,10 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sourcekeep.ledger.base.times import FOREVER, iso_deadline
+from sourcekeep.ledger.base.times import iso_deadline
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.db.tables import Run
+from sourcekeep.policy.decisions import FOREVER
 from sourcekeep.repair.adoption import store_evidence
 from sourcekeep.repair.quality.gates import Gate
 from sourcekeep.repair.stores import runs, stores

@@ -8,7 +8,6 @@ from sourcekeep.api.operations.calls import Call, Permitted, operation
 from sourcekeep.errors import Conflict, Denied, PolicyUnavailable
 from sourcekeep.ledger.base import outages
 from sourcekeep.ledger.core import gate
-from sourcekeep.ledger.db.tables import ErasureRequestRow
 from sourcekeep.ledger.deletion import erasure_requests, other_people, request_targets, unnamed_erasure
 from sourcekeep.ledger.deletion.erasure_requests import RequestPage
 from sourcekeep.ledger.deletion.plans import Plan
@@ -71,7 +70,9 @@ def carry_out_request(
                 confirmation=confirmation,
             )
         else:
-            report = _erase_unnamed(call, request, defer=defer, exact=exact, dry_run=dry_run, confirmation=confirmation)
+            report = _erase_unnamed(
+                call, request_id, defer=defer, exact=exact, dry_run=dry_run, confirmation=confirmation
+            )
 
         if report.receipt and not report.similar_subjects and not report.links_left:
             receipt_id = report.receipt["id"]
@@ -98,7 +99,7 @@ def carry_out_if_allowed(call: Call, request_id: str, subject: str) -> None:
 
 
 def _erase_unnamed(
-    call: Permitted, request: ErasureRequestRow, *, defer: bool, exact: bool, dry_run: bool, confirmation: str | None
+    call: Permitted, request_id: str, *, defer: bool, exact: bool, dry_run: bool, confirmation: str | None
 ) -> Erasure:
     """Do as erasures.erase does, for a request whose names are not on record."""
 
@@ -106,6 +107,7 @@ def _erase_unnamed(
         return previews.verdict_changes(call.runtime, plan.tx, plan.after)
 
     with call.ledger.read() as tx:
+        request = erasure_requests.find_open(tx, call.tenant, request_id)
         person = request_targets.person_of(tx, request)
     topics = [Topic(subject=subject.hex(), history=request.name.hex() or None) for subject in person]
     permits = [gate.authorize_each_class(call.ledger, call.caller, "erase", about) for about in topics]

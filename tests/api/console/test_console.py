@@ -288,7 +288,7 @@ def test_the_audit_page_never_shows_an_old_pass_as_the_state(built, console):
     assert "Verification unknown" in page.text and "never been verified" in page.text
     assert "Verification passed" in page.press("Verify now").open("/audit").text
     built.advance(5)
-    built.sql("UPDATE events SET sealed = x'00' WHERE seq = (SELECT min(seq) FROM events)")
+    built.sql("UPDATE events SET sealed = ? WHERE seq = (SELECT min(seq) FROM events)", bytes(1))
     assert "Verification failed" in page.press("Verify now").text and "sourcekeep restore" in page.text
     assert "Verification failed" in page.open("/audit").text
     built.advance(5)
@@ -332,7 +332,7 @@ def test_a_second_press_does_not_roll_back_further(built, console):
 
 
 def test_a_csv_that_would_lack_events_is_refused(built, console):
-    built.sql("UPDATE events SET sealed = zeroblob(60) WHERE position = 1")
+    built.sql("UPDATE events SET sealed = ? WHERE position = 1", bytes(60))
     assert "do not open" in console("privacy").subject("alice-s").press("Events", format="csv").text
 
 

@@ -294,7 +294,7 @@ def test_the_audit_page_never_shows_an_old_pass_as_the_state(built, console):
     built.advance(5)
     built("verify", "--tenant", "other", exit=7)
     assert "Verification unknown" in page.open("/audit").text
-    built.sql("UPDATE acts SET sealed = x'00' WHERE action = 'store.add'")
+    built.sql("UPDATE acts SET sealed = ? WHERE action = 'store.add'", bytes(1))
     assert "Verification failed" in page.open("/audit").text
 
 

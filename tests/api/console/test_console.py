@@ -308,13 +308,13 @@ def test_the_audit_page_never_shows_an_old_pass_as_the_state(built, console):
     assert "Verification unknown" in page.text and "never been verified" in page.text
     assert "Verification passed" in page.press("Verify now").open("/audit").text
     built.advance(5)
-    built.sql("UPDATE events SET sealed = x'00' WHERE seq = (SELECT min(seq) FROM events)")
+    built.sql("UPDATE events SET sealed = ? WHERE seq = (SELECT min(seq) FROM events)", bytes(1))
     assert "Verification failed" in page.press("Verify now").text and "sourcekeep restore" in page.text
     assert "Verification failed" in page.open("/audit").text
     built.advance(5)
     built("verify", "--tenant", "other", exit=7)
     assert "Verification unknown" in page.open("/audit").text
-    built.sql("UPDATE acts SET sealed = x'00' WHERE action = 'store.add'")
+    built.sql("UPDATE acts SET sealed = ? WHERE action = 'store.add'", bytes(1))
     assert "Verification failed" in page.open("/audit").text
 
 
@@ -355,7 +355,7 @@ def test_a_second_press_does_not_roll_back_further(built, console):
 
 
 def test_a_csv_that_would_lack_events_is_refused(built, console):
-    built.sql("UPDATE events SET sealed = zeroblob(60) WHERE position = 1")
+    built.sql("UPDATE events SET sealed = ? WHERE position = 1", bytes(60))
     assert "do not open" in console("privacy").subject("alice-s").press("Events", format="csv").text
 
 

@@ -38,7 +38,8 @@ def erasures(tx: Transaction, tenant: str, period: Period) -> Iterator[ReportedE
         completed = None
         seconds = None
         if status == "complete":
-            completed = max(parse_time(part.receipt["time"]) for part in parts)
+            # The first receipt is signed again once the later ones are complete, and that may be some time after.
+            completed = max(parse_time(part.receipt["time"]) for part in later or parts)
             seconds = int(completed) - requested
 
         if period.overlaps(requested, completed):

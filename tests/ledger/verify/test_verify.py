@@ -58,7 +58,8 @@ def test_verify_finds_it_and_the_command_it_names_mends_it(built, tampering):
         assert built.verdict() == ("unavailable", "corrupt")
     elif code.startswith("items"):
         assert built.verdict() == ("recoverable",)
-    built(*shlex.split(finding["mend"].partition(";")[0].replace("BACKUP", str(built.folder / "backup")))[1:])
+    command = finding["mend"].partition("sourcekeep ")[2].partition(";")[0]  # A safer step may come before it.
+    built(*shlex.split(command.replace("BACKUP", str(built.folder / "backup"))))
     built("verify")
     assert (len(built.texts()), len(built("hold", "list")["holds"])) == (5, 1)
 

@@ -36,7 +36,7 @@ def summary(report: PeriodReport) -> str:
 def duration(seconds: float) -> str:
     """Return a time in its two largest units, such as "3 d 4 h". The rest is cut off, and never rounded up."""
     left = int(seconds)
-    parts: list[str] = []
+    parts: list[tuple[int, str]] = []
     for unit, length in _SECONDS_IN.items():
         amount, left = divmod(left, length)
         if amount or parts:

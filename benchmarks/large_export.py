@@ -1,4 +1,4 @@
-"""Import a large zipped ChatGPT export, and report the peak memory of the command.
+"""Import a large zipped ChatGPT export, and report the peak memory of all the command's processes together.
 
 python benchmarks/large_export.py [--megabytes 1000]
 
@@ -9,15 +9,17 @@ import argparse
 import json
 import os
 import random
-import resource
 import subprocess
 import sys
 import tempfile
 import time
 import uuid
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 SOURCEKEEP = str(Path(sys.executable).with_name("sourcekeep"))
 
@@ -63,6 +65,22 @@ def write_export(path: Path, size: int) -> int:
     return messages
 
 
+def run_measured(command: list[str], settings: dict[str, str]) -> tuple[bytes, int]:
+    """Return a command's output, and the most memory that all its processes held together when they were looked at."""
+    peak = 0
+    with tempfile.TemporaryFile() as output:
+        process = psutil.Popen(command, env=settings, stdout=output)
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+            time.sleep(0.1)
+        if process.returncode:
+            sys.exit(process.returncode)
+        output.seek(0)
+        return output.read(), peak
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, default=1000, help="of JSON, before it is zipped")
@@ -73,11 +91,10 @@ def main() -> None:
         settings = {**os.environ, "SOURCEKEEP_HOME": f"{folder}/home", "SOURCEKEEP_KEYS": f"{folder}/keys"}
         subprocess.run([SOURCEKEEP, "init"], env=settings, check=True, capture_output=True)
         started = time.monotonic()
-        output = subprocess.check_output([SOURCEKEEP, "ingest", export, "--subject", "someone", "--json"], env=settings)
+        output, peak = run_measured([SOURCEKEEP, "ingest", str(export), "--subject", "someone", "--json"], settings)
         seconds, report, zipped = time.monotonic() - started, json.loads(output), export.stat().st_size
     if report["events"] != messages:
         sys.exit(f"{messages:,} messages were written, and {report['events']:,} recorded.")
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     sizes = {"json_mb": megabytes, "zip_mb": round(zipped / 1e6), "histories": report["histories"], "events": messages}
     print(json.dumps(sizes | {"seconds": round(seconds, 1), "peak_memory_mb": round(peak / 1e6)}))
 

@@ -16,7 +16,7 @@ from sourcekeep.results import Skipped
 
 # The second process makes one parcel ahead, and then waits. So one should hold about a batch of the import.
 _PARCEL_RECORDS = 10_000
-_PARCEL_BYTES = 8 << 20
+_PARCEL_BYTES = 4 << 20
 
 _as_tuple = attrgetter(*(record_field.name for record_field in fields(Record)))  # A record takes far longer to pickle.
 

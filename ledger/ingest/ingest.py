@@ -27,7 +27,7 @@ from sourcekeep.ledger.keys.sealing_apart import Sealer, seal_here
 from sourcekeep.results import Skipped
 
 _BATCH_EVENTS = 10_000
-_BATCH_BYTES = 16 << 20
+_BATCH_BYTES = 8 << 20
 
 
 class _File(NamedTuple):

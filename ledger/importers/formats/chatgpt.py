@@ -120,6 +120,8 @@ def _read_tree(where: str, conversation: JsonObject, options: Options) -> Iterat
 
 def _read_empty_node(node: JsonObject) -> list[Record]:
     unknown_fields.require_no_words(node, expected="message")
+    if any(isinstance(value, dict) for value in unknown_fields.data_in(node).values()):
+        raise ValueError("it has no 'message', and holds an object under another name")
     return []
 
 
@@ -153,6 +155,8 @@ def _turn_of(message: JsonObject) -> Turn | None:
     metadata = as_object(message.get("metadata"))
     role = role_of(author.get("role"))
     kind = content.get("content_type") or "text"
+    if not isinstance(kind, str):
+        raise ValueError("its 'content_type' is not a name")
     if kind in _THINKING:
         return None
 
@@ -194,6 +198,8 @@ def _content_text(content: JsonObject) -> str:
 def _part_text(part: Json) -> str:
     if part is None:
         return ""
+    if isinstance(part, list):
+        return blocks.join_lines([_part_text(inner) for inner in part])
     if not isinstance(part, dict):
         return str(part)
     text = part.get("text")

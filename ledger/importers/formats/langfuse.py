@@ -48,6 +48,8 @@ def _is_observation(fields: JsonObject) -> bool:
 
 
 def _has_unknown_observation(holder: JsonObject) -> bool:
+    if as_object(holder.get("observations")):  # They belong in a list.
+        return True
     listed = map(fields_of, as_list(holder.get("observations")))
     return any(fields.keys() & {"input", "output"} and not _is_observation(fields) for fields in listed)
 

@@ -50,7 +50,7 @@ def _list_nodes(messages: list[Json]) -> Iterator[Node]:
         if parent == _NO_PARENT:
             parent = None
         stack += [(child, message_id, None) for child in reversed(as_list(fields.get("children")))]
-        if fields:
+        if fields and not isinstance(fields.get("children"), dict):  # Such children stay, and are then refused.
             message = without(fields, "children")
         yield Node(message_id, outer_id or parent, fields.get("createdAt"), message, former_id)
         previous_id = message_id

@@ -221,9 +221,9 @@ def _block_text(block: Json, tools: ToolNames) -> str:
         return f"[{kind}]"
     text = first_of(block, "text", "content", "refusal", "value")
     if isinstance(text, dict):
-        text = text.get("value")
+        text = text.get("value", text or None)
     if text is None:
         return ""
-    if isinstance(text, list):
+    if isinstance(text, list | dict):
         return to_json(text).decode()
     return str(text)

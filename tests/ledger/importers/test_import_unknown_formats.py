@@ -188,3 +188,32 @@ def test_the_mapping_that_a_refusal_suggests_reads_it_rightly(name):
 
 def test_a_join_is_a_notice_without_its_subtype():
     assert records(renamed("slack-channel-day.json", "subtype", "zq"))[0].role == "system"
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        ("librechat-tree.json", "children"),
+        ("langfuse-trace.json", "observations"),
+    ],
+)
+def test_a_list_that_has_become_an_object_is_reported(name, key):
+    def nest(fields):
+        return fields | {key: {"zq": fields[key]}} if key in fields else fields
+
+    changed = json.dumps(json.loads((FOLDER / name).read_text(), object_hook=nest))
+    assert not is_accepted(everything(changed))
+
+
+def test_a_text_that_has_become_an_object_or_a_list_is_not_lost():
+    nested = (FOLDER / "gemini-cli-session.json").read_text().replace('"output"', '"text": {"zq": "kept"}, "output"')
+    assert any("kept" in record.text for record in records(nested))
+    assert is_right(everything(json.dumps(KNOWN["chatgpt"]).replace('"parts"', '"text"')))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [('"content_type": "text"', '"content_type": {"zq": "text"}'), ('"n5", "message"', '"n5", "zq"')]
+)
+def test_a_chatgpt_message_in_another_shape_is_reported(old, new):
+    export = json.dumps(KNOWN["chatgpt"])
+    assert old in export and not is_accepted(everything(export.replace(old, new)))

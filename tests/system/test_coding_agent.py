@@ -55,7 +55,9 @@ def test_each_message_is_recorded_once_and_deleted_notes_come_back_corrected(rea
         wait_for(lambda: "ship on Fridays" in memory.read_text())
         shutil.rmtree(logs)
         memory.unlink()
-        wait_for(lambda: memory.exists() and real.sql("SELECT files FROM watches") == [(1,)])
+        # A publication that is under way may first leave an empty file, which the next one fills.
+        wait_for(lambda: memory.exists() and "ship on Fridays" in memory.read_text())
+        wait_for(lambda: real.sql("SELECT files FROM watches") == [(1,)])
         assert is_well(http)
     assert "projects" not in real.server_log
 

@@ -2,19 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
+from sourcekeep.api.operations import erasures
 from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.errors import UsageError
 from sourcekeep.ledger.core import gate
 from sourcekeep.ledger.deletion import list_erasure, other_people
 from sourcekeep.ledger.deletion.list_plans import ListOrder
-from sourcekeep.ledger.deletion.plans import Plan
 from sourcekeep.ledger.histories import links, selection
 from sourcekeep.ledger.histories.selection import Selector
-from sourcekeep.repair.adoption import erasure_previews
-from sourcekeep.repair.verdict import previews
-from sourcekeep.results import ListErasure, SubjectOutcome, VerdictChange
+from sourcekeep.results import ListErasure, SubjectOutcome
 
 MAX_SUBJECTS = 10_000  # One transaction takes them all, and other writers wait for it.
 
@@ -31,24 +28,18 @@ def erase_subjects(
 ) -> ListErasure:
     """Erase each subject as a single erasure would. One whom a hold or policy protects is blocked, and the rest go."""
 
-    def verdict_changes(plan: Plan) -> list[VerdictChange]:
-        return previews.verdict_changes(call.runtime, plan.tx, plan.after)
-
     names = {call.ledger.keys.subject(call.tenant, name): name for name in _clean(subjects)}
     denials = gate.denied_subjects(call.ledger, call.caller, "erase", names)
     allowed = {subject: name for subject, name in names.items() if subject not in denials}
     order = ListOrder(_selectors(call, allowed), defer=defer, exact=exact)
 
-    # An adopted store may be slow, so a preview reads it before the ledger is locked. An erasure reads it afterwards.
-    readings = erasure_previews.read_adopted(call.runtime, call.tenant, order=None) if dry_run else []
-
-    previews.prepare(call.runtime, call.tenant)
+    effects = erasures.prepare_effects(call.runtime, call.tenant, order=None, dry_run=dry_run)
     report = list_erasure.erase_list(
         call.ledger,
         call.permit,
         order,
-        verdict_changes=verdict_changes,
-        adopted_items=partial(erasure_previews.left_behind, readings),
+        verdict_changes=effects.verdict_changes,
+        adopted_items=effects.adopted_items,
         dry_run=dry_run,
         confirmation=confirmation,
     )

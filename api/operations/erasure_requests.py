@@ -1,7 +1,6 @@
 """Operations on erasure requests, which agents file and the privacy role decides."""
 
 from dataclasses import replace
-from functools import partial
 
 from sourcekeep.api.operations import erasures
 from sourcekeep.api.operations.calls import Call, Permitted, operation
@@ -10,11 +9,8 @@ from sourcekeep.ledger.base import outages
 from sourcekeep.ledger.core import gate
 from sourcekeep.ledger.deletion import erasure_requests, other_people, request_targets, unnamed_erasure
 from sourcekeep.ledger.deletion.erasure_requests import RequestPage
-from sourcekeep.ledger.deletion.plans import Plan
 from sourcekeep.policy.decisions import Topic
-from sourcekeep.repair.adoption import erasure_previews
-from sourcekeep.repair.verdict import previews
-from sourcekeep.results import Erasure, ErasureRequest, VerdictChange
+from sourcekeep.results import Erasure, ErasureRequest
 
 
 @operation("erasure.request")
@@ -103,23 +99,19 @@ def _erase_unnamed(
 ) -> Erasure:
     """Do as erasures.erase does, for a request whose names are not on record."""
 
-    def verdict_changes(plan: Plan) -> list[VerdictChange]:
-        return previews.verdict_changes(call.runtime, plan.tx, plan.after)
-
     with call.ledger.read() as tx:
         request = erasure_requests.find_open(tx, call.tenant, request_id)
         person = request_targets.person_of(tx, request)
     topics = [Topic(subject=subject.hex(), history=request.name.hex() or None) for subject in person]
     permits = [gate.authorize_each_class(call.ledger, call.caller, "erase", about) for about in topics]
 
-    readings = erasure_previews.read_adopted(call.runtime, call.tenant, order=None) if dry_run else []
-    previews.prepare(call.runtime, call.tenant)
+    effects = erasures.prepare_effects(call.runtime, call.tenant, order=None, dry_run=dry_run)
     report = unnamed_erasure.erase(
         call.ledger,
         permits[0],
         request,
-        verdict_changes=verdict_changes,
-        adopted_items=partial(erasure_previews.left_behind, readings),
+        verdict_changes=effects.verdict_changes,
+        adopted_items=effects.adopted_items,
         defer=defer,
         exact=exact,
         dry_run=dry_run,

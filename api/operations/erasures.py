@@ -1,7 +1,9 @@
 """Operations that destroy data. Their steps are in ledger/deletion/erasure.py and ledger/deletion/sweeping.py."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.ledger.deletion import erasure, other_people, sweeping
@@ -11,8 +13,28 @@ from sourcekeep.ledger.histories import selection
 from sourcekeep.ledger.histories.selection import Selector
 from sourcekeep.repair.adoption import erasure_previews
 from sourcekeep.repair.operations import tenant_closing
+from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.verdict import previews
-from sourcekeep.results import Erasure, Swept, VerdictChange
+from sourcekeep.results import AdoptedLeft, Erasure, Swept, VerdictChange
+
+
+class Effects(NamedTuple):
+    """What tells how a planned erasure bears on the stores, of which the ledger itself knows nothing."""
+
+    verdict_changes: Callable[[Plan], list[VerdictChange]]
+    adopted_items: Callable[[Plan], list[AdoptedLeft]]
+
+
+def prepare_effects(runtime: Runtime, tenant: str, order: ErasureOrder | None, *, dry_run: bool) -> Effects:
+    """Do the slow part of finding an erasure's effects. Call this before the ledger is locked."""
+
+    def verdict_changes(plan: Plan) -> list[VerdictChange]:
+        return previews.verdict_changes(runtime, plan.tx, plan.after)
+
+    # Only a preview reads the adopted stores beforehand. An erasure reads them afterwards.
+    readings = erasure_previews.read_adopted(runtime, tenant, order) if dry_run else []
+    previews.prepare(runtime, tenant)
+    return Effects(verdict_changes, partial(erasure_previews.left_behind, readings))
 
 
 @operation("erase", each_class=True)
@@ -29,24 +51,18 @@ def erase(
 ) -> Erasure:
     """Erase a subject, a history or an event, with all that was derived from it."""
 
-    def verdict_changes(plan: Plan) -> list[VerdictChange]:
-        return previews.verdict_changes(call.runtime, plan.tx, plan.after)
-
     selector = Selector(subject, history, event)
     if subject and not history:
         selector = selection.whole_person(call.ledger, call.permit, subject)
     order = ErasureOrder(selector, defer=defer, exact=exact)
 
-    # An adopted store may be slow, so a preview reads it before the ledger is locked. An erasure reads it afterwards.
-    readings = erasure_previews.read_adopted(call.runtime, call.tenant, order) if dry_run else []
-
-    previews.prepare(call.runtime, call.tenant)
+    effects = prepare_effects(call.runtime, call.tenant, order, dry_run=dry_run)
     report = erasure.erase(
         call.ledger,
         call.permit,
         order,
-        verdict_changes=verdict_changes,
-        adopted_items=partial(erasure_previews.left_behind, readings),
+        verdict_changes=effects.verdict_changes,
+        adopted_items=effects.adopted_items,
         dry_run=dry_run,
         confirmation=confirmation,
     )

@@ -535,9 +535,9 @@ class StoreVerdict:
 
 @dataclass(frozen=True)
 class StoreVerdicts:
-    """The verdicts on several stores. `status` is the worst of them."""
+    """The verdicts on several stores. `status` is the worst of them, or None if there is no store."""
 
-    status: Status
+    status: Status | None
     stores: list[StoreVerdict]
 
     def __bool__(self) -> bool:

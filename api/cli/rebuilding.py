@@ -130,8 +130,11 @@ def _recoverable_all(call: Invocation, at: str | None, *, all_tenants: bool) -> 
     else:
         answer = verdicts.recoverable_all(call.as_owner, at)
 
-    if not answer.stores:  # Looking in the wrong tenant must not pass a check.
-        elsewhere = stores.count_by_tenant(call.service, call.purpose)
-        if elsewhere:
-            raise NotFound(store_text.none_here(call.tenant, elsewhere), "sourcekeep recoverable --all --all-tenants")
-    call.reply(answer, verdict_text.all_stores, EXIT_STATUS[answer.status])
+    if answer.status is not None:
+        call.reply(answer, verdict_text.all_stores, EXIT_STATUS[answer.status])
+        return
+
+    elsewhere = stores.count_by_tenant(call.service, call.purpose)
+    if elsewhere:  # Looking in the wrong tenant must not pass a check.
+        raise NotFound(store_text.none_here(call.tenant, elsewhere), "sourcekeep recoverable --all --all-tenants")
+    call.reply(answer, verdict_text.all_stores)

@@ -104,5 +104,5 @@ def store_outlook(call: Permitted, store: str) -> Outlook:
 
 
 def _with_worst_status(lines: list[StoreVerdict]) -> StoreVerdicts:
-    statuses: list[Status] = ["recoverable", *(line.status for line in lines)]
-    return StoreVerdicts(max(statuses, key=EXIT_STATUS.__getitem__), lines)
+    statuses: list[Status] = [line.status for line in lines]
+    return StoreVerdicts(max(statuses, key=EXIT_STATUS.__getitem__, default=None), lines)

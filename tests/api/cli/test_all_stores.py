@@ -37,6 +37,11 @@ def test_an_empty_tenant_points_to_those_that_have_stores(keep):
     assert "--all-tenants" in keep("recoverable", "--all", exit=1)["error"]["next_step"]
 
 
+def test_having_no_store_is_not_being_recoverable(keep, client):
+    nothing = {"status": None, "stores": []}
+    assert keep("recoverable", "--all") == client("auditor").get("/v1/recoverability").json() == nothing
+
+
 def test_one_store_or_all_of_them_must_be_asked_for(built):
     for arguments in ([], ["notes", "--all"], ["notes", "--all-tenants"], ["--all", "--subject", "alice-s"]):
         built("recoverable", *arguments, exit=2)

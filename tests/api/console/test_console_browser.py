@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect
 
-from support.browser import chromium
+from support.browser import chromium, wait_for_the_jobs
 from support.keep import event
 from support.models import echo
 
@@ -95,6 +95,7 @@ def test_a_job_shows_its_progress_and_can_be_cancelled(real, server):
         turns.release(2)
         expect(page.locator("output")).to_have_text("50%")
         turns.release(2)
+        wait_for_the_jobs(page)
         expect(page.locator("h1")).to_have_text("notes recoverable")
         tab_to(page, "Drill")
         tab_to(page, "Cancel")

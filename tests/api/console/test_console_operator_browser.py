@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from support.browser import chromium
+from support.browser import chromium, wait_for_the_jobs
 from support.migrations import said, system
 from support.readers import FACTS, Model
 
@@ -28,6 +28,7 @@ def double_click(page, name):
     with page.expect_navigation() as arrival:
         page.get_by_role("button", name=name, exact=True).press("Enter")
     page.unroute_all(behavior="wait")
+    wait_for_the_jobs(page)
     assert arrival.value.ok and page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 

@@ -1,7 +1,7 @@
 """What importers and appends hand to the ledger: events on their way in, and word of histories to forget. No I/O."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,6 +15,9 @@ Content = tuple[str, str | None, str, float | None, str | None]
 CHECKPOINTS = "langgraph"
 
 _SUB_AGENT_PREFIX = "agent-"
+
+# In a former reading, it stands for a --subject that was given then, and is not known now.
+UNKNOWN_SUBJECT = "\0"
 
 # The formats that take any file with a list of messages.
 GENERAL_FORMATS = frozenset({"openai", "anthropic", "sharegpt", "langchain"})
@@ -90,6 +93,7 @@ class Record:
     chat_time: float | None = None
     origin: Origin | None = None
     former_subject: str | None = None  # the other subject that an earlier release would have recorded it under
+    former: Sequence["Record"] = ()  # what the release of storage format 1 made of its file, since the last record
     whole_chat: bool = False  # Its file gives all of its chat, so what a later file lacks or rewords was edited away.
     edited: bool = False  # Its file says that it was reworded, so another wording under its id was edited away.
 

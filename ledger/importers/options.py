@@ -34,6 +34,7 @@ class Options:
     columns: Mapping[str, str] = field(default_factory=dict)  # a table's heading, by field
     roles: Mapping[str, str] = field(default_factory=dict)  # by speaker, in lower case
     mapping: Mapping[str, str] = field(default_factory=dict)  # a JMESPath expression, by field
+    with_former_reading: bool = False  # The ledger began in storage format 1; see former_reading.py.
     warn: Callable[[str], None] = lambda _: None
     report_encoding: Callable[[str, str], None] = lambda _name, _encoding: None
     # An importer asks this before it gives records that a log's next lines could change. If so, it leaves them out.

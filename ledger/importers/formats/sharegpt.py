@@ -32,7 +32,8 @@ def role_of_speaker(data: Json) -> str | None:
     return known_role(speaker)
 
 
-def _is_message(data: Json) -> bool:
+def is_message(data: Json) -> bool:
+    """Return whether a value is an object with a speaker and a text."""
     fields = with_lower_keys(as_object(data))
     if "from" in fields and "value" in fields:
         return True
@@ -69,5 +70,5 @@ def _call_text(call: Json, tools: ToolNames) -> str:
     return blocks.text_of(call)
 
 
-_DIALECT = Dialect("sharegpt", _is_message, _turns_of)
+_DIALECT = Dialect("sharegpt", is_message, _turns_of)
 FORMAT = JsonFormat("sharegpt", precedence=130, recognises=recognises, read=_DIALECT.read)

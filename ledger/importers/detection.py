@@ -16,6 +16,7 @@ from sourcekeep.ledger.importers import (
     bystanders,
     databases,
     derived_stores,
+    former_reading,
     json_reading,
     map_suggestions,
     mapping,
@@ -28,6 +29,7 @@ from sourcekeep.ledger.importers.archives import Member
 from sourcekeep.ledger.importers.fields import Json
 from sourcekeep.ledger.importers.format_types import StreamFormat
 from sourcekeep.ledger.importers.formats import claude_code, native_events, sharegpt, slack
+from sourcekeep.ledger.importers.former_reading import FormerReading
 from sourcekeep.ledger.importers.json_values import UNDECODABLE, Value, read_utf8, strip_remarks
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.ledger.importers.registry import TABLE_FORMATS, Registry
@@ -119,7 +121,8 @@ def read(member: Member, options: Options, registry: Registry) -> Iterator[Recor
         if header and _is_transcript(header, file, options):
             options.report_encoding(file.name, encoding)
             text = decoding.text_stream(decoding.rejoin(file.raw_head, file.rest), encoding)
-            return tables.read(text, head=text_head, name=file.name, header=header, options=options)
+            rows = tables.read(text, head=text_head, name=file.name, header=header, options=options)
+            return former_reading.attach_to_rows(rows, encoding, options) if options.with_former_reading else rows
         if must_be_table and not file.is_empty:
             raise NotHistory(tables.NO_HEADER, bystander=file.is_bystander)
 
@@ -213,7 +216,9 @@ def _read_json(file: _File, options: Options, registry: Registry) -> Iterator[Re
             detected = _format_of(latest.data, registry, named=file.named)
         if detected:
             format = registry.json_formats[options.format or detected]
-            return json_reading.read_format(format, json_reading.take_sample(chain(tried, values)), file.name, options)
+            former = FormerReading(format.name, options)
+            sampled = former.read_ahead(json_reading.take_sample(chain(tried, values)))
+            return former.attach_to(json_reading.read_format(format, sampled, file.name, options))
 
     readable = [value for value in tried if isinstance(value, Value)]
     if not readable and not file.is_bystander:
@@ -230,7 +235,8 @@ def _read_mapped(values: Iterator[Value | Skipped], file: _File, options: Option
     sampled = json_reading.take_sample(values)
     if file.is_bystander and not misreads.try_reading(mapping.read, sampled.sample, options).records:
         raise NotHistory(_UNKNOWN, bystander=True)
-    return json_reading.read_mapped(sampled, file.name, options)
+    former = FormerReading(None, options)
+    return former.attach_to(json_reading.read_mapped(former.read_ahead(sampled), file.name, options))
 
 
 def _add_encoding_advice(value: Value | Skipped) -> Value | Skipped:

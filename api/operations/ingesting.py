@@ -133,7 +133,7 @@ def ingest(
         raise UsageError("No file is given.", "name a file, an archive or a folder")
     found = [_find(source) for source in sources]
 
-    job = Ingest(call.ledger, call.caller, retention, dry_run=dry_run, default_subject=options.subject)
+    job = Ingest(call.ledger, call.caller, retention, dry_run=dry_run)
     report = job.report
     encodings: dict[str, str] = {}
 
@@ -142,7 +142,9 @@ def ingest(
         if line not in report.warnings[-_REPEATS_WITHIN:]:
             report.warnings.append(line)
 
-    options = replace(options, warn=warn, report_encoding=encodings.__setitem__)
+    options = replace(
+        options, warn=warn, report_encoding=encodings.__setitem__, with_former_reading=job.needs_former_reading
+    )
     counts = _Counts()
     for source in found:
         _ingest_source(job, source, options, counts, progress, may_start_processes)

@@ -85,7 +85,7 @@ class _Pass:
         """The reader of this pass. One that finds no change needs none."""
         ledger = self._call.ledger
         options = watched_files.checked_options(self._call.service, self._name)
-        job = Ingest(ledger, self._call.caller, self._watch.retention, default_subject=options.subject)
+        job = Ingest(ledger, self._call.caller, self._watch.retention)
         return ChangeReader(job, options, partial(ledger.keys.digest, "watched log"), self._stop_if_told)
 
     def _read(self, key: bytes, file: ChangedFile, earlier: Bookmark | None) -> None:

@@ -23,12 +23,12 @@ EventName = tuple[str, str, str | None]  # an event's subject, history and id
 def key_digests(keys: Keyring, tenant: str, record: Record) -> None:
     """Replace the digests that a record offers, as its history's name or as its id, by keyed ones."""
     if record.generated:
-        record.history = _keyed(keys, tenant, record.history)
+        record.history = keyed_name(keys, tenant, record.history)
     if record.recurs and record.id:
-        record.id = _keyed(keys, tenant, record.id)
+        record.id = keyed_name(keys, tenant, record.id)
     if record.occasion and record.occasion.is_newest:
-        first_id = _keyed(keys, tenant, record.occasion.first_id)
-        own_id = _keyed(keys, tenant, record.occasion.own_id)
+        first_id = keyed_name(keys, tenant, record.occasion.first_id)
+        own_id = keyed_name(keys, tenant, record.occasion.own_id)
         record.occasion = record.occasion._replace(first_id=first_id, own_id=own_id)
 
 
@@ -67,7 +67,7 @@ class UnnamedChats:
         for record in records:
             if record.name_so_far:
                 chat = record.subject, record.history
-                name = _keyed(keys, self._tenant, record.name_so_far)
+                name = keyed_name(keys, self._tenant, record.name_so_far)
                 version = keys.history(self._tenant, record.subject, name)
                 chat_records[chat].append(record)
                 version_names[chat][version] = name
@@ -124,7 +124,8 @@ def _can_go_on(history: History, records: list[Record]) -> bool:
     return True
 
 
-def _keyed(keys: Keyring, tenant: str, offered: str) -> str:
+def keyed_name(keys: Keyring, tenant: str, offered: str) -> str:
+    """Return the name or id that stands for an offered digest."""
     prefix, _, _ = offered.partition("-")
     digest = keys.hash("generated", tenant, offered).hex()
     return f"{prefix}-{digest[:_NAME_DIGITS]}"

@@ -52,7 +52,6 @@ class Ingest:
         *,
         live: bool = False,
         dry_run: bool = False,
-        default_subject: str | None = None,
     ):
         if retention is not None:
             ledger.config.retention(retention)  # Raises if there is no such class.
@@ -65,9 +64,15 @@ class Ingest:
         self._withdrawn: list[Withdrawn] = []
         self._tally = Tally(dry_run=dry_run)
         self._copies = Copies(dry_run=dry_run)
-        self._rereading = Rereading(ledger, caller.tenant, self._tally, default_subject)
+        self._rereading = Rereading(ledger, caller.tenant, self._tally)
         self.report = self._tally.report
         self.preview = self._tally.preview
+
+    @property
+    def needs_former_reading(self) -> bool:
+        """Whether the ledger began in storage format 1, so that importers must say how that release read a file."""
+        with self._ledger.unchecked() as tx:
+            return tx.state.upgraded_through > 0
 
     def add(
         self,
@@ -84,7 +89,7 @@ class Ingest:
         """
         file = _File(UnnamedChats(self._caller.tenant, self._previewed), ContentMatcher(), sealer)
         self._copies.start_file()
-        events_before = self.report.events
+        self._rereading.start_file()
         ended = threading.Event()
         with Prefetch(self._batches(source, ended)) as batches:
             try:
@@ -92,7 +97,6 @@ class Ingest:
                     progress()
             finally:
                 ended.set()
-        self._rereading.end_file(has_added=self.report.events > events_before)
         while self._withdrawn:
             self._withdraw(self._withdrawn.pop())
 
@@ -104,7 +108,6 @@ class Ingest:
             if records is None:
                 return False
             authorize_append(self._ledger, self._caller, records, self._retention)
-            self._rereading.prepare(records)
             with transaction() as tx:
                 recorded = self._append(tx, records, file)
                 records.clear()  # Only one batch is in memory at a time.
@@ -140,6 +143,7 @@ class Ingest:
         max_bytes = self._ledger.config.max_event_bytes
         batch: list[Record] = []
         batch_bytes = 0
+        unsent: list[Record] = []  # the former readings that came with records which were too large
         for record in source:
             if isinstance(record, Skipped):
                 if ended.is_set():  # Skips fill no batch, so reading ahead could go on to the end of the file.
@@ -149,7 +153,11 @@ class Ingest:
             record_bytes = len(record.original)
             if record_bytes > max_bytes:
                 self._skip(Skipped(record.where, f"the event is over {max_bytes:,} bytes (limits.max_event_bytes)"))
+                unsent += record.former
                 continue
+            if unsent:
+                record.former = [*unsent, *record.former]
+                unsent = []
 
             recalled.remove_frames(record)
             if record.generated or record.recurs:

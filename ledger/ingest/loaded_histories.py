@@ -1,6 +1,8 @@
 """Load the histories that one transaction appends to, with the erasures that bear on them."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterable
 from operator import attrgetter
 
 from sourcekeep.ledger.core.ledger import Transaction
@@ -73,3 +75,11 @@ def other_subjects(records: list[Record]) -> dict[Name, set[str]]:
         people.update(record.also_about)
         people.discard(record.subject)
     return others
+
+
+def by_history(records: Iterable[Record]) -> dict[Name, list[Record]]:
+    """Return the records of each history, in their order."""
+    groups = defaultdict(list)
+    for record in records:
+        groups[name_of(record)].append(record)
+    return groups

@@ -4,24 +4,21 @@
 2. The user is told how to erase an old reading that is wrong, or that has another name. Nothing is erased for them.
 3. A record that may be what was deleted from an old reading stays gone. It leaves a tombstone, since the old reading
    can tell no more once it is erased.
+4. An old reading that has another name is marked as replaced, so that it can be erased and the new one go on.
 
-An old reading that had another name, and was erased as a whole, has left nothing to know it by. That gets a warning.
-
-A ledger that began in a later format has no old readings, and none of this costs it anything.
+former_histories.py finds the old readings that have other names, and old_readings.py compares two readings. A ledger
+that began in a later format has no old readings, and none of this costs it anything.
 """
 
 import shlex
-from collections import Counter, defaultdict
-
-from sqlmodel import col
 
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
-from sourcekeep.ledger.db.tables import SegmentRow
 from sourcekeep.ledger.histories import segments, tombstones
 from sourcekeep.ledger.histories.event_records import GENERAL_FORMATS, Record
 from sourcekeep.ledger.ingest import judging
+from sourcekeep.ledger.ingest.former_histories import FormerHistories, SubjectInDoubt
 from sourcekeep.ledger.ingest.history import Name
-from sourcekeep.ledger.ingest.loaded_histories import name_of
+from sourcekeep.ledger.ingest.loaded_histories import by_history, name_of
 from sourcekeep.ledger.ingest.old_readings import NewReading, OldReading
 from sourcekeep.ledger.ingest.tally import Tally
 from sourcekeep.results import Skipped
@@ -32,81 +29,60 @@ _READ_AS_TODAY = frozenset(
 )
 _RELEASED = _READ_AS_TODAY | GENERAL_FORMATS
 _BESIDE = "~2"
-_LINES_INDEXED = 4  # of each old reading
-_UNKNOWABLE = (
-    "WARNING: a history that an earlier release imported for this subject was erased. That release gave other names to "
-    "the histories of this format, so if it came from one of these files, it is not recognised: erase it again."
+_SUBJECT_IN_DOUBT = (
+    "an earlier release may have recorded it under another subject, in a history that has since been deleted: pass the"
+    " --subject or --subject-field that you gave then or, if you have never imported it, the one that suits you"
 )
 
 
 class Rereading:
-    """Compares the batches of one import with the old readings. `default_subject` is the one that the user gave."""
+    """Compares the batches of one import with the old readings."""
 
-    def __init__(self, ledger: Ledger, tenant: str, tally: Tally, default_subject: str | None):
+    def __init__(self, ledger: Ledger, tenant: str, tally: Tally):
         self._ledger = ledger
         self._tenant = tenant
         self._tally = tally
-        self._default_subject = default_subject
-        self._indexed_subjects: set[str] = set()
-        self._index: dict[int, set[tuple[str, bytes]]] = defaultdict(set)  # by a line's hash, subjects and histories
+        self._former = FormerHistories(tenant)
         self._moved: set[Name] = set()
         self._reported: set[bytes] = set()
         self._in_use: set[bytes] = set()  # the old histories that today's importers go on with
-        self._unknowable_until: dict[str, int] = {}  # by subject, when the last wholly erased old history was recorded
-        self._file_may_revive = False
+        self._file_is_refused = False
 
-    def prepare(self, records: list[Record]) -> None:
-        """Index the old readings of a batch's subjects by their first lines. It is slow, and so takes no lock."""
-        subjects = {record.subject for record in records if record.format not in _RELEASED}
-        if subjects and self._default_subject:  # The release gave it what each speaker now gets for themselves.
-            subjects.add(self._default_subject)
-        if unindexed := subjects - self._indexed_subjects:
-            with self._ledger.read() as tx:
-                if tx.state.upgraded_through:
-                    for subject in unindexed:
-                        self._index_subject(tx, subject)
-            self._indexed_subjects |= unindexed
-
-        if untils := [self._unknowable_until[subject] for subject in subjects & self._unknowable_until.keys()]:
-            oldest = min(record.best_time or 0 for record in records)
-            self._file_may_revive |= oldest <= max(untils)
-
-    def end_file(self, *, has_added: bool) -> None:
-        """Warn, once in an import, if a file may have brought back an old reading that cannot be known."""
-        warnings = self._tally.report.warnings
-        if has_added and self._file_may_revive and _UNKNOWABLE not in warnings:
-            warnings.append(_UNKNOWABLE)
-        self._file_may_revive = False
-
-    def _index_subject(self, tx: Transaction, subject: str) -> None:
-        subject_hash = self._ledger.keys.subject(self._tenant, subject)
-        old = segments.load(tx, SegmentRow.subject == subject_hash, col(SegmentRow.id) <= tx.state.upgraded_through)
-        retained = segments.group_by_history(segment for segment in old if segment.retained(tx.now))
-        for key, (first, *_) in retained.items():
-            for line in OldReading.open(tx, [first]).opening_lines[:_LINES_INDEXED]:
-                self._index[hash(line)].add((subject, key))
-
-        subject_erased_at = tombstones.last_erased_at(tx, [subject_hash])  # That erasure covers every name.
-        erasures = tombstones.find(tx, {segment.history for segment in old})
-        erased_alone = {key for key, erasure in erasures.items() if erasure.time > subject_erased_at}
-        if erased_alone:
-            self._unknowable_until[subject] = max(part.last_recorded for part in old if part.history in erased_alone)
+    def start_file(self) -> None:
+        """Forget what concerned only the last file."""
+        self._former.start_file()
+        self._file_is_refused = False
 
     def review(self, tx: Transaction, records: list[Record]) -> list[Record]:
         """Apply the rules to a batch, and return the records that are left."""
         if not tx.state.upgraded_through:
             return records
-        by_name = defaultdict(list)
+        try:
+            renamed = self._former.find(tx, records)
+        except SubjectInDoubt:
+            self._file_is_refused = True
+        if self._file_is_refused:
+            self._tally.count_skip(Skipped(records[0].where, _SUBJECT_IN_DOUBT, events=len(records)))
+            return []
+
+        reviewed = [record for record in records if record.format not in _READ_AS_TODAY]
+        withheld = self._review_same_names(tx, reviewed)
+        for key, new in renamed:
+            withheld += self._review_other_name(tx, key, new)
+            reviewed += new.records
+        gone = self._keep_gone(tx, reviewed, withheld)
+
+        left = []
         for record in records:
-            if record.format not in _READ_AS_TODAY:
-                by_name[name_of(record)].append(record)
-        readings = {name: NewReading(own_records) for name, own_records in by_name.items()}
+            if id(record) in gone:
+                self._tally.count_skip(Skipped(record.where, judging.LIKE_DELETED, by_policy=True), name_of(record))
+            else:
+                left.append(record)
+        return left
 
-        withheld = self._review_same_names(tx, readings) + self._review_other_names(tx, readings)
-        return self._withhold(tx, records, withheld)
-
-    def _review_same_names(self, tx: Transaction, readings: dict[Name, NewReading]) -> list[Record]:
+    def _review_same_names(self, tx: Transaction, records: list[Record]) -> list[Record]:
         """Move each reading that clashes with its history's old one. Return the records that may have been deleted."""
+        readings = {name: NewReading(own_records) for name, own_records in by_history(records).items()}
         stored = segments.for_histories(tx, map(self._key, readings))
         withheld = []
         for name, new in readings.items():
@@ -121,7 +97,7 @@ class Rereading:
                 self._moved.add(name)
                 for record in new.records:
                     record.history = history + _BESIDE
-                self._report(subject, old, new)
+                self._report(old, new)
 
             if name in self._moved:
                 may_lose_track = bool(old.events) or not was_moved
@@ -129,64 +105,51 @@ class Rereading:
                 self._in_use.add(self._key(name))
                 may_lose_track = not old.events and new.format not in _RELEASED  # It is not known how it was read.
             if may_lose_track:
-                withheld += old.maybe_deleted(tx, new)
+                withheld += old.maybe_deleted(tx, new, has_same_name=True)
         return withheld
 
-    def _review_other_names(self, tx: Transaction, readings: dict[Name, NewReading]) -> list[Record]:
-        """Report the old readings that have other names. Return the records that may have been deleted from them."""
-        if not self._index:
+    def _review_other_name(self, tx: Transaction, key: bytes, new: NewReading) -> list[Record]:
+        """Report the old reading that has this key. Return the records that may have been deleted from it."""
+        stored = segments.for_histories(tx, [key])[key]
+        old = OldReading.open(tx, [part for part in stored if part.id <= tx.state.upgraded_through])
+        replaced = self._ledger.keys.hash("replaced", key.hex(), *name_of(new.records[0]))
+        is_replaced = bool(tombstones.find(tx, [replaced]))
+        if old.label is None:
+            return [] if is_replaced else old.maybe_deleted(tx, new, has_same_name=False)
+        is_alike = old.shares_a_message_with(new)
+        if not is_alike and old.label.subject != new.records[0].subject:  # It is someone else's, of the same name.
             return []
-        hits: dict[tuple[str, bytes], Counter[Name]] = defaultdict(Counter)
-        for name, new in readings.items():
-            if new.format not in _RELEASED:
-                for line in new.lines:
-                    for old_history in self._index.get(hash(line), ()):
-                        hits[old_history][name] += 1
 
-        own_keys = set(map(self._key, readings))
-        withheld = []
-        for (subject, key), names in hits.items():
-            if key in own_keys:
-                continue
-            [((_, likeliest), _)] = names.most_common(1)
-            speakers = [new for (_, history), new in readings.items() if history == likeliest]
-            new = NewReading([record for speaker in speakers for record in speaker.records])
-            stored = segments.for_histories(tx, [key])[key]
-            old = OldReading.open(tx, [part for part in stored if part.id <= tx.state.upgraded_through])
-            if not old.is_found_in(new.lines, has_same_name=False):
-                continue
-            withheld += old.maybe_deleted(tx, new)
-            has_grown = len(stored) > len(old.segments) or any(event.format not in _RELEASED for event in old.events)
-            if not has_grown and key not in self._in_use:  # Erasing it would otherwise take another file's events.
-                self._report(subject, old, new)
+        withheld = old.maybe_deleted(tx, new, has_same_name=False)
+        has_grown = len(stored) > len(old.segments) or any(event.format not in _RELEASED for event in old.events)
+        is_still_needed = has_grown or key in self._in_use or (withheld and not is_alike)
+        if not is_still_needed:
+            self._report(old, new)
+        if not is_replaced and all(record.id for record in withheld):  # One without an id has no sure tombstone.
+            self._leave_tombstones(tx, {replaced})
         return withheld
 
-    def _withhold(self, tx: Transaction, records: list[Record], withheld: list[Record]) -> list[Record]:
-        """Return a batch without the records that are withheld now, or that have been before."""
-        gone = set(map(self._tombstone, withheld))
-        names = {id(record): self._tombstone(record) for record in records if record.format not in _READ_AS_TODAY}
+    def _keep_gone(self, tx: Transaction, reviewed: list[Record], withheld: list[Record]) -> set[int]:
+        """Return the id() of each record that is withheld now, or that has been before."""
+        names = {id(record): self._tombstone(record) for record in reviewed}
+        gone_now = {names[id(record)] for record in withheld}
         gone_before = tombstones.find(tx, names.values()).keys()
-        if gone - gone_before and not self._tally.report.dry_run:
-            tombstones.leave(tx, gone - gone_before)
-        gone.update(gone_before)
+        self._leave_tombstones(tx, gone_now - gone_before)
+        return {record for record, name in names.items() if name in gone_now or name in gone_before}
 
-        left = []
-        for record in records:
-            if names.get(id(record)) in gone:
-                self._tally.count_skip(Skipped(record.where, judging.LIKE_DELETED, by_policy=True), name_of(record))
-            else:
-                left.append(record)
-        return left
+    def _leave_tombstones(self, tx: Transaction, names: set[bytes]) -> None:
+        if names and not self._tally.report.dry_run:
+            tombstones.leave(tx, names)
 
-    def _report(self, subject: str, old: OldReading, new: NewReading) -> None:
+    def _report(self, old: OldReading, new: NewReading) -> None:
         key = old.segments[0].history
-        if old.name is None or key in self._reported:
+        if old.label is None or key in self._reported:
             return
         self._reported.add(key)
-        selector = shlex.join(["--subject", subject, "--history", old.name])
+        selector = shlex.join(["--subject", old.label.subject, "--history", old.label.history])
         self._tally.report.warnings.append(
             f"WARNING: an earlier release read the messages of the history '{new.records[0].history}' in another way, "
-            f"as '{old.name}'. That reading stays in view. Check it with 'sourcekeep events {selector}'. "
+            f"as '{old.label.history}'. That reading stays in view. Check it with 'sourcekeep events {selector}'. "
             f"Once this import is done, erase it with: sourcekeep erase {selector}"
         )
 

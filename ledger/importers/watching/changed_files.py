@@ -40,7 +40,9 @@ class ChangeReader:
 
     def __init__(self, job: Ingest, options: Options, digest: Callable[[bytes], bytes], progress: Callable[[], None]):
         self._job = job
-        self._options = replace(options, will_read_again=self._wait_if_growing)
+        self._options = replace(
+            options, will_read_again=self._wait_if_growing, with_former_reading=job.needs_former_reading
+        )
         self._digest = digest
         self._progress = progress
         # These are about the file that is being read.

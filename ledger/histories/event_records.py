@@ -51,6 +51,7 @@ class Origin(NamedTuple):
     resembles: Callable[[Said, Said], bool] | None = None  # whether a record and an event are one turn in other words
     timed_id: str | None = None  # The copy's id is this and then its whole second, so it is known even once deleted.
 
+    is_original: bool = False  # It was first said here, so it has precedence over the copies in its own batch.
     attached: bool = False  # It is not looked for, but fares as the record before it does.
 
 

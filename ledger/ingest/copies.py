@@ -17,7 +17,7 @@ from itertools import compress
 from typing import NamedTuple
 
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.histories.event_records import Origin, Record
 from sourcekeep.ledger.ingest.copy_search import Claims, Finding, Passed, Search
 from sourcekeep.ledger.ingest.history import History, look_up_ids
 from sourcekeep.ledger.ingest.loaded_histories import LoadedHistories
@@ -55,18 +55,20 @@ class Copies:
         is_sought = self._sort_out(records, own_histories)
         searches = self._start_searches(tx, histories.tenant, list(compress(records, is_sought)))
 
-        sifted = Sifted([], [])
-        finding: Finding = None
-        for record, history, sought in zip(records, own_histories, is_sought, strict=True):
-            if not sought or record.origin is None:
-                finding = None
-            elif not record.origin.attached:
-                finding = searches[record.subject].find(record, record.origin, history)
+        findings: list[Finding] = [None] * len(records)
+        for index, origin in _originals_first(records, is_sought):
+            record = records[index]
+            if origin.attached:
+                findings[index] = findings[index - 1] if index else None
+            else:
+                findings[index] = searches[record.subject].find(record, origin, own_histories[index])
+            if findings[index] is None:
+                self._passed.add(record, own_histories[index])
 
+        sifted = Sifted([], [])
+        for record, history, finding in zip(records, own_histories, findings, strict=True):
             if finding is None:
                 sifted.records.append(record)
-                if sought:
-                    self._passed.add(record, history)
             elif isinstance(finding, Skipped):
                 tally.count_skip(finding, (record.subject, record.history))
             else:
@@ -105,3 +107,9 @@ class Copies:
             stored = NearbyTurns(tx, tenant, subject, own_origins)
             searches[subject] = Search(tx, stored, self._passed, self._claims)
         return searches
+
+
+def _originals_first(records: list[Record], is_sought: list[bool]) -> list[tuple[int, Origin]]:
+    """Return the index and the origin of each record that is sought. An export lists a branch before its source."""
+    sought = [(index, record.origin) for index, record in enumerate(records) if record.origin and is_sought[index]]
+    return sorted(sought, key=lambda entry: not entry[1].is_original)

@@ -36,6 +36,7 @@ from sourcekeep.results import Skipped
 
 _DO_NOT_REMEMBER = "the conversation is marked is_do_not_remember"
 _FIRST_MESSAGE_SECONDS = 5  # A chat is created a moment after its first message.
+_UUID_LENGTH = 36  # A shorter id may also be another message's.
 _TYPED = ("text", "multimodal_text")
 _THINKING = ("thoughts", "reasoning_recap")
 _CONTEXT = ("user_editable_context", "model_editable_context")
@@ -97,6 +98,8 @@ def _relate_to_chat(records: list[Record | Skipped], began: float | None) -> Non
             record.chat_time = began
             if record.time is not None and record.time < began - _FIRST_MESSAGE_SECONDS:
                 record.origin = repeats.shared_origin(record)
+            elif len(record.id or "") >= _UUID_LENGTH:  # A branch that was imported first may hold it.
+                record.origin = repeats.shared_origin(record)._replace(is_original=True)
 
 
 def _read_tree(where: str, conversation: JsonObject, options: Options) -> Iterator[Record | Skipped]:

@@ -35,11 +35,12 @@ class Lineage:
             parent = session.get("parent_thread_id")
         self.ancestors: tuple[str, ...] = (str(parent),) if parent else ()
 
-        self._began = _time_in(session.get("id"))
+        self._session_id = session.get("id")
+        self._began = _time_in(self._session_id)
         self._is_replaying = bool(parent) and not session.get("history_base")  # Such a fork refers to its parent.
         self._last_time: float | None = None
         self._turn_id: str | None = None
-        self._counts: Counter[tuple[str, str]] = Counter()  # by turn and role
+        self._counts: Counter[tuple[str, str]] = Counter()  # by the start that they count from, and by role
 
     @property
     def standing(self) -> Standing:
@@ -74,28 +75,42 @@ class Lineage:
         return self._is_replaying and time - self._last_time <= _REPLAY_GAP_SECONDS
 
     def give_origin(self, record: Record, standing: Standing) -> None:
-        """Say where else a record may be. An inherited one gets its turn's time, and an id that all copies know."""
+        """Say where else a record may be. An inherited one gets an id that all copies know, and the time in that id."""
         logged = math.inf if record.time is None else record.time
-        turn_time = _time_in(standing.turn_id)
-        if standing.turn_id is None or turn_time is None:
+        start = standing.turn_id or self._first_session(standing, logged)
+        start_time = _time_in(start)
+        if start is None or start_time is None:
             if standing.inherited_from:
                 record.origin = Origin(latest=logged, histories=standing.inherited_from)
             return
 
-        self._counts[standing.turn_id, record.role] += 1
-        shared_id = f"{standing.turn_id}.{record.role}-{self._counts[standing.turn_id, record.role]}"
+        self._counts[start, record.role] += 1
+        shared_id = f"{start}.{record.role}-{self._counts[start, record.role]}"
         if not standing.inherited_from:
-            record.origin = Origin(turn_time - _CLOCK_SLACK_SECONDS, turn_time, shared_id=shared_id)
+            record.origin = Origin(start_time - _CLOCK_SLACK_SECONDS, start_time, shared_id=shared_id)
             return
         record.origin = Origin(
-            earliest=turn_time - _CLOCK_SLACK_SECONDS,
-            latest=max(logged, turn_time),
+            earliest=start_time - _CLOCK_SLACK_SECONDS,
+            latest=max(logged, start_time),
             shared_id=shared_id,
             former_id=record.id,
             histories=standing.inherited_from,
         )
         record.id = shared_id
-        record.time = turn_time
+        record.time = start_time
+
+    def _first_session(self, standing: Standing, logged: float) -> str | None:
+        """Return the id of the family's first session, from whose start the lines outside a known turn are counted.
+
+        A fork's own lines are not counted, since its parent may have gone on with others.
+        """
+        if self.ancestors and not standing.inherited_from:
+            return None
+        first = standing.inherited_from[-1] if standing.inherited_from else self._session_id
+        began = _time_in(first)
+        if began is None or began > logged + _CLOCK_SLACK_SECONDS:
+            return None
+        return str(first)
 
 
 class Thread:

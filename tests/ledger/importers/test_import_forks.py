@@ -91,12 +91,38 @@ FAMILIES = {"codex": codex_family(), "resumed": resumed_family(), "sdk": sdk_fam
 OLD_CODEX = {"codex without turn ids": codex_family(ids=False)}
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+def chatgpt_family():
+    def messages(*said):
+        ids = ["root", *(uuid_7(at) for at, _ in said)]
+        roles = ["user", "assistant"] * 3
+        return [node(ids[n + 1], ids[n], roles[n], words, START + at) for n, (at, words) in enumerate(said)]
+
+    said = (10, "One"), (11, "Re: One"), (20, "Two"), (21, "Re: Two")
+    branch = tree(*messages(*said, (WEEK, "One"), (WEEK + 1, "Re: One")), id="branch", create_time=START + WEEK)
+    return "chat", [tree(*messages(*said), create_time=START + 10)], [branch]
+
+
+ALL_FAMILIES = FAMILIES | OLD_CODEX | {"chatgpt": chatgpt_family()}
+
+
+@pytest.mark.parametrize("family", ALL_FAMILIES)
 def test_a_fork_is_the_only_copy_until_its_parent_comes(keep, family):
-    _, parent, fork = FAMILIES[family]
+    _, parent, fork = ALL_FAMILIES[family]
     assert add(keep, fork, parent) == (6, 4, 0)
     assert live(keep) == ["One", "Re: One", "Two", "Re: Two", "One", "Re: One"]
-    assert keep("events")["events"][0]["time"] == iso(START + 10)
+    first = keep("events")["events"][0]
+    assert first["time"] == iso(START if family in OLD_CODEX else START + 10)
+
+    erase_event(keep, "Two")
+    assert add(keep, parent) == (0, 3, 1)
+    keep("erase", "--subject", "ann", "--history", first["history"], "--yes")
+    assert add(keep, parent) == (0, 0, 4)
+
+
+def test_a_chatgpt_chat_keeps_its_turns_though_its_export_lists_a_branch_first(keep):
+    name, parent, branch = chatgpt_family()
+    assert add(keep, branch + parent) == (6, 4, 0)
+    assert keep.texts("--history", name) == ["One", "Re: One", "Two", "Re: Two"]
 
 
 @pytest.mark.parametrize("family", FAMILIES | OLD_CODEX)

@@ -117,4 +117,4 @@ def _describe(path: Path, key: bytes, *, named: bool, may_have_log: bool) -> Cha
             if log.st_size:  # Our own reading may leave an empty one.
                 stamp += _STAMP.pack(0, log.st_size, log.st_mtime_ns, 0)
     still_seconds = abs(time.time() - status.st_mtime)
-    return ChangedFile(path, named, keyed_hash(key, stamp), status.st_size, status.st_ino, still_seconds)
+    return ChangedFile(path, named, keyed_hash(key, stamp), status.st_size, still_seconds)

@@ -24,7 +24,7 @@ class Position(NamedTuple):
     format: str
     end: int  # of the last whole line
     size: int  # of the file then
-    edges: bytes  # a keyed hash that tells whether it is still the same log
+    digest: bytes  # a keyed hash of all that lies before `end`
     last: bytes  # a keyed hash of the names of its last record
 
 
@@ -87,7 +87,7 @@ def forget_others(ledger: Ledger, watches: Collection[str]) -> None:
 
 
 def _row(watch: str, file: bytes, bookmark: Bookmark) -> dict[str, object]:
-    position = bookmark.position or Position(format="", end=0, size=0, edges=b"", last=b"")
+    position = bookmark.position or Position(format="", end=0, size=0, digest=b"", last=b"")
     return {
         "watch": watch,
         "file": file,
@@ -97,6 +97,6 @@ def _row(watch: str, file: bytes, bookmark: Bookmark) -> dict[str, object]:
         "format": position.format,
         "read_to": position.end,
         "size": position.size,
-        "edges": position.edges,
+        "edges": position.digest,
         "last": position.last,
     }

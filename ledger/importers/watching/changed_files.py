@@ -14,7 +14,6 @@ from sourcekeep.ledger.importers.watching.log_rules import RULES
 from sourcekeep.ledger.ingest.bookmarks import Bookmark, Position
 from sourcekeep.ledger.ingest.ingest import Ingest
 
-_EDGE_BYTES = 4 << 10  # So much of the start of a log, and of the end of what was read, shows that it is the same log.
 _REST_SECONDS = 60
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
@@ -26,7 +25,6 @@ class ChangedFile(NamedTuple):
     named: bool  # The user asked for this very file, and not for its folder.
     stamp: bytes
     size: int
-    inode: int
     still_seconds: float  # since it was last written
 
     @property
@@ -63,8 +61,11 @@ class ChangeReader:
 
     def _read_log(self, file: ChangedFile, stream: IO[bytes], earlier: Bookmark | None) -> Bookmark:
         end = log_ends.end_of_log(stream, file.size)
-        edges = self._digest_edges(file, stream, end)  # This comes first, in case the log is rewritten meanwhile.
-        start = self._start_for(file, stream, earlier)
+        start = _start_of_new_lines(file, earlier)
+        # This comes first, in case the log is rewritten meanwhile.
+        old_digest, digest = map(self._digest, log_ends.hashes_up_to(stream, start.end if start else 0, end))
+        if start and start.digest != old_digest:  # What was read has changed since.
+            start = None
         if earlier and start and self._read_new_lines(file, stream, start, end):
             is_readable = not earlier.is_unreadable
         else:
@@ -73,17 +74,8 @@ class ChangeReader:
 
         if self._waits:  # The lines that wait must be read again, and until then the log may seem to lack its words.
             return Bookmark(file.stamp, bool(earlier and earlier.is_unreadable), waits=True, position=start)
-        position = Position(self._format, end, file.size, edges, self._last) if self._format in RULES else None
+        position = Position(self._format, end, file.size, digest, self._last) if self._format in RULES else None
         return Bookmark(file.stamp, is_unreadable=not is_readable, position=position)
-
-    def _start_for(self, file: ChangedFile, stream: IO[bytes], earlier: Bookmark | None) -> Position | None:
-        """Return where the last reading stopped, unless the log has been replaced, cut short or rewritten since."""
-        position = earlier.position if earlier else None
-        if position is None or position.format not in RULES or file.size <= position.size:
-            return None
-        if position.edges != self._digest_edges(file, stream, position.end):
-            return None
-        return position
 
     def _read_new_lines(self, file: ChangedFile, stream: IO[bytes], start: Position, end: int) -> bool:
         """Record a log's new lines, and return False if they cannot be understood without all the others."""
@@ -150,10 +142,13 @@ class ChangeReader:
         self._waits = self._may_grow
         return self._waits
 
-    def _digest_edges(self, file: ChangedFile, stream: IO[bytes], end: int) -> bytes:
-        first = log_ends.read_between(stream, 0, min(end, _EDGE_BYTES))
-        last = log_ends.read_between(stream, max(0, end - _EDGE_BYTES), end)
-        return self._digest(b"%d %b%b" % (file.inode, first, last))
+
+def _start_of_new_lines(file: ChangedFile, earlier: Bookmark | None) -> Position | None:
+    """Return where the last reading stopped, if the log is of a kind that can be resumed, and has grown since."""
+    position = earlier.position if earlier else None
+    if position is None or position.format not in RULES or file.size <= position.size:
+        return None
+    return position
 
 
 def _describe(record: Record) -> bytes:

@@ -2,6 +2,8 @@
 
 import codecs
 import io
+from collections.abc import Iterator
+from hashlib import sha256
 from typing import IO, Any
 
 from sourcekeep.ledger.importers.json_cutting import MAX_VALUE_BYTES
@@ -10,6 +12,7 @@ from sourcekeep.ledger.importers.json_values import Value, parse_value
 _LOG_SUFFIXES = (".jsonl", ".ndjson")
 _LONGEST_FIRST_LINE = 1 << 20
 _STEP_BYTES = 4 << 10
+_HASHED_AT_ONCE = 1 << 20
 
 
 def is_log(stream: IO[bytes], name: str) -> bool:
@@ -49,6 +52,16 @@ def read_between(stream: IO[bytes], start: int, end: int) -> bytes:
     """Return the bytes from `start` up to `end`."""
     stream.seek(start)
     return stream.read(end - start)
+
+
+def hashes_up_to(stream: IO[bytes], *ends: int) -> Iterator[bytes]:
+    """Yield a hash of all the file's bytes before each of these positions, which must rise. It is read only once."""
+    stream.seek(0)
+    running = sha256()
+    for end in ends:
+        while data := stream.read(max(0, min(_HASHED_AT_ONCE, end - stream.tell()))):
+            running.update(data)
+        yield running.digest()
 
 
 def up_to(stream: IO[bytes], end: int) -> IO[bytes]:

@@ -1,6 +1,5 @@
 """Watched folders: what is read and when, and how a failure shows."""
 
-import io
 import json
 import logging
 import os
@@ -36,14 +35,14 @@ class Watched:
     def __init__(self, keep, service, folder):
         self.keep, self.service, self.folder = keep, service, folder
         self.log = folder / "session.jsonl"
-        self.opened, self.bytes_read = [], 0
+        self.opened = []
 
     def append(self, content):
         with self.log.open("ab") as log:
             log.write(content)
 
     def look(self, **options):
-        self.opened, self.bytes_read = [], 0
+        self.opened = []
         self.service.follow_settings()
         return watching.look(call_as_owner(self.service), "agent", **options)
 
@@ -58,17 +57,10 @@ def watched(keep, service, tmp_path, monkeypatch):
     watched = Watched(keep, service, folder)
     plain_open = Path.open
 
-    class Counted(io.FileIO):
-        def readinto(self, buffer):
-            size = super().readinto(buffer)
-            watched.bytes_read += size
-            return size
-
     def counting_open(path, mode="r", *arguments, **options):
-        if mode != "rb" or folder not in path.parents:
-            return plain_open(path, mode, *arguments, **options)
-        watched.opened.append(path.name)
-        return io.BufferedReader(Counted(path))
+        if mode == "rb" and folder in path.parents:
+            watched.opened.append(path.name)
+        return plain_open(path, mode, *arguments, **options)
 
     monkeypatch.setattr(Path, "open", counting_open)
     return watched
@@ -103,13 +95,14 @@ def test_a_log_that_grows_in_any_pieces_gives_the_events_of_one_import(watched, 
 
 
 @pytest.mark.parametrize("write", agent_logs.RESUMABLE)
-def test_only_the_end_of_a_long_log_is_read(watched, keep, write):
+def test_only_the_end_of_a_long_log_is_parsed(watched, keep, write, monkeypatch):
     before, after = as_bytes(write(200)), as_bytes(write(201))
     watched.append(before)
     watched.look()
     watched.append(after.removeprefix(before))
-    watched.look()
-    assert watched.bytes_read < 100_000 < len(before) / 2
+    monkeypatch.setattr(changed_files, "Reader", Mock(side_effect=AssertionError("It reads the whole log.")))
+    monkeypatch.setattr(resuming, "_EXCERPT_BYTES", resuming._EXCERPT_BYTES[:1])
+    assert watched.look().unreadable == 0
     assert keep.sql("SELECT count(*) FROM events")[0][0] == len(records(after))
 
 
@@ -159,8 +152,11 @@ def test_an_idle_look_opens_no_file_and_a_deleted_one_takes_nothing(watched, kee
     assert len(keep.texts()) == 4 and keep.sql("SELECT count(*) FROM watched_files") == [(1,)]
 
 
-@pytest.mark.parametrize("change", ["replaced", "truncated", "rewritten", "rewritten and longer"])
-def test_a_log_that_did_not_just_grow_is_read_again(watched, keep, change):
+@pytest.mark.parametrize(
+    "change", ["replaced", "truncated", "rewritten", "rewritten as it grows", "rewritten and longer"]
+)
+def test_a_log_that_did_not_just_grow_is_read_again(watched, keep, change, monkeypatch):
+    monkeypatch.setattr(resuming, "_EXCERPT_BYTES", (1500,))
     old = as_bytes(claude_code(20))
     watched.append(old)
     watched.look()
@@ -173,6 +169,8 @@ def test_a_log_that_did_not_just_grow_is_read_again(watched, keep, change):
     elif change == "rewritten":
         watched.log.write_bytes(in_the_middle)
         let_rest(watched.log)
+    elif change == "rewritten as it grows":
+        watched.log.write_bytes(as_bytes(claude_code(21)).replace(b'"u8-3"', b'"w8-3"'))
     else:
         watched.log.write_bytes(as_bytes(claude_code(21)).replace(b'"u8-3"', b'"w8-3-x"'))
     watched.look()

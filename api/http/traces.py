@@ -40,9 +40,9 @@ routes = APIRouter(prefix="/v1", tags=["traces"], route_class=_OtlpRoute)
 async def export_traces(call: Authenticated, request: Request, subject: Name | None = None) -> Response:
     """Record the messages in OpenTelemetry spans, as OTLP over HTTP. Sending a span again adds nothing.
 
-    `subject` is for spans whose trace has no `user.id`. A span that needs those above it waits in memory for them.
+    `subject` is for spans whose trace has no `user.id`. A span that needs those above it waits for them, sealed.
     """
     max_bytes = call.service.settings.limits.max_request_bytes
     export = await run_in_threadpool(otlp.decode, request, await request.body(), max_bytes)
-    rejections = await run_in_threadpool(traces.receive, call, request.app.state.traces, export, subject)
+    rejections = await run_in_threadpool(traces.receive, call, export, subject)
     return otlp.success(request, rejections.spans, rejections.reasons)

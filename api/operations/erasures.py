@@ -5,7 +5,9 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from sourcekeep.api.operations import failures, traces
 from sourcekeep.api.operations.calls import Permitted, operation
+from sourcekeep.errors import SourcekeepError
 from sourcekeep.ledger.deletion import erasure, other_people, sweeping
 from sourcekeep.ledger.deletion.erasure_plans import ErasureOrder
 from sourcekeep.ledger.deletion.plans import Plan
@@ -79,4 +81,13 @@ def sweep(call: Permitted, *, dry_run: bool = False, trust_clock: bool = False) 
 
     swept = sweeping.sweep(call.ledger, call.permit, trust_clock=trust_clock)
     tenant_closing.finish(call.runtime, call.permit)
+    _record_overdue_spans(call)
     return swept
+
+
+def _record_overdue_spans(call: Permitted) -> None:
+    """Leave no span waiting for a server that has stopped. The sweep is done by now, so a failure is only logged."""
+    try:
+        traces.record_overdue(call.service, call.tenant)
+    except SourcekeepError as error:
+        failures.explain_and_log(error, "Recording the spans that waited")

@@ -1,208 +1,136 @@
-"""Record the messages in live OpenTelemetry traces, as an import of the same spans would.
+"""Take in live OpenTelemetry traces. `_advance` is the way from a span to the ledger.
 
-ledger/importers/live_traces.py says when a call of a model is ready. Those that are not wait in this process's memory,
-since nothing may be stored before it is known whose erasure must reach it.
+ledger/importers/live_traces.py says when a call of a model is ready to be recorded. The rest of its trace waits in the
+database, so a span is durable before the reply and any replica can take the next one.
 """
 
 import logging
-import math
-import threading
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from contextlib import suppress
 
-from sourcekeep.api.operations import failures
 from sourcekeep.api.operations.calls import Call, asks_as_it_goes
+from sourcekeep.api.operations.trace_calls import CallRecorder, Rejections
 from sourcekeep.api.settings.wiring import Service
-from sourcekeep.errors import Denied, PolicyUnavailable, StorageFailure
+from sourcekeep.errors import StorageFailure
+from sourcekeep.ledger.base.batching import batches
+from sourcekeep.ledger.base.locks import Busy
 from sourcekeep.ledger.core import gate
 from sourcekeep.ledger.core.callers import Caller
-from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.histories import waiting_traces
 from sourcekeep.ledger.histories.selection import clean_name
+from sourcekeep.ledger.histories.waiting_traces import Loaded, TraceToKeep
+from sourcekeep.ledger.importers import live_trace_pieces, live_traces
 from sourcekeep.ledger.importers.fields import JsonObject
-from sourcekeep.ledger.importers.live_traces import LiveTraces, Sender
-from sourcekeep.ledger.importers.messages import otel_conversations
-from sourcekeep.ledger.importers.messages.otel_traces import ModelCall
-from sourcekeep.ledger.importers.options import Options
-from sourcekeep.ledger.ingest.authorizing import authorize_append
-from sourcekeep.ledger.ingest.ingest import Ingest
+from sourcekeep.ledger.importers.live_trace_subjects import TraceSubjects
+from sourcekeep.ledger.importers.live_traces import LiveTrace
+from sourcekeep.ledger.importers.messages.otel_traces import ModelCall, Trace
 from sourcekeep.policy.decisions import Topic
 from sourcekeep.results import Skipped
 
 log = logging.getLogger("sourcekeep")
-_SECONDS_BETWEEN_LOOKS = 2
 _LOCK_SECONDS = 30
+_ATTEMPTS = 3
+_OVERDUE_AT_ONCE = 100
 
-
-@dataclass
-class Rejections:
-    """The spans whose messages were not all recorded. What policy does not keep, or has erased, is not among them."""
-
-    skips: list[Skipped] = field(default_factory=list)
-    denial: Denied | None = None  # if policy allowed none of the subjects
-
-    @property
-    def spans(self) -> int:
-        """How many there are."""
-        return len({skip.where for skip in self.skips})
-
-    @property
-    def reasons(self) -> list[str]:
-        """Why, with each reason once. None quotes a message."""
-        return list(dict.fromkeys(skip.reason for skip in self.skips))
-
-
-class TraceReceiver:
-    """One server's recent traces, and the way from there to the ledger."""
-
-    def __init__(self, service: Service, clock: Callable[[], float] = time.monotonic):
-        self._service = service
-        self._clock = clock
-        self._traces = LiveTraces()
-        self._lock = threading.Lock()
-
-    def take(self, sender: Sender, export: JsonObject) -> Rejections:
-        """Take in one request's spans, and record the calls that are ready by now."""
-        subject_field = self._service.settings.traces.subject_field
-        with self._exclusive():
-            if self._traces.is_full:
-                self._record_overdue(before=-math.inf)
-            arrival = self._traces.add(sender, export, subject_field, self._clock())
-            try:
-                rejections = self._record(sender.caller, arrival.ready)
-            except Exception:
-                self._traces.forget(arrival.calls)  # The exporter sends these again, but not those that had waited.
-                raise
-        rejections.skips += arrival.skips
-        _log(rejections)
-        return rejections
-
-    def record_overdue(self) -> None:
-        """Record, with what is known of them, the calls that have waited as long as the settings allow."""
-        with self._exclusive():
-            self._record_overdue(before=self._clock() - self._service.settings.traces.wait)
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """Record overdue calls in the background, and at the end all that still wait."""
-        stopping = threading.Event()
-
-        def attend() -> None:
-            while not stopping.wait(_SECONDS_BETWEEN_LOOKS):
-                with _logging_failure():
-                    self.record_overdue()
-
-        thread = threading.Thread(target=attend, name="traces", daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            stopping.set()
-            thread.join(_LOCK_SECONDS)
-            with _logging_failure(), self._exclusive():
-                self._record_overdue(before=math.inf)
-
-    @contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        if not self._lock.acquire(timeout=_LOCK_SECONDS):
-            raise StorageFailure("Earlier traces are still being recorded.", "send these again")
-        try:
-            yield
-        finally:
-            self._lock.release()
-
-    def _record_overdue(self, before: float) -> None:
-        for sender, calls in self._traces.overdue(before).items():
-            _log(self._record(sender.caller, calls))
-
-    def _record(self, caller: Caller, calls: list[ModelCall]) -> Rejections:
-        """Record calls and let go of them. If this raises, they stay to be tried again."""
-        rejections = Rejections()
-        retention = self._service.settings.traces.retention
-        by_subject = self._read(calls, rejections)
-        allowed = self._authorize(caller, by_subject, retention, rejections)
-        if allowed:
-            # Not as live events: a call repeats old history, which must not pass for new after an erasure.
-            ingest = Ingest(self._service.ledger, caller, retention)
-            for records in self._writes(caller, allowed, retention):
-                ingest.add(records)
-            rejections.skips += [skip for skip in ingest.report.skipped if not skip.by_policy]
-        self._traces.forget(calls)
-        return rejections
-
-    def _read(self, calls: list[ModelCall], rejections: Rejections) -> list[list[Record]]:
-        """Return the records of these calls, in one list for each subject."""
-        subject_field = self._service.settings.traces.subject_field
-        no_subject = f"no span of its trace has '{subject_field}': add that, or set subject under [traces]"
-        calls_by_subject = defaultdict(list)
-        for call in calls:
-            if subject := self._traces.subject_of(call):
-                calls_by_subject[subject].append(call)
-            else:
-                rejections.skips.append(Skipped(call.where, no_subject))
-
-        by_subject = []
-        for subject, own_calls in calls_by_subject.items():
-            outcomes = list(otel_conversations.read_calls(own_calls, {}, Options(subject=subject)))
-            rejections.skips += [outcome for outcome in outcomes if isinstance(outcome, Skipped)]
-            by_subject.append([outcome for outcome in outcomes if isinstance(outcome, Record)])
-        return list(filter(None, by_subject))
-
-    def _authorize(
-        self, caller: Caller, by_subject: list[list[Record]], retention: str | None, rejections: Rejections
-    ) -> list[list[Record]]:
-        """Return the lists that policy allows. It is asked about each subject, since they came together by chance."""
-        allowed = []
-        last_denial = None
-        for records in by_subject:
-            try:
-                authorize_append(self._service.ledger, caller, records, retention)
-            except PolicyUnavailable:
-                raise
-            except Denied as denial:
-                last_denial = denial
-                rejections.skips += [Skipped(record.where, denial.message.rstrip(".")) for record in records]
-            else:
-                allowed.append(records)
-        if not allowed:
-            rejections.denial = last_denial
-        return allowed
-
-    def _writes(self, caller: Caller, by_subject: list[list[Record]], retention: str | None) -> list[list[Record]]:
-        """Put all subjects in one write, which is faster, if policy allows an append that names no subject."""
-        if len(by_subject) == 1:
-            return by_subject
-        policy = gate.policy_in_force(self._service.ledger)
-        if not gate.allows(policy, caller, "events.append", Topic(retention=retention)):
-            return by_subject
-        return [[record for records in by_subject for record in records]]
+Traces = dict[bytes, LiveTrace]  # by the keyed hash under which each is kept
+# Adds new spans to the traces that were loaded, and returns a skip for each that it could not read whole.
+AddSpans = Callable[[Traces, Loaded], list[Skipped]]
 
 
 @asks_as_it_goes("events.append")
-def receive(call: Call, receiver: TraceReceiver, export: JsonObject, subject: str | None = None) -> Rejections:
-    """Take in an OTLP request. `subject` is for the spans that name none, in place of the one in the settings."""
+def receive(call: Call, export: JsonObject, subject: str | None = None) -> Rejections:
+    """Take in an OTLP request. `subject` is for the traces that name none."""
+    caller = call.caller
     settings = call.service.settings.traces
-    about = Topic(subject=call.caller.principal.subject, retention=settings.retention)
-    gate.authorize(call.ledger, call.caller, "events.append", about)
+    about = Topic(subject=caller.principal.subject, retention=settings.retention)
+    gate.authorize(call.ledger, caller, "events.append", about)
+    requested_subject = clean_name(subject, "subject")
 
-    sender = Sender(call.caller, clean_name(subject, "subject") or settings.subject)
-    rejections = receiver.take(sender, export)
+    arrival = live_traces.sort_out(export)
+    # Other tenants, and tokens that are tied to other subjects, have traces of their own.
+    owner = (caller.tenant, caller.principal.subject or "")
+    trace_ids = {call.ledger.keys.digest("trace", *owner, trace_id): trace_id for trace_id in arrival.by_trace}
+
+    def add_spans(traces: Traces, loaded: Loaded) -> list[Skipped]:
+        reader = live_traces.span_reader(settings.subject_field)
+        skips = list(arrival.skips)
+        for key, trace_id in trace_ids.items():
+            if key not in traces:
+                traces[key] = LiveTrace(Trace(trace_id), caller, loaded.now, lost_a_piece=key in loaded.traces)
+            live = traces[key]
+            live.caller = caller
+            live.requested_subject = requested_subject or live.requested_subject
+            skips += live.add(reader, arrival.by_trace[trace_id], loaded.now)
+        return skips
+
+    rejections = _advance(call.service, caller.tenant, trace_ids, add_spans)
     if rejections.denial:
         raise rejections.denial
     return rejections
+
+
+def record_overdue(service: Service, tenant: str) -> None:
+    """Record, with what is known of them, the calls that have waited as long as the settings allow.
+
+    Policy is asked on behalf of whoever sent them.
+    """
+    for keys in batches(waiting_traces.due_traces(service.ledger, tenant), _OVERDUE_AT_ONCE):
+        _advance(service, tenant, keys, lambda traces, loaded: [])
+
+
+def _advance(service: Service, tenant: str, keys: Collection[bytes], add_spans: AddSpans) -> Rejections:
+    """Take some traces as far as they can go, and return what was rejected of them.
+
+    1. Keep every other request of the tenant out.
+    2. Load what waits of these traces, and add the new spans.
+    3. Record the calls that are ready.
+    4. Store what must still wait. If a deletion has come in between, start again.
+
+    Until step 4 nothing that had waited is gone, and step 3 can be repeated. So a failure anywhere loses nothing.
+    """
+    ledger = service.ledger
+    settings = service.settings.traces
+    with suppress(Busy), ledger.locks.hold(f"traces.{ledger.keys.digest('traces', tenant).hex()}", _LOCK_SECONDS):  # 1
+        for _ in range(_ATTEMPTS):
+            loaded = waiting_traces.load(ledger, tenant, keys)  # 2
+            traces = _put_together(loaded)
+            rejections = Rejections(add_spans(traces, loaded))
+
+            subjects = TraceSubjects(ledger, list(traces.values()), settings.subject)  # 3
+            recorder = CallRecorder(service, subjects, rejections)
+            for caller, calls in _take_ready(traces, loaded.now, settings.wait).items():
+                recorder.record(caller, calls)
+
+            to_keep = _still_waiting(traces, subjects, loaded.now, settings.wait)  # 4
+            if waiting_traces.replace(ledger, loaded, to_keep):
+                _log(rejections)
+                return rejections
+    raise StorageFailure("The ledger is too busy to take these spans now.", "send them again")
+
+
+def _put_together(loaded: Loaded) -> Traces:
+    traces = {key: live_trace_pieces.from_pieces(kept) for key, kept in loaded.traces.items()}
+    return {key: live for key, live in traces.items() if live}
+
+
+def _take_ready(traces: Traces, now: float, wait: float) -> dict[Caller, list[ModelCall]]:
+    by_caller: dict[Caller, list[ModelCall]] = defaultdict(list)
+    for live in traces.values():
+        by_caller[live.caller] += live.take_ready(now, wait)
+    return by_caller
+
+
+def _still_waiting(traces: Traces, subjects: TraceSubjects, now: float, wait: float) -> dict[bytes, TraceToKeep]:
+    to_keep = {}
+    for key, live in traces.items():
+        if not live.has_ended(now, wait):
+            live.trim()
+            to_keep[key] = TraceToKeep(live_trace_pieces.to_pieces(live, subjects.of), live.due(wait))
+    return to_keep
 
 
 def _log(rejections: Rejections) -> None:
     """Tell the operator too, since many exporters ignore the reply, and an overdue call has none."""
     if rejections.skips:
         log.warning("Spans that were not recorded whole: %d. %s", rejections.spans, "; ".join(rejections.reasons))
-
-
-@contextmanager
-def _logging_failure() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        failures.explain_and_log(error, "Recording the spans that waited")

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from sourcekeep.api.health import conditions, webhooks
 from sourcekeep.api.jobs.jobs import Jobs
-from sourcekeep.api.operations import erasures, stores, watched_files
+from sourcekeep.api.operations import erasures, stores, traces, watched_files
 from sourcekeep.api.scheduler import scheduled_backups, verdict_looks
 from sourcekeep.api.scheduler.due_jobs import JobStarter, call_as_scheduler
 from sourcekeep.api.scheduler.failure_log import FailureLog
@@ -21,6 +21,7 @@ from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import BadSetting
 from sourcekeep.ledger.admin import backup_series
 from sourcekeep.ledger.deletion import purging, shredding
+from sourcekeep.ledger.histories import waiting_traces
 from sourcekeep.ledger.keys.key_file import KeyFile
 from sourcekeep.ledger.keys.wrapping import PLAIN
 from sourcekeep.repair.stores.stores import list_stores
@@ -56,6 +57,7 @@ class Scheduler:
             _Task("start_due", self.start_due, every=1),
             _Task("purge_sinks", self.purge_sinks, every=1),
             _Task("watch", self._watcher.look_at_due, every=1),
+            _Task("record_overdue_spans", self.record_overdue_spans, every=2),
             _Task("attend", self._jobs.attend, every=5),
             _Task("sweep", self.sweep, every=settings.sweep.every, one_replica=True),
             _Task("read_adopted", self.read_adopted, every=settings.adoption.read_every, one_replica=True),
@@ -91,11 +93,18 @@ class Scheduler:
         """Purge the sinks of what has been corrected or withdrawn since they were last tried."""
         purging.catch_up(self._service.ledger, grace=10)
 
+    def record_overdue_spans(self) -> None:
+        """Record the spans of live traces that have waited long enough, in every tenant."""
+        for tenant in waiting_traces.due_tenants(self._service.ledger):
+            with self._failure_log.catching(f"The recording of the spans that waited in {tenant}"):
+                traces.record_overdue(self._service, tenant)
+
     def sweep(self) -> None:
         """Destroy the keys that have passed their deadlines, in every tenant."""
         for tenant in timetable.tenants(self._service.ledger):
             with self._failure_log.catching(f"The sweep of {tenant}"):
                 erasures.sweep(call_as_scheduler(self._service, tenant))
+        waiting_traces.renew_key(self._service.ledger)  # No deletion comes for the spans that were rejected.
 
     def read_adopted(self) -> None:
         """Take a reading of every adopted store, which also brings its copy up to date."""

@@ -36,7 +36,6 @@ from sourcekeep.api.http.request_ids import RequestIds
 from sourcekeep.api.jobs.jobs import Jobs
 from sourcekeep.api.observability import logs
 from sourcekeep.api.oidc.loading import ProviderLoader
-from sourcekeep.api.operations.traces import TraceReceiver
 from sourcekeep.api.scheduler.scheduler import Scheduler
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import SourcekeepError
@@ -59,7 +58,6 @@ def create_app(service: Service, jobs: Jobs) -> FastAPI:
     app.state.service = service
     app.state.jobs = jobs
     app.state.rate_limiter = RateLimiter()
-    app.state.traces = TraceReceiver(service)
     app.state.passed_roles = PassedRoles()
     app.state.provider = ProviderLoader(service)
     app.exception_handler(HTTPException)(_answer_without_route)
@@ -103,7 +101,6 @@ def serve(service: Service, host: str, port: int, announce: Callable[[str], None
         shutdown.callback(jobs.stop)
         scheduler = Scheduler(service, jobs)
         app = create_app(service, jobs)
-        shutdown.enter_context(app.state.traces.running())
         server = _uvicorn_server(app)
         if not jobs.temporal:
             jobs.attend()  # so that no job of the last run is seen as running

@@ -19,6 +19,7 @@ from sourcekeep.ledger.core.missing_keys import LOST_MARK
 from sourcekeep.ledger.db import database, queries
 from sourcekeep.ledger.db.tables import State
 from sourcekeep.ledger.deletion import key_backup_file, shredding
+from sourcekeep.ledger.keys import waiting_keys
 from sourcekeep.ledger.keys.key_sets import GIVEN_UP_MARK
 from sourcekeep.ledger.keys.keyring import FORMAT_MARK
 from sourcekeep.ledger.keys.keystore import root_id, unwrap
@@ -32,6 +33,7 @@ _MARKS_TO_MOVE = (
     key_backup_file.NEWEST_SEGMENT_MARK,
     key_backup_file.KEY_REVISION_MARK,
     GIVEN_UP_MARK,
+    waiting_keys.RETIRED_MARK,
 )
 
 

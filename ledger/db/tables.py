@@ -90,7 +90,10 @@ class SegmentRow(Guarded, table=True):
 
     __tablename__ = "segments"
     # The migration makes it partial in PostgreSQL too. To say so here would import that dialect at every start.
-    __table_args__ = (Index("ix_segments_shared", "tenant", sqlite_where=text("shared")),)
+    __table_args__ = (
+        Index("ix_segments_shared", "tenant", sqlite_where=text("shared")),
+        Index("ix_segments_named", "name", "subject"),
+    )
     id: int = _bigint_key()
     tenant: str
     subject: bytes = Field(index=True)
@@ -554,6 +557,21 @@ class FormAnswer(BaseRow, table=True):
     id: bytes = Field(primary_key=True)
     expires: float = _time()
     sealed: bytes  # empty while the form is being carried out
+
+
+class WaitingPiece(BaseRow, table=True):
+    """A sealed part of a live trace that may get more spans. See histories/waiting_traces.py."""
+
+    __tablename__ = "waiting_pieces"
+    trace: bytes = Field(primary_key=True)  # a keyed hash
+    part: int = Field(primary_key=True)
+    tenant: str
+    subject: bytes  # empty while it is not known
+    history: bytes
+    due: float = _time(index=True)
+    key_number: int = _bigint()  # of the waiting key that seals its own key
+    sealed_key: bytes  # emptied by an erasure, as the next is
+    sealed: bytes
 
 
 class Tick(BaseRow, table=True):

@@ -13,7 +13,7 @@ from sourcekeep.ledger.db.tables import HoldRow, LinkRow, SinkRow
 from sourcekeep.ledger.deletion import committing, erasure_plans, erasure_requests, sink_rows
 from sourcekeep.ledger.deletion.committing import Origin
 from sourcekeep.ledger.deletion.plans import Plan, SelectedEvents
-from sourcekeep.ledger.histories import segments, tombstones
+from sourcekeep.ledger.histories import segments, tombstones, waiting_traces
 
 
 def plan_closure(tx: Transaction, tenant: str, outside_subjects: Set[bytes]) -> Plan:
@@ -48,6 +48,7 @@ def commit_closure(plan: Plan, permit: Permit) -> str:
     """Commit the erasure, mark the tenant as closed and revoke its tokens. Return the id of the receipt to come."""
     tx = plan.tx
     tombstones.leave(tx, plan.subjects())
+    waiting_traces.erase_tenant(tx, plan.tenant)
     receipt_id = committing.commit(plan, permit, "erasure", origin=Origin(selector="tenant"))
 
     row = tx.tenant(plan.tenant)

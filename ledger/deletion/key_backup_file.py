@@ -22,6 +22,7 @@ from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.db.tables import SegmentRow
 from sourcekeep.ledger.deletion import shredding
 from sourcekeep.ledger.journal.journal import Entry
+from sourcekeep.ledger.keys import waiting_keys
 from sourcekeep.ledger.keys.keystore import KeyId, WrappedKey
 from sourcekeep.ledger.keys.sealing import SALT_BYTES, Damaged, key_from_passphrase, seal, unseal
 from sourcekeep.ledger.keys.wrapping import PLAIN, Wrapping
@@ -113,7 +114,8 @@ def read(path: PathOrUrl, passphrase: bytes) -> Contents:
 
 
 def _gather(ledger: Ledger) -> Contents:
-    roots, keys = ledger.keystore.dump()
+    roots, all_keys = ledger.keystore.dump()
+    keys = [key for key in all_keys if key.id.kind != waiting_keys.KIND]  # A backup would far outlive what they seal.
     journal = list(ledger.journals[0].shelf.entries())
     wrapping = ledger.root_wrapping() or PLAIN
     return Contents(ledger=ledger.id, roots=roots, keys=keys, journal=journal, wrapping=wrapping)

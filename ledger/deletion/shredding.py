@@ -13,7 +13,7 @@ from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db import queries
 from sourcekeep.ledger.db.tables import Deletion, EventRow, SegmentRow
 from sourcekeep.ledger.deletion import condemned_rows, key_destruction, signing
-from sourcekeep.ledger.histories import events, memory, segments
+from sourcekeep.ledger.histories import events, memory, segments, waiting_traces
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.keys.keyring import Keyring
 from sourcekeep.ledger.keys.keystore import SHREDDED_MARK, KeyId
@@ -47,6 +47,7 @@ def finish_deletions(ledger: Ledger) -> None:
             for batch in batching.batches(marked, _SEGMENTS_AT_ONCE):
                 _keep_survivors(tx, batch)
                 key_destruction.destroy_condemned_keys(ledger, batch)
+        waiting_traces.renew_key(ledger)
 
         # 4. Remove the rows, which nothing can open any longer.
         with ledger.write() as tx:

@@ -12,6 +12,7 @@ from sqlmodel import col
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Tombstone
+from sourcekeep.ledger.histories import waiting_traces
 
 NEVER = -math.inf  # the time of erasure of a name that has no tombstone
 
@@ -25,9 +26,10 @@ class LastErasure(NamedTuple):
 
 
 def leave(tx: Transaction, names: Iterable[bytes]) -> None:
-    """Record that these names are erased now, in place of any earlier tombstone."""
-    rows = [{"name": name, "time": tx.now} for name in names]
-    guarded.overwrite(tx, Tombstone, rows)
+    """Record that these names are erased now, in place of any earlier tombstone. What waits under them goes too."""
+    names = list(names)
+    guarded.overwrite(tx, Tombstone, [{"name": name, "time": tx.now} for name in names])
+    waiting_traces.erase(tx, names)
 
 
 def find(tx: Transaction, names: Iterable[bytes]) -> dict[bytes, LastErasure]:

@@ -2,7 +2,8 @@
 
 The root key wraps every stored key: one for names (keyring.py), two for records and signing that each rotation renews
 (key_sets.py), and two for each segment. A segment's source key yields a key for each of its events (sealing.py). Its
-memory key seals what is derived from them.
+memory key seals what is derived from them. Spans that wait for the rest of their trace have short-lived keys
+(waiting_keys.py).
 
     a key is      in a file (key_file.py)     in Vault (vault_keys.py)
     made by       sealing.new_key             sealing.new_key; the root key, by Vault
@@ -15,5 +16,5 @@ vault.py is the client of Vault. vault_token.py renews its token, and vault_time
 The key file's root key lies in a file of its own (root_key_file.py). There it may in turn be wrapped (wrapping.py), by
 a passphrase (root_passphrases.py) or by AWS KMS (kms.py).
 
-Nothing here decides when a key goes. Only deletion/key_destruction.py calls `destroy`.
+Nothing here decides when a key goes. Only deletion/key_destruction.py destroys a segment's.
 """

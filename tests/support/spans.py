@@ -1,4 +1,4 @@
-"""Write the spans of an agent's runs, as OTLP has them in JSON and in protobuf."""
+"""Write the spans of an agent's runs, as OTLP has them in JSON and in protobuf, and send them."""
 
 import base64
 import json
@@ -36,6 +36,9 @@ def call(*texts):
     return attributes
 
 
+HELLO = call("Hi", "Hello")
+
+
 def named(user="ann", conversation="chat"):
     return {"user.id": user, "gen_ai.conversation.id": conversation}
 
@@ -55,3 +58,14 @@ def as_protobuf(*spans):
         for key in each.keys() & {"traceId", "spanId", "parentSpanId"}:
             each[key] = base64.b64encode(bytes.fromhex(each[key])).decode()
     return json_format.ParseDict(otlp(*spans), ExportTraceServiceRequest()).SerializeToString()
+
+
+def send(http, *spans, **options):
+    reply = http.post("/v1/traces", json=otlp(*spans), **options)
+    assert reply.status_code == 200, reply.text
+    return reply.json()
+
+
+def said(keep, *options):
+    events = keep("events", *options)["events"]
+    return [(each["subject"], each["history"], each["role"], each["text"]) for each in events]

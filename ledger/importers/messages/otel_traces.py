@@ -38,7 +38,6 @@ class ModelCall:
     end: float | None
     inputs: list[Record] = field(default_factory=list)
     outputs: list[Record] = field(default_factory=list)
-    size: int = 0  # an estimate of the bytes that it adds to memory
 
 
 class Ancestry(NamedTuple):
@@ -49,7 +48,7 @@ class Ancestry(NamedTuple):
     is_complete: bool  # whether all of them have come, up to the root
 
 
-class _Node(NamedTuple):
+class Node(NamedTuple):
     """A span's place in the tree of its trace."""
 
     parent: str
@@ -64,7 +63,7 @@ class Trace:
     conversation: str | None = None
     subject: str | None = None
     has_root: bool = False
-    tree: dict[str, _Node] = field(default_factory=dict)  # by span
+    tree: dict[str, Node] = field(default_factory=dict)  # by span
     calls: dict[str, ModelCall] = field(default_factory=dict)
     prompted: dict[str, float] = field(default_factory=dict)  # by span, when the calls began in which the person spoke
 
@@ -107,7 +106,6 @@ class SpanReader:
         self._note_context(trace, span, conversation, subject)
 
         messages = messages_of(span)
-        size_before = self.size
         inputs = list(self._draft(where, messages.inputs))
         outputs = list(self._draft(where, messages.outputs))
         if inputs or outputs:
@@ -121,7 +119,6 @@ class SpanReader:
             call = trace.calls[key]
             call.inputs += inputs
             call.outputs += outputs
-            call.size += self.size - size_before
         if messages.cut:
             yield Skipped(where, _CUT)
 
@@ -137,7 +134,7 @@ class SpanReader:
         if not span.is_log:
             kind = str(first_of(span.attributes, *_KIND_KEYS)).lower()
             parent = span.parent if span.parent.strip("0") else ""  # Some write a root's parent as zeros.
-            trace.tree[span.id] = _Node(parent, kind)
+            trace.tree[span.id] = Node(parent, kind)
             trace.has_root = trace.has_root or not parent
         trace.conversation = trace.conversation or conversation
         if trace.id:

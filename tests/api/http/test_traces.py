@@ -14,35 +14,18 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
-from sourcekeep.api.operations.traces import TraceReceiver
-from sourcekeep.errors import StorageFailure
-from sourcekeep.ledger.importers import live_traces
-from sourcekeep.ledger.ingest.ingest import Ingest
 from support.histories import otlp
-from support.spans import AGENT, TOOL, as_protobuf, call, named, span
+from support.keep import event
+from support.spans import AGENT, HELLO, TOOL, as_protobuf, call, named, said, send, span
 
 pytestmark = pytest.mark.sqlite_only
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
 JSON = {"Content-Type": "application/json"}
-HELLO = call("Hi", "Hello")
 
 
 @pytest.fixture
-def agent(client, service, keep):
-    client.app.state.traces = TraceReceiver(service, keep.clock.now)
+def agent(client):
     return client("agent")
-
-
-def send(http, *spans, **options):
-    reply = http.post("/v1/traces", json=otlp(*spans), **options)
-    assert reply.status_code == 200, reply.text
-    return reply.json()
-
-
-def said(keep, *options):
-    return [
-        (each["subject"], each["history"], each["role"], each["text"]) for each in keep("events", *options)["events"]
-    ]
 
 
 def chat(user, first_trace):
@@ -125,7 +108,7 @@ def test_a_span_that_names_its_subject_and_conversation_is_durable_at_once(keep,
     assert [event[2:] for event in said(keep)[2:]] == [("system", "Look it up"), ("assistant", "Found")]
 
 
-def test_the_subject_is_the_traces_the_conversations_the_requests_or_the_settings(keep, agent, service):
+def test_the_subject_is_the_traces_the_requests_or_the_settings(keep, agent, service):
     rejected = send(agent, span(1, 1, 0, HELLO), span(2, 1, 0, HELLO | named("ann")), span(3, 1, 0, {}))
     assert rejected["partialSuccess"]["rejectedSpans"] == "1"
     assert "'user.id'" in rejected["partialSuccess"]["errorMessage"]
@@ -138,47 +121,24 @@ def test_the_subject_is_the_traces_the_conversations_the_requests_or_the_setting
 
 
 def test_a_conversation_keeps_its_subject_in_a_later_trace(keep, agent):
+    keep.configure('[traces]\nsubject = "me"')
+    chat = {"session.id": "chat"}
     send(agent, span(1, 1, 0, HELLO | named("ann")))
-    send(agent, span(2, 1, 5, call("More", "Sure") | {"session.id": "chat"}), params={"subject": "bob"})
+    keep.advance(3600)
+    send(agent, span(2, 1, 5, call("More", "Sure") | chat))
     assert keep.texts("--subject", "ann") == ["Hi", "Hello", "More", "Sure"]
 
-
-def test_a_span_whose_root_never_comes_is_recorded_in_the_end(keep, client, agent, monkeypatch, caplog):
-    def orphan(trace):
-        return span(trace, 2, 0, call(f"Hi {trace}", "Hello") | {"user.id": "ann"}, parent=1)
-
-    def greetings():
-        return [text for text in keep.texts() if text.startswith("Hi")]
-
-    receiver = client.app.state.traces
-    send(agent, orphan(1), span(9, 2, 0, HELLO, parent=1))
-    receiver.record_overdue()
-    assert greetings() == []
-    keep.advance(301)
-    receiver.record_overdue()
-    assert greetings() == ["Hi 1"] and "no span of its trace has 'user.id'" in caplog.text
-
-    with receiver.running():  # as while a server runs
-        send(agent, orphan(2))
-    assert greetings() == ["Hi 1", "Hi 2"]
-
-    monkeypatch.setattr(live_traces, "MAX_BYTES", 1000)
-    send(agent, orphan(3))
-    send(agent, orphan(4))
-    assert greetings() == ["Hi 1", "Hi 2", "Hi 3"]
+    keep("erase", "--subject", "ann", "--yes")
+    assert send(agent, span(3, 1, 9, call("Hi", "Hello", "Next", "Yes") | chat))["partialSuccess"]
+    send(agent, span(4, 1, 9, call("Mine", "Yes") | chat), params={"subject": "bob"})
+    assert said(keep) == [("bob", "chat", "user", "Mine"), ("bob", "chat", "assistant", "Yes")]
 
 
-def test_what_waited_survives_a_write_that_fails(keep, agent, monkeypatch):
-    def fail(*arguments):
-        raise StorageFailure("The disk is full.")
-
-    root = span(1, 1, 0, AGENT | named())
-    send(agent, span(1, 3, 2, HELLO, parent=2), span(1, 2, 1, AGENT, parent=1))
-    with monkeypatch.context() as broken:
-        broken.setattr(Ingest, "add", fail)
-        assert agent.post("/v1/traces", json=otlp(root)).status_code == 503
-    send(agent, root)
-    assert said(keep) == [("ann", "chat", "user", "Hi"), ("ann", "chat", "assistant", "Hello")]
+def test_an_imported_history_of_the_same_name_lends_no_subject(keep, agent):
+    keep.configure('[traces]\nsubject = "me"')
+    keep.ingest([event("ann", "chat", "1", "Hers")])
+    send(agent, span(1, 1, 0, HELLO | {"session.id": "chat"}))
+    assert keep.texts("--subject", "me") == ["Hi", "Hello"]
 
 
 def test_no_span_brings_back_what_was_erased(keep, agent):

@@ -46,7 +46,7 @@ def test_every_operation_is_denied_by_a_policy_that_denies_all(built, service, t
         watching.look: lambda: watching.look(call, "people"),
         captured.capture_key: lambda: captured.capture_key(call),
         captured.take: lambda: captured.take(call, ["entry"], key, None),
-        traces.receive: lambda: traces.receive(call, traces.TraceReceiver(service), {}),
+        traces.receive: lambda: traces.receive(call, {}),
         recall.search: lambda: recall.search(call, "notes", [Query("order")], SearchOptions()),
         job_operations.start_job: lambda: job_operations.start_job(call, Jobs(service), "drill", "notes"),
         backups.restore: lambda: backups.restore(built.place, call.caller, tmp_path / "backup"),

@@ -23,6 +23,7 @@ def upgrade() -> None:
     _add_tables()
     _tie_jobs_to_stores()
     _add_form_answers()
+    _add_waiting_pieces()
     _add_watches()
     _add_backups()
     _add_spending()
@@ -45,6 +46,23 @@ def _add_form_answers() -> None:
         sa.Column("expires", sa.Double(), nullable=False),
         sa.Column("sealed", sa.LargeBinary(), nullable=False),
     )
+
+
+def _add_waiting_pieces() -> None:
+    op.create_table(
+        "waiting_pieces",
+        sa.Column("trace", sa.LargeBinary(), primary_key=True),
+        sa.Column("part", sa.Integer(), primary_key=True),
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("subject", sa.LargeBinary(), nullable=False),
+        sa.Column("history", sa.LargeBinary(), nullable=False),
+        sa.Column("due", sa.Double(), nullable=False),
+        sa.Column("key_number", sa.BigInteger(), nullable=False),
+        sa.Column("sealed_key", sa.LargeBinary(), nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=False),
+    )
+    op.create_index("ix_waiting_pieces_due", "waiting_pieces", ["due"])
+    op.create_index("ix_segments_named", "segments", ["name", "subject"])
 
 
 def _add_watches() -> None:

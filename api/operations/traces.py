@@ -7,14 +7,12 @@ database, so a span is durable before the reply and any replica can take the nex
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from contextlib import suppress
 
 from sourcekeep.api.operations.calls import Call, asks_as_it_goes
 from sourcekeep.api.operations.trace_calls import CallRecorder, Rejections
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import StorageFailure
 from sourcekeep.ledger.base.batching import batches
-from sourcekeep.ledger.base.locks import Busy
 from sourcekeep.ledger.core import gate
 from sourcekeep.ledger.core.callers import Caller
 from sourcekeep.ledger.histories import waiting_traces
@@ -29,7 +27,6 @@ from sourcekeep.policy.decisions import Topic
 from sourcekeep.results import Skipped
 
 log = logging.getLogger("sourcekeep")
-_LOCK_SECONDS = 30
 _ATTEMPTS = 3
 _OVERDUE_AT_ONCE = 100
 
@@ -82,7 +79,7 @@ def record_overdue(service: Service, tenant: str) -> None:
 def _advance(service: Service, tenant: str, keys: Collection[bytes], add_spans: AddSpans) -> Rejections:
     """Take some traces as far as they can go, and return what was rejected of them.
 
-    1. Keep every other request of the tenant out.
+    1. Keep every other request for traces out.
     2. Load what waits of these traces, and add the new spans.
     3. Record the calls that are ready.
     4. Store what must still wait. If a deletion has come in between, start again.
@@ -91,7 +88,7 @@ def _advance(service: Service, tenant: str, keys: Collection[bytes], add_spans: 
     """
     ledger = service.ledger
     settings = service.settings.traces
-    with suppress(Busy), ledger.locks.hold(f"traces.{ledger.keys.digest('traces', tenant).hex()}", _LOCK_SECONDS):  # 1
+    with waiting_traces.turn(ledger):  # 1
         for _ in range(_ATTEMPTS):
             loaded = waiting_traces.load(ledger, tenant, keys)  # 2
             traces = _put_together(loaded)
@@ -106,7 +103,7 @@ def _advance(service: Service, tenant: str, keys: Collection[bytes], add_spans: 
             if waiting_traces.replace(ledger, loaded, to_keep):
                 _log(rejections)
                 return rejections
-    raise StorageFailure("The ledger is too busy to take these spans now.", "send them again")
+    raise StorageFailure("Deletions kept coming in between.", "send these spans again")
 
 
 def _put_together(loaded: Loaded) -> Traces:

@@ -7,6 +7,7 @@ A piece has a key of its own, which is stored beside it under the ledger's waiti
 that one. So no old copy of the database, and no freed page, gives up a piece that has since been removed.
 """
 
+import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,6 +17,7 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, or_, select
 from sqlmodel import col
 
+from sourcekeep.ledger.base import leases
 from sourcekeep.ledger.base.batching import batches
 from sourcekeep.ledger.core import tenants
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
@@ -25,6 +27,9 @@ from sourcekeep.ledger.keys import waiting_keys
 from sourcekeep.ledger.keys.sealing import Damaged, context, new_key, seal, unseal
 
 _PIECES = table(WaitingPiece)
+_TURN_SECONDS = 30
+# A process's threads queue here first. On PostgreSQL, each that waited for the ledger's lock would take a connection.
+_thread_turn = threading.Lock()
 
 
 class Piece(NamedTuple):
@@ -60,8 +65,20 @@ class Loaded:
     traces: dict[bytes, KeptTrace]
 
 
+@contextmanager
+def turn(ledger: Ledger) -> Iterator[None]:
+    """Keep every other thread and replica from loading and replacing traces. Erasures go on meanwhile."""
+    if not _thread_turn.acquire(timeout=_TURN_SECONDS):
+        raise leases.WaitedTooLong
+    try:
+        with ledger.locks.hold("traces"):
+            yield
+    finally:
+        _thread_turn.release()
+
+
 def load(ledger: Ledger, tenant: str, trace_ids: Iterable[bytes]) -> Loaded:
-    """Return those of the traces that are kept. The caller must keep others from them until it has called `replace`."""
+    """Return those of the traces that are kept. The caller must hold the `turn` until it has called `replace`."""
     with ledger.exclusive(), ledger.read() as tx:  # No key is renewed between reading the rows and their keys.
         rows = []
         for batch in batches(trace_ids):

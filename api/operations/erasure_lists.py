@@ -47,11 +47,8 @@ def erase_subjects(
     outcomes = {outcome.subject: outcome for outcome in report.subjects}
     for subject, denial in denials.items():
         outcomes[names[subject]] = SubjectOutcome(names[subject], "blocked", reason=denial.message)
-    return replace(
-        report,
-        subjects=[outcomes[name] for name in names.values()],
-        others=other_people.as_shown_to(call.ledger, call.caller, report.others),
-    )
+    report = replace(report, subjects=[outcomes[name] for name in names.values()])
+    return other_people.as_shown_to(call.ledger, call.permit, report)
 
 
 def _clean(subjects: Sequence[str]) -> list[str]:

@@ -1,7 +1,5 @@
 """Operations on erasure requests, which agents file and the privacy role decides."""
 
-from dataclasses import replace
-
 from sourcekeep.api.operations import erasures
 from sourcekeep.api.operations.calls import Call, Permitted, operation
 from sourcekeep.errors import Conflict, Denied, PolicyUnavailable
@@ -117,4 +115,4 @@ def _erase_unnamed(
         dry_run=dry_run,
         confirmation=confirmation,
     )
-    return replace(report, others=other_people.as_shown_to(call.ledger, call.caller, report.others))
+    return other_people.as_shown_to(call.ledger, call.permit, report)

@@ -1,7 +1,6 @@
 """Operations that destroy data. Their steps are in ledger/deletion/erasure.py and ledger/deletion/sweeping.py."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -68,7 +67,7 @@ def erase(
         dry_run=dry_run,
         confirmation=confirmation,
     )
-    return replace(report, others=other_people.as_shown_to(call.ledger, call.caller, report.others))
+    return other_people.as_shown_to(call.ledger, call.permit, report)
 
 
 @operation("sweep")

@@ -1,6 +1,6 @@
 """Record a read of content in the audit trail, and keep it clear of deletions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from sourcekeep.errors import NotFound, UsageError
@@ -39,6 +39,13 @@ def record_selected(ledger: Ledger, permit: Permit, selector: Selector) -> None:
         return audit.subjects_of(selector.find(tx, permit.tenant))
 
     record_read(ledger, permit, permit.action, selector.subject, reached, selector=selector.kind)
+
+
+def record_names_shown(ledger: Ledger, permit: Permit, subjects: Iterable[str], *, selector: str) -> None:
+    """Record as a listing that a preview or a report tells of these subjects, or of their histories."""
+    hashes = sorted({ledger.keys.subject(permit.tenant, subject).hex() for subject in subjects})
+    if hashes:
+        record_read(ledger, permit, "histories.list", None, lambda _: hashes, selector=selector)
 
 
 def record_read(

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from sourcekeep.ledger.access import audited_reads
 from sourcekeep.ledger.base.prefetch import Prefetch
 from sourcekeep.ledger.core import tenants
-from sourcekeep.ledger.core.callers import Caller
+from sourcekeep.ledger.core.callers import Caller, Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.deletion import withdrawals
 from sourcekeep.ledger.histories import recalled
@@ -61,6 +62,7 @@ class Ingest:
         self._retention = retention
         self._live = live
         self._previewed: Previewed | None = {} if dry_run else None
+        self._audited_subjects: set[str] = set()
         self._withdrawn: list[Withdrawn] = []
         self._tally = Tally(dry_run=dry_run)
         self._copies = Copies(dry_run=dry_run)
@@ -107,14 +109,22 @@ class Ingest:
             records = batches.take()
             if records is None:
                 return False
-            authorize_append(self._ledger, self._caller, records, self._retention)
+            permit = authorize_append(self._ledger, self._caller, records, self._retention)
             with transaction() as tx:
                 recorded = self._append(tx, records, file)
                 records.clear()  # Only one batch is in memory at a time.
                 if ahead:
                     batches.begin()
             self.report.events += recorded
+        self._audit_what_is_shown(permit)
         return True
+
+    def _audit_what_is_shown(self, permit: Permit) -> None:
+        """Record a read of each subject of whose stored histories the report will tell, once in an import."""
+        subjects = self._tally.shown_subjects - self._audited_subjects
+        if subjects:
+            audited_reads.record_names_shown(self._ledger, permit, subjects, selector="import")
+            self._audited_subjects |= subjects
 
     def _append(self, tx: Transaction, records: list[Record], file: _File) -> int:
         """Append a batch in the light of the file's earlier ones, and return how many events it adds."""
@@ -122,6 +132,8 @@ class Ingest:
         if not tenants.exists(tx, tenant):
             self.report.new_tenant = tenant
         split_sessions.keep_former_subjects(tx, tenant, records)
+        if self.report.dry_run and not self.report.new_tenant:
+            self._tally.shown_subjects.update(record.subject for record in records)
         deleted_earlier = file.chats.trace(tx, records)
         submission = Submission(
             records=self._rereading.review(tx, records),

@@ -146,6 +146,7 @@ class Rereading:
         if old.label is None or key in self._reported:
             return
         self._reported.add(key)
+        self._tally.shown_subjects.add(old.label.subject)
         selector = shlex.join(["--subject", old.label.subject, "--history", old.label.history])
         self._tally.report.warnings.append(
             f"WARNING: an earlier release read the messages of the history '{new.records[0].history}' in another way, "

@@ -21,6 +21,7 @@ class Tally:
     def __init__(self, *, dry_run: bool = False):
         self.report = Appended(histories=0, events=0, duplicates=0, skipped=[], dry_run=dry_run)
         self.preview: list[PreviewedEvent] = []  # in a dry run, the first new events
+        self.shown_subjects: set[str] = set()  # those of whose stored histories it tells, which is an audited read
         self._histories = CompactTable()
         self._policy_skips: dict[tuple[Name, str], int] = {}  # by history and reason, the index in `report.skipped`
 

@@ -122,6 +122,8 @@ def with_one_more_line(keep):
 def test_a_log_goes_on_once_its_old_reading_is_replaced(keep, misread):
     misread(CURSOR)
     follow_advice(keep, read_again(keep, CURSOR))
+    [told_of_it] = keep("audit", "--action", "histories.list", "--subject", "ann")["entries"]
+    assert told_of_it["details"]["selector"] == "import"
     reply = keep("ingest", with_one_more_line(keep), "--subject", "ann")
     assert (reply["events"], reply["duplicates"], reply["not_kept"]) == (1, 5, 0)
 

@@ -8,7 +8,6 @@ Files come in any order, and only a newer one may change the thread. For each hi
    would also bring one back, it is taken to be older.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator
 from operator import attrgetter
 
@@ -17,7 +16,7 @@ from sourcekeep.ledger.histories import segments
 from sourcekeep.ledger.histories.event_records import GENERAL_FORMATS, Record, is_abandoned, is_sub_agents
 from sourcekeep.ledger.histories.segment_state import positions
 from sourcekeep.ledger.ingest.history import History, Name, Place
-from sourcekeep.ledger.ingest.loaded_histories import LoadedHistories, name_of
+from sourcekeep.ledger.ingest.loaded_histories import LoadedHistories, by_history, name_of
 
 _BRANCH = attrgetter("branch")
 _EDITED = attrgetter("edited")
@@ -65,11 +64,7 @@ def _by_branching_history(histories: LoadedHistories, records: list[Record]) -> 
     if not names:
         return {}
 
-    by_name = defaultdict(list)
-    for record in records:
-        if record.id and name_of(record) in names:
-            by_name[name_of(record)].append(record)
-    return by_name
+    return by_history(record for record in records if record.id and name_of(record) in names)
 
 
 def _new_marks(history: History, records: list[Record], *, is_refilled: bool) -> _Marks:

@@ -65,6 +65,9 @@ def append(
         masked = masking.mask_records(admitted.to_mask)
         masked_copies |= masked.by_identity
         submission.tally.report.masked += masked.credentials
+        if dry_run:  # It tells what the stored histories hold, and leaves no other trace.
+            known = (subject for (subject, _), history in histories.by_name.items() if history.segments)
+            submission.tally.shown_subjects.update(known)
     if dry_run:
         return recorded
 

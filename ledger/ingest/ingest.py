@@ -132,8 +132,6 @@ class Ingest:
         if not tenants.exists(tx, tenant):
             self.report.new_tenant = tenant
         split_sessions.keep_former_subjects(tx, tenant, records)
-        if self.report.dry_run and not self.report.new_tenant:
-            self._tally.shown_subjects.update(record.subject for record in records)
         deleted_earlier = file.chats.trace(tx, records)
         submission = Submission(
             records=self._rereading.review(tx, records),

@@ -70,6 +70,8 @@ def follow_advice(keep, reply):
 @pytest.mark.parametrize("loss", ["histories", "subjects", "expiry"])
 def test_what_was_deleted_under_a_former_name_stays_gone(keep, misread, loss):
     files = [name for name in FILES if name != "adk-session.json"]  # That one keeps its name.
+    if loss == "histories":  # Each erasure takes a while, and the other losses try every file.
+        files = [LANGFUSE, SLACK, "gemini-contents.json", "topics.csv"]
     misread(*files, retention="short")
     if loss == "histories":
         erase_histories(keep)

@@ -615,7 +615,7 @@ class WatchedFile(BaseRow, table=True):
     format: str  # empty unless it is a log that can be read on from `read_to`
     read_to: int = _bigint()
     size: int = _bigint()
-    edges: bytes
+    digest: bytes
     last: bytes
 
 

@@ -17,7 +17,7 @@ CHECKPOINTS = "langgraph"
 _SUB_AGENT_PREFIX = "agent-"
 
 # In a former reading, it stands for a --subject that was given then, and is not known now.
-UNKNOWN_SUBJECT = "\0"
+UNSTATED_SUBJECT = "\0"
 
 # The formats that take any file with a list of messages.
 GENERAL_FORMATS = frozenset({"openai", "anthropic", "sharegpt", "langchain"})

@@ -14,7 +14,7 @@ from dataclasses import replace
 import orjson
 
 from sourcekeep.ledger.base.spelled_dates import AmbiguousDate
-from sourcekeep.ledger.histories.event_records import UNKNOWN_SUBJECT, Record
+from sourcekeep.ledger.histories.event_records import UNSTATED_SUBJECT, Record
 from sourcekeep.ledger.importers import native
 from sourcekeep.ledger.importers.fields import Json, with_lower_keys
 from sourcekeep.ledger.importers.format_types import ReadValues
@@ -106,7 +106,7 @@ class FormerReading:
         subject = self._options.subject
         is_unsaid = subject is None and self._options.subject_field is None
         if is_unsaid or self._format == "slack":  # Its speakers are the subjects now, whatever the options say.
-            subject = UNKNOWN_SUBJECT
+            subject = UNSTATED_SUBJECT
         return replace(self._options, subject=subject, columns={"subject": "subject"}, warn=lambda _: None)
 
 

@@ -50,7 +50,7 @@ def load(tx: Transaction, watch: str) -> dict[bytes, Bookmark]:
     """Return the bookmarks of a watch, by the keyed hashes of their files."""
     bookmarks = {}
     for row in tx.db.execute(select(table(WatchedFile)).where(col(WatchedFile.watch) == watch)):
-        position = Position(row.format, row.read_to, row.size, row.edges, row.last) if row.format else None
+        position = Position(row.format, row.read_to, row.size, row.digest, row.last) if row.format else None
         bookmarks[row.file] = Bookmark(row.stamp, row.unreadable, row.waits, position)
     return bookmarks
 
@@ -97,6 +97,6 @@ def _row(watch: str, file: bytes, bookmark: Bookmark) -> dict[str, object]:
         "format": position.format,
         "read_to": position.end,
         "size": position.size,
-        "edges": position.digest,
+        "digest": position.digest,
         "last": position.last,
     }

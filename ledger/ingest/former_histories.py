@@ -14,7 +14,7 @@ from sqlmodel import col
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import SegmentRow
 from sourcekeep.ledger.histories import segments
-from sourcekeep.ledger.histories.event_records import UNKNOWN_SUBJECT, Record
+from sourcekeep.ledger.histories.event_records import UNSTATED_SUBJECT, Record
 from sourcekeep.ledger.histories.segment_state import TAG_BYTES
 from sourcekeep.ledger.ingest.generated_names import keyed_name
 from sourcekeep.ledger.ingest.history import Name
@@ -95,7 +95,7 @@ class FormerHistories:
         keys = tx.ledger.keys
         first = chat[0]
         name = keyed_name(keys, self._tenant, first.history) if first.generated else first.history
-        if first.subject != UNKNOWN_SUBJECT:
+        if first.subject != UNSTATED_SUBJECT:
             return {keys.history(self._tenant, first.subject, name)} | self._keys_of_shorter_versions(tx, chat)
 
         self._of_any_subject = self._of_any_subject or _OldHistories(tx, self._tenant)
@@ -167,7 +167,7 @@ class _OldHistories:
 
 def _is_part_of(chat: _Chat, new: NewReading) -> bool:
     """Return whether a former chat had most of a reading's messages, as a Slack channel's file has each speaker's."""
-    if chat.subject not in (UNKNOWN_SUBJECT, new.records[0].subject):
+    if chat.subject not in (UNSTATED_SUBJECT, new.records[0].subject):
         return False
     dialogue = _dialogue(new.records)
     found = 0

@@ -84,7 +84,7 @@ def _add_watches() -> None:
         sa.Column("format", sa.String(), nullable=False),
         sa.Column("read_to", sa.BigInteger(), nullable=False),
         sa.Column("size", sa.BigInteger(), nullable=False),
-        sa.Column("edges", sa.LargeBinary(), nullable=False),
+        sa.Column("digest", sa.LargeBinary(), nullable=False),
         sa.Column("last", sa.LargeBinary(), nullable=False),
     )
 

@@ -535,10 +535,14 @@ class StoreVerdict:
 
 @dataclass(frozen=True)
 class StoreVerdicts:
-    """The verdicts on several stores. `status` is the worst of them, or None if there is no store."""
+    """The verdicts on several stores. `status` is the worst of them, or None if there is no store.
+
+    If policy hides a store from the caller, that one is not listed, and counts as `unproven` whatever its verdict is.
+    """
 
     status: Status | None
     stores: list[StoreVerdict]
+    hides_stores: bool = False  # whether there is such a store
 
     def __bool__(self) -> bool:
         """So that `if client.recoverable_all():` cannot say yes by accident."""

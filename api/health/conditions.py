@@ -42,6 +42,7 @@ class Conditions:
     """How one tenant stands."""
 
     stores: list[StoreCondition]  # those that the caller may see
+    hides_stores: bool  # whether there are others
     sweep_overdue_seconds: float  # 0 unless keys have outlived their deadline by more than a sweep or two
     unpurged_sinks: list[str]  # They did not answer, and may hold what was deleted.
     watches: list[WatchHealth]
@@ -76,6 +77,7 @@ def observe(call: Permitted) -> Conditions:
 
     return Conditions(
         stores=[_store_condition(call, store, now) for store in visible],
+        hides_stores=len(visible) < len(stores),
         sweep_overdue_seconds=_sweep_overdue_seconds(call),
         unpurged_sinks=unpurged_sinks,
         watches=watch_health.observe(call.service, call.tenant),

@@ -37,7 +37,7 @@ def recoverable(
 
 @operation("verdict.read", reports_faults=True)
 def recoverable_all(call: Permitted, at: str | None = None) -> StoreVerdicts:
-    """Return the verdict on each of the tenant's stores that the caller may ask about."""
+    """Return the verdict on each of the tenant's stores that the caller may ask about, and the worst of all."""
     with call.ledger.unchecked() as tx:
         listed = health_records.list_stores(tx, call.tenant)
 
@@ -46,15 +46,15 @@ def recoverable_all(call: Permitted, at: str | None = None) -> StoreVerdicts:
         if call.may_use_store("verdict.read", store.name):
             verdict = recoverable(call, store.name, at=at)
             lines.append(StoreVerdict(call.tenant, store.name, verdict.status, verdict.reasons))
-    return _with_worst_status(lines)
+    return _with_worst_status(lines, hides_stores=len(lines) < len(listed))
 
 
 def recoverable_in_every_tenant(service: Service, purpose: str, at: str | None = None) -> StoreVerdicts:
     """Return the verdict on every store of the ledger, as its owner gets them."""
-    lines = []
-    for tenant in timetable.tenants(service.ledger):
-        lines += recoverable_all(call_as_owner(service, tenant, purpose), at).stores
-    return _with_worst_status(lines)
+    tenants = timetable.tenants(service.ledger)
+    answers = [recoverable_all(call_as_owner(service, tenant, purpose), at) for tenant in tenants]
+    lines = [line for answer in answers for line in answer.stores]
+    return _with_worst_status(lines, hides_stores=any(answer.hides_stores for answer in answers))
 
 
 @operation("verdict.read", reports_faults=True)
@@ -103,6 +103,8 @@ def store_outlook(call: Permitted, store: str) -> Outlook:
     return outlook.outlook(call.runtime, call.permit, store)
 
 
-def _with_worst_status(lines: list[StoreVerdict]) -> StoreVerdicts:
+def _with_worst_status(lines: list[StoreVerdict], *, hides_stores: bool) -> StoreVerdicts:
     statuses: list[Status] = [line.status for line in lines]
-    return StoreVerdicts(max(statuses, key=EXIT_STATUS.__getitem__, default=None), lines)
+    if hides_stores:
+        statuses.append("unproven")  # Their own verdicts would leak, and leaving them out would be an all-clear.
+    return StoreVerdicts(max(statuses, key=EXIT_STATUS.__getitem__, default=None), lines, hides_stores)

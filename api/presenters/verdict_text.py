@@ -45,7 +45,11 @@ def by_subject(answer: SubjectVerdicts) -> str:
 def all_stores(answer: StoreVerdicts) -> str:
     """Tabulate the verdicts on several stores."""
     rows = [(line.tenant, line.store, line.status, _codes_and_causes(line.reasons)) for line in answer.stores]
-    return table(["TENANT", "STORE", "VERDICT", "REASONS"], rows, empty="There are no stores.")
+    listing = table(["TENANT", "STORE", "VERDICT", "REASONS"], rows, empty="There are no stores.")
+    if not answer.hides_stores:
+        return listing
+    hidden = "Policy hides at least one store from you, so recovery of them all is unproven."
+    return f"{listing}\n\n{hidden}" if rows else hidden
 
 
 def _codes_and_causes(reasons: list[Reason]) -> str:

@@ -402,6 +402,7 @@ GenerationName = int | Literal["waiting"]  # A generation gets its number when i
 class WaitingGeneration:
     """A generation that is built and checked, and that no reader gets until it is activated."""
 
+    id: str  # Give it to the activation, which is then refused if another generation has taken this one's place.
     created: str
     writer: str
 
@@ -419,6 +420,7 @@ class Difference:
     total_removed: int
     unchanged: int
     next_cursor: str | None
+    waiting_id: str | None = None  # of the waiting generation, if it is one of the two
 
 
 @dataclass(frozen=True)

@@ -191,7 +191,13 @@ def _parse_generation(given: str | None) -> GenerationName | None:
 
 
 @command(store_group, "activate", "store activate notes")
-def activate(call: Invocation, name: StoreName) -> None:
+def activate(
+    call: Invocation,
+    name: StoreName,
+    waiting_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="As `store diff` gave it. Refuse if another generation waits now.")
+    ] = None,
+) -> None:
     """Switch to the generation that `repair --no-activate` left waiting.
 
     It is first brought up to date, and is refused if evidence has gone meanwhile.
@@ -200,7 +206,7 @@ def activate(call: Invocation, name: StoreName) -> None:
     from sourcekeep.repair.engine.watch import Watch
 
     with call.progress(f"Activating {name}") as report_progress:
-        report = rebuilding.activate(call.as_owner, name, Watch(report_progress, started=call.started))
+        report = rebuilding.activate(call.as_owner, name, waiting_id, Watch(report_progress, started=call.started))
     call.reply(report, rebuild_text.repair, report.exit_status)
 
 

@@ -10,8 +10,12 @@ from sourcekeep.api.jobs import job_operations
 
 
 def start_job(call: HttpCall, response: Response, operation: str, store: str, **arguments: object) -> results.Job:
-    """Start a job, and say in the reply's Location header where to poll it."""
-    job = job_operations.start_job(call, call.jobs, operation, store, **arguments)
+    """Start a job, and return it as `located` does."""
+    return located(response, job_operations.start_job(call, call.jobs, operation, store, **arguments))
+
+
+def located(response: Response, job: results.Job) -> results.Job:
+    """Return a job, and say in the reply's Location header where to poll it."""
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return job
 

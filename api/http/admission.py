@@ -48,6 +48,7 @@ BY_ROUTE = {
     "search_store": Admission("search", bulk=True),
     "recall": Admission("search"),
     "start_repair": Admission("repair"),
+    "start_activation": Admission("repair"),
     "start_drill": Admission("drill"),
     "publish_store": Admission("sinks.manage"),
     "read_store": Admission("stores.manage"),

@@ -18,6 +18,7 @@ Text = Annotated[str, Field(min_length=1, max_length=20_000)]
 StoreName = Annotated[str, Path(pattern=SLUG)]
 Id = Annotated[str, Path(pattern=r"^\w+$", max_length=64)]
 Count = Annotated[int, Query(ge=0, le=2**53)]
+WaitingId = Annotated[str, StringConstraints(min_length=1, max_length=64)]
 Confirmation = Annotated[
     str | None,
     Field(pattern=r"^[0-9a-f]{1,64}$", description="From the preview or the verdict. The act then reaches no further."),

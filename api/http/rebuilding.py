@@ -9,7 +9,7 @@ from pydantic import Field
 from sourcekeep import results
 from sourcekeep.api.http import accepted
 from sourcekeep.api.http.authentication import Authenticated
-from sourcekeep.api.http.fields import Body, Confirmation, Id, Name, StoreName
+from sourcekeep.api.http.fields import Body, Confirmation, Id, Name, StoreName, WaitingId
 from sourcekeep.api.http.guard import router
 from sourcekeep.api.jobs import job_operations
 from sourcekeep.api.operations import spending, verdicts
@@ -29,6 +29,12 @@ class Repair(Body):
     drop_orphans: bool = False
     confirmation: Confirmation = None
     activate: bool = True
+
+
+class Activation(Body):
+    """With `waiting_id`, as a diff or the store gave it, the activation is refused if another generation waits now."""
+
+    waiting_id: WaitingId | None = None
 
 
 class Drill(Body):
@@ -51,9 +57,12 @@ def start_repair(call: Authenticated, name: StoreName, response: Response, body:
 
 
 @routes.post("/stores/{name}/activations", status_code=202)
-def start_activation(call: Authenticated, name: StoreName, response: Response) -> results.Job:
+def start_activation(
+    call: Authenticated, name: StoreName, response: Response, body: Activation | None = None
+) -> results.Job:
     """Start a job that brings the waiting generation up to date, checks it again, and switches to it."""
-    return accepted.start_job(call, response, "repair.activate", name)
+    body = body or Activation()
+    return accepted.located(response, job_operations.start_activation(call, call.jobs, name, body.waiting_id))
 
 
 @routes.post("/stores/{name}/drills", status_code=202)

@@ -7,7 +7,7 @@ from fastapi import Query
 from pydantic import Field
 
 from sourcekeep.api.http.authentication import Authenticated
-from sourcekeep.api.http.fields import Body, Name, Page, StoreName, Text
+from sourcekeep.api.http.fields import Body, Name, Page, StoreName, Text, WaitingId
 from sourcekeep.api.http.guard import router
 from sourcekeep.api.operations import recall
 from sourcekeep.errors import TooLarge, UsageError
@@ -80,12 +80,14 @@ def compare_generations(
     old: Annotated[GenerationName | None, Query(alias="from")] = None,
     new: Annotated[GenerationName | None, Query(alias="to")] = None,
     subject: Name | None = None,
+    waiting_id: WaitingId | None = None,
 ) -> Difference:
     """List the items that one generation adds and removes. Each is named by its number, or as `waiting`.
 
     By default the active generation is compared with the waiting one, or else the previous one with the active.
+    With the first page's `waiting_id`, a later page is refused if another generation waits by then.
     """
-    return recall.compare_generations(call, name, Comparison(old, new, **page), subject)
+    return recall.compare_generations(call, name, Comparison(old, new, waiting_id=waiting_id, **page), subject)
 
 
 @routes.get("/stores/{name}/graph")

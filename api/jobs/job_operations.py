@@ -4,6 +4,7 @@ from sourcekeep import results
 from sourcekeep.api.jobs.job_orders import Order
 from sourcekeep.api.jobs.jobs import Jobs
 from sourcekeep.api.operations.calls import Call, Permitted, asks_as_it_goes, operation
+from sourcekeep.repair.operations import repairs
 
 
 @asks_as_it_goes("repair")
@@ -11,6 +12,13 @@ def start_job(call: Call, jobs: Jobs, work: str, store: str, /, **arguments: obj
     """Start work such as a repair or a drill. Policy is asked for that work's action, now and when it runs."""
     order = Order(caller=call.caller, operation=work, store=store, arguments=arguments)
     return jobs.start(order)
+
+
+@operation("repair")
+def start_activation(call: Permitted, jobs: Jobs, store: str, waiting_id: str | None = None) -> results.Job:
+    """Start to activate the generation that has this id, or else the one that is waiting now, and no later one."""
+    request = repairs.activating_request(call.runtime, call.permit, store, waiting_id)
+    return start_job(call, jobs, "repair.activate", store, waiting_id=request.waiting_id)
 
 
 @operation("jobs")

@@ -36,7 +36,7 @@ class Order(StoredOrder):
             case "repair":
                 return rebuilding.repair(call, self.store, RepairRequest(**self.arguments), watch)
             case "repair.activate":
-                return rebuilding.activate(call, self.store, watch)
+                return rebuilding.activate(call, self.store, watch=watch, **self.arguments)
             case "drill":
                 return rebuilding.drill(call, self.store, watch=watch, **self.arguments)
             case "publication":

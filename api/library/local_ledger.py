@@ -352,9 +352,12 @@ class LocalLedger:
         return recall.compare_generations(self._call, store, Comparison(old, new), subject)
 
     @guarded
-    def activate(self, store: str) -> results.Job:
-        """Start switching to the generation that a repair left waiting. Pass the job to `wait`."""
-        return job_operations.start_job(self._call, self._jobs, "repair.activate", store)
+    def activate(self, store: str, *, waiting_id: str | None = None) -> results.Job:
+        """Start switching to the generation that a repair left waiting. Pass the job to `wait`.
+
+        Give the `waiting_id` of the diff that you reviewed, so that no newer generation is activated in its place.
+        """
+        return job_operations.start_activation(self._call, self._jobs, store, waiting_id)
 
     @guarded
     def drill(self, store: str, *, sample: Positive | None = None) -> results.Job:

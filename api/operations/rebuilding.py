@@ -23,9 +23,9 @@ def repair(call: Permitted, store: str, request: RepairRequest, watch: Watch | N
 
 
 @operation("repair")
-def activate(call: Permitted, store: str, watch: Watch | None = None) -> RepairReport:
-    """Bring the waiting generation up to date with the source, check it again, and switch to it."""
-    request = repairs.activating_request(call.runtime, call.permit, store)
+def activate(call: Permitted, store: str, waiting_id: str | None = None, watch: Watch | None = None) -> RepairReport:
+    """Bring the waiting generation up to date, check it again, and switch to it. With an id, refuse any other."""
+    request = repairs.activating_request(call.runtime, call.permit, store, waiting_id)
     return repair(call, store, request, watch)
 
 

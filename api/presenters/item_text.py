@@ -30,7 +30,8 @@ def difference(compared: Difference, tenant: str) -> str:
     signed.sort(key=lambda change: change[1].sources[0].subject)
     lines = [f"{sign} {_item(item)}" for sign, item in signed]
     if compared.to_generation == "waiting":
-        lines.append("Next: " + name_tenant(f"sourcekeep store activate {compared.store}", tenant))
+        activation = f"sourcekeep store activate {compared.store} --waiting-id {compared.waiting_id}"
+        lines.append(f"Next: {name_tenant(activation, tenant)}")
     return Verbatim(block(headline, *lines))
 
 

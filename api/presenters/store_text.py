@@ -33,7 +33,9 @@ def description(store: Store) -> str:
     lines += [f"Default gate: {name} {threshold:g}." for name, threshold in store.default_gates.items()]
     lines += [_generation(generation) for generation in store.generations if generation.has_items]
     if store.waiting:
-        lines.append(f"Waiting to be activated: {store.waiting.created}, by {store.waiting.writer}")
+        lines.append(
+            f"Waiting to be activated: {store.waiting.id}, built {store.waiting.created} by {store.waiting.writer}"
+        )
     if store.last_drill:
         outcome = "passed" if store.last_drill.passed else "failed"
         lines.append(f"Last drill: {store.last_drill.at}, {outcome}.")

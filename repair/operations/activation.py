@@ -166,6 +166,7 @@ def _leave_waiting(tx: Transaction, repair: Repair, staged: Generation, prepared
     staged.recipe[ACTIVATING_REQUEST] = asdict(request)
     generations.leave_waiting(tx, repair.store, staged, _contents(tx, repair, prepared))
     repair.report.waiting = True
+    repair.report.waiting_id = generations.waiting_id(tx, staged)
     _report_prepared(tx, repair.report, prepared)
 
 

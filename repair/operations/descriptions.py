@@ -48,7 +48,7 @@ def describe(tx: Transaction, store: Store) -> results.Store:
         next_drill=_next_drill(tx, store, last_drill),
         adopted=adoptions.summary(tx, store),
         copy=copies.summary(tx, store),
-        waiting=_describe_waiting(generations.waiting(tx, store)),
+        waiting=_describe_waiting(tx, generations.waiting(tx, store)),
     )
 
 
@@ -72,10 +72,14 @@ def _describe_generation(store: Store, generation: Generation) -> results.Genera
     )
 
 
-def _describe_waiting(generation: Generation | None) -> results.WaitingGeneration | None:
+def _describe_waiting(tx: Transaction, generation: Generation | None) -> results.WaitingGeneration | None:
     if generation is None:
         return None
-    return results.WaitingGeneration(created=iso_second(generation.created), writer=generation.recipe["name"])
+    return results.WaitingGeneration(
+        id=generations.waiting_id(tx, generation),
+        created=iso_second(generation.created),
+        writer=generation.recipe["name"],
+    )
 
 
 def _summary(run: Run | None) -> results.LastDrill | None:

@@ -23,12 +23,15 @@ class Comparison:
     new: GenerationName | None = None
     after: int = -1  # The removed items come first, and this is a position among them and the added ones.
     limit: int | None = None
+    waiting_id: str | None = None  # of an earlier page's waiting generation, which must still be waiting
 
 
 def compare(runtime: Runtime, permit: Permit, name: str, subject: str | None, asked: Comparison) -> Difference:
     """Return one page of the items that only one of the generations gives. The read goes into the audit trail."""
 
     def read(tx: Transaction, store: Store) -> Difference:
+        if asked.waiting_id:
+            generations.require_waiting(tx, store, asked.waiting_id)
         new = _choose_new(tx, store, asked.new)
         old = _choose_old(tx, store, asked.old, new)
         old_items = _items(tx, store, old, subject, permit.sees_held)
@@ -48,6 +51,7 @@ def compare(runtime: Runtime, permit: Permit, name: str, subject: str | None, as
             total_removed=len(removed),
             unchanged=len(new_items) - len(added),
             next_cursor=page.next_cursor,
+            waiting_id=_waiting_id(tx, old) or _waiting_id(tx, new),
         )
 
     return listing.read_listing(runtime, permit, name, subject, read)
@@ -82,6 +86,12 @@ def _find(tx: Transaction, store: Store, name: GenerationName) -> Generation:
 
 def _name(generation: Generation) -> GenerationName:
     return generation.number or "waiting"
+
+
+def _waiting_id(tx: Transaction, generation: Generation | None) -> str | None:
+    if generation is None or generation.number:
+        return None
+    return generations.waiting_id(tx, generation)
 
 
 def _items(

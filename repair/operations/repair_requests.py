@@ -20,6 +20,7 @@ class RepairRequest:
     refresh: bool = False  # go on from what remains if a loss is not accepted, as a scheduled refresh does
     activate: bool = True  # If not, the new generation is left waiting.
     from_waiting: bool = False  # build on the waiting generation and on no other, in order to activate it
+    waiting_id: str | None = None  # of that generation
 
     @property
     def gives_something_up(self) -> bool:

@@ -1,10 +1,9 @@
 """Repair: build a new generation beside the active one, check it, and switch to it. `_rebuild` lists the steps."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from sourcekeep.errors import Conflict
 from sourcekeep.ledger.core.callers import Permit
-from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories import damage_records
 from sourcekeep.ledger.histories.accepted_losses import Losses
 from sourcekeep.ledger.verify import row_checks
@@ -51,14 +50,19 @@ def repair(
     return report
 
 
-def activating_request(runtime: Runtime, permit: Permit, name: str) -> RepairRequest:
+def activating_request(runtime: Runtime, permit: Permit, name: str, waiting_id: str | None) -> RepairRequest:
     """Return the request for the repair that activates a store's waiting generation.
 
     That repair takes every step again, with the waiting items as its base. So it builds only what has changed since,
     and is refused if evidence has gone meanwhile whose loss nobody has agreed to.
+
+    It activates no generation but the one that has this id or, without an id, the one that is waiting now.
     """
     with runtime.ledger.read() as tx:
-        return _activating_request(tx, stores.find(runtime, tx, permit.tenant, name))
+        store = stores.find(runtime, tx, permit.tenant, name)
+        waiting = generations.require_waiting(tx, store, waiting_id)
+        request = RepairRequest(**waiting.recipe[activation.ACTIVATING_REQUEST])
+        return replace(request, waiting_id=generations.waiting_id(tx, waiting))
 
 
 def build_side(store: Store, permit: Permit, side: Side, watch: Watch) -> RepairReport:
@@ -66,18 +70,13 @@ def build_side(store: Store, permit: Permit, side: Side, watch: Watch) -> Repair
     return _run(Repair(store, permit, RepairRequest(), watch, side))
 
 
-def _activating_request(tx: Transaction, store: Store) -> RepairRequest:
-    waiting = generations.require_waiting(tx, store)
-    return RepairRequest(**waiting.recipe[activation.ACTIVATING_REQUEST])
-
-
 def _refuse_if_overtaken(repair: Repair) -> None:
     """Raise Conflict if the waiting generation has changed, since the repair was asked for, in a way that matters."""
     store = repair.store
     request = repair.request
     with repair.ledger.read() as tx:
-        if request.from_waiting and request != _activating_request(tx, store):
-            raise Conflict(f"Another generation of {store.name} is waiting now.", store.command("store diff"))
+        if request.from_waiting:  # Only the holder of the repair lock can leave another one waiting.
+            generations.require_waiting(tx, store, request.waiting_id)
         if request.refresh and generations.awaits_new_recipe(tx, store):
             raise Conflict(f"A generation of {store.name} is waiting.", store.command("store activate"))
 

@@ -39,6 +39,7 @@ class RepairReport:
     masked: int = 0  # credentials in the source of the segments that it looked at
     filtered: int = 0  # chunks of those segments, or requests of a pipeline, that a provider's content filter refused
     waiting: bool = False  # whether it has left a checked generation for `store activate`
+    waiting_id: str | None = None  # of that generation
 
     @property
     def exit_status(self) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlmodel import col
 
-from sourcekeep.errors import Conflict, NotFound
+from sourcekeep.errors import Conflict, NotFound, PreviewChanged
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
@@ -69,12 +69,21 @@ def waiting(tx: Transaction, store: Store) -> Generation | None:
     return staged(tx, store, manifests.WAITING)
 
 
-def require_waiting(tx: Transaction, store: Store) -> Generation:
-    """Return the waiting generation, or raise Conflict."""
+def require_waiting(tx: Transaction, store: Store, expected: str | None = None) -> Generation:
+    """Return the waiting generation, or raise Conflict. With `expected`, it must be the one that has this id."""
     generation = waiting(tx, store)
+    if expected is not None and (generation is None or waiting_id(tx, generation) != expected):
+        message = f"That generation of {store.name} is no longer waiting, so nothing was done."
+        raise PreviewChanged(message, store.command("store diff"))
     if generation is None:
         raise Conflict(f"No generation of {store.name} is waiting.", store.command("repair", "--no-activate"))
     return generation
+
+
+def waiting_id(tx: Transaction, generation: Generation) -> str:
+    """Return the id by which users name a generation that has no number yet. No other generation ever has it."""
+    digest = tx.ledger.keys.hash("generation", generation.store, generation.id, str(generation.created))
+    return f"gn_{digest.hex()[:12]}"
 
 
 def awaits_new_recipe(tx: Transaction, store: Store) -> bool:

@@ -218,6 +218,7 @@ class Methods:
         path = f"{_store_path(store)}/diff"
         fields = {"subject": subject, "from": old, "to": new, "limit": _PAGE}
         page = whole = yield from _ask(results.Difference, "GET", path, **fields)
+        fields["waiting_id"] = whole.waiting_id
         while page.next_cursor:
             page = yield from _ask(results.Difference, "GET", path, **fields, cursor=page.next_cursor)
             whole.added.extend(page.added)
@@ -225,9 +226,12 @@ class Methods:
         return replace(whole, next_cursor=None)
 
     @method
-    def activate(self, store: str) -> Steps[results.Job]:
-        """Start switching to the generation that a repair left waiting. Pass the job to `wait`."""
-        return _ask(results.Job, "POST", f"{_store_path(store)}/activations")
+    def activate(self, store: str, *, waiting_id: str | None = None) -> Steps[results.Job]:
+        """Start switching to the generation that a repair left waiting. Pass the job to `wait`.
+
+        Give the `waiting_id` of the diff that you reviewed, so that no newer generation is activated in its place.
+        """
+        return _ask(results.Job, "POST", f"{_store_path(store)}/activations", waiting_id=waiting_id)
 
     @method
     def drill(self, store: str, *, sample: int | None = None) -> Steps[results.Job]:

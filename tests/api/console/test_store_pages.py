@@ -85,7 +85,6 @@ def test_a_generation_is_built_reviewed_and_then_activated(built, console, monke
     both = reviewer.text + reviewer.follow("More changes").text
     assert both.count("CC-1234") == both.count("DD-99") == 1 and reviewer.form("Activate") is None
 
-    built.advance(5)
     built("repair", "notes", "--full", "--no-activate")
     assert "no longer waiting" in operator.press("Activate the waiting generation").text
     text = finished(operator.open("/stores/notes").press("Activate the waiting generation"))

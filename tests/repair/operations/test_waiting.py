@@ -2,6 +2,10 @@
 
 import pytest
 
+from sourcekeep.api.operations import rebuilding
+from sourcekeep.api.operations.calls import call_as_owner
+from sourcekeep.repair.operations import repairs
+from sourcekeep.repair.operations.repair_requests import RepairRequest
 from support.cluster import ended
 from support.keep import DAY, PEOPLE, codes, event
 
@@ -159,3 +163,32 @@ def test_over_http_the_difference_comes_in_pages_and_needs_the_right_to_read_ite
 
     job = operator.post("/v1/stores/notes/activations").json()
     assert ended(operator, job)["result"]["generation"] == 2
+
+
+def test_only_the_generation_that_was_reviewed_is_activated(built, client):
+    reviewed = built("repair", "notes", "--full", "--no-activate")["waiting_id"]
+    assert built("store", "show", "notes")["waiting"]["id"] == built("store", "diff", "notes")["waiting_id"] == reviewed
+    assert f"store activate notes --waiting-id {reviewed}" in built.run("store", "diff", "notes")[1]
+    newer = built("repair", "notes", "--full", "--no-activate")["waiting_id"]  # in the same second, and asked alike
+
+    assert built("store", "activate", "notes", "--waiting-id", reviewed, exit=1)["error"]["code"] == "preview_changed"
+    http = client("operator", "privacy")
+    assert http.post("/v1/stores/notes/activations", json={"waiting_id": reviewed}).status_code == 409
+    assert http.get(f"/v1/stores/notes/diff?waiting_id={reviewed}").status_code == 409
+    assert built("store", "activate", "notes", "--waiting-id", newer)["generation"] == 2
+
+
+@pytest.mark.parametrize(("module", "step"), [(rebuilding, "activate"), (repairs, "repair")])
+def test_an_activation_that_is_overtaken_on_its_way_is_refused(built, client, service, monkeypatch, module, step):
+    def overtaken(*arguments, **options):
+        monkeypatch.setattr(module, step, take_step)
+        rebuilding.repair(call_as_owner(service), "notes", RepairRequest(full=True, activate=False))
+        return take_step(*arguments, **options)
+
+    built("repair", "notes", "--full", "--no-activate")
+    operator = client("operator")
+    take_step = getattr(module, step)
+    monkeypatch.setattr(module, step, overtaken)
+    job = ended(operator, operator.post("/v1/stores/notes/activations").json())
+    assert job["result"]["error"]["code"] == "preview_changed"
+    assert is_waiting(built) and built("store", "show", "notes")["generation"] == 1

@@ -61,6 +61,7 @@ class OutsideItem:
     updated: float | None = None  # when it was last changed, if it says so
     # All else that the store keeps with it, as JSON, apart from its id, its text and its vector.
     metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    reworded: bool = False  # whether it is one published item that a person has changed, so that only the sink has it
 
 
 @dataclass(frozen=True)

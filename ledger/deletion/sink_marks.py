@@ -36,6 +36,11 @@ class _Mark(NamedTuple):
     cited: int  # the events that the item came from
     pool: int | None  # the revision of its pool key, if the item may draw on other segments
 
+    @property
+    def names_all_its_events(self) -> bool:
+        """Whether the item came from the cited events and from no others."""
+        return self.cited != _ANY_EVENT and self.pool is None
+
 
 def make_mark(segment: Segment, cited: int, *, needs_source: bool, pooled: bool) -> str:
     """Return the mark for an item that is published from a segment.
@@ -60,14 +65,16 @@ def prefix_of(segment_id: int) -> str:
 
 def item_deadlines(tx: Transaction, sink: Sink, tenant: str, items: Sequence[OutsideItem]) -> dict[str, int]:
     """Return, by id, until when each item may stay in the sink. A time that has passed condemns it."""
-    by_mark = _mark_deadlines(tx, sink, tenant, items)
+    homes = _Homes(tx, sink, tenant, items)
     condemned = ForeignItems(tx, tenant).condemned(item for item in items if item.edited or not item.marks)
     by_item = {}
     for item in items:
         if item.id in condemned:
             by_item[item.id] = _CONDEMNED
+        elif item.reworded and item.marks:  # Each of its homes said the same, so any one of them is enough.
+            by_item[item.id] = max(homes.deadline(text, reworded=True) for text in item.marks)
         else:
-            by_item[item.id] = min((by_mark[text] for text in item.marks), default=FOREVER)
+            by_item[item.id] = min(map(homes.deadline, item.marks), default=FOREVER)
     return by_item
 
 
@@ -77,39 +84,52 @@ def home_segments(tx: Transaction, items: Sequence[OutsideItem]) -> list[Segment
     return segments.by_id(tx, {parsed.segment_id for parsed in marks})
 
 
-def _mark_deadlines(tx: Transaction, sink: Sink, tenant: str, items: Sequence[OutsideItem]) -> dict[str, int]:
-    """Return a deadline for the text of each mark. A mark that is malformed, or names no segment, is condemned."""
-    marks = _parse_marks(items)
-    home_ids = {parsed.segment_id for parsed in marks.values()}
-    by_id = {segment.id: segment for segment in segments.by_id(tx, home_ids)}
-    histories = segments.for_histories(tx, {segment.history for segment in by_id.values()})
-    out_of_view = visibility.out_of_view(list(chain.from_iterable(histories.values())))
-    try:
-        refused = sink_rows.refused_classes(tx, sink, tenant, {segment.retention for segment in by_id.values()})
-    except sink_rows.POLICY_FAULTS:
-        # A deletion that has begun does not wait for the policy, and an outage starts no other. The sink stays due
-        # for a purge until policy has answered.
-        refused = set()
+class _Homes:
+    """The segments that some items' marks name, as they are now."""
 
-    by_mark = dict.fromkeys(_mark_texts(items), _CONDEMNED)
-    for text, parsed in marks.items():
-        segment = by_id.get(parsed.segment_id)
-        if segment and segment.retention not in refused:
-            by_mark[text] = _deadline(parsed, segment, out_of_view.get(segment.id, 0))
-    return by_mark
+    def __init__(self, tx: Transaction, sink: Sink, tenant: str, items: Sequence[OutsideItem]):
+        self._marks = _parse_marks(items)
+        homes = segments.by_id(tx, {parsed.segment_id for parsed in self._marks.values()})
+        histories = segments.for_histories(tx, {segment.history for segment in homes})
+        self._out_of_view = visibility.out_of_view(list(chain.from_iterable(histories.values())))
+        try:
+            refused = sink_rows.refused_classes(tx, sink, tenant, {segment.retention for segment in homes})
+        except sink_rows.POLICY_FAULTS:
+            # A deletion that has begun does not wait for the policy, and an outage starts no other. The sink stays due
+            # for a purge until policy has answered.
+            refused = set()
+        self._allowed = {segment.id: segment for segment in homes if segment.retention not in refused}
+
+    def deadline(self, mark: str, *, reworded: bool = False) -> int:
+        """Return the deadline for the text of a mark. One that is malformed, or names no segment, is condemned."""
+        published = self._marks.get(mark)
+        if published is None or published.segment_id not in self._allowed:
+            return _CONDEMNED
+        segment = self._allowed[published.segment_id]
+
+        if reworded and published.names_all_its_events:
+            # No publication can bring back a person's words. So they go only with the events that they concern, as
+            # they would if they had been recorded.
+            must_go = bool(published.cited & (segment.erased_or_restricted | segment.withdrawn))
+        else:
+            must_go = _is_outdated(published, segment, self._out_of_view.get(segment.id, 0))
+        if must_go:
+            return _CONDEMNED
+        return _retention_deadline(published, segment)
 
 
-def _deadline(published: _Mark, segment: Segment, out_of_view: int) -> int:
+def _is_outdated(published: _Mark, segment: Segment, out_of_view: int) -> bool:
     """Compare a segment with its state at publication. `out_of_view` is the mask of its events that no view shows."""
-    if segment.doomed or not segment.memory_kept:
-        return _CONDEMNED
     erased_since = segment.revision != published.revision
     restricted_since = segment.restricted & ~published.restricted
     if erased_since or restricted_since or published.cited & out_of_view:
-        return _CONDEMNED
-    if published.pool not in (None, segment.pool_revision):
-        return _CONDEMNED
+        return True
+    return published.pool not in (None, segment.pool_revision)
 
+
+def _retention_deadline(published: _Mark, segment: Segment) -> int:
+    if segment.doomed or not segment.memory_kept:
+        return _CONDEMNED
     if not published.needs_source:
         return segment.memory_deadline
     if not segment.source_kept:
@@ -120,7 +140,7 @@ def _deadline(published: _Mark, segment: Segment, out_of_view: int) -> int:
 def _parse_marks(items: Sequence[OutsideItem]) -> dict[str, _Mark]:
     """Return the items' well-formed marks, by their text."""
     marks = {}
-    for text in _mark_texts(items):
+    for text in {text for item in items for text in item.marks}:
         match = _MARK.fullmatch(text)
         if match is None:
             continue
@@ -133,7 +153,3 @@ def _parse_marks(items: Sequence[OutsideItem]) -> dict[str, _Mark]:
             pool=int(match["pool"], 16) if match["pool"] else None,
         )
     return marks
-
-
-def _mark_texts(items: Sequence[OutsideItem]) -> set[str]:
-    return set(chain.from_iterable(item.marks for item in items))

@@ -103,13 +103,13 @@ class Notes(TextFile):
 
 def _changes(document: Document) -> Changes:
     block = document.block
-    written = [line for line in block.lines if line.is_note and not line.verbatim and not line.is_intact]
+    written = [line for line in block.lines if line.is_prose and not line.is_intact]
     subjects = {line.item.subject for line in block.lines} - {None}
     if len(subjects) == 1:  # Then a line above the heading can only be that subject's.
         [subject] = subjects
         written = [replace(line, item=replace(line.item, subject=subject)) for line in written]
     present_keys = {line.key for line in [*block.lines, *document.strays()]}
-    intact_keys = frozenset(line.key for line in block.lines if line.key and line.is_intact)
+    intact_keys = frozenset(line.key for line in block.lines if line.key and (line.is_intact or line.is_copy))
     return Changes(block.stamp, written, block.published_keys - present_keys, intact_keys)
 
 
@@ -120,7 +120,8 @@ def _without(document: Document, ids: Collection[str]) -> bytes:
     if not removed:
         return document.rewritten(None, without=ids)
     kept = [line for line in block.lines if line.item.id not in ids]
-    removed_keys = {line.key for line in removed if line.is_intact}
+    removed_keys = {line.key for line in removed if line.key and line.is_intact}
+    kept = [line.as_copy() if line.edited and line.key in removed_keys else line for line in kept]
     render = markdown_block.render_old if document.is_old else markdown_block.render
     return document.rewritten(render(Block(kept, block.published_keys - removed_keys, block.stamp)), without=ids)
 

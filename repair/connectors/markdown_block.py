@@ -82,12 +82,7 @@ def render(block: Block) -> list[str]:
             is_published = any(line.item.marks for line in lines)
             paragraphs.append([_heading(subject) + (_OUR_HEADING if is_published else "")])
 
-        lines = [line for line in lines if not line.is_heading]
-        for group, heading in GROUPS.items():
-            if notes := [line.text for line in lines if line.item.marks and line.group == group]:
-                paragraphs += [[heading], notes]
-        if others := "\n".join(line.text for line in lines if not line.item.marks).strip("\n"):
-            paragraphs.append(others.split("\n"))
+        paragraphs += _section([line for line in lines if not line.is_heading])
 
     keys = "".join(f" {key}" for key in sorted(block.published_keys))
     paragraphs.append([f"<!-- notes published {block.stamp}:{keys} -->", END])
@@ -102,6 +97,24 @@ def render_old(block: Block) -> list[str]:
             texts += ["", _heading(subject), ""]
         texts += [line.text for line in lines if not line.is_heading]
     return "\n".join(texts).split("\n")
+
+
+def _section(lines: list[Line]) -> Iterator[list[str]]:
+    """Yield the paragraphs of one subject. A note that a person has added stays in the group where they put it."""
+    grouped = [line for line in lines if _has_group(line)]
+    ungrouped = [line for line in lines if not _has_group(line)]
+    for group, heading in GROUPS.items():
+        notes = [line.text.lstrip("\n") for line in grouped if line.group == group]
+        if notes:
+            yield from [[heading], notes]
+        elif group == OTHER and grouped and any(line.is_prose for line in ungrouped):
+            yield [heading]  # or they would stand under the group before
+    if others := "\n".join(line.text for line in ungrouped).strip("\n"):
+        yield others.split("\n")
+
+
+def _has_group(line: Line) -> bool:
+    return bool(line.item.marks) or (line.is_prose and line.group != OTHER)
 
 
 class _Reader:
@@ -152,7 +165,7 @@ class _Reader:
         stamp, keys = self._listing.groups()
         published_keys = frozenset(keys.split())
         # A note that is not on the list was pasted back.
-        lines = [replace(line, edited=True) if line.key and line.key not in published_keys else line for line in lines]
+        lines = [line.as_edited() if line.key and line.key not in published_keys else line for line in lines]
         return Block(lines, published_keys, stamp)
 
     def _enter_group(self, group: str | None) -> None:
@@ -193,7 +206,7 @@ class _Reader:
         """Give a note the group that a person has moved it to. To delete a heading moves nothing."""
         group = self._stands_under.get(line.item.id)
         if line.key and group and group != line.group and (line.item.subject, line.group) in self._groups_seen:
-            return replace(line, group=group, edited=True)
+            return line.moved_to(group)
         return line
 
 

@@ -28,6 +28,8 @@ GROUPS = {
     "task": "### Open tasks",
     OTHER: "### Other notes",
 }
+UNKNOWN = "0"  # stands for a key or a checksum, and matches none
+_COPY = "c"  # in place of a checksum, on a copy of a note whose own line a purge has taken
 BULLET = re.compile(r"^\s*(?:[-*+]|\d+[.)])(?:\s+|$)")
 
 _MARKS_COMMENT = re.compile(r"<!--\s*sourcekeep ([0-9a-f]+\.[^>]*?)\s*-->")
@@ -56,6 +58,7 @@ class Line:
     key: str | None = None
     group: str = OTHER
     edited: bool = False  # whether it is no longer the note that was published
+    is_copy: bool = False  # whether it says that it stands beside its note, and not in its place
     verbatim: bool = False  # whether it is a person's heading, or part of their code, table or quotation
     is_heading: bool = False  # of a subject
 
@@ -63,6 +66,11 @@ class Line:
     def is_note(self) -> bool:
         """Whether the line says something, and is not only layout."""
         return bool(self.item.marks) or not (self.is_heading or _LAYOUT.fullmatch(self.text.strip("\n")))
+
+    @property
+    def is_prose(self) -> bool:
+        """Whether the line is a note that the ledger could keep, and not part of a heading, a table or code."""
+        return self.is_note and not self.verbatim
 
     @property
     def is_intact(self) -> bool:
@@ -78,6 +86,23 @@ class Line:
     def with_marks(self, marks: Sequence[str]) -> "Line":
         """Return the line with other marks in its text."""
         text = _MARKS_COMMENT.sub(_marks_comment(marks), self.text)
+        return replace(self, text=text)
+
+    def as_edited(self) -> "Line":
+        """Return the line as one that a person has changed. If they joined several notes, it is none of those."""
+        is_one_note = len(_MARKS_COMMENT.findall(self.text)) == 1
+        return replace(self, item=replace(self.item, reworded=is_one_note), edited=True)
+
+    def moved_to(self, group: str) -> "Line":
+        """Return the line in another group. It fails its checksum, so the move is seen wherever it is written."""
+        return replace(self.as_edited(), group=group)._with_checksum(_COPY if self.is_copy else UNKNOWN)
+
+    def as_copy(self) -> "Line":
+        """Return the line as one that stands beside its note, even while that is not in the file."""
+        return self._with_checksum(_COPY)
+
+    def _with_checksum(self, checksum: str) -> "Line":
+        text = _KEY_COMMENT.sub(_key_comment(self.group, str(self.key), checksum), self.text, count=1)
         return replace(self, text=text)
 
     def with_key(self, key: str, checksum: str) -> "Line":
@@ -100,7 +125,8 @@ def parse_line(text: str, subject: str | None) -> Line:
     group, key, checksum = key_comment.groups()
     _, note = split_date(body)
     item = OutsideItem(line_id, note, subject, marks=marks)
-    return Line(item, text, body, key, group, edited=checksum != checksum_of(body))
+    line = Line(item, text, body, key, group, is_copy=checksum == _COPY)
+    return line if checksum == checksum_of(body) else line.as_edited()
 
 
 def new_line(row: Row) -> Line:

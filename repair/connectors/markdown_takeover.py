@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from sourcekeep.plugins import PlaceError
 from sourcekeep.repair.connectors import markdown_lines
 from sourcekeep.repair.connectors.markdown_block import Block
-from sourcekeep.repair.connectors.markdown_lines import Line
+from sourcekeep.repair.connectors.markdown_lines import UNKNOWN, Line
 
 _GO_AHEAD = "<!-- publish the missing notes -->"  # the line by which a person overrules our doubts about an old file
-_UNKNOWN = "0"  # stands for a key or a checksum, and matches none
 
 
 @dataclass(frozen=True)
@@ -107,6 +106,6 @@ def _keyed_lines(lines: Iterable[Line], key_of_line: dict[Line, str | None], mis
         if key:
             yield line.with_key(key, checksum=markdown_lines.checksum_of(line.body))
         elif len(candidates) == 1:
-            yield line.with_key(candidates[0], checksum=_UNKNOWN)
+            yield line.with_key(candidates[0], checksum=UNKNOWN)
         else:
-            yield line.with_key(_UNKNOWN, checksum=_UNKNOWN)
+            yield line.with_key(UNKNOWN, checksum=UNKNOWN)

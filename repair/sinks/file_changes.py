@@ -11,7 +11,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 from typing import NamedTuple, cast
 
-from sourcekeep.errors import SourcekeepError
+from sourcekeep.errors import Conflict, SourcekeepError
 from sourcekeep.ledger.core.callers import Caller, Permit
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Generation
@@ -99,11 +99,18 @@ def take(destination: Destination, permit: Permit) -> Taken:
 
 
 def take_before_removal(runtime: Runtime, permit: Permit, name: str, sink: str) -> None:
-    """Record the changes in a sink that is about to be emptied, if it can be read. That is their last chance."""
-    with suppress(SourcekeepError):
+    """Record the changes in a sink that is about to be emptied. Raise Conflict if an edit would be lost with it."""
+    unrecorded = set()
+    with suppress(SourcekeepError):  # If the sink cannot be read, its removal says so.
         with runtime.ledger.read() as tx:
-            store = stores.find(runtime, tx, permit.tenant, name)
-        take(Destination(store, sink), permit)
+            destination = Destination(stores.find(runtime, tx, permit.tenant, name), sink)
+        unrecorded = {line.item.id for line in _read_changes(destination).written if line.item.marks}
+        unrecorded -= {line.item.id for line in take(destination, permit).changes.written}
+    if unrecorded:
+        raise Conflict(
+            f"'{sink}' was not removed, since the ledger cannot record {len(unrecorded):,} of its edited lines.",
+            f"repair {name}, or else take the comments off those lines or delete them",
+        )
 
 
 def _read_changes(destination: Destination) -> Changes:

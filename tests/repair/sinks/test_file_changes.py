@@ -292,3 +292,49 @@ def test_the_server_takes_changes_and_brings_a_deleted_file_back(keep, memory, s
     memory.path.unlink()
     serve_until(lambda: memory.path.exists() and END in memory.text())
     assert memory.notes() == notes
+
+
+@pytest.mark.parametrize("deferred", [False, True])
+def test_a_purge_leaves_what_was_typed_since_the_publication_unless_its_own_source_is_erased(keep, memory, deferred):
+    memory.replace("My locker", "My blue locker")
+    memory.replace("Priya owns", "Priya Rao owns")  # Only this one came from the event that is erased.
+    gate = memory.delete("GT-9044")
+    memory.add(gate + gate.replace("gate is GT-9044", "desk is DK-1"), under="### Other notes")
+    memory.add(memory.delete("Leiden").strip(), under="### Owners")
+    memory.add("- Use one queue.")
+    memory.add("- Likes tea.", under="### Other notes")
+    if deferred:
+        keep("hold", "add", "--subject", "me", "--reason", "case")
+    keep("erase", "--history", "monday", "--event", "3", "--defer", "--yes")
+    typed = ["Use one queue.", "Leiden", "My blue locker is LK-5521.", "My desk is DK-1.", "Likes tea."]
+    assert all(text in memory.text() for text in typed) and not re.search("Priya|venue", memory.text())
+
+    memory.publish()
+    keep("repair", "notes", "--accept-loss")
+    memory.publish()
+    memory.path.unlink()
+    memory.publish()
+    groups = dict(re.findall(r"### (.*)\n((?:\n|- .*)+)", memory.text()))
+    assert "Use one queue." in groups["Decisions"] and "Leiden" in groups["Owners"]
+    assert all(text in groups["Other notes"] for text in [*typed[2:], "My gate is GT-9044."])
+    assert not re.search("Priya|My locker", memory.text() + str(keep.items()))
+
+
+def test_an_edit_that_only_the_file_has_is_still_erased_later_and_is_not_lost_with_the_sink(keep, memory):
+    memory.replace("My locker", "My blue locker")
+    keep("erase", "--history", "monday", "--event", "2", "--yes")
+    assert "cannot record 1 of" in keep("sink", "remove", "out", exit=1)["error"]["message"]
+    assert "blue locker" in memory.text()
+    assert keep("erase", "--history", "monday", "--event", "1", "--yes")["receipt"]["status"] == "complete"
+    assert "locker" not in memory.text()
+
+
+def test_an_edit_of_a_repeated_note_outlasts_one_of_its_sources_and_a_joined_line_does_not(keep, memory):
+    keep.ingest([event("me", "friday", "1", "My locker is LK-5521.")])
+    keep("repair", "notes")
+    memory.publish()
+    memory.replace("My locker", "My blue locker")
+    memory.add(memory.delete("Leiden").strip() + " and " + memory.delete("GT-9044").strip()[2:])
+    keep("erase", "--history", "monday", "--yes")
+    assert "GT-9044" not in memory.text()
+    assert memory.publish()["corrections"] and "My blue locker is LK-5521." in keep.items()

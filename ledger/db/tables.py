@@ -219,8 +219,17 @@ class LinkRow(Guarded, table=True):
     subject: str = Field(primary_key=True)  # a keyed hash, in hexadecimal
     tenant: str = Field(index=True)
     person: list[str] = _json()  # the same of all the person's subjects, this one included
-    sealed: bytes  # its name; emptied if it is erased without the others
+    key: int = _bigint()  # the number of the key that seals its name; 0 if it is erased without the others
+    sealed: bytes  # its name, while it has a key
     erasure: str = Field(default="", index=True)  # the id of the person's erasure, while that is deferred
+
+
+class CondemnedLinkKey(Guarded, table=True):
+    """The key of a name that has left a link. The row stays, so that a key that is put back is destroyed again."""
+
+    __tablename__ = "condemned_link_keys"
+
+    id: int = _bigint_key()  # the key's number
 
 
 class Deletion(Guarded, table=True):
@@ -622,6 +631,7 @@ GUARDED: tuple[type[Guarded], ...] = (
     HoldRow,
     HeldSubject,
     LinkRow,
+    CondemnedLinkKey,
     Deletion,
     ErasureRequestRow,
     SinkRow,

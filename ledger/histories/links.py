@@ -2,6 +2,8 @@
 
 A person's subjects stay apart in the ledger, in stores and for agents. A link only widens finding, holding, exporting
 and erasing.
+
+A linked subject may have no segment whose label tells its name. So its row has the name, under a key of its own.
 """
 
 from collections.abc import Iterable
@@ -11,8 +13,9 @@ from sourcekeep.ledger.core import gate, guarded
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import LinkRow
-from sourcekeep.ledger.keys.key_sets import KeySetGivenUp
-from sourcekeep.ledger.keys.sealing import context
+from sourcekeep.ledger.histories import segments
+from sourcekeep.ledger.keys.keystore import KeyId
+from sourcekeep.ledger.keys.sealing import context, new_key, seal, unseal
 from sourcekeep.policy.decisions import Topic
 
 Names = dict[bytes, str | None]  # subjects' names by their keyed hashes; None for a name that is no longer held
@@ -21,8 +24,7 @@ UNNAMED = "(name no longer held)"
 
 def linked_to(tx: Transaction, subject: bytes) -> Names:
     """Return the other subjects of the same person. Raise guarded.Altered if a link was changed or dropped by hand."""
-    rows = {bytes.fromhex(row.subject): row for row in rows_of_person(tx, subject)}
-    return {other: name_in(tx, row) for other, row in rows.items() if other != subject}
+    return names_in(tx, [row for row in rows_of_person(tx, subject) if row.subject != subject.hex()])
 
 
 def may_follow(ledger: Ledger, permit: Permit, subject: str) -> bool:
@@ -64,19 +66,35 @@ def rows_of_person(tx: Transaction, subject: bytes) -> list[LinkRow]:
     return guarded.by_keys(tx, LinkRow, person)
 
 
-def name_in(tx: Transaction, row: LinkRow) -> str | None:
-    """Return the name of a row's subject, or None if that was erased or its key was given up."""
-    if not row.sealed:
-        return None
-    try:
-        return tx.ledger.key_sets.unseal("link", row.sealed, context("link", row.subject)).decode()
-    except KeySetGivenUp:  # The link still counts, since that takes only the hashes.
-        return None
+def names_in(tx: Transaction, rows: list[LinkRow]) -> Names:
+    """Return the names of the rows' subjects, in their order. A link whose key is gone counts all the same."""
+    key_ids = [key_id(row.key) for row in rows if row.key]
+    keys = tx.ledger.keystore.get(key_ids) if key_ids else {}
+
+    names: Names = {}
+    for row in rows:
+        name = None
+        if key := keys.get(key_id(row.key)):
+            name = unseal(key, row.sealed, context("link", row.subject)).decode()
+        names[bytes.fromhex(row.subject)] = name
+    return names
 
 
-def seal_name(tx: Transaction, subject: bytes, name: str) -> bytes:
-    """Return a subject's name as its row stores it."""
-    return tx.key_set.seal("link", name.encode(), context("link", subject.hex()))
+def new_rows(tx: Transaction, tenant: str, names: dict[bytes, str]) -> list[LinkRow]:
+    """Store a new key for each name, and return its unsaved row, which is of no person yet."""
+    keys = {}
+    rows = []
+    for (subject, name), number in zip(names.items(), segments.new_ids(tx), strict=False):
+        key = keys[key_id(number)] = new_key()
+        sealed = seal(key, name.encode(), context("link", subject.hex()))
+        rows.append(LinkRow(subject=subject.hex(), tenant=tenant, person=[], key=number, sealed=sealed))
+    tx.ledger.keystore.put(keys)  # A key is durable before its rows.
+    return rows
+
+
+def key_id(number: int) -> KeyId:
+    """Return the id of the key that has this number."""
+    return KeyId(number, "link")
 
 
 def listed(names: Names) -> list[str]:

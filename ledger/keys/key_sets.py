@@ -23,7 +23,7 @@ from sourcekeep.errors import KeyMissing
 from sourcekeep.ledger.keys.keystore import RESTORE_KEYS, KeyId, KeyStore
 from sourcekeep.ledger.keys.sealing import derive_key, new_key, seal, unseal
 
-Job = Literal["act", "hold", "link", "cursor", "adoption", "journal", "settings", "console", "label"]
+Job = Literal["act", "hold", "cursor", "adoption", "journal", "settings", "console", "label"]
 
 FIRST = 0  # the revision of the set that a ledger starts with
 GIVEN_UP_MARK = "key_sets_lost_through"  # Up to this revision, the owner has given up any set that is absent.

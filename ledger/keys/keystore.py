@@ -22,8 +22,8 @@ ROOT_ID_BYTES = 8
 class KeyId(NamedTuple):
     """The name of a key in a key store. No id is ever used for a second key."""
 
-    segment: int  # 0 for the keys of the whole ledger
-    kind: str  # for a segment, "source", "memory" or "pool"
+    segment: int  # 0 for the keys of the whole ledger; a link's key has a number that no segment has
+    kind: str  # for a segment, "source", "memory" or "pool"; for a linked subject's name, "link"
     revision: int = 0  # erasing single events gives a segment's keys a new one, and a rotation the ledger's
 
 

@@ -115,9 +115,11 @@ def _gather_people(tx: Transaction, tenant: str, names: dict[bytes, str]) -> lis
     """Group subjects into people. A person is listed under a name that has data, if any of theirs has."""
     by_person: dict[tuple[str, ...], links.Names] = defaultdict(dict)
     unlinked = dict(names)
-    for row in guarded.rows(tx, LinkRow, LinkRow.tenant == tenant):
+    rows = guarded.rows(tx, LinkRow, LinkRow.tenant == tenant)
+    without_data = links.names_in(tx, [row for row in rows if bytes.fromhex(row.subject) not in names])
+    for row in rows:
         subject = bytes.fromhex(row.subject)
-        by_person[tuple(row.person)][subject] = unlinked.pop(subject, None) or links.name_in(tx, row)
+        by_person[tuple(row.person)][subject] = unlinked.pop(subject, None) or without_data[subject]
 
     listed = [_Listed(name, {subject: name}) for subject, name in unlinked.items()]
     for subjects in by_person.values():

@@ -163,8 +163,13 @@ def _add_tables() -> None:
         sa.Column("subject", sa.String(), primary_key=True),
         sa.Column("tenant", sa.String(), nullable=False, index=True),
         sa.Column("person", sa.JSON(), nullable=False),
+        sa.Column("key", sa.BigInteger(), nullable=False),
         sa.Column("sealed", sa.LargeBinary(), nullable=False),
         sa.Column("erasure", sa.String(), nullable=False, index=True),
+    )
+    _create_guarded(
+        "condemned_link_keys",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True, autoincrement=False),
     )
 
     _create_guarded(

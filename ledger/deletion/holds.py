@@ -7,13 +7,14 @@ import orjson
 from sqlmodel import col
 
 from sourcekeep.errors import Conflict, NotFound, UsageError
+from sourcekeep.ledger.base import outages
 from sourcekeep.ledger.base.outages import Effect
 from sourcekeep.ledger.base.times import iso_second
 from sourcekeep.ledger.core import guarded, tenants
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import HoldRow
-from sourcekeep.ledger.deletion import holds_in_force, linking
+from sourcekeep.ledger.deletion import holds_in_force, linking, shredding
 from sourcekeep.ledger.histories import links, selection, spellings
 from sourcekeep.ledger.keys.key_sets import KeySetGivenUp
 from sourcekeep.ledger.keys.sealing import context, new_id
@@ -77,7 +78,9 @@ def release(ledger: Ledger, permit: Permit, hold_id: str) -> None:
         tx.raise_epoch(permit.tenant)  # a sink may have erased items that only this hold kept
         linking.forget_erased(tx, permit.tenant)
         tx.record(permit, "hold.release", hold=hold_id, subject=hold.subject.hex(), subjects=_covered_by(tx, hold))
-        tx.effect = Effect(f"The release of {hold_id}", _LIST_COMMAND)
+        effect = tx.effect = Effect(f"The release of {hold_id}", _LIST_COMMAND)
+    with outages.after_commit(effect):
+        shredding.finish_deletions(ledger)  # for the keys of the links that were forgotten
 
 
 def in_force(ledger: Ledger, permit: Permit, subject: str | None = None) -> list[Hold]:

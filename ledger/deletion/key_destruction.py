@@ -1,4 +1,4 @@
-"""Step 3 of every deletion, and the only place where a segment's keys are destroyed.
+"""Step 3 of every deletion, and the only place where the keys of segments and links are destroyed.
 
 A segment's marks alone say which of its keys are condemned:
 
@@ -6,11 +6,16 @@ A segment's marks alone say which of its keys are condemned:
 - its memory key, once `memory_kept` is false;
 - both keys of every revision before its present one. Erasing single events raises the revision;
 - its pool keys below `pool_floor`, and all of them once `memory_kept` is false.
+
+A link's key is condemned by a row that says so.
 """
 
 from collections.abc import Mapping
 
-from sourcekeep.ledger.core.ledger import Ledger
+from sourcekeep.ledger.core import guarded
+from sourcekeep.ledger.core.ledger import Ledger, Transaction
+from sourcekeep.ledger.db.tables import CondemnedLinkKey
+from sourcekeep.ledger.histories import links
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.keys.keystore import KeyId
 
@@ -26,6 +31,13 @@ def destroy_condemned_keys(ledger: Ledger, marked: list[Segment]) -> None:
     may_exist |= ledger.keystore.ids(by_id)
 
     ledger.keystore.destroy(_condemned_among(may_exist, by_id))
+
+
+def destroy_link_keys(tx: Transaction, since: int) -> None:
+    """Destroy for good the links' keys that were condemned after this version of the ledger."""
+    condemned = guarded.rows(tx, CondemnedLinkKey, CondemnedLinkKey.changed > since)
+    if condemned:
+        tx.ledger.keystore.destroy(links.key_id(row.id) for row in condemned)
 
 
 def condemned_keys(ledger: Ledger, marked: list[Segment]) -> list[KeyId]:

@@ -8,12 +8,13 @@ from collections.abc import Collection, Sequence
 from sqlmodel import col
 
 from sourcekeep.errors import Conflict, NotFound, UsageError
-from sourcekeep.ledger.base import batching
+from sourcekeep.ledger.base import batching, outages
 from sourcekeep.ledger.base.outages import Effect
 from sourcekeep.ledger.core import guarded, tenants
 from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
-from sourcekeep.ledger.db.tables import Deletion, HeldSubject, LinkRow
+from sourcekeep.ledger.db.tables import CondemnedLinkKey, Deletion, HeldSubject, LinkRow
+from sourcekeep.ledger.deletion import shredding
 from sourcekeep.ledger.deletion.holds_in_force import Holds
 from sourcekeep.ledger.histories import links, segments
 from sourcekeep.results import Linked, Unlinked
@@ -44,16 +45,20 @@ def link(ledger: Ledger, permit: Permit, subjects: Sequence[str]) -> Linked:
         if any(row.erasure for row in rows.values()):
             raise Conflict("That person's erasure is under way, so nothing was linked.", "erase the other subject too")
 
-        for subject, name in names.items():
-            sealed = links.seal_name(tx, subject, name)
-            rows[subject.hex()] = LinkRow(subject=subject.hex(), tenant=tenant, person=[], sealed=sealed)
-        _refuse_too_many(len(rows))
+        _refuse_too_many(len({*rows, *map(bytes.hex, names)}))
+
+        # Each name that was given is sealed afresh, since the key of an earlier link may be lost.
+        _condemn_keys(tx, [row for row in rows.values() if bytes.fromhex(row.subject) in names])
+        rows |= {row.subject: row for row in links.new_rows(tx, tenant, names)}
         _save_as_one_person(tx, list(rows.values()))
 
         tx.record(permit, "subjects.link", subjects=sorted(rows))
-        tx.effect = Effect("The link", _LIST_COMMAND)
-        person = {bytes.fromhex(key): links.name_in(tx, row) for key, row in rows.items()}
-        return Linked(subjects=links.listed(person), empty=links.listed(_without_data(tx, tenant, person)))
+        effect = tx.effect = Effect("The link", _LIST_COMMAND)
+        person = links.names_in(tx, list(rows.values()))
+        empty = _without_data(tx, tenant, person)
+    with outages.after_commit(effect):
+        shredding.finish_deletions(ledger)
+    return Linked(subjects=links.listed(person), empty=links.listed(empty))
 
 
 def unlink(ledger: Ledger, permit: Permit, subject: str, *, despite_holds: bool = False) -> Unlinked:
@@ -76,13 +81,15 @@ def unlink(ledger: Ledger, permit: Permit, subject: str, *, despite_holds: bool 
                 details={"holds": hold_ids},
             )
 
-        _remove(tx, [subject_hash.hex()])
+        _remove(tx, [row for row in rows if row.subject == subject_hash.hex()])
         _save_as_one_person(tx, [row for row in rows if row.subject != subject_hash.hex()])
         if hold_ids:
             tx.raise_epoch(permit.tenant)  # as a release does
         person = sorted(row.subject for row in rows)
         tx.record(permit, "subjects.unlink", subject=subject_hash.hex(), subjects=person, holds=hold_ids)
-        tx.effect = Effect("The removal of the link", _LIST_COMMAND)
+        effect = tx.effect = Effect("The removal of the link", _LIST_COMMAND)
+    with outages.after_commit(effect):
+        shredding.finish_deletions(ledger)
     return Unlinked(subject=subject, others=links.listed(others), holds=hold_ids)
 
 
@@ -96,13 +103,15 @@ def note_erasure(tx: Transaction, erased: Collection[bytes], deletion_id: str, *
     forgotten = []
     for row in guarded.by_keys(tx, LinkRow, erased_keys):
         if not erased_keys.issuperset(row.person):
+            _condemn_keys(tx, [row])
+            row.key = 0
             row.sealed = b""
             guarded.save(tx, row)
         elif deferred:
             row.erasure = deletion_id
             guarded.save(tx, row)
         else:
-            forgotten.append(row.subject)
+            forgotten.append(row)
     _remove(tx, forgotten)
 
 
@@ -113,8 +122,8 @@ def forget_erased(tx: Transaction, tenant: str) -> None:
     unfinished = {deletion.id for deletion in deletions if _still_waits(tx, deletion)}
 
     holds = Holds(tx, with_journal=True)
-    finished = [row.subject for row in rows if row.erasure not in unfinished]
-    _remove(tx, [key for key in finished if not holds.on_all_of(bytes.fromhex(key))])
+    finished = [row for row in rows if row.erasure not in unfinished]
+    _remove(tx, [row for row in finished if not holds.on_all_of(bytes.fromhex(row.subject))])
 
 
 def _still_waits(tx: Transaction, deletion: Deletion) -> bool:
@@ -125,16 +134,25 @@ def _save_as_one_person(tx: Transaction, rows: list[LinkRow]) -> None:
     """Save rows as the whole of one person. A subject that is left by itself needs none."""
     person = sorted(row.subject for row in rows)
     if len(person) == 1:
-        _remove(tx, person)
+        _remove(tx, rows)
         return
     for row in rows:
         row.person = person
         guarded.save(tx, row)
 
 
-def _remove(tx: Transaction, keys: list[str]) -> None:
-    for batch in batching.batches(keys):
+def _remove(tx: Transaction, rows: list[LinkRow]) -> None:
+    _condemn_keys(tx, rows)
+    for batch in batching.batches([row.subject for row in rows]):
         guarded.remove(tx, LinkRow, col(LinkRow.subject).in_(batch))
+
+
+def _condemn_keys(tx: Transaction, rows: list[LinkRow]) -> None:
+    """Have shredding.finish_deletions destroy the keys of these names, so that no backup of the rows tells them."""
+    condemned = [CondemnedLinkKey(id=row.key) for row in rows if row.key]
+    if condemned:
+        guarded.save_all(tx, CondemnedLinkKey, condemned)
+        tx.state.shred_through = tx.version
 
 
 def _holds_placed_on(tx: Transaction, subjects: list[bytes]) -> list[str]:

@@ -114,4 +114,4 @@ def _name_from_link(tx: Transaction, request: ErasureRequestRow) -> str | None:
         return None
     rows = links.rows_of_person(tx, request.subject)
     rows.sort(key=lambda row: row.subject != request.subject.hex())
-    return next(filter(None, (links.name_in(tx, row) for row in rows)), None)
+    return next(filter(None, links.names_in(tx, rows).values()), None)

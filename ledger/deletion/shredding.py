@@ -1,7 +1,7 @@
 """Steps 2 to 4 of every deletion: write the journal, destroy the keys and remove the rows.
 
-Erasure, expiry, start-up and restores all end here. The steps follow from the marks that step 1 left on segments, and
-from nothing else. So they are safe to repeat, and never ask the policy again.
+Erasure, expiry, start-up and restores all end here. The steps follow from the marks that step 1 left on segments and
+links' keys, and from nothing else. So they are safe to repeat, and never ask the policy again.
 """
 
 from sqlalchemy import or_
@@ -47,6 +47,7 @@ def finish_deletions(ledger: Ledger) -> None:
             for batch in batching.batches(marked, _SEGMENTS_AT_ONCE):
                 _keep_survivors(tx, batch)
                 key_destruction.destroy_condemned_keys(ledger, batch)
+            key_destruction.destroy_link_keys(tx, shredded_through)
 
         # 4. Remove the rows, which nothing can open any longer.
         with ledger.write() as tx:

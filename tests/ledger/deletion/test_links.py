@@ -1,11 +1,15 @@
 """Subjects that are linked are one person to holds, exports and erasures, and to nothing else."""
 
+from contextlib import closing
+
 import pytest
 
 from sourcekeep.api.operations import erasure_requests, erasures
 from sourcekeep.api.operations.calls import call_as_owner
+from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import PreviewChanged
 from sourcekeep.ledger.db.tables import LinkRow
+from sourcekeep.ledger.histories import links
 from support.adopted import Memories
 from support.keep import DAY, event
 
@@ -167,3 +171,43 @@ def test_closing_a_tenant_forgets_its_links(keep):
     assert keep("erase", "--subject", ADA, "--dry-run")["linked"] == []
     keep("tenant", "close", "shop", "--yes")
     assert count_links(keep) == 0
+
+
+def link_keys(keep):
+    return [links.key_id(number) for (number,) in keep.sql("SELECT key FROM links WHERE key != 0")]
+
+
+def existing(keep, key_ids):
+    with closing(Service(keep.place)) as service:
+        return len(service.ledger.keystore.get(key_ids))
+
+
+@pytest.mark.both_backends
+def test_a_name_that_leaves_a_link_loses_its_key_so_that_no_backup_tells_it(linked):
+    first_keys = link_keys(linked)
+    linked("subjects", "link", ADA, "Augusta")
+    all_keys = {*first_keys, *link_keys(linked)}
+    assert existing(linked, all_keys) == 4
+    linked("subjects", "unlink", "Augusta")
+    assert existing(linked, all_keys) == 3
+    linked("erase", "--subject", ADA, "--yes")
+    assert existing(linked, all_keys) == 0
+
+
+def test_a_links_key_that_is_put_back_after_a_deferred_erasure_is_destroyed_again(linked):
+    keys = link_keys(linked)
+    older_keys = (linked.key_folder / "keys.db").read_bytes()
+    hold = linked("hold", "add", "--subject", ADA, "--reason", "case")["id"]
+    linked("erase", "--subject", ADA, "--defer", "--yes")
+    assert existing(linked, keys) == 3
+    linked("hold", "release", hold)
+    assert existing(linked, keys) == 0
+    (linked.key_folder / "keys.db").write_bytes(older_keys)
+    linked("sweep")
+    assert existing(linked, keys) == 0
+
+
+def test_a_link_whose_keys_are_lost_still_counts_and_can_be_named_again(linked, service):
+    service.ledger.keystore.destroy(link_keys(linked))
+    assert linked("erase", "--subject", NUMBER, "--dry-run")["events"] == 3
+    assert linked("subjects", "link", *PERSON)["subjects"] == sorted(PERSON)

@@ -46,8 +46,8 @@ def carry_out_request(
 ) -> Erasure:
     """Erase what a request names, as an ordinary erasure does, and close the request.
 
-    It is closed last, so that it is never falsely done. It stays open after a crash, and while data is held under
-    another spelling of its subject.
+    It stays open while data is held under another spelling of its subject. An erasure closes by itself each request
+    that it meets, so the last step here is for one whose history has nothing left to erase.
     """
     ledger = call.ledger
     with ledger.locks.hold("requests"):  # not the ledger's lock: sinks can be slow

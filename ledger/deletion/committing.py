@@ -16,6 +16,7 @@ from sourcekeep.ledger.db.tables import Deletion, SinkRow, StoreRow
 from sourcekeep.ledger.deletion import (
     condemned_rows,
     disclosures,
+    erasure_requests,
     holds_in_force,
     key_backup_file,
     key_copies,
@@ -121,6 +122,10 @@ def commit_all(commitments: Sequence[Commitment], permit: Permit, kind: Kind) ->
         )
     deletion_ids = [deletion.id for deletion in deletions]
 
+    met_requests = []
+    if all((commitment.origin or {}).get("selector") in ("subject", "history") for commitment in commitments):
+        met_requests = erasure_requests.met_by(plans)
+
     _save_segments(plans, deletion_ids)
     tx.state.shred_through = tx.version
     guarded.save_all(tx, Deletion, deletions)
@@ -130,6 +135,9 @@ def commit_all(commitments: Sequence[Commitment], permit: Permit, kind: Kind) ->
         linking.note_erasure(tx, plan.person, deletion_id, deferred=plan.waiting)
 
     tx.record_all(permit, _AUDITED_ACTIONS[kind], acts)
+    for requests, deletion_id in zip(met_requests, deletion_ids, strict=False):
+        for request in requests:
+            erasure_requests.close_with_receipt(tx, permit, request, deletion_id)
     tx.effect = outages.effect_of_deletions(deletion_ids)
     return deletion_ids
 

@@ -15,6 +15,7 @@ from sourcekeep.ledger.core.callers import Permit
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.db.tables import Deletion, ErasureRequestRow
 from sourcekeep.ledger.deletion import deferred_receipts, request_targets, signing
+from sourcekeep.ledger.deletion.plans import Plan
 from sourcekeep.ledger.histories import links
 from sourcekeep.ledger.keys.sealing import new_id
 from sourcekeep.results import ErasureRequest
@@ -144,10 +145,26 @@ def decline(ledger: Ledger, permit: Permit, request_id: str) -> ErasureRequest:
 
 
 def close_as_carried_out(ledger: Ledger, permit: Permit, request_id: str, receipt_id: str) -> None:
-    """Close an open request with the receipt of the erasure that was done for it."""
+    """Close a request with the receipt of the erasure that was done for it, unless it has been decided by now."""
     with ledger.write() as tx:
-        request = _close(tx, permit.tenant, request_id, receipt_id)
-        tx.record(permit, "erasure.carry_out", request=request.id, subject=request.subject.hex(), receipt=receipt_id)
+        for request in _load(tx, permit.tenant, ErasureRequestRow.id == request_id, ErasureRequestRow.closed == 0):
+            close_with_receipt(tx, permit, request, receipt_id)
+
+
+def met_by(plans: list[Plan]) -> list[list[ErasureRequestRow]]:
+    """Return, for each of these erasures, the open requests that it meets in full. None is given to two."""
+    unmet = still_open(plans[0].tx, plans[0].tenant)
+    met = []
+    for plan in plans:
+        met.append([request for request in unmet if request_targets.is_met_by(request, plan)])
+        unmet = [request for request in unmet if request not in met[-1]]
+    return met
+
+
+def close_with_receipt(tx: Transaction, permit: Permit, request: ErasureRequestRow, receipt_id: str) -> None:
+    """Close an open request. Its state then follows the receipt, so it shows as erased only once that is complete."""
+    _close(tx, request.tenant, request.id, receipt_id)
+    tx.record(permit, "erasure.carry_out", request=request.id, subject=request.subject.hex(), receipt=receipt_id)
 
 
 def close_all(tx: Transaction, tenant: str, receipt_id: str) -> None:

@@ -65,6 +65,19 @@ def plan_by_hashes(tx: Transaction, request: ErasureRequestRow, *, defer: bool, 
     return plan
 
 
+def is_met_by(request: ErasureRequestRow, plan: Plan) -> bool:
+    """Return whether an erasure of subjects or of a history, which is not yet saved, does all that a request asks."""
+    if plan.similar_subjects:
+        return False
+    if request.subject in plan.person:
+        return bool(request.name) or not plan.links_left
+    if not request.name or not any(segment.name == request.name for segment in plan.after.values()):
+        return False
+
+    afterwards = [plan.after.get(segment.id, segment) for segment in kept_segments(plan.tx, request)]
+    return bool(afterwards) and all(segment.doomed or not segment.kept for segment in afterwards)
+
+
 def kept_segments(tx: Transaction, request: ErasureRequestRow) -> list[Segment]:
     """Return the segments that the request names, and that still have a key.
 

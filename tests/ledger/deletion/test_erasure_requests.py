@@ -137,3 +137,40 @@ def test_a_history_that_is_erased_before_it_arrives_stays_gone(keep):
     keep("erasure-request", "carry-out", request, "--yes")
     keep.ingest([{"subject": "a", "history": name, "text": name, "time": keep.time(-5)} for name in ("h", "other")])
     assert keep.texts() == ["other"]
+
+
+def file_request(keep, subject, *options):
+    return keep("erasure-request", "add", "--subject", subject, *options)["id"]
+
+
+def outcomes(keep):
+    return {
+        each["id"]: (each["state"], each["receipt"]) for each in keep("erasure-request", "list", "--closed")["requests"]
+    }
+
+
+@pytest.mark.both_backends
+def test_an_erasure_closes_the_requests_that_it_meets_in_full_and_no_others(built):
+    built("subjects", "link", "alice-s", "C-1815")
+    person, alias, bobby = (file_request(built, subject) for subject in ("alice-s", "C-1815", "bobby-s"))
+    one, two = (file_request(built, "alice-s", "--history", history) for history in ("ticket-one", "ticket-two"))
+    expected = dict.fromkeys([person, alias, bobby, one, two], ("open", None))
+    built("erase", "--history", "ticket-one", "--event", "1", "--yes")
+    built("erase", "--subject", "alice-s", "--dry-run")
+    assert outcomes(built) == expected
+
+    expected[one] = "erased", built("erase", "--history", "ticket-one", "--yes")["receipt"]["id"]
+    built("erase", "--history", "ticket-three", "--yes")  # It is all that Bobby has here, but he asked for more.
+    assert outcomes(built) == expected
+
+    receipt = built("erase", "--subject", "alice-s", "--yes")["receipt"]["id"]
+    expected |= dict.fromkeys([person, alias, two], ("erased", receipt))
+    assert outcomes(built) == expected and built("verify")["ok"]
+
+
+def test_a_list_closes_requests_too_but_not_while_another_spelling_is_left(built):
+    built.ingest([event("Bobby-S", "h", "1", "Hello.")])
+    alice, bobby = file_request(built, "alice-s"), file_request(built, "bobby-s")
+    built("hold", "add", "--subject", "alice-s", "--reason", "case")
+    listed = built("erase", "--subjects-from", built.file(b"alice-s\nbobby-s\n"), "--defer", "--yes", exit=1)
+    assert outcomes(built) == {alice: ("deferred", listed["subjects"][0]["receipt"]["id"]), bobby: ("open", None)}

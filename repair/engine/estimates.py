@@ -1,10 +1,14 @@
 """Estimate a repair's tokens, cost and time without calling a model."""
 
+from typing import Literal
+
 from sqlmodel import col
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import Run
 from sourcekeep.repair.builders.protocol import Forecast
+from sourcekeep.repair.models.protocols import Usage
+from sourcekeep.repair.models.specs import ModelSpec
 from sourcekeep.repair.stores import runs
 from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Spend, round_usd
@@ -15,15 +19,29 @@ _REMOTE_TOKENS_A_SECOND = {"writer": 2000, "embedder": 20_000}
 _BYTES_A_SECOND = 400_000
 
 
-def estimate(tx: Transaction, store: Store, fingerprint: str, forecast: Forecast, size: int) -> Spend:
+def estimate(tx: Transaction, store: Store, fingerprint: str, forecast: Forecast, size: int, checks: Spend) -> Spend:
     """Return what it would take to build `size` bytes of source, for which the builder gave this forecast.
 
-    The last full run of the recipe with this fingerprint corrects the forecast by how far its own was out.
+    The last full run of the recipe with this fingerprint corrects the forecast by how far its own was out. It also
+    shows what the checks take, so the guess at those that `checks` gives is used only until there is such a run.
     """
     last_full_run = runs.latest(tx, store, col(Run.passed), col(Run.from_scratch), Run.recipe == fingerprint)
     if last_full_run is None:
-        return _guess(store, forecast, size)
+        return _guess(store, forecast, size).plus(checks)
     return _scale(store, last_full_run, forecast, size)
+
+
+def of_calls(spec: ModelSpec, use: Literal["writer", "embedder"], usage: Usage, calls: int) -> Spend:
+    """Return a guess at what it takes to put these tokens through one model."""
+    rates = _REMOTE_TOKENS_A_SECOND if spec.remote else _LOCAL_TOKENS_A_SECOND
+    tokens = usage.input + usage.output
+    return Spend(
+        tokens=tokens,
+        usd=round_usd(spec.usd(usage.input, usage.output)),
+        seconds=round(tokens / rates[use], 1),
+        model_calls=calls,
+        output_tokens=usage.output,
+    )
 
 
 def _scale(store: Store, run: Run, forecast: Forecast, size: int) -> Spend:

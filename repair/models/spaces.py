@@ -13,7 +13,7 @@ from sourcekeep.repair.models.protocols import Embedder
 if TYPE_CHECKING:
     from sourcekeep.repair.models.protocols import Vectors
 
-_PROBE_TEXTS = ("Where is my parcel?", "Invoice 4471 is due on 3 May.", "Der Zug fährt ab Köln.")
+PROBE_TEXTS = ("Where is my parcel?", "Invoice 4471 is due on 3 May.", "Der Zug fährt ab Köln.")
 # One model on other hardware stays above this. MiniLM and its own int8 build average 0.989.
 _LEAST_SIMILARITY = 0.998
 _STORED_FLOAT = "<f4"
@@ -61,7 +61,7 @@ class Space:
 
 def measure(embedder: Embedder, budget: Budget) -> Space:
     """Return the space that an embedder gives now. This makes one call, which is charged to the budget."""
-    texts = [embedder.spec.passage_prefix + text for text in _PROBE_TEXTS]
+    texts = [embedder.spec.passage_prefix + text for text in PROBE_TEXTS]
     vectors = calls.embed(embedder, texts, budget)
     packed = vectors.astype(_STORED_FLOAT).tobytes()
     return Space(

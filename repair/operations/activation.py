@@ -19,13 +19,14 @@ from sourcekeep.repair.engine.staging import SOLE_PAYER, Staging
 from sourcekeep.repair.operations import losses, repair_scopes
 from sourcekeep.repair.operations.repair_state import Repair
 from sourcekeep.repair.operations.reports import RepairReport
+from sourcekeep.repair.quality import check_costs
 from sourcekeep.repair.stores import evidence, generations, orphans
 from sourcekeep.repair.stores.evidence import Evidence
 from sourcekeep.repair.stores.generations import Contents
 from sourcekeep.repair.stores.recipes import ANSWERED_BY
 from sourcekeep.repair.verdict import loss_acceptance
 from sourcekeep.repair.verdict.running_totals import StoreTotals
-from sourcekeep.results import Loss
+from sourcekeep.results import Loss, Spend
 
 # In a waiting generation's recipe: the fields of the RepairRequest that activates it.
 ACTIVATING_REQUEST = "activate_with"
@@ -43,6 +44,7 @@ class Prepared:
     accepted: Losses  # all that it has accepted in the surveyed segments
     newly_accepted: dict[str, int]  # by reason
     confirmation: str | None  # of what it gives up, if that must be checked again when it has waited
+    checks: Spend  # what a dry run would have guessed for its gates
 
 
 def prepare(tx: Transaction, repair: Repair, staging: Staging, surveyed: Evidence, agreed: Losses) -> Prepared:
@@ -73,6 +75,7 @@ def prepare(tx: Transaction, repair: Repair, staging: Staging, surveyed: Evidenc
         accepted=evidence.subtract_losses(surveyed.losses, found.baseline, left_unaccepted),
         newly_accepted=evidence.count_by_reason(evidence.subtract_losses(found.missing, left_unaccepted)),
         confirmation=confirmation,
+        checks=check_costs.estimate(tx, store, surveyed, repair.attempt.build.effort.keys() & surveyed.segments.keys()),
     )
 
 
@@ -95,9 +98,11 @@ def conclude(tx: Transaction, repair: Repair, staging: Staging, prepared: Prepar
 
     rebuilt_all = paid_for_all and repair.scope is None and bool(surveyed.retained)
     report.from_scratch = rebuilt_all and not repair.would_fail_drill
-    size_built = surveyed.size(attempt.build.effort.keys() & surveyed.segments.keys())
+    built = attempt.build.effort.keys() & surveyed.segments.keys()
     forecast = attempt.build.counts.forecast
-    report.estimate = estimates.estimate(tx, repair.store, staged.fingerprint, forecast, size_built)
+    report.estimate = estimates.estimate(
+        tx, repair.store, staged.fingerprint, forecast, surveyed.size(built), prepared.checks
+    )
     repair.record(tx, surveyed.size())
     if report.activated:
         attempt.watch.switched(tx, repair.sum_up())

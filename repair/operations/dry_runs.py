@@ -8,6 +8,7 @@ from sourcekeep.repair.models.budget import Budget
 from sourcekeep.repair.operations import losses
 from sourcekeep.repair.operations.repair_state import Repair
 from sourcekeep.repair.operations.reports import RepairReport
+from sourcekeep.repair.quality import check_costs
 from sourcekeep.repair.stores import evidence
 from sourcekeep.results import Limits
 
@@ -44,7 +45,8 @@ def preview(repair: Repair) -> RepairReport:
 
         size = surveyed.size(to_build)
         with repair.ledger.read() as tx:
-            report.estimate = estimates.estimate(tx, repair.store, attempt.fingerprint, forecast, size)
+            checks = check_costs.estimate(tx, repair.store, surveyed, to_build)
+            report.estimate = estimates.estimate(tx, repair.store, attempt.fingerprint, forecast, size, checks)
         report.segments_built = len(to_build)
         report.warnings = loading.warnings(builder)
     report.reasons = attempt.reasons

@@ -20,9 +20,9 @@ from sourcekeep.repair.stores import entries, evidence, masking
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.stores import Store
 
-_VALUE_PROBES = 64
-_WORD_PROBES = 128
-_GENERATED_FOR_A_READER = 32  # Each takes a call to a model.
+VALUE_PROBES = 64
+WORD_PROBES = 128
+GENERATED_FOR_A_READER = 32  # Each takes a call to a model.
 
 
 @dataclass
@@ -139,8 +139,8 @@ def _arrange(tx: Transaction, build: Build, sample: Sample, retained: list[Segme
 
 
 def _generate_probes(material: _Material, sample: Sample) -> list[Probe]:
-    for_values = generated_probes.generate(material.new_sources, _VALUE_PROBES, sample.rng, "values")
-    for_words = generated_probes.generate(material.new_sources, _WORD_PROBES, sample.rng, "words")
+    for_values = generated_probes.generate(material.new_sources, VALUE_PROBES, sample.rng, "values")
+    for_words = generated_probes.generate(material.new_sources, WORD_PROBES, sample.rng, "words")
     return [*for_values, *for_words]
 
 
@@ -179,7 +179,7 @@ def _for_a_reader(probes: list[Probe]) -> list[Probe]:
     """Return the first probes: the user's own, and some for values. Many words could fill any other blank."""
     own = [probe for probe in probes if kind_of(probe) == "own"]
     for_values = [probe for probe in probes if kind_of(probe) == "values"]
-    return own + for_values[:_GENERATED_FOR_A_READER]
+    return own + for_values[:GENERATED_FOR_A_READER]
 
 
 def _may_still_show(store: Store, sample: Sample, as_read: list[Segment], subject: str) -> bool:

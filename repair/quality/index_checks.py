@@ -12,7 +12,7 @@ from sourcekeep.repair.recall.ranking import Ranker
 from sourcekeep.repair.stores.entries import Entry
 from sourcekeep.repair.stores.stores import Store
 
-_SELF_QUERIES = 8
+SELF_QUERIES = 8
 _LEAST_SELF_RETRIEVAL = 0.8
 _TIE = 1e-6  # Scores this close are tied, which counts against the text.
 
@@ -41,7 +41,7 @@ def _self_retrieval_gate(
     """Search for a few new entries by their own text, and check that they rank near the top."""
     distinct = list({entry.text: entry for entry in arranged}.values())
     candidates = [index for index, entry in enumerate(distinct) if entry.latest.seq in new_events]
-    chosen = rng.sample(candidates, min(_SELF_QUERIES, len(candidates)))
+    chosen = rng.sample(candidates, min(SELF_QUERIES, len(candidates)))
     if not chosen:
         return None
 

@@ -139,6 +139,14 @@ def subjects_probed(tx: Transaction, store: Store, segments: dict[int, Segment])
     return {segments[row.segment].subject for row in Manifest(holder).rows(tx, segments.values())}
 
 
+def count(tx: Transaction, store: Store, segments: dict[int, Segment]) -> int:
+    """Return about how many probes the store has in these segments, without opening them."""
+    holder = _holder(tx, store)
+    if holder is None:
+        return 0
+    return sum(row.items for row in Manifest(holder).rows(tx, segments.values()))
+
+
 def some_subjects_probed(tx: Transaction, store: Store, most: int) -> set[bytes]:
     """Return the keyed hashes of the subjects of up to `most` of the segments in which the store has probes."""
     holder = _holder(tx, store)

@@ -19,7 +19,7 @@ from sourcekeep.results import Context
 
 CONTEXT_TOKENS = 1200  # how much recalled text a reader is shown, unless the caller says otherwise
 _ANSWER_TOKENS = 64
-_INSTRUCTION_TOKENS = 300
+INSTRUCTION_TOKENS = 300
 _RECALLED_PART = Fraction(3, 4)  # of the context that the instructions leave; the rest is for question and answer
 _CHARACTERS_PER_TOKEN = 4
 
@@ -35,13 +35,13 @@ class Answer:
 
 def max_recalled_tokens(context_tokens: int) -> int:
     """Return the most recalled text that a reader with a context of this size is shown."""
-    available = max(0, context_tokens - _INSTRUCTION_TOKENS)
+    available = max(0, context_tokens - INSTRUCTION_TOKENS)
     return math.floor(available * _RECALLED_PART)
 
 
 def context_tokens_needed(recalled_tokens: int) -> int:
     """Return the smallest context in which a reader is shown this much recalled text."""
-    return math.ceil(recalled_tokens / _RECALLED_PART) + _INSTRUCTION_TOKENS
+    return math.ceil(recalled_tokens / _RECALLED_PART) + INSTRUCTION_TOKENS
 
 
 class Reader:

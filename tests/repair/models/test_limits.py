@@ -179,3 +179,23 @@ def test_a_finished_repair_corrects_the_next_estimate(keep, server):
     again = keep("repair", "notes", "--full")
     assert first["estimate"]["tokens"] != first["spent"]["tokens"]
     assert again["estimate"]["tokens"] == pytest.approx(again["spent"]["tokens"], rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--kind embeddings --embedder remote",
+        "--kind notes --embedder remote",
+        "--kind notes --embedder remote --min-retrieval 0.01",
+        "--kind notes --reader remote --min-retrieval 0.01",
+    ],
+)
+def test_a_first_estimate_includes_the_checks(built, server, options):
+    built.configure(server.settings(more="usd_per_million_input = 1\nusd_per_million_output = 2"))
+    built("store", "add", "new", *options.split())
+    estimate = built("repair", "new", "--dry-run")["estimate"]
+    assert not server.posts
+    report = built("repair", "new")
+    assert report["estimate"] == estimate
+    for measure in ("tokens", "usd"):
+        assert report["spent"][measure] <= estimate[measure] < 3 * report["spent"][measure]

@@ -107,6 +107,8 @@ def copy(kept: Copy | None) -> list[str]:
         return ["No copy has been taken yet."]
 
     lines = [f"A copy of {count(kept.items, 'item')}, taken at {kept.taken_at}, can be restored. It is not evidence."]
+    if not kept.items:
+        lines = ["Its copy holds no items, so there is nothing to restore."]
     if kept.fault:
         lines.append(kept.fault)
     return lines

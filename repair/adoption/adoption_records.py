@@ -51,6 +51,8 @@ class AdoptionRecord:
     sightings: dict[str, list[float]] = field(default_factory=dict)
     # By subject: when an erasure last read that subject's items alone, if that was after `read_at`.
     subjects_read_at: dict[str, float] = field(default_factory=dict)
+    # By subject: how many items the summary counts under each kind of link. None if release 0.1.0 read it.
+    links: dict[str, dict[str, int]] | None = None
     compared: Compared | None = None
 
     copied_at: str | None = None  # the time of the last reading that the copy agreed with

@@ -3,7 +3,7 @@
 An item with no source stays on the record even once it has left the store, since nothing could rebuild it.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,7 +22,7 @@ from sourcekeep.ledger.deletion.erased_sources import ErasedSources
 from sourcekeep.plugins import Concern, OutsideItem
 from sourcekeep.repair.adoption import adoption_records, copies, copying, leftovers, linking, own_sinks, store_evidence
 from sourcekeep.repair.adoption.adoption_records import AdoptionRecord, Compared
-from sourcekeep.repair.adoption.linking import Link, LinkKind
+from sourcekeep.repair.adoption.linking import Link
 from sourcekeep.repair.adoption.sightings import Sightings
 from sourcekeep.repair.connectors.locations import Location
 from sourcekeep.repair.stores import generations, stores
@@ -62,7 +62,7 @@ def refresh(store: Store, *, replace_copy: bool = False, reach: Reach | None = N
     4. Bring its copy up to date, unless much of the copy is missing from it and `replace_copy` is not given.
     5. Save the record, and answer the erasures that were waiting for a reading.
 
-    With an erasure's `reach`, only the items that it concerns are read. They are counted, but not linked or copied.
+    With an erasure's `reach`, only the items that it concerns are read. They are linked and counted, but not copied.
     There are no items if the store is not adopted, or could not be read.
     """
     if not store.row.adopted or not store.runtime.reads_adopted:
@@ -230,14 +230,21 @@ def _take_in_part(store: Store, old: AdoptionRecord, items: list[OutsideItem], b
     counts = {subject.hex(): 0 for subject in reach.subjects}
     with ledger.read() as tx:
         sightings = Sightings(tx, store, old)
+        theirs = []
         for subject, item in linking.with_subjects(tx, store, items):
             if subject in reach.subjects:
+                theirs.append(item)
                 counts[subject.hex()] += 1
                 sightings.dated(item)
         left = leftovers.find_awaited(tx, store, old, items)
 
+        new = old
+        if old.links is not None:
+            of_others = {subject: links for subject, links in old.links.items() if subject not in counts}
+            new = _with_links(tx, store, old, theirs, of_others)
+
     new = replace(
-        old,
+        new,
         counts=None if old.counts is None else old.counts | counts,
         sightings=sightings.by_tag,
         subjects_read_at=old.subjects_read_at | dict.fromkeys(counts, began.time),
@@ -262,31 +269,42 @@ def _save_unread(store: Store, old: AdoptionRecord, fault: str) -> None:
 
 
 def _relinked(tx: Transaction, store: Store, old: AdoptionRecord, items: list[OutsideItem]) -> AdoptionRecord:
-    """Return the record as it is after a reading that found these items.
+    """Return the record as it is after a whole reading that found these items."""
+    new = _with_links(tx, store, old, items, of_others={})
+    return replace(new, summary=replace(new.summary, read_at=iso_second(tx.clock.own), fault=None))
+
+
+def _with_links(
+    tx: Transaction, store: Store, old: AdoptionRecord, items: list[OutsideItem], of_others: dict[str, dict[str, int]]
+) -> AdoptionRecord:
+    """Return the record with the counts of these items, added to those of the subjects who were not read.
 
     An item that has expired in mem0 is no longer part of the agent's memory, so it is neither counted nor a loss.
     """
     unsourced = dict(old.unsourced)
-    counts: Counter[LinkKind] = Counter()
+    by_subject: dict[str, Counter[str]] = defaultdict(Counter)
     for link in linking.link_items(tx, store, items):
         tag = adoption_records.item_tag(tx, store, link.item.id)
         unsourced.pop(tag, None)
         if mem0_expiration.is_expired(link.item.metadata, tx.now):
             continue
-        counts[link.kind] += 1
+        by_subject[link.subject.hex()][link.kind] += 1
         if link.kind == "none":
             unsourced[tag] = link.subject.hex()
 
-    new_summary = Adopted(
-        format=old.summary.format,
-        items=counts.total(),
-        linked_by_id=counts["id"],
-        linked_by_scope=counts["scope"],
-        source_deleted=counts["deleted"],
-        no_source=counts["none"],
-        read_at=iso_second(tx.clock.own),
+    links = of_others | {subject: dict(counts) for subject, counts in by_subject.items()}
+    total: Counter[str] = Counter()
+    for counts in links.values():
+        total.update(counts)
+    new_summary = replace(
+        old.summary,
+        items=total.total(),
+        linked_by_id=total["id"],
+        linked_by_scope=total["scope"],
+        source_deleted=total["deleted"],
+        no_source=total["none"],
     )
-    return replace(old, summary=new_summary, unsourced=unsourced)
+    return replace(old, summary=new_summary, unsourced=unsourced, links=links)
 
 
 def _with_fault(old: AdoptionRecord, fault: str) -> AdoptionRecord:

@@ -327,3 +327,26 @@ def test_the_server_reads_on_a_schedule_and_restores_as_a_job_that_holds_no_name
     wait_for(lambda: http.get(f"/v1/jobs/{job['id']}").json()["state"] == "succeeded")
     assert spare.texts() == ["Keeps bees", BOBBY]
     assert "bobby" not in str(keep.sql("SELECT request, result FROM jobs"))
+
+
+@pytest.mark.parametrize("is_sink", [True, False])
+def test_the_verdict_follows_an_erasure_without_waiting_for_a_reading(built, server, is_sink):
+    def counts():
+        verdict = built("recoverable", "agent", exit=None)
+        adopted = verdict["adopted"]
+        return adopted["items"], adopted["linked_by_scope"], adopted["source_deleted"], verdict["copy"]["items"]
+
+    built.configure(server.settings())
+    built.advance(5)
+    theirs = Memories(built, server)
+    theirs.add_all([("alice-s", "Has an order"), ("alice-s", "Has a reservation"), ("bobby-s", "Lives far away")])
+    if is_sink:
+        theirs.make_sink()
+    built("store", "adopt", "agent", theirs.path, "--keep-copy")
+    built.advance(5)
+    built("erase", "--subject", "alice-s", "--yes", exit=None)
+    assert counts() == ((1, 1, 0, 1) if is_sink else (3, 1, 2, 1))
+    built("erase", "--subject", "bobby-s", "--yes", exit=None)
+    assert counts() == ((0, 0, 0, 0) if is_sink else (3, 0, 3, 0))
+    text = built.run("recoverable", "agent")[1]
+    assert "nothing to restore" in text and "can be restored" not in text

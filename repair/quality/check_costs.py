@@ -19,6 +19,7 @@ from sourcekeep.repair.stores.stores import Store
 from sourcekeep.results import Spend
 
 _BYTES_A_TOKEN = 3
+_BYTES_A_FIXED_TOKEN = 2  # The texts that measure a space have digits and foreign words.
 _BYTES_A_SENTENCE = 40
 _LONGEST_QUERY_TOKENS = 512  # An embedder is given only the first piece of a longer one.
 _CUE_TOKENS = 10  # of a generated probe, as it is searched for
@@ -62,7 +63,7 @@ def _embedding(store: Store, spec: ModelSpec, probes: _Probes, events: int, size
     if not is_index and any(probes):
         measurements += 1  # before the search
     fixed_texts = [spec.passage_prefix + text for text in spaces.PROBE_TEXTS]
-    tokens = measurements * sum(_tokens(len(text.encode())) for text in fixed_texts)
+    tokens = measurements * sum(len(text.encode()) for text in fixed_texts) // _BYTES_A_FIXED_TOKEN
 
     queries = [_QUESTION_TOKENS] * probes.own + [_CUE_TOKENS] * (probes.values + probes.words)
     if is_index and events:

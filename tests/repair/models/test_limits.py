@@ -199,3 +199,11 @@ def test_a_first_estimate_includes_the_checks(built, server, options):
     assert report["estimate"] == estimate
     for measure in ("tokens", "usd"):
         assert report["spent"][measure] <= estimate[measure] < 3 * report["spent"][measure]
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("kind", ["notes", "embeddings"])
+def test_a_local_repair_fits_a_limit_that_was_set_from_its_first_estimate(built, kind):
+    built("store", "add", "new", "--kind", kind, "--embedder", "minilm")
+    built("store", "set", "new", "--max-tokens", built("repair", "new", "--dry-run")["estimate"]["tokens"])
+    assert built("repair", "new")["activated"]

@@ -16,6 +16,7 @@ from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.core.sinks import Contents, Reach, Unanswered
 from sourcekeep.ledger.db.tables import Deletion, SinkRow
 from sourcekeep.ledger.deletion import answers, foreign_items, key_copies, receipts, sink_marks, sink_rows
+from sourcekeep.plugins import OutsideItem
 from sourcekeep.policy.decisions import FOREVER
 
 
@@ -101,7 +102,7 @@ def purge_sink(
         classes = {segment.retention for segment in sink_marks.home_segments(tx, survivors)}
 
     if condemned:
-        _remove_and_read_back(row, contents, condemned)
+        _remove_and_read_back(row, contents, items, condemned)
 
     with ledger.write() as tx:
         row = _reloaded(tx, row)
@@ -135,9 +136,13 @@ def _is_enough(tx: Transaction, row: SinkRow, reach: Reach) -> bool:
     return is_latest and not row.fault and sink_rows.is_clean_through(tx, row, reach.epoch_before)
 
 
-def _remove_and_read_back(row: SinkRow, contents: Contents, item_ids: set[str]) -> None:
+def _remove_and_read_back(row: SinkRow, contents: Contents, judged: list[OutsideItem], item_ids: set[str]) -> None:
     contents.remove(item_ids)
-    left = [item for item in contents.held() if item.id in item_ids]
+
+    # In a file, a line that somebody edits at this very moment gets a new id, but keeps its marks.
+    surviving_marks = {item.marks for item in judged if item.id not in item_ids}
+    removed_marks = {item.marks for item in judged if item.marks} - surviving_marks
+    left = [item for item in contents.held() if item.id in item_ids or item.marks in removed_marks]
     if left:
         raise Unanswered(f"The sink '{row.name}' still held {len(left):,} items after they were removed.")
 

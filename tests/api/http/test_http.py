@@ -127,6 +127,8 @@ def test_every_route_against_every_role_and_a_second_tenant(keep, client, server
     }
     for route, (allowed, data) in ROUTES.items():
         method, path = route.split()
+        if path.endswith("/activations"):
+            keep("repair", "facts", "--no-activate")
         url = path.format(name="facts", id=ids.get([*path.split("/"), ""][2]))
 
         def call(http, method=method, url=url, data=data, **query):

@@ -9,6 +9,7 @@ import pytest
 
 from sourcekeep.api.jobs.jobs import Jobs
 from sourcekeep.api.scheduler.scheduler import Scheduler
+from sourcekeep.repair.connectors.markdown import Notes
 from sourcekeep.repair.connectors.markdown_block import BEGIN, END
 from support.keep import DAY, Keep, event
 from support.models import echo
@@ -338,3 +339,15 @@ def test_an_edit_of_a_repeated_note_outlasts_one_of_its_sources_and_a_joined_lin
     keep("erase", "--history", "monday", "--yes")
     assert "GT-9044" not in memory.text()
     assert memory.publish()["corrections"] and "My blue locker is LK-5521." in keep.items()
+
+
+def test_a_line_that_is_edited_during_its_purge_does_not_pass_for_erased(keep, memory):
+    def edit_first(notes, ids):
+        memory.replace("My locker", "My blue locker")
+        remove(notes, ids)
+
+    remove = Notes.remove
+    with patch.object(Notes, "remove", edit_first):
+        assert keep("erase", "--history", "monday", "--yes", exit=1)["receipt"]["status"] == "incomplete"
+    keep("sweep")
+    assert "locker" not in memory.text()

@@ -402,6 +402,7 @@ GenerationName = int | Literal["waiting"]  # A generation gets its number when i
 class WaitingGeneration:
     """A generation that is built and checked, and that no reader gets until it is activated."""
 
+    id: str  # Give it to the activation, which is then refused if another generation has taken this one's place.
     created: str
     writer: str
 
@@ -419,6 +420,7 @@ class Difference:
     total_removed: int
     unchanged: int
     next_cursor: str | None
+    waiting_id: str | None = None  # of the waiting generation, if it is one of the two
 
 
 @dataclass(frozen=True)
@@ -535,10 +537,14 @@ class StoreVerdict:
 
 @dataclass(frozen=True)
 class StoreVerdicts:
-    """The verdicts on several stores. `status` is the worst of them, or None if there is no store."""
+    """The verdicts on several stores. `status` is the worst of them, or None if there is no store.
+
+    If policy hides a store from the caller, that one is not listed, and counts as `unproven` whatever its verdict is.
+    """
 
     status: Status | None
     stores: list[StoreVerdict]
+    hides_stores: bool = False  # whether there is such a store
 
     def __bool__(self) -> bool:
         """So that `if client.recoverable_all():` cannot say yes by accident."""

@@ -69,6 +69,17 @@ def with_json_parsed(data: Json, depth: int = 0) -> Json:
     return data
 
 
+def labels_of(fields: JsonObject) -> set[str]:
+    """Return an object's own texts, whatever their keys. One that is alone in an object of its own counts too."""
+    labels = set()
+    for value in fields.values():
+        while isinstance(value, dict) and len(value) == 1:
+            (value,) = value.values()
+        if isinstance(value, str):
+            labels.add(value)
+    return labels
+
+
 def is_called_speech(path: Path) -> bool:
     """Return whether a field is called something like 'text' or 'bot_reply'."""
     return not _SPEECH_WORDS.isdisjoint(words_of(last_key(path))[-1:])

@@ -132,7 +132,7 @@ def _require_dialogue(results: Results, sample: list[Value], options: Options, *
     def is_enough(result: Record | Skipped) -> bool:
         if is_chosen or isinstance(result, Skipped):
             return True
-        if result.text:
+        if misreads.has_words(result):
             silent.discard(result.role)
         if result.format not in _TRACE_FORMATS:
             silent.discard("assistant")

@@ -5,7 +5,7 @@ file is refused if that shows one of these:
 
 - Most of the texts are empty, or most of the person's are JSON.
 - The messages give no role, though one of their fields tells speakers apart.
-- Other messages, or much other text, reach no event.
+- Other messages, parts of a message, or much other text, reach no event.
 
 Further down, a message whose text was not found is named and skipped.
 
@@ -15,7 +15,7 @@ it too may not lose all the words of one side, or give the person data for words
 
 import html
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -44,6 +44,9 @@ _PIECES_SEARCHED = 5
 
 SIDES = frozenset({"user", "assistant"})
 _SPEAKER_KEYS = ("role", "author", "sender", "type")
+# Under whatever key, these values show that an object is a message or a part of one.
+_SIDE_BY_MARK = {"user": "user", "human": "user", "assistant": "assistant", "model": "assistant", "gpt": "assistant"}
+_MARKS = frozenset({*_SIDE_BY_MARK, "text", "output-available", "output-error"})
 
 _MUCH_CHARACTERS = 200
 _MUCH_SHARE = 1 / 3
@@ -113,13 +116,14 @@ def lost_dialogue(sample: Sequence[Value], records: Sequence[Record]) -> str | N
     A session in which nobody spoke has only its set-up and notices, and loses nothing. Where one side spoke, it may
     be an agent that works alone, or a person who got no reply. Then only what is marked as the other's is lost.
     """
-    silent = SIDES - {record.role for record in records if record.text}
+    silent = SIDES - {record.role for record in records if has_words(record)}
     # What an importer does not understand, it keeps as the system's JSON.
     understood = [record for record in records if record.role != "system" or not is_json(record.text)]
+    kept_as_json = "\n".join(record.text for record in records if record.role == "system" and is_json(record.text))
     said = _sentences_in([replace(value, data=json_leaves.with_json_parsed(value.data)) for value in sample])
     said = (leaf for leaf in said if not _is_set_up_or_notice(leaf))
     if silent != SIDES:
-        said = (leaf for leaf in said if _speaker_of(leaf) in silent)
+        said = (leaf for leaf in said if _speaker_of(leaf) in silent or _is_kept_message(leaf, silent, kept_as_json))
     _, lost = _compare(said, understood)
     return _name_fields(lost) if lost else None
 
@@ -133,6 +137,14 @@ def _speaker_of(leaf: Leaf) -> str | None:
             if isinstance(stated, str) and (role := known_role(stated.removesuffix(".message"))):
                 return role
     return None
+
+
+def _is_kept_message(leaf: Leaf, sides: frozenset[str], kept_as_json: str) -> bool:
+    """Return whether a text was kept only as JSON, in an object that names one of these sides under any key."""
+    if not kept_as_json:
+        return False
+    labels = (label for holder in leaf.holders for label in json_leaves.labels_of(holder))
+    return any(_SIDE_BY_MARK.get(label) in sides for label in labels) and _is_mostly_in(str(leaf.value), kept_as_json)
 
 
 def _is_set_up_or_notice(leaf: Leaf) -> bool:
@@ -183,8 +195,13 @@ def is_json(text: str) -> bool:
     return not isinstance(parse_embedded(text), str)
 
 
+def has_words(record: Record) -> bool:
+    """Return whether a record's text is more than placeholders such as `[image]`."""
+    return not _PLACEHOLDERS.fullmatch(record.text)
+
+
 def _fields_of_missing_text(record: Record) -> str | None:
-    if not _PLACEHOLDERS.fullmatch(record.text):
+    if has_words(record):
         return None
     in_original = json_leaves.sentences(orjson.loads(record.original))
     missing = [leaf for leaf in in_original if str(leaf.value) not in record.text]
@@ -217,28 +234,28 @@ def _sentences_in(sample: Sequence[Value]) -> Iterator[Leaf]:
 
 
 def _compare(texts: Iterable[Leaf], records: Sequence[Record]) -> tuple[list[Leaf], list[Leaf]]:
-    """Return the texts that are in some record, and those that are in none. A repeated one counts once."""
+    """Return the texts that are in some record, and those that are in none."""
     all_read = "\n".join(record.text for record in records)
     read_lines = {line.strip() for line in all_read.split("\n")}
-    distinct: dict[str, Leaf] = {}
+    by_text = defaultdict(list)
     for leaf in texts:
-        distinct.setdefault(str(leaf.value).strip(), leaf)
+        by_text[str(leaf.value).strip()].append(leaf)
 
     read = []
     unread = []
     searches = 0
-    for text, leaf in distinct.items():
+    for text, leaves in by_text.items():
         first_line, _, _ = text.partition("\n")
         if first_line.strip() in read_lines:
-            read.append(leaf)
+            read += leaves
             continue
         if searches == _MOST_SEARCHES:
             break
         searches += 1
         if _is_mostly_in(text, all_read):
-            read.append(leaf)
+            read += leaves
         else:
-            unread.append(leaf)
+            unread += leaves
     return read, unread
 
 
@@ -252,17 +269,28 @@ def _is_mostly_in(text: str, all_read: str) -> bool:
 def _doubt_about_unread(read: Sequence[Leaf], unread: Sequence[Leaf]) -> str | None:
     shapes = {_shape_of(leaf) for leaf in read}
     like_messages = [leaf for leaf in unread if any(_shape_of(leaf).resembles(shape) for shape in shapes)]
-    if like_messages:
-        return f"the messages in {_name_fields(like_messages)} would reach no event"
+    if lost := like_messages or _in_lost_messages(read, unread):
+        return f"the messages in {_name_fields(lost)} would reach no event"
 
     share = _length_of(unread) / _length_of([*read, *unread])
     is_speech = any(json_leaves.is_called_speech(leaf.path) for leaf in unread)
     # One short field of another name, such as a topic, may outweigh a short chat.
     is_much = share >= _MUCH_SHARE and (is_speech or _length_of(unread) >= _MUCH_CHARACTERS)
-    is_most = share >= _MOST_SHARE and len(unread) > 1
+    is_most = share >= _MOST_SHARE and len(_distinct(unread)) > 1
     if is_much or is_most:
         return f"{share:.0%} of its text, in {_name_fields(unread)}, would reach no event"
     return None
+
+
+def _in_lost_messages(read: Sequence[Leaf], unread: Sequence[Leaf]) -> list[Leaf]:
+    """Return the texts in objects that are marked as messages or as their parts, and of which nothing was read."""
+    reached = {id(holder) for leaf in read if leaf.value not in _MARKS for holder in leaf.holders}
+
+    def is_lost(leaf: Leaf) -> bool:
+        holder = next((holder for holder in leaf.holders if len(holder) > 1), {})
+        return id(holder) not in reached and not _MARKS.isdisjoint(json_leaves.labels_of(holder))
+
+    return [leaf for leaf in unread if leaf.value not in _MARKS and is_lost(leaf)]
 
 
 class _Shape(NamedTuple):
@@ -280,8 +308,13 @@ def _shape_of(leaf: Leaf) -> _Shape:
     return _Shape(json_leaves.last_key(leaf.path), frozenset(keys))
 
 
+def _distinct(leaves: Sequence[Leaf]) -> set[str]:
+    return {str(leaf.value).strip() for leaf in leaves}
+
+
 def _length_of(leaves: Sequence[Leaf]) -> int:
-    return sum(len(str(leaf.value)) for leaf in leaves)
+    """Return the length of some texts. A repeated one counts once."""
+    return sum(map(len, _distinct(leaves)))
 
 
 def _name_fields(leaves: Sequence[Leaf]) -> str:

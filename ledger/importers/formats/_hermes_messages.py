@@ -2,6 +2,7 @@
 
 import re
 
+from sourcekeep.ledger.importers import unknown_fields
 from sourcekeep.ledger.importers.fields import JsonObject, without
 from sourcekeep.ledger.importers.formats import openai_chat
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
@@ -38,6 +39,8 @@ def turns_of(message: JsonObject, tools: ToolNames) -> list[Turn]:
     """Return the turns of one message. What Hermes has put in the person's place is the system's."""
     if message.get("role") == BOOKKEEPING:
         return []
+    if message.get("role") == "assistant":
+        unknown_fields.require_no_marks(message, "content", "function_call", marks=["function"], expected="tool_calls")
     turns = []
     for turn in openai_chat.turns_of(message, tools):
         if turn.role in ("user", "assistant") and not turn.part:

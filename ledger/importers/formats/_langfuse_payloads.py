@@ -96,6 +96,8 @@ def _turns_of_message(message: Json, role: str, tools: ToolNames) -> list[Turn]:
     if message.get("role") == "tool" and (content.get("type") == "function" or "input_schema" in content):
         return []  # LangChain's handler lists the tools' definitions among the messages.
     stated = message.get("role", role)
+    if isinstance(stated, list | dict):
+        raise ValueError("the 'role' of a message in it is not a name")
     fields = {"role": known_role(stated) or ("tool" if "tool_call_id" in message else "system")}
     calls = first_of(message, "tool_calls", "toolCalls") or as_object(message.get("additional_kwargs")).get(
         "tool_calls"

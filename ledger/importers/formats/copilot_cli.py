@@ -6,6 +6,7 @@ A line's `parentId` is only the line before it. A rewind cuts the file short, an
 from collections.abc import Iterable, Iterator
 
 from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.importers import unknown_fields
 from sourcekeep.ledger.importers.fields import (
     Json,
     JsonObject,
@@ -104,6 +105,8 @@ class _Session:
 
 def _turns_of(line: JsonObject, data: JsonObject, tools: ToolNames, *, is_sub_agent: bool) -> list[Turn]:
     kind = line["type"]
+    if kind in ("user.message", "assistant.message") and "content" not in data:
+        unknown_fields.require_no_words(data, "transformedContent", "attachments", "toolRequests", expected="content")
     if kind == "user.message":
         return _turns_of_prompt(data, is_sub_agent=is_sub_agent)
     if kind == "assistant.message":

@@ -139,7 +139,7 @@ class _Transcript:
 
 
 def _text_in(block: Json) -> str:
-    if isinstance(block, str) or "text" in as_object(block):
+    if isinstance(block, str) or "text" in as_object(block) or as_object(block).get("type") == "text":
         return blocks.text_of(block)
     return ""
 

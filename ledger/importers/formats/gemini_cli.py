@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers import unknown_fields
-from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_list, as_object, name_of
+from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_list, as_object, name_of, without
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.json_values import Value
 from sourcekeep.ledger.importers.messages import gemini_injected, gemini_prompts
@@ -27,6 +27,7 @@ from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
 
 _WINDOW_BYTES = 32 << 20  # how far back a rewind can still mark what it abandons
+_STATES_OF_CALLS = ("success", "error", "cancelled")
 
 
 def recognises(data: Json) -> bool:
@@ -146,8 +147,12 @@ class _Session:
         has_type = isinstance(as_object(fields).get("type"), str)
         if not has_type or fields.keys().isdisjoint({"content", "toolCalls", "thoughts"}):
             raise ValueError("it is not a message with a 'type' and a 'content'")
-        if not isinstance(fields.get("toolCalls"), list):
-            unknown_fields.require_no_words(fields, "content", "displayContent", expected="content")
+        if not isinstance(fields.get("toolCalls"), list | None):
+            raise ValueError("'toolCalls' must be a list")
+        if fields.get("toolCalls") is None:
+            others = without(fields, "type", "content", "displayContent")
+            unknown_fields.require_no_words(others, expected="content")
+            unknown_fields.require_no_marks(others, marks=_STATES_OF_CALLS, expected="toolCalls")
         time = self._options.logged_time(fields.get("timestamp"))
         message_id = name_of(fields.get("id"), "id") or self._ids.generate(self.name, time)
         if message_id not in self._progress:

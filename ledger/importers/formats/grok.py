@@ -1,6 +1,8 @@
 """Grok's account download, whose chats are in prod-grok-backend.json."""
 
 import re
+from contextlib import suppress
+from dataclasses import replace
 
 from sourcekeep.ledger.importers.fields import (
     Json,
@@ -10,6 +12,7 @@ from sourcekeep.ledger.importers.fields import (
     first_of,
     known_role,
     name_of,
+    time_of,
     without,
 )
 from sourcekeep.ledger.importers.format_types import JsonFormat
@@ -51,21 +54,36 @@ def _tree_of(chat: JsonObject) -> Tree:
 
 
 def _list_nodes(items: list[Json]) -> list[Node]:
-    """Return the responses. Early ones name no parent, and each of those follows the one before it."""
-    nodes: list[Node] = []
+    """Return the responses. Early ones name no parent, and each of those follows the one that was written before it."""
+    nodes = [_to_node(number, _unwrap(item)) for number, item in enumerate(items, 1)]
     names_parents = False
-    for number, item in enumerate(items, 1):
-        message = _unwrap(item)
-        fields = as_object(message)
-        parent = name_of(fields.get("parent_response_id"), "parent_response_id")
-        is_edited_opening = names_parents and str(fields.get("sender")).lower() == "human"
-        if parent:
+    previous = None
+    for place in _in_order_of_time(nodes):
+        node = nodes[place]
+        is_edited_opening = names_parents and str(as_object(node.message).get("sender")).lower() == "human"
+        if node.parent:
             names_parents = True
-        elif nodes and not is_edited_opening:
-            parent = nodes[-1].id
-        response_id = name_of(first_of(fields, "_id", "response_id"), "_id") or str(number)
-        nodes.append(Node(response_id, parent, _plain_time(fields.get("create_time")), message))
+        elif not is_edited_opening:
+            nodes[place] = replace(node, parent=previous)
+        previous = node.id
     return nodes
+
+
+def _to_node(number: int, message: Json) -> Node:
+    fields = as_object(message)
+    response_id = name_of(first_of(fields, "_id", "response_id"), "_id") or str(number)
+    parent = name_of(fields.get("parent_response_id"), "parent_response_id")
+    return Node(response_id, parent, _plain_time(fields.get("create_time")), message)
+
+
+def _in_order_of_time(nodes: list[Node]) -> list[int]:
+    """Return the places of some nodes from the oldest on, or as they are listed if any has no time that is clear."""
+    places = list(range(len(nodes)))
+    with suppress(ValueError):
+        times = [time_of(node.time) for node in nodes]
+        if None not in times:
+            places.sort(key=lambda place: times[place] or 0)
+    return places
 
 
 def _plain_time(time: Json) -> Json:

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from sourcekeep.ledger.histories.event_records import Record
-from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_list, as_object, name_of
+from sourcekeep.ledger.importers import unknown_fields
+from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_list, as_object, name_of, without
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.formats._langfuse_payloads import decode, result_text, turns_in
 from sourcekeep.ledger.importers.json_values import Value, to_json
@@ -22,6 +23,10 @@ _BYTES_A_TURN = 700
 _BYTES_A_STEP = 1000
 _KINDS = (GENERATION, TOOL, "SPAN", "EVENT", "AGENT", "CHAIN", "RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL")
 _LISTS = ("data", "traces", "observations")
+_OWN_FIELDS = (
+    *("type", "input", "output", "metadata", "observations", "scores", "corrections", "comments", "statusMessage"),
+    *("model", "modelParameters", "toolDefinitions", "toolCalls", "release", "version", "userId", "sessionId"),
+)
 _MAX_DEPTH = 4
 _NO_QUESTION = (
     "The input of some Langfuse traces does not show what the person said, so it is recorded with the role 'system'."
@@ -52,6 +57,17 @@ def _has_unknown_observation(holder: JsonObject) -> bool:
         return True
     listed = map(fields_of, as_list(holder.get("observations")))
     return any(fields.keys() & {"input", "output"} and not _is_observation(fields) for fields in listed)
+
+
+def _require_no_moved_fields(row: JsonObject, wrapper: JsonObject) -> None:
+    """Raise ValueError if a row lacks its input, output or observations, and seems to have them elsewhere."""
+    others = without(fields_of(row), *_OWN_FIELDS)
+    for expected in ("input", "output"):
+        if expected not in row:
+            unknown_fields.require_no_words(others, expected=expected)
+    if row is wrapper.get("trace") and "observations" not in row:
+        others |= without(wrapper, "trace")
+    unknown_fields.require_no_marks(others, marks=(GENERATION, TOOL), expected="observations")
 
 
 def _is_trace(fields: JsonObject) -> bool:
@@ -104,6 +120,7 @@ class _Window:
             yield from read_or_skip(value.where, self._add_row, value.where, row, wrapper)
 
     def _add_row(self, where: str, row: JsonObject, wrapper: JsonObject) -> list[Skipped]:
+        _require_no_moved_fields(row, wrapper)
         fields = fields_of(row)
         is_observation = _is_observation(fields)
         trace_id = str(name_of(fields["traceId" if is_observation else "id"], "id"))

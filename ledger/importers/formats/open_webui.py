@@ -61,6 +61,7 @@ def _tree_of(item: JsonObject) -> Tree:
 
 
 def _turns_of(message: JsonObject) -> list[Turn]:
+    unknown_fields.require_no_marks(message, "content", *_BESIDE_CONTENT, marks=["user"], expected="role")
     # The server adds a reply before it has a role, and an interrupted one stays so.
     is_first = "parentId" in message and message["parentId"] is None
     role = role_of(message.get("role") or (None if is_first else "assistant"))

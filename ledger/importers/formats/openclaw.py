@@ -147,7 +147,9 @@ def _turns_of(line: JsonObject) -> list[Turn]:
 
 
 def _turns_of_message(message: JsonObject) -> list[Turn]:
-    role = message["role"]
+    role = message.get("role")
+    if not isinstance(role, str):
+        raise ValueError("it is not a message with a 'role'")
     if role == "toolResult":
         name = name_of(message.get("toolName"), "toolName")
         content = [part for block in one_or_many(message.get("content")) for part in _unwrap_result(block)]

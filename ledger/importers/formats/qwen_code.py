@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.importers import unknown_fields
 from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_object, known_role, name_of, without
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.json_values import Value
@@ -25,6 +26,7 @@ from sourcekeep.results import Skipped
 
 _WINDOW_BYTES = 32 << 20  # how far back a rewind can still mark what it abandons
 _TYPED_SUBTYPES = (None, "mid_turn_user_message", "realtime_message", "slash_command")
+_UNTYPED_SUBTYPES = ("notification", "cron", "background_task_completed", "agent_launch_prompt", "goal_runtime")
 _QUOTING = ("toolCallResult", "systemPayload")  # These repeat the text of the line's events, or of other lines'.
 
 
@@ -133,6 +135,7 @@ def _turns_of(line: JsonObject, tools: ToolNames) -> list[Turn]:
 
     role = _role_of(line)
     if role == "user":
+        unknown_fields.require_no_marks(envelope, "message", "gitBranch", marks=_UNTYPED_SUBTYPES, expected="subtype")
         turns = gemini_content.turns_of_prompt(message, blocks.text_of(payload.get("displayText")), tools)
     else:
         turns = gemini_content.turns_of(message, tools, role)

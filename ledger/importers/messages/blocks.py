@@ -109,7 +109,7 @@ def call_text(call: JsonObject, tools: ToolNames) -> str:
         tools[str(call_id)] = name
     arguments = first_of(function, *_ARGUMENT_KEYS)
     if arguments is None or not stated_name:
-        unknown = unknown_fields.data_in(function, *_RESULT_KEYS, "resultDisplay")
+        unknown = unknown_fields.data_in(function, "response", "result", "resultDisplay", "output")
         if unknown.keys() - _ARGUMENT_KEYS:
             arguments = unknown
     if not isinstance(arguments, str):
@@ -120,7 +120,8 @@ def call_text(call: JsonObject, tools: ToolNames) -> str:
 def result_in(fields: JsonObject, keys: Sequence[str] = _RESULT_KEYS) -> Json:
     """Return a tool's result. If none of its usual keys is there, that is whatever else stands beside the call."""
     if fields.keys().isdisjoint(keys):
-        return unknown_fields.data_in(fields, *_ARGUMENT_KEYS) or None
+        unknown = unknown_fields.data_in(fields, *_ARGUMENT_KEYS)
+        return to_json(unknown).decode() if unknown else None
     return first_of(fields, *keys)
 
 

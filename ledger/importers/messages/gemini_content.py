@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from pydantic.alias_generators import to_camel
 
+from sourcekeep.ledger.importers import json_leaves, unknown_fields
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_object, first_of, one_or_many, role_of, without
 from sourcekeep.ledger.importers.json_values import to_json
 from sourcekeep.ledger.importers.messages import blocks, gemini_injected
@@ -39,12 +40,15 @@ def turns_of(content: JsonObject, tools: ToolNames, role: str | None = None) -> 
     """Return the turns of one content. Thinking alone gives none.
 
     `role` is for a caller who knows the speaker better than the content does. Content without a role is the user's,
-    as it is for the API. A result is always a tool's. Raises ValueError if the content's role is unknown.
+    as it is for the API. A result is always a tool's. Raises ValueError if the content is not understood.
     """
     role = role or role_of(content.get("role") or "user")
+    parts = list_parts(content.get("parts"))
+    if role == "user":
+        _require_understood(parts)
     authored: list[Json] = []
     split_off: list[Turn] = []
-    for number, group in _group(list_parts(content.get("parts")), role):
+    for number, group in _group(parts, role):
         kept, turn = _divide(group, role, tools)
         authored += kept
         if turn:
@@ -108,7 +112,23 @@ def _kind(part: Json) -> str:
         return "text"
     fields = fields_of(part)
     kinds = [kind for kind in _KINDS if kind in fields]
+    if kinds == ["text"] and isinstance(fields["text"], list | dict):
+        return ""
     return kinds[-1] if kinds else ""  # Some writers put an empty text beside a call.
+
+
+def _require_understood(parts: list[Json]) -> None:
+    """Raise ValueError if a prompt has no text, but has parts of an unknown kind in which its words may be."""
+    unknown = []
+    for part in parts:
+        kind = _kind(part)
+        if kind == "text":
+            return
+        if not kind:
+            unknown.append(without(fields_of(part), *_REMARKS))
+    texts = (leaf for leaf in json_leaves.leaves({"parts": unknown}) if isinstance(leaf.value, str))
+    if names := unknown_fields.paths_of(texts):
+        raise ValueError(f"it has text in {names}, where this format has it in 'parts[].text'")
 
 
 def _is_thought(part: Json) -> bool:

@@ -28,7 +28,7 @@ def role_of(message: JsonObject) -> str:
     subtype = message.get("subtype") or None
     if subtype in _BY_BOTS:
         return "assistant"
-    joining = _JOINING.fullmatch(str(message.get("text")))
+    joining = _JOINING.fullmatch(blocks.text_of(message.get("text")))
     if subtype not in _BY_PEOPLE or (joining and joining["member"] == author_of(message)):
         return "system"
     if message.get("bot_id") or author_of(message) == "USLACKBOT":
@@ -49,6 +49,8 @@ def turns_of(message: JsonObject) -> list[Turn]:
     """Return a message's turn and, for a person's message, one more for the previews of its links."""
     role = role_of(message)
     own = without(message, *_QUOTING)
+    if role == "user":
+        unknown_fields.require_no_marks(own, "text", "attachments", *_NOT_SAID, marks=_BY_BOTS, expected="subtype")
     texts = [blocks.text_of(message.get("text"))]
     if comment := as_object(message.get("comment")).get("comment"):
         texts = [blocks.text_of(comment)]

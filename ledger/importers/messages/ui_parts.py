@@ -4,7 +4,7 @@ One such message holds all the steps of a reply, and a tool's part holds both th
 event, by the rule of `blocks.py`, and is followed by its results.
 """
 
-from sourcekeep.ledger.importers import unknown_fields
+from sourcekeep.ledger.importers import json_leaves, unknown_fields
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, role_of, without
 from sourcekeep.ledger.importers.messages import blocks
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
@@ -106,7 +106,7 @@ def _result_of(part: JsonObject, identity: JsonObject) -> Turn | None:
         return Turn("tool", blocks.text_of(part["data"]), identity | {"parts": [part]}, part["type"])
     invocation = _invocation_in(part)
     result = first_of(invocation, *_RESULT_KEYS)
-    if invocation.get("state") in _ANSWERED:
+    if not json_leaves.labels_of(without(invocation, "input", "args")).isdisjoint(_ANSWERED):
         result = blocks.result_in(without(invocation, "rawInput"), _RESULT_KEYS)
     if result is None or invocation.get("preliminary"):
         return None

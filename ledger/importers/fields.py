@@ -45,6 +45,15 @@ def _is_exact_whole_number(value: Json) -> bool:
     return abs(float(value)) < 2**53 and value == int(value)
 
 
+def is_set(fields: JsonObject, *keys: str) -> bool:
+    """Return whether any of these switches is on. An object or a list is neither on nor off."""
+    for key in filter(fields.get, keys):
+        if isinstance(fields[key], list | dict):
+            raise ValueError(f"'{key}' must be true or false")
+        return True
+    return False
+
+
 def known_role(value: Json) -> str | None:
     """Return the role that a word such as 'Customer:' stands for, or None if it is no known spelling of one."""
     if not isinstance(value, str):

@@ -3,7 +3,7 @@
 The general formats take anything that looks like messages. So the start of a file is first read on trial, and the
 file is refused if that shows one of these:
 
-- Most of the texts are empty, or most of the person's are JSON.
+- Most of the texts are empty, or most of the person's are JSON, or all of those are times or ids.
 - The messages give no role, though one of their fields tells speakers apart.
 - Other messages, parts of a message, or much other text, reach no event.
 
@@ -54,6 +54,7 @@ _MOST_SHARE = 2 / 3
 _SAY_WHERE = "say where its text is with --map"
 _TEXT_BLOCK = re.compile(r'"type":"\w*text"')
 _PLACEHOLDERS = re.compile(r"(?:\[[\w.]+\]|\s)*+")
+_TIME_OR_ID = re.compile(r"\d{4}-\d\d-\d\dT[\d:.+Z-]+|[0-9a-f]{8}-[0-9a-f-]{27}")
 _SET_UP_WORDS = frozenset({"system", "instructions", "blocks", "memory"})
 _NOTICE_KINDS = ("system", "developer", "info", "warning", "error", "session.info", "session.warning")
 
@@ -187,6 +188,8 @@ def _doubt_about_texts(records: Sequence[Record]) -> str | None:
     as_json = sum(map(is_json, persons))
     if as_json * 2 > len(persons):
         return f"{as_json:,} of the person's {len(persons):,} messages would be JSON, not words"
+    if persons and all(map(_TIME_OR_ID.fullmatch, persons)):
+        return "the person's messages would be times or ids, not words"
     return None
 
 

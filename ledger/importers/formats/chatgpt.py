@@ -37,6 +37,7 @@ from sourcekeep.results import Skipped
 _DO_NOT_REMEMBER = "the conversation is marked is_do_not_remember"
 _FIRST_MESSAGE_SECONDS = 5  # A chat is created a moment after its first message.
 _TYPED = ("text", "multimodal_text")
+_NAMING_NODES = ("mapping", "id", "conversation_id", "moderation_results")
 _THINKING = ("thoughts", "reasoning_recap")
 _CONTEXT = ("user_editable_context", "model_editable_context")
 _TEXT_FIELDS = ("text", "result", "summary", "content", "user_profile", "user_instructions", "model_set_context")
@@ -102,7 +103,8 @@ def _relate_to_chat(records: list[Record | Skipped], began: float | None) -> Non
 def _read_tree(where: str, conversation: JsonObject, options: Options) -> Iterator[Record | Skipped]:
     nodes = {key: as_object(node) for key, node in conversation["mapping"].items()}
     parents = _find_parents(nodes)
-    leaf = str(conversation.get("current_node"))
+    unknown_fields.require_no_marks(conversation, *_NAMING_NODES, marks=nodes, expected="current_node")
+    leaf = name_of(conversation.get("current_node"), "current_node")
     times: JsonObject = {}
     for number, (key, branch) in enumerate(branches.walk(parents, leaf), 1):
         message = nodes[key].get("message")
@@ -134,7 +136,7 @@ def _find_parents(nodes: dict[str, JsonObject]) -> dict[str, str]:
     parents = {}
     for key in [*listed_under, *nodes]:
         if key in nodes:
-            parents[key] = str(nodes[key].get("parent") or listed_under.get(key))
+            parents[key] = str(name_of(nodes[key].get("parent"), "parent") or listed_under.get(key))
     return parents
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from sourcekeep.ledger.histories.event_records import Origin, Record
-from sourcekeep.ledger.importers.fields import Json, JsonObject, as_object, first_of, name_of, without
+from sourcekeep.ledger.importers.fields import Json, JsonObject, as_object, first_of, is_set, name_of, without
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.json_values import Value
 from sourcekeep.ledger.importers.messages import blocks, claude_prompts, repeats
@@ -201,7 +201,7 @@ def _was_typed(line: JsonObject) -> bool:
     origin = as_object(line.get("origin")).get("kind")
     if line.get("parent_tool_use_id") or origin in _OTHER_ORIGINS:
         return False
-    return not any(map(line.get, _NOT_TYPED))
+    return not is_set(line, *_NOT_TYPED)
 
 
 FORMAT = JsonFormat("claude-code", precedence=70, recognises=recognises, read=read)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sourcekeep.ledger.importers import json_leaves
-from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, name_of, without
+from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, is_set, name_of, without
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.messages import blocks
 from sourcekeep.ledger.importers.messages.blocks import Turn
@@ -81,7 +81,7 @@ def _role_of(message: JsonObject) -> str:
         return "user"
     if message.get("isCreatedByUser") is not False:
         raise ValueError("'isCreatedByUser' must be true or false")
-    if message.get("error"):
+    if is_set(message, "error"):
         return "system"
     return "assistant"
 

@@ -136,7 +136,10 @@ def _turns_of(line: JsonObject, tools: ToolNames) -> list[Turn]:
     role = _role_of(line)
     if role == "user":
         unknown_fields.require_no_marks(envelope, "message", "gitBranch", marks=_UNTYPED_SUBTYPES, expected="subtype")
-        turns = gemini_content.turns_of_prompt(message, blocks.text_of(payload.get("displayText")), tools)
+        typed = payload.get("displayText") or ""
+        if not isinstance(typed, str):
+            raise ValueError("its 'displayText' is not a text")
+        turns = gemini_content.turns_of_prompt(message, typed, tools)
     else:
         turns = gemini_content.turns_of(message, tools, role)
     for turn in turns:

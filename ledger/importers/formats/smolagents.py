@@ -22,7 +22,8 @@ _NAME = "smolagents"
 _OWN_ROLES = {"tool-call": "assistant", "tool-response": "tool"}
 _NEW_TASK = "New task:\n"
 _SYSTEM_PROMPT = "You are an expert assistant who can solve any task using"
-_AFTER_A_PLAN = "Now proceed and carry out this plan."
+_AFTER_A_PLAN = ("Now proceed and carry out this plan.", "Now go on and execute this plan.")
+_AFTER_A_TASK = "You have been provided with these additional arguments"
 _INPUTS = ("model_input_messages", "agent_memory")  # Each repeats all that came before its step.
 _OUTCOMES = ("observations", "observations_images", "error", "action_output")
 _OWN_FIELDS = (*_OUTCOMES, "model_output", "model_output_message", "llm_output", "code_action", "tool_calls")
@@ -59,11 +60,22 @@ def _turns_of_message(message: JsonObject, tools: ToolNames) -> list[Turn]:
     stated = str(message.get("role")).removeprefix("MessageRole.").lower().replace("_", "-")
     role = _OWN_ROLES.get(stated, stated)
     parts = as_list(message.get("content"))
-    if role == "user" and blocks.text_of(message.get("content")) == _AFTER_A_PLAN:
+    if role == "user" and blocks.text_of(message.get("content")) in _AFTER_A_PLAN:
         role = "system"
     elif role == "user" and parts and all(as_object(part).get("type") == "image" for part in parts):
         role = "tool"  # A task always has text, so this is what a tool has seen.
+    elif role == "user" and parts:
+        message = message | {"content": [block for part in parts for block in _divide_task(part)]}
     return openai_chat.turns_of(message | {"role": role}, tools)
+
+
+def _divide_task(block: Json) -> list[Json]:
+    """Return a task as the person's words, and the values that their program has passed along with it."""
+    text = block if isinstance(block, str) else as_object(block).get("text")
+    if not isinstance(text, str) or f"\n{_AFTER_A_TASK}" not in text:
+        return [block]
+    typed, start, values = text.partition(f"\n{_AFTER_A_TASK}")
+    return [{"type": "text", "text": typed}, blocks.injected_text(start.lstrip() + values)]
 
 
 # As steps
@@ -176,12 +188,20 @@ def _turns_of_step(step: JsonObject) -> list[Turn]:
         text = blocks.join_lines([blocks.text_of(step.get("facts")), blocks.text_of(step["plan"])])
         return [Turn("assistant", text, own)]
     if "task" in step:
-        return [Turn("user", blocks.text_of(step["task"]), own)]
+        return _turns_of_task(own)
     if "system_prompt" in step:
         return [Turn("system", blocks.text_of(step["system_prompt"]), own)]
     if step.keys() == {"output"} or step.keys() == {"final_answer"}:
         return [Turn("assistant", blocks.text_of(first_of(step, "output", "final_answer")), own)]
     raise ValueError("it is no step of smolagents: it has no 'task', 'plan' or 'model_output'")
+
+
+def _turns_of_task(step: JsonObject) -> list[Turn]:
+    text = blocks.text_of(step["task"])
+    divided = _divide_task(text)
+    if len(divided) == 1:
+        return [Turn("user", text, step)]
+    return blocks.split(step | {"task": divided}, "user", {}, key="task")
 
 
 def _has_action(step: JsonObject) -> bool:
@@ -194,7 +214,8 @@ def _turns_of_action(step: JsonObject) -> list[Turn]:
     said = blocks.text_of(first_of(step, "model_output", "llm_output") or message.get("content"))
     if not said or "observations" not in step:
         unknown_fields.require_no_words(step, *_OWN_FIELDS, expected="observations" if said else "model_output")
-    calls = [as_object(call) for call in as_list(step.get("tool_calls"))]
+    # A step lists only the calls that have worked. One that has failed is left in the model's message.
+    calls = [as_object(call) for call in as_list(step.get("tool_calls") or message.get("tool_calls"))]
     call_texts = [blocks.call_text(call, {}) for call in calls if not _is_code_in(said, call)]
     turns = [Turn("assistant", blocks.join_lines([said, *call_texts]), without(step, *_OUTCOMES))]
 

@@ -16,6 +16,8 @@ _TEXTS = ("text", "input_text", "output_text", "refusal", "voice_note")
 _SILENT = ("thinking", "reasoning", "reasoning_content", "token_budget", "fallback", "cache_point")
 _CALLS = ("tool_use", "tool_call", "toolcall", "function_call")
 _RESULTS = ("tool_result", "tool_call_response", "tool_return", "function_response", "function_call_output")
+_TEXT_KEYS = ("text", "content", "refusal", "value")
+_BESIDE_TEXT = ("citations", "annotations", "logprobs")
 _ARGUMENT_KEYS = ("arguments", "input", "args")
 _RESULT_KEYS = ("content", "response", "result", "output", "text")
 _IDENTIFYING = ("id", "uuid", "type", "role", "sender", "created_at", "timestamp", "time")
@@ -220,7 +222,9 @@ def _block_text(block: Json, tools: ToolNames) -> str:
         return call_text(block, tools)
     if kind not in _TEXTS:
         return f"[{kind}]"
-    text = first_of(block, "text", "content", "refusal", "value")
+    text = first_of(block, *_TEXT_KEYS)
+    if text is None and block.keys().isdisjoint(_TEXT_KEYS) and unknown_fields.data_in(block, *_BESIDE_TEXT):
+        return to_json(block).decode()  # misreads.py lets only a tool's result stay so.
     if isinstance(text, dict):
         text = text.get("value", text or None)
     if text is None:

@@ -25,7 +25,7 @@ def author_of(message: JsonObject) -> str | None:
 
 def role_of(message: JsonObject) -> str:
     """Return 'user' for a person's words, 'assistant' for a bot's, and 'system' for a notice such as a join."""
-    subtype = message.get("subtype") or None
+    subtype = name_of(message.get("subtype"), "subtype")
     if subtype in _BY_BOTS:
         return "assistant"
     joining = _JOINING.fullmatch(blocks.text_of(message.get("text")))

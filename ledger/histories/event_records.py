@@ -92,6 +92,7 @@ class Record:
     former_subject: str | None = None  # the other subject that an earlier release would have recorded it under
     whole_chat: bool = False  # Its file gives all of its chat, so what a later file lacks or rewords was edited away.
     edited: bool = False  # Its file says that it was reworded, so another wording under its id was edited away.
+    first_wording: bool = False  # Its file says that it never was, so another wording under its id has replaced it.
 
     @property
     def best_time(self) -> float | None:

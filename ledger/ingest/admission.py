@@ -158,8 +158,10 @@ def _add_one(batch: Batch, submission: Submission, part: _Part, record: Record, 
     history = part.history
     unmatched = part.unmatched if tag is None else None
     judgement = judging.judge(history, record, tag, unmatched)
-    if isinstance(judgement, Skipped) and (record.whole_chat or record.edited) and record.id:
+    if isinstance(judgement, Skipped) and (record.whole_chat or record.edited or record.first_wording) and record.id:
         record.id = judging.id_of_wording(history, record)
+        if record.first_wording:
+            record.branch = record.branch or record.id
         tag = history.tag(record.id)
         judgement = judging.judge(history, record, tag)
     if judgement != NEW:

@@ -31,6 +31,7 @@ _CLUTTER = re.compile(
     r"""(?:^|/)(?:
         \.git/ | __MACOSX/ | \._ | \.DS_Store$          # what Git and macOS leave behind
         | tool-results/                                 # Claude Code's tool output, which may be anything
+        | paste-cache/                                  # its long pastes, which are read with their prompts
         | file[-_](?=[a-z]*[A-Z\d])[A-Za-z\d]{22,}      # ChatGPT's uploads, likewise
         | prod-mc-asset-server/                         # Grok's uploads, likewise
         | [^/]+\.trajectory\.jsonl(?:\.|$)              # OpenClaw's traces, which repeat its sessions

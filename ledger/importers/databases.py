@@ -34,7 +34,7 @@ def choose_format(database: Database, options: Options, registry: Registry) -> D
             return format
     if options.format:
         raise UnknownTables(f"it is a database without the tables of the format '{options.format}'")
-    names = " or ".join(sorted(registry.database_formats))
+    names = ", ".join(sorted(registry.database_formats))
     raise UnknownTables(f"it is a database without the tables of a format that Sourcekeep reads ({names})")
 
 

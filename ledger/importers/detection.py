@@ -39,6 +39,8 @@ _JSON = re.compile(rb'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[{"\]]|$)|"\s*[\[{])')
 _JSON_LINE = re.compile(rb'^[\[{] ?["{].*[\]}]\s*$', re.MULTILINE)
 _UNKNOWN = "it is in no format that Sourcekeep reads: see --format in 'sourcekeep ingest --help'"
 _LOG_APART = "it holds the latest changes of a SQLite database: put it beside that on this machine, and import that"
+_CURSOR_TEXT_FILE = re.compile(r"(?:^|/)agent-transcripts/.+\.txt$")
+_CURSOR_TEXT = "it is one of Cursor's older transcripts, in plain text, and only its .jsonl ones can be read: keep it"
 _UNSURE = "it may be a transcript, but does not show who speaks: name the file itself to import it"
 
 
@@ -94,6 +96,8 @@ class _File:
 def read(member: Member, options: Options, registry: Registry) -> Iterator[Record | Skipped]:
     """Return the records of one plain file. Raises NotHistory if no importer reads it, or Misread."""
     file = _File(member, options)
+    if member.path:
+        options = replace(options, folder=member.path.parent)
 
     # 1. Derived memory cannot stand in for history.
     if kind := derived_stores.kind_of_head(file.head):
@@ -135,6 +139,8 @@ def read(member: Member, options: Options, registry: Registry) -> Iterator[Recor
 
 
 def _why_unread(file: _File, header: Header | None) -> NotHistory:
+    if _CURSOR_TEXT_FILE.search(file.name):
+        return NotHistory(_CURSOR_TEXT)
     if file.is_notes and (file.named or file.is_bystander):
         reason = derived_stores.refusal(derived_stores.NOTES, file.name)
         return NotHistory(reason, bystander=file.is_bystander)

@@ -32,6 +32,7 @@ from sourcekeep.ledger.importers.fields import Json, as_object, known_role, with
 from sourcekeep.ledger.importers.format_types import ReadValues
 from sourcekeep.ledger.importers.json_leaves import Leaf
 from sourcekeep.ledger.importers.json_values import Value, parse_embedded, to_json
+from sourcekeep.ledger.importers.messages import blocks
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
 
@@ -105,7 +106,7 @@ def skip_misread(records: Iterator[Record | Skipped], *, is_general: bool) -> It
             yield record
         elif _has_data_for_words(record):
             yield Skipped(record.where, f"data of an unknown kind would be recorded as its words: {_SAY_WHERE}")
-        elif is_general and (fields := _fields_of_missing_text(record)):
+        elif fields := _fields_of_missing_text(record, only_blocks=not is_general):
             yield Skipped(record.where, f"it would have no text, though it has some in {fields}: {_SAY_WHERE}")
         else:
             yield record
@@ -203,12 +204,20 @@ def has_words(record: Record) -> bool:
     return not _PLACEHOLDERS.fullmatch(record.text)
 
 
-def _fields_of_missing_text(record: Record) -> str | None:
+def _fields_of_missing_text(record: Record, *, only_blocks: bool = False) -> str | None:
+    """Name the fields whose text a record without words lacks. A product's message has much that nobody said."""
     if has_words(record):
         return None
     in_original = json_leaves.sentences(orjson.loads(record.original))
     missing = [leaf for leaf in in_original if str(leaf.value) not in record.text]
+    if only_blocks:
+        missing = [leaf for leaf in missing if _is_behind_placeholder(leaf, record)]
     return _name_fields(missing) if missing else None
+
+
+def _is_behind_placeholder(leaf: Leaf, record: Record) -> bool:
+    """Return whether this is the text of a block of an unknown type, for which the record has only `[type]`."""
+    return leaf.path[-1:] == ("text",) and f"[{blocks.kind_of(leaf.holders[0])}]" in record.text
 
 
 def _has_data_for_words(record: Record) -> bool:

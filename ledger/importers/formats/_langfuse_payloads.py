@@ -131,4 +131,4 @@ def result_text(output: Json) -> str:
     """Return a tool's decoded output as text. LangChain wraps it in a message."""
     if langchain.is_message(output):
         return blocks.join_lines([turn.text for turn in langchain.turns_of(output, {})])
-    return blocks.text_of(output)
+    return blocks.result_text(output)

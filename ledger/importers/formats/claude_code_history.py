@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 
 from sourcekeep.ledger.histories.event_records import Origin, Record
 from sourcekeep.ledger.importers import unknown_fields
@@ -23,8 +25,11 @@ from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
 
 _COMMAND = re.compile(r"/[\w:-]+(?:\s|$)|!")
+_PASTE_NAME = re.compile(r"[0-9a-f]{8,64}")
+_MAX_PASTE_BYTES = 32 << 20
 _PASTES_ELSEWHERE = (
-    "Claude Code keeps long pastes in paste-cache/, which is not read, so their prompts have only a placeholder."
+    "Some of Claude Code's long pastes could not be read from paste-cache/, so their prompts have only a placeholder."
+    " That folder must lie beside history.jsonl on this machine, and not in an archive."
 )
 
 
@@ -51,6 +56,9 @@ def _read_line(where: str, line: Json, options: Options, ids_used: Counter[int])
     session = name_of(line.get("sessionId"), "sessionId")
     project = line.get("project")
     time = options.logged_time(line.get("timestamp"))
+    if options.folder and claude_prompts.lacks_pastes(line):
+        pastes = {key: _with_content(paste, options.folder) for key, paste in line["pastedContents"].items()}
+        line = line | {"pastedContents": pastes}
     if claude_prompts.lacks_pastes(line):
         options.warn(_PASTES_ELSEWHERE)
 
@@ -69,6 +77,17 @@ def _read_line(where: str, line: Json, options: Options, ids_used: Counter[int])
     subject = options.subject_of(line, options.project(project))
     # Older lines name no session, and then each project is one history.
     return assign_history(records, subject, session, seed=[claude_prompts.HISTORY_FORMAT, project])
+
+
+def _with_content(paste: Json, folder: Path) -> Json:
+    """Return a paste with its text in place of the name of the file that holds it, if that file is still there."""
+    name = str(as_object(paste).get("contentHash"))
+    path = folder / "paste-cache" / f"{name}.txt"
+    with suppress(OSError, UnicodeDecodeError):
+        is_plain_file = _PASTE_NAME.fullmatch(name) and path.is_file() and not path.is_symlink()
+        if is_plain_file and path.stat().st_size <= _MAX_PASTE_BYTES:
+            return without(paste, "contentHash") | {"content": path.read_bytes().decode()}
+    return paste
 
 
 def _turns_of(line: JsonObject) -> list[Turn]:

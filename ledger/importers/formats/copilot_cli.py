@@ -106,7 +106,8 @@ class _Session:
 def _turns_of(line: JsonObject, data: JsonObject, tools: ToolNames, *, is_sub_agent: bool) -> list[Turn]:
     kind = line["type"]
     if kind in ("user.message", "assistant.message") and "content" not in data:
-        unknown_fields.require_no_words(data, "transformedContent", "attachments", "toolRequests", expected="content")
+        others = without(data, "transformedContent", "attachments", "toolRequests")
+        unknown_fields.require_no_words({"data": others}, expected="data.content")
     if kind == "user.message":
         return _turns_of_prompt(data, is_sub_agent=is_sub_agent)
     if kind == "assistant.message":

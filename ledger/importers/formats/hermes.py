@@ -11,13 +11,14 @@ from sourcekeep.ledger.importers.fields import Json, as_object
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.formats import _hermes_sessions
 from sourcekeep.ledger.importers.formats._hermes_messages import BOOKKEEPING
-from sourcekeep.ledger.importers.json_values import Value
+from sourcekeep.ledger.importers.json_values import Value, to_json
 from sourcekeep.ledger.importers.messages import repeats
 from sourcekeep.ledger.importers.messages.records import read_or_skip
 from sourcekeep.ledger.importers.messages.user_ids import UserIds
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
 
+_MAX_LOG_BYTES = 64 << 20
 _NAME_OF_FILE = re.compile(r"(\d{8}_\d{6}_[0-9a-f]+)\.jsonl(?:\.gz)?:\d+$")
 
 
@@ -35,9 +36,14 @@ def _is_session(data: Json) -> bool:
 def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skipped]:
     users = UserIds("user_id", options)
     lines = []
+    size = 0
     for value in values:
         if "role" in as_object(value.data):
             lines.append(value)
+            size += len(value.raw or to_json(value.data))
+            if size > _MAX_LOG_BYTES:
+                yield Skipped(lines[0].where, f"a gateway's log is read whole, up to {_MAX_LOG_BYTES >> 20} MiB")
+                return
         else:
             yield from read_or_skip(value.where, _read_session, value, users, options)
     if lines:

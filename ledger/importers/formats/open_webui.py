@@ -32,7 +32,7 @@ def _tree_of(item: JsonObject) -> Tree:
     if "history" not in chat and "messages" not in chat and item.get("chat") != {}:
         raise ValueError("it is not a chat with a 'history' or 'messages'")
     history = as_object(chat.get("history"))
-    messages = dict(as_object(history.get("messages")))
+    messages = _by_own_id(as_object(history.get("messages")))
 
     # A chat that was made through the API may have its messages in a list alone.
     has_tree = bool(messages)
@@ -58,6 +58,16 @@ def _tree_of(item: JsonObject) -> Tree:
         began=item.get("created_at") or chat.get("timestamp"),
         leaf=name_of(first_of(history, "currentId", "current_id"), "currentId"),
     )
+
+
+def _by_own_id(messages: JsonObject) -> JsonObject:
+    """Return a tree's messages under the ids that they give themselves, by which the list and their replies name them."""
+    by_id: JsonObject = {}
+    for key, message in messages.items():
+        own_id = as_object(message).get("id")
+        is_free = isinstance(own_id, str) and own_id not in messages and own_id not in by_id
+        by_id[own_id if own_id and is_free else key] = message
+    return by_id
 
 
 def _turns_of(message: JsonObject) -> list[Turn]:

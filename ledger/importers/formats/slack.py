@@ -22,7 +22,7 @@ from sourcekeep.ledger.importers.fields import (
 )
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.json_values import Value, file_of
-from sourcekeep.ledger.importers.messages import slack_messages
+from sourcekeep.ledger.importers.messages import repeats, slack_messages
 from sourcekeep.ledger.importers.messages.records import (
     Entry,
     Ids,
@@ -141,10 +141,12 @@ class _Day:
         for record in drafts:
             # A bot's message and a link's preview can change without a mark.
             record.edited = "edited" in message or record.role != "user"
+            record.first_wording = not record.edited
         subject = self._subject_of(message)
         others = also_about(message, entry.container)
         records = assign_history(drafts, subject, self._channel_of(entry), seed=None, others=others)
-        return map(self._ids.make_distinct, records)
+        # A channel that was renamed comes again under its new name, with the same ids and times.
+        return repeats.with_shared_ids(map(self._ids.make_distinct, records))
 
     def _subject_of(self, message: JsonObject) -> str:
         role = slack_messages.role_of(message)

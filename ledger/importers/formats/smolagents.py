@@ -28,6 +28,7 @@ _INPUTS = ("model_input_messages", "agent_memory")  # Each repeats all that came
 _OUTCOMES = ("observations", "observations_images", "error", "action_output")
 _OWN_FIELDS = (*_OUTCOMES, "model_output", "model_output_message", "llm_output", "code_action", "tool_calls")
 _WRAPPER_DEPTH = 3
+_MOST_UNDATED = 100  # A list whose steps have no times must stream too.
 
 
 def recognises(data: Json) -> bool:
@@ -163,6 +164,7 @@ class _Run:
         self._undated += records
         if time is not None:
             self._latest_time = time
+        if time is not None or len(self._undated) > _MOST_UNDATED:
             yield from self._release()
 
     def end(self) -> Iterator[Record]:
@@ -229,7 +231,7 @@ def _turns_of_action(step: JsonObject) -> list[Turn]:
     # An agent that runs out of steps gives its answer in one more, which has no output of the model.
     answer = step.get("action_output")
     if answer is not None and (step.get("is_final_answer") or not turns[0].text):
-        turns.append(Turn("assistant", blocks.text_of(answer), {"action_output": answer}, part=3))
+        turns.append(Turn("assistant", blocks.result_text(answer), {"action_output": answer}, part=3))
     return turns
 
 

@@ -12,7 +12,7 @@ from sourcekeep.ledger.importers.fields import Json, JsonObject, as_object, firs
 from sourcekeep.ledger.importers.json_values import to_json
 from sourcekeep.ledger.importers.messages import injected
 
-_TEXTS = ("text", "input_text", "output_text", "refusal", "voice_note")
+_TEXTS = ("text", "input_text", "output_text", "refusal", "voice_note", "error_text")
 _SILENT = ("thinking", "reasoning", "reasoning_content", "token_budget", "fallback", "cache_point")
 _CALLS = ("tool_use", "tool_call", "toolcall", "function_call")
 _RESULTS = ("tool_result", "tool_call_response", "tool_return", "function_response", "function_call_output")
@@ -63,7 +63,7 @@ def split(
     texts = []
     call_texts = []
     for block in authored:
-        kind = _kind(block)
+        kind = kind_of(block)
         if kind.endswith(_CALLS):
             call_texts.append(_block_text(block, tools))
         elif not kind.endswith(_SILENT):
@@ -92,8 +92,15 @@ def split(
 
 def text_of(content: Json) -> str:
     """Return all of some content as one text. This is for what is never split, such as a tool's result."""
-    blocks = [block for block in _list_blocks(content, "tool") if not _kind(block).endswith(_SILENT)]
+    blocks = [block for block in _list_blocks(content, "tool") if not kind_of(block).endswith(_SILENT)]
     return join_lines([_block_text(block, {}) for block in blocks])
+
+
+def result_text(result: Json) -> str:
+    """Return a tool's own value as text. An object with a field called 'text' among others is data, and no block."""
+    if isinstance(result, dict) and "type" not in result and len(result) > 1:
+        return to_json(result).decode()
+    return text_of(result)
 
 
 def join_lines(texts: Sequence[str]) -> str:
@@ -148,13 +155,13 @@ def _list_blocks(content: Json, role: str) -> list[Json]:
         # A tool's result may be data whose objects happen to have a type.
         if all(map(_is_surely_block, blocks)):
             return blocks
-    elif any(map(_kind, blocks)):
+    elif any(map(kind_of, blocks)):
         return blocks
     return [to_json(content).decode()]
 
 
 def _is_surely_block(block: Json) -> bool:
-    kind = _kind(block)
+    kind = kind_of(block)
     if not kind:
         return False
     if kind.endswith(_TEXTS) or kind.endswith(_RESULTS):
@@ -162,7 +169,7 @@ def _is_surely_block(block: Json) -> bool:
     return any(block.get(key) for key in (kind, "source", "image_url"))
 
 
-def _kind(block: Json) -> str:
+def kind_of(block: Json) -> str:
     """Return a block's type in one spelling, or an empty text if it has none."""
     if isinstance(block, str):
         return "text"
@@ -181,7 +188,7 @@ def _kind(block: Json) -> str:
 
 def _divide(block: Json, role: str, tools: ToolNames) -> tuple[list[Json], Turn | None]:
     """Return what of a block belongs to the message's author, and a turn for what does not."""
-    kind = _kind(block)
+    kind = kind_of(block)
     if kind.endswith(_RESULTS):
         return [], _tool_result(block, tools)
     if "injected" in kind:
@@ -215,7 +222,7 @@ def _block_text(block: Json, tools: ToolNames) -> str:
         return ""
     if isinstance(block, str):
         return block
-    kind = _kind(block)
+    kind = kind_of(block)
     if not kind:
         return to_json(block).decode()
     if kind.endswith(_CALLS):

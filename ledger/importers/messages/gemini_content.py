@@ -209,7 +209,7 @@ def _result(part: JsonObject, kind: str, tools: ToolNames) -> Turn:
         return Turn("tool", blocks.text_of(result.get("output") or result.get("outcome")), part, "code_execution")
     name = first_of(result, "name", "toolType") or tools.get(str(result.get("id")))
     response = blocks.result_in(without(result, "parts"), ["response"])
-    text = blocks.join_lines([blocks.text_of(response), text_of(result.get("parts"))])
+    text = blocks.join_lines([blocks.result_text(response), text_of(result.get("parts"))])
     return Turn("tool", text, part, name if isinstance(name, str) else None)
 
 

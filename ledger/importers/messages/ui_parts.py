@@ -85,7 +85,7 @@ def _without_result(part: Json) -> Json:
         return part
     if "toolInvocation" in part:
         return part | {"toolInvocation": without(invocation, *_RESULT_KEYS)}
-    return without(part, *_RESULT_KEYS)
+    return without(part, *_RESULT_KEYS, "approval")
 
 
 def _to_block(part: Json) -> Json:
@@ -103,12 +103,14 @@ def _to_block(part: Json) -> Json:
 
 def _result_of(part: JsonObject, identity: JsonObject) -> Turn | None:
     if _is_data(part):
-        return Turn("tool", blocks.text_of(part["data"]), identity | {"parts": [part]}, part["type"])
+        return Turn("tool", blocks.result_text(part["data"]), identity | {"parts": [part]}, part["type"])
     invocation = _invocation_in(part)
     result = first_of(invocation, *_RESULT_KEYS)
     if not json_leaves.labels_of(without(invocation, "input", "args")).isdisjoint(_ANSWERED):
         result = blocks.result_in(without(invocation, "rawInput"), _RESULT_KEYS)
+    if invocation.get("state") == "output-denied":
+        result = blocks.join_lines(["[denied]", blocks.text_of(as_object(invocation.get("approval")).get("reason"))])
     if result is None or invocation.get("preliminary"):
         return None
     own_fields = without(invocation, "input", "args", "rawInput")
-    return Turn("tool", blocks.text_of(result), identity | {"parts": [own_fields]}, str(invocation.get("toolName")))
+    return Turn("tool", blocks.result_text(result), identity | {"parts": [own_fields]}, str(invocation.get("toolName")))

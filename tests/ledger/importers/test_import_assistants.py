@@ -1,9 +1,12 @@
 """The session logs of Cursor, Copilot CLI and OpenClaw."""
 
 import json
+import sqlite3
+from contextlib import closing
 from datetime import datetime
 
 import pytest
+import zstandard
 
 from sourcekeep.ledger.histories.event_records import is_abandoned
 from sourcekeep.ledger.importers.formats import openclaw
@@ -244,3 +247,38 @@ def test_openclaw_reads_a_result_inside_a_block_of_its_own():
     block = {"type": "toolResult", "id": "c1", "name": "ls", "content": "rota.txt", "text": "rota.txt"}
     message = {"role": "toolResult", "toolName": "ls", "content": [block], "timestamp": 1771923603000}
     assert turns([{"type": "message", "id": "m1", "parentId": None, "message": message}]) == [("tool", "rota.txt")]
+
+
+def openclaw_database(path, lines):
+    """Write a session's lines as rows, of which every other one is compressed."""
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("CREATE TABLE transcript_events (session_id, seq, event_json, event_zstd, created_at)")
+        database.execute("CREATE TABLE session_transcript_cold_archives (session_id)")
+        for seq, line in enumerate(map(json.dumps, lines)):
+            payload = (None, zstandard.compress(line.encode())) if seq % 2 else (line, None)
+            database.execute("INSERT INTO transcript_events VALUES (?, ?, ?, ?, 0)", (CHAT, seq, *payload))
+    return path
+
+
+def test_openclaws_database_gives_the_events_of_its_logs(keep, tmp_path):
+    lines = [HEADER, *(claw(f"m{n}", f"m{n - 1}" if n else None, f"Note {n}") for n in range(120))]
+    (tmp_path / "agent").mkdir()
+    openclaw_database(tmp_path / "agent/openclaw-agent.sqlite", lines)
+    assert keep("ingest", tmp_path / "agent", "--subject", "ann")["events"] == 120
+    assert keep.ingest(lines, "--subject", "ann")["duplicates"] == 120
+
+
+def test_what_cannot_be_read_of_openclaws_database_is_named(tmp_path):
+    path = openclaw_database(tmp_path / "agent.sqlite", [HEADER, claw("a", None, "One"), claw("b", "a", "Two")])
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("UPDATE transcript_events SET event_zstd = x'0102030405060708' WHERE seq = 1")
+        database.execute("INSERT INTO session_transcript_cold_archives VALUES ('older')")
+    texts, (damaged, archived) = outcome(path.read_bytes())
+    assert (texts, damaged.where) == (["Two"], "file: session 1, row 1")
+    assert "has archived" in archived.reason
+
+
+def test_cursors_plain_text_transcript_is_refused_as_what_it_is():
+    content = "user:\n<user_query>\nAdd oat milk, please.\n</user_query>\n\nassistant:\nIt is on the list.\n"
+    _, (skip,) = outcome(content, name=f"agent-transcripts/{CHAT}.txt")
+    assert "Cursor's older transcripts" in skip.reason

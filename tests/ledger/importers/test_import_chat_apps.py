@@ -245,6 +245,15 @@ def test_grok_without_parents_is_one_thread():
     assert holders("Is it far?", read) == ["user"]
 
 
+def test_grok_without_parents_is_in_order_of_time():
+    chat = grok_chat(
+        grok("r", None, "Draw it.", minute=2),
+        grok("a", None, "Yes.", by_user=False, minute=1),
+        grok("q", None, "Is it far?"),
+    )
+    assert live(records({"conversations": [chat]})) == ["Is it far?", "Yes.", "Draw it."]
+
+
 def test_a_large_grok_export_is_read_a_chat_at_a_time(monkeypatch):
     monkeypatch.setattr(json_cutting, "MAX_WHOLE_BYTES", 1 << 10)
     monkeypatch.setattr(json_cutting, "MAX_VALUE_BYTES", 1 << 20)

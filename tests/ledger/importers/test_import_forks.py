@@ -181,6 +181,17 @@ def test_a_transcript_brings_the_paste_that_the_prompt_history_only_named(keep):
     assert "A long paste" in live(keep)
 
 
+@pytest.mark.parametrize(("name", "pasted"), [("0a1b2c3d", ["A long paste"]), ("0a1b2c3e", []), ("../other", [])])
+def test_a_long_paste_is_read_from_the_cache_beside_the_prompt_history(keep, tmp_path, name, pasted):
+    (tmp_path / "claude/paste-cache").mkdir(parents=True)
+    (tmp_path / "claude/paste-cache/0a1b2c3d.txt").write_text("A long paste")
+    (tmp_path / "claude/other.txt").write_text("Other")
+    line = prompt(10, "[Pasted text #1]", a={"type": "text", "contentHash": name})
+    (tmp_path / "claude/history.jsonl").write_text(lines([line]))
+    keep("ingest", tmp_path / "claude", "--subject", "ann")
+    assert live(keep) == ["[Pasted text #1]", *pasted]
+
+
 def test_a_folders_prompt_history_is_read_after_its_transcripts(keep, tmp_path):
     (tmp_path / "claude/projects").mkdir(parents=True)
     (tmp_path / "claude/history.jsonl").write_text(lines([prompt(10, "One"), prompt(20, "Two")]))

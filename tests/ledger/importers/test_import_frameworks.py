@@ -6,6 +6,9 @@ from contextlib import closing
 
 import pytest
 
+from sourcekeep.ledger.importers.formats import hermes, smolagents
+from sourcekeep.ledger.importers.json_values import Value
+from sourcekeep.ledger.importers.options import Options
 from support.importing import outcome, records, turns
 
 pytestmark = pytest.mark.sqlite_only
@@ -61,6 +64,24 @@ def test_version_4_is_read_though_its_first_message_looks_like_any_other(has_par
     assert b"fog" not in read[1].original
 
 
+@pytest.mark.parametrize(
+    ("fields", "result"),
+    [
+        ({"output": {"text": "fog", "knots": 7}}, '{"text":"fog","knots":7}'),
+        ({"state": "output-denied", "approval": {"approved": False, "reason": "Too dear"}}, "[denied]\nToo dear"),
+    ],
+)
+def test_all_that_came_of_a_call_is_its_result(fields, result):
+    _, call, answer = records([QUESTION, reply(CALL | {"state": "output-available"} | fields)])
+    assert (answer.role, answer.text) == ("tool", result)
+    assert b"fog" not in call.original and b"dear" not in call.original
+
+
+def test_a_tools_error_is_read_from_the_messages_that_a_model_is_sent():
+    failed = {"type": "tool-result", "toolName": "ferry", "output": {"type": "error-text", "value": "No such pier"}}
+    assert turns([QUESTION, {"role": "tool", "content": [failed]}])[1] == ("tool", "No such pier")
+
+
 def test_words_in_a_part_of_an_unknown_kind_are_named():
     unknown = {"id": "m3", "role": "user", "parts": [{"type": "dictation", "text": "Is there a later one?"}]}
     _, [skip] = outcome([QUESTION, unknown])
@@ -104,6 +125,27 @@ def test_plans_calls_errors_and_the_answer_are_read_from_the_result_of_a_run():
     ]
     assert (read[0].subject, read[0].best_time) == ("bea", 1748872800)
     assert not any(b"How deep" in record.original for record in read[1:])
+
+
+def test_a_call_that_failed_is_taken_from_the_models_message():
+    call = {"id": "c1", "type": "function", "function": {"name": "sound", "arguments": {"lake": "Mare"}}}
+    failed = action(tool_calls=[], model_output_message={"tool_calls": [call]}, error={"message": "No such lake"})
+    assert turns([TASK, failed])[1:] == [("assistant", 'sound({"lake":"Mare"})'), ("tool", "No such lake")]
+
+
+def test_what_smolagents_adds_to_a_task_or_a_plan_is_not_the_persons():
+    added = "You have been provided with these additional arguments, that you can access:\n{'lake': 'Mare'}."
+    task = f"How deep is the lake?\n{added}"
+    assert turns([TASK | {"task": task}]) == [("system", added), ("user", "How deep is the lake?")]
+    said = [f"New task:\n{task}", "Now go on and execute this plan."]
+    read = turns([{"role": "user", "content": [text(words)]} for words in said])
+    assert [words for role, words in read if role == "user"] == ["New task:\nHow deep is the lake?"]
+
+
+def test_steps_without_times_stream():
+    steps = (Value("file", action(timing=None, model_output="On."), None) for _ in range(2000))
+    assert next(smolagents.read(steps, Options(subject="ann"))).text == TASK["task"]
+    assert next(steps, None)
 
 
 def test_older_steps_without_the_tasks_own_take_it_from_their_inputs():
@@ -257,3 +299,9 @@ def test_logs_and_exports_keep_the_events_that_the_general_importer_gives_them()
         assert [(each.history, each.id, each.content) for each in read] == [
             (each.history, each.id, each.content) for each in records(file, format="openai")
         ]
+
+
+def test_a_gateways_log_over_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(hermes, "_MAX_LOG_BYTES", 100)
+    texts, (skip,) = outcome([{"role": "session_meta"}, *[{"role": "user", "content": "Hello there."}] * 9])
+    assert (texts, "read whole" in skip.reason) == ([], True)

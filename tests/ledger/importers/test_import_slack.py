@@ -169,3 +169,31 @@ def test_an_edit_in_a_later_export_replaces_the_earlier_wording(keep, tmp_path):
         day.write_text(json.dumps([said(1, "U1", f"{text} Sharp.", **more)]))
         assert keep("ingest", day)["events"] == added
     assert [event["text"] for event in keep("events")["events"] if not event["branch"]] == ["Four. Sharp."]
+
+
+def test_an_export_from_before_an_edit_leaves_the_later_wording_live(keep, tmp_path):
+    day = tmp_path / "2025-11-17.json"
+    edit = {"edited": {"ts": ts(9)}}
+    for text, more, added in [("Three.", edit, 1), ("Two.", {}, 1), ("Two.", {}, 0), ("Three.", edit, 0)]:
+        day.write_text(json.dumps([said(1, "U1", text, **more)]))
+        assert keep("ingest", day)["events"] == added
+        assert [event["text"] for event in keep("events")["events"] if not event["branch"]] == ["Three."]
+
+
+def test_an_earlier_wording_does_not_bring_back_an_erased_message(keep, tmp_path):
+    day = tmp_path / "day" / "2025-11-17.json"
+    day.parent.mkdir()
+    day.write_text(json.dumps([said(1, "U1", "Three.", edited={"ts": ts(9)}), said(2, "U1", "Bye.")]))
+    keep("ingest", day)
+    keep("erase", "--subject", "U1", "--history", "day", "--event", ts(1), "--yes")
+    day.write_text(json.dumps([said(1, "U1", "Two.")]))
+    assert keep("ingest", day)["events"] == 0
+
+
+def test_a_renamed_channel_adds_only_what_is_new_and_brings_back_nothing(keep, export):
+    keep("ingest", export)
+    keep("erase", "--subject", "U2", "--history", "general", "--yes")
+    renamed = (export / "general").rename(export / "lobby")
+    (renamed / "2025-11-19.json").write_text(json.dumps([said(180_000, "U1", "A new name!")]))
+    assert keep("ingest", export)["events"] == 1
+    assert [event["text"] for event in keep("events")["events"] if event["history"] == "lobby"] == ["A new name!"]

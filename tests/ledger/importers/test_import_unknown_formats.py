@@ -65,6 +65,24 @@ KNOWN = {write.__name__: values_of(write(SAID)) for write in WRITERS if write.__
 KNOWN |= {"tree": tree_of_replies(), "native": flat_log()}
 
 
+# Seeds that have each found a fault.
+TELLING_SEEDS = {
+    "claude-code-history.jsonl": [1068, 2052, 2145],
+    "copilot-cli-events.jsonl": [2303, 2452, 2550],
+    "gemini-cli-checkpoint.json": [2147],
+    "gemini-cli-session.json": [1042, 1077],
+    "gemini-cli-session.jsonl": [1038, 2113, 2186, 2566],
+    "hermes-session.json": [1026, 1077],
+    "langfuse-object-inputs.json": [1030, 1031, 1100, 1143, 2058, 2073, 2113, 2512, 2639],
+    "langfuse-trace.json": [1014, 1042, 2026, 2112, 2556],
+    "open-webui-export.json": [2291, 3548],
+    "openclaw-session.jsonl": [2187],
+    "qwen-code-session.jsonl": [1026, 2378],
+    "slack-channel-day.json": [1078, 2126],
+    "vercel-ui-tool-parts.json": [1076, 2041, 2113],
+}
+
+
 def reshape(values, seed):
     """Rename some keys and put the values of some into an object of their own, in the same way throughout."""
     chance = random.Random(seed)
@@ -129,15 +147,12 @@ def test_it_is_read_rightly_or_refused(name):
 def test_a_changed_hard_case_is_read_rightly_or_refused(name):
     case = HARD_CASES[name]
     values = values_of((FOLDER / name).read_text())
-    for seed in range(VARIANTS // 2):
-        warnings = []
-        results = everything(reshape(values, seed), warn=warnings.append)
+    for seed in [*range(VARIANTS // 2), *TELLING_SEEDS.get(name, [])]:
+        results = everything(reshape(values, seed))
         if not is_accepted(results):
             continue
         assert [each.text for each in results if each.role == "user" and not each.branch] == case["user"], seed
-        lost = [text for text in case["present"] if not any(text in each.text for each in results)]
-        # A little text beside the messages may be left out, if it is named.
-        assert not lost or any("reaches no event" in warning for warning in warnings), seed
+        assert [text for text in case["present"] if not any(text in each.text for each in results)] == [], seed
 
 
 def renamed(name, old, new):
@@ -163,7 +178,11 @@ def test_a_tools_data_under_another_name_is_kept(name, key, kept):
         ("adk-session.json", "text", "parts[].zq'"),
         ("adk-spans.json", "gcp.vertex.agent.llm_response", "it has a model's reply"),
         ("copilot-cli-events.jsonl", "content", "'data.zq'"),
-        ("langfuse-object-inputs.json", "output", "zq.content'"),
+        ("gemini-cli-session.jsonl", "toolCalls", "it has in 'zq[].status' what this format has under 'toolCalls'"),
+        ("hermes-session.json", "tool_calls", "under 'tool_calls'"),
+        ("langfuse-trace.json", "observations", "under 'observations'"),
+        ("qwen-code-session.jsonl", "subtype", "it has in 'zq' what this format has under 'subtype'"),
+        ("langfuse-object-inputs.json", "output", "it has text in 'zq'"),
         ("librechat-tree.json", "children", "it holds other messages"),
         ("slack-channel-day.json", "attachments", "it has text in 'zq[]."),
         ("smolagents-steps.json", "observations", "it has text in 'zq'"),
@@ -191,23 +210,15 @@ def test_a_join_is_a_notice_without_its_subtype():
 
 
 @pytest.mark.parametrize(
-    ("name", "key"),
-    [
-        ("librechat-tree.json", "children"),
-        ("langfuse-trace.json", "observations"),
-    ],
+    ("name", "key"), [("librechat-tree.json", "children"), ("langfuse-trace.json", "observations")]
 )
 def test_a_list_that_has_become_an_object_is_reported(name, key):
-    def nest(fields):
-        return fields | {key: {"zq": fields[key]}} if key in fields else fields
-
-    changed = json.dumps(json.loads((FOLDER / name).read_text(), object_hook=nest))
-    assert not is_accepted(everything(changed))
+    assert not is_accepted(everything(nested((FOLDER / name).read_text(), key, "zq")))
 
 
 def test_a_text_that_has_become_an_object_or_a_list_is_not_lost():
-    nested = (FOLDER / "gemini-cli-session.json").read_text().replace('"output"', '"text": {"zq": "kept"}, "output"')
-    assert any("kept" in record.text for record in records(nested))
+    changed = (FOLDER / "gemini-cli-session.json").read_text().replace('"output"', '"text": {"zq": "kept"}, "output"')
+    assert any("kept" in record.text for record in records(changed))
     assert is_right(everything(json.dumps(KNOWN["chatgpt"]).replace('"parts"', '"text"')))
 
 
@@ -217,3 +228,40 @@ def test_a_text_that_has_become_an_object_or_a_list_is_not_lost():
 def test_a_chatgpt_message_in_another_shape_is_reported(old, new):
     export = json.dumps(KNOWN["chatgpt"])
     assert old in export and not is_accepted(everything(export.replace(old, new)))
+
+
+def nested(content, key, inner_key):
+    def nest(fields):
+        return fields | {key: {inner_key: fields[key]}} if key in fields else fields
+
+    return lines([json.loads(json.dumps(value), object_hook=nest) for value in values_of(content)])
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        ("claude-code-resumed-parent.jsonl", "isSidechain"),
+        ("langfuse-object-inputs.json", "role"),
+        ("librechat-flat.json", "error"),
+        ("slack-channel-day.json", "subtype"),
+    ],
+)
+def test_a_field_that_decides_the_role_is_not_guessed_at(name, key):
+    assert not is_accepted(everything(nested((FOLDER / name).read_text(), key, "zq")))
+
+
+@pytest.mark.parametrize(("old", "new"), [('"text":', '"zq":'), (':"text"', ':"markdown"')])
+def test_a_products_reply_in_a_block_of_another_shape_is_reported(old, new):
+    log = values_of((FOLDER / "claude-code-resumed-parent.jsonl").read_text())
+    changed = json.loads(json.dumps(log, separators=(",", ":")).replace(old, new))
+    texts, (skip,) = outcome(lines(changed))
+    assert (texts, skip.where) == (["The release is due on 3 March."], "file:2")
+
+
+def test_a_file_in_which_the_person_would_have_only_placeholders_is_refused():
+    assert not is_accepted(everything(nested(json.dumps(KNOWN["chatgpt"][0]), "content", "text")))
+
+
+def test_times_are_not_taken_for_the_persons_words():
+    _, (skip,) = outcome(lines([{"text": "2026-03-01T09:30:00Z", "data": {"said": "Hi"}}]))
+    assert "times or ids" in skip.reason

@@ -61,7 +61,7 @@ def _tree_of(item: JsonObject) -> Tree:
 
 
 def _by_own_id(messages: JsonObject) -> JsonObject:
-    """Return a tree's messages under the ids that they give themselves, by which the list and their replies name them."""
+    """Return a tree's messages under their own ids, by which the list and their replies name them."""
     by_id: JsonObject = {}
     for key, message in messages.items():
         own_id = as_object(message).get("id")

@@ -57,8 +57,8 @@ def _read_line(where: str, line: Json, options: Options, ids_used: Counter[int])
     project = line.get("project")
     time = options.logged_time(line.get("timestamp"))
     if options.folder and claude_prompts.lacks_pastes(line):
-        pastes = {key: _with_content(paste, options.folder) for key, paste in line["pastedContents"].items()}
-        line = line | {"pastedContents": pastes}
+        filled = {key: _with_content(paste, options.folder) for key, paste in line["pastedContents"].items()}
+        line = line | {"pastedContents": filled}
     if claude_prompts.lacks_pastes(line):
         options.warn(_PASTES_ELSEWHERE)
 

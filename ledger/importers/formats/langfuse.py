@@ -164,7 +164,8 @@ class _Window:
         step.inputs = self._kept(inputs or [])
         step.outputs = self._kept(outputs or [])
         if inputs is None:
-            step.other_inputs = self._kept([Turn("system", blocks.text_of(given), {"input": given})])
+            text = given if isinstance(given, str) else to_json(given).decode()
+            step.other_inputs = self._kept([Turn("system", text, {"input": given})])
         if outputs is None:
             step.other_outputs = self._kept([Turn("assistant", blocks.text_of(returned), {"output": returned})])
         return step

@@ -85,7 +85,7 @@ def _divide_task(block: Json) -> list[Json]:
 def _is_step(data: Json) -> bool:
     """Return whether a value is surely a step. They name no type, so each is known by its fields."""
     keys = as_object(data).keys()
-    if keys >= {"task", "task_images"}:
+    if keys >= {"task", "task_images"} or "model_input_messages" in keys:
         return True
     if "plan" in keys:
         return any(key.startswith("model_output_message") for key in keys)
@@ -212,6 +212,8 @@ def _has_action(step: JsonObject) -> bool:
 
 def _turns_of_action(step: JsonObject) -> list[Turn]:
     """Return what the model said and called, what came of it, and the answer if it is the last step."""
+    if isinstance(step.get("model_output"), dict):
+        raise ValueError("its 'model_output' is neither a text nor a list of blocks")
     message = as_object(step.get("model_output_message"))
     said = blocks.text_of(first_of(step, "model_output", "llm_output") or message.get("content"))
     if not said or "observations" not in step:

@@ -265,3 +265,17 @@ def test_a_file_in_which_the_person_would_have_only_placeholders_is_refused():
 def test_times_are_not_taken_for_the_persons_words():
     _, (skip,) = outcome(lines([{"text": "2026-03-01T09:30:00Z", "data": {"said": "Hi"}}]))
     assert "times or ids" in skip.reason
+
+
+@pytest.mark.parametrize(
+    ("name", "new_keys"),
+    [
+        ("langfuse-object-inputs.json", {"content": "text", "timestamp": "zq"}),
+        ("smolagents-steps.json", {"task": "zq", "step_number": "x1"}),
+    ],
+)
+def test_the_prompts_that_a_call_repeats_are_not_taken_for_the_whole_chat(name, new_keys):
+    content = (FOLDER / name).read_text()
+    for old, new in new_keys.items():
+        content = content.replace(f'"{old}":', f'"{new}":')
+    assert not is_accepted(everything(content))

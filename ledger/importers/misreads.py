@@ -124,7 +124,7 @@ def lost_dialogue(sample: Sequence[Value], records: Sequence[Record]) -> str | N
     kept_as_json = "\n".join(record.text for record in records if record.role == "system" and is_json(record.text))
     said = _sentences_in([replace(value, data=json_leaves.with_json_parsed(value.data)) for value in sample])
     said = (leaf for leaf in said if not _is_set_up_or_notice(leaf))
-    if silent != SIDES:
+    if any(record.text and record.role in SIDES for record in records):
         said = (leaf for leaf in said if _speaker_of(leaf) in silent or _is_kept_message(leaf, silent, kept_as_json))
     _, lost = _compare(said, understood)
     return _name_fields(lost) if lost else None

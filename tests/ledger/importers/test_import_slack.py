@@ -197,3 +197,9 @@ def test_a_renamed_channel_adds_only_what_is_new_and_brings_back_nothing(keep, e
     (renamed / "2025-11-19.json").write_text(json.dumps([said(180_000, "U1", "A new name!")]))
     assert keep("ingest", export)["events"] == 1
     assert [event["text"] for event in keep("events")["events"] if event["history"] == "lobby"] == ["A new name!"]
+
+
+def test_a_day_with_nothing_but_an_upload_and_a_shared_message_is_read():
+    upload = said(1, "U1", "", files=[{"preview": "The first lines of a report"}])
+    shared = said(2, "U1", "", attachments=[{"is_share": True, "text": "What another person said."}])
+    assert turns([upload, shared]) == [("user", "[file]"), ("user", "[attachment]")]

@@ -35,11 +35,11 @@ class Options:
     columns: Mapping[str, str] = field(default_factory=dict)  # a table's heading, by field
     roles: Mapping[str, str] = field(default_factory=dict)  # by speaker, in lower case
     mapping: Mapping[str, str] = field(default_factory=dict)  # a JMESPath expression, by field
-    folder: Path | None = None  # that of the file being read, if it lies on this machine and in no archive
     warn: Callable[[str], None] = lambda _: None
     report_encoding: Callable[[str, str], None] = lambda _name, _encoding: None
     # An importer asks this before it gives records that a log's next lines could change. If so, it leaves them out.
     will_read_again: Callable[[], bool] = _never
+    folder: Path | None = None  # that of the file being read, if it lies on this machine and in no archive
 
     @property
     def ignores_subjects(self) -> bool:

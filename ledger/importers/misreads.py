@@ -217,7 +217,7 @@ def _fields_of_missing_text(record: Record, *, only_blocks: bool = False) -> str
 
 def _is_behind_placeholder(leaf: Leaf, record: Record) -> bool:
     """Return whether this is the text of a block of an unknown type, for which the record has only `[type]`."""
-    return leaf.path[-1:] == ("text",) and f"[{blocks.kind_of(leaf.holders[0])}]" in record.text
+    return leaf.path[-1:] == ("text",) and f"[{blocks.block_kind(leaf.holders[0])}]" in record.text
 
 
 def _has_data_for_words(record: Record) -> bool:

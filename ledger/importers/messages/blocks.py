@@ -63,7 +63,7 @@ def split(
     texts = []
     call_texts = []
     for block in authored:
-        kind = kind_of(block)
+        kind = block_kind(block)
         if kind.endswith(_CALLS):
             call_texts.append(_block_text(block, tools))
         elif not kind.endswith(_SILENT):
@@ -92,7 +92,7 @@ def split(
 
 def text_of(content: Json) -> str:
     """Return all of some content as one text. This is for what is never split, such as a tool's result."""
-    blocks = [block for block in _list_blocks(content, "tool") if not kind_of(block).endswith(_SILENT)]
+    blocks = [block for block in _list_blocks(content, "tool") if not block_kind(block).endswith(_SILENT)]
     return join_lines([_block_text(block, {}) for block in blocks])
 
 
@@ -153,15 +153,16 @@ def _list_blocks(content: Json, role: str) -> list[Json]:
     blocks = one_or_many(content)
     if role == "tool":
         # A tool's result may be data whose objects happen to have a type.
-        if all(map(_is_surely_block, blocks)):
+        if all(map(is_surely_block, blocks)):
             return blocks
-    elif any(map(kind_of, blocks)):
+    elif any(map(block_kind, blocks)):
         return blocks
     return [to_json(content).decode()]
 
 
-def _is_surely_block(block: Json) -> bool:
-    kind = kind_of(block)
+def is_surely_block(block: Json) -> bool:
+    """Return whether a value is a block, and not data that happens to have a type."""
+    kind = block_kind(block)
     if not kind:
         return False
     if kind.endswith(_TEXTS) or kind.endswith(_RESULTS):
@@ -169,7 +170,7 @@ def _is_surely_block(block: Json) -> bool:
     return any(block.get(key) for key in (kind, "source", "image_url"))
 
 
-def kind_of(block: Json) -> str:
+def block_kind(block: Json) -> str:
     """Return a block's type in one spelling, or an empty text if it has none."""
     if isinstance(block, str):
         return "text"
@@ -188,7 +189,7 @@ def kind_of(block: Json) -> str:
 
 def _divide(block: Json, role: str, tools: ToolNames) -> tuple[list[Json], Turn | None]:
     """Return what of a block belongs to the message's author, and a turn for what does not."""
-    kind = kind_of(block)
+    kind = block_kind(block)
     if kind.endswith(_RESULTS):
         return [], _tool_result(block, tools)
     if "injected" in kind:
@@ -222,7 +223,7 @@ def _block_text(block: Json, tools: ToolNames) -> str:
         return ""
     if isinstance(block, str):
         return block
-    kind = kind_of(block)
+    kind = block_kind(block)
     if not kind:
         return to_json(block).decode()
     if kind.endswith(_CALLS):

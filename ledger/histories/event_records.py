@@ -97,6 +97,7 @@ class Record:
     former: Sequence["Record"] = ()  # what the release of storage format 1 made of its file, since the last record
     whole_chat: bool = False  # Its file gives all of its chat, so what a later file lacks or rewords was edited away.
     edited: bool = False  # Its file says that it was reworded, so another wording under its id was edited away.
+    first_wording: bool = False  # Its file says that it never was, so another wording under its id has replaced it.
 
     @property
     def best_time(self) -> float | None:

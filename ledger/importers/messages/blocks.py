@@ -12,10 +12,12 @@ from sourcekeep.ledger.importers.fields import Json, JsonObject, as_object, firs
 from sourcekeep.ledger.importers.json_values import to_json
 from sourcekeep.ledger.importers.messages import injected
 
-_TEXTS = ("text", "input_text", "output_text", "refusal", "voice_note")
+_TEXTS = ("text", "input_text", "output_text", "refusal", "voice_note", "error_text")
 _SILENT = ("thinking", "reasoning", "reasoning_content", "token_budget", "fallback", "cache_point")
 _CALLS = ("tool_use", "tool_call", "toolcall", "function_call")
 _RESULTS = ("tool_result", "tool_call_response", "tool_return", "function_response", "function_call_output")
+_TEXT_KEYS = ("text", "content", "refusal", "value")
+_BESIDE_TEXT = ("citations", "annotations", "logprobs")
 _ARGUMENT_KEYS = ("arguments", "input", "args")
 _RESULT_KEYS = ("content", "response", "result", "output", "text")
 _IDENTIFYING = ("id", "uuid", "type", "role", "sender", "created_at", "timestamp", "time")
@@ -94,6 +96,13 @@ def text_of(content: Json) -> str:
     return join_lines([_block_text(block, {}) for block in blocks])
 
 
+def result_text(result: Json) -> str:
+    """Return a tool's own value as text. An object with a field called 'text' among others is data, and no block."""
+    if isinstance(result, dict) and "type" not in result and len(result) > 1:
+        return to_json(result).decode()
+    return text_of(result)
+
+
 def join_lines(texts: Sequence[str]) -> str:
     """Return the texts that are not empty, one under the other."""
     return "\n".join(filter(None, texts))
@@ -109,7 +118,7 @@ def call_text(call: JsonObject, tools: ToolNames) -> str:
         tools[str(call_id)] = name
     arguments = first_of(function, *_ARGUMENT_KEYS)
     if arguments is None or not stated_name:
-        unknown = unknown_fields.data_in(function, *_RESULT_KEYS, "resultDisplay")
+        unknown = unknown_fields.data_in(function, "response", "result", "resultDisplay", "output")
         if unknown.keys() - _ARGUMENT_KEYS:
             arguments = unknown
     if not isinstance(arguments, str):
@@ -120,7 +129,8 @@ def call_text(call: JsonObject, tools: ToolNames) -> str:
 def result_in(fields: JsonObject, keys: Sequence[str] = _RESULT_KEYS) -> Json:
     """Return a tool's result. If none of its usual keys is there, that is whatever else stands beside the call."""
     if fields.keys().isdisjoint(keys):
-        return unknown_fields.data_in(fields, *_ARGUMENT_KEYS) or None
+        unknown = unknown_fields.data_in(fields, *_ARGUMENT_KEYS)
+        return to_json(unknown).decode() if unknown else None
     return first_of(fields, *keys)
 
 
@@ -220,7 +230,9 @@ def _block_text(block: Json, tools: ToolNames) -> str:
         return call_text(block, tools)
     if kind not in _TEXTS:
         return f"[{kind}]"
-    text = first_of(block, "text", "content", "refusal", "value")
+    text = first_of(block, *_TEXT_KEYS)
+    if text is None and block.keys().isdisjoint(_TEXT_KEYS) and unknown_fields.data_in(block, *_BESIDE_TEXT):
+        return to_json(block).decode()  # misreads.py lets only a tool's result stay so.
     if isinstance(text, dict):
         text = text.get("value", text or None)
     if text is None:

@@ -25,10 +25,10 @@ def author_of(message: JsonObject) -> str | None:
 
 def role_of(message: JsonObject) -> str:
     """Return 'user' for a person's words, 'assistant' for a bot's, and 'system' for a notice such as a join."""
-    subtype = message.get("subtype") or None
+    subtype = name_of(message.get("subtype"), "subtype")
     if subtype in _BY_BOTS:
         return "assistant"
-    joining = _JOINING.fullmatch(str(message.get("text")))
+    joining = _JOINING.fullmatch(blocks.text_of(message.get("text")))
     if subtype not in _BY_PEOPLE or (joining and joining["member"] == author_of(message)):
         return "system"
     if message.get("bot_id") or author_of(message) == "USLACKBOT":
@@ -49,6 +49,8 @@ def turns_of(message: JsonObject) -> list[Turn]:
     """Return a message's turn and, for a person's message, one more for the previews of its links."""
     role = role_of(message)
     own = without(message, *_QUOTING)
+    if role == "user":
+        unknown_fields.require_no_marks(own, "text", "attachments", *_NOT_SAID, marks=_BY_BOTS, expected="subtype")
     texts = [blocks.text_of(message.get("text"))]
     if comment := as_object(message.get("comment")).get("comment"):
         texts = [blocks.text_of(comment)]

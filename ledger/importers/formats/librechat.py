@@ -1,6 +1,8 @@
 """LibreChat's JSON export of a chat. Its messages are in one list, or nested under `children`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
 
 from sourcekeep.ledger.importers import json_leaves
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, is_set, name_of, without
@@ -11,6 +13,7 @@ from sourcekeep.ledger.importers.messages.records import objects_in
 from sourcekeep.ledger.importers.messages.trees import ChatApp, Node, Tree
 
 _NO_PARENT = "00000000-0000-0000-0000-000000000000"
+_CAPTIONS = ("agent_update", "activity_label")  # The page shows these between the steps of a reply.
 
 
 def recognises(data: Json) -> bool:
@@ -73,7 +76,27 @@ def _turns_of(message: JsonObject) -> list[Turn]:
         content.append({"type": "text", "text": message["text"]})
     if not content and files:
         content.append({"type": "file"})
-    return blocks.split(message | {"content": content + documents}, role, {})
+    return _split_at_steers(message, role, content + documents)
+
+
+def _split_at_steers(message: JsonObject, role: str, content: list[JsonObject]) -> list[Turn]:
+    """Return a message's turns. What the person types while an agent works is a 'steer', inside the agent's reply."""
+    runs = [(is_steer, list(run)) for is_steer, run in groupby(content, lambda block: block.get("type") == "steer")]
+    if len(runs) > 1:
+        message = without(message, "text")  # It may repeat the words of them all.
+    turns = []
+    parts_before = 0
+    for is_steer, run in runs:
+        if is_steer:
+            own_turns = [
+                Turn("user", blocks.text_of(steer["steer"]) or "[file]", steer, part=part)
+                for part, steer in enumerate(run)
+            ]
+        else:
+            own_turns = blocks.split(message | {"content": run}, role, {})
+        turns += [replace(turn, part=parts_before + turn.part) for turn in own_turns]
+        parts_before += len(run) + 1
+    return turns
 
 
 def _role_of(message: JsonObject) -> str:
@@ -93,6 +116,8 @@ def _blocks_of(part: Json) -> list[JsonObject]:
     if isinstance(part, str):
         return [{"type": "text", "text": part}]
     kind = part.get("type")
+    if kind in _CAPTIONS:
+        return []
     if kind == "think":
         return [part | {"type": "thinking"}]
     if kind == "tool_call":

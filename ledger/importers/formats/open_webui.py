@@ -79,7 +79,9 @@ def _turns_of(message: JsonObject) -> list[Turn]:
         unknown_fields.require_no_words(message, *_BESIDE_CONTENT, expected="content")
     if role == "assistant":
         content = open_webui_replies.list_blocks(message.get("content"), as_list(message.get("output")))
-        message = without(message, "output")
+        # The reply that merges those of several models is kept in one of theirs.
+        content += open_webui_replies.list_blocks(as_object(message.get("merged")).get("content"), [])
+        message = without(message, "output", "merged")
     else:
         content = open_webui_replies.as_blocks(message.get("content"))
 

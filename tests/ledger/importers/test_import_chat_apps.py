@@ -281,3 +281,29 @@ def test_a_librechat_list_that_was_read_by_position_adds_only_what_is_new(keep, 
     path.write_text(json.dumps(libre_chat(*messages, libre("r", "a", "To Ghent.", minute=2))))
     assert keep("ingest", path, "--subject", "ann")["events"] == 1
     assert [event["branch"] for event in keep("events")["events"]] == [None] * 3
+
+
+def test_what_is_typed_while_librechats_agent_works_is_the_persons():
+    content = [
+        {"type": "activity_label", "activity_label": "Looking for trains"},
+        {"type": "tool_call", "tool_call": {"name": "find", "args": "{}", "output": "Two trains."}},
+        {"type": "steer", "steer": "Take the bus."},
+        {"type": "steer", "steer": "An early one."},
+        {"type": "agent_update", "agent_update": {"agentId": "buses"}},
+        {"type": "text", "text": "It leaves at six."},
+    ]
+    read = records(libre_chat(libre("q", None, "Plan a trip."), libre("a", "q", "", by_user=False, content=content)))
+    assert [(record.role, record.text) for record in read[1:]] == [
+        ("assistant", "find({})"),
+        ("tool", "Two trains."),
+        ("user", "Take the bus."),
+        ("user", "An early one."),
+        ("assistant", "It leaves at six."),
+    ]
+    assert len({record.id for record in read}) == len(read)
+    assert [record.text for record in read if b"the bus" in record.original] == ["Take the bus."]
+
+
+def test_the_reply_that_open_webui_merged_from_several_is_kept():
+    reply = webui("a", "q", "By train.", by_user=False, merged={"status": True, "content": "By train or by bus."})
+    assert turns(webui_chat(webui("q", None, "How?"), reply))[1] == ("assistant", "By train.\nBy train or by bus.")

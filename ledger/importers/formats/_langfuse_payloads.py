@@ -95,6 +95,8 @@ def _turns_of_message(message: Json, role: str, tools: ToolNames) -> list[Turn]:
     content = as_object(message.get("content"))
     if message.get("role") == "tool" and (content.get("type") == "function" or "input_schema" in content):
         return []  # LangChain's handler lists the tools' definitions among the messages.
+    if _are_calls(message.get("content")):  # Koog logs a model's calls as the content of a tool's message.
+        message = message | {"role": "assistant", "content": None, "tool_calls": message["content"]}
     stated = message.get("role", role)
     if isinstance(stated, list | dict):
         raise ValueError("the 'role' of a message in it is not a name")
@@ -105,6 +107,11 @@ def _turns_of_message(message: Json, role: str, tools: ToolNames) -> list[Turn]:
     if calls:
         return openai_chat.turns_of(message | fields | {"tool_calls": as_list(parse_embedded(calls))}, tools)
     return openai_chat.turns_of(message | fields, tools)
+
+
+def _are_calls(content: Json) -> bool:
+    functions = [as_object(as_object(item).get("function")) for item in as_list(content)]
+    return bool(functions) and all(function.keys() >= {"name", "arguments"} for function in functions)
 
 
 def _turns_in_wrapper(wrapper: JsonObject, role: str, tools: ToolNames, depth: int) -> list[Turn] | None:

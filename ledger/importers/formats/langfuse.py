@@ -9,7 +9,7 @@ from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.formats._langfuse_payloads import decode, result_text, turns_in
 from sourcekeep.ledger.importers.json_values import Value, to_json
-from sourcekeep.ledger.importers.messages import blocks
+from sourcekeep.ledger.importers.messages import blocks, framework_prompts
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
 from sourcekeep.ledger.importers.messages.gemini_content import fields_of
 from sourcekeep.ledger.importers.messages.langfuse_traces import GENERATION, TOOL, Labels, Session, Step, Trace
@@ -173,6 +173,8 @@ class _Window:
     def _kept(self, turns: list[Turn]) -> list[Turn]:
         kept = []
         for turn in drop_empty(turns):
+            if turn.role == "user" and framework_prompts.is_injected(turn.text):
+                turn.role = "system"
             original = to_json(turn.original)
             key = (turn.role, turn.text, original)
             if key not in self._turns:

@@ -10,7 +10,7 @@ from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.formats import openai_chat
 from sourcekeep.ledger.importers.json_values import Value
-from sourcekeep.ledger.importers.messages import blocks
+from sourcekeep.ledger.importers.messages import blocks, framework_prompts
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
 from sourcekeep.ledger.importers.messages.chats import Chat
 from sourcekeep.ledger.importers.messages.message_lists import Dialect
@@ -22,7 +22,6 @@ _NAME = "smolagents"
 _OWN_ROLES = {"tool-call": "assistant", "tool-response": "tool"}
 _NEW_TASK = "New task:\n"
 _SYSTEM_PROMPT = "You are an expert assistant who can solve any task using"
-_AFTER_A_PLAN = ("Now proceed and carry out this plan.", "Now go on and execute this plan.")
 _AFTER_A_TASK = "You have been provided with these additional arguments"
 _INPUTS = ("model_input_messages", "agent_memory")  # Each repeats all that came before its step.
 _OUTCOMES = ("observations", "observations_images", "error", "action_output")
@@ -61,7 +60,7 @@ def _turns_of_message(message: JsonObject, tools: ToolNames) -> list[Turn]:
     stated = str(message.get("role")).removeprefix("MessageRole.").lower().replace("_", "-")
     role = _OWN_ROLES.get(stated, stated)
     parts = as_list(message.get("content"))
-    if role == "user" and blocks.text_of(message.get("content")) in _AFTER_A_PLAN:
+    if role == "user" and blocks.text_of(message.get("content")) in framework_prompts.AFTER_A_PLAN:
         role = "system"
     elif role == "user" and parts and all(as_object(part).get("type") == "image" for part in parts):
         role = "tool"  # A task always has text, so this is what a tool has seen.

@@ -14,11 +14,6 @@ _RESPONSE_KEY = "gcp.vertex.agent.llm_response"
 _SENT_KEY = "gcp.vertex.agent.data"  # the contents with which a streaming session begins
 
 _START_OF_CONTENTS = re.compile(r'"contents":\s*(?=\[)')
-_FILLERS = (
-    "Handle the requests as specified in the System Instruction.",
-    "Continue processing previous requests as instructed.",
-)
-_RELAYED = re.compile(r"For context:[^\n]*\n\[[^\]\n]+\] ")  # what another agent said or did
 
 
 def messages_of(attributes: JsonObject) -> SpanMessages:
@@ -37,11 +32,6 @@ def messages_of(attributes: JsonObject) -> SpanMessages:
     if messages.inputs and not messages.outputs and _holds_reply(without(attributes, _REQUEST_KEY, _SENT_KEY)):
         raise ValueError(f"it has a model's reply, but not as the content of '{_RESPONSE_KEY}'")
     return messages
-
-
-def is_injected(text: str) -> bool:
-    """Return whether the kit wrote a text that it gave to the model as the user's."""
-    return text.startswith(_FILLERS) or bool(_RELAYED.match(text))
 
 
 def _holds_reply(attributes: JsonObject) -> bool:

@@ -2,7 +2,7 @@
 
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, one_or_many, without
 from sourcekeep.ledger.importers.json_values import parse_embedded, to_json
-from sourcekeep.ledger.importers.messages import gemini_content, otel_adk
+from sourcekeep.ledger.importers.messages import gemini_content, otel_adk, otel_frameworks
 from sourcekeep.ledger.importers.messages.otel_spans import Span, SpanEvent, SpanMessages, whole_members
 
 _INPUT_KEYS = ("gen_ai.input.messages", "gen_ai.prompt", "llm.input_messages", "ai.prompt.messages")
@@ -27,7 +27,7 @@ def messages_of(span: Span) -> SpanMessages:
 def _standard_messages(span: Span) -> SpanMessages:
     """Return the messages that a span has by the conventions that many tracers share."""
     messages = SpanMessages()
-    attributes = span.attributes
+    attributes = otel_frameworks.mended(span.attributes)
     for event in span.events:
         if event.fields.get("content") == _ELIDED:
             continue

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers.fields import JsonObject, first_of, name_of
-from sourcekeep.ledger.importers.messages import gemini_content, otel_adk
+from sourcekeep.ledger.importers.messages import framework_prompts, gemini_content, otel_adk
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
 from sourcekeep.ledger.importers.messages.otel_messages import messages_of
 from sourcekeep.ledger.importers.messages.otel_spans import Span
@@ -152,7 +152,7 @@ class SpanReader:
             # Tracers space the same arguments differently as output and as input.
             unspaced = "".join(record.text.split())
             record.id = sha256(f"{record.role} {unspaced}".encode()).hexdigest()
-            if record.role == "user" and otel_adk.is_injected(record.text):
+            if record.role == "user" and framework_prompts.is_injected(record.text):
                 record.role = "system"
             key = sha256(record.original + record.id.encode()).digest()
             if key in self._drafts:

@@ -18,6 +18,7 @@ _COMPANION = re.compile(
         | session-state/[^/]+/(?!events\.jsonl).+                    # Copilot CLI
         | sessions/(?:sessions\.json|[^/]+\.trajectory-path\.json)   # OpenClaw
         | \.(?:gemini|qwen)/tmp/(?:bin/.+|[^/]+/(?:shell_history|tool[-_]outputs?/.+))  # Gemini CLI and Qwen Code
+        | \.qwen/projects/[^/]+/(?:(?:extract-cursor|meta)\.json|memory/.+)
         | chats/[^/]+\.(?:title|runtime)\.json
         | (?:README|LICEN[CS]E|NOTICE)(?:\.\w+)?
         | \.git\w+ | desktop\.ini

@@ -382,3 +382,12 @@ def test_gemini_clis_whole_folder_imports(keep, tmp_path):
     (project / "logs.json").write_text("[]")
     (project / "shell_history").write_text("git log --oneline\n")
     assert keep("ingest", project.parent, "--subject", "ann")["events"] == 4
+
+
+def test_the_files_beside_qwen_codes_chats_are_passed_over(keep, tmp_path):
+    project = tmp_path / ".qwen/projects/trip"
+    (project / "chats").mkdir(parents=True)
+    (project / "extract-cursor.json").write_text('{"sessionId": "s", "processedOffset": 7}')
+    line = {"uuid": "u", "sessionId": "s", "type": "user", "message": {"parts": [{"text": "Plan a trip."}]}}
+    (project / "chats/s.jsonl").write_text(json.dumps(line))
+    assert keep("ingest", project.parent, "--subject", "ann")["events"] == 1

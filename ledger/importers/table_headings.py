@@ -41,6 +41,15 @@ _HEADINGS = {
 FIELDS = tuple(_HEADINGS)
 _FLAGS = ("assistant", "bot", "ai", "chatbot", "a")  # Beside a column of text, these may say who speaks.
 
+# Where a table lacks the headings above, one such as 'FAQ question', 'Answer given' or 'Frage' may stand in.
+_NOUNS = {
+    "prompt": "questions?|quer(?:y|ies)|prompts?"
+    "|fragen?|preguntas?|perguntas?|domand[ae]|vraag|вопросы?|问题|質問|질문",
+    "reply": "answers?|responses?|repl(?:y|ies)"
+    "|antwort(?:en)?|respuestas?|respostas?|rispost[ae]|r[ée]ponses?|antwoord|ответы?|答案|回答|답변",
+}
+_NO_DIALOGUE = ("has ", "is ", "no ", "n ", "num ", "total ", "max ", "min ", "system ")  # as in 'has answer'
+
 
 def normalise_heading(heading: str) -> str:
     """Return a heading without its case, spaces and punctuation."""
@@ -72,12 +81,25 @@ def match_columns(cells: list[str], chosen: Mapping[str, str]) -> dict[str, int]
                 columns[field] = indexes[heading]
                 break
 
+    if "text" not in columns and "text" not in chosen:
+        for field in _NOUNS.keys() - columns.keys() - chosen.keys():
+            stand_ins = [index for index, cell in enumerate(cells) if _may_stand_in(field, cell)]
+            if len(stand_ins) == 1 and stand_ins[0] not in columns.values():
+                columns[field] = stand_ins[0]
+
     if "text" in columns and "text" not in chosen and _has_replies(columns, cells, chosen):
         text = columns.pop("text")
         names_person = "prompt" in columns and normalise_heading(cells[columns["prompt"]]) in ("user", "human")
         if "prompt" not in columns or (names_person and "prompt" not in chosen):
             columns["prompt"] = text
     return columns
+
+
+def _may_stand_in(field: str, heading: str) -> bool:
+    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", heading).strip().lower()
+    noun = f"(?:{_NOUNS[field]})"
+    is_named = re.fullmatch(rf"(?:\w+ )?{noun}|{noun} (?:asked|given|provided|body)", words)
+    return bool(is_named) and not words.startswith(_NO_DIALOGUE)
 
 
 def _has_replies(columns: Mapping[str, int], cells: list[str], chosen: Mapping[str, str]) -> bool:

@@ -18,10 +18,10 @@ from typing import NamedTuple
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories.event_records import Origin, Record
+from sourcekeep.ledger.ingest import nearby_turns
 from sourcekeep.ledger.ingest.copy_search import Claims, Finding, Passed, Search
 from sourcekeep.ledger.ingest.history import History, look_up_ids
 from sourcekeep.ledger.ingest.loaded_histories import LoadedHistories
-from sourcekeep.ledger.ingest.nearby_turns import NearbyTurns
 from sourcekeep.ledger.ingest.tally import Tally
 from sourcekeep.results import Skipped
 
@@ -102,11 +102,8 @@ class Copies:
             if record.origin:
                 origins[record.subject].append(record.origin)
 
-        searches = {}
-        for subject, own_origins in origins.items():
-            stored = NearbyTurns(tx, tenant, subject, own_origins)
-            searches[subject] = Search(tx, stored, self._passed, self._claims)
-        return searches
+        stored = nearby_turns.for_subjects(tx, tenant, origins)
+        return {subject: Search(tx, turns, self._passed, self._claims) for subject, turns in stored.items()}
 
 
 def _originals_first(records: list[Record], is_sought: list[bool]) -> list[tuple[int, Origin]]:

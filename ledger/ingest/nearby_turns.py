@@ -6,13 +6,15 @@ times and its tags even once it is erased. So only the segments of that time are
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import attrgetter
+from typing import NamedTuple
 
 from sqlmodel import col
 
+from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import SegmentRow
 from sourcekeep.ledger.histories import segments
@@ -49,10 +51,15 @@ class Turn:
         return self.text_hash == hash(masked_text)
 
 
+class _Period(NamedTuple):
+    earliest: float
+    latest: float
+
+
 class NearbyTurns:
     """The segments in which the origins of one subject's records may lie, during one transaction."""
 
-    def __init__(self, tx: Transaction, tenant: str, subject: str, origins: list[Origin]):
+    def __init__(self, tx: Transaction, tenant: str, subject: str, origins: list[Origin], of_that_time: list[Segment]):
         self._tx = tx
         keys = tx.ledger.keys
         names = {name for origin in origins for name in origin.histories}
@@ -60,7 +67,7 @@ class NearbyTurns:
         self._by_history = segments.for_histories(tx, self.history_keys.values())
 
         self._by_day: dict[int, list[Segment]] = defaultdict(list)
-        for segment in _load_by_time(tx, keys.subject(tenant, subject), origins):
+        for segment in of_that_time:
             for day in {*_days(segment.first_time, segment.last_time), int(segment.latest_claim // _DAY)}:
                 self._by_day[day].append(segment)
 
@@ -108,21 +115,52 @@ class NearbyTurns:
         return turns
 
 
-def _load_by_time(tx: Transaction, subject_hash: bytes, origins: list[Origin]) -> list[Segment]:
-    """Load the subject's segments from the time of those origins that may lie in any history."""
+def for_subjects(tx: Transaction, tenant: str, origins: Mapping[str, list[Origin]]) -> dict[str, NearbyTurns]:
+    """Return the nearby turns of each subject, given the origins of each one's records.
+
+    The subjects whose origins reach into the same days share a query. A day of a channel has many speakers.
+    """
+    subject_hashes = {subject: tx.ledger.keys.subject(tenant, subject) for subject in origins}
+    by_days: dict[range, dict[bytes, _Period]] = defaultdict(dict)
+    for subject, own_origins in origins.items():
+        if period := _period_of(own_origins):
+            by_days[_days(*period)][subject_hashes[subject]] = period
+
+    of_that_time = defaultdict(list)
+    for periods in by_days.values():
+        for segment in _load_by_time(tx, periods):
+            of_that_time[segment.subject].append(segment)
+    return {
+        subject: NearbyTurns(tx, tenant, subject, own_origins, of_that_time[subject_hashes[subject]])
+        for subject, own_origins in origins.items()
+    }
+
+
+def _period_of(origins: list[Origin]) -> _Period | None:
+    """Return the time of those origins that may lie in any history, or None if there are none."""
     anywhere = [origin for origin in origins if origin.shared_id or origin.nearby is not None]
     dated = [origin for origin in anywhere if math.isfinite(origin.latest - origin.earliest)]
     if not dated:
-        return []
+        return None
     margin = max(origin.nearby or 0 for origin in dated)
     earliest = min(origin.earliest for origin in dated) - margin
     latest = max(origin.latest for origin in dated) + margin
-    return segments.load(
-        tx,
-        SegmentRow.subject == subject_hash,
-        col(SegmentRow.first_time) <= int(latest),
-        col(SegmentRow.latest_claim) >= earliest,
-    )
+    return _Period(earliest, latest)
+
+
+def _load_by_time(tx: Transaction, periods: Mapping[bytes, _Period]) -> Iterator[Segment]:
+    """Yield the segments that reach into their subject's period. The subjects are given by their keyed hashes."""
+    earliest = min(period.earliest for period in periods.values())
+    latest = max(period.latest for period in periods.values())
+    for subjects in batching.batches(periods):
+        loaded = segments.load(
+            tx,
+            col(SegmentRow.subject).in_(subjects),
+            col(SegmentRow.first_time) <= int(latest),
+            col(SegmentRow.latest_claim) >= earliest,
+        )
+        for segment in loaded:
+            yield from _overlapping([segment], *periods[segment.subject])
 
 
 def _overlapping(candidates: Iterable[Segment], earliest: float, latest: float) -> Iterator[Segment]:

@@ -9,6 +9,7 @@ from collections import defaultdict
 
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.histories.event_records import Origin, Record
+from sourcekeep.ledger.ingest import nearby_turns
 from sourcekeep.ledger.ingest.nearby_turns import NearbyTurns
 
 
@@ -22,7 +23,7 @@ def keep_former_subjects(tx: Transaction, tenant: str, records: list[Record]) ->
             by_subject[record.former_subject].append(record)
     for subject, own_records in by_subject.items():
         origins = list(map(_places_to_search, own_records))
-        stored = NearbyTurns(tx, tenant, subject, origins)
+        stored = nearby_turns.for_subjects(tx, tenant, {subject: origins})[subject]
         for record, origin in zip(own_records, origins, strict=True):
             if _was_recorded(tx, stored, record, origin):
                 record.subject = subject

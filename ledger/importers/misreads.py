@@ -53,7 +53,9 @@ _MUCH_CHARACTERS = 200
 _MUCH_SHARE = 1 / 3
 _MOST_SHARE = 2 / 3
 _SAY_WHERE = "say where its text is with --map"
-_TEXT_BLOCK = re.compile(r'"type":"\w*text"')
+# JSON that shows a block: a text's type or, under whatever key, a value that only a step or a tool's call has.
+_BLOCK = re.compile(r'"type":"\w*text"|:"(?:step-start|tool_use|tool-invocation|output-available|output-error)"')
+_REPLIES_IN_WORDS = ("claude-ai", "codex", "slack")  # These products store every reply as a text.
 _PLACEHOLDERS = re.compile(r"(?:\[[\w.]+\]|\s)*+")
 _TIME_OR_ID = re.compile(r"\d{4}-\d\d-\d\dT[\d:.+Z-]+|[0-9a-f]{8}-[0-9a-f-]{27}")
 _SET_UP_WORDS = frozenset({"system", "instructions", "blocks", "memory"})
@@ -224,7 +226,7 @@ def _has_data_for_words(record: Record) -> bool:
     """Return whether JSON stands for content that was not understood. A model may reply in data, but not in blocks."""
     if '{"' not in record.text or record.format == "native" or record.role not in ("user", "assistant"):
         return False
-    if record.role == "assistant" and not _TEXT_BLOCK.search(record.text):
+    if record.role == "assistant" and record.format not in _REPLIES_IN_WORDS and not _BLOCK.search(record.text):
         return False
     as_json = next(filter(is_json, record.text.split("\n")), None)
     return as_json is not None and not _was_typed(as_json, orjson.loads(record.original))

@@ -5,7 +5,8 @@ a message are named, since nothing shows whose they are. A renamed field keeps i
 product writes in only one field, shows where that field has gone.
 """
 
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 
 from sourcekeep.ledger.base.listing import first_few
 from sourcekeep.ledger.importers import json_leaves
@@ -35,6 +36,14 @@ def require_no_words(fields: JsonObject, *known: str, expected: str) -> None:
         raise ValueError(f"it has text in {names}, where this format has it in '{expected}'")
 
 
+def require_field(fields: JsonObject, *known: str, expected: str) -> None:
+    """Raise ValueError if a field that the product always writes is missing, and one that is not known holds data."""
+    if expected in fields:
+        return
+    if names := paths_of(json_leaves.leaves(data_in(fields, *known))):
+        raise ValueError(f"it has no '{expected}', and has data in {names}")
+
+
 def require_no_marks(fields: JsonObject, *known: str, marks: Collection[str], expected: str) -> None:
     """Raise ValueError if the expected field is missing, and one of its marks is in a field that is not known."""
     if expected in fields:
@@ -45,6 +54,31 @@ def require_no_marks(fields: JsonObject, *known: str, marks: Collection[str], ex
     found = json_leaves.leaves(others, with_bookkeeping=False)
     if names := paths_of(leaf for leaf in found if leaf.value in marks):
         raise ValueError(f"it has in {names} what this format has under '{expected}'")
+
+
+def require_no_other_links(messages: Sequence[JsonObject], *, id_keys: Collection[str], parent_key: str) -> None:
+    """Raise ValueError if a chat's messages name each other in fields other than these. Leave their texts out.
+
+    This is for a chat whose tree has not been found. Read as a list, it would have its edits and retries in the thread.
+    """
+    columns: dict[json_leaves.Path, dict[int, Json]] = defaultdict(dict)  # each field's values, by message
+    for number, message in enumerate(messages):
+        for leaf in json_leaves.leaves(message, with_bookkeeping=False):
+            if isinstance(leaf.value, str) and leaf.value and json_leaves.EACH_ITEM not in leaf.path:
+                columns[leaf.path][number] = leaf.value
+
+    owners: dict[Json, tuple[json_leaves.Path, int]] = {}  # by what may be an id, its field and its message
+    for path, column in columns.items():
+        if len(set(column.values())) == len(messages):  # Each message has an id, and no two have the same.
+            owners |= {value: (path, number) for number, value in column.items()}
+
+    for path, column in columns.items():
+        for number, value in column.items():
+            id_path, owner = owners.get(value, (path, number))
+            is_known_link = path == (parent_key,) and id_path[0] in id_keys
+            if owner != number and not is_known_link:
+                fields = f"'{json_leaves.expression(id_path)}' and '{json_leaves.expression(path)}'"
+                raise ValueError(f"its messages are linked by {fields}, which is not how this format links them")
 
 
 def paths_of(leaves: Iterable[Leaf]) -> str:

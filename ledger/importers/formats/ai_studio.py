@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from sourcekeep.ledger.histories.event_records import Origin, Record
-from sourcekeep.ledger.importers import unknown_fields
+from sourcekeep.ledger.importers import json_leaves, unknown_fields
 from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_list, as_object, role_of, without
 from sourcekeep.ledger.importers.format_types import JsonFormat
-from sourcekeep.ledger.importers.json_values import Value, to_json
+from sourcekeep.ledger.importers.json_values import Value
 from sourcekeep.ledger.importers.messages import blocks, gemini_content, system_instruction
 from sourcekeep.ledger.importers.messages.blocks import Turn
 from sourcekeep.ledger.importers.messages.chats import Chat
@@ -90,10 +90,10 @@ def _turns_of(chunk: JsonObject) -> list[Turn]:
     role = role_of(chunk.get("role"))
     parts = _parts_of(chunk)
     turns = gemini_content.turns_of({"parts": parts}, {}, role)
-    if not turns and not chunk.get("isThought") and (unknown := _unknown_fields(chunk)):
-        return [Turn("system", to_json(unknown).decode(), chunk)]
     if error := blocks.text_of(chunk.get("errorMessage")):
         turns.append(Turn("system", error, {"errorMessage": error}, part=len(parts) + 1))
+    if not turns and not chunk.get("isThought"):
+        _require_nothing_unknown(chunk)
 
     if len(turns) == 1:
         turns[0].original = chunk
@@ -107,17 +107,18 @@ def _turns_of(chunk: JsonObject) -> list[Turn]:
     return turns
 
 
-def _unknown_fields(chunk: JsonObject) -> JsonObject:
-    """Return the fields that may hold words or a file of a kind that we do not know."""
-    others = without(chunk, *_KNOWN)
-    return {key: value for key, value in others.items() if value and isinstance(value, str | list | dict)}
+def _require_nothing_unknown(chunk: JsonObject) -> None:
+    """Raise ValueError if a chunk that gives no event may hold words or a file of a kind that we do not know."""
+    if names := unknown_fields.paths_of(json_leaves.leaves(unknown_fields.data_in(chunk, *_KNOWN))):
+        raise ValueError(f"it has no text, file or call that this format knows, and has data in {names}")
 
 
 def _parts_of(chunk: JsonObject) -> list[Json]:
     """Return a chunk as Gemini parts. Its own 'parts' are the pieces in which its text was streamed, cut anywhere."""
     pieces = [as_object(piece) for piece in as_list(chunk.get("parts"))]
     parts: list[Json] = []
-    if not chunk.get("isThought"):
+    thought = "".join(str(piece.get("text") or "") for piece in pieces if piece.get("thought"))
+    if not chunk.get("isThought") and not (thought and thought == chunk.get("text")):
         streamed = "".join(str(piece.get("text") or "") for piece in pieces if not piece.get("thought"))
         parts.append({"text": chunk.get("text") or streamed})
 

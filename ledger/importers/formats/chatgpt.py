@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from sourcekeep.ledger.histories.event_records import Record, Withdrawn
-from sourcekeep.ledger.importers import unknown_fields
+from sourcekeep.ledger.importers import json_leaves, unknown_fields
 from sourcekeep.ledger.importers.fields import (
     Json,
     JsonObject,
@@ -39,8 +39,10 @@ _FIRST_MESSAGE_SECONDS = 5  # A chat is created a moment after its first message
 _UUID_LENGTH = 36  # A shorter id may also be another message's.
 _TYPED = ("text", "multimodal_text")
 _NAMING_NODES = ("mapping", "id", "conversation_id", "moderation_results")
+_CODE = ("code", "execution_output")
 _THINKING = ("thoughts", "reasoning_recap")
 _CONTEXT = ("user_editable_context", "model_editable_context")
+_NOT_SAID = (*_THINKING, *_CONTEXT)
 _TEXT_FIELDS = ("text", "result", "summary", "content", "user_profile", "user_instructions", "model_set_context")
 _CITATION_SIGNS = "\ue200\ue203†"
 _CITATION = re.compile(
@@ -108,6 +110,9 @@ def _read_tree(where: str, conversation: JsonObject, options: Options) -> Iterat
     parents = _find_parents(nodes)
     unknown_fields.require_no_marks(conversation, *_NAMING_NODES, marks=nodes, expected="current_node")
     leaf = name_of(conversation.get("current_node"), "current_node")
+    roots = sum(parent not in nodes for parent in parents.values())
+    if roots > 1 or (leaf and leaf not in nodes):
+        _require_no_moved_links(nodes, named={leaf, *parents.values()})
     times: JsonObject = {}
     for number, (key, branch) in enumerate(branches.walk(parents, leaf), 1):
         message = nodes[key].get("message")
@@ -121,6 +126,17 @@ def _read_tree(where: str, conversation: JsonObject, options: Options) -> Iterat
             yield from read_or_skip(
                 place, _read_message, place, message, options, key=key, logged_time=times[key], branch=branch
             )
+
+
+def _require_no_moved_links(nodes: dict[str, JsonObject], named: set[str | None]) -> None:
+    """Raise ValueError if a tree is in pieces only because its ids or its links are under other names."""
+    missing = named - nodes.keys()
+    for node in nodes.values():
+        own_fields = without(node | as_object(node.get("message")), "parent", "parent_id", "metadata")
+        if not missing.isdisjoint(json_leaves.labels_of(own_fields)):
+            raise ValueError("a node is named by an id that is not its key in 'mapping'")
+    labels = [without(node, "message") | {"key": key} for key, node in nodes.items()]
+    unknown_fields.require_no_other_links(labels, id_keys=("key", "id"), parent_key="parent")
 
 
 def _read_empty_node(node: JsonObject) -> list[Record]:
@@ -139,7 +155,8 @@ def _find_parents(nodes: dict[str, JsonObject]) -> dict[str, str]:
     parents = {}
     for key in [*listed_under, *nodes]:
         if key in nodes:
-            parents[key] = str(name_of(nodes[key].get("parent"), "parent") or listed_under.get(key))
+            stated = name_of(nodes[key].get("parent"), "parent")
+            parents[key] = str(stated if stated in nodes else listed_under.get(key, stated))
     return parents
 
 
@@ -165,12 +182,15 @@ def _turn_of(message: JsonObject) -> Turn | None:
     if kind in _THINKING:
         return None
 
+    unknown_fields.require_no_marks(content, "parts", *_TEXT_FIELDS, marks=_NOT_SAID, expected="content_type")
+    if kind in _CODE:
+        unknown_fields.require_field(content, "parts", "language", expected="text")
     text = _content_text(content)
     hidden = metadata.get("is_visually_hidden_from_conversation") or metadata.get("is_user_system_message")
     was_not_typed = role == "user" and (hidden or kind not in _TYPED)
     if kind in _CONTEXT or was_not_typed:
         role = "system"
-    elif role == "assistant" and message.get("recipient") not in (None, "", "all"):
+    elif role == "assistant" and name_of(message.get("recipient"), "recipient") not in (None, "all"):
         text = f"{message['recipient']}({text})"
     elif role == "assistant":
         text = _strip_citations(text)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.importers import unknown_fields
 from sourcekeep.ledger.importers.fields import (
     Json,
     JsonObject,
@@ -33,6 +34,8 @@ from sourcekeep.ledger.importers.messages.records import (
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
 
+_BLOCK_TYPES = ("text", "tool_use", "tool_result")
+_BESIDE_CONTENT = ("text", "attachments", "files", "files_v2", "sync_sources")
 _NOT_SAID = re.compile(
     r"<antThinking>.*?(?:</antThinking>|\Z)\s*|```\s*This block is not supported on your current device yet\.\s*```\s*",
     re.DOTALL,
@@ -82,7 +85,11 @@ def _read_conversation(entry: Entry, options: Options) -> Iterable[Record | Skip
 def _find_branches(messages: list[Json], leaf: Json) -> dict[str, str | None]:
     """Return each message's side branch, by id. A message that names no parent follows the one before it."""
     objects = [as_object(message) for message in messages]
-    if not any(message.get("parent_message_uuid") for message in objects):
+    stated_parents = {str(message["parent_message_uuid"]) for message in objects if message.get("parent_message_uuid")}
+    if (leaf or stated_parents) and stated_parents.isdisjoint(str(message.get("uuid")) for message in objects):
+        labels = [without(message, "text", "content") for message in objects]
+        unknown_fields.require_no_other_links(labels, id_keys=["uuid"], parent_key="parent_message_uuid")
+    if not stated_parents:
         return {}
     parents = {}
     previous_id = ""
@@ -95,6 +102,8 @@ def _find_branches(messages: list[Json], leaf: Json) -> dict[str, str | None]:
 
 def _turns_of(message: JsonObject, tools: ToolNames) -> list[Turn]:
     role = role_of(first_of(message, "sender", "role"))
+    # Early exports have only 'text'. Beside blocks, that is a shorter form of them.
+    unknown_fields.require_no_marks(message, *_BESIDE_CONTENT, marks=_BLOCK_TYPES, expected="content")
     content = as_list(message.get("content"))
     attachments = [as_object(attachment) for attachment in as_list(message.get("attachments"))]
     if attachments:

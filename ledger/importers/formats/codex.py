@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.importers import unknown_fields
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, name_of
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.formats import openai_chat
@@ -33,6 +34,21 @@ _MESSAGE_TYPES = ("message", "item_completed", *_ROLES)
 _TURN_BOUNDARIES = (*TURN_STARTS, *TURN_ENDS)
 _MODEL_STREAM = "response_item"
 _RECENT_MESSAGES = 50
+# The field in which each kind of event or item has what it says.
+_EVENT_FIELDS = {
+    "user_message": "message",
+    "agent_message": "message",
+    "UserMessage": "content",
+    "AgentMessage": "content",
+}
+_ITEM_FIELDS = {
+    "message": "content",
+    "function_call": "arguments",
+    "function_call_output": "output",
+    "custom_tool_call": "input",
+    "custom_tool_call_output": "output",
+}
+_BESIDE_WORDS = ("kind", "phase", "namespace", "images", "local_images", "text_elements")
 
 
 def recognises(data: Json) -> bool:
@@ -253,9 +269,11 @@ def _turns_of(line: JsonObject, payload: JsonObject, tools: ToolNames) -> tuple[
         role = _ROLES[kind]
         if payload.get("kind") in ("user_instructions", "environment_context"):
             role = "system"
+        _require_words(payload, _EVENT_FIELDS)
         turns = blocks.split(payload, role, tools, key="message")
     elif is_event and kind == "item_completed" and item.get("type") in _ROLES:
         stream = "item"
+        _require_words(item, _EVENT_FIELDS)
         turns = blocks.split(item, _ROLES[item["type"]], tools)
         for turn in turns:
             turn.original = payload | {"item": turn.original}
@@ -273,6 +291,9 @@ def _turns_of(line: JsonObject, payload: JsonObject, tools: ToolNames) -> tuple[
 def _turns_of_model_item(item: JsonObject, tools: ToolNames) -> list[Turn]:
     if item.get("type") == "agent_message":  # from one agent to another
         return blocks.split(item, "system", tools)
+    _require_words(item, _ITEM_FIELDS)
+    if item.get("type") == "message":
+        unknown_fields.require_field(item, *_BESIDE_WORDS, expected="role")
     if not (openai_chat.is_message(item) or openai_chat.is_item(item)):
         return []
     turns = openai_chat.turns_of(item, tools)
@@ -281,6 +302,13 @@ def _turns_of_model_item(item: JsonObject, tools: ToolNames) -> list[Turn]:
         if turn.role == "user" and _is_wrapped_in_tag(turn.text.strip()):
             turn.role = "system"
     return turns
+
+
+def _require_words(item: JsonObject, field_by_kind: dict[str, str]) -> None:
+    """Raise ValueError if an event or an item has what it says under another name than its kind should."""
+    field = field_by_kind.get(str(item.get("type")))
+    if field and field not in item:
+        unknown_fields.require_field(item, *_BESIDE_WORDS, expected=field)
 
 
 def _is_wrapped_in_tag(text: str) -> bool:

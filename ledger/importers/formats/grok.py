@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
+from sourcekeep.ledger.importers import unknown_fields
 from sourcekeep.ledger.importers.fields import (
     Json,
     JsonObject,
@@ -21,6 +22,7 @@ from sourcekeep.ledger.importers.messages.blocks import Turn
 from sourcekeep.ledger.importers.messages.records import objects_in
 from sourcekeep.ledger.importers.messages.trees import ChatApp, Node, Tree
 
+_ID_KEYS = ("_id", "response_id")
 _CARD = re.compile(r"<grok:render\b[^<>]*>(?:\s*<argument\b[^<>]*>[^<>]*</argument>)*+\s*</grok:render>")
 
 
@@ -56,6 +58,11 @@ def _tree_of(chat: JsonObject) -> Tree:
 def _list_nodes(items: list[Json]) -> list[Node]:
     """Return the responses. Early ones name no parent, and each of those follows the one that was written before it."""
     nodes = [_to_node(number, _unwrap(item)) for number, item in enumerate(items, 1)]
+    ids = {node.id for node in nodes}
+    if len(nodes) > 1 and not any(node.parent in ids for node in nodes):
+        labels = [without(as_object(node.message), "message", "query", "conversation_id") for node in nodes]
+        unknown_fields.require_no_other_links(labels, id_keys=_ID_KEYS, parent_key="parent_response_id")
+
     names_parents = False
     previous = None
     for place in _in_order_of_time(nodes):
@@ -71,7 +78,7 @@ def _list_nodes(items: list[Json]) -> list[Node]:
 
 def _to_node(number: int, message: Json) -> Node:
     fields = as_object(message)
-    response_id = name_of(first_of(fields, "_id", "response_id"), "_id") or str(number)
+    response_id = name_of(first_of(fields, *_ID_KEYS), "_id") or str(number)
     parent = name_of(fields.get("parent_response_id"), "parent_response_id")
     return Node(response_id, parent, _plain_time(fields.get("create_time")), message)
 

@@ -43,9 +43,36 @@ def _standard_messages(span: Span) -> SpanMessages:
     messages.inputs = inputs or messages.inputs
     messages.outputs = outputs or messages.outputs
     messages.cut = inputs_cut or outputs_cut
+    if messages.inputs and not any(map(_says_something, messages.outputs)):
+        messages.moved_reply = _attribute_with_reply(attributes)
     if instructions := attributes.get("gen_ai.system_instructions"):
         messages.inputs.insert(0, {"role": "system", "content": parse_embedded(instructions)})
     return messages
+
+
+def _says_something(message: JsonObject) -> bool:
+    return bool(message.get("content") or message.get("parts") or message.get("tool_calls"))
+
+
+def _attribute_with_reply(attributes: JsonObject) -> str | None:
+    """Return the attribute that has the very form of 'gen_ai.output.messages': only replies, each in parts.
+
+    Sentences alone show nothing, since a span has them in its tools, its errors and its copies of the request too.
+    """
+    for key, value in attributes.items():
+        while isinstance(value, dict) and len(value) == 1:
+            (value,) = value.values()
+        if isinstance(value, str) and '"parts"' in value:
+            value = parse_embedded(value)
+        if key not in _INPUT_KEYS and as_list(value) and all(map(_is_standard_reply, value)):
+            return key
+    return None
+
+
+def _is_standard_reply(message: Json) -> bool:
+    fields = as_object(message)
+    parts = map(as_object, as_list(fields.get("parts")))
+    return fields.get("role") == "assistant" and any(part.get("content") or part.get("name") for part in parts)
 
 
 def _body_of(event: SpanEvent) -> JsonObject:

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of
+from sourcekeep.ledger.importers import json_leaves, unknown_fields
+from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, without
 from sourcekeep.ledger.importers.json_values import Value, read_values
 
 ENVELOPES = ("resourceSpans", "resource_spans", "scopeSpans", "scope_spans", "instrumentationLibrarySpans")
@@ -24,6 +25,8 @@ _STARTS = (
     "observedTimeUnixNano",
 )
 _BASE64_ID = re.compile(r"[\w+/]{11}=|[\w+/]{22}==", re.ASCII)
+_TRACE_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
+_CONTENTS = ("attributes", "tags", "resource", "events", "logs", "links", "references", "body")
 _MAX_DEPTH = 12
 
 
@@ -46,6 +49,7 @@ class Span:
     attributes: JsonObject  # with those of its resource
     events: list[SpanEvent]
     is_log: bool
+    moved_trace: str = ""  # if it has no trace, the fields that seem to hold the id of one
 
 
 @dataclass
@@ -55,6 +59,7 @@ class SpanMessages:
     inputs: list[JsonObject] = field(default_factory=list)
     outputs: list[JsonObject] = field(default_factory=list)
     cut: bool = False  # a length limit cut their JSON
+    moved_reply: str | None = None  # the attribute that has the reply, if that is none that we know
 
 
 def whole_members(text: str) -> list[Json]:
@@ -101,8 +106,9 @@ def _read_span(data: JsonObject, resource: JsonObject) -> Span:
         name = first_of(data, "eventName", "event_name") or attributes.get("event.name")
         body = as_object(_unwrap(data["body"]))
         events.append(SpanEvent(str(name), body))
+    trace = _hex_id(first_of(ids, "traceId", "trace_id", "traceID"))
     return Span(
-        trace=_hex_id(first_of(ids, "traceId", "trace_id", "traceID")),
+        trace=trace,
         id=_hex_id(first_of(ids, *_SPAN_IDS)),
         parent=_hex_id(_parent_of(data)),
         start=_start_of(data),
@@ -110,7 +116,13 @@ def _read_span(data: JsonObject, resource: JsonObject) -> Span:
         attributes=attributes,
         events=events,
         is_log=is_log,
+        moved_trace="" if trace else _fields_like_trace_id(data),
     )
+
+
+def _fields_like_trace_id(data: JsonObject) -> str:
+    found = json_leaves.leaves(without(data, *_CONTENTS))
+    return unknown_fields.paths_of(leaf for leaf in found if _TRACE_ID.fullmatch(_hex_id(leaf.value)))
 
 
 def _parent_of(data: JsonObject) -> Json:

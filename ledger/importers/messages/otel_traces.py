@@ -101,6 +101,8 @@ class SpanReader:
 
     def add(self, trace: Trace, where: str, span: Span) -> Iterator[Skipped]:
         """Add a span to its trace, and yield a skip if it cannot be read whole."""
+        if span.moved_trace:
+            raise ValueError(f"it has in {span.moved_trace} what this format has under 'traceId'")
         conversation = name_of(first_of(span.attributes, *_CONVERSATION_KEYS), "session.id")
         subject = self._subject_in(span.attributes)
         self._note_context(trace, span, conversation, subject)
@@ -111,7 +113,8 @@ class SpanReader:
         if inputs or outputs:
             # Log records bring a call's messages one at a time.
             key = span.id if span.is_log else where
-            if key not in trace.calls:
+            # Those that name no span are all under one key, where an input after a reply begins the next call.
+            if key not in trace.calls or (not key and inputs and trace.calls[key].outputs):
                 start = self._options.logged_time(span.start)
                 end = self._options.logged_time(span.end or span.start)
                 trace.calls[key] = ModelCall(where, trace, span.id, conversation, subject, start, end)
@@ -121,6 +124,10 @@ class SpanReader:
             call.outputs += outputs
         if messages.cut:
             yield Skipped(where, _CUT)
+        if messages.moved_reply:
+            yield Skipped(
+                where, f"its reply is in '{messages.moved_reply}', and not as 'gen_ai.output.messages' has one"
+            )
 
     def _subject_in(self, attributes: JsonObject) -> str | None:
         """Return the subject that a span names. Its `user.id` counts unless the user has said whose the spans are."""

@@ -15,6 +15,9 @@ _JOINING = re.compile(r"<@(?P<member>\w+)(?:\|[^<>]*)?> has (?:joined|left) the 
 _NOT_SAID = ("files", "file", "blocks", "user_profile", "bot_profile", "room", "item")
 _TEXT_KEYS = ("pretext", "title", "text", "value")
 _PARTS_KEYS = ("blocks", "elements", "fields", "rows")
+_TEXT_TYPES = ("mrkdwn", "plain_text")
+# The field in which each kind of block has what it shows. A section may have 'fields' instead.
+_SHOWN_FIELDS = {"section": "text", "header": "text", "context": "elements", "mrkdwn": "text", "plain_text": "text"}
 
 
 def author_of(message: JsonObject) -> str | None:
@@ -51,6 +54,10 @@ def turns_of(message: JsonObject) -> list[Turn]:
     own = without(message, *_QUOTING)
     if role == "user":
         unknown_fields.require_no_marks(own, "text", "attachments", *_NOT_SAID, marks=_BY_BOTS, expected="subtype")
+    elif role == "assistant":
+        unknown_fields.require_no_marks(own, "text", "attachments", *_NOT_SAID, marks=_TEXT_TYPES, expected="blocks")
+    if "text" not in message:
+        unknown_fields.require_no_words(own, "attachments", "comment", *_NOT_SAID, expected="text")
     texts = [blocks.text_of(message.get("text"))]
     if comment := as_object(message.get("comment")).get("comment"):
         texts = [blocks.text_of(comment)]
@@ -64,6 +71,8 @@ def turns_of(message: JsonObject) -> list[Turn]:
     card_texts = [text for card in cards for text in _card_texts(card)]
 
     # Rich text only formats the same words again. A bot's other blocks may say more than its text does.
+    if as_object(message.get("blocks")):
+        raise ValueError("'blocks' must be a list")
     for block in as_list(message.get("blocks")):
         if not texts[0] or as_object(block).get("type") != "rich_text":
             texts += _texts_in(block)
@@ -104,6 +113,8 @@ def _texts_in(part: Json) -> Iterator[str]:
         for member in part:
             yield from _texts_in(member)
     elif isinstance(part, dict) and part.get("type") != "actions":  # A button's label was not said.
+        if field := _SHOWN_FIELDS.get(str(part.get("type"))):
+            unknown_fields.require_field(part, "fields", "accessory", expected=field)
         for key in (*_TEXT_KEYS, *_PARTS_KEYS):
             yield from _texts_in(part.get(key))
 

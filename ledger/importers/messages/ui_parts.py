@@ -96,6 +96,8 @@ def _to_block(part: Json) -> Json:
             arguments = unknown_fields.data_in(invocation)
         return {"type": "tool_call", "toolName": invocation.get("toolName"), "input": arguments}
     kind = str(fields.get("type"))
+    if kind == "tool-invocation":
+        unknown_fields.require_field(fields, expected="toolInvocation")
     if kind == _STEP_START or kind.startswith("source"):  # A citation stays in the original record.
         return ""
     return part

@@ -124,14 +124,12 @@ class TestAiStudio:
             {"role": "user", "driveImage": {"id": "1a"}, "tokenCount": 258},
             {"role": "model", "parts": [{"text": "Let me "}, {"text": "count."}, code, output]} | code,
             {"role": "model", "errorMessage": "Quota exceeded."},
-            {"role": "user", "hologram": {"caption": "a fern"}},
         )
         assert turns(file) == [
             ("user", "[image]"),
             ("assistant", "Let me count.\nprint(6*7)"),
             ("tool", "fortytwo"),
             ("system", "Quota exceeded."),
-            ("system", '{"hologram":{"caption":"a fern"}}'),
         ]
         assert_originals_are_apart(file, "fortytwo", "print(6*7)")
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from sourcekeep.ledger.histories.event_records import Record
-from support.histories import WRITERS, lines
-from support.importing import everything, outcome, records
+from support.histories import WRITERS, lines, model_call, node, otlp, span, tree
+from support.importing import everything, outcome, records, turns
 
 SAID = ["My sister lives in Leiden.", "Which train goes there on Sunday?", "Thanks"]
 # Some of these mean something to an importer, and some mean nothing.
@@ -279,3 +279,95 @@ def test_the_prompts_that_a_call_repeats_are_not_taken_for_the_whole_chat(name, 
     for old, new in new_keys.items():
         content = content.replace(f'"{old}":', f'"{new}":')
     assert not is_accepted(everything(content))
+
+
+def with_keys(data, **new_keys):
+    content = json.dumps(data)
+    for old, new in new_keys.items():
+        assert f'"{old}":' in content
+        content = content.replace(f'"{old}":', f'"{new}":')
+    return content
+
+
+GROK = json.loads((FOLDER / "grok-export.json").read_bytes())
+CLAUDE_TREE = {
+    "current_leaf_message_uuid": "b",
+    "chat_messages": [
+        {"uuid": "a", "sender": "human", "text": "Hi"},
+        {"uuid": "b", "parent_message_uuid": "a", "sender": "assistant", "text": "Hello"},
+    ],
+}
+CLAUDE_BLOCKS = {
+    "chat_messages": [
+        {"sender": "human", "text": "Hi"},
+        {"sender": "assistant", "text": "", "content": [{"type": "tool_use", "name": "search", "input": {"q": "x"}}]},
+    ]
+}
+CODEX = [
+    {"type": "event_msg", "payload": {"type": "user_message", "message": "Hi"}},
+    {"type": "response_item", "payload": {"type": "message", "role": "user", "content": "Hi"}},
+    {"type": "response_item", "payload": {"type": "function_call", "name": "ls", "arguments": "{}"}},
+    {"type": "response_item", "payload": {"type": "function_call_output", "output": "a.txt"}},
+]
+AI_STUDIO = {"chunkedPrompt": {"chunks": [{"role": "user", "text": "Hi"}, {"role": "user", "driveImage": {"id": "x"}}]}}
+VERCEL = json.loads((FOLDER / "vercel-ui-tool-parts.json").read_bytes())
+SLACK_BOT = {
+    "type": "message",
+    "ts": "1763370060.000200",
+    "bot_id": "B1",
+    "text": "Poll",
+    "blocks": [{"type": "section", "text": {"type": "mrkdwn", "text": "Lunch?"}}],
+}
+
+
+@pytest.mark.parametrize(
+    ("data", "new_keys", "seen"),
+    [
+        (KNOWN["chatgpt"], {"n3": "zq"}, "an id that is not its key in 'mapping'"),
+        (KNOWN["chatgpt"], {"parent": "zq"}, "linked by 'key' and 'zq'"),
+        (GROK, {"response_id": "zq"}, "linked by 'zq' and 'parent_response_id'"),
+        (GROK, {"parent_response_id": "zq"}, "linked by 'response_id' and 'zq'"),
+        (GROK, {"response_id": "x1", "parent_response_id": "zq"}, "linked by 'x1' and 'zq'"),
+        (CLAUDE_TREE, {"parent_message_uuid": "zq"}, "linked by 'uuid' and 'zq'"),
+        (CLAUDE_BLOCKS, {"content": "zq"}, "it has in 'zq[].type' what this format has under 'content'"),
+        (CLAUDE_BLOCKS, {"type": "zq"}, "data of an unknown kind"),
+        (CODEX, {"message": "zq"}, "it has no 'message', and has data in 'zq'"),
+        (CODEX, {"content": "zq"}, "it has no 'content'"),
+        (CODEX, {"role": "zq"}, "it has no 'role'"),
+        (CODEX, {"arguments": "zq"}, "it has no 'arguments'"),
+        (CODEX, {"output": "zq"}, "it has no 'output'"),
+        (AI_STUDIO, {"driveImage": "zq"}, "has data in 'zq.id'"),
+        (VERCEL, {"type": "zq"}, "data of an unknown kind"),
+        (SLACK_BOT, {"text": "zq"}, "it has no 'text', and has data in 'zq.type'"),
+        (SLACK_BOT, {"blocks": "zq"}, "what this format has under 'blocks'"),
+        (otlp(span("s", 0, {}, trace="ab" * 16)), {"traceId": "zq"}, "it has in 'zq' what this format has under"),
+    ],
+    ids=lambda value: "+".join(value)[:40] if isinstance(value, dict) else "",
+)
+def test_a_products_renamed_field_is_named(data, new_keys, seen):
+    data = data[0] if len(data) == 1 and isinstance(data, list) else data
+    assert is_accepted(everything(data))
+    _, skips = outcome(with_keys(data, **new_keys))
+    assert seen in skips[0].reason
+
+
+def test_a_chatgpt_node_under_another_key_is_found_by_its_children():
+    chat = tree(node("a", "root", "user", "Hi"), node("b", "former", "assistant", "Hello"))
+    chat["mapping"]["a"]["children"] = ["b"]
+    assert [record.branch for record in records(chat)] == [None, None]
+
+
+def test_a_reply_in_another_attribute_is_named_and_the_prompts_are_kept():
+    texts, skips = outcome(json.dumps(KNOWN["otel"][0]).replace("gen_ai.output.messages", "zq"))
+    assert SAID[-1] in texts and "its reply is in 'zq'" in skips[0].reason
+
+
+def test_log_records_without_ids_give_each_turn_once():
+    assert is_right(records(with_keys(KNOWN["otel"][0], spanId="body", traceId="zq")))
+
+
+def test_a_call_that_failed_has_no_reply_among_its_other_sentences():
+    said = [("user", "Hi"), ("assistant", "Hello"), ("user", "Are you there?")]
+    attributes = model_call(said, [])
+    attributes |= {"input.value": attributes["gen_ai.input.messages"], "error.message": "The model is not there."}
+    assert turns(otlp(span("s", 0, attributes))) == said

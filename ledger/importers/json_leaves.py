@@ -71,13 +71,19 @@ def with_json_parsed(data: Json, depth: int = 0) -> Json:
 
 def labels_of(fields: JsonObject) -> set[str]:
     """Return an object's own texts, whatever their keys. One that is alone in an object of its own counts too."""
-    labels = set()
-    for value in fields.values():
-        while isinstance(value, dict) and len(value) == 1:
-            (value,) = value.values()
-        if isinstance(value, str):
-            labels.add(value)
-    return labels
+    return {label for label in map(label_in, fields.values()) if label is not None}
+
+
+def label_in(value: Json) -> str | None:
+    """Return a value if it is a text, or the text that is alone in it."""
+    while isinstance(value, dict) and len(value) == 1:
+        (value,) = value.values()
+    return value if isinstance(value, str) else None
+
+
+def is_bookkeeping_key(key: str) -> bool:
+    """Return whether no format makes an event of what is under a key."""
+    return bool(_BOOKKEEPING_KEY.fullmatch(key[:100]))
 
 
 def is_called_speech(path: Path) -> bool:
@@ -130,7 +136,7 @@ def _leaves_under(path: Path, data: Json, holders: tuple[JsonObject, ...], with_
     elif with_bookkeeping or not _is_bookkeeping(data):
         is_by_id = _is_keyed_by_id(data)
         for key, value in data.items():
-            if with_bookkeeping or not _BOOKKEEPING_KEY.fullmatch(key[:100]):
+            if with_bookkeeping or not is_bookkeeping_key(key):
                 step = EACH_VALUE if is_by_id else key
                 yield from _leaves_under((*path, step), value, (data, *holders), with_bookkeeping)
 

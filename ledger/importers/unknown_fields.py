@@ -56,29 +56,33 @@ def require_no_marks(fields: JsonObject, *known: str, marks: Collection[str], ex
         raise ValueError(f"it has in {names} what this format has under '{expected}'")
 
 
-def require_no_other_links(messages: Sequence[JsonObject], *, id_keys: Collection[str], parent_key: str) -> None:
-    """Raise ValueError if a chat's messages name each other in fields other than these. Leave their texts out.
+def require_no_other_links(
+    messages: Sequence[JsonObject], *known: str, id_keys: Collection[str], parent_key: str
+) -> None:
+    """Raise ValueError if a chat's messages name each other in other fields than they should. `known` hold no links.
 
     This is for a chat whose tree has not been found. Read as a list, it would have its edits and retries in the thread.
     """
-    columns: dict[json_leaves.Path, dict[int, Json]] = defaultdict(dict)  # each field's values, by message
+    columns: dict[str, dict[int, str]] = defaultdict(dict)  # each field's texts, by message
     for number, message in enumerate(messages):
-        for leaf in json_leaves.leaves(message, with_bookkeeping=False):
-            if isinstance(leaf.value, str) and leaf.value and json_leaves.EACH_ITEM not in leaf.path:
-                columns[leaf.path][number] = leaf.value
+        for key, value in message.items():
+            if value and key not in known and (label := json_leaves.label_in(value)):
+                columns[key][number] = label
 
-    owners: dict[Json, tuple[json_leaves.Path, int]] = {}  # by what may be an id, its field and its message
-    for path, column in columns.items():
-        if len(set(column.values())) == len(messages):  # Each message has an id, and no two have the same.
-            owners |= {value: (path, number) for number, value in column.items()}
+    owners: dict[str, tuple[str, int]] = {}  # by what may be an id, its field and its message
+    for key, column in columns.items():
+        is_like_id = len(set(column.values())) == len(messages)
+        if is_like_id and not json_leaves.is_bookkeeping_key(key):
+            owners |= {label: (key, number) for number, label in column.items()}
 
-    for path, column in columns.items():
-        for number, value in column.items():
-            id_path, owner = owners.get(value, (path, number))
-            is_known_link = path == (parent_key,) and id_path[0] in id_keys
-            if owner != number and not is_known_link:
-                fields = f"'{json_leaves.expression(id_path)}' and '{json_leaves.expression(path)}'"
-                raise ValueError(f"its messages are linked by {fields}, which is not how this format links them")
+    for key, column in columns.items():
+        for number, label in column.items():
+            id_key, owner = owners.get(label, (key, number))
+            is_known_link = key == parent_key and id_key in id_keys
+            if owner != number and not is_known_link and not json_leaves.is_bookkeeping_key(key):
+                raise ValueError(
+                    f"its messages are linked by '{id_key}' and '{key}', and not as this format links them"
+                )
 
 
 def paths_of(leaves: Iterable[Leaf]) -> str:

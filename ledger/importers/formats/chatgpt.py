@@ -131,12 +131,15 @@ def _read_tree(where: str, conversation: JsonObject, options: Options) -> Iterat
 def _require_no_moved_links(nodes: dict[str, JsonObject], named: set[str | None]) -> None:
     """Raise ValueError if a tree is in pieces only because its ids or its links are under other names."""
     missing = named - nodes.keys()
-    for node in nodes.values():
+    children = {key: set(map(str, as_list(node.get("children")))) for key, node in nodes.items()}
+    for key, node in nodes.items():
+        siblings = children.get(str(node.get("parent")), set())
+        is_listed_as_missing = key not in siblings and not siblings <= nodes.keys()
         own_fields = without(node | as_object(node.get("message")), "parent", "parent_id", "metadata")
-        if not missing.isdisjoint(json_leaves.labels_of(own_fields)):
+        if is_listed_as_missing or not missing.isdisjoint(json_leaves.labels_of(own_fields)):
             raise ValueError("a node is named by an id that is not its key in 'mapping'")
-    labels = [without(node, "message") | {"key": key} for key, node in nodes.items()]
-    unknown_fields.require_no_other_links(labels, id_keys=("key", "id"), parent_key="parent")
+    with_keys = [node | {"key": key} for key, node in nodes.items()]
+    unknown_fields.require_no_other_links(with_keys, "message", id_keys=("key", "id"), parent_key="parent")
 
 
 def _read_empty_node(node: JsonObject) -> list[Record]:
@@ -183,6 +186,7 @@ def _turn_of(message: JsonObject) -> Turn | None:
         return None
 
     unknown_fields.require_no_marks(content, "parts", *_TEXT_FIELDS, marks=_NOT_SAID, expected="content_type")
+    unknown_fields.require_no_marks(message, "content", "author", "metadata", marks=["all"], expected="recipient")
     if kind in _CODE:
         unknown_fields.require_field(content, "parts", "language", expected="text")
     text = _content_text(content)

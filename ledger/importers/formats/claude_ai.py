@@ -34,6 +34,7 @@ from sourcekeep.ledger.importers.messages.records import (
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
 
+_NOT_LINKS = ("text", "content", "sender", "created_at", "updated_at")
 _BLOCK_TYPES = ("text", "tool_use", "tool_result")
 _BESIDE_CONTENT = ("text", "attachments", "files", "files_v2", "sync_sources")
 _NOT_SAID = re.compile(
@@ -87,8 +88,7 @@ def _find_branches(messages: list[Json], leaf: Json) -> dict[str, str | None]:
     objects = [as_object(message) for message in messages]
     stated_parents = {str(message["parent_message_uuid"]) for message in objects if message.get("parent_message_uuid")}
     if (leaf or stated_parents) and stated_parents.isdisjoint(str(message.get("uuid")) for message in objects):
-        labels = [without(message, "text", "content") for message in objects]
-        unknown_fields.require_no_other_links(labels, id_keys=["uuid"], parent_key="parent_message_uuid")
+        unknown_fields.require_no_other_links(objects, *_NOT_LINKS, id_keys=["uuid"], parent_key="parent_message_uuid")
     if not stated_parents:
         return {}
     parents = {}
@@ -114,6 +114,8 @@ def _turns_of(message: JsonObject, tools: ToolNames) -> list[Turn]:
     turns = drop_empty(blocks.split(message, role, tools))
     if not turns and not any(as_object(block).get("thinking") for block in content):
         turns = drop_empty(blocks.split(message, role, tools, key="text"))
+        if not turns and "text" not in message:
+            unknown_fields.require_no_words(message, *_BESIDE_CONTENT, expected="text")
     for turn in turns:
         if turn.role == "assistant":
             turn.text = _NOT_SAID.sub("", turn.text)

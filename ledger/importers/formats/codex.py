@@ -48,7 +48,6 @@ _ITEM_FIELDS = {
     "custom_tool_call": "input",
     "custom_tool_call_output": "output",
 }
-_BESIDE_WORDS = ("kind", "phase", "namespace", "images", "local_images", "text_elements")
 
 
 def recognises(data: Json) -> bool:
@@ -293,7 +292,7 @@ def _turns_of_model_item(item: JsonObject, tools: ToolNames) -> list[Turn]:
         return blocks.split(item, "system", tools)
     _require_words(item, _ITEM_FIELDS)
     if item.get("type") == "message":
-        unknown_fields.require_field(item, *_BESIDE_WORDS, expected="role")
+        unknown_fields.require_field(item, expected="role")
     if not (openai_chat.is_message(item) or openai_chat.is_item(item)):
         return []
     turns = openai_chat.turns_of(item, tools)
@@ -306,9 +305,8 @@ def _turns_of_model_item(item: JsonObject, tools: ToolNames) -> list[Turn]:
 
 def _require_words(item: JsonObject, field_by_kind: dict[str, str]) -> None:
     """Raise ValueError if an event or an item has what it says under another name than its kind should."""
-    field = field_by_kind.get(str(item.get("type")))
-    if field and field not in item:
-        unknown_fields.require_field(item, *_BESIDE_WORDS, expected=field)
+    if field := field_by_kind.get(str(item.get("type"))):
+        unknown_fields.require_field(item, expected=field)
 
 
 def _is_wrapped_in_tag(text: str) -> bool:

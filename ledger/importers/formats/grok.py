@@ -23,6 +23,7 @@ from sourcekeep.ledger.importers.messages.records import objects_in
 from sourcekeep.ledger.importers.messages.trees import ChatApp, Node, Tree
 
 _ID_KEYS = ("_id", "response_id")
+_NOT_LINKS = ("message", "query", "sender", "conversation_id", "create_time")
 _CARD = re.compile(r"<grok:render\b[^<>]*>(?:\s*<argument\b[^<>]*>[^<>]*</argument>)*+\s*</grok:render>")
 
 
@@ -60,8 +61,8 @@ def _list_nodes(items: list[Json]) -> list[Node]:
     nodes = [_to_node(number, _unwrap(item)) for number, item in enumerate(items, 1)]
     ids = {node.id for node in nodes}
     if len(nodes) > 1 and not any(node.parent in ids for node in nodes):
-        labels = [without(as_object(node.message), "message", "query", "conversation_id") for node in nodes]
-        unknown_fields.require_no_other_links(labels, id_keys=_ID_KEYS, parent_key="parent_response_id")
+        responses = [as_object(node.message) for node in nodes]
+        unknown_fields.require_no_other_links(responses, *_NOT_LINKS, id_keys=_ID_KEYS, parent_key="parent_response_id")
 
     names_parents = False
     previous = None

@@ -299,7 +299,8 @@ CLAUDE_TREE = {
 }
 CLAUDE_BLOCKS = {
     "chat_messages": [
-        {"sender": "human", "text": "Hi"},
+        {"sender": "human", "content": [{"type": "text", "value": "Hi"}]},
+        {"sender": "human", "text": "Are you there?"},
         {"sender": "assistant", "text": "", "content": [{"type": "tool_use", "name": "search", "input": {"q": "x"}}]},
     ]
 }
@@ -323,12 +324,14 @@ SLACK_BOT = {
 @pytest.mark.parametrize(
     ("data", "new_keys", "seen"),
     [
-        (KNOWN["chatgpt"], {"n3": "zq"}, "an id that is not its key in 'mapping'"),
-        (KNOWN["chatgpt"], {"parent": "zq"}, "linked by 'key' and 'zq'"),
+        (KNOWN["chatgpt"][0], {"n3": "zq"}, "an id that is not its key in 'mapping'"),
+        (KNOWN["chatgpt"][0], {"parent": "zq"}, "linked by 'key' and 'zq'"),
+        (tree(node("a", "root", "user", "Hi", recipient="all")), {"recipient": "zq"}, "under 'recipient'"),
         (GROK, {"response_id": "zq"}, "linked by 'zq' and 'parent_response_id'"),
         (GROK, {"parent_response_id": "zq"}, "linked by 'response_id' and 'zq'"),
         (GROK, {"response_id": "x1", "parent_response_id": "zq"}, "linked by 'x1' and 'zq'"),
         (CLAUDE_TREE, {"parent_message_uuid": "zq"}, "linked by 'uuid' and 'zq'"),
+        (CLAUDE_BLOCKS, {"text": "zq"}, "it has text in 'zq'"),
         (CLAUDE_BLOCKS, {"content": "zq"}, "it has in 'zq[].type' what this format has under 'content'"),
         (CLAUDE_BLOCKS, {"type": "zq"}, "data of an unknown kind"),
         (CODEX, {"message": "zq"}, "it has no 'message', and has data in 'zq'"),
@@ -345,7 +348,6 @@ SLACK_BOT = {
     ids=lambda value: "+".join(value)[:40] if isinstance(value, dict) else "",
 )
 def test_a_products_renamed_field_is_named(data, new_keys, seen):
-    data = data[0] if len(data) == 1 and isinstance(data, list) else data
     assert is_accepted(everything(data))
     _, skips = outcome(with_keys(data, **new_keys))
     assert seen in skips[0].reason

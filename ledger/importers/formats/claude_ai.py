@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.importers import unknown_fields
 from sourcekeep.ledger.importers.fields import (
     Json,
     JsonObject,
@@ -33,6 +34,9 @@ from sourcekeep.ledger.importers.messages.records import (
 from sourcekeep.ledger.importers.options import Options
 from sourcekeep.results import Skipped
 
+_NOT_LINKS = ("text", "content", "sender", "created_at", "updated_at")
+_BLOCK_TYPES = ("text", "tool_use", "tool_result")
+_BESIDE_CONTENT = ("text", "attachments", "files", "files_v2", "sync_sources")
 _NOT_SAID = re.compile(
     r"<antThinking>.*?(?:</antThinking>|\Z)\s*|```\s*This block is not supported on your current device yet\.\s*```\s*",
     re.DOTALL,
@@ -82,7 +86,10 @@ def _read_conversation(entry: Entry, options: Options) -> Iterable[Record | Skip
 def _find_branches(messages: list[Json], leaf: Json) -> dict[str, str | None]:
     """Return each message's side branch, by id. A message that names no parent follows the one before it."""
     objects = [as_object(message) for message in messages]
-    if not any(message.get("parent_message_uuid") for message in objects):
+    stated_parents = {str(message["parent_message_uuid"]) for message in objects if message.get("parent_message_uuid")}
+    if (leaf or stated_parents) and stated_parents.isdisjoint(str(message.get("uuid")) for message in objects):
+        unknown_fields.require_no_other_links(objects, *_NOT_LINKS, id_keys=["uuid"], parent_key="parent_message_uuid")
+    if not stated_parents:
         return {}
     parents = {}
     previous_id = ""
@@ -95,6 +102,8 @@ def _find_branches(messages: list[Json], leaf: Json) -> dict[str, str | None]:
 
 def _turns_of(message: JsonObject, tools: ToolNames) -> list[Turn]:
     role = role_of(first_of(message, "sender", "role"))
+    # Early exports have only 'text'. Beside blocks, that is a shorter form of them.
+    unknown_fields.require_no_marks(message, *_BESIDE_CONTENT, marks=_BLOCK_TYPES, expected="content")
     content = as_list(message.get("content"))
     attachments = [as_object(attachment) for attachment in as_list(message.get("attachments"))]
     if attachments:
@@ -105,6 +114,8 @@ def _turns_of(message: JsonObject, tools: ToolNames) -> list[Turn]:
     turns = drop_empty(blocks.split(message, role, tools))
     if not turns and not any(as_object(block).get("thinking") for block in content):
         turns = drop_empty(blocks.split(message, role, tools, key="text"))
+        if not turns and "text" not in message:
+            unknown_fields.require_no_words(message, *_BESIDE_CONTENT, expected="text")
     for turn in turns:
         if turn.role == "assistant":
             turn.text = _NOT_SAID.sub("", turn.text)

@@ -18,6 +18,7 @@ from sourcekeep.ledger.importers import (
     derived_stores,
     former_reading,
     json_reading,
+    langfuse_tables,
     map_suggestions,
     mapping,
     misreads,
@@ -28,7 +29,7 @@ from sourcekeep.ledger.importers import (
 from sourcekeep.ledger.importers.archives import Member
 from sourcekeep.ledger.importers.fields import Json
 from sourcekeep.ledger.importers.format_types import StreamFormat
-from sourcekeep.ledger.importers.formats import claude_code, native_events, sharegpt, slack
+from sourcekeep.ledger.importers.formats import claude_code, langfuse, native_events, sharegpt, slack
 from sourcekeep.ledger.importers.former_reading import FormerReading
 from sourcekeep.ledger.importers.json_values import UNDECODABLE, Value, read_utf8, strip_remarks
 from sourcekeep.ledger.importers.options import Options
@@ -118,13 +119,16 @@ def read(member: Member, options: Options, registry: Registry) -> Iterator[Recor
     # 4. A table is known by its header.
     header = None
     must_be_table = options.format in TABLE_FORMATS
-    if must_be_table or not (file.starts_as_json or options.format):
+    may_be_table = not file.starts_as_json and options.format in (None, langfuse.FORMAT.name)
+    if must_be_table or may_be_table:
         encoding = decoding.encoding_of(file.raw_head, options.encoding)
         text_head = tables.decode_head(file.raw_head, encoding)
         header = table_rows.find_header(text_head, options.columns)
         if header and _is_transcript(header, file, options):
             options.report_encoding(file.name, encoding)
             text = decoding.text_stream(decoding.rejoin(file.raw_head, file.rest), encoding)
+            if langfuse_tables.should_read(header, options):
+                return langfuse_tables.read(text, file.name, header, options)
             rows = tables.read(text, head=text_head, name=file.name, header=header, options=options)
             return former_reading.attach_to_rows(rows, encoding, options) if options.with_former_reading else rows
         if must_be_table and not file.is_empty:
@@ -194,6 +198,8 @@ def _read_database(file: _File, path: Path | None, options: Options, registry: R
 
 
 def _is_transcript(header: Header, file: _File, options: Options) -> bool:
+    if options.format == langfuse.FORMAT.name:
+        return langfuse.has_headings(header.headings)
     if options.columns.keys() - {"subject"}:  # The user has said what its columns are.
         return True
     if not file.named:

@@ -23,6 +23,7 @@ MAX_DEPTH = 200
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 UNDECODABLE = "it has bytes that are not valid in the encoding it was read in"
 _MAX_MENDED_BYTES = 32 << 20  # mending makes several copies of a record
+_MOST_ENCODINGS = 3
 _PADDING = b" \t\r\n\v\f\0\x1a"  # a crash leaves zeros, and DOS an end mark
 _PLACE_IN_FILE = re.compile(r"(?::|: record )\d+(?:, item \d+)?$")
 _OPENING_BRACE = ord("{")
@@ -68,6 +69,18 @@ def parse_embedded(text: Json) -> Json:
     if isinstance(value, Skipped):
         return text
     return value.data
+
+
+def decode(payload: Json) -> Json:
+    """Return the value that a payload spells as JSON, once or several times over. Plain text is given back as it is."""
+    for _ in range(_MOST_ENCODINGS):
+        if not isinstance(payload, str) or not (payload.lstrip().startswith(('"', "{", "[")) or payload == "null"):
+            break
+        parsed = parse_value(payload.encode(errors="replace"), "")
+        if not isinstance(parsed, Value):
+            break
+        payload = parsed.data
+    return payload
 
 
 def to_json(data: Json) -> bytes:

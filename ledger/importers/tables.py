@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -11,9 +11,10 @@ from typing import IO
 from sourcekeep.ledger.base import decoding
 from sourcekeep.ledger.base.spelled_dates import AmbiguousDate, order_shown
 from sourcekeep.ledger.histories.event_records import Record
-from sourcekeep.ledger.importers import json_leaves, misreads, native, speaker_fields, table_rows
-from sourcekeep.ledger.importers.fields import JsonObject, name_of, without
-from sourcekeep.ledger.importers.json_values import UNDECODABLE, parse_embedded, to_json
+from sourcekeep.ledger.importers import json_leaves, misreads, native, speaker_fields, table_rows, table_texts
+from sourcekeep.ledger.importers.fields import JsonObject, known_role, name_of, without
+from sourcekeep.ledger.importers.formats import langfuse
+from sourcekeep.ledger.importers.json_values import UNDECODABLE, decode, parse_embedded, to_json
 from sourcekeep.ledger.importers.messages.records import Ids, read_or_skip
 from sourcekeep.ledger.importers.options import InDoubt, Options
 from sourcekeep.ledger.importers.table_cells import NULLS, restore_id, time_in
@@ -26,6 +27,7 @@ NO_HEADER = "no header names a column of text: pass --column text=HEADING"
 WRONG_ENCODING = f"{UNDECODABLE}: mend them, or name the file's encoding with --encoding"
 _TEXT_FIELDS = ("text", "prompt", "reply")
 _CHOOSE_TEXTS = "pass --column text=HEADING, or --column prompt=HEADING with --column reply=HEADING"
+_AS_LANGFUSE = "pass --format langfuse, and erase what an earlier release has made of this file, if anything"
 _NUMBER = re.compile(r"[\d\s.,%+-]+")
 
 _Fields = dict[str, str]  # a row's cells that hold something, by the field that their column stands for
@@ -70,6 +72,11 @@ def read(text: IO[str], *, head: str, name: str, header: Header, options: Option
             yield Skipped(where, f"the rest of the file was not read, because {error}")
             return
     table.warn_of_assumed_roles()
+
+
+def filled_rows(text: IO[str], name: str, header: Header, options: Options) -> Iterator[Row]:
+    """Yield the rows that hold something, for a format that reads their cells itself."""
+    return _Table(name, header, options).rows(text)
 
 
 def _mostly(test: Callable[[str], object], cells: list[str]) -> bool:
@@ -119,7 +126,7 @@ class _Table:
     def check_columns(self, first_rows: dict[int, list[str]]) -> Skipped | None:
         """Refuse the table if its first rows show that its headings were misunderstood."""
         rows = list(first_rows.values())
-        doubt = self._doubt_about_texts(rows) or self._doubt_about_speakers(rows)
+        doubt = self._doubt_about_data(rows) or self._doubt_about_texts(rows) or self._doubt_about_speakers(rows)
         return self._refusal(self._header.line, doubt) if doubt else None
 
     def settle_speakers(self, first_rows: dict[int, list[str]]) -> Skipped | None:
@@ -197,6 +204,34 @@ class _Table:
                 " To change that, import with --role SPEAKER=ROLE or --column role=HEADING."
             )
 
+    def _doubt_about_data(self, rows: list[list[str]]) -> str | None:
+        """Say which column holds data in place of words. What the user chose is not doubted."""
+        if not self._options.columns.keys().isdisjoint(_TEXT_FIELDS):
+            return None
+        is_langfuse = not self._options.format and langfuse.has_headings(self._header.headings)
+        for (field, role), cells in self._texts_by_side(rows).items():
+            if is_langfuse and any(decode(cell) != cell for cell in cells):
+                return f"it is Langfuse's export, and its column '{self._heading_of(field)}' holds JSON: {_AS_LANGFUSE}"
+            may_be_one_paste = field == "text" and len(cells) == 1 and len(rows) > 1
+            may_be_data = role == "assistant" or may_be_one_paste
+            is_no_words = table_texts.is_message if may_be_data else table_texts.is_data
+            if _mostly(is_no_words, cells) or table_texts.are_json_strings(cells):
+                return f"its column '{self._heading_of(field)}' holds JSON, not words: {_CHOOSE_TEXTS}"
+        return None
+
+    def _texts_by_side(self, rows: list[list[str]]) -> dict[tuple[str, str], list[str]]:
+        """Return the texts of the person and of the assistant, by their field and role. A tool's may be anything."""
+        texts = defaultdict(list)
+        for fields in map(self._fields_of, rows):
+            roles = {"prompt": "user", "reply": "assistant"}
+            if "text" in self._columns:
+                speaker = fields.get("role") or fields.get("name") or ""
+                roles = {"text": self._options.roles.get(speaker.lower()) or known_role(speaker) or "user"}
+            for field, role in roles.items():
+                if field in fields and role in misreads.SIDES:
+                    texts[field, role].append(fields[field])
+        return texts
+
     def _doubt_about_texts(self, rows: list[list[str]]) -> str | None:
         """Say why the columns that would be read are not the table's dialogue. What the user chose is not doubted."""
         if not self._options.columns.keys().isdisjoint(_TEXT_FIELDS):
@@ -206,8 +241,6 @@ class _Table:
         for index, heading in enumerate(self._header.headings):
             cells = [row[index] for row in rows if index < len(row) and row[index].strip()]
             if index == read_columns[0]:
-                if _mostly(misreads.is_json, cells):
-                    return f"its column '{heading}' holds JSON, not words: {_CHOOSE_TEXTS}"
                 if "text" not in self._columns and _mostly(_NUMBER.fullmatch, cells):
                     return f"its column '{heading}' holds numbers, not words: {_CHOOSE_TEXTS}"
             elif index not in read_columns and "role" not in self._columns:

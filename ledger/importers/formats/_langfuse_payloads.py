@@ -1,12 +1,14 @@
 """Find the turns in the input or the output of a Langfuse trace or observation.
 
 Langfuse stores whatever the application or its framework has handed it: a text, messages in some provider's form, or a
-whole request or response. Any of these may be JSON in a string, once or several times over.
+whole request or response. Any of these may be JSON in a string, once or several times over, or be
+what Python prints for it.
 """
 
+from sourcekeep.ledger.importers import python_reprs
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, known_role
 from sourcekeep.ledger.importers.formats import langchain, openai_chat
-from sourcekeep.ledger.importers.json_values import Value, parse_embedded, parse_value
+from sourcekeep.ledger.importers.json_values import decode, parse_embedded
 from sourcekeep.ledger.importers.messages import blocks, gemini_content
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
 
@@ -18,20 +20,7 @@ _KEYS = {
     " final_output text content",
 }
 _ALTERNATIVES = ("choices", "candidates", "generations")
-_MOST_ENCODINGS = 3
 _MAX_DEPTH = 6
-
-
-def decode(payload: Json) -> Json:
-    """Return the value that a payload spells as JSON. Plain text is given back as it is."""
-    for _ in range(_MOST_ENCODINGS):
-        if not isinstance(payload, str) or not (payload.lstrip().startswith(('"', "{", "[")) or payload == "null"):
-            break
-        parsed = parse_value(payload.encode(errors="replace"), "")
-        if not isinstance(parsed, Value):
-            break
-        payload = parsed.data
-    return payload
 
 
 def turns_in(data: Json, role: str, tools: ToolNames, depth: int = 0) -> list[Turn] | None:
@@ -41,8 +30,7 @@ def turns_in(data: Json, role: str, tools: ToolNames, depth: int = 0) -> list[Tu
     if depth > _MAX_DEPTH:
         return None
     if isinstance(data, str):
-        is_cut_json = data.lstrip().startswith(('[{"', '{"'))
-        return None if is_cut_json else blocks.split({"content": data}, role, tools)
+        return _turns_in_text(data, role, tools, depth)
     if isinstance(data, list):
         return _turns_in_list(data, role, tools, depth)
     if not isinstance(data, dict):
@@ -50,6 +38,16 @@ def turns_in(data: Json, role: str, tools: ToolNames, depth: int = 0) -> list[Tu
     if _is_message(data):
         return _turns_of_message(data, role, tools)
     return _turns_in_wrapper(data, role, tools, depth)
+
+
+def _turns_in_text(text: str, role: str, tools: ToolNames, depth: int) -> list[Turn] | None:
+    if python_reprs.is_data(text):
+        return turns_in(python_reprs.parse(text), role, tools, depth + 1) or None
+    is_cut_json = text.lstrip().startswith(('[{"', '{"'))
+    is_returned_object = role == "assistant" and depth == 0 and python_reprs.is_object(text)
+    if is_cut_json or is_returned_object:
+        return None
+    return blocks.split({"content": text}, role, tools)
 
 
 def _is_message(data: Json) -> bool:

@@ -1,6 +1,7 @@
 """The sessions of Google's Agent Development Kit, and the bare lists of events with which its server answers a run."""
 
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from itertools import groupby, islice
 
 from sourcekeep.ledger.histories.event_records import Record
@@ -104,6 +105,8 @@ class _Session:
         if not turns:
             return []
         time = self._options.logged_time(entry.data.get("timestamp") or None)
+        if time is not None:  # The kit's older databases keep no more than microseconds, which they round in this way.
+            time = datetime.fromtimestamp(time, UTC).timestamp()
         event_id = name_of(entry.data.get("id"), "id") or self._ids.generate(self._name, time)
         self._seed = self._seed or [event_id, time, turns[0].text]
         drafts = draft_records(

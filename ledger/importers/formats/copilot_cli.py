@@ -66,6 +66,7 @@ class _Session:
         self._options = options
         self._ids = Ids()
         self._tools: ToolNames = {}
+        self._early_calls: set[str] = set()  # the ids of those that began before any message asked for them
         self._header: JsonObject = {}
         self._began: float | None = None
         self._seed: Json = None
@@ -79,6 +80,7 @@ class _Session:
             self._header = line
             self._began = self._options.logged_time(data.get("startTime") or line.get("timestamp"))
             return
+        data = self._without_early_calls(line["type"], data)
         sub_agent = line.get("agentId") or data.get("parentToolCallId")
         turns = drop_empty(_turns_of(line, data, self._tools, is_sub_agent=bool(sub_agent)))
         if not turns:
@@ -101,6 +103,22 @@ class _Session:
         subject = self._options.subject_of(project, *scopes)
         records = assign_history(drafts, subject, name, seed=self._seed, others=also_about(*scopes))
         yield from map(self._ids.make_distinct, records)
+
+    def _without_early_calls(self, kind: str, data: JsonObject) -> JsonObject:
+        """Return a line's data without the requests for calls that were logged, and so recorded, before it."""
+        call_id = data.get("toolCallId")
+        if kind == "tool.execution_start" and call_id is not None and str(call_id) not in self._tools:
+            self._early_calls.add(str(call_id))
+        if kind != "assistant.message" or not self._early_calls:
+            return data
+        requests = []
+        for request in as_list(data.get("toolRequests")):
+            call_id = str(as_object(request).get("toolCallId"))
+            if call_id in self._early_calls:
+                self._early_calls.remove(call_id)  # Some models use an id again.
+            else:
+                requests.append(request)
+        return data | {"toolRequests": requests} if "toolRequests" in data else data
 
 
 def _turns_of(line: JsonObject, data: JsonObject, tools: ToolNames, *, is_sub_agent: bool) -> list[Turn]:

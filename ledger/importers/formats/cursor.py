@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from sourcekeep.ledger.histories.event_records import Record
+from sourcekeep.ledger.importers import json_leaves
 from sourcekeep.ledger.importers.fields import (
     Json,
     JsonObject,
@@ -13,6 +14,7 @@ from sourcekeep.ledger.importers.fields import (
     one_or_many,
     role_of,
     subjects_of,
+    without,
 )
 from sourcekeep.ledger.importers.format_types import JsonFormat
 from sourcekeep.ledger.importers.json_values import Value, file_of
@@ -35,6 +37,10 @@ _CLOSING = "</user_query>"
 _STAMP = re.compile(r"<timestamp>([^<>]{1,80}) \(UTC(?:([-+])(\d\d?)(?::(\d\d))?)?\)</timestamp>")
 _ONLY_CONTEXT = re.compile(r"\s*<[a-z]+_[a-z_]+[ >].*</[a-z_]+>\s*", re.DOTALL)
 _CANNED_PROMPTS = ("Perform any necessary follow-up actions", "Briefly inform the user about the task result")
+_PLACING_WORDS = (
+    *("conversation", "session", "chat", "thread", "history", "channel", "ticket", "dialog", "dialogue", "parent"),
+    *("user", "customer", "author", "sender", "speaker", "from"),
+)
 _HIDDEN_THINKING = re.compile(r"(?:\A|\n\n?)\[REDACTED\]\Z")
 
 
@@ -49,10 +55,17 @@ def _is_end_of_turn(line: JsonObject) -> bool:
 
 
 def _is_message(line: JsonObject) -> bool:
-    # A line with other fields may be another product's, unless it has Cursor's tag.
-    has_only_own_fields = line.keys() - {"subject", "also_about"} == {"role", "message"}
     content = as_object(line.get("message")).get("content")
-    return isinstance(content, list | str) and "role" in line and (has_only_own_fields or _has_query(content))
+    if not isinstance(content, list | str) or "role" not in line:
+        return False
+    return _has_query(content) or not _may_be_another_products(line)
+
+
+def _may_be_another_products(line: JsonObject) -> bool:
+    """Return whether a line's other fields hold what would be lost here: words, or the name of a chat or a person."""
+    others = without(line, "role", "message", "subject", "also_about")
+    words = {word for leaf in json_leaves.leaves(others) for key in leaf.path for word in json_leaves.words_of(key)}
+    return not words.isdisjoint(_PLACING_WORDS) or any(json_leaves.sentences(others))
 
 
 def _has_query(content: Json) -> bool:

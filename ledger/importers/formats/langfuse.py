@@ -7,8 +7,8 @@ from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers import unknown_fields
 from sourcekeep.ledger.importers.fields import Json, JsonObject, also_about, as_list, as_object, name_of, without
 from sourcekeep.ledger.importers.format_types import JsonFormat
-from sourcekeep.ledger.importers.formats._langfuse_payloads import decode, result_text, turns_in
-from sourcekeep.ledger.importers.json_values import Value, to_json
+from sourcekeep.ledger.importers.formats._langfuse_payloads import result_text, turns_in
+from sourcekeep.ledger.importers.json_values import Value, decode, to_json
 from sourcekeep.ledger.importers.messages import blocks, framework_prompts
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
 from sourcekeep.ledger.importers.messages.gemini_content import fields_of
@@ -35,6 +35,12 @@ _NO_QUESTION = (
 
 def recognises(data: Json) -> bool:
     return any(_find_rows(data))
+
+
+def has_headings(headings: list[str]) -> bool:
+    """Return whether a table's columns are the fields of a trace or an observation, with its input and output."""
+    row = dict.fromkeys(headings, GENERATION)
+    return row.keys() >= {"input", "output"} and recognises(row)
 
 
 def read(values: Iterable[Value], options: Options) -> Iterator[Record | Skipped]:
@@ -75,7 +81,8 @@ def _is_trace(fields: JsonObject) -> bool:
         return False
     has_observation = any(_is_observation(fields_of(each)) for each in as_list(fields.get("observations")))
     is_marked = bool(fields.keys() & {"htmlPath", "bookmarked"}) or fields.keys() >= {"projectId", "tags"}
-    return has_observation or is_marked
+    is_exported = fields.keys() >= {"userId", "sessionId", "tags", "input", "output", "metadata"}
+    return has_observation or is_marked or is_exported
 
 
 def _find_rows(data: Json, depth: int = 0) -> Iterator[JsonObject]:

@@ -93,7 +93,7 @@ def _split_at_steers(message: JsonObject, role: str, content: list[JsonObject]) 
                 for part, steer in enumerate(run)
             ]
         else:
-            own_turns = blocks.split(message | {"content": run}, role, {})
+            own_turns = blocks.split_in_steps(message | {"content": run}, role, {})
         turns += [replace(turn, part=parts_before + turn.part) for turn in own_turns]
         parts_before += len(run) + 1
     return turns

@@ -97,7 +97,7 @@ def _turns_of(message: JsonObject) -> list[Turn]:
 
     if content != [message.get("content")]:
         message = message | {"content": content}
-    return blocks.split(message, role, {})
+    return blocks.split_in_steps(message, role, {})
 
 
 def _extracted_text(file: Json) -> Json:

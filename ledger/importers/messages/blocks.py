@@ -6,6 +6,7 @@ Thinking is never text. Where a message is split, each event's original keeps on
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from sourcekeep.ledger.importers import unknown_fields
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_object, first_of, one_or_many, without
@@ -88,6 +89,30 @@ def split(
     if role == "assistant":
         return [main, *split_off]
     return [*split_off, main]
+
+
+def split_in_steps(message: JsonObject, role: str, tools: ToolNames) -> list[Turn]:
+    """Return the turns of a reply that holds its tools' results. Words that follow a result begin another turn."""
+    content = message.get("content")
+    if role != "assistant" or not isinstance(content, list):
+        return split(message, role, tools)
+    starts = [0]
+    has_result = False
+    for position, kind in enumerate(map(block_kind, content)):
+        if has_result and kind in _TEXTS:
+            starts.append(position)
+            has_result = False
+        has_result = has_result or kind.endswith(_RESULTS)
+
+    identity = {field: message[field] for field in _IDENTIFYING if field in message}
+    turns = []
+    for start, end in pairwise([*starts, len(content)]):
+        envelope = identity if start else message
+        for turn in split(envelope | {"content": content[start:end]}, role, tools):
+            if start:  # It is numbered for its first block, so that the ids hold as the reply grows.
+                turn.part = start + (turn.part or 1)
+            turns.append(turn)
+    return turns
 
 
 def text_of(content: Json) -> str:

@@ -143,6 +143,8 @@ class Session:
                 yield from new_records(_unrepeated(step, generations))
         has_reply = any(step.outputs or step.other_outputs for step in generations)
         answer = outermost.outputs or ([] if has_reply else outermost.other_outputs)
+        if _is_end_of_reply(answer, generations):
+            answer = []
         yield from new_records(_exchange(outermost, outermost.inputs, answer))
 
     def _new_records(
@@ -209,6 +211,13 @@ def _up_to(question: Turn | None, generations: list[Step]) -> list[Turn]:
 def _goes_on_from_reply(inputs: list[Turn]) -> bool:
     """Return whether a call brings no new prompt, but the result of a tool that an earlier trace has called."""
     return bool(inputs) and inputs[-1].role == "tool"
+
+
+def _is_end_of_reply(answer: list[Turn], generations: list[Step]) -> bool:
+    """Return whether a trace's answer is the model's last reply without a label such as 'Final Answer:'."""
+    if len(answer) != 1 or not generations or not generations[-1].outputs:
+        return False
+    return generations[-1].outputs[-1].text.rstrip().endswith(f": {answer[0].text.strip()}")
 
 
 def _unrepeated(tool: Step, generations: list[Step]) -> Step:

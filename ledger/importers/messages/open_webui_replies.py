@@ -35,6 +35,9 @@ def list_blocks(content: Json, output: list[Json]) -> list[Json]:
         return written
     # The words are taken as the person saw them, since a filter or an edit changes only those.
     words = [block for block in written if isinstance(block, str)]
+    said = [blocks.text_of(item.get("content")) for item in map(as_object, output) if item.get("type") == "message"]
+    if _unspaced(said) == _unspaced(words):  # Then the items show where they stand among the calls.
+        words = []
     listed: list[Json] = []
     tools: ToolNames = {}
     for item in map(as_object, output):
@@ -43,9 +46,13 @@ def list_blocks(content: Json, output: list[Json]) -> list[Json]:
         elif not words:
             listed.append(blocks.text_of(item.get("content")))
     has_steps = any(isinstance(block, dict) for block in listed)
-    if words and not has_steps:
+    if any(isinstance(block, str) for block in written) and not has_steps:
         return written
     return listed + words
+
+
+def _unspaced(texts: list[str]) -> str:
+    return "".join("".join(texts).split())
 
 
 def _parse(text: str) -> list[Json]:

@@ -50,7 +50,7 @@ def _read_conversation(
         ancestry = trace.ancestry(call)
         is_sub_agent = ancestry.is_under_tool or (ancestry.is_nested_agent and trace.was_prompted_before(call))
         for record in _new_records(call, first_traces):
-            if record.role == "user" and is_sub_agent:
+            if record.role == "user" and (is_sub_agent or trace.is_handed_on(record, call)):
                 record.role = "system"
             elif record.role == "user":
                 trace.prompted[call.span] = call.start or 0

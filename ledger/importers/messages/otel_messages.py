@@ -1,5 +1,6 @@
 """Read a span's messages, in any of the conventions, as OpenAI or Gemini would write them."""
 
+from sourcekeep.ledger.importers import json_leaves
 from sourcekeep.ledger.importers.fields import Json, JsonObject, as_list, as_object, first_of, one_or_many, without
 from sourcekeep.ledger.importers.json_values import parse_embedded, to_json
 from sourcekeep.ledger.importers.messages import gemini_content, otel_adk, otel_frameworks
@@ -12,6 +13,8 @@ _PREFIXES = ("message", "message_content", "tool_call")  # OpenInference puts th
 _BLOCK_KEYS = frozenset({"type", "text", "toolUse", "toolResult"})
 _STARTS_OF_MESSAGES = ("[{", "[\n", '{"messages"')
 _ELIDED = "<elided>"  # Google's tracers log this where they may not log content.
+_WITHHELD = (_ELIDED, "__REDACTED__", "")  # The second is OpenInference's.
+_TEXT_KEYS = ("content", "text", "input.value", "output.value")
 # A tool that the provider runs has its payload under the part's type. Any other tool has it under these keys.
 _SERVER_PARTS = {"server_tool_call": "arguments", "server_tool_call_response": "response"}
 
@@ -22,6 +25,16 @@ def messages_of(span: Span) -> SpanMessages:
     if messages.inputs or messages.outputs or messages.cut:
         return messages
     return otel_adk.messages_of(span.attributes)
+
+
+def may_have_any(span: Span) -> bool:
+    """Return whether a span seems to hold a message anywhere, even under a name that we do not know."""
+    logged = json_leaves.with_json_parsed([span.attributes, *(event.fields for event in span.events)])
+    for leaf in json_leaves.leaves(logged):
+        key = json_leaves.last_key(leaf.path)
+        if key.endswith("role") or (key in _TEXT_KEYS and leaf.value not in _WITHHELD):
+            return True
+    return False
 
 
 def _standard_messages(span: Span) -> SpanMessages:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers.fields import JsonObject, first_of, name_of
+from sourcekeep.ledger.importers.json_values import parse_embedded, to_json
 from sourcekeep.ledger.importers.messages import framework_prompts, gemini_content, otel_adk
 from sourcekeep.ledger.importers.messages.blocks import ToolNames, Turn
 from sourcekeep.ledger.importers.messages.otel_messages import messages_of
@@ -17,6 +18,8 @@ from sourcekeep.results import Skipped
 
 USER_KEY = "user.id"
 _CONVERSATION_KEYS = ("gen_ai.conversation.id", "session.id", otel_adk.SESSION_KEY)
+_VERCEL_USER_KEY = "ai.telemetry.metadata.userId"
+_VERCEL_SESSION_KEY = "ai.telemetry.metadata.sessionId"
 _KIND_KEYS = ("gen_ai.operation.name", "openinference.span.kind", "traceloop.span.kind", "ai.operationId")
 _TOOL_KINDS = ("execute_tool", "tool", "ai.toolcall")
 _AGENT_KINDS = ("invoke_agent", "agent")
@@ -72,6 +75,22 @@ class Trace:
         began = call.start or 0
         return any(span != call.span and time <= began for span, time in self.prompted.items())
 
+    def is_handed_on(self, prompt: Record, call: ModelCall) -> bool:
+        """Return whether a prompt is what a model of another conversation gave to a tool earlier in this trace.
+
+        That shows a sub-agent in log records, which have no spans above them.
+        """
+        if not self.id or call.span in self.tree:
+            return False
+        as_argument = f":{to_json(prompt.text).decode()}"
+        as_all_arguments = f"({to_json(parse_embedded(prompt.text)).decode()})"
+        for other in self.calls.values():
+            if other.conversation == call.conversation or (other.start or 0) > (call.start or 0):
+                continue
+            if any(as_argument in reply.text or as_all_arguments in reply.text for reply in other.outputs):
+                return True
+        return False
+
     def ancestry(self, call: ModelCall) -> Ancestry:
         """Return what a call's span and all those above it show."""
         kinds: dict[str, str] = {}
@@ -103,7 +122,7 @@ class SpanReader:
         """Add a span to its trace, and yield a skip if it cannot be read whole."""
         if span.moved_trace:
             raise ValueError(f"it has in {span.moved_trace} what this format has under 'traceId'")
-        conversation = name_of(first_of(span.attributes, *_CONVERSATION_KEYS), "session.id")
+        conversation = self._conversation_in(span.attributes)
         subject = self._subject_in(span.attributes)
         self._note_context(trace, span, conversation, subject)
 
@@ -129,12 +148,22 @@ class SpanReader:
                 where, f"its reply is in '{messages.moved_reply}', and not as 'gen_ai.output.messages' has one"
             )
 
+    def _conversation_in(self, attributes: JsonObject) -> str | None:
+        """Return the conversation that a span names."""
+        stated = first_of(attributes, *_CONVERSATION_KEYS)
+        # The release of storage format 1 named Vercel's histories for their traces. Another name would repeat them.
+        if stated is None and not self._options.with_former_reading:
+            stated = attributes.get(_VERCEL_SESSION_KEY)
+        return name_of(stated, "session.id")
+
     def _subject_in(self, attributes: JsonObject) -> str | None:
-        """Return the subject that a span names. Its `user.id` counts unless the user has said whose the spans are."""
-        subject = self._options.named_in(attributes, {"attributes": attributes})
-        if subject or self._options.subject or self._options.subject_field:
+        """Return the subject that a span names. Its user's id counts unless the user has said whose the spans are."""
+        options = self._options
+        if subject := options.named_in(attributes, {"attributes": attributes}):
             return subject
-        return name_of(attributes.get(USER_KEY), USER_KEY)
+        if options.subject or options.subject_field not in (None, USER_KEY):
+            return None
+        return name_of(first_of(attributes, USER_KEY, _VERCEL_USER_KEY), USER_KEY)
 
     def _note_context(self, trace: Trace, span: Span, conversation: str | None, subject: str | None) -> None:
         self.size += BYTES_A_SPAN

@@ -16,7 +16,7 @@ START = 1_760_000_000
 KEYS = "id TEXT, app_name TEXT, user_id TEXT, session_id TEXT, invocation_id TEXT, timestamp TIMESTAMP"
 SAID = [("user", "Is it raining?"), ("guide", "It is not.")]
 EVENTS = [
-    {"id": f"e{9 - n}", "author": author, "timestamp": START + n, "content": {"parts": [{"text": text}]}}
+    {"id": f"e{9 - n}", "author": author, "timestamp": START + n + 0.9498577, "content": {"parts": [{"text": text}]}}
     for n, (author, text) in enumerate(SAID)
 ]
 
@@ -46,12 +46,13 @@ def test_each_users_session_is_read_in_order_of_time(tmp_path, is_old):
     assert [(record.subject, record.history, record.role, record.text, record.time) for record in read] == [
         (user, "trip", *said)
         for user in ("ann", "bob")
-        for said in [("user", "Is it raining?", START), ("assistant", "It is not.", START + 1)]
+        for said in [("user", "Is it raining?", START + 0.949858), ("assistant", "It is not.", START + 1.949858)]
     ]
 
 
-def test_a_session_that_is_also_in_a_file_is_recorded_once(keep, tmp_path):
-    assert keep("ingest", in_sqlite(tmp_path, is_old=False))["events"] == 4
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_session_that_is_also_in_a_file_is_recorded_once(keep, tmp_path, is_old):
+    assert keep("ingest", in_sqlite(tmp_path, is_old=is_old))["events"] == 4
     assert keep.ingest([{"id": "trip", "events": EVENTS}], "--subject", "ann")["duplicates"] == 2
 
 

@@ -282,3 +282,20 @@ def test_cursors_plain_text_transcript_is_refused_as_what_it_is():
     content = "user:\n<user_query>\nAdd oat milk, please.\n</user_query>\n\nassistant:\nIt is on the list.\n"
     _, (skip,) = outcome(content, name=f"agent-transcripts/{CHAT}.txt")
     assert "Cursor's older transcripts" in skip.reason
+
+
+def test_a_copilot_call_that_is_logged_before_its_message_comes_once():
+    call = {"toolCallId": "c", "arguments": {}}
+    asked = ("assistant.message", {"content": "I look.", "toolRequests": [call | {"name": "ls"}]})
+    logged = copilot(
+        ("user.message", {"content": "Go."}), ("tool.execution_start", call | {"toolName": "ls"}), asked, asked
+    )
+    assert [text for _, text in turns(logged)] == ["Go.", "ls({})", "I look.", "I look.\nls({})"]
+
+
+def test_cursors_lines_may_have_other_fields_unless_those_would_be_lost():
+    line = {"role": "user", "message": {"content": [{"type": "text", "text": "Is it open?"}]}}
+    [record] = records([line | {"model": "auto", "metadata": {"mode": "ask"}}])
+    assert (record.format, record.role, record.text) == ("cursor", "user", "Is it open?")
+    for lost in ({"conversation": {"id": "c1"}}, {"note": "It was said at the desk."}):
+        assert outcome([line | lost])[0] == []

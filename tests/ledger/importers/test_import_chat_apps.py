@@ -190,11 +190,21 @@ def test_open_webui_reads_a_reply_alike_in_every_layout(content, output):
     sources = [{"document": ["Showers <5 mm."]}]
     read = records(webui_chat(webui("a", None, content, by_user=False, output=output, sources=sources)))
     assert [(record.role, record.name, record.text) for record in read] == [
-        ("assistant", None, "Take a coat.\nweather({})"),
+        ("assistant", None, "weather({})"),
         ("tool", "weather", "Showers <5 mm."),
+        ("assistant", None, "Take a coat."),
     ]
     assert holders("Showers", read) == ["tool"]
     assert holders("I should look.", read) == ["assistant"]
+
+
+@pytest.mark.parametrize("content", ["", "I look.\nTake a coat.", f"I look.\n{IN_BODY}"])
+def test_open_webui_keeps_words_on_their_side_of_a_call(content):
+    output = [{"type": "message", "content": [{"type": "output_text", "text": "I look."}]}, *ITEMS]
+    read = records(webui_chat(webui("a", None, content, by_user=False, output=output)))
+    assert [record.text for record in read] == ["I look.\nweather({})", "Showers <5 mm.", "Take a coat."]
+    assert len({record.id for record in read}) == 3
+    assert holders("Take a coat.", read) == ["assistant"]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.importing import turns
+from support.importing import outcome, records, turns
 
 pytestmark = pytest.mark.sqlite_only
 
@@ -81,3 +81,50 @@ def test_calls_that_langfuse_has_as_a_tools_content_are_the_models():
     calls = [{"id": "c", "type": "function", "function": {"name": "look", "arguments": {"at": "sky"}}}]
     logged = generation([ASKED], [{"role": "tool", "content": calls}])
     assert turns(logged) == [("user", "Is it raining?"), ("assistant", 'look({"at":"sky"})')]
+
+
+def test_vercels_metadata_names_the_history_and_the_subject():
+    metadata = {"ai.telemetry.metadata.sessionId": "trip", "ai.telemetry.metadata.userId": "bob"}
+    logged = spans(metadata | {"ai.prompt.messages": json.dumps([ASKED])})
+
+    def name(**options):
+        [record] = records(logged, **options)
+        return record.subject, record.history
+
+    assert name(subject=None) == name(subject=None, subject_field="user.id") == ("bob", "trip")
+    assert name() == ("ann", "trip")
+    assert name(with_former_reading=True) == ("ann", "trace")
+
+
+@pytest.mark.parametrize(("trace", "role"), [("trace", "system"), ("later", "user")])
+def test_in_logs_a_prompt_that_a_model_gave_to_a_tool_is_a_sub_agents(trace, role):
+    def log(number, trace, session, prompt, reply):
+        attributes = {
+            "gen_ai.conversation.id": session,
+            "gen_ai.input.messages": [{"role": "user", "parts": [{"type": "text", "content": prompt}]}],
+            "gen_ai.output.messages": [{"role": "assistant", "parts": [reply]}],
+        }
+        ids = {"traceId": trace, "spanId": f"s{number}", "timeUnixNano": (1_760_000_000 + number) * 10**9}
+        return ids | {"body": {}, "attributes": attributes}
+
+    call = {"type": "tool_call", "name": "helper", "arguments": {"request": "Find a museum."}}
+    logged = [
+        log(1, "trace", "main", "What is there to see?", call),
+        log(2, trace, "inner", "Find a museum.", {"type": "text", "content": "The Munch."}),
+    ]
+    read = turns(logged)
+    assert (read[0], read[2]) == (("user", "What is there to see?"), (role, "Find a museum."))
+
+
+@pytest.mark.parametrize("others", [{}, {"gen_ai.tool.description": "It finds the weather in any town."}])
+def test_calls_without_messages_are_refused_with_the_cause(others):
+    bare = {"gen_ai.request.model": "m"} | others
+    texts, (skip,) = outcome(spans(bare, bare))
+    assert texts == []
+    assert "the tracer left their messages out" in skip.reason and "--map" not in skip.reason
+    assert turns(spans(bare, {"gen_ai.input.messages": json.dumps([ASKED])})) == [("user", "Is it raining?")]
+
+
+def test_the_tracer_is_not_blamed_for_messages_under_an_unknown_name():
+    _, (skip,) = outcome(spans({"gen_ai.request.model": "m", "acme.chat": json.dumps([ASKED])}))
+    assert "acme.chat" in skip.reason

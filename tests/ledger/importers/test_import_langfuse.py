@@ -150,3 +150,24 @@ def test_instructions_that_only_the_trace_has_come_first():
     asked = {"prompt": "Is it open?", "system": "Be brief."}
     content = {"id": "t", "timestamp": "2026-03-01T09:30:00Z", "input": asked, "observations": [call]}
     assert turns(content) == [("system", "Be brief."), ("user", "Is it open?"), ("assistant", "Until six.")]
+
+
+@pytest.mark.parametrize(
+    ("reply", "returned"),
+    [
+        ("Until six.", str(says(*ANSWERED))),
+        ("Until six.", str({"answer": "Until six.", "cached": False})),
+        ("Until six.", "RunResponse(content='Until six.', metrics=None)"),
+        ("Until six.", "{'messages': [AIMessage(content='Until six.')]}"),
+        ("Until six.", "content='Until six.' additional_kwargs={} id='run-1'"),
+        ("Final Answer: Until six.", str({"role": "assistant", "text": "Until six."})),
+    ],
+)
+def test_what_python_prints_for_the_answer_does_not_repeat_it(reply, returned):
+    logged = trace(ASKED[1], returned, observation("GENERATION", [says(*ASKED)], says("assistant", reply)))
+    assert turns(download(logged)) == [ASKED, ("assistant", reply)]
+
+
+def test_what_python_prints_is_read_or_kept_where_nothing_else_has_it():
+    assert turns(trace(str([says(*ASKED)]), str(says(*ANSWERED)))) == [ASKED, ANSWERED]
+    assert turns(trace("Point(x=1)", "Point(x=2)")) == [("user", "Point(x=1)"), ("assistant", "Point(x=2)")]

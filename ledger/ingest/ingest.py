@@ -1,6 +1,7 @@
 """Record a stream of events, in durable batches. Running it again adds nothing."""
 
 import gc
+import math
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -42,7 +43,8 @@ class _File(NamedTuple):
 class Ingest:
     """One import, of any number of files. `report` says what has become of their records so far.
 
-    `live` records were captured as they were sent; the others come from files.
+    `live` records were captured as they were sent; the others come from files. An erasure after the ledger's version
+    `received` covers the records, whatever their times.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class Ingest:
         *,
         live: bool = False,
         dry_run: bool = False,
+        received: float = math.inf,
     ):
         if retention is not None:
             ledger.config.retention(retention)  # Raises if there is no such class.
@@ -61,6 +64,7 @@ class Ingest:
         self._caller = caller
         self._retention = retention
         self._live = live
+        self._received = received
         self._previewed: Previewed | None = {} if dry_run else None
         self._audited_subjects: set[str] = set()
         self._withdrawn: list[Withdrawn] = []
@@ -141,6 +145,7 @@ class Ingest:
             matcher=None if self._live else file.matcher,
             deleted_earlier=deleted_earlier,
             copies=self._copies,
+            received=self._received,
         )
         [recorded] = appending.append(
             tx, tenant, [submission], live=self._live, previewed=self._previewed, sealer=file.sealer

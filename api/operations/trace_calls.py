@@ -1,12 +1,15 @@
 """Record the messages in the model calls of live traces, as an import of the same spans would."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 
 from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import Denied, PolicyUnavailable
 from sourcekeep.ledger.core import gate
 from sourcekeep.ledger.core.callers import Caller
+from sourcekeep.ledger.histories import tombstones
 from sourcekeep.ledger.histories.event_records import Record
 from sourcekeep.ledger.importers.live_trace_subjects import TraceSubjects
 from sourcekeep.ledger.importers.messages import otel_conversations
@@ -43,14 +46,16 @@ class CallRecorder:
     service: Service
     subjects: TraceSubjects
     rejections: Rejections
+    came_at: Mapping[ModelCall, float]  # by the ledger's clock
+    version: int  # of the ledger, when the calls were loaded
 
     def record(self, caller: Caller, calls: list[ModelCall]) -> None:
         """Record the calls that one caller has sent. Recording them again adds nothing."""
-        allowed = self._authorize(caller, self._read(calls))
+        allowed = self._authorize(caller, self._read(self._not_erased(caller, calls)))
         if not allowed:
             return
         # Not as live events: a call repeats old history, which must not pass for new after an erasure.
-        ingest = Ingest(self.service.ledger, caller, self._retention)
+        ingest = Ingest(self.service.ledger, caller, self._retention, received=self.version)
         for records in self._writes(caller, allowed):
             ingest.add(records)
         self.rejections.skips += [skip for skip in ingest.report.skipped if not skip.by_policy]
@@ -58,6 +63,25 @@ class CallRecorder:
     @property
     def _retention(self) -> str | None:
         return self.service.settings.traces.retention
+
+    def _not_erased(self, caller: Caller, calls: list[ModelCall]) -> list[ModelCall]:
+        """Leave out the calls whose subject or history was erased while they waited.
+
+        Their own times cannot tell that, since the agent's clock may be ahead.
+        """
+        keys = self.service.ledger.keys
+        names = {}
+        for call in calls:
+            if subject := self.subjects.of(call):
+                history = otel_conversations.history_of(call)
+                names[call] = (keys.subject(caller.tenant, subject), keys.history(caller.tenant, subject, history))
+        with self.service.ledger.read() as tx:
+            erasures = tombstones.find(tx, set(chain(*names.values())))
+
+        def was_erased(call: ModelCall) -> bool:
+            return any(erasures[name].time > self.came_at[call] for name in names.get(call, ()) if name in erasures)
+
+        return [call for call in calls if not was_erased(call)]
 
     def _read(self, calls: list[ModelCall]) -> list[list[Record]]:
         """Return the records of these calls, in one list for each subject."""

@@ -95,7 +95,8 @@ def _advance(service: Service, tenant: str, keys: Collection[bytes], add_spans: 
             rejections = Rejections(add_spans(traces, loaded))
 
             subjects = TraceSubjects(ledger, list(traces.values()), settings.subject)  # 3
-            recorder = CallRecorder(service, subjects, rejections)
+            came_at = {call: time for live in traces.values() for call, time in live.came_at.items()}
+            recorder = CallRecorder(service, subjects, rejections, came_at, loaded.version)
             for caller, calls in _take_ready(traces, loaded.now, settings.wait).items():
                 recorder.record(caller, calls)
 

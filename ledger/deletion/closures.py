@@ -23,6 +23,7 @@ def plan_closure(tx: Transaction, tenant: str, outside_subjects: Set[bytes]) -> 
     """
     tenants.require(tx, tenant)
     plan = Plan.start(tx, tenant)
+    erasure_plans.refuse_if_held_in_traces(plan, waiting_traces.subjects_with_calls(tx, tenant))
 
     everything = segments.in_scope(tx, tenant)
     plan.note_pools(everything)

@@ -9,7 +9,7 @@ from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import SinkRow
 from sourcekeep.ledger.deletion import restatements, sink_rows
 from sourcekeep.ledger.deletion.plans import Plan, SelectedEvents
-from sourcekeep.ledger.histories import segments, spellings, tombstones, version_sums
+from sourcekeep.ledger.histories import segments, spellings, tombstones, version_sums, waiting_traces
 from sourcekeep.ledger.histories.links import Names
 from sourcekeep.ledger.histories.selection import Selector
 
@@ -70,8 +70,10 @@ def plan_erasure(tx: Transaction, tenant: str, order: ErasureOrder) -> Plan:
 
 def take(plan: Plan, selected: list[SelectedEvents], named: set[bytes], *, defer: bool) -> None:
     """Add to the plan what an erasure of the `named` subjects selects. Raise Blocked as `plan_erasure` does."""
+    subjects = named | {events.segment.subject for events in selected}
     if not any(events.segment.kept for events in selected):
-        refuse_if_held_in_sinks(plan, named | {events.segment.subject for events in selected})
+        refuse_if_held_in_sinks(plan, subjects)
+    refuse_if_held_in_traces(plan, subjects)
     erase_or_restrict(plan, selected)
     if plan.blockers and not defer:
         raise Blocked(plan)
@@ -106,6 +108,20 @@ def refuse_if_held_in_sinks(plan: Plan, subjects: set[bytes]) -> None:
         return
     if plan.holds_block_erasure(hold_ids):
         raise Blocked(plan, "only a sink can hold anything of theirs; erase again once the hold is released")
+
+
+def refuse_if_held_in_traces(plan: Plan, subjects: set[bytes]) -> None:
+    """Raise Blocked if a hold may keep spans that wait for these subjects.
+
+    They are in no segment yet, so their erasure cannot be deferred.
+    """
+    held = [subject for subject in sorted(subjects) if plan.holds.on_any_of(subject)]
+    if not held:
+        return
+    waiting = waiting_traces.subjects_with_calls(plan.tx, plan.tenant)
+    hold_ids = [hold_id for subject in held if subject in waiting for hold_id in plan.holds.on_any_of(subject)]
+    if hold_ids and plan.holds_block_erasure(hold_ids):
+        raise Blocked(plan, "held spans still wait for the rest of their trace; try again once they are recorded")
 
 
 def leave_tombstones(tx: Transaction, tenant: str, selector: Selector) -> None:

@@ -64,6 +64,11 @@ class Holds:
         """Return the sorted ids of the holds on a subject as a whole, leaving out those on single histories."""
         return sorted(self._on_histories(subject, {ALL_HISTORIES}))
 
+    def on_any_of(self, subject: bytes) -> list[str]:
+        """Return the sorted ids of the holds on a subject, or on any history of theirs."""
+        self.read([subject])
+        return sorted(self._by_subject[subject])
+
     def _on_histories(self, subject: bytes, names: set[bytes]) -> list[str]:
         self.read([subject])
         return [hold_id for hold_id, name in self._by_subject[subject].items() if bytes.fromhex(name) in names]

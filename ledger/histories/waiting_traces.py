@@ -60,6 +60,7 @@ class Loaded:
     """Some traces of one tenant, as they were read. They are known by keyed hashes."""
 
     tenant: str
+    version: int  # of the ledger
     epoch: int
     now: float
     traces: dict[bytes, KeptTrace]
@@ -85,6 +86,7 @@ def load(ledger: Ledger, tenant: str, trace_ids: Iterable[bytes]) -> Loaded:
             rows += queries.rows(tx.db, WaitingPiece, col(WaitingPiece.trace).in_(batch))
         numbers = {row.key_number for row in rows}
         keys = {number: waiting_keys.get(ledger.keystore, number) for number in numbers}
+        version = tx.state.version
         epoch = tx.epoch(tenant)
 
     traces: dict[bytes, KeptTrace] = defaultdict(KeptTrace)
@@ -95,7 +97,7 @@ def load(ledger: Ledger, tenant: str, trace_ids: Iterable[bytes]) -> Loaded:
             traces[row.trace].bodies.append(unseal(own_key, row.sealed, identity))
         except Damaged:
             traces[row.trace].lost_a_piece = True
-    return Loaded(tenant, epoch, tx.now, dict(traces))
+    return Loaded(tenant, version, epoch, tx.now, dict(traces))
 
 
 def replace(ledger: Ledger, loaded: Loaded, traces: Mapping[bytes, TraceToKeep]) -> bool:
@@ -126,6 +128,13 @@ def due_traces(ledger: Ledger, tenant: str) -> list[bytes]:
     with ledger.read() as tx:
         query = select(_PIECES.c.trace).where(_PIECES.c.tenant == tenant, _PIECES.c.due <= tx.now)
         return list(dict.fromkeys(tx.db.execute(query.order_by(_PIECES.c.due)).scalars()))
+
+
+def subjects_with_calls(tx: Transaction, tenant: str) -> set[bytes]:
+    """Return the keyed hashes of the subjects who are known to have messages that wait."""
+    has_calls = (_PIECES.c.history != b"", _PIECES.c.sealed_key != b"")
+    query = select(_PIECES.c.subject).where(_PIECES.c.tenant == tenant, *has_calls).distinct()
+    return set(tx.db.execute(query).scalars())
 
 
 def erase(tx: Transaction, names: Collection[bytes]) -> None:

@@ -17,7 +17,7 @@ from sourcekeep.ledger.ingest.ingest import Ingest
 from sourcekeep.ledger.keys import waiting_keys
 from sourcekeep.ledger.keys.key_file import KeyFile
 from support.histories import otlp
-from support.keep import event
+from support.keep import START, event
 from support.spans import AGENT, HELLO, TOOL, call, named, said, send, span
 
 pytestmark = pytest.mark.both_backends
@@ -88,6 +88,35 @@ def test_an_erasure_takes_what_waits_of_its_subject_and_leaves_the_rest(keep, ag
     keep("sweep")
     assert sorted(keep.texts()) == ["Bob's words", "Cat's", "Noted", "Yes"]
     assert keep.sql("SELECT * FROM waiting_pieces") == []
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("erased", [(), ("--history", "chat")])
+def test_an_erasure_covers_a_nameless_span_that_waits_although_the_agents_clock_is_ahead(keep, agent, erased):
+    ahead = START + 120
+    keep.ingest([event("ann", "chat", "1", "Earlier")])
+    send(agent, span(1, 2, 0, call("Secret", "Noted"), parent=1, start=ahead))
+    keep.advance(1)
+    keep("erase", "--subject", "ann", *erased, "--yes")
+    keep.advance(1)
+    send(agent, span(1, 1, 0, named(), start=ahead), span(2, 1, 5, HELLO | named(), start=ahead))
+    assert said(keep) == GREETING
+
+
+@pytest.mark.sqlite_only
+def test_no_erasure_takes_the_waiting_spans_of_someone_who_is_held(keep, agent):
+    keep("hold", "add", "--subject", "ann", "--reason", "A dispute")
+    send(agent, span(1, 2, 0, HELLO | ANNS, parent=1), orphan(2, "Bob's words", {"user.id": "bob"}))
+    keep("erase", "--subject", "ann", "--yes", exit=5)
+    keep("erase", "--subject", "ann", "--defer", "--yes", exit=5)
+    leavers = keep.folder / "leavers.txt"
+    leavers.write_text("ann\nbob\n")
+    keep("erase", "--subjects-from", leavers, "--defer", "--yes", exit=5)
+    keep("tenant", "close", "default", "--yes", exit=5)
+
+    send(agent, span(1, 1, 0, named()), span(2, 1, 0, named("bob")))
+    assert said(keep) == GREETING
+    assert keep("erase", "--subject", "ann", "--defer", "--yes")["deferred"] == 2
 
 
 @pytest.mark.sqlite_only

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from sourcekeep.api.presenters.layout import Verbatim, block, count, one_line, one_per_line, table
 from sourcekeep.ledger.base.suggestions import name_tenant
-from sourcekeep.results import Difference, Fidelity, GenerationName, Item
+from sourcekeep.results import Difference, Fidelity, GenerationName, Item, Source
 
 if TYPE_CHECKING:
     from sourcekeep.repair.adoption.adopted_items import AdoptedItems
@@ -13,11 +13,19 @@ if TYPE_CHECKING:
 
 
 def items(page: "ItemPage") -> str:
-    """List the items of a store's active generation."""
-    if page.generation is None:
+    """List the items of a store's active generation, or of its copy."""
+    if _is_of_copy(page):
+        origin = "its copy"
+    elif page.generation is None:
         return block(f"{page.store} has not been built yet", f"Next: sourcekeep repair {page.store}")
-    headline = f"{page.store}, generation {page.generation} by {page.writer}: {count(len(page.items), 'item')}"
+    else:
+        origin = f"generation {page.generation} by {page.writer}"
+    headline = f"{page.store}, {origin}: {count(len(page.items), 'item')}"
     return Verbatim(block(headline, *map(_item, page.items), *left_out(page.did_not_fit)))
+
+
+def _is_of_copy(page: "ItemPage") -> bool:
+    return page.adopted and page.writer == "copy" and page.generation is None
 
 
 def difference(compared: Difference, tenant: str) -> str:
@@ -49,7 +57,7 @@ def item_warnings(page: "ItemPage", store: str) -> list[str]:
     if page.did_not_fit.items:
         notes = count(page.did_not_fit.items, "note")
         warnings.append(f"The store's size cap leaves out {notes}. --all lists every one.")
-    if page.adopted and page.writer == "copy" and page.generation is None:
+    if _is_of_copy(page):
         warnings.append(f"{store} is adopted. These are the items of its copy.")
     elif page.adopted:
         warnings.append(
@@ -101,11 +109,18 @@ def _item(item: Item) -> str:
     if item.status != "current" and not item.fact:
         labels.append(item.status)
 
-    first, *others = item.sources
+    return f"{one_line(item.text)}  [{', '.join(labels)}; {_citation(item.sources)}]"
+
+
+def _citation(sources: list[Source]) -> str:
+    """Name the first source, and count the others. An item of a copy may have none."""
+    if not sources:
+        return "no source"
+    first, *others = sources
     citation = f"{first.subject}/{first.history}/{first.id}"
     if others:
         citation += f" +{len(others)}"
-    return f"{one_line(item.text)}  [{', '.join(labels)}; {citation}]"
+    return citation
 
 
 def fidelity(comparison: Fidelity) -> str:

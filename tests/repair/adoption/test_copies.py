@@ -71,6 +71,8 @@ def test_the_copy_is_sealed_listed_exported_and_never_evidence(keep, theirs):
     assert b"gondolas" not in b"".join(path.read_bytes() for path in keep.home.rglob("*") if path.is_file())
     [order] = [item for item in items(keep, "agent") if item["text"] == ORDER]
     assert order["metadata"]["topic"] == {"kind": "orders"}
+    listing = keep.run("store", "items", "agent")[1]
+    assert listing.startswith("agent, its copy: 5 items") and f"{BETWEEN}  [copied; no source]" in listing
     assert "gondolas" in keep.run("export", "--subject", "alice-s")[1]
 
     verdict = keep("recoverable", "agent", exit=3)

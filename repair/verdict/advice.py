@@ -35,6 +35,8 @@ def next_step(
     if "no_evidence" in codes:
         return _INGEST
     if flags := _flags_to_give_up(codes):
+        if generations.waiting(tx, store):  # Its user means to look before anything is switched.
+            flags.insert(0, "--no-activate")
         return store.command("repair", *flags)
     if "over_limit" in codes:
         return store.command("store set", "--max-tokens N --max-usd X --max-seconds N")

@@ -59,6 +59,7 @@ def test_an_erasure_reaches_the_waiting_generation_and_stops_its_activation(buil
     assert diff(built) == ([], [])
     refused = built("store", "activate", "notes", exit=4)
     assert codes(refused) == ["erased"] and "--no-activate --accept-loss" in refused["reasons"][0]["next_step"]
+    assert built("recoverable", "notes", exit=4)["next_step"] == "sourcekeep repair notes --no-activate --accept-loss"
 
     assert built("repair", "notes", "--no-activate", "--accept-loss")["segments_built"] == 0
     assert built.verdict() == ("unavailable", "erased")  # Nothing is accepted while it waits.

@@ -115,4 +115,4 @@ def _find_item(visit: Visit, store: str, subject: str, fingerprint: str) -> Item
 
 def _fingerprint(item: Item) -> str:
     """Return what tells an item from the subject's others. Further mentions of it do not change that."""
-    return sha256(canonical([item.text, vars(item.sources[0])])).hexdigest()
+    return sha256(canonical([item.text, *map(vars, item.sources[:1])])).hexdigest()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def items(page: "ItemPage") -> str:
     """List the items of a store's active generation, or of its copy."""
-    if _is_of_copy(page):
+    if page.is_of_copy:
         origin = "its copy"
     elif page.generation is None:
         return block(f"{page.store} has not been built yet", f"Next: sourcekeep repair {page.store}")
@@ -22,10 +22,6 @@ def items(page: "ItemPage") -> str:
         origin = f"generation {page.generation} by {page.writer}"
     headline = f"{page.store}, {origin}: {count(len(page.items), 'item')}"
     return Verbatim(block(headline, *map(_item, page.items), *left_out(page.did_not_fit)))
-
-
-def _is_of_copy(page: "ItemPage") -> bool:
-    return page.adopted and page.writer == "copy" and page.generation is None
 
 
 def difference(compared: Difference, tenant: str) -> str:
@@ -57,7 +53,7 @@ def item_warnings(page: "ItemPage", store: str) -> list[str]:
     if page.did_not_fit.items:
         notes = count(page.did_not_fit.items, "note")
         warnings.append(f"The store's size cap leaves out {notes}. --all lists every one.")
-    if _is_of_copy(page):
+    if page.is_of_copy:
         warnings.append(f"{store} is adopted. These are the items of its copy.")
     elif page.adopted:
         warnings.append(

@@ -40,6 +40,11 @@ class ItemPage:
     adopted: bool  # if so, it has items of its own outside, which are not among these
     past_cap: list[int] = field(default_factory=list)  # the positions among `items` of notes beyond the size cap
 
+    @property
+    def is_of_copy(self) -> bool:
+        """Whether these are the items of an adopted store's copy, which stands in until the store is built here."""
+        return self.adopted and self.writer == "copy" and self.generation is None
+
 
 @dataclass(frozen=True)
 class SubjectMemory:

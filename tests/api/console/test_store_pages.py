@@ -141,6 +141,12 @@ def test_fidelity_is_a_figure_for_an_operator_and_items_for_who_may_read_them(ke
     assert "alice-s 50% of 2 items came back Likes gondolas" in reader.follow("More subjects").text
 
 
+def test_a_subjects_memory_shows_copied_items_that_cite_nothing(keep, theirs, console):
+    text = console("privacy", "agent").subject("alice-s").follow("Memory").text
+    assert "agent its copy" in text and "Likes gondolas copied · no source" in text
+    assert "Search agent" not in text and "not shown" not in text
+
+
 def test_a_lost_store_is_restored_from_its_copy(keep, theirs, console):
     before = theirs.payloads()
     page = console("operator").follow("agent").follow("Copy")

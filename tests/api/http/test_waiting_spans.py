@@ -103,7 +103,6 @@ def test_an_erasure_covers_a_nameless_span_that_waits_although_the_agents_clock_
     assert said(keep) == GREETING
 
 
-@pytest.mark.sqlite_only
 def test_no_erasure_takes_the_waiting_spans_of_someone_who_is_held(keep, agent):
     keep("hold", "add", "--subject", "ann", "--reason", "A dispute")
     send(agent, span(1, 2, 0, HELLO | ANNS, parent=1), orphan(2, "Bob's words", {"user.id": "bob"}))

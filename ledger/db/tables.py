@@ -576,6 +576,7 @@ class WaitingPiece(BaseRow, table=True):
     part: int = Field(primary_key=True)
     tenant: str
     subject: bytes  # empty while it is not known
+    folded: bytes  # of the subject without case or spaces, to find other spellings
     history: bytes
     due: float = _time(index=True)
     key_number: int = _bigint()  # of the waiting key that seals its own key

@@ -14,7 +14,7 @@ from sqlmodel import col
 from sourcekeep.ledger.base import batching
 from sourcekeep.ledger.core.ledger import Transaction
 from sourcekeep.ledger.db.tables import SegmentRow
-from sourcekeep.ledger.histories import events, segments
+from sourcekeep.ledger.histories import events, segments, waiting_traces
 from sourcekeep.ledger.histories.links import Names
 from sourcekeep.ledger.histories.segment_state import Segment, join_hashes
 
@@ -59,6 +59,10 @@ def _spellings_left_out(tx: Transaction, tenant: str, covered: set[bytes], folde
             spellings |= matching
         else:
             spellings.add(_describe_unnamed(tx, segment))
+
+    is_whole_subject = not name
+    if is_whole_subject and waiting_traces.subjects_with_calls(tx, tenant, folded=folded) - covered - names.keys():
+        spellings.add("(another spelling, in spans that wait)")
     return spellings
 
 

@@ -130,10 +130,12 @@ def due_traces(ledger: Ledger, tenant: str) -> list[bytes]:
         return list(dict.fromkeys(tx.db.execute(query.order_by(_PIECES.c.due)).scalars()))
 
 
-def subjects_with_calls(tx: Transaction, tenant: str) -> set[bytes]:
-    """Return the keyed hashes of the subjects who are known to have messages that wait."""
+def subjects_with_calls(tx: Transaction, tenant: str, *, folded: bytes | None = None) -> set[bytes]:
+    """Return the keyed hashes of the subjects who are known to have messages that wait, or of one name's spellings."""
     has_calls = (_PIECES.c.history != b"", _PIECES.c.sealed_key != b"")
     query = select(_PIECES.c.subject).where(_PIECES.c.tenant == tenant, *has_calls).distinct()
+    if folded:
+        query = query.where(_PIECES.c.folded == folded)
     return set(tx.db.execute(query).scalars())
 
 
@@ -189,9 +191,10 @@ def _sealed_rows(ledger: Ledger, tenant: str, traces: Mapping[bytes, TraceToKeep
     number, key = waiting_keys.in_force(ledger.keystore)
     for trace_id, trace in traces.items():
         for part, piece in enumerate(trace.pieces):
-            subject = history = b""
+            subject = folded = history = b""
             if piece.subject:
                 subject = ledger.keys.subject(tenant, piece.subject)
+                folded = ledger.keys.folded(tenant, piece.subject)
             if piece.subject and piece.history:
                 history = ledger.keys.history(tenant, piece.subject, piece.history)
             identity = context(trace_id, part)
@@ -201,6 +204,7 @@ def _sealed_rows(ledger: Ledger, tenant: str, traces: Mapping[bytes, TraceToKeep
                 "part": part,
                 "tenant": tenant,
                 "subject": subject,
+                "folded": folded,
                 "history": history,
                 "due": trace.due,
                 "key_number": number,

@@ -239,3 +239,14 @@ def test_a_restore_brings_back_no_erased_span(keep, agent):
     keep.advance(301)
     keep("sweep")
     assert keep.texts() == [] and keep.sql("SELECT * FROM waiting_pieces") == []
+
+
+@pytest.mark.sqlite_only
+def test_an_erasure_is_incomplete_while_spans_wait_under_another_spelling(keep, agent):
+    send(agent, orphan(1, "Secret", {"user.id": "Ann"}))
+    erased = keep("erase", "--subject", "ann", "--yes", exit=1)
+    assert erased["receipt"]["status"] == "incomplete"
+    assert erased["similar_subjects"] == ["(another spelling, in spans that wait)"]
+
+    keep("erase", "--subject", "Ann", "--yes")
+    assert keep("erase", "--subject", "ann", "--yes")["receipt"]["status"] == "complete"

@@ -55,6 +55,7 @@ def _add_waiting_pieces() -> None:
         sa.Column("part", sa.Integer(), primary_key=True),
         sa.Column("tenant", sa.String(), nullable=False),
         sa.Column("subject", sa.LargeBinary(), nullable=False),
+        sa.Column("folded", sa.LargeBinary(), nullable=False),
         sa.Column("history", sa.LargeBinary(), nullable=False),
         sa.Column("due", sa.Double(), nullable=False),
         sa.Column("key_number", sa.BigInteger(), nullable=False),

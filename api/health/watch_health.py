@@ -11,6 +11,7 @@ from sourcekeep.api.settings.wiring import Service
 from sourcekeep.errors import BadSetting, NotFound
 from sourcekeep.ledger.base.listing import first_few
 from sourcekeep.ledger.base.times import iso_second
+from sourcekeep.ledger.core import tenants
 from sourcekeep.ledger.importers.files import printable
 from sourcekeep.ledger.ingest import bookmarks
 
@@ -70,7 +71,13 @@ def alert_state(watches: list[WatchHealth]) -> dict[str, Any]:
 
 def check(service: Service, tenant: str) -> Iterator[Finding]:
     """Yield what `doctor` says of each of a tenant's watches."""
+    with service.ledger.unchecked() as tx:
+        is_closed = tenants.is_closed(tx, tenant)
     for health in observe(service, tenant):
+        if is_closed:
+            message = f"The watch {health.name} records nothing, since its tenant was closed."
+            yield Finding(message, f"remove [watch.{health.name}] from sourcekeep.toml", "error")
+            continue
         path = printable(service.settings.watch[health.name].path)
         try:
             yield from _check_files(service, health)

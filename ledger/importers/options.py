@@ -75,7 +75,7 @@ class Options:
         if self.subject_field:
             for scope in objects:
                 value = at_path(scope, self.subject_field)
-                if subject := name_of(value, "--subject-field"):
+                if subject := name_of(value, self.subject_field):
                     return subject
         if self.ignores_subjects:
             return None

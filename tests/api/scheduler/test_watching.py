@@ -255,6 +255,12 @@ def test_failures_show_everywhere_and_only_doctor_names_paths(watched, keep, ser
     assert "has not looked" in watched.findings()[0]["message"]
 
 
+def test_doctor_names_the_watch_of_a_closed_tenant(watched, keep):
+    keep("tenant", "close", "default", "--yes")
+    [finding] = watched.findings()
+    assert finding["status"] == "error" and "its tenant was closed" in finding["message"]
+
+
 def test_a_webhook_is_told_of_a_missing_folder_before_anything_is_recorded(watched, keep, service, monkeypatch):
     monkeypatch.setenv("SECRET", "c2VjcmV0")
     monkeypatch.setattr(webhooks.httpx, "post", post := Mock())

@@ -140,9 +140,10 @@ def test_librechat_agents_keep_results_inside_calls():
     ]
     read = records(libre_chat(libre("a", None, "Take a coat.", by_user=False, content=content)))
     assert [(record.role, record.name, record.text) for record in read] == [
-        ("assistant", None, 'Take a coat.\nweather({"town":"Ghent"})\nclock({})'),
+        ("assistant", None, 'weather({"town":"Ghent"})\nclock({})'),
         ("tool", "weather", "Showers."),
         ("tool", "clock", "Noon."),
+        ("assistant", None, "Take a coat."),
         ("system", None, "Out of tokens."),
     ]
     assert holders("Showers.", read) == ["tool"]

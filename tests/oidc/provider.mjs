@@ -1,11 +1,14 @@
 // A real OpenID provider on loopback, with TLS. Its one argument is JSON: {port, pem, redirectUri, secret, audience}.
-import { generateKeyPairSync } from "node:crypto";
+import { createPrivateKey, generateKeyPairSync } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { createServer } from "node:https";
 import Provider from "oidc-provider";
 
 const { port, pem, redirectUri, secret, audience } = JSON.parse(process.argv[2]);
-const key = generateKeyPairSync("rsa", { modulusLength: 2048 }).privateKey.export({ format: "jwk" });
+// Node can deadlock if it collects garbage while it exports a generated key as a JWK. A key that was parsed is safe.
+const privateKeyEncoding = { type: "pkcs8", format: "pem" };
+const generated = generateKeyPairSync("rsa", { modulusLength: 2048, privateKeyEncoding });
+const key = createPrivateKey(generated.privateKey).export({ format: "jwk" });
 const GROUPS = { ada: ["staff", "keepers"], eve: ["staff"] };
 
 const provider = new Provider(`https://localhost:${port}`, {

@@ -5,11 +5,16 @@ import shutil
 import socket
 import subprocess
 import time
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
+# The system's own choices begin at 32768. Below 11000 lie ports that browsers refuse.
+_FIRST_PORT, _PORTS_A_WORKER, _WORKERS = 11_000, 1000, 20
+_port_numbers = count(os.getpid())  # so that two runs on one machine begin apart
 
 
 def need(program):
@@ -30,8 +35,13 @@ def shared(name):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Return a port that stays free until a server takes it: neither the system nor another worker hands it out."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    for _ in range(_PORTS_A_WORKER):
+        port = _FIRST_PORT + worker % _WORKERS * _PORTS_A_WORKER + next(_port_numbers) % _PORTS_A_WORKER
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("no port is free")
 
 
 def wait_for(condition, seconds=60):

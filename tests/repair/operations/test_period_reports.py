@@ -145,7 +145,7 @@ def test_an_erasure_takes_from_its_request_to_its_last_receipt(built):
 
     built.ingest([event("carol-s", "h", "1", "Hello.")])
     carried_out, declined, still_open = (
-        built("erasure-request", "add", "--subject", subject)["id"] for subject in ("bobby-s", "carol-s", "alice-s")
+        built("erasure-request", "add", "--subject", subject)["id"] for subject in ("bobby-s", "carol-s", "dora-s")
     )
     hold = built("hold", "add", "--subject", "alice-s", "--history", "ticket-two", "--reason", "case")["id"]
     built.advance(DAY)

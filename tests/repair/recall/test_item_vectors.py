@@ -38,7 +38,7 @@ def test_by_default_notes_and_facts_are_found_by_their_meaning(keep):
     said = ["I work at Acme.", "I live in Lisbon.", "My order is QX-7F3K.", "I adopted a whippet puppy."]
     keep.ingest([event("ann", f"h{n}", "1", text) for n, text in enumerate(said)])
     report = keep.build("notes")
-    assert report["spent"]["tokens"] > report["estimate"]["tokens"] > 0
+    assert report["estimate"]["tokens"] >= report["spent"]["tokens"] > 0
     assert found(keep, "notes", "pet dog", "-k", 1) == [said[3]]
     assert found(keep, "notes", "QX-7F3K", "-k", 1) == [said[2]]
     assert found(keep, "notes", "pet dog", "--mode", "keyword") == []

@@ -6,7 +6,7 @@ from sourcekeep.ledger.journal.journal import Entry
 from sourcekeep.ledger.journal.journal_file import JournalFile
 from support.keep import PEOPLE, event
 
-pytestmark = pytest.mark.both_backends
+pytestmark = [pytest.mark.both_backends, pytest.mark.usefixtures("quick_passphrases")]
 
 LATER = [event("bobby-s", "ticket-three", "3", "Later."), event("carol", "h", "1", "New.")]
 

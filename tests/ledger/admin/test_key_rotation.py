@@ -10,6 +10,8 @@ from sourcekeep.ledger.keys.key_sets import FIRST, revision_of
 from sourcekeep.ledger.keys.sealing import Damaged
 from support.keep import event
 
+pytestmark = pytest.mark.usefixtures("quick_passphrases")
+
 
 def erase(keep, subject):
     """Erase a subject, and return a file with the receipt."""

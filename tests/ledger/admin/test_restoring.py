@@ -10,6 +10,7 @@ import pytest
 from support.histories import node, tree
 from support.keep import PEOPLE, Keep, event
 
+pytestmark = pytest.mark.usefixtures("quick_passphrases")
 LATER = [event("carol", "h", str(n), f"My order is CC-100{n}.") for n in range(3)]
 WITH_SECRETS = """
 [models.local]

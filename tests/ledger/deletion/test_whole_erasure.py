@@ -8,6 +8,7 @@ import pytest
 from sourcekeep.ledger.histories import recalled
 from support.keep import DAY, PEOPLE, event
 
+pytestmark = pytest.mark.usefixtures("quick_passphrases")
 ANN = [
     event("ann@example.org", "h", "1", "My order is AA-1001."),
     event("Ann@Example.org", "h", "1", "I live in Delft."),

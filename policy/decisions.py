@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from sourcekeep.errors import PolicyUnavailable
 from sourcekeep.names import SLUG
@@ -36,6 +36,11 @@ class Principal:
     subject: str | None = None  # the keyed hash of the one subject that a token is tied to
     all_tenants: bool = False  # whether policy lets it reach into other tenants
     is_owner: bool = False  # if so, the policy says which roles it has
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        """Return a principal whose fields were stored as JSON."""
+        return cls(**fields | {"roles": tuple(fields["roles"])})
 
 
 def owner(tenant: str, name: str = "owner") -> Principal:

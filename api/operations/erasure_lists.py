@@ -35,13 +35,7 @@ def erase_subjects(
 
     effects = erasures.prepare_effects(call.runtime, call.tenant, order=None, dry_run=dry_run)
     report = list_erasure.erase_list(
-        call.ledger,
-        call.permit,
-        order,
-        verdict_changes=effects.verdict_changes,
-        adopted_items=effects.adopted_items,
-        dry_run=dry_run,
-        confirmation=confirmation,
+        call.ledger, call.permit, order, effects, dry_run=dry_run, confirmation=confirmation
     )
 
     outcomes = {outcome.subject: outcome for outcome in report.subjects}

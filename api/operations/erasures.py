@@ -1,13 +1,12 @@
 """Operations that destroy data. Their steps are in ledger/deletion/erasure.py and ledger/deletion/sweeping.py."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 from sourcekeep.api.operations import failures, traces
 from sourcekeep.api.operations.calls import Permitted, operation
 from sourcekeep.errors import SourcekeepError
 from sourcekeep.ledger.deletion import erasure, other_people, sweeping
+from sourcekeep.ledger.deletion.erasure import Effects
 from sourcekeep.ledger.deletion.erasure_plans import ErasureOrder
 from sourcekeep.ledger.deletion.plans import Plan
 from sourcekeep.ledger.histories import selection
@@ -16,14 +15,7 @@ from sourcekeep.repair.adoption import erasure_previews
 from sourcekeep.repair.operations import tenant_closing
 from sourcekeep.repair.stores.runtime import Runtime
 from sourcekeep.repair.verdict import previews
-from sourcekeep.results import AdoptedLeft, Erasure, Swept, VerdictChange
-
-
-class Effects(NamedTuple):
-    """What tells how a planned erasure bears on the stores, of which the ledger itself knows nothing."""
-
-    verdict_changes: Callable[[Plan], list[VerdictChange]]
-    adopted_items: Callable[[Plan], list[AdoptedLeft]]
+from sourcekeep.results import Erasure, Swept, VerdictChange
 
 
 def prepare_effects(runtime: Runtime, tenant: str, order: ErasureOrder | None, *, dry_run: bool) -> Effects:
@@ -58,15 +50,7 @@ def erase(
     order = ErasureOrder(selector, defer=defer, exact=exact)
 
     effects = prepare_effects(call.runtime, call.tenant, order, dry_run=dry_run)
-    report = erasure.erase(
-        call.ledger,
-        call.permit,
-        order,
-        verdict_changes=effects.verdict_changes,
-        adopted_items=effects.adopted_items,
-        dry_run=dry_run,
-        confirmation=confirmation,
-    )
+    report = erasure.erase(call.ledger, call.permit, order, effects, dry_run=dry_run, confirmation=confirmation)
     return other_people.as_shown_to(call.ledger, call.permit, report)
 
 

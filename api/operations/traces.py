@@ -115,7 +115,8 @@ def _put_together(loaded: Loaded) -> Traces:
 def _take_ready(traces: Traces, now: float, wait: float) -> dict[Caller, list[ModelCall]]:
     by_caller: dict[Caller, list[ModelCall]] = defaultdict(list)
     for live in traces.values():
-        by_caller[live.caller] += live.take_ready(now, wait)
+        if ready := live.take_ready(now, wait):
+            by_caller[live.caller] += ready
     return by_caller
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import NamedTuple
 
 from sourcekeep.ledger.base import outages
 from sourcekeep.ledger.base.canonical_json import canonical
@@ -18,13 +19,19 @@ from sourcekeep.ledger.histories import links
 from sourcekeep.results import AdoptedLeft, Erasure, Receipt, VerdictChange
 
 
+class Effects(NamedTuple):
+    """What tells how a planned erasure bears on the stores, of which the ledger itself knows nothing."""
+
+    verdict_changes: Callable[[Plan], list[VerdictChange]]
+    adopted_items: Callable[[Plan], list[AdoptedLeft]]
+
+
 def erase(
     ledger: Ledger,
     permit: Permit,
     order: ErasureOrder,
+    effects: Effects,
     *,
-    verdict_changes: Callable[[Plan], list[VerdictChange]],
-    adopted_items: Callable[[Plan], list[AdoptedLeft]],
     dry_run: bool = False,
     confirmation: str | None = None,
 ) -> Erasure:
@@ -42,7 +49,7 @@ def erase(
     From step 1 on, the data is unreadable and the erasure cannot be called off. If the process dies later, whatever
     opens the ledger next takes the remaining steps.
 
-    `verdict_changes` and `adopted_items` only fill in the preview. The ledger knows nothing of what they look at.
+    `effects` only fill in the preview.
     """
     tenant = permit.tenant
     selector = order.selector
@@ -53,9 +60,9 @@ def erase(
     # 0. Preview. Writers go on meanwhile, since the verdicts can be slow.
     with recording_refusal(ledger, permit, subject_hash), ledger.read() as tx:
         plan = erasure_plans.plan_erasure(tx, tenant, order)
-        changes = verdict_changes(plan)
+        changes = effects.verdict_changes(plan)
         if dry_run:
-            return replace(describe(plan, asked, changes), adopted=adopted_items(plan))
+            return replace(describe(plan, asked, changes), adopted=effects.adopted_items(plan))
 
     with ledger.exclusive():
         # 1. Commit, once any earlier deletion that was interrupted is out of the way.

@@ -1,6 +1,5 @@
 """Erase a list of subjects. Each gets an outcome and a receipt, and all take the steps of erasure.py together."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from sourcekeep.ledger.base import outages
@@ -10,19 +9,19 @@ from sourcekeep.ledger.core.confirmations import require_confirmed
 from sourcekeep.ledger.core.ledger import Ledger, Transaction
 from sourcekeep.ledger.deletion import committing, list_plans, other_people, receipts, resuming, shredding
 from sourcekeep.ledger.deletion.committing import Commitment, Origin
+from sourcekeep.ledger.deletion.erasure import Effects
 from sourcekeep.ledger.deletion.list_plans import Entry, ListOrder
 from sourcekeep.ledger.deletion.plans import Plan
 from sourcekeep.ledger.histories import links, tombstones
-from sourcekeep.results import AdoptedLeft, ListErasure, Receipt, SubjectOutcome, VerdictChange
+from sourcekeep.results import ListErasure, Receipt, SubjectOutcome, VerdictChange
 
 
 def erase_list(
     ledger: Ledger,
     permit: Permit,
     order: ListOrder,
+    effects: Effects,
     *,
-    verdict_changes: Callable[[Plan], list[VerdictChange]],
-    adopted_items: Callable[[Plan], list[AdoptedLeft]],
     dry_run: bool = False,
     confirmation: str | None = None,
 ) -> ListErasure:
@@ -36,10 +35,10 @@ def erase_list(
     with ledger.read() as tx:
         entries = list_plans.plan_list(tx, tenant, order)
         whole = list_plans.as_one_plan(tx, tenant, entries)
-        changes = verdict_changes(whole)
+        changes = effects.verdict_changes(whole)
         if dry_run:
             preview = _preview(whole, entries, order, changes)
-            return replace(preview, items=whole.items_by_store().total(), adopted=adopted_items(whole))
+            return replace(preview, items=whole.items_by_store().total(), adopted=effects.adopted_items(whole))
 
     with ledger.exclusive():
         # 1. Commit, once any earlier deletion that was interrupted is out of the way.

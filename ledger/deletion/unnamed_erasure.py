@@ -4,7 +4,6 @@ That is so if nothing is kept about its subject, or only other people's historie
 erasure of nothing gives a receipt, purges the sinks, and leaves a tombstone for what may yet arrive from a spool.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from sourcekeep.ledger.core.callers import Permit
@@ -13,18 +12,17 @@ from sourcekeep.ledger.core.ledger import Ledger
 from sourcekeep.ledger.db.tables import ErasureRequestRow
 from sourcekeep.ledger.deletion import committing, erasure, request_targets, resuming, shredding
 from sourcekeep.ledger.deletion.committing import Origin
-from sourcekeep.ledger.deletion.plans import Plan
+from sourcekeep.ledger.deletion.erasure import Effects
 from sourcekeep.ledger.histories import tombstones
-from sourcekeep.results import AdoptedLeft, Erasure, VerdictChange
+from sourcekeep.results import Erasure
 
 
 def erase(
     ledger: Ledger,
     permit: Permit,
     request: ErasureRequestRow,
+    effects: Effects,
     *,
-    verdict_changes: Callable[[Plan], list[VerdictChange]],
-    adopted_items: Callable[[Plan], list[AdoptedLeft]],
     defer: bool,
     exact: bool,
     dry_run: bool,
@@ -37,9 +35,9 @@ def erase(
     # 0. Preview.
     with erasure.recording_refusal(ledger, permit, subject_hash), ledger.read() as tx:
         plan = request_targets.plan_by_hashes(tx, request, defer=defer, exact=exact)
-        changes = verdict_changes(plan)
+        changes = effects.verdict_changes(plan)
         if dry_run:
-            return replace(erasure.describe(plan, asked, changes), adopted=adopted_items(plan))
+            return replace(erasure.describe(plan, asked, changes), adopted=effects.adopted_items(plan))
 
     # 1. Commit, once any earlier deletion that was interrupted is out of the way.
     with ledger.exclusive():

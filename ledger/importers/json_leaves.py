@@ -76,9 +76,15 @@ def labels_of(fields: JsonObject) -> set[str]:
 
 def label_in(value: Json) -> str | None:
     """Return a value if it is a text, or the text that is alone in it."""
+    inner = unwrapped(value)
+    return inner if isinstance(inner, str) else None
+
+
+def unwrapped(value: Json) -> Json:
+    """Return a value without the objects that hold nothing else."""
     while isinstance(value, dict) and len(value) == 1:
         (value,) = value.values()
-    return value if isinstance(value, str) else None
+    return value
 
 
 def is_bookkeeping_key(key: str) -> bool:

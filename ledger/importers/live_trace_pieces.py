@@ -39,8 +39,7 @@ def from_pieces(kept: KeptTrace) -> LiveTrace | None:
     if not pieces:
         return None
     first = pieces[0]
-    principal = Principal(**first["principal"] | {"roles": tuple(first["principal"]["roles"])})
-    caller = Caller(principal, first["tenant"], first["purpose"])
+    caller = Caller(Principal.from_json(first["principal"]), first["tenant"], first["purpose"])
     live = LiveTrace(Trace(first["trace"]), caller, first["heard_at"])
     for piece in pieces:
         if "context" in piece:

@@ -33,12 +33,11 @@ def estimate(tx: Transaction, store: Store, fingerprint: str, forecast: Forecast
 
 def of_calls(spec: ModelSpec, use: Literal["writer", "embedder"], usage: Usage, calls: int) -> Spend:
     """Return a guess at what it takes to put these tokens through one model."""
-    rates = _REMOTE_TOKENS_A_SECOND if spec.remote else _LOCAL_TOKENS_A_SECOND
     tokens = usage.input + usage.output
     return Spend(
         tokens=tokens,
         usd=round_usd(spec.usd(usage.input, usage.output)),
-        seconds=round(tokens / rates[use], 1),
+        seconds=round(tokens / _tokens_a_second(use, is_remote=spec.remote), 1),
         model_calls=calls,
         output_tokens=usage.output,
     )
@@ -56,12 +55,11 @@ def _scale(store: Store, run: Run, forecast: Forecast, size: int) -> Spend:
 
 def _guess(store: Store, forecast: Forecast, size: int) -> Spend:
     is_remote = any(spec.remote for spec in store.makers)
-    rates = _REMOTE_TOKENS_A_SECOND if is_remote else _LOCAL_TOKENS_A_SECOND
-    seconds = (forecast.input + forecast.output) / rates[store.use] + size / _BYTES_A_SECOND
+    rate = _tokens_a_second(store.use, is_remote=is_remote)
+    seconds = (forecast.input + forecast.output) / rate + size / _BYTES_A_SECOND
     embedding_usd = 0.0
     if embedder := store.embedder:
-        rates = _REMOTE_TOKENS_A_SECOND if embedder.remote else _LOCAL_TOKENS_A_SECOND
-        seconds += forecast.embedded / rates["embedder"]
+        seconds += forecast.embedded / _tokens_a_second("embedder", is_remote=embedder.remote)
         embedding_usd = embedder.usd(forecast.embedded, 0)
 
     usd = None
@@ -75,3 +73,8 @@ def _guess(store: Store, forecast: Forecast, size: int) -> Spend:
         model_calls=forecast.calls,
         output_tokens=forecast.output,
     )
+
+
+def _tokens_a_second(use: str, *, is_remote: bool) -> float:
+    rates = _REMOTE_TOKENS_A_SECOND if is_remote else _LOCAL_TOKENS_A_SECOND
+    return rates[use]

@@ -72,7 +72,6 @@ def _digest(tx: Transaction, job_id: str, request: JobRequest) -> bytes:
 
 
 def _parse_caller(stored: dict[str, Any]) -> Caller:
-    roles = tuple(stored["principal"]["roles"])
-    principal = Principal(**stored["principal"] | {"roles": roles})
+    principal = Principal.from_json(stored["principal"])
     fields: dict[str, Any] = {**stored, "principal": principal}
     return Caller(**fields)

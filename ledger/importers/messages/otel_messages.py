@@ -72,9 +72,8 @@ def _attribute_with_reply(attributes: JsonObject) -> str | None:
 
     Sentences alone show nothing, since a span has them in its tools, its errors and its copies of the request too.
     """
-    for key, value in attributes.items():
-        while isinstance(value, dict) and len(value) == 1:
-            (value,) = value.values()
+    for key, logged in attributes.items():
+        value = json_leaves.unwrapped(logged)
         if isinstance(value, str) and '"parts"' in value:
             value = parse_embedded(value)
         if key not in _INPUT_KEYS and as_list(value) and all(map(_is_standard_reply, value)):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self, TypeVar
 
@@ -40,7 +40,7 @@ class Principal:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
         """Return a principal whose fields were stored as JSON."""
-        return cls(**fields | {"roles": tuple(fields["roles"])})
+        return replace(cls(**fields), roles=tuple(fields["roles"]))
 
 
 def owner(tenant: str, name: str = "owner") -> Principal:

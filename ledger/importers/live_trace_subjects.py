@@ -47,8 +47,8 @@ class TraceSubjects:
             return self._default
 
         history = segments.in_scope(tx, caller.tenant, owner, tx.ledger.keys.name(caller.tenant, conversation))
-        readable = [segment for segment in history if segment.stored]
-        for opened in events.open_segments(tx, [(segment, segment.stored) for segment in readable[-1:]]):
+        readable = [segment for segment in history if segment.retained(tx.now)]
+        for opened in events.open_segments(tx, [(segment, segment.retained(tx.now)) for segment in readable[-1:]]):
             if opened.label and any(event.format == "otel" for event in opened.events):
                 return opened.label.subject
         if tombstones.find(tx, [history[0].history]):  # The call repeats what was erased.

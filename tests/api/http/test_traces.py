@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from support.histories import otlp
-from support.keep import event
+from support.keep import DAY, event
 from support.spans import AGENT, HELLO, TOOL, as_protobuf, call, named, said, send, span
 
 pytestmark = pytest.mark.sqlite_only
@@ -132,6 +132,15 @@ def test_a_conversation_keeps_its_subject_in_a_later_trace(keep, agent):
     assert send(agent, span(3, 1, 9, call("Hi", "Hello", "Next", "Yes") | chat))["partialSuccess"]
     send(agent, span(4, 1, 9, call("Mine", "Yes") | chat), params={"subject": "bob"})
     assert said(keep) == [("bob", "chat", "user", "Mine"), ("bob", "chat", "assistant", "Yes")]
+
+
+def test_a_conversation_that_has_expired_lends_no_subject_even_before_the_sweep(keep, agent):
+    keep.configure('[traces]\nretention = "short"')
+    send(agent, span(1, 1, 0, HELLO | named("ann"), start=keep.clock.now()))
+    keep.advance(10 * DAY)
+    later = span(2, 1, 0, call("More", "Sure") | {"session.id": "chat"}, start=keep.clock.now())
+    assert send(agent, later)["partialSuccess"]["rejectedSpans"] == "1"
+    assert keep.texts() == []
 
 
 def test_an_imported_history_of_the_same_name_lends_no_subject(keep, agent):

@@ -173,5 +173,5 @@ class Governance(RuleBasedStateMachine):
 
 TestGovernance = Governance.TestCase
 TestGovernance.settings = settings(
-    max_examples=6, stateful_step_count=20, phases=[Phase.generate]
+    max_examples=8, stateful_step_count=20, phases=[Phase.generate]
 )  # shrinking takes minutes

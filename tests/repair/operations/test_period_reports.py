@@ -144,8 +144,9 @@ def test_an_erasure_takes_from_its_request_to_its_last_receipt(built):
         return [(each["status"], each["seconds"], each["events"]) for each in report(built, since=since)["erasures"]]
 
     built.ingest([event("carol-s", "h", "1", "Hello.")])
-    carried_out, declined, still_open = (
-        built("erasure-request", "add", "--subject", subject)["id"] for subject in ("bobby-s", "carol-s", "dora-s")
+    carried_out, declined, _, still_open = (
+        built("erasure-request", "add", "--subject", subject)["id"]
+        for subject in ("bobby-s", "carol-s", "alice-s", "dora-s")
     )
     hold = built("hold", "add", "--subject", "alice-s", "--history", "ticket-two", "--reason", "case")["id"]
     built.advance(DAY)
@@ -158,7 +159,7 @@ def test_an_erasure_takes_from_its_request_to_its_last_receipt(built):
 
     [last_receipt] = built("hold", "release", hold)["erasures"]
     built.advance(2 * DAY)
-    assert erasures() == [("complete", DAY, 2), ("complete", 3 * DAY, 3)]
+    assert erasures() == [("complete", DAY, 2), ("complete", 4 * DAY, 3)]
     signed = report(built)
     assert signed["erasures"][1]["later_receipts"] == [last_receipt["id"]]
     assert {each["id"]: each["declined"] for each in signed["requests"]} == {

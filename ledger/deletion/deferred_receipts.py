@@ -56,7 +56,7 @@ def progress_of(tx: Transaction, deletion: Deletion) -> Progress:
 
     if not all(signing.is_finished(taker) for taker in later):
         return Progress("incomplete", later_ids)
-    if len(taken) < len(original.segments["deferred"]) or _awaits_sinks(tx, original):
+    if len(taken) < len(original.segments["deferred"]) or awaits_sinks(tx, original):
         return Progress("deferred", later_ids)
     if taken and not later:  # Nothing on record says who took them.
         return Progress("deferred", later_ids)
@@ -84,7 +84,7 @@ def _original_of(tx: Transaction, deletion: Deletion) -> Deletion:
     return guarded.first(tx, Deletion, Deletion.id == deletion.statement["completes"]) or deletion
 
 
-def _awaits_sinks(tx: Transaction, deletion: Deletion) -> bool:
+def awaits_sinks(tx: Transaction, deletion: Deletion) -> bool:
     """A tenant's closure also defers what holds keep in its sinks. Each of those is closed once it is empty."""
     if deletion.statement.get("selector") != "tenant":
         return False

@@ -8,8 +8,8 @@ from sqlmodel import col
 from sourcekeep.ledger.base.times import Period, iso_if_set, iso_second, parse_time
 from sourcekeep.ledger.core import guarded
 from sourcekeep.ledger.core.ledger import Transaction
-from sourcekeep.ledger.db.tables import Deletion, ErasureRequestRow, HoldRow, SinkRow
-from sourcekeep.ledger.deletion import sink_rows
+from sourcekeep.ledger.db.tables import Deletion, ErasureRequestRow, HoldRow
+from sourcekeep.ledger.deletion import deferred_receipts
 from sourcekeep.ledger.histories import segments
 from sourcekeep.results import ReportedErasure, ReportedHold, ReportedRequest
 
@@ -93,7 +93,7 @@ def _follow_deferred(
 ) -> tuple[list[Deletion], bool]:
     """Return the later deletions that took what an erasure deferred, and whether any of that still waits."""
     later_ids = set()
-    is_waiting = _awaits_sinks(tx, erasure)
+    is_waiting = erasure.statement["status"] == "deferred" and deferred_receipts.awaits_sinks(tx, erasure)
     for segment in segments.by_id(tx, erasure.segments["deferred"]):
         later_takers = [taker for taker in takers.get(segment.id, []) if taker.version > erasure.version]
         if later_takers:
@@ -104,13 +104,6 @@ def _follow_deferred(
             later_ids.add(segment.deletion)
     later = guarded.by_keys(tx, Deletion, later_ids - {erasure.id})
     return sorted(later, key=lambda deletion: deletion.version), is_waiting
-
-
-def _awaits_sinks(tx: Transaction, erasure: Deletion) -> bool:
-    """A tenant's closure also defers what holds keep in its sinks. Each of those is closed once it is empty."""
-    if erasure.statement["status"] != "deferred" or erasure.statement.get("selector") != "tenant":
-        return False
-    return bool(sink_rows.open_sinks(tx, SinkRow.tenant == erasure.tenant))
 
 
 def _status(parts: list[Deletion], *, is_waiting: bool) -> str:

@@ -17,7 +17,7 @@ from sourcekeep.ledger.deletion import erasure_plans
 from sourcekeep.ledger.deletion.erasure_plans import Blocked
 from sourcekeep.ledger.deletion.holds_in_force import Holds
 from sourcekeep.ledger.deletion.plans import Plan, SelectedEvents, as_left_by
-from sourcekeep.ledger.histories import links, segments, spellings
+from sourcekeep.ledger.histories import links, segments, spellings, waiting_traces
 from sourcekeep.ledger.histories.segment_state import Segment
 from sourcekeep.ledger.histories.selection import Selector
 
@@ -145,6 +145,7 @@ def _note_similar_subjects(start: Plan, entries: list[Entry], shared: list[Segme
     for batch in batching.batches(set(folded.values())):
         spelled_alike += segments.load(tx, col(SegmentRow.folded).in_(batch))
     left = _spellings_in(map(start.lookups.latest, spelled_alike))
+    left |= waiting_traces.spellings_with_calls(tx, tenant)
 
     for entry in entries:
         plan = entry.plan

@@ -27,6 +27,7 @@ from sourcekeep.ledger.keys import waiting_keys
 from sourcekeep.ledger.keys.sealing import Damaged, context, new_key, seal, unseal
 
 _PIECES = table(WaitingPiece)
+_HAS_CALLS = (_PIECES.c.history != b"") & (_PIECES.c.sealed_key != b"")
 _TURN_SECONDS = 30
 # A process's threads queue here first. On PostgreSQL, each that waited for the ledger's lock would take a connection.
 _thread_turn = threading.Lock()
@@ -132,10 +133,15 @@ def due_traces(ledger: Ledger, tenant: str) -> list[bytes]:
 
 def subjects_with_calls(tx: Transaction, tenant: str, *, folded: bytes | None = None) -> set[bytes]:
     """Return the keyed hashes of the subjects who are known to have messages that wait, or of one name's spellings."""
-    has_calls = (_PIECES.c.history != b"", _PIECES.c.sealed_key != b"")
-    query = select(_PIECES.c.subject).where(_PIECES.c.tenant == tenant, *has_calls).distinct()
+    query = select(_PIECES.c.subject).where(_PIECES.c.tenant == tenant, _HAS_CALLS).distinct()
     if folded:
         query = query.where(_PIECES.c.folded == folded)
+    return set(tx.db.execute(query).scalars())
+
+
+def spellings_with_calls(tx: Transaction, tenant: str) -> set[bytes]:
+    """Return the folded hashes of the subjects who are known to have messages that wait."""
+    query = select(_PIECES.c.folded).where(_PIECES.c.tenant == tenant, _HAS_CALLS).distinct()
     return set(tx.db.execute(query).scalars())
 
 

@@ -250,3 +250,10 @@ def test_an_erasure_is_incomplete_while_spans_wait_under_another_spelling(keep, 
 
     keep("erase", "--subject", "Ann", "--yes")
     assert keep("erase", "--subject", "ann", "--yes")["receipt"]["status"] == "complete"
+
+
+@pytest.mark.sqlite_only
+def test_a_list_is_incomplete_only_for_whoever_waits_under_another_spelling(keep, agent):
+    send(agent, orphan(1, "Secret", {"user.id": "Ann"}), orphan(2, "His own", {"user.id": "bob"}))
+    erased = keep("erase", "--subjects-from", keep.file(b"ann\nbob\n"), "--yes", exit=1)
+    assert [each["receipt"]["status"] for each in erased["subjects"]] == ["incomplete", "complete"]

@@ -82,7 +82,7 @@ def require_waiting(tx: Transaction, store: Store, expected: str | None = None) 
 
 def waiting_id(tx: Transaction, generation: Generation) -> str:
     """Return the id by which users name a generation that has no number yet. No other generation ever has it."""
-    digest = tx.ledger.keys.digest("generation", generation.store, generation.id, str(generation.created))
+    digest = tx.ledger.keys.hash("generation", generation.store, generation.id, str(generation.created))
     return f"gn_{digest.hex()[:12]}"
 
 
